@@ -1,0 +1,1 @@
+//! Turns a timeline into numbers and findings.

@@ -1,0 +1,1 @@
+//! Turns spools into journals and journals into rank databases, and measures clocks.

@@ -1,0 +1,3 @@
+//! The rankscope command.
+
+fn main() {}

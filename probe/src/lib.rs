@@ -1,0 +1,1 @@
+//! The library that runs inside the profiled application.

@@ -1,0 +1,1 @@
+//! Data in flight: the shared-memory ring and the append-only journal.

@@ -1,0 +1,1 @@
+//! The event model, rank and timeline databases, clock models and merge.
