@@ -1,1 +1,37 @@
 //! The library that runs inside the profiled application.
+//!
+//! It is preloaded into every process of a job, shells and launchers included, and sleeps until one
+//! first uses a source. Nothing here may change what the job does: it installs no signal handler,
+//! lets no panic out, never communicates, and never makes an MPI call wait for it.
+
+mod identity;
+mod keeper;
+mod loader;
+mod mpi;
+mod recorder;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Runs our own code so that a bug in it costs a record and not the job.
+#[inline(always)]
+fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        contained(recorder::on_load);
+    }
+    on_load
+};
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_EXIT: extern "C" fn() = {
+    extern "C" fn on_exit() {
+        contained(recorder::on_exit);
+    }
+    on_exit
+};

@@ -1,1 +1,27 @@
-//! Data in flight: the shared-memory ring and the append-only journal.
+//! Data in flight: the shared-memory rings that a process records into, and the append-only
+//! journal that they are drained to.
+//!
+//! A process owns one [`Spool`]. Ring 0 holds [`Definition`]s, and every other ring holds the
+//! records of one thread. A [`Drain`] copies what is new into a [`journal`], and frees the space
+//! only once the write has succeeded.
+
+pub mod clock;
+mod definition;
+mod directory;
+mod drain;
+pub mod gpu;
+pub mod journal;
+mod mapping;
+pub mod mpi;
+mod pack;
+pub mod record;
+mod ring;
+pub mod settings;
+mod spool;
+
+pub use definition::{Communicator, Definition, GpuDevice, Module, Process, RankRuns};
+pub use directory::SpoolDirectory;
+pub use drain::{Drain, FLUSH_PERIOD_NS};
+pub use pack::{Chunk, Unpacker};
+pub use ring::{POLL_KINDS, Producer, Unfinished};
+pub use spool::{Geometry, ProcessKey, Spool};

@@ -1,0 +1,75 @@
+//! Questions for the dynamic loader: what is loaded, and where a symbol is.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::NonNull;
+
+use rankscope_spool::Module;
+
+/// The executable and the libraries that are loaded now.
+pub fn modules() -> Vec<Module> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and `found` is the vector below.
+        let (info, found) = unsafe { (&*info, &mut *found.cast::<Vec<Module>>()) };
+        // SAFETY: these are the description's own name and program headers.
+        let (name, headers) = unsafe {
+            (
+                CStr::from_ptr(info.dlpi_name),
+                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+            )
+        };
+        let loaded = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        found.push(Module {
+            path: name.to_string_lossy().into_owned(),
+            bias: info.dlpi_addr,
+            start: info.dlpi_addr + loaded().map(|header| header.p_vaddr).min().unwrap_or(0),
+            end: info.dlpi_addr + loaded().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0),
+        });
+        0
+    }
+    let mut found: Vec<Module> = Vec::new();
+    // SAFETY: `visit` treats its last argument as this vector.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+    found
+}
+
+/// The definition of a function that the application would have reached without us.
+pub fn next(name: &CStr) -> Option<NonNull<c_void>> {
+    lookup(libc::RTLD_NEXT, name).or_else(|| in_any_library(name))
+}
+
+/// The address of a variable. The executable may own the copy that everybody uses.
+pub fn variable(name: &CStr) -> Option<NonNull<c_void>> {
+    lookup(libc::RTLD_DEFAULT, name).or_else(|| in_any_library(name))
+}
+
+/// Python loads its extensions and their libraries outside the global scope.
+fn in_any_library(name: &CStr) -> Option<NonNull<c_void>> {
+    let modules = modules();
+    let holds = |module: &Module, address: usize| (module.start..module.end).contains(&(address as u64));
+    let ours = modules.iter().position(|module| holds(module, in_any_library as *const () as usize))?;
+    // A tool that is loaded before us forwards to us, so forwarding to it would never end.
+    let is_later = |found: &NonNull<c_void>| !modules[..=ours].iter().any(|it| holds(it, found.addr().get()));
+    modules[ours + 1..].iter().find_map(|module| {
+        let path = CString::new(module.path.as_str()).ok()?;
+        // SAFETY: with RTLD_NOLOAD this only takes another reference to a loaded library.
+        let library =
+            NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })?;
+        let found = lookup(library.as_ptr(), name).filter(is_later);
+        if found.is_none() {
+            // SAFETY: gives back the reference taken above. It is kept where we keep an address.
+            unsafe { libc::dlclose(library.as_ptr()) };
+        }
+        found
+    })
+}
+
+fn lookup(scope: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: `scope` is a library or one of the two pseudo-handles. A miss leaves a message that
+    // the application would take for its own, so that is cleared.
+    unsafe {
+        NonNull::new(libc::dlsym(scope, name.as_ptr())).or_else(|| {
+            libc::dlerror();
+            None
+        })
+    }
+}

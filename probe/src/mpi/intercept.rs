@@ -1,0 +1,150 @@
+//! The path of every MPI call. Once a thread has its ring, a call takes no lock and makes no system
+//! call, and allocates only to wait for more requests than it ever has.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rankscope_spool::clock::now_ns;
+use rankscope_spool::record::Kind;
+use rankscope_spool::{Definition, POLL_KINDS};
+
+use super::export::{Export, Target};
+use super::library::{Library, library};
+use super::observe::Call;
+use super::shape::{Arguments, Shape};
+use super::table::FUNCTIONS;
+use super::thread::{self, Lane, Local};
+use super::{communicator, large_count};
+use crate::{contained, recorder};
+
+/// Polls with less than this between them are one wait. With more, the program is working.
+const POLL_GAP_NS: u64 = 2_000;
+/// Returned for a function that no loaded library has. It is an error class in every interface.
+const NO_SUCH_FUNCTION: i32 = 16;
+
+static RECORDING: AtomicBool = AtomicBool::new(false);
+
+/// Stops recording, in a forked child.
+pub fn forget() {
+    RECORDING.store(false, Relaxed);
+    thread::local().forget();
+}
+
+/// Marks the thread as inside MPI, even if an exception takes it out again.
+struct Inside(&'static Local);
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.busy.set(false);
+    }
+}
+
+/// Makes the call and records it.
+///
+/// # Safety
+/// The arguments must be the application's, for this function.
+#[inline(never)]
+pub unsafe fn intercept(export: &Export, arguments: &mut Arguments, site: u64) -> i32 {
+    let Some(target) = export.target() else { return NO_SUCH_FUNCTION };
+    let local = thread::local();
+    // SAFETY: the caller's promise, and `busy` keeps the lane to this call.
+    unsafe {
+        if local.busy.replace(true) {
+            return forward(export, target, arguments);
+        }
+        let _inside = Inside(local);
+        let recording = RECORDING.load(Acquire) || matches!(export.function().shape, Shape::Init) && wake();
+        if !recording {
+            return forward(export, target, arguments);
+        }
+        match (library(), local.lane().as_mut()) {
+            (Ok(library), Some(lane)) => record(export, target, arguments, site, library, lane),
+            _ => {
+                recorder::current().inspect(|recorder| recorder.spool.count_unrecorded(1));
+                forward(export, target, arguments)
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn forward(export: &Export, target: Target, arguments: &Arguments) -> i32 {
+    // SAFETY: as for `intercept`.
+    unsafe {
+        match target.narrowed.then(library) {
+            Some(Ok(library)) => large_count::call(library, export.function(), target, arguments),
+            Some(Err(_)) => NO_SUCH_FUNCTION,
+            None => target.call(arguments),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn record(
+    export: &Export,
+    target: Target,
+    arguments: &mut Arguments,
+    site: u64,
+    library: &Library,
+    lane: &mut Lane,
+) -> i32 {
+    let shape = export.function().shape;
+    let mut call = Call::new(library, shape, arguments, lane);
+    // SAFETY: as for `intercept`.
+    let prepared = contained(|| unsafe { call.before() }).is_some();
+    let start_ns = now_ns();
+    call.enter(export.number, start_ns, site);
+    if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
+        contained(save);
+    }
+    // SAFETY: as for `intercept`; only ignored statuses have been replaced, by our own.
+    let code = unsafe { forward(export, target, call.arguments) };
+    let end_ns = now_ns();
+    // A callback may have forked, and the child has no ring.
+    if !RECORDING.load(Relaxed) {
+        return code;
+    }
+    contained(|| {
+        call.lane.record.begin(start_ns, end_ns, site);
+        if code == 0 && prepared {
+            // SAFETY: MPI has accepted the arguments.
+            unsafe { call.after(end_ns) };
+        }
+        let Lane { ring, record, .. } = call.lane;
+        if usize::from(export.number) < POLL_KINDS && !record.has_parts() {
+            ring.fold_poll(export.number.into(), start_ns, end_ns, site, POLL_GAP_NS);
+        } else {
+            record.push(ring, Kind::MpiCall, export.number);
+        }
+        ring.leave();
+        if matches!(shape, Shape::Init | Shape::Finalize) {
+            if let (Shape::Init, 0, Some(recorder)) = (shape, code, recorder::current()) {
+                // SAFETY: MPI has just been initialised.
+                unsafe { communicator::define_world(recorder, library) };
+            }
+            save();
+        }
+    });
+    code
+}
+
+#[cold]
+fn wake() -> bool {
+    let woken = contained(|| {
+        let recorder = recorder::wake("mpi")?;
+        library().inspect_err(|cause| recorder.warn(format!("MPI was not recorded: {cause}"))).ok()?;
+        recorder.define(&Definition::MpiFunctions(FUNCTIONS.iter().map(|it| it.name.into()).collect()));
+        Some(())
+    });
+    RECORDING.store(woken.flatten().is_some(), Release);
+    RECORDING.load(Relaxed)
+}
+
+#[cold]
+fn save() {
+    if let Some(recorder) = recorder::current() {
+        recorder.define_new_modules();
+        recorder.save_unless_attended();
+    }
+}

@@ -1,0 +1,17 @@
+//! MPI, by standing in for its functions.
+//!
+//! [`table`] lists the functions and the [`shape`] of each one's arguments. [`export`] makes the
+//! symbols from that list, and all of them lead to [`intercept`].
+
+mod amount;
+mod communicator;
+mod export;
+mod intercept;
+mod large_count;
+mod library;
+mod observe;
+mod shape;
+mod table;
+mod thread;
+
+pub use intercept::forget;

@@ -1,0 +1,328 @@
+//! Reads what a call does from its arguments, before and after MPI has seen them.
+
+use rankscope_spool::Definition;
+use rankscope_spool::mpi::{ANY, Action, Part, UNKNOWN_BYTES};
+
+use super::library::{Library, UNDEFINED};
+use super::shape::{Amount, Arguments, Collective, Makers, Mode, Shape, Which};
+use super::thread::Lane;
+use super::{amount, communicator};
+use crate::recorder;
+
+/// One call in progress.
+pub struct Call<'a> {
+    library: &'a Library,
+    shape: Shape,
+    pub arguments: &'a mut Arguments,
+    pub lane: &'a mut Lane,
+    /// What the call does, as far as that is known on entry.
+    parts: [Part; 2],
+    known: usize,
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub fn new(
+        library: &'a Library,
+        shape: Shape,
+        arguments: &'a mut Arguments,
+        lane: &'a mut Lane,
+    ) -> Call<'a> {
+        Call { library, shape, arguments, lane, parts: [Part::new(Action::Transfer, 0); 2], known: 0 }
+    }
+
+    /// Notes what the call is about to overwrite, and makes sure that it fills in a status.
+    ///
+    /// # Safety
+    /// The arguments must be the application's. They may be null, which MPI will report.
+    #[inline(always)]
+    pub unsafe fn before(&mut self) {
+        let persistent = |mode, usual, prepared| if mode == Mode::Persistent { prepared } else { usual };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.shape {
+                Shape::Send(mode) => {
+                    self.expect_message(persistent(mode, Action::Send, Action::PrepareSend), 3, 5)
+                }
+                Shape::Receive(mode) => {
+                    self.expect_message(persistent(mode, Action::Receive, Action::PrepareReceive), 3, 5);
+                    self.want_statuses(6, usize::from(mode == Mode::Blocking));
+                }
+                Shape::Exchange { mode, replace } => {
+                    let (source, communicator) = if replace { (5, 7) } else { (8, 10) };
+                    self.expect_message(Action::Send, 3, communicator);
+                    self.expect_message(Action::Receive, source, communicator);
+                    self.want_statuses(communicator + 1, usize::from(mode == Mode::Blocking));
+                }
+                Shape::Probe { matched, poll } => {
+                    self.expect_message(if matched { Action::Receive } else { Action::Probe }, 0, 2);
+                    self.want_statuses(3 + usize::from(poll) + usize::from(matched), 1);
+                }
+                Shape::ReceiveMatched(mode) => {
+                    self.keep_handles(3, 1);
+                    self.want_statuses(4, usize::from(mode == Mode::Blocking));
+                }
+                Shape::FreeRequest => self.keep_handles(0, 1),
+                Shape::Complete { which, status, .. } => self.before_completion(which, status),
+                Shape::Collective(Collective { action, root, communicator, .. }, _) => {
+                    let part = Part::new(action, self.handle(communicator));
+                    self.expect(Part { peer: root.map_or(part.peer, |at| self.peer(at)), ..part });
+                }
+                Shape::NewCommunicator(_, Makers::Parent | Makers::ParentLater) => {
+                    self.expect(Part::new(Action::Collective, self.handle(0)));
+                }
+                Shape::NewWindow { communicator, .. } => {
+                    self.expect(Part::new(Action::Collective, self.handle(communicator)));
+                }
+                Shape::Remote { rank, window, .. } => {
+                    self.expect(Part {
+                        peer: self.peer(rank),
+                        ..Part::new(Action::Remote, self.handle(window))
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Publishes the call, so that it shows if it never returns.
+    #[inline(always)]
+    pub fn enter(&mut self, function: u16, start_ns: u64, site: u64) {
+        self.lane.ring.enter(function, start_ns, site, &self.parts[..self.known]);
+    }
+
+    /// Adds the call's parts to the lane's record.
+    ///
+    /// # Safety
+    /// The call must have succeeded.
+    #[inline(always)]
+    pub unsafe fn after(&mut self, end_ns: u64) {
+        let [first, second] = self.parts;
+        // SAFETY: MPI has read or written each of the arguments that are read here.
+        unsafe {
+            match self.shape {
+                Shape::Send(mode) => self.add_posted(first, Amount::Count(1, 2), mode, 6),
+                Shape::Receive(Mode::Blocking) => self.add(self.with_status(first, 6, 0)),
+                Shape::Receive(mode) => self.add_posted(first, Amount::Count(1, 2), mode, 6),
+                Shape::Exchange { mode, replace } => {
+                    let (last, room) =
+                        if replace { (8, Amount::Count(1, 2)) } else { (11, Amount::Count(6, 7)) };
+                    self.add_posted(first, Amount::Count(1, 2), mode, last);
+                    match mode {
+                        Mode::Blocking => self.add(self.with_status(second, last, 0)),
+                        _ => self.add_posted(second, room, mode, last),
+                    }
+                }
+                Shape::Probe { matched, poll } if !poll || self.arguments.read::<i32>(3, 0) != 0 => {
+                    // A matched probe is where the message is taken, so it counts as the post.
+                    let message = 3 + usize::from(poll);
+                    let request = if matched { self.returned(message) } else { 0 };
+                    self.add(self.with_status(Part { request, ..first }, message + usize::from(matched), 0));
+                }
+                Shape::ReceiveMatched(Mode::Blocking) => self.add_completed(0, 4, 0),
+                Shape::ReceiveMatched(_) => {
+                    self.add(Part {
+                        request: self.returned(4),
+                        ..Part::new(Action::Adopt, self.lane.requests[0])
+                    });
+                }
+                Shape::Start => self.add(on_request(Action::Start, self.returned(0))),
+                Shape::StartAll => {
+                    for i in 0..self.arguments.int(0) as usize {
+                        self.add(on_request(Action::Start, self.library.read_handle(self.arguments, 1, i)));
+                    }
+                }
+                Shape::FreeRequest => self.add(on_request(Action::Free, self.lane.requests[0])),
+                Shape::Complete { which, flag, status }
+                    if flag.is_none_or(|at| self.arguments.read::<i32>(at, 0) != 0) =>
+                {
+                    self.after_completion(which, status);
+                }
+                Shape::Collective(collective, mode) => self.after_collective(collective, mode),
+                Shape::NewCommunicator(..) | Shape::NewWindow { .. } => self.after_creation(end_ns),
+                Shape::Remote { amount, .. } => self.add_posted(first, amount, Mode::Blocking, 0),
+                Shape::Transfer(amount) => self.add_posted(first, amount, Mode::Blocking, 0),
+                _ => {}
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn before_completion(&mut self, which: Which, status: usize) {
+        let (at, count) = match which {
+            Which::One => (0, 1),
+            _ => (1, self.arguments.int(0).max(0) as usize),
+        };
+        // SAFETY: as for `before`.
+        unsafe { self.keep_handles(at, count) };
+        self.want_statuses(status, if matches!(which, Which::Any) { 1 } else { count });
+        if let [request] = self.lane.requests[..] {
+            self.expect(on_request(Action::Complete, request));
+        }
+    }
+
+    #[inline]
+    unsafe fn after_completion(&mut self, which: Which, status: usize) {
+        // SAFETY: as for `after`.
+        unsafe {
+            match which {
+                Which::One | Which::All => {
+                    (0..self.lane.requests.len()).for_each(|i| self.add_completed(i, status, i))
+                }
+                Which::Any | Which::Some if self.arguments.read::<i32>(2, 0) == UNDEFINED => {}
+                Which::Any => self.add_completed(self.arguments.read::<i32>(2, 0) as usize, status, 0),
+                Which::Some => {
+                    for i in 0..self.arguments.read::<i32>(2, 0) as usize {
+                        self.add_completed(self.arguments.read::<i32>(3, i) as usize, status, i);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn after_collective(&mut self, collective: Collective, mode: Mode) {
+        let mut part = self.parts[0];
+        // SAFETY: as for `after`.
+        unsafe {
+            // Between two groups, some ranks' counts and datatypes are ignored and may be junk.
+            let plain = collective.root.is_none() && matches!(collective.amount, Amount::Count(..));
+            if plain || part.object == self.library.world || !self.library.is_inter(part.object) {
+                part.bytes = self.bytes(collective.amount, part.object);
+            }
+            if part.bytes == 0 {
+                part.action = Action::Collective;
+            }
+            if mode == Mode::Immediate {
+                part.request = self.returned(collective.communicator + 1);
+            }
+        }
+        self.add(part);
+    }
+
+    #[cold]
+    unsafe fn after_creation(&mut self, time_ns: u64) {
+        let Some(recorder) = recorder::current() else { return };
+        let mut part = self.parts[0];
+        // SAFETY: as for `after`.
+        unsafe {
+            match self.shape {
+                Shape::NewCommunicator(at, makers) => {
+                    communicator::define(
+                        recorder,
+                        self.library,
+                        self.arguments,
+                        makers,
+                        self.returned(at),
+                        time_ns,
+                    );
+                    if matches!(makers, Makers::ParentLater) {
+                        part.request = self.returned(at + 1);
+                    }
+                }
+                Shape::NewWindow { window, .. } => {
+                    recorder.define(&Definition::Window {
+                        time_ns,
+                        handle: self.returned(window),
+                        communicator: part.object,
+                    });
+                }
+                _ => {}
+            }
+        }
+        if self.known > 0 {
+            self.add(part);
+        }
+    }
+
+    #[inline]
+    fn handle(&self, at: usize) -> u64 {
+        self.library.handle(self.arguments, at)
+    }
+
+    #[inline]
+    fn peer(&self, at: usize) -> i32 {
+        self.library.peer(self.arguments.int(at))
+    }
+
+    #[inline]
+    unsafe fn returned(&self, at: usize) -> u64 {
+        // SAFETY: the caller names an argument through which MPI has returned a handle.
+        unsafe { self.library.read_handle(self.arguments, at, 0) }
+    }
+
+    #[inline]
+    unsafe fn bytes(&self, amount: Amount, communicator: u64) -> u64 {
+        // SAFETY: as for `after`.
+        unsafe { amount::bytes(self.library, self.arguments, amount, communicator) }.unwrap_or(UNKNOWN_BYTES)
+    }
+
+    #[inline]
+    fn expect(&mut self, part: Part) {
+        self.parts[self.known] = part;
+        self.known += 1;
+    }
+
+    /// The tag always follows the peer.
+    #[inline]
+    fn expect_message(&mut self, action: Action, peer: usize, communicator: usize) {
+        let tag = self.arguments.int(peer + 1).max(ANY);
+        self.expect(Part { peer: self.peer(peer), tag, ..Part::new(action, self.handle(communicator)) });
+    }
+
+    #[inline]
+    unsafe fn keep_handles(&mut self, at: usize, count: usize) {
+        let count = if self.arguments.words[at] == 0 { 0 } else { count };
+        self.lane.requests.clear();
+        // SAFETY: the application passed an array of that many.
+        self.lane
+            .requests
+            .extend((0..count).map(|i| unsafe { self.library.read_handle(self.arguments, at, i) }));
+    }
+
+    /// Only a status tells who answered a wildcard, and how much arrived.
+    #[inline]
+    fn want_statuses(&mut self, at: usize, count: usize) {
+        if count > 0 && self.arguments.words[at] == self.library.status_ignore {
+            if self.lane.statuses.len() < count {
+                self.lane.statuses.resize(count.next_power_of_two(), [0; 4]);
+            }
+            self.arguments.words[at] = self.lane.statuses.as_mut_ptr() as usize;
+        }
+    }
+
+    #[inline]
+    unsafe fn with_status(&self, part: Part, at: usize, index: usize) -> Part {
+        // SAFETY: the caller names an array of statuses that MPI has filled this far.
+        let (peer, tag, bytes) =
+            unsafe { self.library.read_status(self.arguments.words[at] + index * self.library.status_bytes) };
+        Part { peer, tag, bytes, ..part }
+    }
+
+    #[inline]
+    fn add(&mut self, part: Part) {
+        self.lane.record.add(&mut self.lane.ring, part);
+    }
+
+    #[inline]
+    unsafe fn add_posted(&mut self, part: Part, amount: Amount, mode: Mode, request: usize) {
+        // SAFETY: as for `after`.
+        let (bytes, request) = unsafe {
+            (self.bytes(amount, 0), if mode == Mode::Blocking { 0 } else { self.returned(request) })
+        };
+        self.add(Part { bytes, request, ..part });
+    }
+
+    #[inline]
+    unsafe fn add_completed(&mut self, request: usize, statuses: usize, index: usize) {
+        if let Some(&request) = self.lane.requests.get(request).filter(|&&it| it != self.library.no_request) {
+            // SAFETY: as for `after`.
+            self.add(unsafe { self.with_status(on_request(Action::Complete, request), statuses, index) });
+        }
+    }
+}
+
+#[inline]
+fn on_request(action: Action, request: u64) -> Part {
+    Part { request, ..Part::new(action, 0) }
+}

@@ -1,0 +1,183 @@
+//! The process's one spool, from waking to exit, and what every source records through.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rankscope_spool::settings::Settings;
+use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, clock, journal};
+
+use crate::{identity, keeper, loader, mpi};
+
+/// An agent that has not looked at the spool for this long is taken to be gone.
+const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
+
+static CURRENT: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
+/// A lock that a forked child can reset.
+static WAKING: AtomicBool = AtomicBool::new(false);
+static LOADED_NS: AtomicU64 = AtomicU64::new(0);
+
+/// Never freed: other threads may still be recording while the process exits.
+pub struct Recorder {
+    pub settings: Settings,
+    pub spool: &'static Spool,
+    awake: bool,
+    directory: SpoolDirectory,
+    definitions: Mutex<Producer<'static>>,
+    known_modules: Mutex<BTreeSet<u64>>,
+    drain: Mutex<Drain>,
+}
+
+/// Registers a launcher's task, so that a rank shows up even if it never uses a source.
+pub fn on_load() {
+    let Some(settings) = Settings::from_env() else { return };
+    LOADED_NS.store(clock::now_ns(), Relaxed);
+    if current().is_none() && identity::is_task() {
+        Recorder::install(settings, false);
+    }
+}
+
+pub fn on_exit() {
+    let Some(recorder) = current() else { return };
+    if recorder.awake {
+        recorder.define_new_modules();
+    }
+    recorder.spool.mark_exited();
+    recorder.save_unless_attended();
+}
+
+/// The child has neither the spool's memory nor our threads. It starts again, asleep.
+extern "C" fn on_fork_in_child() {
+    CURRENT.store(std::ptr::null_mut(), Relaxed);
+    WAKING.store(false, Relaxed);
+    LOADED_NS.store(clock::now_ns(), Relaxed);
+    mpi::forget();
+}
+
+/// This process's recorder, if it has one.
+pub fn current() -> Option<&'static Recorder> {
+    // SAFETY: the pointer is null or comes from `Box::leak`.
+    unsafe { CURRENT.load(Acquire).as_ref() }
+}
+
+/// Starts recording, if it has not begun. `None` if the user does not want this source.
+pub fn wake(source: &str) -> Option<&'static Recorder> {
+    // An application may clear its environment once it runs.
+    let settings = current().map(|it| it.settings.clone()).or_else(Settings::from_env)?;
+    if !settings.records(source) {
+        return None;
+    }
+    while WAKING.swap(true, Acquire) {
+        std::thread::yield_now();
+    }
+    let start = || Recorder::install(settings, true).inspect(|recorder| keeper::start(recorder));
+    let recorder = current().filter(|it| it.awake).or_else(|| crate::contained(start).flatten());
+    WAKING.store(false, Release);
+    recorder
+}
+
+impl Recorder {
+    fn install(settings: Settings, awake: bool) -> Option<&'static Recorder> {
+        prepare_process();
+        let directory = SpoolDirectory::of_run(&settings.run_id);
+        let geometry =
+            if awake { Geometry::with_ring_bytes(settings.buffer_bytes) } else { Geometry::DORMANT };
+        let shared =
+            directory.has_agent().then(|| Spool::create(Some(directory.path()), geometry).ok()).flatten();
+        // Shared memory that cannot hold the first thread's ring is worse than none.
+        let shared = shared.filter(|spool| spool.reserve_rings(2).inspect_err(|_| spool.unlink()).is_ok());
+        let spool: &Spool = Box::leak(Box::new(shared.or_else(|| Spool::create(None, geometry).ok())?));
+        let recorder = Box::leak(Box::new(Recorder {
+            definitions: Mutex::new(spool.add_ring()?),
+            known_modules: Mutex::default(),
+            drain: Mutex::default(),
+            settings,
+            spool,
+            awake,
+            directory,
+        }));
+        let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
+        recorder.define(&Definition::Process(identity::describe(start_ns, awake)));
+        recorder.save_unless_attended();
+        CURRENT.store(recorder, Release);
+        Some(recorder)
+    }
+
+    /// Records a definition. This takes a lock and may write to the journal: not for hot paths.
+    pub fn define(&self, definition: &Definition) {
+        let record = definition.to_record();
+        let mut ring = lock(&self.definitions);
+        if !ring.try_push(&record) {
+            self.save();
+            if !ring.try_push(&record) {
+                self.spool.count_unrecorded(1);
+            }
+        }
+    }
+
+    /// Tells the report's reader what could not be recorded, and why.
+    pub fn warn(&self, text: impl Into<String>) {
+        self.define(&Definition::Warning(text.into()));
+    }
+
+    /// Records where code has been loaded since the last call, so that call sites can be named.
+    pub fn define_new_modules(&self) {
+        let modules = loader::modules();
+        let mut known = lock(&self.known_modules);
+        for mut module in modules.into_iter().filter(|module| known.insert(module.start)) {
+            if module.path.is_empty() {
+                module.path = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
+            }
+            self.define(&Definition::Module(module));
+        }
+    }
+
+    /// Whether an agent has looked at the spool lately.
+    pub fn is_attended(&self, now_ns: u64) -> bool {
+        let heartbeat_ns = self.spool.heartbeat_ns();
+        heartbeat_ns > 0 && now_ns.saturating_sub(heartbeat_ns) < HEARTBEAT_LIMIT_NS
+    }
+
+    /// For moments after which the process may be gone.
+    pub fn save_unless_attended(&self) {
+        if !(self.is_attended(clock::now_ns()) && self.directory.has_agent()) {
+            self.save();
+            self.unlink_if_orphaned();
+        }
+    }
+
+    /// With its agent dead, nobody else would free the spool's memory.
+    pub fn unlink_if_orphaned(&self) {
+        if self.spool.heartbeat_ns() > 0 && !self.directory.has_agent() {
+            self.spool.unlink();
+            self.spool.beat(0);
+            self.directory.remove_if_empty();
+        }
+    }
+
+    /// Drains the spool to a journal of the process's own. The file is opened each time, since
+    /// applications close descriptors that they did not open.
+    pub fn save(&self) {
+        let host = rankscope_spool::settings::host_name();
+        let path = journal::path(&self.settings.run_dir, &host, &format!("pid{}", self.spool.key().pid));
+        let mut drain = lock(&self.drain);
+        // On failure the records stay in their rings, and what does not fit there is counted.
+        let _ = journal::Writer::open(&path).and_then(|mut journal| drain.pass(self.spool, &mut journal));
+    }
+}
+
+fn prepare_process() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if !DONE.swap(true, AcqRel) {
+        // The hook is this library's own. The default one would write to the job's stderr.
+        std::panic::set_hook(Box::new(|_| current().map_or((), |it| it.spool.count_unrecorded(1))));
+        // SAFETY: the handler only stores to atomics and thread-local cells.
+        unsafe { libc::pthread_atfork(None, None, Some(on_fork_in_child)) };
+    }
+}
+
+/// Takes a lock, whether or not an earlier holder panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

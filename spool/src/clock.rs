@@ -1,0 +1,26 @@
+//! The clocks that everything on a node is read from.
+
+/// Nanoseconds on `CLOCK_MONOTONIC_RAW`, which NTP neither steps nor slews.
+#[inline]
+pub fn now_ns() -> u64 {
+    read(libc::CLOCK_MONOTONIC_RAW)
+}
+
+/// One instant on both clocks: raw nanoseconds, and nanoseconds since the Unix epoch.
+pub fn raw_and_wall_ns() -> (u64, u64) {
+    // The quickest of three is unlikely to have been preempted between its reads.
+    let attempt = || {
+        let (before, wall, after) = (now_ns(), read(libc::CLOCK_REALTIME), now_ns());
+        (after - before, before.midpoint(after), wall)
+    };
+    let (_, raw, wall) = attempt().min(attempt()).min(attempt());
+    (raw, wall)
+}
+
+#[inline]
+fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place to write, and both clocks exist on every Linux.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,90 @@
+//! Where the spools of one run meet the agent of their node.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::mapping::is_locked;
+use crate::settings::{SPOOL_ROOT, file_name_part};
+
+/// The agent makes this directory and holds a lock in it. A process puts its spool there only while
+/// that lock is held, so that no spool is left in memory with nobody to remove it.
+pub struct SpoolDirectory {
+    path: PathBuf,
+}
+
+impl SpoolDirectory {
+    /// The directory for a run on this node.
+    pub fn of_run(run_id: &str) -> SpoolDirectory {
+        SpoolDirectory { path: root().join(format!("{}{}", prefix(), file_name_part(run_id))) }
+    }
+
+    /// The directories of all of this user's runs on this node.
+    pub fn all() -> Vec<SpoolDirectory> {
+        let entries = fs::read_dir(root()).into_iter().flatten().flatten();
+        let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix()));
+        ours.map(|entry| SpoolDirectory { path: entry.path() }).filter(SpoolDirectory::is_private).collect()
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Becomes the run's agent on this node for as long as the returned file is open.
+    pub fn claim(&self) -> io::Result<File> {
+        match DirBuilder::new().mode(0o700).create(&self.path) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ if !self.is_private() => return Err(io::Error::other("it belongs to another user")),
+            _ => {}
+        }
+        let lock = File::create(self.path.join("agent"))?;
+        // A process that checks for an agent holds the lock for an instant.
+        for _ in 0..50 {
+            if lock.try_lock().is_ok() {
+                return Ok(lock);
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        Err(io::Error::other("another agent has it"))
+    }
+
+    /// Whether an agent is running.
+    pub fn has_agent(&self) -> bool {
+        self.is_private() && File::open(self.path.join("agent")).is_ok_and(|lock| is_locked(&lock))
+    }
+
+    /// The spools in it.
+    pub fn spools(&self) -> Vec<PathBuf> {
+        let paths = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter(|path| path.extension().is_some_and(|extension| extension == "spool")).collect()
+    }
+
+    /// Removes the directory, unless spools remain in it.
+    pub fn remove_if_empty(&self) {
+        if self.spools().is_empty() {
+            let _ = fs::remove_file(self.path.join("agent"));
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+
+    /// Anyone can make a directory in `/dev/shm`, so a name alone proves nothing.
+    fn is_private(&self) -> bool {
+        fs::symlink_metadata(&self.path)
+            .is_ok_and(|it| it.is_dir() && it.uid() == uid() && it.mode() & 0o077 == 0)
+    }
+}
+
+fn root() -> PathBuf {
+    std::env::var_os(SPOOL_ROOT).map_or_else(|| "/dev/shm".into(), PathBuf::from)
+}
+
+fn prefix() -> String {
+    format!("rankscope-{}-", uid())
+}
+
+fn uid() -> u32 {
+    // SAFETY: always succeeds.
+    unsafe { libc::geteuid() }
+}

@@ -1,0 +1,66 @@
+//! How a run's settings reach the probe and the agent: through the environment.
+
+use std::env;
+use std::path::PathBuf;
+
+/// The run directory. Without it the probe does nothing.
+pub const RUN_DIR: &str = "RANKSCOPE_RUN_DIR";
+/// Letters and digits that keep this run's spools apart from other runs' on a node.
+pub const RUN_ID: &str = "RANKSCOPE_RUN_ID";
+/// Bytes in a full-sized ring.
+pub const BUFFER: &str = "RANKSCOPE_BUFFER";
+/// The sources to record, separated by commas. All of them if unset.
+pub const SOURCES: &str = "RANKSCOPE_SOURCES";
+/// Where spools go, in place of `/dev/shm`.
+pub const SPOOL_ROOT: &str = "RANKSCOPE_SPOOL_DIR";
+/// The pid of a process whose children are ranks although no launcher started them.
+pub const RANK_PARENT: &str = "RANKSCOPE_RANK_PARENT";
+
+/// Bytes in a full-sized ring unless [`BUFFER`] says otherwise.
+pub const DEFAULT_BUFFER_BYTES: u64 = 8 << 20;
+
+/// A run's settings, as one process sees them.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// See [`RUN_DIR`].
+    pub run_dir: PathBuf,
+    /// See [`RUN_ID`].
+    pub run_id: String,
+    /// See [`BUFFER`].
+    pub buffer_bytes: u64,
+    sources: Option<String>,
+}
+
+impl Settings {
+    /// `None` outside a profiled run.
+    pub fn from_env() -> Option<Settings> {
+        Some(Settings {
+            run_dir: env::var_os(RUN_DIR).filter(|dir| !dir.is_empty())?.into(),
+            run_id: env::var(RUN_ID).unwrap_or_default(),
+            buffer_bytes: env::var(BUFFER).ok().and_then(|v| v.parse().ok()).unwrap_or(DEFAULT_BUFFER_BYTES),
+            sources: env::var(SOURCES).ok(),
+        })
+    }
+
+    /// Whether the user wants a source, such as `mpi` or `gpu`.
+    pub fn records(&self, source: &str) -> bool {
+        self.sources.as_ref().is_none_or(|list| list.split(',').any(|name| name == source))
+    }
+}
+
+/// This node's name.
+pub fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: the length passed leaves the final zero in place.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    let length = name.iter().position(|&byte| byte == 0).unwrap_or(0);
+    String::from_utf8_lossy(&name[..length]).into_owned()
+}
+
+/// `text` with everything replaced that does not belong in a file name.
+pub fn file_name_part(text: &str) -> String {
+    text.chars()
+        .take(100)
+        .map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' })
+        .collect()
+}
