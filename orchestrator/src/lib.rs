@@ -1,1 +1,3 @@
 //! The rankscope command.
+
+pub mod config;

@@ -1,0 +1,54 @@
+//! The YAML job file, which `docs/yaml.md` describes.
+//!
+//! A file goes from bytes to text (`source`), to a tree that remembers where each value was typed
+//! (`tree`), to a [`Job`]. Serde is not used for this: a derived reader turns `3.10` into `3.1` wherever a
+//! value may take more than one form, and has lost the line by the time a value is found to be wrong.
+
+mod error;
+mod job;
+mod mapping;
+mod placeholder;
+mod profile;
+mod schema;
+mod slurm;
+mod source;
+mod spelling;
+mod sweep;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod value;
+
+use std::path::{Path, PathBuf};
+
+pub use error::ConfigError;
+use error::Problem;
+pub use job::{Command, Job, Launcher};
+pub use profile::Profile;
+pub use schema::schema;
+pub use slurm::SlurmOption;
+
+/// Reads and checks a job file. Runs nothing, and reads no other file.
+pub fn load(path: &Path) -> Result<Job, ConfigError> {
+    let without_text = |problem| ConfigError::new(path, "", problem);
+    let text = source::read(path).map_err(without_text)?;
+    let folder = source::folder(path).map_err(without_text)?;
+    parse(path, folder, &text)
+}
+
+fn parse(path: &Path, folder: PathBuf, text: &str) -> Result<Job, ConfigError> {
+    let stem = error::printable(&path.file_stem().unwrap_or_default().to_string_lossy());
+    tree::parse(text).and_then(|root| Job::read(&root, stem, folder)).map_err(|problem| {
+        // Whatever YAML makes of a script, its complaint would be beside the point.
+        let problem = if source::is_script(text) {
+            Problem::of_file(
+                "this is a batch or shell script, not a YAML job file. In a job file, the launch line goes \
+                 under `command` and #SBATCH options go under `slurm`",
+            )
+        } else {
+            problem
+        };
+        ConfigError::new(path, text, problem)
+    })
+}

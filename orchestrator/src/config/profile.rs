@@ -1,0 +1,92 @@
+//! The `profile` section: what to measure, and within which limits.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::error::Problem;
+use super::mapping;
+use super::tree::Node;
+
+pub(super) const KEYS: &[&str] =
+    &["mpi", "gpu", "cpu", "buffer", "agent", "size_budget", "hang_timeout", "cancel_on_hang"];
+
+/// What to measure, and within which limits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    /// Whether to record MPI calls.
+    pub mpi: bool,
+    /// Whether to record GPU work.
+    pub gpu: bool,
+    /// Whether to sample the CPU, if the file says.
+    pub cpu: Option<bool>,
+    /// The size of each thread's ring, from 64 KiB to 1 GiB.
+    pub buffer_bytes: u64,
+    /// Whether to start an agent on each node.
+    pub agent: bool,
+    /// The most that the run may write. Never zero.
+    pub size_budget_bytes: Option<u64>,
+    /// How long without progress counts as a hang. Positive, and within the range of a `Duration`.
+    pub hang_timeout_s: Option<f64>,
+    /// Whether a hang cancels the job, besides being reported.
+    pub cancel_on_hang: bool,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            mpi: true,
+            gpu: true,
+            cpu: None,
+            buffer_bytes: 8 << 20,
+            agent: true,
+            size_budget_bytes: None,
+            hang_timeout_s: None,
+            cancel_on_hang: false,
+        }
+    }
+}
+
+impl Profile {
+    pub(super) fn read(section: &Node) -> Result<Self, Problem> {
+        let mut profile = Self::default();
+        for entry in mapping::entries(section, "profile")? {
+            let (key, node) = (entry.key.as_str(), entry.node);
+            match key {
+                _ if node.is_null() && KEYS.contains(&key) => {}
+                "mpi" => profile.mpi = node.boolean(key)?,
+                "gpu" => profile.gpu = node.boolean(key)?,
+                "cpu" => profile.cpu = Some(node.boolean(key)?),
+                "buffer" => {
+                    let ring = |text: &str| bytes(text).filter(|size| (64 << 10..=1 << 30).contains(size));
+                    profile.buffer_bytes = node.convert(key, "a size from 64KiB to 1GiB", ring)?;
+                }
+                "agent" => profile.agent = node.boolean(key)?,
+                "size_budget" => {
+                    let expected = "a size above zero, like `500MiB` or `2G`";
+                    profile.size_budget_bytes = Some(node.convert(key, expected, bytes)?);
+                }
+                "hang_timeout" => {
+                    let expected = "a time above zero, like `90s`, `10m` or `1h`";
+                    profile.hang_timeout_s = Some(node.convert(key, expected, seconds)?);
+                }
+                "cancel_on_hang" => profile.cancel_on_hang = node.boolean(key)?,
+                _ => return Err(entry.unknown(KEYS)),
+            }
+        }
+        Ok(profile)
+    }
+}
+
+/// Every unit is a power of 1024, as in Slurm's `--mem`, which may stand in the same file.
+fn bytes(text: &str) -> Option<u64> {
+    parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&size| size > 0)
+}
+
+fn seconds(text: &str) -> Option<f64> {
+    let duration = match text.parse() {
+        Ok(seconds) => SignedDuration::try_from_secs_f64(seconds),
+        Err(_) => text.to_lowercase().parse(),
+    };
+    duration.ok().filter(SignedDuration::is_positive).map(|duration| duration.as_secs_f64())
+}
