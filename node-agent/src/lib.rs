@@ -1,1 +1,10 @@
-//! Turns spools into journals and journals into rank databases, and measures clocks.
+//! What runs beside the ranks on each node: it drains their spools to a journal, measures the
+//! node's clock against the others', and turns the journal into rank databases.
+
+mod agent;
+pub mod build;
+mod collector;
+pub mod pings;
+
+pub use agent::{Options, run};
+pub use collector::rescue;

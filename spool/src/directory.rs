@@ -17,14 +17,7 @@ pub struct SpoolDirectory {
 impl SpoolDirectory {
     /// The directory for a run on this node.
     pub fn of_run(run_id: &str) -> SpoolDirectory {
-        SpoolDirectory { path: root().join(format!("{}{}", prefix(), file_name_part(run_id))) }
-    }
-
-    /// The directories of all of this user's runs on this node.
-    pub fn all() -> Vec<SpoolDirectory> {
-        let entries = fs::read_dir(root()).into_iter().flatten().flatten();
-        let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix()));
-        ours.map(|entry| SpoolDirectory { path: entry.path() }).filter(SpoolDirectory::is_private).collect()
+        SpoolDirectory { path: root().join(format!("rankscope-{}-{}", uid(), file_name_part(run_id))) }
     }
 
     /// Where it is.
@@ -78,10 +71,6 @@ impl SpoolDirectory {
 
 fn root() -> PathBuf {
     std::env::var_os(SPOOL_ROOT).map_or_else(|| "/dev/shm".into(), PathBuf::from)
-}
-
-fn prefix() -> String {
-    format!("rankscope-{}-", uid())
 }
 
 fn uid() -> u32 {

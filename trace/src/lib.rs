@@ -1,1 +1,25 @@
-//! The event model, rank and timeline databases, clock models and merge.
+//! The event model, the rank and timeline databases, clock alignment and the merge.
+//!
+//! A [`RankWriter`] stores one process's events on its node's raw clock. [`merge`] joins rank
+//! databases into a [`Timeline`], whose events are read on one aligned clock.
+
+pub mod clock;
+mod event;
+mod members;
+pub mod merge;
+mod node_file;
+mod process;
+mod rank_file;
+pub mod sketch;
+pub mod sql;
+mod storage;
+mod time;
+pub mod timeline;
+
+pub use event::{CommunicatorId, Event, Kind, Operation, Peer, Phase, Role, StringId, Track};
+pub use members::Members;
+pub use node_file::{NodeFile, Ping};
+pub use process::{Communicator, Ending, Gap, Gpu, ProcessInfo, Total};
+pub use rank_file::{RankFile, RankWriter};
+pub use time::{NodeTime, RunTime, WallAnchor};
+pub use timeline::Timeline;

@@ -1,0 +1,98 @@
+//! The agent's life, from claiming the node to leaving its databases.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rankscope_spool::settings::{file_name_part, host_name};
+use rankscope_spool::{SpoolDirectory, journal};
+
+use crate::build::{self, NodeLog, Removal};
+use crate::collector::Collector;
+use crate::pings::{self, Meeting};
+
+/// How long processes may outlive the job before the agent leaves them to save their own records.
+const LINGER: Duration = Duration::from_secs(2);
+/// With the flush period, this bounds what a node's sudden death can lose.
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+
+/// What an agent is told.
+pub struct Options {
+    /// The run directory.
+    pub run_dir: PathBuf,
+    /// The run's id.
+    pub run_id: String,
+    /// Where it meets the other agents, and its place among them.
+    pub meeting: Meeting,
+}
+
+/// Serves this node until `job_is_over`, or until `terminated` and no rank is left. Calls `ready`
+/// once ranks can find it.
+pub fn run(
+    options: &Options,
+    job_is_over: &AtomicBool,
+    terminated: &AtomicBool,
+    ready: impl FnOnce(),
+) -> Result<()> {
+    let host = host_name();
+    let path = journal::path(&options.run_dir, &host, &format!("agent{}", std::process::id()));
+    let mut journal =
+        journal::Writer::open(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    let directory = SpoolDirectory::of_run(&options.run_id);
+    let mut log = NodeLog::new(&host);
+    // Without a spool directory the ranks save their own records, but the clock is still worth measuring.
+    let refuse = |error| log.warn(format!("the agent could not use {}: {error}", directory.path().display()));
+    let claim = directory.claim().map_err(refuse).ok();
+    let (pings_out, pings) = mpsc::channel();
+    let pinger = pings::start(&options.meeting, &host, pings_out)
+        .map_err(|error| log.warn(format!("no clock pings: {error:#}")));
+    keep_syncing(journal.file()?);
+    ready();
+
+    let mut collector = Collector::new(claim.as_ref().map(|_| &directory));
+    let mut over_since = None;
+    loop {
+        // Read before the pass, so that the pass covers every process that began before the end.
+        let (is_over, is_terminated) = (job_is_over.load(Relaxed), terminated.load(Relaxed));
+        if let Err(error) = collector.pass(&mut journal) {
+            log.warn(format!("the agent could not write its journal: {error}"));
+        }
+        log.add(pings.try_iter());
+        log.save_if_due(&mut journal);
+        let has_lingered = is_over && over_since.get_or_insert_with(Instant::now).elapsed() > LINGER;
+        if (is_over || is_terminated) && collector.is_empty() || has_lingered {
+            break;
+        }
+        thread::sleep(collector.rest());
+    }
+
+    if let Ok(pinger) = pinger {
+        pinger.finish();
+    }
+    log.add(pings.try_iter());
+    log.save(&mut journal);
+    let removal = if collector.is_empty() { Removal::IfAllEnded } else { Removal::Never };
+    if claim.is_some() {
+        drop(claim);
+        directory.remove_if_empty();
+    }
+    for warning in build::convert_host(&options.run_dir, &file_name_part(&host), removal) {
+        eprintln!("{host}: {warning}");
+    }
+    Ok(())
+}
+
+/// In a thread of its own, since a sync can take longer than a ring lasts.
+fn keep_syncing(journal: File) {
+    thread::spawn(move || {
+        loop {
+            thread::sleep(SYNC_PERIOD);
+            let _ = journal.sync_data();
+        }
+    });
+}

@@ -1,0 +1,198 @@
+//! Replays a rank's MPI handles, to learn which communicator and which request each one meant.
+//!
+//! Calls come in order of their end. MPI reuses a handle the moment it is free, possibly in another
+//! thread before the call that freed it has returned, so a handle means what it meant when the call
+//! that uses it began.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use anyhow::Result;
+use rankscope_spool::mpi::{ANY, Action, NOBODY, Part, UNKNOWN_BYTES};
+use rankscope_spool::{self as spool, RankRuns};
+use rankscope_trace::{
+    Communicator, CommunicatorId, Event, Members, NodeTime, Operation, Peer, Phase, RankWriter, Role,
+};
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+pub struct Handles {
+    /// What MPI's rank 0 is in the step. Not zero only where each task is an MPI job of its own.
+    pub first_rank: u32,
+    /// Number `n` is at index `n - 1`.
+    communicators: Vec<Communicator>,
+    /// For the handle of a communicator or window, since when it has meant what.
+    meanings: FxHashMap<u64, Vec<(NodeTime, CommunicatorId)>>,
+    /// Libraries give one handle to every request that completes at once, so there can be many.
+    open: FxHashMap<u64, VecDeque<Open>>,
+    persistent: FxHashMap<u64, Operation>,
+    requests: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    operation: Operation,
+    posted: NodeTime,
+    /// The second half of an `MPI_Isendrecv`, which completes with the entry before it.
+    is_second: bool,
+}
+
+impl Handles {
+    pub fn define(&mut self, writer: &mut RankWriter, definition: spool::Communicator) -> Result<()> {
+        let time = NodeTime::from_ns(definition.time_ns);
+        let parent = definition.parent.map(|handle| self.meaning(handle, time)).unwrap_or_default();
+        let shift = |(first, stride, count): (i32, _, _)| {
+            (if first < 0 { first } else { first.saturating_add_unsigned(self.first_rank) }, stride, count)
+        };
+        let members = |runs: RankRuns| Members::from(runs.0.into_iter().map(shift).collect::<Vec<_>>());
+        let (members, remote) = match definition.groups {
+            Some((own, remote)) => (members(own), members(remote)),
+            None => self
+                .communicator(parent)
+                .map(|it| (it.members.clone(), it.remote.clone()))
+                .unwrap_or_default(),
+        };
+        let mut communicator =
+            Communicator { parent, label: definition.label, members, remote, ..Default::default() };
+        writer.add_communicator(&mut communicator)?;
+        self.meanings.entry(definition.handle).or_default().push((time, communicator.id));
+        self.communicators.push(communicator);
+        Ok(())
+    }
+
+    /// Lets a window's handle stand for its communicator.
+    pub fn alias(&mut self, handle: u64, communicator: u64, time_ns: u64) {
+        let time = NodeTime::from_ns(time_ns);
+        let id = self.meaning(communicator, time);
+        self.meanings.entry(handle).or_default().push((time, id));
+    }
+
+    pub fn forget_requests(&mut self) {
+        self.open.clear();
+    }
+
+    /// Adds what one part of a call means to its event.
+    pub fn apply(&mut self, part: Part, event: &mut Event<NodeTime>) {
+        let role = match part.action {
+            Action::Send | Action::PrepareSend => Role::Send,
+            Action::Receive | Action::PrepareReceive => Role::Receive,
+            Action::Probe => Role::Probe,
+            Action::Remote => Role::Remote,
+            Action::AllToAll => Role::AllToAll,
+            Action::OneToAll => Role::OneToAll,
+            Action::AllToOne => Role::AllToOne,
+            Action::Collective => Role::Collective,
+            Action::Transfer => return event.bytes = known(part.bytes),
+            Action::Start => {
+                return self
+                    .persistent
+                    .get(&part.request)
+                    .copied()
+                    .map_or((), |it| self.post(part.request, it, event));
+            }
+            Action::Complete => return self.complete(part, event),
+            Action::Free => {
+                self.persistent.remove(&part.request);
+                return self.complete(Part { peer: NOBODY, ..part }, event);
+            }
+            Action::Adopt => {
+                let message = self.take(part.object, event.start).next();
+                return self
+                    .open
+                    .entry(part.request)
+                    .or_default()
+                    .extend(message.map(|it| Open { posted: event.end, ..it }));
+            }
+        };
+        let communicator = self.meaning(part.object, event.start);
+        let (peer, tag) = (self.peer(communicator, part.peer), part.tag.try_into().ok());
+        let operation = Operation {
+            role,
+            phase: Phase::Whole,
+            communicator,
+            peer,
+            tag,
+            bytes: known(part.bytes),
+            request: 0,
+        };
+        if matches!(part.action, Action::PrepareSend | Action::PrepareReceive) {
+            self.persistent.insert(part.request, operation);
+        } else if part.request != 0 || event.unfinished {
+            self.post(part.request, operation, event);
+        } else {
+            event.operations.push(operation);
+        }
+    }
+
+    fn post(&mut self, handle: u64, operation: Operation, event: &mut Event<NodeTime>) {
+        self.requests += 1;
+        let operation = Operation { phase: Phase::Post, request: self.requests, ..operation };
+        let open = self.open.entry(handle).or_default();
+        let is_second =
+            open.back().zip(event.operations.last()).is_some_and(|(last, own)| last.operation == *own);
+        open.push_back(Open { operation, posted: event.end, is_second });
+        event.operations.push(operation);
+    }
+
+    fn complete(&mut self, status: Part, event: &mut Event<NodeTime>) {
+        for Open { operation, is_second, .. } in self.take(status.request, event.start) {
+            let mut operation = Operation { phase: Phase::Complete, ..operation };
+            // MPICH leaves the status of an MPI_Isendrecv empty.
+            let is_exact = operation.peer != Peer::Any && operation.tag.is_some();
+            if operation.role == Role::Receive
+                && !event.unfinished
+                && operation.peer != Peer::Nobody
+                && !(is_second && is_exact)
+            {
+                operation.peer = self.peer(operation.communicator, status.peer);
+                (operation.tag, operation.bytes) = (status.tag.try_into().ok(), known(status.bytes));
+            }
+            event.operations.push(operation);
+        }
+    }
+
+    /// Removes what a handle stood for at `time`.
+    fn take(&mut self, handle: u64, time: NodeTime) -> impl Iterator<Item = Open> + use<> {
+        let Entry::Occupied(mut entry) = self.open.entry(handle) else {
+            return [None, None].into_iter().flatten();
+        };
+        let open = entry.get_mut();
+        let Some(latest) = open.iter().rposition(|it| it.posted <= time) else {
+            return [None, None].into_iter().flatten();
+        };
+        // A real receive has its handle to itself, so anything older was completed by a call that failed.
+        if open[latest].operation.role == Role::Receive && open[latest].operation.peer != Peer::Nobody {
+            open.drain(..latest.saturating_sub(open[latest].is_second.into()));
+        }
+        let first = open.pop_front();
+        let second = if open.front().is_some_and(|it| it.is_second) { open.pop_front() } else { None };
+        if open.is_empty() {
+            entry.remove();
+        }
+        [first, second].into_iter().flatten()
+    }
+
+    fn meaning(&self, handle: u64, time: NodeTime) -> CommunicatorId {
+        let history = self.meanings.get(&handle).map(Vec::as_slice).unwrap_or_default();
+        history[..history.partition_point(|&(since, _)| since <= time)]
+            .last()
+            .map(|&(_, id)| id)
+            .unwrap_or_default()
+    }
+
+    fn communicator(&self, id: CommunicatorId) -> Option<&Communicator> {
+        self.communicators.get((id.0 as usize).checked_sub(1)?)
+    }
+
+    fn peer(&self, communicator: CommunicatorId, peer: i32) -> Peer {
+        let world_rank = || {
+            let Communicator { members, remote, .. } = self.communicator(communicator)?;
+            if remote.is_empty() { members } else { remote }.get(peer.try_into().ok()?)
+        };
+        if peer == ANY { Peer::Any } else { world_rank().map_or(Peer::Nobody, Peer::Rank) }
+    }
+}
+
+fn known(bytes: u64) -> Option<u64> {
+    (bytes != UNKNOWN_BYTES).then_some(bytes)
+}

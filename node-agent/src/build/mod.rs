@@ -1,0 +1,134 @@
+//! Turns journals into rank and node databases. An agent does this for its own node at the end, and
+//! the merge for whatever is left.
+
+mod gpu;
+mod handles;
+mod identity;
+mod mpi;
+mod node_log;
+mod rank;
+mod records;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+pub(crate) use node_log::NodeLog;
+use rankscope_spool::journal::{self, Content};
+use rankscope_spool::{Process, ProcessKey};
+use rayon::prelude::*;
+
+use self::records::Frames;
+
+/// When a host's journals are removed, once they have been converted without a fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Removal {
+    /// Their writers may go on.
+    Never,
+    /// If they show every process ending.
+    IfAllEnded,
+    /// The job is over.
+    Always,
+}
+
+/// The folder of a run's rank databases.
+pub fn ranks_folder(run_dir: &Path) -> PathBuf {
+    run_dir.join("ranks")
+}
+
+/// The folder of a run's node databases.
+pub fn nodes_folder(run_dir: &Path) -> PathBuf {
+    run_dir.join("nodes")
+}
+
+/// Converts every journal in `run_dir` to databases under `out_dir`. Returns what went wrong.
+pub fn convert_all(
+    run_dir: &Path,
+    out_dir: &Path,
+    removal: Removal,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Vec<String> {
+    let mut hosts: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
+    for (host, path) in journal::list(run_dir) {
+        hosts.entry(host).or_default().push(path);
+    }
+    let convert = |(host, paths): (&String, &Vec<PathBuf>)| {
+        let warnings = convert(paths, out_dir, removal);
+        progress(hosts.len() as u64);
+        warnings.into_iter().map(|warning| format!("{host}: {warning}")).collect::<Vec<_>>()
+    };
+    hosts.par_iter().flat_map(convert).collect()
+}
+
+pub(crate) fn convert_host(run_dir: &Path, host: &str, removal: Removal) -> Vec<String> {
+    let own = journal::list(run_dir).into_iter().filter(|(name, _)| name == host);
+    convert(&own.map(|(_, path)| path).collect::<Vec<_>>(), run_dir, removal)
+}
+
+/// One host's journals go together, since a process's frames may be spread over several of them.
+fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut writers: BTreeMap<(bool, ProcessKey), Frames> = BTreeMap::new();
+    for path in paths {
+        match File::open(path).and_then(|file| journal::index(&file)) {
+            Ok(entries) => entries.into_iter().for_each(|entry| {
+                writers
+                    .entry((entry.frame.content == Content::Node, entry.frame.process))
+                    .or_default()
+                    .add(path, entry);
+            }),
+            Err(error) => warnings.push(format!("cannot read {}: {error}", path.display())),
+        }
+    }
+    let mut processes = Vec::new();
+    for (&(is_agent, key), frames) in &mut writers {
+        frames.sort();
+        if is_agent {
+            warnings.extend(
+                node_log::convert(key, frames, &nodes_folder(out_dir))
+                    .err()
+                    .map(|error| format!("{error:#}")),
+            );
+        } else if let Some(process) = frames.process() {
+            processes.push((key, process, &*frames));
+        } else {
+            warnings.push(format!(
+                "the records of process {} have lost their beginning, and were left out",
+                key.pid
+            ));
+        }
+    }
+
+    let starters = starters(processes.iter().map(|(key, process, _)| (*key, process)));
+    let ranks = processes.par_iter().filter(|(key, ..)| !starters.contains(key));
+    let build = |(key, process, frames): &(ProcessKey, Process, &Frames)| -> Result<()> {
+        fs::create_dir_all(ranks_folder(out_dir))?;
+        rank::build(*key, process, frames, &ranks_folder(out_dir))
+    };
+    warnings.par_extend(
+        ranks.filter_map(|it| Some(format!("no database for process {}: {:#}", it.0.pid, build(it).err()?))),
+    );
+
+    let has_ended =
+        |(key, _, frames): &(ProcessKey, Process, &Frames)| frames.has_ended() || starters.contains(key);
+    let is_final =
+        removal == Removal::Always || removal == Removal::IfAllEnded && processes.iter().all(has_ended);
+    if is_final && warnings.is_empty() {
+        paths.iter().for_each(|path| drop(fs::remove_file(path)));
+    }
+    warnings
+}
+
+/// The processes that only started a rank: those that slept while they, or a descendant, went on to
+/// register again. `processes` is in order of registration.
+fn starters<'a>(processes: impl Iterator<Item = (ProcessKey, &'a Process)>) -> BTreeSet<ProcessKey> {
+    let (mut asleep, mut starters) = (BTreeMap::new(), BTreeSet::new());
+    for (key, process) in processes {
+        starters.extend(process.ancestors.iter().chain([&key.pid]).filter_map(|pid| asleep.remove(pid)));
+        if !process.awake {
+            asleep.insert(key.pid, key);
+        }
+    }
+    starters
+}

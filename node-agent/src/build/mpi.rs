@@ -1,0 +1,106 @@
+//! Turns MPI records into events.
+
+use anyhow::Result;
+use rankscope_spool::Module;
+use rankscope_spool::mpi::Part;
+use rankscope_spool::record::{Header, Kind};
+use rankscope_trace::{Event, NodeTime, RankWriter, StringId, Track};
+use rustc_hash::FxHashMap;
+
+use super::handles::Handles;
+
+#[derive(Default)]
+pub struct MpiEvents {
+    pub handles: Handles,
+    /// Each name, and its number once an event has used it.
+    functions: Vec<(String, Option<StringId>)>,
+    sites: FxHashMap<u64, StringId>,
+    /// By thread, the parts that came ahead of their call.
+    early_parts: FxHashMap<u32, Vec<u64>>,
+}
+
+impl MpiEvents {
+    pub fn set_functions(&mut self, names: Vec<String>) {
+        self.functions = names.into_iter().map(|name| (name, None)).collect();
+    }
+
+    /// After a loss, a handle may have been completed and used again unseen.
+    pub fn forget_requests(&mut self) {
+        self.early_parts.clear();
+        self.handles.forget_requests();
+    }
+
+    pub fn add_call(
+        &mut self,
+        writer: &mut RankWriter,
+        thread: u32,
+        record: &[u64],
+        unfinished: bool,
+    ) -> Result<()> {
+        let &[header, start, end, site, ref parts @ ..] = record else { return Ok(()) };
+        if Header(header).kind() == Some(Kind::MpiParts) {
+            self.early_parts.entry(thread).or_default().extend(parts);
+            return Ok(());
+        }
+        let (start, end) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
+        let mut event =
+            Event { start, end, unfinished, ..self.event(writer, Header(header).detail().into(), site) };
+        let early = if self.early_parts.is_empty() { None } else { self.early_parts.remove(&thread) };
+        for words in early.unwrap_or_default().chunks(Part::WORDS).chain(parts.chunks(Part::WORDS)) {
+            if let Some(part) = Part::from_words(words) {
+                self.handles.apply(part, &mut event);
+            }
+        }
+        writer.add(Track::on_thread(rankscope_trace::Kind::Mpi, thread), event)
+    }
+
+    /// A run that mixes functions becomes one event for each, which share its time by their counts.
+    pub fn add_polls(
+        &mut self,
+        writer: &mut RankWriter,
+        thread: u32,
+        body: &[u64],
+        unfinished: bool,
+    ) -> Result<()> {
+        let &[start, end, site, ref counts @ ..] = body else { return Ok(()) };
+        let (first, last) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
+        let total: i128 = counts.iter().map(|&count| i128::from(count)).sum();
+        let after = |calls: i128| {
+            NodeTime(first.0 + (i128::from((last - first).max(0)).saturating_mul(calls) / total) as i64)
+        };
+        let mut done = 0;
+        for (function, &count) in counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
+            let start = after(done);
+            done += i128::from(count);
+            let (end, unfinished) = (after(done), unfinished && done == total);
+            let event =
+                Event { start, end, repeats: count - 1, unfinished, ..self.event(writer, function, site) };
+            writer.add(Track::on_thread(rankscope_trace::Kind::Mpi, thread), event)?;
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, writer: &mut RankWriter, function: usize, site: u64) -> Event<NodeTime> {
+        let name = match self.functions.get_mut(function) {
+            Some((name, id)) => *id.get_or_insert_with(|| writer.intern(name)),
+            None => writer.intern(&format!("MPI function {function}")),
+        };
+        let site = if site == 0 {
+            StringId(0)
+        } else {
+            *self.sites.entry(site).or_insert_with(|| writer.reserve_string())
+        };
+        Event { name, site, ..Event::default() }
+    }
+
+    /// Names each call site by file and address within it, which is the same on every rank.
+    pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module]) {
+        for (&address, &id) in &self.sites {
+            let name = match modules.iter().rfind(|module| (module.start..module.end).contains(&address)) {
+                Some(module) => format!("{}+{:#x}", module.path, address.wrapping_sub(module.bias)),
+                None => format!("{address:#x}"),
+            };
+            writer.set_string(id, name);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Builds one rank's database from its records.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rankscope_spool::journal::{Content, Frame};
+use rankscope_spool::record::{Header, Kind};
+use rankscope_spool::settings::file_name_part;
+use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished};
+use rankscope_trace::{Ending, Gap, NodeTime, ProcessInfo, RankWriter};
+
+use super::gpu::GpuEvents;
+use super::mpi::MpiEvents;
+use super::records::{Frames, Item};
+use super::{identity, node_log};
+
+struct Builder {
+    writer: RankWriter,
+    info: ProcessInfo,
+    mpi: MpiEvents,
+    gpu: GpuEvents,
+    modules: Vec<Module>,
+    rings: Vec<RingState>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct RingState {
+    thread: u32,
+    /// The latest end among its records.
+    reached: Option<NodeTime>,
+    /// The gap that its next record will close.
+    open_gap: Option<usize>,
+}
+
+pub fn build(key: ProcessKey, process: &Process, frames: &Frames, folder: &Path) -> Result<()> {
+    let (rank, ranks) = identity::rank_and_size(&process.launcher);
+    let start = NodeTime::from_ns(process.start_ns);
+    let info = ProcessInfo {
+        host: process.host.clone(),
+        pid: key.pid,
+        command: process.command.clone(),
+        rank,
+        ranks,
+        launch: identity::launch(&process.launcher),
+        launcher: process.launcher.clone(),
+        active: process.awake,
+        start,
+        end: start,
+        wall: node_log::anchor(process.raw_and_wall_ns),
+        ..ProcessInfo::default()
+    };
+    let (mpi, gpu, modules, rings) = Default::default();
+    let mut builder = Builder { writer: RankWriter::create(folder)?, info, mpi, gpu, modules, rings };
+    let last =
+        frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
+
+    let Builder { mut writer, mut info, mpi, gpu, modules, .. } = builder;
+    info.end = info.end.max(end_of(&last));
+    info.ending = match last {
+        Frame { exited_ns: 1.., .. } => Ending::Exited,
+        Frame { content: Content::LastRecords, .. } => Ending::Killed,
+        _ => Ending::Open,
+    };
+    if last.unrecorded > 0 {
+        info.gaps.push(Gap { start: info.start, end: info.start, events: Some(last.unrecorded) });
+        info.warnings.push("some threads were not recorded: a process has room for 255 at once".into());
+    }
+    mpi.name_sites(&mut writer, &modules);
+    gpu.finish(&mut info);
+    let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
+    writer.finish(&name, &info)
+}
+
+fn end_of(frame: &Frame) -> NodeTime {
+    NodeTime::from_ns(if frame.exited_ns > 0 { frame.exited_ns } else { frame.time_ns })
+}
+
+impl Builder {
+    fn add(&mut self, ring: usize, item: Item, frame: &Frame) -> Result<()> {
+        self.rings.resize(self.rings.len().max(ring + 1), RingState::default());
+        match item {
+            Item::Record(record) => self.add_record(ring, record),
+            Item::Last(unfinished) => self.add_unfinished(ring, unfinished, end_of(frame)),
+            Item::Break => {
+                self.rings[ring].open_gap = Some(self.info.gaps.len());
+                self.add_gap(self.rings[ring].reached.unwrap_or(self.info.start), end_of(frame), None);
+                Ok(())
+            }
+        }
+    }
+
+    fn add_record(&mut self, ring: usize, record: &[u64]) -> Result<()> {
+        let (header, state) = (Header(record[0]), &mut self.rings[ring]);
+        match (header.kind(), &record[1..]) {
+            (Some(Kind::Definition), _) => {
+                Definition::from_record(record).map_or(Ok(()), |it| self.define(it))
+            }
+            (Some(Kind::Thread), &[thread]) => {
+                state.thread = thread as u32;
+                Ok(())
+            }
+            (Some(kind), body @ &[start, end, ref rest @ ..]) => {
+                let (start, end) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
+                if let Some(gap) = state.open_gap.take().map(|index| &mut self.info.gaps[index]) {
+                    gap.end = start.clamp(gap.start, gap.end);
+                }
+                state.reached = state.reached.max(Some(end));
+                self.info.end = self.info.end.max(end);
+                match kind {
+                    Kind::MpiCall | Kind::MpiParts => {
+                        self.mpi.add_call(&mut self.writer, state.thread, record, false)
+                    }
+                    Kind::MpiPolls => self.mpi.add_polls(&mut self.writer, state.thread, body, false),
+                    Kind::GpuWork | Kind::GpuCall => self.gpu.add(&mut self.writer, record),
+                    Kind::Lost => {
+                        self.add_gap(start, end, rest.first().copied());
+                        Ok(())
+                    }
+                    Kind::Definition | Kind::Thread => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The state was read just before the ring, so it counts only if no record has overtaken it.
+    fn add_unfinished(&mut self, ring: usize, unfinished: &Unfinished, end: NodeTime) -> Result<()> {
+        let RingState { thread, mut reached, .. } = self.rings[ring];
+        let is_new = |start_ns: u64, reached: Option<NodeTime>| reached <= Some(NodeTime::from_ns(start_ns));
+        if let Some(&[start, last, count]) = unfinished.lost()
+            && self.info.gaps.iter().all(|gap| gap.start != NodeTime::from_ns(start))
+        {
+            self.add_gap(NodeTime::from_ns(start), NodeTime::from_ns(last), Some(count));
+        }
+        let polls = unfinished.polls().filter(|polls| is_new(polls[0], reached));
+        reached = reached.max(polls.map(|polls| NodeTime::from_ns(polls[1])));
+        let call = unfinished.call(end.0 as u64).filter(|call| is_new(call[1], reached));
+        if let Some(polls) = polls {
+            // A rank that spins on a test is as stuck as one in a wait, even if caught between two.
+            let is_spinning = call.is_none() && end - NodeTime::from_ns(polls[1]) < 100_000_000;
+            self.mpi.add_polls(&mut self.writer, thread, polls, is_spinning)?;
+        }
+        self.info.end = self.info.end.max(reached.unwrap_or_default());
+        call.map_or(Ok(()), |call| self.mpi.add_call(&mut self.writer, thread, &call, true))
+    }
+
+    fn add_gap(&mut self, start: NodeTime, end: NodeTime, events: Option<u64>) {
+        self.info.gaps.push(Gap { start, end: end.max(start), events });
+        self.mpi.forget_requests();
+    }
+
+    fn define(&mut self, definition: Definition) -> Result<()> {
+        match definition {
+            Definition::Process(_) => {}
+            Definition::MpiFunctions(names) => self.mpi.set_functions(names),
+            Definition::MpiWorld { rank, size, library } => self.join_world(rank, size, library),
+            Definition::Communicator(communicator) => {
+                self.mpi.handles.define(&mut self.writer, communicator)?
+            }
+            Definition::Window { time_ns, handle, communicator } => {
+                self.mpi.handles.alias(handle, communicator, time_ns)
+            }
+            Definition::Module(module) => self.modules.push(module),
+            Definition::Text { id, text } => self.gpu.define_text(id, text),
+            Definition::Gpu(device) => self.gpu.define_device(device),
+            Definition::Warning(text) => self.info.warnings.push(text),
+        }
+        Ok(())
+    }
+
+    fn join_world(&mut self, rank: u32, size: u32, library: String) {
+        if size == 1 && self.info.ranks > 1 {
+            self.mpi.handles.first_rank = self.info.rank;
+            self.info.warnings.push(format!(
+                "each task ran as an MPI job of one rank: the launcher and {library} do not fit together. \
+                 Under srun, MPICH needs --mpi=pmi2 and Open MPI --mpi=pmix"
+            ));
+        } else {
+            (self.info.rank, self.info.ranks) = (rank, size);
+        }
+        self.info.mpi_library = Some(library);
+    }
+}

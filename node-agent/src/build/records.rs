@@ -1,0 +1,148 @@
+//! One process's frames, from however many journals, as one stream of records.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rankscope_spool::journal::{Content, Entry, Frame};
+use rankscope_spool::record::{self, Header, Kind};
+use rankscope_spool::{Definition, Process, Unfinished, Unpacker};
+
+/// More rings than any spool has.
+const MAX_RINGS: usize = 1024;
+
+/// Where a process's frames are.
+#[derive(Default)]
+pub struct Frames {
+    journals: Vec<PathBuf>,
+    entries: Vec<(usize, Entry)>,
+}
+
+/// What a replay hands over.
+pub enum Item<'a> {
+    Record(&'a [u64]),
+    /// Frames are missing before the ring's next record.
+    Break,
+    /// The ring's state when the data ends. Comes after all records.
+    Last(&'a Unfinished),
+}
+
+#[derive(Default)]
+struct RingQueue {
+    words: Vec<u64>,
+    read: usize,
+    /// The ring's position after `words`.
+    position: u64,
+    unfinished: Unfinished,
+}
+
+impl Frames {
+    pub fn add(&mut self, journal: &Path, entry: Entry) {
+        if self.journals.last().is_none_or(|last| last != journal) {
+            self.journals.push(journal.into());
+        }
+        self.entries.push((self.journals.len() - 1, entry));
+    }
+
+    pub fn sort(&mut self) {
+        self.entries.sort_by_key(|(_, entry)| entry.frame.sequence);
+    }
+
+    /// The frames that can be read.
+    pub fn payloads(&self) -> impl Iterator<Item = (Frame, Vec<u8>)> + '_ {
+        let files: Vec<Option<File>> = self.journals.iter().map(|path| File::open(path).ok()).collect();
+        self.entries
+            .iter()
+            .filter_map(move |(file, entry)| Some((entry.frame, entry.read(files[*file].as_ref()?).ok()?)))
+    }
+
+    /// Who the process is, which its first record says.
+    pub fn process(&self) -> Option<Process> {
+        let chunks = self
+            .payloads()
+            .flat_map(|(_, payload)| Unpacker(&payload).filter(|it| it.ring == 0).collect::<Vec<_>>());
+        let first = chunks.take(8).find(|chunk| chunk.position == 0 && !chunk.words.is_empty())?;
+        match Definition::from_record(record::split(&first.words).next()?)? {
+            Definition::Process(process) => Some(process),
+            _ => None,
+        }
+    }
+
+    /// Whether nothing more can follow.
+    pub fn has_ended(&self) -> bool {
+        self.entries
+            .last()
+            .is_some_and(|(_, it)| it.frame.content == Content::LastRecords || it.frame.exited_ns > 0)
+    }
+
+    /// Hands over each record once, with its ring: definitions first, and MPI calls in order of
+    /// their end, so that a request is posted before any thread completes it. Returns the last frame.
+    pub fn replay(&self, mut visit: impl FnMut(usize, Item, &Frame) -> Result<()>) -> Result<Option<Frame>> {
+        let (mut rings, mut last): (Vec<RingQueue>, _) = (Vec::new(), None);
+        for (frame, payload) in self.payloads() {
+            for chunk in Unpacker(&payload).filter(|chunk| chunk.ring < MAX_RINGS) {
+                rings.resize_with(rings.len().max(chunk.ring + 1), RingQueue::default);
+                let ring = &mut rings[chunk.ring];
+                if chunk.position > ring.position {
+                    while let Some(record) = ring.take() {
+                        visit(chunk.ring, Item::Record(record), &frame)?;
+                    }
+                    visit(chunk.ring, Item::Break, &frame)?;
+                    ring.position = chunk.position;
+                }
+                let new = chunk.words.get((ring.position - chunk.position) as usize..).unwrap_or_default();
+                ring.words.drain(..std::mem::take(&mut ring.read));
+                ring.words.extend(new);
+                (ring.position, ring.unfinished) =
+                    (ring.position.saturating_add(new.len() as u64), chunk.unfinished);
+            }
+            release(&mut rings, frame.time_ns, |ring, record| visit(ring, Item::Record(record), &frame))?;
+            last = Some(frame);
+        }
+        if let Some(frame) = &last {
+            release(&mut rings, u64::MAX, |ring, record| visit(ring, Item::Record(record), frame))?;
+            rings
+                .iter()
+                .enumerate()
+                .try_for_each(|(index, ring)| visit(index, Item::Last(&ring.unfinished), frame))?;
+        }
+        Ok(last)
+    }
+}
+
+/// Whatever caused a call that ended by `until_ns` has been read by now. A later one must wait.
+fn release(
+    rings: &mut [RingQueue],
+    until_ns: u64,
+    mut visit: impl FnMut(usize, &[u64]) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let fronts = || rings.iter().enumerate().filter_map(|(index, ring)| Some((ring.due_ns()?, index)));
+        let Some((_, first)) = fronts().min().filter(|&(due_ns, _)| due_ns <= until_ns) else {
+            return Ok(());
+        };
+        let others = fronts().filter(|&(_, index)| index != first).map(|(due_ns, _)| due_ns);
+        let limit_ns = others.fold(until_ns, u64::min);
+        while rings[first].due_ns().is_some_and(|due_ns| due_ns <= limit_ns) {
+            rings[first].take().map_or(Ok(()), |record| visit(first, record))?;
+        }
+    }
+}
+
+impl RingQueue {
+    fn front(&self) -> Option<&[u64]> {
+        record::split(&self.words[self.read..]).next()
+    }
+
+    fn due_ns(&self) -> Option<u64> {
+        let record = self.front()?;
+        let is_ordered = matches!(Header(record[0]).kind(), Some(Kind::MpiCall | Kind::MpiParts));
+        Some(record.get(2).copied().filter(|_| is_ordered).unwrap_or(0))
+    }
+
+    fn take(&mut self) -> Option<&[u64]> {
+        let (start, length) = (self.read, self.front()?.len());
+        self.read += length;
+        Some(&self.words[start..self.read])
+    }
+}

@@ -1,0 +1,81 @@
+//! Watches a node's spools and drains them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rankscope_spool::clock::now_ns;
+use rankscope_spool::settings::host_name;
+use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
+
+const IDLE_REST: Duration = Duration::from_millis(10);
+const BUSY_REST: Duration = Duration::from_millis(1);
+
+pub struct Collector<'a> {
+    directory: Option<&'a SpoolDirectory>,
+    /// Each with the time at which it was last drained.
+    spools: BTreeMap<PathBuf, (Spool, u64)>,
+    drain: Drain,
+    busy_until_ns: u64,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(directory: Option<&'a SpoolDirectory>) -> Collector<'a> {
+        Collector { directory, spools: BTreeMap::new(), drain: Drain::default(), busy_until_ns: 0 }
+    }
+
+    /// Finds new spools, drains those that are due, and lets go of those whose process has ended.
+    pub fn pass(&mut self, journal: &mut journal::Writer) -> io::Result<()> {
+        for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
+            if !self.spools.contains_key(&path) {
+                self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0))));
+            }
+        }
+        let mut result = Ok(());
+        self.spools.retain(|_, (spool, drained_ns)| {
+            let (now_ns, alive) = (now_ns(), spool.owner_is_alive());
+            spool.beat(now_ns);
+            if alive && !Drain::is_due(spool, *drained_ns, now_ns) {
+                return true;
+            }
+            if now_ns - *drained_ns < 50_000_000 {
+                self.busy_until_ns = now_ns + 1_000_000_000;
+            }
+            *drained_ns = now_ns;
+            // A dead process's memory is given back even if its last records cannot be saved.
+            let alive = self.drain.pass(spool, journal).map_err(|error| result = Err(error)).unwrap_or(alive);
+            if !alive {
+                spool.unlink();
+            }
+            alive
+        });
+        result
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spools.is_empty()
+    }
+
+    /// How long the rings can be left alone.
+    pub fn rest(&self) -> Duration {
+        if now_ns() < self.busy_until_ns { BUSY_REST } else { IDLE_REST }
+    }
+}
+
+/// Saves and removes the spools that a run left on this node, because their process and their agent
+/// were both killed.
+pub fn rescue(run_dir: &Path, run_id: &str) -> io::Result<()> {
+    let directory = SpoolDirectory::of_run(run_id);
+    if !directory.path().exists() || directory.has_agent() {
+        return Ok(());
+    }
+    let claim = directory.claim()?;
+    if !directory.spools().is_empty() {
+        let path = journal::path(run_dir, &host_name(), &format!("rescue{}", std::process::id()));
+        Collector::new(Some(&directory)).pass(&mut journal::Writer::open(&path)?)?;
+    }
+    drop(claim);
+    directory.remove_if_empty();
+    Ok(())
+}

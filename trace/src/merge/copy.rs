@@ -1,0 +1,109 @@
+//! Copies rank databases into the timeline one at a time, giving strings, communicators and GPUs
+//! numbers that hold across ranks.
+
+use anyhow::{Context, Result};
+use rusqlite::Connection;
+use rustc_hash::FxHashMap;
+
+use crate::rank_file::RankContent;
+use crate::storage::strings::Strings;
+use crate::storage::table;
+use crate::timeline::{RankIds, TrackRow};
+use crate::{Communicator, CommunicatorId, Gpu, Members, ProcessInfo, RankFile, Track};
+
+/// What ranks share.
+#[derive(Default)]
+pub struct Copied {
+    pub strings: Strings,
+    /// Number `n` is at index `n - 1`.
+    pub communicators: Vec<Communicator>,
+    gpus: Vec<Gpu>,
+    devices: FxHashMap<String, u32>,
+    /// Those of the current step, in order of creation.
+    siblings: FxHashMap<Kinship, Vec<CommunicatorId>>,
+    tracks: u32,
+}
+
+/// Parent, label and groups. Every member makes the communicators that share these in one order.
+type Kinship = (CommunicatorId, String, Members, Members);
+
+pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(u64)) -> Result<Copied> {
+    let (mut copied, mut rank_id) = (Copied::default(), 0);
+    for files in steps {
+        copied.siblings.clear();
+        for file in files {
+            copied
+                .add(rank_id, file, connection)
+                .with_context(|| format!("cannot merge {}", file.path.display()))?;
+            rank_id += 1;
+            progress(rank_id as u64);
+        }
+    }
+    table::write(connection, "communicators", &copied.communicators)?;
+    table::write(connection, "gpus", &copied.gpus)?;
+    Ok(copied)
+}
+
+impl Copied {
+    fn add(&mut self, rank_id: usize, file: &RankFile, connection: &Connection) -> Result<()> {
+        let content = RankContent::open(&file.path)?;
+        let strings = content.strings.iter().map(|text| self.strings.intern(text).0).collect();
+        let communicators = self.identify(&content.communicators);
+        table::write(connection, "rank_ids", [RankIds { strings, communicators }])?;
+
+        let first_track = self.tracks + 1;
+        for track in &content.tracks {
+            let device = track.device.map(|device| self.device(&file.process, device));
+            table::write(connection, "tracks", [TrackRow { rank_id, track: Track { device, ..*track } }])?;
+            self.tracks += 1;
+        }
+        let mut insert = connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)")?;
+        content.for_each_block(|block| {
+            insert.execute((
+                first_track + block.track as u32,
+                block.first.0,
+                block.last.0,
+                block.events,
+                block.data,
+            ))?;
+            Ok(())
+        })
+    }
+
+    /// The timeline's number for each of a rank's own, zero included.
+    fn identify(&mut self, own: &[Communicator]) -> Vec<u32> {
+        let mut ids = vec![0];
+        let mut made: FxHashMap<Kinship, usize> = FxHashMap::default();
+        for communicator in own {
+            let parent = CommunicatorId(ids.get(communicator.parent.0 as usize).copied().unwrap_or(0));
+            let (mut members, mut remote) = (communicator.members.clone(), communicator.remote.clone());
+            // Each side of an intercommunicator calls the other one remote.
+            if !remote.is_empty() && remote < members {
+                std::mem::swap(&mut members, &mut remote);
+            }
+            let kinship = (parent, communicator.label.clone(), members, remote);
+            let place = *made.entry(kinship.clone()).and_modify(|earlier| *earlier += 1).or_default();
+            let siblings = self.siblings.entry(kinship.clone()).or_default();
+            if place == siblings.len() {
+                let (id, (parent, label, members, remote)) =
+                    (CommunicatorId(self.communicators.len() as u32 + 1), kinship);
+                self.communicators.push(Communicator { id, parent, label, members, remote });
+                siblings.push(id);
+            }
+            ids.push(siblings[place].0);
+        }
+        ids
+    }
+
+    /// Every rank calls its own GPU device 0, so only the UUID tells whether two share one.
+    fn device(&mut self, process: &ProcessInfo, own: u32) -> u32 {
+        let unknown =
+            || Gpu { uuid: format!("unknown-{}-{}-{own}", process.host, process.pid), ..Gpu::default() };
+        let gpu = process.gpus.iter().find(|gpu| gpu.device == own).cloned().unwrap_or_else(unknown);
+        *self.devices.entry(gpu.uuid.clone()).or_insert_with(|| {
+            let device = self.gpus.len() as u32;
+            self.gpus.push(Gpu { device, ..gpu });
+            device
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! Joins rank databases into a timeline.
+//!
+//! Blocks are copied as they are, and clocks are applied when they are read. The communication is
+//! matched twice: once to learn what it says about the clocks, and once to store it aligned.
+
+mod alignment;
+mod assign;
+mod collectives;
+mod copy;
+mod matching;
+mod messages;
+mod record;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use self::alignment::Alignment;
+use self::matching::StepView;
+use crate::storage::table;
+use crate::timeline::{EventStore, FORMAT, Job, Rank, Step};
+use crate::{Gap, NodeFile, RankFile};
+
+/// How often clocks are fitted again to take in matches that still run backward.
+const MAX_REFITS: usize = 3;
+
+/// What to merge.
+#[derive(Default)]
+pub struct Inputs {
+    /// What the launcher knows about the job.
+    pub job: Job,
+    /// Rank databases. One that cannot be read is named in a warning and left out.
+    pub ranks: Vec<PathBuf>,
+    /// Node databases, likewise.
+    pub nodes: Vec<PathBuf>,
+}
+
+/// Writes the timeline to `path`, replacing what is there only once it is complete. `progress` gets
+/// how much is done, out of how much.
+pub fn merge(inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result<()> {
+    let mut job = inputs.job;
+    let files = read_all(&inputs.ranks, RankFile::open, &mut job.warnings);
+    let node_files = read_all(&inputs.nodes, NodeFile::read, &mut job.warnings);
+    job.warnings.extend(
+        node_files.iter().flat_map(|it| it.warnings.iter().map(|text| format!("{}: {text}", it.host))),
+    );
+    let steps = assign::steps(files);
+    let files: Vec<&RankFile> = steps.iter().flatten().collect();
+    let total = 3 * files.len() as u64;
+
+    let (connection, draft) = FORMAT.create(path)?;
+    let copied = copy::copy(&steps, &connection, &|done| progress(done, total))?;
+    let store = EventStore::load(connection, files.len())?;
+    let mut alignment = Alignment::new(&files, &node_files);
+    let views = StepView::of_all(&steps, &store, &copied.communicators, &alignment);
+
+    if alignment.has_several_nodes() {
+        for view in &views {
+            alignment.learn(view)?;
+        }
+        alignment.refit();
+    }
+    progress(2 * total / 3, total);
+    let mut matched = record::all(&views, &mut alignment, &copied.strings)?;
+    for _ in 0..MAX_REFITS {
+        if !alignment.refit_if_broken() {
+            break;
+        }
+        matched = record::all(&views, &mut alignment, &copied.strings)?;
+    }
+
+    let connection = store.connection();
+    let mut ranks = Vec::new();
+    for ((step, files), (counts, pending)) in (0..).zip(&steps).zip(matched) {
+        let first = ranks.len();
+        for file in files {
+            ranks.push(rank_row(ranks.len(), step, file, &alignment));
+        }
+        table::write(&connection, "steps", [step_row(step, files, &ranks[first..], counts)])?;
+        table::write(&connection, "pending", pending)?;
+    }
+    table::write(&connection, "ranks", ranks)?;
+    alignment.write(&connection, &mut job)?;
+    table::write_meta(&connection, &job)?;
+    copied.strings.write(&connection)?;
+    progress(total, total);
+    draft.publish(&connection)
+}
+
+fn read_all<T: Send>(paths: &[PathBuf], read: fn(&Path) -> Result<T>, warnings: &mut Vec<String>) -> Vec<T> {
+    let results: Vec<Result<T>> = paths.par_iter().map(|path| read(path)).collect();
+    let keep = |(path, result): (&PathBuf, Result<T>)| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        result.map_err(|error| warnings.push(format!("{name} was left out: {}", error.root_cause()))).ok()
+    };
+    paths.iter().zip(results).filter_map(keep).collect()
+}
+
+fn rank_row(id: usize, step: u32, file: &RankFile, alignment: &Alignment) -> Rank {
+    let process = &file.process;
+    let align = |time| alignment.clock(alignment.node(&process.host)).align(time);
+    Rank {
+        id,
+        step,
+        rank: process.rank,
+        node: process.host.clone(),
+        pid: process.pid,
+        command: process.command.clone(),
+        active: process.active,
+        mpi_library: process.mpi_library.clone(),
+        start_ns: align(process.start),
+        end_ns: align(process.end),
+        ending: process.ending,
+        gaps: process
+            .gaps
+            .iter()
+            .map(|gap| Gap { start: align(gap.start), end: align(gap.end), events: gap.events })
+            .collect(),
+        detail_end_ns: process.detail_end.map(align),
+        late_totals: process.late_totals.clone(),
+        warnings: process.warnings.clone(),
+    }
+}
+
+fn step_row(step: u32, files: &[RankFile], ranks: &[Rank], counts: Step) -> Step {
+    let mut commands: Vec<&str> = Vec::new();
+    for rank in ranks {
+        if commands.len() < 4 && !commands.contains(&rank.command.as_str()) {
+            commands.push(&rank.command);
+        }
+    }
+    Step {
+        step,
+        command: commands.join(" : "),
+        ranks: files.first().map_or(0, |file| file.process.ranks),
+        start_ns: ranks.iter().map(|rank| rank.start_ns).min().unwrap_or_default(),
+        end_ns: ranks.iter().map(|rank| rank.end_ns).max().unwrap_or_default(),
+        ..counts
+    }
+}

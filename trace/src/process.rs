@@ -1,0 +1,114 @@
+//! What a rank database says about its process, besides the events.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CommunicatorId, Kind, Members, NodeTime, WallAnchor};
+
+/// Who a process was, and how complete its data is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessInfo {
+    /// Its node.
+    pub host: String,
+    /// Its pid there.
+    pub pid: u32,
+    /// The program's name.
+    pub command: String,
+    /// Its rank, by MPI's answer or else the launcher's variables.
+    pub rank: u32,
+    /// How many ranks its launch has.
+    pub ranks: u32,
+    /// The same for all ranks of a launch. Launches that follow each other may share it.
+    pub launch: String,
+    /// The variables by which its launcher identified it.
+    pub launcher: BTreeMap<String, String>,
+    /// Whether it used any source. Otherwise only its lifetime is known.
+    pub active: bool,
+    /// The MPI library, if its calls were recorded.
+    pub mpi_library: Option<String>,
+    /// When the program was loaded.
+    pub start: NodeTime,
+    /// When its data ends.
+    pub end: NodeTime,
+    /// Why its data ends there.
+    pub ending: Ending,
+    /// Its node's wall clock.
+    pub wall: WallAnchor,
+    /// Where events are missing.
+    pub gaps: Vec<Gap>,
+    /// From here on there are only [`ProcessInfo::late_totals`], because the size budget was spent.
+    pub detail_end: Option<NodeTime>,
+    /// What happened after [`ProcessInfo::detail_end`].
+    pub late_totals: Vec<Total>,
+    /// The GPUs that it could see.
+    pub gpus: Vec<Gpu>,
+    /// What could not be recorded, and why.
+    pub warnings: Vec<String>,
+}
+
+/// How a process's data ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// It left through `exit`.
+    #[default]
+    Exited,
+    /// It ended some other way, and all that it had recorded was saved.
+    Killed,
+    /// It was alive when last seen: it still runs, or its last moments were not saved.
+    Open,
+}
+
+/// A stretch in which events were lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap<Time = NodeTime> {
+    /// No event before this was lost.
+    pub start: Time,
+    /// Nor any after this.
+    pub end: Time,
+    /// How many were; `None` if the data that would say is itself lost.
+    pub events: Option<u64>,
+}
+
+/// The sum of the events that share a kind and a name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Total {
+    /// Their kind.
+    pub kind: Kind,
+    /// Their name.
+    pub name: String,
+    /// How many there were.
+    pub count: u64,
+    /// How long they took.
+    pub time_ns: u64,
+}
+
+/// A GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// The number that tracks know it by.
+    pub device: u32,
+    /// What tells it from every other GPU.
+    pub uuid: String,
+    /// The model.
+    pub name: String,
+    /// Sizes and limits.
+    pub properties: BTreeMap<String, u64>,
+}
+
+/// A communicator. Within a rank database, a parent comes before its children.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Communicator {
+    /// Its number.
+    pub id: CommunicatorId,
+    /// What all its members made it from, if anything.
+    pub parent: CommunicatorId,
+    /// What tells it from its siblings besides order and members.
+    pub label: String,
+    /// Its group.
+    pub members: Members,
+    /// The other group, if it is an intercommunicator.
+    pub remote: Members,
+}

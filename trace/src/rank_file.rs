@@ -1,0 +1,193 @@
+//! The database of one rank, on its node's raw clock.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rusqlite::Connection;
+use rustc_hash::FxHashMap;
+
+use crate::storage::columns::MAX_ROWS;
+use crate::storage::database::{Draft, Format};
+use crate::storage::event_block::{self, EventCursor};
+use crate::storage::strings::Strings;
+use crate::storage::table;
+use crate::{Communicator, CommunicatorId, Event, NodeTime, ProcessInfo, StringId, Track};
+
+const FORMAT: Format = Format {
+    name: "rank database",
+    id: b"RSrk",
+    version: 1,
+    // There may be a hundred thousand of these files, most of whose tables are tiny.
+    page_bytes: 1024,
+    schema: "
+        CREATE TABLE meta (key TEXT, value JSON_TEXT);
+        CREATE TABLE strings (id INTEGER PRIMARY KEY, text TEXT);
+        CREATE TABLE communicators (id INTEGER PRIMARY KEY, parent INT, label TEXT, members JSON_TEXT, remote JSON_TEXT);
+        CREATE TABLE tracks (id INTEGER PRIMARY KEY, kind TEXT, thread INT, device INT, stream INT);
+        CREATE TABLE blocks (track INT, first_ns INT, last_ns INT, events INT, data BLOB);",
+};
+
+/// The most events and operations that wait in memory, over all tracks.
+const MAX_WAITING: usize = 16 * MAX_ROWS;
+
+/// Builds a rank database. Events may come in any order.
+pub struct RankWriter {
+    connection: Connection,
+    draft: Draft,
+    strings: Strings,
+    communicators: u32,
+    tracks: Vec<(Track, Vec<Event<NodeTime>>)>,
+    track_ids: FxHashMap<Track, usize>,
+    waiting: usize,
+}
+
+impl RankWriter {
+    /// Starts a database in `folder`. It has no name until [`RankWriter::finish`].
+    pub fn create(folder: &Path) -> Result<RankWriter> {
+        let (connection, draft) = FORMAT.create(&folder.join("rank.db"))?;
+        let (strings, track_ids) = Default::default();
+        Ok(RankWriter {
+            connection,
+            draft,
+            strings,
+            communicators: 0,
+            tracks: Vec::new(),
+            track_ids,
+            waiting: 0,
+        })
+    }
+
+    /// The number of a string.
+    pub fn intern(&mut self, text: &str) -> StringId {
+        self.strings.intern(text)
+    }
+
+    /// A number for a string that [`RankWriter::set_string`] gives later.
+    pub fn reserve_string(&mut self) -> StringId {
+        self.strings.reserve()
+    }
+
+    /// Gives the text of a reserved string.
+    pub fn set_string(&mut self, id: StringId, text: String) {
+        self.strings.set(id, text);
+    }
+
+    /// Adds a communicator, in order of creation, and gives it its number.
+    pub fn add_communicator(&mut self, communicator: &mut Communicator) -> Result<()> {
+        self.communicators += 1;
+        communicator.id = CommunicatorId(self.communicators);
+        table::write(&self.connection, "communicators", [communicator])
+    }
+
+    /// Adds an event. One that would end before it starts gets no length.
+    pub fn add(&mut self, track: Track, mut event: Event<NodeTime>) -> Result<()> {
+        event.end = event.end.max(event.start);
+        let id = *self.track_ids.entry(track).or_insert_with(|| {
+            self.tracks.push((track, Vec::new()));
+            self.tracks.len() - 1
+        });
+        self.waiting += 1 + event.operations.len();
+        self.tracks[id].1.push(event);
+        if self.tracks[id].1.len() == MAX_ROWS {
+            self.flush(id)?;
+        }
+        if self.waiting > MAX_WAITING {
+            (0..self.tracks.len()).try_for_each(|id| self.flush(id))?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, track: usize) -> Result<()> {
+        let mut events = std::mem::take(&mut self.tracks[track].1);
+        let Some(last) = events.iter().map(|event| event.end).max() else { return Ok(()) };
+        // Of two that start together, the outer comes first.
+        events.sort_by_key(|event| (event.start, std::cmp::Reverse(event.end)));
+        let row =
+            (track as u32 + 1, events[0].start.0, last.0, events.len() as u32, event_block::encode(&events)?);
+        self.connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+        self.waiting -= events.iter().map(|event| 1 + event.operations.len()).sum::<usize>();
+        Ok(())
+    }
+
+    /// Completes the database as `file_name` in its folder, replacing any of that name.
+    pub fn finish(mut self, file_name: &str, process: &ProcessInfo) -> Result<()> {
+        (0..self.tracks.len()).try_for_each(|id| self.flush(id))?;
+        table::write(&self.connection, "tracks", self.tracks.iter().map(|(track, _)| track))?;
+        table::write_meta(&self.connection, process)?;
+        self.strings.write(&self.connection)?;
+        self.draft.named(file_name).publish(&self.connection)
+    }
+}
+
+/// A rank database that has been read from end to end and found whole. It holds no open file.
+pub struct RankFile {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Whose it is.
+    pub process: ProcessInfo,
+}
+
+/// What a rank database holds, besides its process.
+pub(crate) struct RankContent {
+    pub strings: Strings,
+    pub communicators: Vec<Communicator>,
+    pub tracks: Vec<Track>,
+    connection: Connection,
+}
+
+/// A row of `blocks`, with the track counted from zero.
+pub(crate) struct StoredBlock<'a> {
+    pub track: usize,
+    pub first: NodeTime,
+    pub last: NodeTime,
+    pub events: u32,
+    pub data: &'a [u8],
+}
+
+impl RankFile {
+    /// Checks a file, so that a damaged one is left out before any of it has been merged.
+    pub fn open(path: &Path) -> Result<RankFile> {
+        let content = RankContent::open(path)?;
+        let process: ProcessInfo = table::read_meta(&content.connection)?;
+        let times = [process.start, process.end, process.wall.raw];
+        ensure!(
+            process.rank < process.ranks
+                && process.ranks as usize <= crate::Members::LIMIT
+                && times.iter().all(|&time| time == NodeTime::from_ns(time.0 as u64)),
+            "its table `meta` is damaged"
+        );
+        content.for_each_block(|block| EventCursor::new(block.data).map(drop))?;
+        Ok(RankFile { path: path.into(), process })
+    }
+}
+
+impl RankContent {
+    pub fn open(path: &Path) -> Result<RankContent> {
+        let connection = FORMAT.open(path)?;
+        Ok(RankContent {
+            strings: Strings::read(&connection)?,
+            communicators: table::read(&connection, "communicators")?,
+            tracks: table::read(&connection, "tracks")?,
+            connection,
+        })
+    }
+
+    pub fn for_each_block(&self, mut visit: impl FnMut(StoredBlock) -> Result<()>) -> Result<()> {
+        let mut select =
+            self.connection.prepare("SELECT track, first_ns, last_ns, events, data FROM blocks")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let track = (row.get::<_, u32>(0)? as usize).wrapping_sub(1);
+            ensure!(track < self.tracks.len(), "a block belongs to no track");
+            let time = |column| row.get::<_, i64>(column).map(|ns| NodeTime::from_ns(ns as u64));
+            visit(StoredBlock {
+                track,
+                first: time(1)?,
+                last: time(2)?,
+                events: row.get(3)?,
+                data: row.get_ref(4)?.as_blob()?,
+            })?;
+        }
+        Ok(())
+    }
+}

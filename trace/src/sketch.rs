@@ -1,0 +1,191 @@
+//! Small runs drawn by hand, for tests. They go through real rank databases and the real merge.
+//!
+//! Times are milliseconds. Each rank leaves `MPI_Init` at zero and enters `MPI_Finalize` after its
+//! last stroke.
+
+use anyhow::Result;
+
+use crate::merge::{Inputs, merge};
+use crate::timeline::{Job, Outcome};
+use crate::{
+    Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Kind, Members, NodeTime, Operation, Peer, Phase,
+};
+use crate::{ProcessInfo, RankWriter, Role, Timeline, Track, WallAnchor};
+
+/// Nanoseconds in a sketch's unit of time.
+pub const MS: i64 = 1_000_000;
+/// The raw time at which a sketch's zero lies, on a node with no offset.
+const ZERO_NS: i64 = 1000 * MS;
+
+/// One event of a rank.
+#[derive(Clone)]
+pub struct Stroke {
+    track: Track,
+    name: String,
+    span: (i64, i64),
+    operations: Vec<Operation>,
+    unfinished: bool,
+}
+
+/// An MPI call on the main thread.
+pub fn mpi(name: &str, start: i64, end: i64) -> Stroke {
+    on(Track::on_thread(Kind::Mpi, 1), name, start, end)
+}
+
+/// A kernel on the rank's own GPU.
+pub fn kernel(name: &str, stream: u32, start: i64, end: i64) -> Stroke {
+    on(Track::on_stream(Kind::Kernel, 0, stream), name, start, end)
+}
+
+/// An event on any track.
+pub fn on(track: Track, name: &str, start: i64, end: i64) -> Stroke {
+    Stroke { track, name: name.into(), span: (start, end), operations: Vec::new(), unfinished: false }
+}
+
+/// A blocking send with tag 0.
+pub fn send(to: u32, start: i64, end: i64) -> Stroke {
+    mpi("MPI_Send", start, end).with(Role::Send, Phase::Whole, Peer::Rank(to), 0)
+}
+
+/// A blocking receive with tag 0.
+pub fn recv(from: u32, start: i64, end: i64) -> Stroke {
+    mpi("MPI_Recv", start, end).with(Role::Receive, Phase::Whole, Peer::Rank(from), 0)
+}
+
+/// A barrier of all ranks.
+pub fn barrier(start: i64, end: i64) -> Stroke {
+    mpi("MPI_Barrier", start, end).with(Role::AllToAll, Phase::Whole, Peer::Nobody, 0)
+}
+
+impl Stroke {
+    /// Adds an operation on the world communicator, with tag 0.
+    pub fn with(mut self, role: Role, phase: Phase, peer: Peer, request: u64) -> Stroke {
+        let tag = (!role.is_collective()).then_some(0);
+        self.operations.push(Operation {
+            role,
+            phase,
+            communicator: CommunicatorId(1),
+            peer,
+            tag,
+            bytes: Some(8),
+            request,
+        });
+        self
+    }
+
+    /// Moves the call to another thread.
+    pub fn on_thread(mut self, thread: u32) -> Stroke {
+        self.track.thread = Some(thread);
+        self
+    }
+
+    /// The rank is killed inside this call, at its end.
+    pub fn unfinished(mut self) -> Stroke {
+        for operation in self.operations.iter_mut().filter(|it| it.phase == Phase::Whole) {
+            (operation.phase, operation.request) = (Phase::Post, u64::from(u32::MAX) + operation.role as u64);
+        }
+        Stroke { unfinished: true, ..self }
+    }
+}
+
+/// A run of one step.
+#[derive(Default)]
+pub struct Sketch {
+    ranks: Vec<(ProcessInfo, Vec<Stroke>)>,
+}
+
+impl Timeline {
+    /// Starts a sketch.
+    pub fn sketch() -> Sketch {
+        Sketch::default()
+    }
+}
+
+impl Sketch {
+    /// Adds a rank on node `n0`. A number that is skipped is a rank that was not captured.
+    pub fn rank(mut self, rank: u32, strokes: impl IntoIterator<Item = Stroke>) -> Sketch {
+        let wall = WallAnchor { raw: NodeTime(ZERO_NS), wall_ns: 0 };
+        let mpi_library = Some("sketch".into());
+        let process = ProcessInfo {
+            host: "n0".into(),
+            command: "sketch".into(),
+            rank,
+            active: true,
+            mpi_library,
+            wall,
+            ..Default::default()
+        };
+        self.ranks.push((process, strokes.into_iter().collect()));
+        self
+    }
+
+    /// Moves the last rank to a node whose raw clock is ahead by `offset`, and whose wall clock is
+    /// wrong by `wall_error`.
+    pub fn on_node(self, host: &str, offset: i64, wall_error: i64) -> Sketch {
+        let wall = WallAnchor { raw: NodeTime(ZERO_NS + offset * MS), wall_ns: wall_error * MS };
+        self.change(|process| (process.host, process.wall) = (host.into(), wall))
+    }
+
+    /// The last rank lost events in this span.
+    pub fn losing(self, events: u64, start: i64, end: i64) -> Sketch {
+        self.change(|process| {
+            let (start, end) = (time(process, start), time(process, end));
+            process.gaps.push(Gap { start, end, events: Some(events) });
+        })
+    }
+
+    /// Changes what is known about the last rank.
+    pub fn change(mut self, change: impl FnOnce(&mut ProcessInfo)) -> Sketch {
+        if let Some((process, _)) = self.ranks.last_mut() {
+            change(process);
+        }
+        self
+    }
+
+    /// Writes and merges the ranks. The files are gone by the time this returns.
+    pub fn build(self) -> Result<Timeline> {
+        let folder = tempfile::tempdir()?;
+        let size = self.ranks.iter().map(|(process, _)| process.rank + 1).max().unwrap_or(0);
+        let mut inputs =
+            Inputs { job: Job { outcome: Outcome::Completed, ..Job::default() }, ..Inputs::default() };
+        for (mut process, mut strokes) in self.ranks {
+            let end = strokes.iter().map(|stroke| stroke.span.1).max().unwrap_or(0);
+            if strokes.iter().any(|stroke| stroke.unfinished) {
+                process.ending = Ending::Killed;
+            }
+            if process.ending != Ending::Exited {
+                inputs.job.outcome = Outcome::Killed;
+            }
+            if process.mpi_library.is_some() {
+                strokes.insert(0, mpi("MPI_Init", 0, 0));
+                strokes.extend((process.ending == Ending::Exited).then(|| mpi("MPI_Finalize", end, end)));
+            }
+            (process.ranks, process.start, process.end) = (size, time(&process, 0), time(&process, end));
+            process.gpus = vec![Gpu { uuid: format!("GPU-{}", process.rank), ..Gpu::default() }];
+
+            let mut writer = RankWriter::create(folder.path())?;
+            writer.add_communicator(&mut Communicator {
+                members: Members::range(0, size),
+                ..Default::default()
+            })?;
+            for Stroke { track, name, span, operations, unfinished } in strokes {
+                let (name, start, end) =
+                    (writer.intern(&name), time(&process, span.0), time(&process, span.1));
+                writer.add(
+                    track,
+                    Event { name, start, end, unfinished, operations: operations.into(), ..Event::default() },
+                )?;
+            }
+            let name = format!("{}.db", process.rank);
+            writer.finish(&name, &process)?;
+            inputs.ranks.push(folder.path().join(name));
+        }
+        let path = folder.path().join("timeline.db");
+        merge(inputs, &path, &|_, _| ())?;
+        Timeline::open(&path)
+    }
+}
+
+fn time(process: &ProcessInfo, ms: i64) -> NodeTime {
+    NodeTime(process.wall.raw.0 + ms * MS)
+}

@@ -1,0 +1,182 @@
+//! Events of one track, in order of start, as a block of columns. `docs/formats.md` lists them.
+
+use anyhow::Result;
+
+use super::columns::{ColumnReader, ColumnWriter};
+use crate::{CommunicatorId, Event, NodeTime, Operation, Peer, Phase, Role, StringId};
+
+const GAP: usize = 0;
+const DURATION: usize = 1;
+const NAME: usize = 2;
+const SITE: usize = 3;
+const REPEATS: usize = 4;
+const BYTES: usize = 5;
+const CORRELATION: usize = 6;
+const DETAILS: usize = 7;
+const UNFINISHED: usize = 8;
+const OPERATIONS: usize = 9;
+const ROLE: usize = 10;
+const COMMUNICATOR: usize = 11;
+const PEER: usize = 12;
+const TAG: usize = 13;
+const OPERATION_BYTES: usize = 14;
+const REQUEST: usize = 15;
+const COLUMNS: usize = 16;
+
+/// The values that the next row is stored relative to.
+#[derive(Default)]
+struct Previous {
+    end: i64,
+    correlation: u64,
+    request: u64,
+}
+
+pub fn encode(events: &[Event<NodeTime>]) -> Result<Vec<u8>> {
+    let optional = |value: Option<u64>| value.map_or(0, |value| value.saturating_add(1));
+    let (mut out, mut previous) = (ColumnWriter::<COLUMNS>::new(), Previous::default());
+    for event in events {
+        out.put_signed(GAP, event.start.0 - previous.end);
+        out.put(DURATION, (event.end - event.start) as u64);
+        out.put(NAME, event.name.0.into());
+        out.put(SITE, event.site.0.into());
+        out.put(REPEATS, event.repeats);
+        out.put(BYTES, optional(event.bytes));
+        out.put_signed(CORRELATION, event.correlation.wrapping_sub(previous.correlation) as i64);
+        out.put(DETAILS, event.details.0.into());
+        out.put(UNFINISHED, event.unfinished.into());
+        out.put(OPERATIONS, event.operations.len() as u64);
+        (previous.end, previous.correlation) = (event.end.0, event.correlation);
+        for operation in &event.operations {
+            out.put(ROLE, (operation.role as u64) << 2 | (operation.phase as u64 + 1));
+            out.put(COMMUNICATOR, operation.communicator.0.into());
+            let peer = match operation.peer {
+                Peer::Nobody => 0,
+                Peer::Any => 1,
+                Peer::Rank(rank) => u64::from(rank) + 2,
+            };
+            out.put(PEER, peer);
+            out.put(TAG, optional(operation.tag.map(u64::from)));
+            out.put(OPERATION_BYTES, optional(operation.bytes));
+            if operation.phase != Phase::Whole {
+                out.put_signed(REQUEST, operation.request.wrapping_sub(previous.request) as i64);
+                previous.request = operation.request;
+            }
+        }
+    }
+    out.finish(events.len())
+}
+
+/// Decodes a block one event at a time, so that thousands can be open at once.
+pub struct EventCursor {
+    columns: ColumnReader<COLUMNS>,
+    previous: Previous,
+}
+
+impl EventCursor {
+    pub fn new(block: &[u8]) -> Result<EventCursor> {
+        Ok(EventCursor { columns: ColumnReader::new(block)?, previous: Previous::default() })
+    }
+
+    #[inline]
+    fn operation(&mut self) -> Operation {
+        let columns = &mut self.columns;
+        let what = columns.take(ROLE) as usize;
+        let phase = [Phase::Whole, Phase::Whole, Phase::Post, Phase::Complete][what & 3];
+        if phase != Phase::Whole {
+            self.previous.request = self.previous.request.wrapping_add_signed(columns.take_signed(REQUEST));
+        }
+        Operation {
+            role: Role::ALL[(what >> 2) % Role::ALL.len()],
+            phase,
+            communicator: CommunicatorId(columns.take(COMMUNICATOR) as u32),
+            peer: match columns.take(PEER) {
+                0 => Peer::Nobody,
+                1 => Peer::Any,
+                rank => Peer::Rank((rank - 2) as u32),
+            },
+            tag: columns.take(TAG).checked_sub(1).map(|tag| tag as u32),
+            bytes: columns.take(OPERATION_BYTES).checked_sub(1),
+            request: if phase == Phase::Whole { 0 } else { self.previous.request },
+        }
+    }
+}
+
+impl Iterator for EventCursor {
+    type Item = Event<NodeTime>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Event<NodeTime>> {
+        let (columns, previous) = (&mut self.columns, &mut self.previous);
+        columns.rows = columns.rows.checked_sub(1)?;
+        let start = NodeTime::from_ns(previous.end.wrapping_add(columns.take_signed(GAP)) as u64);
+        let end = NodeTime::from_ns((start.0 as u64).saturating_add(columns.take(DURATION)));
+        previous.end = end.0;
+        previous.correlation = previous.correlation.wrapping_add_signed(columns.take_signed(CORRELATION));
+        let mut event = Event {
+            name: StringId(columns.take(NAME) as u32),
+            start,
+            end,
+            repeats: columns.take(REPEATS),
+            site: StringId(columns.take(SITE) as u32),
+            bytes: columns.take(BYTES).checked_sub(1),
+            correlation: previous.correlation,
+            details: StringId(columns.take(DETAILS) as u32),
+            unfinished: columns.take(UNFINISHED) != 0,
+            operations: Default::default(),
+        };
+        for _ in 0..columns.take(OPERATIONS).min(columns.left(ROLE) as u64) {
+            event.operations.push(self.operation());
+        }
+        Some(event)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::option::of;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    prop_compose! {
+        fn operation()(
+            role in 0..8usize, phase in 0..3usize, communicator: u32, tag: Option<u32>, bytes in of(0..u64::MAX),
+            peer in prop_oneof![Just(Peer::Nobody), Just(Peer::Any), any::<u32>().prop_map(Peer::Rank)], request: u64,
+        ) -> Operation {
+            let (phase, request) = [(Phase::Whole, 0), (Phase::Post, request), (Phase::Complete, request)][phase];
+            Operation { role: Role::ALL[role], phase, communicator: CommunicatorId(communicator), peer, tag, bytes, request }
+        }
+    }
+
+    prop_compose! {
+        fn event()(
+            ids: [u32; 3], start in 0..1i64 << 60, length in 0..1i64 << 60, repeats in 0..3u64, bytes in of(0..99u64),
+            correlation: u64, unfinished: bool, operations in vec(operation(), 0..3),
+        ) -> Event<NodeTime> {
+            let [name, site, details] = ids.map(StringId);
+            let (start, end, operations) = (NodeTime(start), NodeTime(start + length), operations.into());
+            Event { name, start, end, repeats, site, bytes, correlation, details, unfinished, operations }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
+
+        #[test]
+        fn events_come_back_as_they_went_in(events in vec(event(), 0..20)) {
+            prop_assert_eq!(EventCursor::new(&encode(&events).unwrap()).unwrap().collect::<Vec<_>>(), events);
+        }
+
+        #[test]
+        fn a_damaged_block_is_refused_or_unharmed(events in vec(event(), 1..20), at: usize, flip in 1..=255u8) {
+            let mut block = encode(&events).unwrap();
+            let at = at % block.len();
+            block[at] ^= flip;
+            if let Ok(cursor) = EventCursor::new(&block) {
+                prop_assert_eq!(cursor.collect::<Vec<_>>(), events);
+            }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! How data lies in SQLite files: plain tables for what is small, and column blocks for the rest.
+
+pub mod columns;
+pub mod database;
+pub mod event_block;
+pub mod row_block;
+pub mod strings;
+pub mod table;

@@ -1,0 +1,167 @@
+//! The large tables that the merge derives: matched messages and collectives, on the aligned clock.
+
+use anyhow::Result;
+
+use super::EventStore;
+use crate::storage::columns::MAX_ROWS;
+use crate::storage::row_block::{self, Base, Row};
+use crate::{CommunicatorId, RunTime};
+
+/// How a column's integers are shown.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Shown {
+    Number,
+    /// A negative one is null.
+    Optional,
+    String,
+}
+
+pub(crate) struct Derived {
+    pub name: &'static str,
+    pub columns: &'static [(&'static str, Shown, Base)],
+}
+
+pub(crate) static MESSAGES: Derived = Derived {
+    name: "messages",
+    columns: &[
+        ("sender", Shown::Number, Base::PreviousRow),
+        ("receiver", Shown::Number, Base::Column(0)),
+        ("tag", Shown::Number, Base::Zero),
+        ("bytes", Shown::Optional, Base::Zero),
+        ("send_ns", Shown::Number, Base::PreviousRow),
+        ("recv_ns", Shown::Number, Base::Column(4)),
+        ("communicator", Shown::Number, Base::Zero),
+    ],
+};
+
+pub(crate) static COLLECTIVES: Derived = Derived {
+    name: "collectives",
+    columns: &[
+        ("name", Shown::String, Base::Zero),
+        ("communicator", Shown::Number, Base::Zero),
+        ("ranks", Shown::Number, Base::Zero),
+        ("root", Shown::Optional, Base::Zero),
+        ("bytes", Shown::Optional, Base::Zero),
+        ("last_rank", Shown::Number, Base::Zero),
+        ("first_enter_ns", Shown::Number, Base::PreviousRow),
+        ("last_enter_ns", Shown::Number, Base::Column(6)),
+        ("last_leave_ns", Shown::Number, Base::Column(7)),
+    ],
+};
+
+/// A send and the receive that took it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    /// A world rank.
+    pub sender: u32,
+    /// A world rank.
+    pub receiver: u32,
+    /// Its tag.
+    pub tag: u32,
+    /// Its size.
+    pub bytes: Option<u64>,
+    /// The start of the call that sent it.
+    pub sent: RunTime,
+    /// The end of the call that completed its receive.
+    pub received: RunTime,
+    /// Where it travelled.
+    pub communicator: CommunicatorId,
+}
+
+impl Message {
+    pub(crate) fn to_row(self) -> Row {
+        let bytes = self.bytes.map_or(-1, |bytes| bytes as i64);
+        let [sender, receiver, tag, communicator] =
+            [self.sender, self.receiver, self.tag, self.communicator.0].map(i64::from);
+        [sender, receiver, tag, bytes, self.sent.0, self.received.0, communicator, 0, 0, 0]
+    }
+
+    pub(crate) fn from_row(
+        &[sender, receiver, tag, bytes, sent, received, communicator, ..]: &Row,
+    ) -> Message {
+        Message {
+            sender: sender as u32,
+            receiver: receiver as u32,
+            tag: tag as u32,
+            bytes: bytes.try_into().ok(),
+            sent: RunTime(sent),
+            received: RunTime(received),
+            communicator: CommunicatorId(communicator as u32),
+        }
+    }
+}
+
+impl Derived {
+    fn bases(&self) -> Vec<Base> {
+        self.columns.iter().map(|&(_, _, base)| base).collect()
+    }
+
+    /// The rows of one step or of all, each with its step.
+    pub fn rows(&self, store: &EventStore, step: Option<u32>) -> Result<Rows> {
+        let connection = store.connection();
+        let sql = "SELECT rowid, step FROM row_blocks WHERE name = ? AND step = coalesce(?, step) ORDER BY rowid DESC";
+        let mut select = connection.prepare(sql)?;
+        let blocks = select
+            .query_map((self.name, step), |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect::<Result<_, _>>()?;
+        Ok(Rows { store: store.clone(), bases: self.bases(), blocks, step: 0, rows: Vec::new().into_iter() })
+    }
+}
+
+pub(crate) struct Rows {
+    store: EventStore,
+    bases: Vec<Base>,
+    /// Row id and step; the next is last.
+    blocks: Vec<(i64, u32)>,
+    step: u32,
+    rows: std::vec::IntoIter<Row>,
+}
+
+impl Iterator for Rows {
+    type Item = Result<(u32, Row)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.rows.len() == 0 {
+            let (row, step) = self.blocks.pop()?;
+            match self.store.data("row_blocks", row).and_then(|block| row_block::decode(&self.bases, &block))
+            {
+                Ok(rows) => (self.step, self.rows) = (step, rows.into_iter()),
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        self.rows.next().map(|row| Ok((self.step, row)))
+    }
+}
+
+/// Appends to one step's part of a table.
+pub(crate) struct RowWriter<'a> {
+    table: &'a Derived,
+    store: &'a EventStore,
+    step: u32,
+    rows: Vec<Row>,
+    pub written: u64,
+}
+
+impl<'a> RowWriter<'a> {
+    pub fn new(table: &'a Derived, store: &'a EventStore, step: u32) -> RowWriter<'a> {
+        RowWriter { table, store, step, rows: Vec::new(), written: 0 }
+    }
+
+    pub fn add(&mut self, row: Row) -> Result<()> {
+        self.rows.push(row);
+        self.written += 1;
+        if self.rows.len() == MAX_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if !self.rows.is_empty() {
+            let row = (self.table.name, self.step, row_block::encode(&self.table.bases(), &self.rows)?);
+            self.store
+                .connection()
+                .prepare_cached("INSERT INTO row_blocks VALUES (?, ?, ?)")?
+                .execute(row)?;
+            self.rows.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! The merged database of a run. It is self-contained, and is only ever read.
+
+mod catalog;
+pub(crate) mod derived;
+mod events;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+pub use catalog::{ClockMethod, Job, Node, Outcome, Pending, Rank, Step};
+pub(crate) use catalog::{FORMAT, KnotRow, RankIds, TrackRow};
+pub use derived::Message;
+pub(crate) use events::{EventStore, RawEvents};
+
+use crate::clock::ClockModel;
+use crate::storage::strings::Strings;
+use crate::storage::table;
+use crate::{Event, Gpu, RunTime, StringId, Track};
+
+/// All ranks and GPUs of a run on one clock. Events stay on disk until they are asked for.
+pub struct Timeline {
+    /// What was run, and how it ended.
+    pub job: Job,
+    /// Each launch, in order of start.
+    pub steps: Vec<Step>,
+    /// The nodes that ranks ran on.
+    pub nodes: Vec<Node>,
+    /// The ranks that were captured, by step and rank.
+    pub ranks: Vec<Rank>,
+    /// Every GPU once, by `device`.
+    pub gpus: Vec<Gpu>,
+    /// Communication that was begun and never completed.
+    pub pending: Vec<Pending>,
+    strings: Strings,
+    clocks: Vec<ClockModel>,
+    /// Each rank's place in `nodes` and `clocks`.
+    node_of_rank: Vec<usize>,
+    pub(crate) store: EventStore,
+}
+
+impl Timeline {
+    /// Opens a `timeline.db`.
+    pub fn open(path: &Path) -> Result<Timeline> {
+        Timeline::read(path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn read(path: &Path) -> Result<Timeline> {
+        let connection = FORMAT.open(path)?;
+        let nodes: Vec<Node> = table::read(&connection, "nodes")?;
+        let ranks: Vec<Rank> = table::read(&connection, "ranks")?;
+        let places: rustc_hash::FxHashMap<&str, usize> =
+            nodes.iter().map(|node| node.name.as_str()).zip(0..).collect();
+        let place = |name: &str| places.get(name).copied().with_context(|| format!("node {name} is missing"));
+        let mut knots = vec![Vec::new(); nodes.len()];
+        for row in table::read::<KnotRow>(&connection, "clock_knots")? {
+            knots[place(&row.node)?].push(row.knot);
+        }
+        ensure!(ranks.iter().enumerate().all(|(id, rank)| rank.id == id), "its table `ranks` is damaged");
+        Ok(Timeline {
+            job: table::read_meta(&connection)?,
+            steps: table::read(&connection, "steps")?,
+            gpus: table::read(&connection, "gpus")?,
+            pending: table::read(&connection, "pending")?,
+            strings: Strings::read(&connection)?,
+            clocks: knots.into_iter().map(ClockModel::new).collect(),
+            node_of_rank: ranks.iter().map(|rank| place(&rank.node)).collect::<Result<_>>()?,
+            store: EventStore::load(connection, ranks.len())?,
+            nodes,
+            ranks,
+        })
+    }
+
+    /// The captured ranks of a step, in order.
+    pub fn ranks_of(&self, step: u32) -> &[Rank] {
+        &self.ranks[self.ranks.partition_point(|it| it.step < step)
+            ..self.ranks.partition_point(|it| it.step <= step)]
+    }
+
+    /// The text of a name, a site or details; empty for none.
+    pub fn string(&self, id: StringId) -> &str {
+        self.strings.get(id)
+    }
+
+    /// The number of a name, if any event has it.
+    pub fn find_string(&self, text: &str) -> Option<StringId> {
+        self.strings.find(text)
+    }
+
+    /// The GPU that a track's `device` stands for.
+    pub fn gpu(&self, device: u32) -> Option<&Gpu> {
+        self.gpus.get(device as usize)
+    }
+
+    /// A rank's tracks.
+    pub fn tracks(&self, rank: &Rank) -> &[Track] {
+        self.store.tracks(rank.id)
+    }
+
+    /// A rank's events on the chosen tracks, in order of start.
+    pub fn events(&self, rank: &Rank, chosen: impl Fn(&Track) -> bool) -> Events {
+        self.events_between(rank, RunTime(i64::MIN), RunTime(i64::MAX), chosen)
+    }
+
+    /// Those of them that touch the time from `from` to `to`.
+    pub fn events_between(
+        &self,
+        rank: &Rank,
+        from: RunTime,
+        to: RunTime,
+        chosen: impl Fn(&Track) -> bool,
+    ) -> Events {
+        let clock = self.clocks[self.node_of_rank[rank.id]].clone();
+        let wanted = |track: &Track, first, last| {
+            chosen(track) && clock.align(first) <= to && clock.align(last) >= from
+        };
+        Events { raw: self.store.events(rank.id, wanted), clock, from, to }
+    }
+
+    /// A step's messages, in no particular order.
+    pub fn messages(&self, step: u32) -> Result<impl Iterator<Item = Result<Message>> + use<>> {
+        Ok(derived::MESSAGES
+            .rows(&self.store, Some(step))?
+            .map(|row| row.map(|(_, row)| Message::from_row(&row))))
+    }
+}
+
+/// Events on the aligned clock, each with its track.
+pub struct Events {
+    raw: RawEvents,
+    clock: ClockModel,
+    from: RunTime,
+    to: RunTime,
+}
+
+impl Iterator for Events {
+    type Item = Result<(Track, Event)>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (track, event) = match self.raw.next()? {
+                Ok((track, event)) => (track, event.on_clock(|time| self.clock.align(time))),
+                Err(error) => return Some(Err(error)),
+            };
+            if event.end >= self.from {
+                return (event.start <= self.to).then_some(Ok((track, event)));
+            }
+        }
+    }
+}
