@@ -1,1 +1,119 @@
-//! Turns a timeline into numbers and findings.
+//! Turns a timeline into numbers and findings. `docs/report.md` defines each of them.
+
+mod balance;
+mod differences;
+mod gpu;
+mod groups;
+mod hang;
+mod position;
+mod rank_time;
+mod report;
+mod trust;
+mod union;
+mod window;
+pub mod words;
+
+use anyhow::{Result, bail};
+use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
+use rankscope_trace::{Kind, Timeline};
+use rayon::prelude::*;
+pub use report::*;
+
+use crate::rank_time::RankTime;
+use crate::window::Window;
+
+/// Analyses a step, or else the longest one that used MPI or a GPU.
+pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
+    let step = choose_step(timeline, step)?;
+    let ranks = step.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
+    let window = Window::of(timeline, ranks)?;
+    let times: Vec<RankTime> =
+        ranks.par_iter().map(|rank| RankTime::of(timeline, rank, &window)).collect::<Result<_>>()?;
+
+    let rank_reports: Vec<RankReport> = times.iter().map(|time| time.report(timeline)).collect();
+    let positions = position::describe(timeline, &times);
+    let hang = hang::find(&times, &positions);
+    let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
+    let job = &timeline.job;
+    let is_measured = times.iter().any(|time| time.useful_ns.is_some());
+    Ok(Report {
+        format: 1,
+        job: JobReport {
+            name: job.name.clone(),
+            // Launchers carry out an abort by killing the ranks.
+            outcome: if has_aborted && job.outcome == Outcome::Killed {
+                Outcome::Failed
+            } else {
+                job.outcome
+            },
+            exit_code: job.exit_code,
+        },
+        step: step.map(|step| step.step),
+        steps: timeline.steps.iter().map(step_report).collect(),
+        trust: trust::assess(timeline, step, &times),
+        nodes: nodes(timeline, ranks),
+        window_ns: step.map(|_| window.length_ns()),
+        startup_ns: step.filter(|_| is_measured).map(|step| window.start - step.start_ns),
+        shutdown_ns: step.filter(|_| is_measured).map(|step| (step.end_ns - window.end).max(0)),
+        efficiency: balance::efficiency(&times, &window),
+        rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
+        gpu_groups: groups::of_gpus(&rank_reports),
+        ranks: rank_reports,
+        waits: Waits::default(),
+        mpi_calls: differences::between_ranks(timeline, &times, Kind::Mpi),
+        kernels: differences::between_ranks(timeline, &times, Kind::Kernel),
+        after_size_budget: differences::late_totals(ranks),
+        positions: if job.outcome == Outcome::Completed {
+            Vec::new()
+        } else {
+            position::summarise(&positions)
+        },
+        // Ranks that are stuck do no useful work, which would read as an imbalance.
+        findings: hang.or_else(|| balance::find(timeline, &times, &window)).into_iter().collect(),
+    })
+}
+
+fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&Step>> {
+    let steps = &timeline.steps;
+    let Some(wanted) = wanted else {
+        let is_active = |step: &Step| timeline.ranks_of(step.step).iter().any(|rank| rank.active);
+        return Ok(steps.iter().max_by_key(|step| (is_active(step), step.end_ns - step.start_ns)));
+    };
+    match (steps.iter().find(|step| step.step == wanted), steps.len()) {
+        (Some(step), _) => Ok(Some(step)),
+        (None, 0) => bail!("there is no step {wanted}: this run has none"),
+        (None, count) => {
+            bail!("there is no step {wanted}: this run has {}", words::numbered("step", 0..count as u32))
+        }
+    }
+}
+
+fn step_report(step: &Step) -> StepReport {
+    StepReport {
+        step: step.step,
+        command: step.command.clone(),
+        ranks: step.ranks,
+        start_ns: step.start_ns.0,
+        duration_ns: step.end_ns - step.start_ns,
+    }
+}
+
+/// The step's nodes, and the reference that their offsets are relative to.
+fn nodes(timeline: &Timeline, ranks: &[Rank]) -> Vec<NodeReport> {
+    let used: rustc_hash::FxHashSet<&str> = ranks.iter().map(|rank| rank.node.as_str()).collect();
+    let nodes = timeline
+        .nodes
+        .iter()
+        .filter(|node| node.method == ClockMethod::Reference || used.contains(node.name.as_str()));
+    nodes
+        .map(|node| NodeReport {
+            name: node.name.clone(),
+            clock: Clock {
+                method: node.method,
+                offset_ns: node.offset_ns,
+                bound_ns: node.bound_ns,
+                drift_ppm: node.drift_ppm,
+            },
+        })
+        .collect()
+}

@@ -1,3 +1,5 @@
 //! The rankscope command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    rankscope_orchestrator::main()
+}

@@ -58,6 +58,12 @@ pub fn describe(start_ns: u64, awake: bool) -> Process {
     }
 }
 
+/// About how many ranks this process is one of.
+pub fn launch_size() -> u64 {
+    let sizes = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
+    sizes.iter().find_map(|name| env::var(name).ok()?.parse().ok()).unwrap_or(1)
+}
+
 /// Whether a launcher started this very process as a rank, as opposed to one of its ancestors.
 pub fn is_task() -> bool {
     let is = |name, pid: u32| env::var(name).is_ok_and(|value| value.parse() == Ok(pid));

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rankscope_spool::settings::Settings;
-use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, clock, journal};
+use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, budget, clock, journal};
 
 use crate::{identity, keeper, loader, mpi};
 
@@ -88,6 +88,13 @@ impl Recorder {
         // Shared memory that cannot hold the first thread's ring is worse than none.
         let shared = shared.filter(|spool| spool.reserve_rings(2).inspect_err(|_| spool.unlink()).is_ok());
         let spool: &Spool = Box::leak(Box::new(shared.or_else(|| Spool::create(None, geometry).ok())?));
+        if awake {
+            spool.set_allowance(budget::share(
+                &settings.run_dir,
+                settings.budget_bytes,
+                identity::launch_size(),
+            ));
+        }
         let recorder = Box::leak(Box::new(Recorder {
             definitions: Mutex::new(spool.add_ring()?),
             known_modules: Mutex::default(),

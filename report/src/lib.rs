@@ -1,1 +1,9 @@
-//! Renders a report for people.
+//! Renders a report for people. All numbers come from the analysis.
+
+mod table;
+mod terminal;
+mod text;
+
+pub use table::{Align, Table};
+pub use terminal::render;
+pub use text::printable;

@@ -2,14 +2,20 @@
 //! agent is absent or behind; both may do it at once.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::budget;
 use crate::clock::now_ns;
 use crate::journal::{Content, Frame, Writer};
 use crate::pack::{Chunk, pack};
+use crate::record::{Header, Kind};
 use crate::spool::Spool;
 
 /// The longest that a record stays in a ring.
 pub const FLUSH_PERIOD_NS: u64 = 500_000_000;
+/// Past the size budget, totals are written this rarely, so that the journal all but stops growing.
+const TOTALS_PERIOD_NS: u64 = 30_000_000_000;
+const DUE_FILL: f32 = 0.125;
 
 /// Buffers that are reused from one pass to the next.
 #[derive(Default)]
@@ -21,23 +27,45 @@ pub struct Drain {
 impl Drain {
     /// Whether a spool that was last drained at `drained_ns` should be drained now.
     pub fn is_due(spool: &Spool, drained_ns: u64, now_ns: u64) -> bool {
-        spool.fill() >= 0.125 || now_ns.saturating_sub(drained_ns) >= FLUSH_PERIOD_NS
+        spool.fill() >= DUE_FILL || now_ns.saturating_sub(drained_ns) >= FLUSH_PERIOD_NS
     }
 
     /// Writes one frame. If that fails, the records stay in their rings. Returns false if the owner
     /// had already gone, so that nothing more can follow.
     pub fn pass(&mut self, spool: &Spool, journal: &mut Writer) -> io::Result<bool> {
         let (alive, exited_ns, time_ns) = (spool.owner_is_alive(), spool.exited_ns(), now_ns());
-        let mut read = Vec::new();
+        let detail_end_ns = spool.detail_end_ns();
+        let (mut read, mut waiting_since_ns) = (Vec::new(), time_ns);
         self.packed.clear();
         // Definitions are read last, so that they cover all the records of this pass.
         let rings: Vec<_> = spool.rings().enumerate().collect();
         for &(index, ring) in rings.iter().rev() {
-            self.chunk.ring = index;
-            self.chunk.unfinished = ring.unfinished();
-            self.chunk.position = ring.peek(&mut self.chunk.words);
-            pack(&self.chunk, &mut self.packed);
-            read.push((ring, self.chunk.position.saturating_add(self.chunk.words.len() as u64)));
+            let chunk = &mut self.chunk;
+            (chunk.ring, chunk.unfinished) = (index, ring.unfinished());
+            chunk.position = ring.peek(&mut chunk.words);
+            waiting_since_ns =
+                waiting_since_ns.min(chunk.unfinished.waiting_since_ns(time_ns).unwrap_or(time_ns));
+            let end = chunk.position.saturating_add(chunk.words.len() as u64);
+            // Past the budget, a few definitions are still worth their room, but not a flood.
+            if detail_end_ns == 0 || index == 0 && ring.fill() < DUE_FILL {
+                read.push((ring, end));
+            } else {
+                if ring.take(chunk.position, end) {
+                    budget::tally(&chunk.words, |slot, count, time| {
+                        spool.totals()[2 * slot].fetch_add(count, Relaxed);
+                        spool.totals()[2 * slot + 1].fetch_add(time, Relaxed);
+                    });
+                }
+                chunk.position = 0;
+                chunk.words.clear();
+            }
+            pack(chunk, &mut self.packed);
+        }
+        if detail_end_ns > 0 {
+            if alive && exited_ns == 0 && time_ns.saturating_sub(spool.written_ns()) < TOTALS_PERIOD_NS {
+                return Ok(alive);
+            }
+            pack(&totals(spool, detail_end_ns), &mut self.packed);
         }
         let frame = Frame {
             content: if alive { Content::Records } else { Content::LastRecords },
@@ -47,11 +75,19 @@ impl Drain {
             time_ns,
             exited_ns,
             unrecorded: spool.unrecorded(),
+            waiting_ns: if alive { time_ns - waiting_since_ns } else { 0 },
         };
-        journal.append(&frame, &self.packed)?;
+        let bytes = journal.append(&frame, &self.packed)?;
         for (ring, position) in read {
             ring.release(position);
         }
+        spool.spend(bytes, time_ns);
         Ok(alive)
     }
+}
+
+fn totals(spool: &Spool, detail_end_ns: u64) -> Chunk {
+    let mut words = vec![Header::new(Kind::Totals, 0, 3 + spool.totals().len()).0, detail_end_ns, 0];
+    words.extend(spool.totals().iter().map(|word| word.load(Relaxed)));
+    Chunk { ring: budget::TOTALS_RING, words, ..Chunk::default() }
 }

@@ -11,7 +11,7 @@ use crate::settings::file_name_part;
 use crate::spool::ProcessKey;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"RSFRAME1");
-const HEADER_WORDS: usize = 12;
+const HEADER_WORDS: usize = 13;
 const HEADER_BYTES: usize = HEADER_WORDS * 8;
 /// More than every ring of the largest spool can pack to.
 const MAX_PAYLOAD_BYTES: u64 = 8 << 30;
@@ -62,6 +62,8 @@ pub struct Frame {
     pub exited_ns: u64,
     /// Events so far of threads that had no ring.
     pub unrecorded: u64,
+    /// The longest that any of its threads had been in one call, or polling in vain.
+    pub waiting_ns: u64,
 }
 
 /// Appends frames to a journal that nobody else writes to.
@@ -77,8 +79,8 @@ impl Writer {
         Ok(Writer { file, compressor: zstd::bulk::Compressor::new(1)? })
     }
 
-    /// Appends one frame with a single write.
-    pub fn append(&mut self, frame: &Frame, payload: &[u8]) -> io::Result<()> {
+    /// Appends one frame with a single write, and returns its size.
+    pub fn append(&mut self, frame: &Frame, payload: &[u8]) -> io::Result<u64> {
         let stored = self.compressor.compress(payload)?;
         let fields: [u64; HEADER_WORDS - 1] = [
             MAGIC,
@@ -89,6 +91,7 @@ impl Writer {
             frame.time_ns,
             frame.exited_ns,
             frame.unrecorded,
+            frame.waiting_ns,
             payload.len() as u64,
             stored.len() as u64,
             crc32fast::hash(&stored).into(),
@@ -98,7 +101,7 @@ impl Writer {
         bytes.extend(stored);
         let length = self.file.metadata()?.len();
         check_file_size(length + bytes.len() as u64)?;
-        self.file.write_all(&bytes).inspect_err(|_| {
+        self.file.write_all(&bytes).map(|()| bytes.len() as u64).inspect_err(|_| {
             // Half a frame would use up the little room that a full disk gets back.
             let _ = self.file.set_len(length);
         })
@@ -124,17 +127,23 @@ pub struct Entry {
 impl Entry {
     fn parse(header: &[u8; HEADER_BYTES], offset: u64) -> Option<Entry> {
         let words: [u64; HEADER_WORDS] = std::array::from_fn(|i| u64::from_le_bytes(header.as_chunks().0[i]));
-        let [magic, content, pid, created_ns, sequence, time_ns, exited_ns, unrecorded, ..] = words;
+        let [magic, content, pid, created_ns, sequence, time_ns, exited_ns, unrecorded, waiting_ns, ..] =
+            words;
         let [.., payload_bytes, stored_bytes, checksum, header_checksum] = words;
         if magic != MAGIC || header_checksum != u64::from(crc32fast::hash(&header[..HEADER_BYTES - 8])) {
             return None;
         }
         let content = *[Content::Records, Content::LastRecords, Content::Node].get(content as usize)?;
         let process = ProcessKey { created_ns, pid: pid as u32 };
-        let frame = Frame { content, process, sequence, time_ns, exited_ns, unrecorded };
+        let frame = Frame { content, process, sequence, time_ns, exited_ns, unrecorded, waiting_ns };
         let entry =
             Entry { frame, offset: offset + HEADER_BYTES as u64, payload_bytes, stored_bytes, checksum };
         (payload_bytes.max(stored_bytes) <= MAX_PAYLOAD_BYTES).then_some(entry)
+    }
+
+    /// Where the next frame begins.
+    pub fn end(&self) -> u64 {
+        self.offset + self.stored_bytes
     }
 
     /// The frame's payload, or an error if it is damaged.
@@ -148,15 +157,15 @@ impl Entry {
     }
 }
 
-/// The complete frames of a journal, in the order written.
-pub fn index(journal: &File) -> io::Result<Vec<Entry>> {
+/// The complete frames of a journal from `offset` on, in the order written.
+pub fn index(journal: &File, mut offset: u64) -> io::Result<Vec<Entry>> {
     let length = journal.metadata()?.len();
-    let (mut entries, mut offset, mut header) = (Vec::new(), 0, [0; HEADER_BYTES]);
+    let (mut entries, mut header) = (Vec::new(), [0; HEADER_BYTES]);
     while offset + HEADER_BYTES as u64 <= length {
         journal.read_exact_at(&mut header, offset)?;
-        match Entry::parse(&header, offset).filter(|entry| entry.offset + entry.stored_bytes <= length) {
+        match Entry::parse(&header, offset).filter(|entry| entry.end() <= length) {
             Some(entry) => {
-                offset = entry.offset + entry.stored_bytes;
+                offset = entry.end();
                 entries.push(entry);
             }
             None => {
@@ -186,6 +195,7 @@ mod tests {
             time_ns: 7,
             exited_ns: 0,
             unrecorded: 0,
+            waiting_ns: 0,
         };
         let ends = PAYLOADS.map(|payload| {
             writer.append(&frame, payload).unwrap();
@@ -197,7 +207,7 @@ mod tests {
     fn readable(bytes: &[u8]) -> Vec<Vec<u8>> {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(bytes).unwrap();
-        index(&file).unwrap().iter().filter_map(|entry| entry.read(&file).ok()).collect()
+        index(&file, 0).unwrap().iter().filter_map(|entry| entry.read(&file).ok()).collect()
     }
 
     #[test]

@@ -5,6 +5,7 @@
 //! records of one thread. A [`Drain`] copies what is new into a [`journal`], and frees the space
 //! only once the write has succeeded.
 
+pub mod budget;
 pub mod clock;
 mod definition;
 mod directory;

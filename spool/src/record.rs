@@ -21,6 +21,8 @@ pub enum Kind {
     GpuWork,
     /// A CUDA runtime or driver call; see [`gpu`](crate::gpu).
     GpuCall,
+    /// When detail ends, a zero, then a count and a time for each slot of the [`budget`](crate::budget).
+    Totals,
 }
 
 /// A record's first word: 4 bits of kind, 10 of detail, and the length above them.
@@ -37,7 +39,8 @@ impl Header {
     /// `None` for a kind that this version does not know.
     pub fn kind(self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 8] = [Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall];
+        const ALL: [Kind; 9] =
+            [Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall, Totals];
         ALL.get((self.0 as usize & 0xf).checked_sub(1)?).copied()
     }
 

@@ -17,7 +17,8 @@ const TAIL: usize = 64;
 const UNFINISHED: usize = 1;
 const CALL: usize = UNFINISHED;
 const LOST: usize = CALL + 3 + 2 * Part::WORDS;
-const POLLS: usize = LOST + 3;
+const POLLING_SINCE: usize = LOST + 3;
+const POLLS: usize = POLLING_SINCE + 1;
 
 /// What a thread has begun and not yet turned into a record. It is all that is known about the
 /// last moments of a process that hangs or is killed.
@@ -35,9 +36,16 @@ impl Unfinished {
         Some([&[header, start_ns, now_ns.max(start_ns), site], parts].concat())
     }
 
+    /// Since when the thread has been in one call, or has polled in vain, if it still is.
+    pub(crate) fn waiting_since_ns(&self, now_ns: u64) -> Option<u64> {
+        let is_polling = self.polls().is_some_and(|polls| now_ns.saturating_sub(polls[1]) < 100_000_000);
+        let polling = is_polling.then_some(self.0[POLLING_SINCE - UNFINISHED]);
+        polling.or((self.0[0] != 0).then_some(self.0[1]))
+    }
+
     /// The body of the [`Kind::Lost`] record that there has been no room for.
     pub fn lost(&self) -> Option<&[u64]> {
-        Some(&self.0[LOST - UNFINISHED..POLLS - UNFINISHED]).filter(|body| body[2] > 0)
+        Some(&self.0[LOST - UNFINISHED..POLLING_SINCE - UNFINISHED]).filter(|body| body[2] > 0)
     }
 
     /// The body of the [`Kind::MpiPolls`] record for the run that is going on.
@@ -86,6 +94,11 @@ impl<'a> Ring<'a> {
                 return tail;
             }
         }
+    }
+
+    /// Frees the words between two positions, unless another consumer has already taken any.
+    pub(crate) fn take(&self, from: u64, to: u64) -> bool {
+        self.control[TAIL].compare_exchange(from, to, Release, Relaxed).is_ok()
     }
 
     pub(crate) fn release(&self, position: u64) {
@@ -158,7 +171,11 @@ impl<'a> Producer<'a> {
     pub fn fold_poll(&mut self, function: usize, start_ns: u64, end_ns: u64, site: u64, max_gap_ns: u64) {
         let [first_ns, last_ns] = self.load(POLLS);
         if first_ns == 0 || start_ns.saturating_sub(last_ns) > max_gap_ns {
-            self.end_polls();
+            if first_ns == 0 {
+                self.store(POLLING_SINCE, [start_ns])
+            } else {
+                self.push_polls()
+            }
             self.store(POLLS, [start_ns, end_ns, site]);
         }
         let counter = POLLS + 3 + function % POLL_KINDS;

@@ -9,6 +9,8 @@ pub const RUN_DIR: &str = "RANKSCOPE_RUN_DIR";
 pub const RUN_ID: &str = "RANKSCOPE_RUN_ID";
 /// Bytes in a full-sized ring.
 pub const BUFFER: &str = "RANKSCOPE_BUFFER";
+/// The size budget in bytes. Anything else means the default.
+pub const BUDGET: &str = "RANKSCOPE_BUDGET";
 /// The sources to record, separated by commas. All of them if unset.
 pub const SOURCES: &str = "RANKSCOPE_SOURCES";
 /// Where spools go, in place of `/dev/shm`.
@@ -28,6 +30,8 @@ pub struct Settings {
     pub run_id: String,
     /// See [`BUFFER`].
     pub buffer_bytes: u64,
+    /// See [`BUDGET`].
+    pub budget_bytes: Option<u64>,
     sources: Option<String>,
 }
 
@@ -38,6 +42,7 @@ impl Settings {
             run_dir: env::var_os(RUN_DIR).filter(|dir| !dir.is_empty())?.into(),
             run_id: env::var(RUN_ID).unwrap_or_default(),
             buffer_bytes: env::var(BUFFER).ok().and_then(|v| v.parse().ok()).unwrap_or(DEFAULT_BUFFER_BYTES),
+            budget_bytes: env::var(BUDGET).ok().and_then(|v| v.parse().ok()),
             sources: env::var(SOURCES).ok(),
         })
     }

@@ -8,11 +8,12 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use crate::budget;
 use crate::clock::now_ns;
 use crate::mapping::{self, Mapping};
 use crate::ring::{CONTROL_WORDS, Producer, Ring};
 
-const HEADER_WORDS: usize = 512;
+const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
 const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL1");
 const MAGIC: usize = 0;
 const PID: usize = 1;
@@ -23,6 +24,11 @@ const SEQUENCE: usize = 5;
 const HEARTBEAT: usize = 6;
 const EXITED: usize = 7;
 const UNRECORDED: usize = 8;
+const ALLOWANCE: usize = 9;
+const WRITTEN_AT: usize = 10;
+const DETAIL_END: usize = 11;
+/// A count and a time for each slot.
+const TOTALS: usize = 16;
 
 /// Tells the spools of one node apart, even when a pid is reused or a process calls `exec`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -105,6 +111,7 @@ impl Spool {
         spool.field(RING_WORDS).store(geometry.ring_words as u64, Relaxed);
         // The agent has until its heartbeat goes stale to find a new spool.
         spool.field(HEARTBEAT).store(if spool.path.is_some() { key.created_ns } else { 0 }, Relaxed);
+        spool.set_allowance(u64::MAX);
         spool.field(MAGIC).store(MAGIC_VALUE, Release);
         Ok(spool)
     }
@@ -215,6 +222,35 @@ impl Spool {
 
     pub(crate) fn unrecorded(&self) -> u64 {
         self.field(UNRECORDED).load(Relaxed)
+    }
+
+    /// Sets how many bytes of journal the process may take up with its events.
+    pub fn set_allowance(&self, bytes: u64) {
+        self.field(ALLOWANCE).store(bytes, Relaxed);
+    }
+
+    /// Notes that a frame with all events up to `time_ns` has been written.
+    pub(crate) fn spend(&self, bytes: u64, time_ns: u64) {
+        self.field(WRITTEN_AT).store(time_ns, Relaxed);
+        let before =
+            self.field(ALLOWANCE).fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(bytes)));
+        if before.is_ok_and(|left| left <= bytes) {
+            let _ = self.field(DETAIL_END).compare_exchange(0, time_ns, Relaxed, Relaxed);
+        }
+    }
+
+    pub(crate) fn written_ns(&self) -> u64 {
+        self.field(WRITTEN_AT).load(Relaxed)
+    }
+
+    /// When the allowance ran out, or zero.
+    pub(crate) fn detail_end_ns(&self) -> u64 {
+        self.field(DETAIL_END).load(Relaxed)
+    }
+
+    /// A count and a time for each of the budget's slots.
+    pub(crate) fn totals(&self) -> &[AtomicU64] {
+        &self.mapping.words()[TOTALS..TOTALS + 2 * budget::SLOTS]
     }
 
     pub(crate) fn next_sequence(&self) -> u64 {

@@ -61,6 +61,14 @@ pub fn convert_all(
     hosts.par_iter().flat_map(convert).collect()
 }
 
+/// Whether the last that a journal says is that somebody was still running.
+pub fn has_live_process(journal: &Path) -> bool {
+    let entries = File::open(journal).and_then(|file| journal::index(&file, 0)).unwrap_or_default();
+    entries
+        .last()
+        .is_some_and(|entry| entry.frame.content != Content::LastRecords && entry.frame.exited_ns == 0)
+}
+
 pub(crate) fn convert_host(run_dir: &Path, host: &str, removal: Removal) -> Vec<String> {
     let own = journal::list(run_dir).into_iter().filter(|(name, _)| name == host);
     convert(&own.map(|(_, path)| path).collect::<Vec<_>>(), run_dir, removal)
@@ -71,7 +79,7 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut writers: BTreeMap<(bool, ProcessKey), Frames> = BTreeMap::new();
     for path in paths {
-        match File::open(path).and_then(|file| journal::index(&file)) {
+        match File::open(path).and_then(|file| journal::index(&file, 0)) {
             Ok(entries) => entries.into_iter().for_each(|entry| {
                 writers
                     .entry((entry.frame.content == Content::Node, entry.frame.process))

@@ -24,6 +24,12 @@ impl MpiEvents {
         self.functions = names.into_iter().map(|name| (name, None)).collect();
     }
 
+    pub fn function_name(&self, function: usize) -> String {
+        self.functions
+            .get(function)
+            .map_or_else(|| format!("MPI function {function}"), |(name, _)| name.clone())
+    }
+
     /// After a loss, a handle may have been completed and used again unseen.
     pub fn forget_requests(&mut self) {
         self.early_parts.clear();
@@ -83,7 +89,7 @@ impl MpiEvents {
     fn event(&mut self, writer: &mut RankWriter, function: usize, site: u64) -> Event<NodeTime> {
         let name = match self.functions.get_mut(function) {
             Some((name, id)) => *id.get_or_insert_with(|| writer.intern(name)),
-            None => writer.intern(&format!("MPI function {function}")),
+            None => writer.intern(&self.function_name(function)),
         };
         let site = if site == 0 {
             StringId(0)

@@ -34,6 +34,7 @@ impl NodeLog {
                 time_ns: 0,
                 exited_ns: 0,
                 unrecorded: 0,
+                waiting_ns: 0,
             },
             has_news: true,
         }

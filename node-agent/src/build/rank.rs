@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
-use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished};
-use rankscope_trace::{Ending, Gap, NodeTime, ProcessInfo, RankWriter};
+use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget};
+use rankscope_trace::{Ending, Gap, NodeTime, ProcessInfo, RankWriter, Total};
 
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
@@ -99,6 +99,10 @@ impl Builder {
                 state.thread = thread as u32;
                 Ok(())
             }
+            (Some(Kind::Totals), &[detail_end, _, ref slots @ ..]) => {
+                self.add_totals(NodeTime::from_ns(detail_end), slots);
+                Ok(())
+            }
             (Some(kind), body @ &[start, end, ref rest @ ..]) => {
                 let (start, end) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
                 if let Some(gap) = state.open_gap.take().map(|index| &mut self.info.gaps[index]) {
@@ -116,7 +120,7 @@ impl Builder {
                         self.add_gap(start, end, rest.first().copied());
                         Ok(())
                     }
-                    Kind::Definition | Kind::Thread => Ok(()),
+                    Kind::Definition | Kind::Thread | Kind::Totals => Ok(()),
                 }
             }
             _ => Ok(()),
@@ -142,6 +146,28 @@ impl Builder {
         }
         self.info.end = self.info.end.max(reached.unwrap_or_default());
         call.map_or(Ok(()), |call| self.mpi.add_call(&mut self.writer, thread, &call, true))
+    }
+
+    fn add_totals(&mut self, detail_end: NodeTime, slots: &[u64]) {
+        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Mpi};
+        const GPU: [(rankscope_trace::Kind, &str); 4] = [
+            (Kernel, "all kernels"),
+            (Memcpy, "all copies"),
+            (Memset, "all memsets"),
+            (CudaApi, "all CUDA calls"),
+        ];
+        self.info.detail_end = Some(detail_end);
+        for (slot, &[count, time_ns]) in slots.as_chunks().0.iter().enumerate().filter(|(_, sum)| sum[0] > 0)
+        {
+            let named = match slot.checked_sub(budget::GPU_WORK_SLOT) {
+                Some(index) => GPU.get(index).map(|&(kind, name)| (kind, name.into())),
+                None => Some((Mpi, self.mpi.function_name(slot))),
+            };
+            match named {
+                Some((kind, name)) => self.info.late_totals.push(Total { kind, name, count, time_ns }),
+                None => self.info.gaps.push(Gap { start: detail_end, end: detail_end, events: Some(count) }),
+            }
+        }
     }
 
     fn add_gap(&mut self, start: NodeTime, end: NodeTime, events: Option<u64>) {

@@ -4,12 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use rankscope_spool::budget::TOTALS_RING;
 use rankscope_spool::journal::{Content, Entry, Frame};
 use rankscope_spool::record::{self, Header, Kind};
 use rankscope_spool::{Definition, Process, Unfinished, Unpacker};
-
-/// More rings than any spool has.
-const MAX_RINGS: usize = 1024;
 
 /// Where a process's frames are.
 #[derive(Default)]
@@ -79,8 +77,14 @@ impl Frames {
     /// their end, so that a request is posted before any thread completes it. Returns the last frame.
     pub fn replay(&self, mut visit: impl FnMut(usize, Item, &Frame) -> Result<()>) -> Result<Option<Frame>> {
         let (mut rings, mut last): (Vec<RingQueue>, _) = (Vec::new(), None);
+        // Each frame's totals include the earlier ones'.
+        let mut totals = Vec::new();
         for (frame, payload) in self.payloads() {
-            for chunk in Unpacker(&payload).filter(|chunk| chunk.ring < MAX_RINGS) {
+            for chunk in Unpacker(&payload) {
+                if chunk.ring >= TOTALS_RING {
+                    totals = chunk.words;
+                    continue;
+                }
                 rings.resize_with(rings.len().max(chunk.ring + 1), RingQueue::default);
                 let ring = &mut rings[chunk.ring];
                 if chunk.position > ring.position {
@@ -100,6 +104,7 @@ impl Frames {
             last = Some(frame);
         }
         if let Some(frame) = &last {
+            record::split(&totals).try_for_each(|record| visit(0, Item::Record(record), frame))?;
             release(&mut rings, u64::MAX, |ring, record| visit(ring, Item::Record(record), frame))?;
             rings
                 .iter()

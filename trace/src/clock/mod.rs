@@ -25,6 +25,10 @@ pub const MAX_DRIFT: f64 = 500e-6;
 /// by tens of degrees a minute.
 pub const MAX_WANDER: f64 = 0.1e-6;
 
+/// Evidence is thinned, so a fit that bends sharply can break an observation that was left out. Those
+/// are put back and the clocks fitted again, at most this often.
+pub const MAX_REFITS: usize = 5;
+
 /// How far an offset can stray from a straight line over `ns`.
 fn wander_ns(ns: f64) -> f64 {
     0.5 * MAX_WANDER * 1e-9 * ns * ns

@@ -90,25 +90,29 @@ impl Cluster {
         self
     }
 
+    /// Fits as the merge does.
     fn fit(&self) -> Result<Vec<ClockModel>, Contradiction> {
         let span = |crystal: &Crystal| NodeSpan {
             wall: WallAnchor { raw: crystal.read(0.0), wall_ns: (1.7e18 + crystal.wall_error_ns) as i64 },
             used: Some((crystal.read(0.0), crystal.read(self.length_ns))),
         };
-        fit(&self.crystals.iter().map(span).collect::<Vec<_>>(), 0, &[&self.evidence])
+        let spans: Vec<NodeSpan> = self.crystals.iter().map(span).collect();
+        let (mut models, mut broken) = (fit(&spans, 0, &[&self.evidence])?, Evidence::in_detail());
+        for _ in 0..MAX_REFITS {
+            self.backward(&models).for_each(|&(from, sent, to, got)| broken.observe(from, sent, to, got));
+            models = fit(&spans, 0, &[&self.evidence, &broken])?;
+        }
+        Ok(models)
     }
 
-    fn backward(&self, models: &[ClockModel]) -> usize {
-        self.sent
-            .iter()
-            .filter(|&&(from, sent, to, got)| models[to].align(got) < models[from].align(sent))
-            .count()
+    fn backward(&self, models: &[ClockModel]) -> impl Iterator<Item = &(usize, NodeTime, usize, NodeTime)> {
+        self.sent.iter().filter(|&&(from, sent, to, got)| models[to].align(got) < models[from].align(sent))
     }
 
     /// Checks that the truth never leaves the bound and nothing runs backward. Returns the widest bound.
     fn check(&self) -> i64 {
         let models = self.fit().unwrap();
-        assert_eq!(self.backward(&models), 0);
+        assert_eq!(self.backward(&models).count(), 0);
         let mut widest = 0;
         for (node, (crystal, model)) in self.crystals.iter().zip(&models).enumerate() {
             for step in 0..=997 {
@@ -166,7 +170,7 @@ fn a_pipeline_has_no_bound_yet_no_message_runs_backward() {
             |random: &mut StdRng| Some(random.random_range(0..3)).map(|from| (from, from + 1)).unwrap();
         let cluster = Cluster::new(seed, 4, 5.0).talk(5_000, next);
         let models = cluster.fit().unwrap();
-        assert_eq!(cluster.backward(&models), 0);
+        assert_eq!(cluster.backward(&models).count(), 0);
         assert!(models[1..].iter().all(|model| model.knots().iter().all(|knot| knot.bound_ns.is_none())));
     }
 }

@@ -18,12 +18,10 @@ use rayon::prelude::*;
 
 use self::alignment::Alignment;
 use self::matching::StepView;
+use crate::clock::MAX_REFITS;
 use crate::storage::table;
 use crate::timeline::{EventStore, FORMAT, Job, Rank, Step};
 use crate::{Gap, NodeFile, RankFile};
-
-/// How often clocks are fitted again to take in matches that still run backward.
-const MAX_REFITS: usize = 3;
 
 /// What to merge.
 #[derive(Default)]

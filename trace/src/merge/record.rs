@@ -68,7 +68,7 @@ fn one(
         peer: posted.operation.peer.rank(),
         tag: posted.operation.tag,
         since_ns: align(rank, posted.posting.start),
-        waiting_for,
+        waiting_for: waiting_for.map(|ranks| ranks.into_iter().take(Pending::MOST_AWAITED).collect()),
     };
     let (messages, collectives, unmatched) = (messages.written, collectives.written, remainder.unmatched);
     let counts = Step { messages, collectives, unmatched, causality_violations, ..Step::default() };

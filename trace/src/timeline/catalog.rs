@@ -175,6 +175,11 @@ pub struct Pending {
     pub waiting_for: Option<Vec<u32>>,
 }
 
+impl Pending {
+    /// `waiting_for` lists no more ranks than this.
+    pub const MOST_AWAITED: usize = 256;
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct KnotRow {
     pub node: String,

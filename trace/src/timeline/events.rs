@@ -1,5 +1,6 @@
 //! Reads a rank's blocks as one stream in order of start, with only the overlapping ones in memory.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
@@ -70,6 +71,15 @@ impl EventStore {
 
     pub fn tracks(&self, rank: usize) -> &[Track] {
         &self.0.ranks[rank].tracks
+    }
+
+    /// The latest end on each of a rank's tracks.
+    pub fn track_ends(&self, rank: usize) -> BTreeMap<Track, NodeTime> {
+        let mut ends = BTreeMap::new();
+        for block in &self.0.ranks[rank].blocks {
+            ends.entry(block.track).and_modify(|end| *end = block.last.max(*end)).or_insert(block.last);
+        }
+        ends
     }
 
     /// The communicators that a rank is in.

@@ -116,6 +116,19 @@ impl Timeline {
         Events { raw: self.store.events(rank.id, wanted), clock, from, to }
     }
 
+    /// The last few thousand events of each chosen track, without reading the rest.
+    pub fn final_events(&self, rank: &Rank, chosen: impl Fn(&Track) -> bool) -> Events {
+        let ends = self.store.track_ends(rank.id);
+        let raw =
+            self.store.events(rank.id, |track, _, last| chosen(track) && ends.get(track) == Some(&last));
+        Events {
+            raw,
+            clock: self.clocks[self.node_of_rank[rank.id]].clone(),
+            from: RunTime(i64::MIN),
+            to: RunTime(i64::MAX),
+        }
+    }
+
     /// A step's messages, in no particular order.
     pub fn messages(&self, step: u32) -> Result<impl Iterator<Item = Result<Message>> + use<>> {
         Ok(derived::MESSAGES

@@ -1,0 +1,85 @@
+//! Ranks that are stuck, and the ranks or the deadlock that they are stuck on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::position::{Position, State, Wait, summarise};
+use crate::rank_time::RankTime;
+use crate::words::capitalised;
+use crate::{Finding, FindingKind};
+
+/// A job that is killed is always in the middle of something. A call counts as stuck once it has
+/// taken this long, and longer than any call that did return.
+const LEAST_HANG_NS: i64 = 2_000_000_000;
+
+type Waits<'a> = BTreeMap<u32, &'a Wait>;
+
+pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
+    let limit_ns = times.iter().map(|time| time.last_call.longest_ns).fold(LEAST_HANG_NS, i64::max);
+    let inside = || {
+        positions
+            .iter()
+            .filter_map(|it| if let State::Inside(wait) = &it.state { Some((it, wait)) } else { None })
+    };
+    let (longest, longest_wait) =
+        inside().max_by_key(|(it, _)| it.for_ns).filter(|(it, _)| it.for_ns >= Some(limit_ns))?;
+
+    // A rank that has only just entered a call is passing through, and waits for nobody.
+    let waits: Waits = inside()
+        .filter(|(it, _)| it.for_ns >= Some(LEAST_HANG_NS / 4))
+        .map(|(it, wait)| (it.rank, wait))
+        .collect();
+    let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
+    let mut causes: BTreeSet<u32> =
+        awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
+    let mut text = capitalised(&summarise(positions).join("; ")) + ".";
+    for (index, cycle) in cycles(&waits).iter().enumerate() {
+        // Those who are in a collective are where they should be, if anybody is somewhere else.
+        let astray: Vec<u32> = cycle.iter().copied().filter(|rank| !waits[rank].is_collective).collect();
+        causes.extend(if astray.is_empty() { cycle } else { &astray });
+        if index == 0 {
+            let mut chain: Vec<String> = cycle.iter().take(8).map(u32::to_string).collect();
+            chain.extend((cycle.len() > 8).then(|| "…".into()).into_iter().chain([cycle[0].to_string()]));
+            text += &format!(" This is a deadlock: ranks {} each wait for the next.", chain.join(" → "));
+        }
+    }
+    let own_call = causes.iter().find_map(|rank| waits.get(rank));
+    Some(Finding {
+        kind: FindingKind::Hang,
+        place: Some(own_call.map_or(longest_wait, |wait| wait).call.clone()),
+        ranks: causes.into_iter().collect(),
+        saving_ns: longest.for_ns?,
+        saving_share: None,
+        saving_if_removed_ns: None,
+        text,
+    })
+}
+
+/// Cycles of ranks that could not go on even if everybody else did their part.
+fn cycles(waits: &Waits) -> Vec<Vec<u32>> {
+    let mut locked: BTreeSet<u32> = waits.keys().copied().collect();
+    let mut waiters: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    for (&rank, wait) in waits {
+        wait.awaited.iter().for_each(|&other| waiters.entry(other).or_default().push(rank));
+    }
+    let mut to_check: Vec<u32> = locked.iter().copied().collect();
+    while let Some(rank) = to_check.pop() {
+        let (wait, is_free) = (waits[&rank], |other: &u32| !locked.contains(other));
+        let can_go =
+            wait.awaited.iter().all(is_free) || wait.needs_only_one && wait.awaited.iter().any(is_free);
+        if can_go && locked.remove(&rank) {
+            to_check.extend(waiters.get(&rank).into_iter().flatten());
+        }
+    }
+
+    // Every rank that is left waits for another that is left, so following them ends in a cycle.
+    let (mut cycles, mut visited) = (Vec::new(), BTreeSet::new());
+    for &first in &locked {
+        let (mut path, mut next) = (Vec::new(), Some(first));
+        while let Some(rank) = next.filter(|&rank| visited.insert(rank)) {
+            path.push(rank);
+            next = waits[&rank].awaited.iter().copied().find(|other| locked.contains(other));
+        }
+        cycles.extend(path.iter().position(|&rank| Some(rank) == next).map(|start| path.split_off(start)));
+    }
+    cycles
+}

@@ -1,0 +1,223 @@
+//! Where each rank is when its data ends, and whom it waits for there.
+
+use std::collections::BTreeMap;
+
+use rankscope_trace::timeline::{Outcome, Pending, Rank};
+use rankscope_trace::{Ending, Event, Role, RunTime, Timeline};
+use rustc_hash::FxHashMap;
+
+use crate::rank_time::RankTime;
+use crate::words::{duration, numbered};
+
+/// Polls that find nothing, with no more than this between them, are one wait.
+const POLLING_PAUSE_NS: i64 = 100_000_000;
+/// The most clauses in a summary.
+const MAX_CLAUSES: usize = 8;
+
+/// Follows a rank's MPI calls, in order of start.
+#[derive(Default)]
+pub struct LastCall {
+    unfinished: Option<Event>,
+    /// The latest unsuccessful poll, and when the polling began.
+    polling: Option<(Event, RunTime)>,
+    /// The latest call that returned and was no such poll.
+    returned: Option<(rankscope_trace::StringId, RunTime)>,
+    /// The longest that any such call took, apart from starting MPI.
+    pub longest_ns: i64,
+}
+
+impl LastCall {
+    #[inline]
+    pub fn observe(&mut self, timeline: &Timeline, call: &Event) {
+        let is_poll = (call.unfinished || call.operations.is_empty()) && is_poll(timeline.string(call.name));
+        if is_poll {
+            let going_on = self.polling.take().filter(|(last, _)| call.start - last.end <= POLLING_PAUSE_NS);
+            self.polling = Some((call.clone(), going_on.map_or(call.start, |(_, since)| since)));
+        } else if call.unfinished {
+            self.unfinished = Some(call.clone());
+        } else {
+            if self.returned.is_some() {
+                self.longest_ns = self.longest_ns.max(call.end - call.start);
+            }
+            self.returned = self.returned.filter(|&(_, end)| end > call.end).or(Some((call.name, call.end)));
+            self.polling = None;
+        }
+    }
+
+    /// The call that the rank is in, and since when it has got nowhere. One thread may sit in a
+    /// call for the whole run while the others carry on.
+    pub fn inside(&self, rank: &Rank) -> Option<(&Event, RunTime)> {
+        let is_current = |(last, _): &&(Event, RunTime)| {
+            last.unfinished || rank.ending != Ending::Exited && rank.end_ns - last.end <= POLLING_PAUSE_NS
+        };
+        let polling = self.polling.as_ref().filter(is_current).map(|(last, since)| (last, *since));
+        let (call, since) = self.unfinished.as_ref().map(|call| (call, call.start)).or(polling)?;
+        Some((call, self.returned.map_or(since, |(_, end)| since.max(end))))
+    }
+}
+
+fn is_poll(name: &str) -> bool {
+    name.starts_with("MPI_Test")
+        || ["MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test"].contains(&name)
+}
+
+/// Where one rank is.
+pub struct Position {
+    pub rank: u32,
+    pub state: State,
+    /// Completes "rank 3 is …".
+    pub phrase: String,
+    /// For how long.
+    pub for_ns: Option<i64>,
+    is_live: bool,
+}
+
+pub enum State {
+    /// In an MPI call.
+    Inside(Wait),
+    /// Running its own code.
+    Outside,
+    /// It ended before the others.
+    Gone,
+}
+
+#[derive(Default)]
+pub struct Wait {
+    pub call: String,
+    /// The ranks that have not done their part.
+    pub awaited: Vec<u32>,
+    /// Whether any one of them would do.
+    pub needs_only_one: bool,
+    pub is_collective: bool,
+}
+
+/// The position of each rank that used MPI.
+pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Vec<Position> {
+    let times: Vec<&RankTime> = times.iter().filter(|time| time.mpi_ns.is_some()).collect();
+    let mut pending: FxHashMap<u32, Vec<&Pending>> = FxHashMap::default();
+    for operation in
+        timeline.pending.iter().filter(|it| times.first().is_some_and(|time| time.rank.step == it.step))
+    {
+        pending.entry(operation.rank).or_default().push(operation);
+    }
+    let last_call = |time: &RankTime| {
+        time.last_call.inside(time.rank).map(|(call, _)| call.name).or(time.last_call.returned.map(|it| it.0))
+    };
+    let unfinalized = times.iter().filter(|time| last_call(time) != timeline.find_string("MPI_Finalize"));
+    let unfinalized: Vec<u32> = unfinalized.map(|time| time.rank.rank).take(Pending::MOST_AWAITED).collect();
+    let step_end = times.iter().map(|time| time.rank.end_ns).max().unwrap_or_default();
+
+    let position = |time: &&RankTime| {
+        let rank = time.rank;
+        let is_live = rank.ending == Ending::Open && timeline.job.outcome == Outcome::Running;
+        let after = time
+            .last_call
+            .returned
+            .map_or(String::new(), |(name, _)| format!(", after {}", timeline.string(name)));
+        let (state, phrase, since) = match time.last_call.inside(rank) {
+            _ if rank.ending != Ending::Open && step_end - rank.end_ns > 1_000_000_000 => {
+                let how = if rank.ending == Ending::Exited { "exited" } else { "killed" };
+                (State::Gone, format!("gone ({how}{after})"), None)
+            }
+            Some((call, since)) => {
+                let (wait, phrase) =
+                    wait(timeline, call, pending.get(&rank.rank).map_or(&[], Vec::as_slice), &unfinalized);
+                (State::Inside(wait), phrase, Some(since))
+            }
+            None if rank.ending == Ending::Exited => (State::Gone, format!("gone (exited{after})"), None),
+            None if rank.detail_end_ns.is_some() => (State::Outside, "outside MPI".into(), None),
+            None => {
+                (State::Outside, format!("outside MPI{after}"), time.last_call.returned.map(|(_, end)| end))
+            }
+        };
+        Position { rank: rank.rank, state, phrase, for_ns: since.map(|since| rank.end_ns - since), is_live }
+    };
+    times.iter().map(position).collect()
+}
+
+fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[u32]) -> (Wait, String) {
+    let name = timeline.string(call.name);
+    let mut wait = Wait { call: name.into(), ..Wait::default() };
+    if name == "MPI_Finalize" {
+        return (Wait { awaited: unfinalized.into(), is_collective: true, ..wait }, format!("in {name}"));
+    }
+    // A wait for several requests does not publish which, so it is taken to be for all that are open.
+    let is_for_all =
+        call.operations.is_empty() && (name.starts_with("MPI_Wait") || name.starts_with("MPI_Test"));
+    let own = pending
+        .iter()
+        .filter(|it| is_for_all || call.operations.iter().any(|operation| operation.request == it.request));
+    let held_up: Vec<&&Pending> =
+        own.filter(|it| it.waiting_for.as_ref().is_some_and(|ranks| !ranks.is_empty())).collect();
+    let Some(first) = held_up.iter().min_by_key(|it| (it.role != Role::Receive, it.request)) else {
+        return (wait, format!("in {name}"));
+    };
+    wait.awaited = held_up.iter().flat_map(|it| it.waiting_for.iter().flatten().copied()).collect();
+    wait.awaited.sort_unstable();
+    wait.awaited.dedup();
+    wait.is_collective = first.role.is_collective();
+    wait.needs_only_one =
+        name.ends_with("any") || name.ends_with("some") || !wait.is_collective && first.peer.is_none();
+    let subject =
+        if first.name == name { format!("in {name}") } else { format!("in {name} on an {}", first.name) };
+    let phrase = match (first.role, first.peer) {
+        (Role::Send, Some(peer)) => format!("{subject} to rank {peer}, which never received"),
+        (Role::Receive | Role::Probe, Some(peer)) => format!("{subject} from rank {peer}, which never sent"),
+        (Role::Receive | Role::Probe, None) => format!("{subject} from any rank, and none sent"),
+        _ => format!(
+            "{subject}, which {} never entered",
+            numbered("rank", first.waiting_for.iter().flatten().copied())
+        ),
+    };
+    (wait, phrase)
+}
+
+/// A clause for each group of ranks that are in the same place, the largest first.
+pub fn summarise<'a>(positions: impl IntoIterator<Item = &'a Position>) -> Vec<String> {
+    let mut groups: BTreeMap<(&str, bool), Vec<&Position>> = BTreeMap::new();
+    for position in positions {
+        groups.entry((&position.phrase, position.is_live)).or_default().push(position);
+    }
+    let mut groups: Vec<Vec<&Position>> = groups.into_values().collect();
+    // The largest group is mostly the victims; the odd ones out, which must not be cut, are the news.
+    groups.sort_by_key(|group| {
+        (std::cmp::Reverse(group.len()), matches!(group[0].state, State::Inside(_)), group[0].rank)
+    });
+    let mut clauses: Vec<String> = Vec::new();
+    let mut left_out: Vec<u32> = Vec::new();
+    for (index, group) in groups.iter().enumerate() {
+        if index < MAX_CLAUSES
+            || !matches!(group[0].state, State::Inside(_)) && clauses.len() < 2 * MAX_CLAUSES
+        {
+            clauses.push(clause(group));
+        } else {
+            left_out.extend(group.iter().map(|it| it.rank));
+        }
+    }
+    left_out.sort_unstable();
+    clauses.extend((!left_out.is_empty()).then(|| format!("elsewhere: {}", numbered("rank", left_out))));
+    clauses
+}
+
+fn clause(group: &[&Position]) -> String {
+    let who = numbered("rank", group.iter().map(|it| it.rank));
+    let Position { phrase, is_live, .. } = group[0];
+    let Some(for_ns) = group.iter().filter_map(|it| it.for_ns).min() else {
+        return format!(
+            "{who} {} {phrase}",
+            [["was", "were"], ["is", "are"]][usize::from(*is_live)][usize::from(group.len() > 1)]
+        );
+    };
+    let verb = if !is_live {
+        "had"
+    } else if group.len() == 1 {
+        "has"
+    } else {
+        "have"
+    };
+    let (place, reason) = phrase.split_at(phrase.find(',').unwrap_or(phrase.len()));
+    match reason.strip_prefix(", which").or(reason.strip_prefix(", and")) {
+        Some(_) if place.contains(" rank") => format!("{who} {verb} for {} been {phrase}", duration(for_ns)),
+        _ => format!("{who} {verb} been {place} for {}{reason}", duration(for_ns)),
+    }
+}

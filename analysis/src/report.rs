@@ -1,0 +1,273 @@
+//! The content of `report.json`. Times are nanoseconds, ratios run from 0 to 1, and what was not
+//! measured is `None`. Scripts rely on these names.
+
+use rankscope_trace::Total;
+use rankscope_trace::timeline::{ClockMethod, Outcome};
+use serde::Serialize;
+
+/// Everything that is known about one step of a run.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// The version of this layout.
+    pub format: u32,
+    /// The job as a whole.
+    pub job: JobReport,
+    /// The step that the rest is about; `None` if no rank was captured.
+    pub step: Option<u32>,
+    /// All of the job's steps.
+    pub steps: Vec<StepReport>,
+    /// How complete the data is.
+    pub trust: Trust,
+    /// The step's nodes.
+    pub nodes: Vec<NodeReport>,
+    /// The length of the part of the step that efficiencies cover.
+    pub window_ns: Option<i64>,
+    /// From the first rank's start to the window.
+    pub startup_ns: Option<i64>,
+    /// From the window to the last rank's end.
+    pub shutdown_ns: Option<i64>,
+    /// The POP efficiencies.
+    pub efficiency: Efficiency,
+    /// Each rank that left any data.
+    pub ranks: Vec<RankReport>,
+    /// Ranks with about the same useful time, most first.
+    pub rank_groups: Vec<RankGroup>,
+    /// Pairs of rank and GPU with about the same compute time, most first.
+    pub gpu_groups: Vec<GpuGroup>,
+    /// Waiting by kind.
+    pub waits: Waits,
+    /// MPI functions, those that differ most between ranks first.
+    pub mpi_calls: Vec<Spread>,
+    /// Kernels, likewise.
+    pub kernels: Vec<Spread>,
+    /// Totals over all ranks of what came after the size budget was spent, longest first.
+    pub after_size_budget: Vec<Total>,
+    /// Where the ranks are, or were at the end, unless the job completed.
+    pub positions: Vec<String>,
+    /// What is wrong, the largest saving first.
+    pub findings: Vec<Finding>,
+}
+
+/// The job as a whole.
+#[derive(Clone, Debug, Serialize)]
+pub struct JobReport {
+    /// The run's name.
+    pub name: String,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// As a shell would give it.
+    pub exit_code: Option<i32>,
+}
+
+/// One launch.
+#[derive(Clone, Debug, Serialize)]
+pub struct StepReport {
+    /// Its number.
+    pub step: u32,
+    /// Its program.
+    pub command: String,
+    /// How many ranks it had.
+    pub ranks: u32,
+    /// When its first rank began.
+    pub start_ns: i64,
+    /// From then to the end of its last.
+    pub duration_ns: i64,
+}
+
+/// How complete the data is.
+#[derive(Clone, Debug, Serialize)]
+pub struct Trust {
+    /// How many ranks the step had.
+    pub ranks_expected: Option<u32>,
+    /// How many were profiled.
+    pub ranks_captured: u32,
+    /// How many events were lost; `None` if some were and their number is unknown.
+    pub events_lost: Option<u64>,
+    /// How many messages and collectives run backward on the aligned clock.
+    pub causality_violations: u64,
+    /// The widest clock bound; `None` if a node has none.
+    pub clock_bound_ns: Option<i64>,
+    /// What is missing or doubtful, and why.
+    pub warnings: Vec<String>,
+}
+
+/// A node.
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeReport {
+    /// Its host name.
+    pub name: String,
+    /// How its clock was aligned.
+    pub clock: Clock,
+}
+
+/// How a node's clock was aligned.
+#[derive(Clone, Debug, Serialize)]
+pub struct Clock {
+    /// What that rests on.
+    pub method: ClockMethod,
+    /// Its clock minus the reference's, in the middle of the run.
+    pub offset_ns: i64,
+    /// The most that it is wrong by at any moment.
+    pub bound_ns: Option<i64>,
+    /// How much faster it runs than the reference's.
+    pub drift_ppm: Option<f64>,
+}
+
+/// The POP efficiencies, with u a rank's useful time and T the window.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Efficiency {
+    /// mean(u) / T.
+    pub parallel: Option<f64>,
+    /// mean(u) / max(u).
+    pub load_balance: Option<f64>,
+    /// max(u) / T.
+    pub communication: Option<f64>,
+    /// 1 − parallel.
+    pub waiting: Option<f64>,
+    /// Needs a replay over an instant network, which is not made.
+    pub serialisation: Option<f64>,
+    /// Likewise.
+    pub transfer: Option<f64>,
+}
+
+/// One rank.
+#[derive(Clone, Debug, Serialize)]
+pub struct RankReport {
+    /// Its world rank.
+    pub rank: u32,
+    /// Its node.
+    pub node: String,
+    /// Time in the window outside MPI and not blocked on NCCL.
+    pub useful_ns: Option<i64>,
+    /// Time in the window inside MPI.
+    pub mpi_ns: Option<i64>,
+    /// Needs wait states, which are not worked out.
+    pub waited_ns: Option<i64>,
+    /// Likewise.
+    pub caused_ns: Option<i64>,
+    /// The call that it was inside when its data ends.
+    pub last_call: Option<String>,
+    /// How long it had been in that call.
+    pub last_call_ns: Option<i64>,
+    /// Its use of each GPU.
+    pub gpus: Vec<GpuReport>,
+}
+
+/// One rank's use of one GPU. Each time is a union over its streams.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct GpuReport {
+    /// What tells the GPU from every other.
+    pub uuid: String,
+    /// Its model.
+    pub name: String,
+    /// From the start of the first work to the end of the last.
+    pub span_ns: i64,
+    /// The part of that with no work.
+    pub idle_ns: i64,
+    /// Kernels other than NCCL's.
+    pub compute_ns: i64,
+    /// NCCL's kernels.
+    pub communication_ns: i64,
+    /// Copies and memsets.
+    pub memory_ns: i64,
+    /// The share of communication that compute hides; `None` without communication.
+    pub overlap: Option<f64>,
+}
+
+/// Ranks with about the same useful time.
+#[derive(Clone, Debug, Serialize)]
+pub struct RankGroup {
+    /// Which, in order.
+    pub ranks: Vec<u32>,
+    /// Their nodes.
+    pub nodes: Vec<String>,
+    /// Their mean useful time.
+    pub useful_ns: i64,
+    /// That as a share of the window.
+    pub useful_share: f64,
+    /// Their mean time in MPI.
+    pub mpi_ns: Option<i64>,
+}
+
+/// Pairs of rank and GPU with about the same compute time. Shares are of their spans.
+#[derive(Clone, Debug, Serialize)]
+pub struct GpuGroup {
+    /// The ranks, in order.
+    pub ranks: Vec<u32>,
+    /// The GPUs, each once.
+    pub uuids: Vec<String>,
+    /// The mean span.
+    pub span_ns: i64,
+    /// In compute.
+    pub compute: f64,
+    /// In communication.
+    pub communication: f64,
+    /// In copies and memsets.
+    pub memory: f64,
+    /// With no work.
+    pub idle: f64,
+}
+
+/// Waiting by kind. All need wait states, which are not worked out.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Waits {
+    /// Receivers waiting for senders.
+    pub late_sender_ns: Option<i64>,
+    /// Senders waiting for receivers.
+    pub late_receiver_ns: Option<i64>,
+    /// Ranks waiting for others to enter a collective.
+    pub collective_ns: Option<i64>,
+    /// Waiting with no known cause.
+    pub unexplained_ns: Option<i64>,
+}
+
+/// How the time in one function or kernel, within the window, differs between ranks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Spread {
+    /// Its name.
+    pub name: String,
+    /// Calls, over all ranks.
+    pub count: u64,
+    /// The least time on any rank.
+    pub min_ns: i64,
+    /// That rank.
+    pub min_rank: u32,
+    /// The mean.
+    pub mean_ns: i64,
+    /// The most.
+    pub max_ns: i64,
+    /// That rank.
+    pub max_rank: u32,
+}
+
+/// Something that is wrong.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// What.
+    pub kind: FindingKind,
+    /// The ranks that cause it.
+    pub ranks: Vec<u32>,
+    /// What they are doing, if that is known.
+    #[serde(rename = "where")]
+    pub place: Option<String>,
+    /// The wall time that sharing their excess evenly would save.
+    pub saving_ns: i64,
+    /// That as a share of the window.
+    pub saving_share: Option<f64>,
+    /// The wall time that cutting them down to the others would save.
+    pub saving_if_removed_ns: Option<i64>,
+    /// The same in words.
+    pub text: String,
+}
+
+/// What sort of thing is wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    /// Ranks are stuck.
+    Hang,
+    /// A few ranks stand out from the rest, which are alike.
+    Straggler,
+    /// Work is uneven in general.
+    Imbalance,
+}

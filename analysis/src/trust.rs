@@ -1,0 +1,105 @@
+//! How complete the data is, and what to tell the reader where it is not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
+use rankscope_trace::{Ending, Timeline};
+
+use crate::Trust;
+use crate::rank_time::RankTime;
+use crate::words::{counted, duration, numbered};
+
+pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime]) -> Trust {
+    let ranks = || times.iter().map(|time| time.rank);
+    let is_mpi_job = times.iter().any(|time| time.mpi_ns.is_some());
+    let mut warnings = timeline.job.warnings.clone();
+    if step.is_none() && timeline.job.outcome != Outcome::Running {
+        warnings.push(
+            "no rank was captured: the job started none, or the nodes cannot see the run directory or the probe. \
+             `rankscope doctor` checks both"
+                .into(),
+        );
+    }
+
+    let mut notes: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+    for time in times {
+        for note in notes_on(time, is_mpi_job, timeline.job.outcome) {
+            notes.entry(note).or_default().push(time.rank.rank);
+        }
+    }
+    let present: BTreeSet<u32> = ranks().map(|rank| rank.rank).collect();
+    let missing: Vec<u32> =
+        (0..step.map_or(0, |step| step.ranks)).filter(|rank| !present.contains(rank)).collect();
+    if !missing.is_empty() {
+        let cause = "no data. A rank leaves none if it is linked statically, starts without rankscope's environment, \
+                     or cannot write to the run directory";
+        notes.insert(cause.into(), missing);
+    }
+    warnings.extend(notes.into_iter().map(|(note, ranks)| format!("{}: {note}", numbered("rank", ranks))));
+
+    if let Some(end) = ranks().filter_map(|rank| rank.detail_end_ns).min() {
+        warnings.push(format!(
+            "the size budget was spent {} into the run. The timeline and the figures end there, and only totals go on. \
+             Raise profile.size_budget to see more",
+            duration(end.0)
+        ));
+    }
+    let used: BTreeSet<&str> = ranks().map(|rank| rank.node.as_str()).collect();
+    let nodes = || timeline.nodes.iter().filter(|node| used.contains(node.name.as_str()));
+    let by_wall = nodes().filter(|node| node.method == ClockMethod::Wall).count();
+    if by_wall > 0 && used.len() > 1 {
+        warnings.push(format!(
+            "no ping or message bounds the clock of {}, whose times rest on the wall clock and may be milliseconds off",
+            counted(by_wall, "node")
+        ));
+    }
+
+    Trust {
+        ranks_expected: step.map(|step| step.ranks),
+        ranks_captured: times.iter().filter(|time| !is_mpi_job || time.mpi_ns.is_some()).count() as u32,
+        events_lost: ranks()
+            .flat_map(|rank| &rank.gaps)
+            .try_fold(0u64, |sum, gap| Some(sum.saturating_add(gap.events?))),
+        causality_violations: step.map_or(0, |step| step.causality_violations),
+        clock_bound_ns: if used.len() == 1 {
+            Some(0)
+        } else {
+            nodes().map(|node| node.bound_ns).reduce(widest).flatten()
+        },
+        warnings,
+    }
+}
+
+fn widest(a: Option<i64>, b: Option<i64>) -> Option<i64> {
+    Some(a?.max(b?))
+}
+
+fn notes_on(time: &RankTime, is_mpi_job: bool, outcome: Outcome) -> Vec<String> {
+    let Rank { command, warnings, gaps, ending, active, .. } = time.rank;
+    let mut notes = warnings.clone();
+    if time.mpi_ns.is_none() && (is_mpi_job || !active) && warnings.is_empty() && outcome != Outcome::Running
+    {
+        notes.push(format!(
+            "no MPI{} call was seen in `{command}`. It made none, links MPI statically, or ran the real program with \
+             a cleared environment, as `env -i` does",
+            if is_mpi_job { "" } else { " or CUDA" }
+        ));
+    }
+    if gaps.iter().any(|gap| gap.events.is_some() && gap.start < gap.end) {
+        notes.push(
+            "events came faster than they could be saved, or the run directory was full. Those stretches are left out \
+             and later messages are not matched. A larger profile.buffer helps with bursts"
+                .into(),
+        );
+    }
+    if gaps.iter().any(|gap| gap.events.is_none()) {
+        notes.push(
+            "part of the journal is damaged. That stretch is left out and later messages are not matched"
+                .into(),
+        );
+    }
+    if *ending == Ending::Open && *active && outcome != Outcome::Running {
+        notes.push("the data stops before the end: the node died, the run directory was full, or no agent saw the rank die".into());
+    }
+    notes
+}

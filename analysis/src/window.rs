@@ -1,0 +1,113 @@
+//! The part of a step that efficiencies cover: after start-up, before shut-down, and without the
+//! stretches in which any rank lost events.
+
+use anyhow::Result;
+use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Ending, Kind, RunTime, Timeline};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::gpu::is_communication;
+
+#[derive(Default)]
+pub struct Window {
+    pub start: RunTime,
+    pub end: RunTime,
+    /// Apart and in order, each with the length of those before it.
+    gaps: Vec<(RunTime, RunTime, i64)>,
+    /// By rank id, for the ranks whose waiting can be seen: when each began and stopped working.
+    working: FxHashMap<usize, (RunTime, RunTime)>,
+}
+
+/// The moments of one rank that the window depends on.
+struct Marks {
+    /// Its return from `MPI_Init`, or else from its first collective.
+    ready: Option<RunTime>,
+    /// Its entry to `MPI_Finalize`, or its exit if it has no MPI. `None` if it was cut short.
+    done: Option<RunTime>,
+}
+
+impl Window {
+    pub fn of(timeline: &Timeline, ranks: &[Rank]) -> Result<Window> {
+        let has_mpi = |rank: &Rank| timeline.tracks(rank).iter().any(|track| track.kind == Kind::Mpi);
+        let has_gpu = |rank: &Rank| timeline.tracks(rank).iter().any(|track| track.kind.is_on_gpu());
+        let is_mpi_job = ranks.iter().any(has_mpi);
+        let seen: Vec<&Rank> =
+            ranks.iter().filter(|rank| if is_mpi_job { has_mpi(rank) } else { has_gpu(rank) }).collect();
+        let mark =
+            |rank: &&Rank| if is_mpi_job { mpi_marks(timeline, rank) } else { gpu_marks(timeline, rank) };
+        let marks: Vec<Marks> = seen.par_iter().map(mark).collect::<Result<_>>()?;
+
+        let first_start = ranks.iter().map(|rank| rank.start_ns).min().unwrap_or_default();
+        let start = marks.iter().filter_map(|marks| marks.ready).max().unwrap_or(first_start);
+        let cuts = seen
+            .iter()
+            .zip(&marks)
+            .flat_map(|(rank, marks)| [marks.done.is_none().then_some(rank.end_ns), rank.detail_end_ns]);
+        let stops = || seen.iter().zip(&marks).map(|(rank, marks)| marks.done.unwrap_or(rank.end_ns));
+        let last = stops().max().or(ranks.iter().map(|rank| rank.end_ns).max()).unwrap_or_default();
+        let end = cuts.flatten().fold(last, RunTime::min).max(start);
+
+        let mut lost: Vec<_> =
+            seen.iter().flat_map(|rank| &rank.gaps).map(|gap| (gap.start, gap.end)).collect();
+        lost.sort_unstable();
+        let mut gaps: Vec<(RunTime, RunTime, i64)> = Vec::new();
+        for (from, to) in lost {
+            match gaps.last_mut() {
+                Some(last) if from <= last.1 => last.1 = last.1.max(to),
+                last => {
+                    let before = last.map_or(0, |&mut (from, to, before)| before + (to - from));
+                    gaps.push((from, to, before));
+                }
+            }
+        }
+        let working = seen.iter().zip(stops()).map(|(rank, stop)| (rank.id, (rank.start_ns, stop))).collect();
+        Ok(Window { start, end, gaps, working })
+    }
+
+    pub fn length_ns(&self) -> i64 {
+        self.measure(self.start, self.end)
+    }
+
+    /// How much of the time between two moments lies in the window.
+    #[inline]
+    pub fn measure(&self, from: RunTime, to: RunTime) -> i64 {
+        let (from, to) = (from.max(self.start), to.min(self.end));
+        if from < to { (to - from) - (self.lost_before(to) - self.lost_before(from)) } else { 0 }
+    }
+
+    /// From a rank's start to its `MPI_Finalize`. `None` if its waiting cannot be seen.
+    pub fn working_time(&self, rank: &Rank) -> Option<(RunTime, RunTime)> {
+        self.working.get(&rank.id).copied()
+    }
+
+    #[inline]
+    fn lost_before(&self, time: RunTime) -> i64 {
+        let begun = &self.gaps[..self.gaps.partition_point(|gap| gap.0 < time)];
+        begun.last().map_or(0, |&(from, to, before)| before + (to.min(time) - from))
+    }
+}
+
+fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
+    let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
+    let (finalize, mut done) = (timeline.find_string("MPI_Finalize"), None);
+    for event in timeline.final_events(rank, |track| track.kind == Kind::Mpi) {
+        let (_, event) = event?;
+        done = done.or((Some(event.name) == finalize).then_some(event.start));
+    }
+    let is_init = |name| timeline.string(name).starts_with("MPI_Init");
+    Ok(Marks {
+        ready: first.map(|(_, event)| if is_init(event.name) { event.end } else { event.start }),
+        done,
+    })
+}
+
+fn gpu_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
+    let mut kernels = timeline.events(rank, |track| track.kind == Kind::Kernel);
+    let first = kernels
+        .find(|it| it.as_ref().map_or(true, |(_, event)| is_communication(timeline.string(event.name))));
+    Ok(Marks {
+        ready: first.transpose()?.map(|(_, event)| event.end),
+        done: (rank.ending == Ending::Exited).then_some(rank.end_ns),
+    })
+}

@@ -1,0 +1,178 @@
+//! From whatever a run directory holds to its timeline and report.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rankscope_analysis::{Report, analyse};
+use rankscope_node_agent::build::{self, Removal};
+use rankscope_spool::journal;
+use rankscope_spool::settings::host_name;
+use rankscope_trace::merge::{Inputs, merge};
+use rankscope_trace::timeline::{Job, Outcome};
+use rankscope_trace::{Ending, RankFile, Timeline};
+use tempfile::TempDir;
+
+use crate::exit::refuse;
+use crate::messages::Progress;
+use crate::run_dir::{self, Manifest, RunDir, Stage};
+use crate::slurm::{self, JobState};
+
+/// With nobody watching a job, it counts as running while its journals are written this often.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
+
+/// A timeline that is up to date. One of a running job is a temporary file.
+pub struct Current {
+    pub path: PathBuf,
+    _folder: Option<TempDir>,
+}
+
+/// The timeline of `run`, which is a run directory or a timeline. Finishes a merge that the job
+/// had no time for.
+pub fn current(run: &Path) -> Result<Current> {
+    if run.is_file() {
+        return Ok(Current { path: run.into(), _folder: None });
+    }
+    let dir = RunDir::open(run)?;
+    if !dir.timeline().exists() || has_news(&dir) {
+        if is_running(&dir, &manifest(&dir)) {
+            return snapshot(&dir);
+        }
+        finish(&dir)?;
+    }
+    Ok(Current { path: dir.timeline(), _folder: None })
+}
+
+fn has_news(dir: &RunDir) -> bool {
+    let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    journal::list(dir.path()).iter().any(|(_, path)| modified(path) >= modified(&dir.timeline()))
+        || Timeline::open(&dir.timeline()).is_ok_and(|timeline| timeline.job.outcome == Outcome::Running)
+}
+
+/// Merges into a temporary folder, and changes nothing in the run directory.
+pub fn snapshot(dir: &RunDir) -> Result<Current> {
+    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let mut job = job(dir, manifest(dir));
+    job.warnings.extend(build::convert_all(dir.path(), folder.path(), Removal::Never, &|_| ()));
+    let path = folder.path().join("timeline.db");
+    merge(inputs(job, &[dir.path(), folder.path()]), &path, &|_, _| ())?;
+    Ok(Current { path, _folder: Some(folder) })
+}
+
+/// Writes the rank databases that are missing, then `timeline.db` and `report.json`.
+pub fn finish(dir: &RunDir) -> Result<Report> {
+    let manifest = manifest(dir);
+    let has_data =
+        !journal::list(dir.path()).is_empty() || !databases(&[dir.path()], build::ranks_folder).is_empty();
+    if !has_data {
+        let inner: Vec<String> = dir.inner_runs().iter().map(RunDir::shown).collect();
+        if manifest.stage == Stage::Queued && !inner.is_empty() {
+            refuse!(
+                "this is a job array with a run for each task. Choose one, from {} to {}",
+                inner[0],
+                inner[inner.len() - 1]
+            );
+        }
+        if Timeline::open(&dir.timeline()).is_ok_and(|timeline| !timeline.ranks.is_empty()) {
+            refuse!("{} has no rank databases left to merge, so its timeline is kept as it is", dir.shown());
+        }
+    }
+    let (id, is_open) = (manifest.id.clone(), manifest.stage == Stage::Open);
+    let mut job = job(dir, manifest);
+    let removal = match job.outcome {
+        Outcome::Running => Removal::Never,
+        _ if is_open => Removal::IfAllEnded,
+        _ => Removal::Always,
+    };
+    if removal != Removal::Never {
+        job.warnings.extend(
+            rankscope_node_agent::rescue(dir.path(), &id)
+                .err()
+                .map(|error| format!("spools were left unread: {error}")),
+        );
+    }
+    let progress = Progress::start("merging");
+    let converted = AtomicU64::new(0);
+    let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
+    job.warnings.extend(build::convert_all(dir.path(), dir.path(), removal, &advance));
+    let mut inputs = inputs(job, &[dir.path()]);
+    // Nobody saw an open run's exit code, but its ranks know whether they reached their end.
+    let was_cut =
+        |path: &PathBuf| RankFile::open(path).is_ok_and(|file| file.process.ending != Ending::Exited);
+    if is_open && inputs.job.outcome == Outcome::Completed && inputs.ranks.iter().any(was_cut) {
+        inputs.job.outcome = Outcome::Killed;
+    }
+    merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
+    let report = analyse(&Timeline::open(&dir.timeline())?, None)?;
+    run_dir::replace(&dir.file("report.json"), (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
+    Ok(report)
+}
+
+/// A run whose manifest is lost is still worth merging.
+fn manifest(dir: &RunDir) -> Manifest {
+    dir.manifest().unwrap_or_else(|error| Manifest {
+        name: dir.path().file_name().unwrap_or_default().to_string_lossy().into(),
+        warnings: vec![format!("{error:#}")],
+        ..Manifest::default()
+    })
+}
+
+fn job(dir: &RunDir, manifest: Manifest) -> Job {
+    let outcome = match manifest.stage {
+        Stage::Collecting | Stage::Done => manifest.outcome,
+        _ if is_running(dir, &manifest) => Outcome::Running,
+        Stage::Open => Outcome::Completed,
+        // Its supervisor did not live to say how it ended.
+        Stage::Queued | Stage::Running => Outcome::Killed,
+    };
+    let mut warnings = manifest.warnings;
+    if let Some(latest) = dir.inner_runs().last() {
+        warnings.push(format!(
+            "the job was requeued, and this is its first attempt. The latest is in {}",
+            latest.text()
+        ));
+    }
+    Job { name: manifest.name, outcome, exit_code: manifest.exit_code, warnings, ..Job::default() }
+}
+
+fn is_running(dir: &RunDir, manifest: &Manifest) -> bool {
+    let is_fresh = |(_, path): &(String, PathBuf)| {
+        path.metadata()
+            .and_then(|it| it.modified())
+            .is_ok_and(|time| !time.elapsed().is_ok_and(|age| age > SIGN_OF_LIFE))
+    };
+    let is_written_to = || {
+        journal::list(dir.path())
+            .iter()
+            .filter(|it| is_fresh(it))
+            .any(|(_, path)| build::has_live_process(path))
+    };
+    let job_id = manifest.slurm_job_id.clone().or_else(|| fs::read_to_string(dir.job_id_file()).ok());
+    match (manifest.stage, &manifest.supervisor, job_id) {
+        (Stage::Collecting | Stage::Done, ..) => false,
+        (_, Some((host, pid)), _) if *host == host_name() => {
+            Path::new(&format!("/proc/{pid}")).exists() || is_written_to()
+        }
+        (Stage::Queued | Stage::Running, _, Some(job_id)) => match slurm::job_state(job_id.trim()) {
+            JobState::Pending(_) => manifest.stage == Stage::Queued && dir.inner_runs().is_empty(),
+            JobState::Running | JobState::Ending => dir.inner_runs().is_empty(),
+            JobState::Gone => false,
+            JobState::Unknown => is_written_to(),
+        },
+        _ => is_written_to(),
+    }
+}
+
+fn inputs(job: Job, roots: &[&Path]) -> Inputs {
+    Inputs { job, ranks: databases(roots, build::ranks_folder), nodes: databases(roots, build::nodes_folder) }
+}
+
+/// Of two with the same name, the one under the later root counts.
+fn databases(roots: &[&Path], folder: fn(&Path) -> PathBuf) -> Vec<PathBuf> {
+    let entries = roots.iter().flat_map(|root| fs::read_dir(folder(root)).into_iter().flatten().flatten());
+    let by_name: BTreeMap<_, _> = entries.map(|entry| (entry.file_name(), entry.path())).collect();
+    by_name.into_values().filter(|path| path.extension().is_some_and(|extension| extension == "db")).collect()
+}

@@ -1,0 +1,82 @@
+//! The command line. Each command's arguments are declared beside its code.
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::*;
+use crate::exit::Exit;
+
+/// Profiles every rank of a Slurm or MPI job, and says which one made the others wait
+#[derive(Parser)]
+#[command(name = "rankscope", version, after_help = "Start with: rankscope run -- mpirun -np 4 ./app")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Launch a job, wait for it, and print its report
+    Run(run::Arguments),
+    /// Queue a YAML job or an unchanged batch script with sbatch
+    Submit(submit::Arguments),
+    /// Wrap one rank, under any launcher
+    Exec(attach::ExecArguments),
+    /// Print the variables that profile whatever a shell starts
+    Env(attach::EnvArguments),
+    /// Build the timeline and the report from whatever a run directory holds
+    Merge(report::MergeArguments),
+    /// Print a run's report
+    Report(report::ReportArguments),
+    /// Show a running job's efficiency so far, and where each rank is
+    Status(report::StatusArguments),
+    /// Query a run with read-only SQL
+    Sql(sql::Arguments),
+    /// Write a run in another tool's format
+    Export(export::Arguments),
+    /// Write a starter YAML file
+    Init(job_file::InitArguments),
+    /// Validate a YAML file, and show what it would run
+    Check(job_file::CheckArguments),
+    /// Try what rankscope needs on this machine
+    Doctor(doctor::Arguments),
+    /// Print a completion script
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    Agent(agent::Arguments),
+    #[command(hide = true)]
+    Supervise(supervise::Arguments),
+    #[command(hide = true)]
+    Trial(trial::Arguments),
+}
+
+impl Command {
+    pub fn execute(self) -> Result<Exit> {
+        let done = match self {
+            Command::Run(arguments) => return run::execute(arguments),
+            Command::Submit(arguments) => return submit::execute(arguments),
+            Command::Exec(arguments) => return attach::exec(arguments),
+            Command::Doctor(arguments) => return doctor::execute(arguments),
+            Command::Supervise(arguments) => return supervise::execute(arguments),
+            Command::Env(arguments) => attach::env(arguments),
+            Command::Merge(arguments) => report::merge(arguments),
+            Command::Report(arguments) => report::report(arguments),
+            Command::Status(arguments) => report::status(arguments),
+            Command::Sql(arguments) => sql::execute(arguments),
+            Command::Export(arguments) => export::execute(arguments),
+            Command::Init(arguments) => job_file::init(arguments),
+            Command::Check(arguments) => job_file::check(arguments),
+            Command::Agent(arguments) => agent::execute(arguments),
+            Command::Trial(arguments) => trial::execute(arguments),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "rankscope", &mut script);
+                print(script)
+            }
+        };
+        done.map(|()| Exit::SUCCESS)
+    }
+}

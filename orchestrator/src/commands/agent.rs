@@ -1,0 +1,64 @@
+//! What runs on each node; see [`rankscope_node_agent`].
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use rankscope_node_agent::Options;
+use rankscope_node_agent::pings::Meeting;
+
+use crate::launch::signals;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    run_dir: PathBuf,
+    run_id: String,
+    started_by: StartedBy,
+    /// The number of the first agent of this launch.
+    first_index: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum StartedBy {
+    Alone,
+    Srun,
+    Mpirun,
+}
+
+pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments) -> Result<()> {
+    let (job_is_over, terminated) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    // Signals for the job reach all of its steps. Only SIGTERM says something to this one.
+    for signal in signals::catchable() {
+        signal_hook::flag::register(
+            signal,
+            if signal == libc::SIGTERM { terminated.clone() } else { Arc::default() },
+        )?;
+    }
+    let number = |names: &[&str]| names.iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
+    let (index, size) = match started_by {
+        StartedBy::Alone => (None, None),
+        StartedBy::Srun => (number(&["SLURM_PROCID"]), number(&["SLURM_NTASKS"])),
+        StartedBy::Mpirun => {
+            (number(&["OMPI_COMM_WORLD_RANK", "PMI_RANK"]), number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]))
+        }
+    };
+    let meeting = Meeting { folder: run_dir.join("agents"), index: first_index + index.unwrap_or(0) };
+
+    let (over, stop_file) = (job_is_over.clone(), meeting.folder.join("stop"));
+    thread::spawn(move || {
+        // mpirun gives stdin to its first process alone.
+        if started_by == StartedBy::Mpirun {
+            while !stop_file.exists() && stop_file.with_file_name("secret").exists() {
+                thread::sleep(Duration::from_millis(100));
+            }
+        } else {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        }
+        over.store(true, Ordering::Relaxed);
+    });
+    let ready = || drop(super::print(format!("ready of {}\n", size.unwrap_or(1))));
+    rankscope_node_agent::run(&Options { run_dir, run_id, meeting }, &job_is_over, &terminated, ready)
+}

@@ -1,0 +1,20 @@
+//! A module for each command, or for a few that belong together.
+
+pub mod agent;
+pub mod attach;
+pub mod doctor;
+pub mod export;
+pub mod job_file;
+pub mod report;
+pub mod run;
+pub mod sql;
+pub mod submit;
+pub mod supervise;
+pub mod trial;
+
+use std::io::Write;
+
+/// Writes to stdout, and fails where `print!` would panic.
+pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(bytes.as_ref())?)
+}

@@ -1,0 +1,70 @@
+//! `rankscope merge`, `report` and `status`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rankscope_analysis::{Report, analyse};
+use rankscope_trace::Timeline;
+use rankscope_trace::timeline::Outcome;
+
+use super::print;
+use crate::assemble;
+use crate::run_dir::RunDir;
+
+#[derive(clap::Args)]
+pub struct MergeArguments {
+    /// A run directory
+    dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct ReportArguments {
+    /// A run directory, or its timeline.db
+    run: PathBuf,
+    /// Print it as report.json is
+    #[arg(long)]
+    json: bool,
+    /// The launch to report on [default: the longest]
+    #[arg(long, value_name = "N")]
+    step: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub struct StatusArguments {
+    /// A run directory
+    dir: PathBuf,
+    /// Print it as report.json is
+    #[arg(long)]
+    json: bool,
+    /// The launch to show [default: the latest]
+    #[arg(long, value_name = "N")]
+    step: Option<u32>,
+}
+
+pub fn merge(MergeArguments { dir }: MergeArguments) -> Result<()> {
+    let dir = if dir.is_file() && dir.ends_with("timeline.db") { dir.with_file_name(".") } else { dir };
+    show(&assemble::finish(&RunDir::open(&dir)?)?, false)
+}
+
+pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()> {
+    show(&analyse(&open(&run)?, step)?, json)
+}
+
+pub fn status(StatusArguments { dir, json, step }: StatusArguments) -> Result<()> {
+    let timeline = open(&dir)?;
+    let latest = timeline
+        .steps
+        .iter()
+        .max_by_key(|step| step.end_ns)
+        .filter(|_| timeline.job.outcome == Outcome::Running);
+    show(&analyse(&timeline, step.or(latest.map(|step| step.step)))?, json)
+}
+
+/// An open timeline stays readable after a temporary file's name is gone.
+pub fn open(run: &Path) -> Result<Timeline> {
+    Timeline::open(&assemble::current(run)?.path)
+}
+
+fn show(report: &Report, json: bool) -> Result<()> {
+    print(if json { serde_json::to_string_pretty(report)? + "\n" } else { rankscope_report::render(report) })
+}

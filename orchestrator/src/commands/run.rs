@@ -1,0 +1,88 @@
+//! `rankscope run`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::config::{self, Profile};
+use crate::exit::{Exit, refuse};
+use crate::launch::install::Installed;
+use crate::launch::plan::{self, Plan};
+use crate::launch::supervisor::{self, Launch};
+use crate::launch::{batch, follow};
+use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::{messages, shell};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A YAML file that describes the job
+    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    file: Option<PathBuf>,
+    /// The run directory [default: rankscope-runs/NAME-TIME]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// In place of a file: srun, mpirun, torchrun or a program, with its arguments
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn execute(Arguments { file, output, command }: Arguments) -> Result<Exit> {
+    match file {
+        Some(file) => run_file(&file, output.as_deref()),
+        None => run_command(&command, output.as_deref()),
+    }
+}
+
+fn run_file(file: &Path, output: Option<&Path>) -> Result<Exit> {
+    if file.extension().is_none() && shell::find(file).is_some() {
+        refuse!("{0} is a program and not a YAML file. To profile it: rankscope run -- {0}", file.display());
+    }
+    let job = config::load(file)?;
+    let plan = Plan::of(&job, false)?;
+    plan.notes.iter().for_each(messages::note);
+    let manifest =
+        Manifest { is_bare: plan.is_bare, ..Manifest::new(&job.name, Stage::Queued, job.profile.clone()) };
+    if plan.needs_allocation {
+        let (dir, _) = prepare(output, &manifest)?;
+        let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
+        return follow::follow(&batch::submit(&script, &[], &[], &dir)?, &dir, true);
+    }
+    let mut command = Command::new("bash");
+    command.args(["-c", &plan.script, "rankscope"]);
+    let mut words = plan::words(&job.command);
+    if plan::launcher_of(&words).is_none() {
+        words = shlex::split(&plan.launch).unwrap_or_default();
+    }
+    let (dir, installed) = prepare(output, &manifest)?;
+    supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
+}
+
+fn run_command(arguments: &[OsString], output: Option<&Path>) -> Result<Exit> {
+    let mut command = Command::new(&arguments[0]);
+    command.args(&arguments[1..]);
+    if shell::find(&arguments[0]).is_none() {
+        let is_there = arguments[0].as_encoded_bytes().contains(&b'/') && Path::new(&arguments[0]).exists();
+        let code = if is_there { libc::EACCES } else { libc::ENOENT };
+        return Ok(supervisor::cannot_start(&command, &std::io::Error::from_raw_os_error(code)));
+    }
+    let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let is_bare = plan::launcher_of(&words).is_none();
+    let program = words
+        .iter()
+        .skip(usize::from(!is_bare))
+        .find(|word| shell::find(word).is_some())
+        .unwrap_or(&words[0]);
+    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    let manifest = Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, Profile::default()) };
+    let (dir, installed) = prepare(output, &manifest)?;
+    supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
+}
+
+/// Everything that can fail before a job is started or queued.
+pub fn prepare(output: Option<&Path>, manifest: &Manifest) -> Result<(RunDir, Installed)> {
+    let dir = RunDir::create(output, manifest)?;
+    let installed = Installed::anywhere(&dir).inspect_err(|_| dir.discard())?;
+    Ok((dir, installed))
+}

@@ -1,0 +1,67 @@
+//! How rankscope ends: as the job did, where one ran.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+
+/// A mistake in the command line or the configuration, which exits with 2.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// Returns early with a [`Usage`] error.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::exit::Usage(format!($($message)*)).into())
+    };
+}
+pub(crate) use refuse;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Exit {
+        status.signal().map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal)
+    }
+}
+
+impl Exit {
+    pub const SUCCESS: Exit = Exit::Code(0);
+
+    /// As a shell would give it.
+    pub fn code(self) -> i32 {
+        match self {
+            Exit::Code(code) => code,
+            Exit::Signal(signal) => 128 + signal,
+        }
+    }
+
+    /// Whether it speaks of a signal from outside. Launchers pass a rank's on as 128 plus its number.
+    pub fn is_from_outside(self) -> bool {
+        [SIGHUP, SIGINT, SIGKILL, SIGTERM].contains(&(self.code() - 128))
+    }
+
+    /// Dies by the job's signal where that leaves no core, so that a calling script stops as it would have.
+    pub fn leave(self) -> ExitCode {
+        match self {
+            Exit::Signal(SIGKILL) => drop(signal_hook::low_level::raise(SIGKILL)),
+            Exit::Signal(signal) if self.is_from_outside() => {
+                drop(signal_hook::low_level::emulate_default_handler(signal))
+            }
+            _ => {}
+        }
+        ExitCode::from(self.code() as u8)
+    }
+}

@@ -1,0 +1,66 @@
+//! The variables that get the probe into a job's processes.
+
+use rankscope_spool::settings;
+
+use super::install::{Installed, OPEN_MPI_CONF, PROBE, TASK_PROLOG};
+use crate::run_dir::{Manifest, RunDir};
+
+/// The probe's path. The task prolog and a YAML job's script put it back into `LD_PRELOAD` from here.
+pub const PROBE_PATH: &str = "SLURM_RANKSCOPE_PROBE";
+const OPEN_MPI_FORWARDING: &str = "OMPI_MCA_mca_base_envar_file_prefix";
+
+/// What to add to the current environment. Doing so again, for another run, replaces the first.
+pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Vec<(&'static str, String)> {
+    let current = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let (profile, probe) = (&manifest.profile, installed.path(PROBE));
+    let sources =
+        [("mpi", profile.mpi), ("gpu", profile.gpu)].into_iter().filter_map(|(name, on)| on.then_some(name));
+    let mut variables = vec![
+        // The task prolog's output is trimmed, which would cut a final space from the name.
+        (settings::RUN_DIR, format!("{}/", dir.text())),
+        (settings::RUN_ID, manifest.id.clone()),
+        (settings::BUFFER, profile.buffer_bytes.to_string()),
+        (settings::BUDGET, profile.size_budget_bytes.map_or("default".into(), |bytes| bytes.to_string())),
+        (settings::SOURCES, sources.chain(["ranks"]).collect::<Vec<_>>().join(",")),
+        // A process has room for one such tool, and the user's own comes first.
+        (
+            "CUDA_INJECTION64_PATH",
+            current("CUDA_INJECTION64_PATH").filter(|it| !it.ends_with(PROBE)).unwrap_or(probe.clone()),
+        ),
+        // AddressSanitizer otherwise refuses to run behind any preloaded library.
+        (
+            "ASAN_OPTIONS",
+            joined("verify_asan_link_order=0", current("ASAN_OPTIONS"), ':', "verify_asan_link_order=0"),
+        ),
+    ];
+    variables.extend(
+        [settings::SPOOL_ROOT, "RANKSCOPE_CUPTI"].into_iter().filter_map(|name| Some((name, current(name)?))),
+    );
+
+    let exports: Vec<String> =
+        variables.iter().map(|(name, value)| format!("export {name}={value}")).collect();
+    let user_prolog =
+        current("SLURM_TASK_PROLOG").filter(|it| !it.ends_with(TASK_PROLOG) || current(PROBE_PATH).is_none());
+    variables.extend(user_prolog.map(|prolog| ("SLURM_RANKSCOPE_USER_PROLOG", prolog)));
+    variables.extend([
+        ("SLURM_TASK_PROLOG", installed.path(TASK_PROLOG)),
+        ("SLURM_RANKSCOPE_EXPORTS", exports.join("\n")),
+        ("LD_PRELOAD", joined(&probe, current("LD_PRELOAD").map(|it| it.replace(' ', ":")), ':', PROBE)),
+        (PROBE_PATH, probe),
+    ]);
+    // Over ssh, Open MPI hands on only the variables that it is told to. It refuses to be told in two ways.
+    if current("OMPI_MCA_mca_base_env_list").is_none() {
+        let files = joined(&installed.path(OPEN_MPI_CONF), current(OPEN_MPI_FORWARDING), ',', OPEN_MPI_CONF);
+        variables.push((OPEN_MPI_FORWARDING, files));
+    }
+    variables
+}
+
+/// Ours, then the user's entries without any earlier one of ours.
+fn joined(ours: &str, theirs: Option<String>, separator: char, our_ending: &str) -> String {
+    let theirs = theirs
+        .iter()
+        .flat_map(|list| list.split(separator))
+        .filter(|it| !it.is_empty() && !it.ends_with(our_ending));
+    std::iter::once(ours).chain(theirs).collect::<Vec<_>>().join(&separator.to_string())
+}

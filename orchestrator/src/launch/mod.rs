@@ -1,0 +1,13 @@
+//! Starting a job with the probe in it and agents beside it, and staying with it to the end.
+
+mod agents;
+mod allocation_hook;
+pub mod batch;
+pub mod environment;
+pub mod follow;
+pub mod install;
+mod mpirun;
+pub mod plan;
+pub mod signals;
+pub mod supervisor;
+mod watchdog;

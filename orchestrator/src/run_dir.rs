@@ -1,0 +1,254 @@
+//! A run directory, and the `run.json` that says what it holds.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rankscope_spool::journal;
+use rankscope_spool::settings::{file_name_part, host_name};
+use rankscope_trace::timeline::Outcome;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::config::Profile;
+use crate::exit::refuse;
+
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "run.json";
+
+/// The content of `run.json`. It holds nothing from the job's environment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub format: u32,
+    pub name: String,
+    /// Keeps this run's spools apart from others' on a node.
+    pub id: String,
+    pub rankscope_version: String,
+    pub created: String,
+    pub stage: Stage,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub slurm_job_id: Option<String>,
+    /// The host and pid of the process that watches the job.
+    pub supervisor: Option<(String, u32)>,
+    /// Whether the job's first process is itself a rank.
+    pub is_bare: bool,
+    pub profile: Profile,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Nobody watches the job, as under `exec` and `env`. More ranks may come at any time.
+    #[default]
+    Open,
+    Queued,
+    Running,
+    /// The job has ended, and its outcome is known.
+    Collecting,
+    Done,
+}
+
+impl Manifest {
+    pub fn new(name: &str, stage: Stage, profile: Profile) -> Manifest {
+        Manifest {
+            format: FORMAT,
+            name: name.into(),
+            id: format!("{:016x}", rand::random::<u64>()),
+            rankscope_version: env!("CARGO_PKG_VERSION").into(),
+            created: jiff::Timestamp::now().to_string(),
+            stage,
+            profile,
+            ..Manifest::default()
+        }
+    }
+
+    pub fn supervised_here(self) -> Manifest {
+        Manifest { stage: Stage::Running, supervisor: Some((host_name(), std::process::id())), ..self }
+    }
+}
+
+/// An absolute path that scripts and variables can hold.
+#[derive(Clone)]
+pub struct RunDir(String);
+
+impl RunDir {
+    /// Where a new run would go: `wanted`, or a fresh name under `rankscope-runs`.
+    pub fn choose(wanted: Option<&Path>, name: &str) -> Result<RunDir> {
+        if let Some(wanted) = wanted {
+            let dir = RunDir::at(wanted)?;
+            return if dir.holds_run() { Err(dir.taken()) } else { Ok(dir) };
+        }
+        let base = format!(
+            "rankscope-runs/{}-{}",
+            file_name_part(name),
+            jiff::Zoned::now().strftime("%Y%m%d-%H%M%S")
+        );
+        let mut names = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}-{number}")));
+        RunDir::at(Path::new(&names.find(|name| !Path::new(name).exists()).unwrap_or_default()))
+    }
+
+    /// Makes a new run. Of two that race for one directory, only one gets it.
+    pub fn create(wanted: Option<&Path>, manifest: &Manifest) -> Result<RunDir> {
+        loop {
+            let dir = RunDir::choose(wanted, &manifest.name)?;
+            if dir.claim(manifest)? {
+                return Ok(dir);
+            }
+        }
+    }
+
+    /// Returns false if the directory already has a manifest.
+    pub fn claim(&self, manifest: &Manifest) -> Result<bool> {
+        let failure = || format!("cannot make the run directory {}", self.0);
+        for folder in [self.logs(), journal::folder(self.path())] {
+            fs::create_dir_all(folder).with_context(failure)?;
+        }
+        match draft(self.path(), &serde_json::to_vec_pretty(manifest)?)
+            .with_context(failure)?
+            .persist_noclobber(self.file(MANIFEST))
+        {
+            Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            result => result.map(|_| true).with_context(failure),
+        }
+    }
+
+    pub fn at(path: &Path) -> Result<RunDir> {
+        let absolute: PathBuf = std::path::absolute(path)
+            .with_context(|| format!("bad path `{}`", path.display()))?
+            .components()
+            .collect();
+        match absolute.to_str() {
+            Some(text) if !text.contains(char::is_control) => Ok(RunDir(text.into())),
+            _ => refuse!(
+                "{} cannot be a run directory: its path must be UTF-8, with no control characters",
+                absolute.display()
+            ),
+        }
+    }
+
+    /// A run that exists.
+    pub fn open(path: &Path) -> Result<RunDir> {
+        let dir = RunDir::at(path)?;
+        match (path.is_dir(), dir.holds_run()) {
+            (_, true) => Ok(dir),
+            (true, _) => refuse!("{} holds no run: it has no {MANIFEST}, ranks or journals", path.display()),
+            _ if path.exists() => refuse!("{} is not a run directory", path.display()),
+            _ => refuse!("{} does not exist", path.display()),
+        }
+    }
+
+    pub fn holds_run(&self) -> bool {
+        let has_files =
+            |folder: &str| fs::read_dir(self.file(folder)).is_ok_and(|mut entries| entries.next().is_some());
+        self.file(MANIFEST).exists()
+            || self.timeline().exists()
+            || has_files("ranks")
+            || has_files("journals")
+    }
+
+    pub fn taken(&self) -> anyhow::Error {
+        let message = format!(
+            "{} already holds a run, which is never overwritten. Choose another directory with -o",
+            self.shown()
+        );
+        crate::exit::Usage(message).into()
+    }
+
+    pub fn manifest(&self) -> Result<Manifest> {
+        let read = || -> Result<Manifest> {
+            let json: serde_json::Value = serde_json::from_slice(&fs::read(self.file(MANIFEST))?)?;
+            let format = json["format"].as_u64().unwrap_or(0);
+            ensure!(
+                format <= FORMAT.into(),
+                "it has format {format}, and this rankscope reads up to format {FORMAT}"
+            );
+            Ok(serde_json::from_value(json)?)
+        };
+        read().with_context(|| format!("cannot read {}", self.file(MANIFEST).display()))
+    }
+
+    pub fn save(&self, manifest: &Manifest) -> Result<()> {
+        replace(&self.file(MANIFEST), &serde_json::to_vec_pretty(manifest)?)
+    }
+
+    /// Removes a run that never began, and nothing that it did not make.
+    pub fn discard(&self) {
+        let _ = fs::remove_file(self.file(MANIFEST));
+        for folder in [self.logs(), journal::folder(self.path()), self.path().into()] {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+
+    /// The runs inside this one: the tasks of an array, and the attempts after a requeue.
+    pub fn inner_runs(&self) -> Vec<RunDir> {
+        let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
+        let is_ours = |name: &String| name.starts_with("task-") || name.starts_with("restart-");
+        let mut names: Vec<String> =
+            entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_ours).collect();
+        names.sort_by_key(|name| (name.len(), name.clone()));
+        names.iter().map(|name| self.inner(name)).filter(RunDir::holds_run).collect()
+    }
+
+    pub fn inner(&self, name: &str) -> RunDir {
+        RunDir(format!("{}/{name}", self.0))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    /// Relative to the current directory, where that is shorter.
+    pub fn shown(&self) -> String {
+        let relative = std::env::current_dir()
+            .ok()
+            .and_then(|here| Some(self.path().strip_prefix(here).ok()?.to_str()?.to_owned()));
+        relative.filter(|text| !text.is_empty()).unwrap_or_else(|| self.0.clone())
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(&self.0)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
+
+    pub fn timeline(&self) -> PathBuf {
+        self.file("timeline.db")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.file("logs")
+    }
+
+    /// Kept apart from the manifest, which the job may be writing by the time that `sbatch` returns.
+    pub fn job_id_file(&self) -> PathBuf {
+        self.logs().join("slurm-job-id")
+    }
+
+    pub fn open_log(&self, name: &str) -> std::io::Result<File> {
+        File::options().create(true).append(true).open(self.logs().join(name))
+    }
+}
+
+/// Writes a file so that a reader sees either all of the old one or all of the new.
+pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
+    let write =
+        || -> Result<File> { Ok(draft(path.parent().unwrap_or(Path::new(".")), content)?.persist(path)?) };
+    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A temporary file in `folder` with the permissions that an ordinary one would get.
+pub fn draft(folder: &Path, content: &[u8]) -> std::io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new()
+        .prefix(".draft-")
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    file.write_all(content)?;
+    Ok(file)
+}

@@ -1,0 +1,112 @@
+//! Questions for Slurm. None needs accounting, which many sites turn off.
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+/// The cluster's configuration.
+pub struct Site(BTreeMap<String, String>);
+
+impl Site {
+    /// `None` if Slurm is not installed, or has no controller to talk to.
+    pub fn here() -> Option<&'static Site> {
+        static SITE: OnceLock<Option<Site>> = OnceLock::new();
+        let ask = || {
+            let text = ask("scontrol", &["show", "config"]).ok()?;
+            let entry = |line: &str| {
+                line.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()))
+            };
+            Some(Site(text.lines().filter_map(entry).collect()))
+        };
+        SITE.get_or_init(ask).as_ref()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str).filter(|&value| value != "(null)")
+    }
+
+    pub fn version(&self) -> &str {
+        self.get("SLURM_VERSION").unwrap_or("of an unknown version")
+    }
+
+    /// Before 22.05, `--overlap` shares only CPUs, so an agent's step could hold up the job's.
+    pub fn steps_can_overlap(&self) -> bool {
+        let mut numbers = self.version().split('.').map(|part| part.parse::<u32>().ok());
+        numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|version| version >= (22, 5))
+    }
+}
+
+/// A job's nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Allocation {
+    pub job_id: String,
+    /// How many nodes each component has. Only a heterogeneous job has more than one.
+    pub nodes: Vec<u32>,
+}
+
+impl Allocation {
+    /// The allocation that this process runs in.
+    pub fn current() -> Option<Allocation> {
+        Allocation::described_by(|name| std::env::var(name).ok())
+    }
+
+    pub fn described_by(variable: impl Fn(&str) -> Option<String>) -> Option<Allocation> {
+        let number = |name: &str| variable(name)?.parse::<u32>().ok();
+        let component = |group| number(&format!("SLURM_JOB_NUM_NODES_HET_GROUP_{group}"));
+        let components: Option<Vec<u32>> =
+            number("SLURM_HET_SIZE").and_then(|size| (0..size).map(component).collect());
+        Some(Allocation {
+            job_id: variable("SLURM_JOB_ID_HET_GROUP_0").or_else(|| variable("SLURM_JOB_ID"))?,
+            nodes: components.unwrap_or_else(|| vec![number("SLURM_JOB_NUM_NODES").unwrap_or(1)]),
+        })
+    }
+}
+
+/// Where a job is, as far as `squeue` knows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobState {
+    /// With the reason.
+    Pending(String),
+    Running,
+    /// Slurm is stopping it or cleaning up.
+    Ending,
+    Gone,
+    /// Slurm did not answer.
+    Unknown,
+}
+
+/// For an array, the state of its least advanced task.
+pub fn job_state(job_id: &str) -> JobState {
+    let lines = match ask("squeue", &["--noheader", "--format=%T %r", "--jobs", job_id]) {
+        Ok(lines) => lines,
+        Err(error) if error.contains("Invalid job id") => return JobState::Gone,
+        Err(_) => return JobState::Unknown,
+    };
+    let states: Vec<(&str, &str)> = lines.lines().filter_map(|line| line.split_once(' ')).collect();
+    match states.iter().find(|(state, _)| *state == "PENDING") {
+        _ if states.is_empty() => JobState::Gone,
+        _ if states.iter().any(|(state, _)| !["PENDING", "COMPLETING"].contains(state)) => JobState::Running,
+        Some((_, reason)) => JobState::Pending(reason.to_string()),
+        None => JobState::Ending,
+    }
+}
+
+pub fn cancel(job_id: &str) -> Result<(), String> {
+    ask("scancel", &[job_id]).map(drop)
+}
+
+/// A command's output, or else its complaint.
+fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(program);
+    // A user's own filters, such as SQUEUE_PARTITION, would hide the job.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SQUEUE_")) {
+        command.env_remove(name);
+    }
+    let output = command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| format!("{program}: {error}"))?;
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}

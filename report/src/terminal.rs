@@ -1,0 +1,255 @@
+//! The report as text: the answer first, then the evidence, then how far to trust it.
+
+use rankscope_analysis::words::{counted, duration, numbered, percent, ranges};
+use rankscope_analysis::{FindingKind, Report, Spread};
+use rankscope_trace::timeline::Outcome;
+
+use crate::Align::{Left, Right};
+use crate::text::{paragraph, shortened};
+use crate::{Table, printable};
+
+const WIDTH: usize = 100;
+const INDENT: &str = "  ";
+const BAR: usize = 24;
+const TOP_ROWS: usize = 3;
+const OTHER_STEPS: usize = 5;
+
+/// The whole report.
+pub fn render(report: &Report) -> String {
+    let sections = [
+        title(report),
+        verdict(report),
+        findings(report),
+        positions(report),
+        ranks(report),
+        gpus(report),
+        spreads("kernel", &report.kernels),
+        spreads("MPI call", &report.mpi_calls),
+        late_totals(report),
+        other_steps(report),
+        efficiency(report) + &trust(report),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn title(report: &Report) -> String {
+    let mut parts = vec![printable(&report.job.name)];
+    if let Some(step) = report.steps.iter().find(|step| Some(step.step) == report.step) {
+        if report.steps.len() > 1 {
+            parts.push(format!("step {} ({})", step.step, printable(&step.command)));
+        }
+        let nodes: std::collections::BTreeSet<_> = report.ranks.iter().map(|rank| &rank.node).collect();
+        parts.extend([
+            format!("{} on {}", counted(step.ranks, "rank"), counted(nodes.len(), "node")),
+            duration(step.duration_ns),
+        ]);
+    }
+    let outcome = format!("{:?}", report.job.outcome).to_lowercase();
+    parts.push(match report.job.exit_code {
+        Some(code) if code != 0 => format!("{outcome} (exit code {code})"),
+        _ => outcome,
+    });
+    parts.join(" · ") + "\n"
+}
+
+fn verdict(report: &Report) -> String {
+    let so_far = if report.job.outcome == Outcome::Running { " so far" } else { "" };
+    let text = match (report.findings.first(), report.efficiency.waiting) {
+        (Some(hang), _) if hang.kind == FindingKind::Hang => {
+            let verb = if so_far.is_empty() { "was stuck for its last" } else { "has been stuck for" };
+            let cause = if hang.ranks.is_empty() {
+                String::new()
+            } else {
+                format!(", waiting for {}", numbered("rank", hang.ranks.clone()))
+            };
+            format!("This job {verb} {}{cause}.", duration(hang.saving_ns))
+        }
+        (Some(finding), Some(waiting)) => format!(
+            "{} of this job{so_far} is spent waiting. Evening out {} would save about {} ({}).",
+            percent(waiting),
+            numbered("rank", finding.ranks.clone()),
+            duration(finding.saving_ns),
+            finding.saving_share.map(percent).unwrap_or_default(),
+        ),
+        (None, Some(waiting)) if report.ranks.len() == 1 => {
+            format!("{} of this rank's time{so_far} is spent waiting.", percent(waiting))
+        }
+        (None, Some(waiting)) => {
+            format!(
+                "The ranks are evenly loaded. {} of this job{so_far} is spent communicating or waiting.",
+                percent(waiting)
+            )
+        }
+        (_, None) if report.step.is_none() => format!("No rank was captured{so_far}."),
+        (_, None) => format!("There is no MPI or GPU activity to judge{so_far}."),
+    };
+    paragraph(INDENT, &text, WIDTH)
+}
+
+fn findings(report: &Report) -> String {
+    (1..)
+        .zip(&report.findings)
+        .map(|(number, it)| paragraph(&format!("{INDENT}{number}. "), &it.text, WIDTH))
+        .collect()
+}
+
+fn positions(report: &Report) -> String {
+    if report.positions.is_empty() || report.findings.iter().any(|finding| finding.kind == FindingKind::Hang)
+    {
+        return String::new();
+    }
+    let heading = if report.job.outcome == Outcome::Running { "Now" } else { "At the end" };
+    format!("{INDENT}{heading}:\n")
+        + &report.positions.iter().map(|it| paragraph("    ", it, WIDTH)).collect::<String>()
+}
+
+fn ranks(report: &Report) -> String {
+    if report.rank_groups.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new([
+        ("rank", Left),
+        ("node", Left),
+        ("useful █  waiting ░", Left),
+        ("", Right),
+        ("useful", Right),
+        ("in MPI", Right),
+    ]);
+    for group in &report.rank_groups {
+        let filled = ((group.useful_share * BAR as f64).round() as usize).min(BAR);
+        let who = ranges(group.ranks.clone());
+        table.add([
+            if who.chars().count() > 24 { counted(group.ranks.len(), "rank") } else { who },
+            match &group.nodes[..] {
+                [one] => shortened(one, 16),
+                several => counted(several.len(), "node"),
+            },
+            "█".repeat(filled) + &"░".repeat(BAR - filled),
+            percent(group.useful_share),
+            duration(group.useful_ns),
+            group.mpi_ns.map_or("-".into(), duration),
+        ]);
+    }
+    table.render(INDENT)
+}
+
+fn gpus(report: &Report) -> String {
+    if report.gpu_groups.is_empty() {
+        return String::new();
+    }
+    let figures = ["span", "compute", "NCCL", "memory", "idle"].map(|title| (title, Right));
+    let mut table = Table::new([("rank", Left), ("GPU", Left)].into_iter().chain(figures));
+    for group in &report.gpu_groups {
+        let gpus = match &group.uuids[..] {
+            [one] => shortened(one, 13),
+            several => counted(several.len(), "GPU"),
+        };
+        let shares = [group.compute, group.communication, group.memory, group.idle].map(percent);
+        table.add([ranges(group.ranks.clone()), gpus, duration(group.span_ns)].into_iter().chain(shares));
+    }
+    table.render(INDENT)
+}
+
+fn spreads(what: &str, spreads: &[Spread]) -> String {
+    if spreads.is_empty() {
+        return String::new();
+    }
+    let columns = [
+        (what, Left),
+        ("calls", Right),
+        ("least", Right),
+        ("on", Left),
+        ("mean", Right),
+        ("most", Right),
+        ("on", Left),
+    ];
+    let mut table = Table::new(columns);
+    for spread in spreads.iter().take(TOP_ROWS) {
+        table.add([
+            shortened(spread.name.strip_prefix("void ").unwrap_or(&spread.name), 36),
+            spread.count.to_string(),
+            duration(spread.min_ns),
+            format!("rank {}", spread.min_rank),
+            duration(spread.mean_ns),
+            duration(spread.max_ns),
+            format!("rank {}", spread.max_rank),
+        ]);
+    }
+    table.render(INDENT)
+}
+
+fn late_totals(report: &Report) -> String {
+    let mut table = Table::new([("after the size budget", Left), ("calls", Right), ("all ranks", Right)]);
+    for total in report.after_size_budget.iter().take(TOP_ROWS) {
+        table.add([shortened(&total.name, 36), total.count.to_string(), duration(total.time_ns as i64)]);
+    }
+    if report.after_size_budget.is_empty() { String::new() } else { table.render(INDENT) }
+}
+
+fn other_steps(report: &Report) -> String {
+    let others: Vec<_> = report.steps.iter().filter(|step| Some(step.step) != report.step).collect();
+    let describe = |step: &&rankscope_analysis::StepReport| {
+        format!(
+            "{} ({}, {}, {})",
+            step.step,
+            shortened(&step.command, 30),
+            counted(step.ranks, "rank"),
+            duration(step.duration_ns)
+        )
+    };
+    let mut list: Vec<String> = others.iter().take(OTHER_STEPS).map(describe).collect();
+    if others.len() > OTHER_STEPS {
+        list.push(format!("and {} more", others.len() - OTHER_STEPS));
+    }
+    if list.is_empty() {
+        String::new()
+    } else {
+        paragraph(INDENT, &format!("Other steps, for --step: {}", list.join(", ")), WIDTH)
+    }
+}
+
+fn efficiency(report: &Report) -> String {
+    let efficiency = &report.efficiency;
+    let [Some(parallel), Some(balance), Some(communication)] =
+        [efficiency.parallel, efficiency.load_balance, efficiency.communication].map(|it| it.map(percent))
+    else {
+        return String::new();
+    };
+    let [window, startup, shutdown] =
+        [report.window_ns, report.startup_ns, report.shutdown_ns].map(|it| duration(it.unwrap_or(0)));
+    format!(
+        "{INDENT}Parallel efficiency {parallel} = load balance {balance} x communication {communication}\n\
+         {INDENT}Measured over {window}, between {startup} of start-up and {shutdown} of shut-down\n"
+    )
+}
+
+fn trust(report: &Report) -> String {
+    let trust = &report.trust;
+    let mut parts = Vec::new();
+    if let Some(expected) = trust.ranks_expected {
+        parts.push(format!("{} of {}", trust.ranks_captured, counted(expected, "rank")));
+        parts.push(match trust.events_lost {
+            Some(0) => "no events lost".into(),
+            Some(lost) => format!("{} lost", counted(lost, "event")),
+            None => "an unknown number of events lost".into(),
+        });
+        parts.push(match trust.clock_bound_ns {
+            Some(0) => "one clock".into(),
+            Some(bound) => format!("clocks within {}", duration(bound)),
+            None => "clocks not bounded".into(),
+        });
+        parts.extend(
+            (trust.causality_violations > 0)
+                .then(|| format!("{} out of order", counted(trust.causality_violations, "message"))),
+        );
+    }
+    let warnings = trust.warnings.iter().take(12).map(|warning| paragraph("  warning: ", warning, WIDTH));
+    let more = (trust.warnings.len() > 12)
+        .then(|| format!("{INDENT}report.json has {} more\n", counted(trust.warnings.len() - 12, "warning")));
+    (!parts.is_empty())
+        .then(|| format!("{INDENT}{}\n", parts.join(" · ")))
+        .into_iter()
+        .chain(warnings)
+        .chain(more)
+        .collect()
+}

@@ -1,0 +1,5 @@
+//! Tests of the `rankscope` binary, against real MPI libraries and a real Slurm cluster.
+//! `make test` installs what they need, and starts and stops the cluster.
+
+mod main_job;
+mod support;

@@ -1,0 +1,245 @@
+//! A folder of a test's own, and commands that run in it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use super::needs::cluster_dir;
+use super::{Run, repository, tools};
+
+/// Only a test that has gone wrong gets this far.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mpi {
+    /// The system's.
+    OpenMpi,
+    /// Needs the tool `mpich`.
+    Mpich,
+    /// The MPI 5 standard interface. Needs the tool `mpich5`.
+    Standard,
+}
+
+/// Commands get `rankscope` and the chosen MPI on their path, and Slurm only on the cluster. The
+/// folder is kept if the test fails.
+pub struct Lab {
+    folder: TempDir,
+    on_cluster: bool,
+    mpi: Mpi,
+    /// So that tests do not slow each other's jobs down, whichever runner runs them.
+    _turn: File,
+}
+
+impl Lab {
+    /// On this machine, with no Slurm.
+    pub fn local() -> Lab {
+        Lab::new(&std::env::temp_dir(), false)
+    }
+
+    /// In a folder that the cluster's nodes share.
+    pub fn on_cluster() -> Lab {
+        Lab::new(&cluster_dir().join("shared"), true)
+    }
+
+    fn new(parent: &Path, on_cluster: bool) -> Lab {
+        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
+        turn.lock().unwrap();
+        let folder = tempfile::Builder::new()
+            .prefix("lab-")
+            .permissions(fs::Permissions::from_mode(0o777))
+            .tempdir_in(parent)
+            .unwrap();
+        // The nodes have a /tmp of their own, and other users may not reach the checkout.
+        let binary = folder.path().join("bin/rankscope");
+        fs::create_dir(binary.parent().unwrap()).unwrap();
+        let built = env!("CARGO_BIN_EXE_rankscope");
+        fs::hard_link(built, &binary).or_else(|_| fs::copy(built, &binary).map(drop)).unwrap();
+        Lab { folder, on_cluster, mpi: Mpi::OpenMpi, _turn: turn }
+    }
+
+    pub fn with(mut self, mpi: Mpi) -> Lab {
+        self.mpi = mpi;
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes a file that may also be run.
+    pub fn write(&self, name: &str, content: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Builds a C, C++ or Fortran file of the repository with MPI, as `./<its stem>`.
+    pub fn compile(&self, source: &str) {
+        let (stem, extension) = source.rsplit('/').next().unwrap().rsplit_once('.').unwrap();
+        let compiler = match (extension, self.mpi) {
+            ("c", Mpi::Standard) => "mpicc -mpi-abi -pthread",
+            ("c", _) => "mpicc -pthread",
+            ("cpp", _) => "mpicxx",
+            _ => "mpifort",
+        };
+        self.ok(&format!("{compiler} -O1 -g -o {stem} \"$REPOSITORY/{source}\""));
+    }
+
+    /// A bash command line. `$REPOSITORY` is the checkout, and `$PMI` what `srun --mpi` needs.
+    pub fn command(&self, line: &str) -> Command {
+        let mpich = match self.mpi {
+            Mpi::OpenMpi => None,
+            Mpi::Mpich => Some(tools().join("mpich")),
+            Mpi::Standard => Some(tools().join("mpich5")),
+        };
+        let inherited = std::env::var_os("PATH").unwrap();
+        let path = [self.path("bin")]
+            .into_iter()
+            .chain(mpich.as_ref().map(|it| it.join("bin")))
+            .chain(std::env::split_paths(&inherited));
+        // An empty file makes Slurm's commands fail at once, as on a laptop.
+        let conf = if self.on_cluster { cluster_dir().join("slurm.conf") } else { "/dev/null".into() };
+        let mut bash = Command::new("bash");
+        bash.args(["-c", line]).current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
+        bash.env("PATH", std::env::join_paths(path).unwrap())
+            .env("HOME", self.folder.path())
+            .env("SLURM_CONF", conf);
+        bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
+        bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
+        // Ranks outnumber cores, so they must not spin or be pinned.
+        bash.envs([
+            ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+            ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+            ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+            ("OMPI_MCA_mpi_yield_when_idle", "1"),
+            ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+            ("OMPI_MCA_pml", "ob1"),
+            ("OMPI_MCA_btl", "self,vader,tcp"),
+        ]);
+        bash
+    }
+
+    /// Starts a command line in a process group of its own, as a terminal would.
+    pub fn start(&self, line: &str) -> Started {
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let mut command = self.command(line);
+        command.process_group(0).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Started { child: command.spawn().unwrap(), line: line.into(), stdout, stderr }
+    }
+
+    /// Runs a command line to its end, whatever that is.
+    pub fn sh(&self, line: &str) -> Output {
+        self.start(line).wait()
+    }
+
+    /// Runs a command line that must succeed, and returns its stdout.
+    pub fn ok(&self, line: &str) -> String {
+        let output = self.sh(line);
+        assert!(output.status.success(), "`{line}` failed with {}", output.status);
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Profiles a command that must succeed, into a new run directory.
+    pub fn profile(&self, command: &str) -> Run<'_> {
+        let name = (0..).map(|number| format!("run{number}")).find(|name| !self.path(name).exists()).unwrap();
+        self.ok(&format!("rankscope run -o {name} -- {command}"));
+        self.run(&name)
+    }
+
+    /// A run directory in this folder.
+    pub fn run(&self, name: &str) -> Run<'_> {
+        Run::open(self, name)
+    }
+
+    /// Each node's name, and how many nanoseconds its clock is ahead of this machine's.
+    pub fn clock_offsets(&self) -> Vec<(String, i64)> {
+        let offset = |line: &str| {
+            line.split_once(' ')
+                .map(|(name, seconds)| (name.into(), seconds.parse::<i64>().unwrap() * 1_000_000_000))
+        };
+        fs::read_to_string(cluster_dir().join("offsets")).unwrap().lines().filter_map(offset).collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.on_cluster {
+            // A job that a failed test left behind would hold the nodes.
+            let own =
+                format!("squeue -h -o '%i %Z' | awk -v dir=\"$PWD\" 'index($2, dir) == 1 {{ print $1 }}'");
+            let _ = self.command(&format!("{own} | xargs -r scancel")).output();
+        }
+        if std::thread::panicking() {
+            eprintln!("the test's files are in {}", self.folder.path().display());
+            self.folder.disable_cleanup(true);
+        }
+    }
+}
+
+/// A command that is running. It is killed, with its group, if it is dropped.
+pub struct Started {
+    child: Child,
+    line: String,
+    stdout: tempfile::NamedTempFile,
+    stderr: tempfile::NamedTempFile,
+}
+
+impl Started {
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: a plain system call, on our own child.
+        unsafe { libc::kill(self.child.id() as i32, signal) };
+    }
+
+    /// As Ctrl-C does.
+    pub fn signal_group(&self, signal: i32) {
+        // SAFETY: a plain system call, on our own child's group.
+        unsafe { libc::killpg(self.child.id() as i32, signal) };
+    }
+
+    pub fn wait(mut self) -> Output {
+        let status = eventually(&self.line.clone(), || self.child.try_wait().unwrap());
+        Output { status, stdout: fs::read(&self.stdout).unwrap(), stderr: fs::read(&self.stderr).unwrap() }
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        if self.child.try_wait().unwrap().is_none() {
+            self.signal_group(libc::SIGKILL);
+            let _ = self.child.wait();
+        }
+        // Shown only if the test fails.
+        eprintln!("$ {}\n{:.3000}{:.6000}", self.line, self.stdout(), self.stderr());
+    }
+}
+
+/// Waits for something that must come about.
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for: {what}");
+        std::thread::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
+    }
+}

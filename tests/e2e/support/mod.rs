@@ -1,0 +1,12 @@
+//! What the tests share: a folder to work in, the tools that they need, and finished runs.
+
+#![allow(dead_code, reason = "a toolbox")]
+
+mod lab;
+mod needs;
+mod run;
+
+pub use lab::{Lab, Mpi, Started, eventually};
+pub(crate) use needs::require;
+pub use needs::{Need, is_met, repository, tools};
+pub use run::Run;

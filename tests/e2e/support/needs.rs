@@ -1,0 +1,63 @@
+//! What a test needs from the machine. Without it the test says that it was skipped, or in CI fails.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// The four-node cluster of `slurm/cluster.sh`, which needs root.
+    Cluster,
+    /// A program on the path.
+    Program(&'static str),
+    /// A folder that `tests/install.sh` makes under `target/tools`.
+    Tool(&'static str),
+}
+
+/// Returns from the test unless all the needs are met.
+macro_rules! require {
+    ($($need:expr),+ $(,)?) => {
+        if ![$($need),+].into_iter().all($crate::support::is_met) {
+            return;
+        }
+    };
+}
+pub(crate) use require;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn tools() -> PathBuf {
+    repository().join("target/tools")
+}
+
+pub fn cluster_dir() -> PathBuf {
+    std::env::var_os("CLUSTER_DIR").map_or("/var/tmp/rankscope-cluster".into(), PathBuf::from)
+}
+
+pub fn is_met(need: Need) -> bool {
+    let succeeds = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
+    let is_met = match need {
+        Need::Cluster => {
+            let conf = cluster_dir().join("slurm.conf");
+            cluster_dir().join("run").exists()
+                && succeeds(Command::new("scontrol").arg("ping").env("SLURM_CONF", conf))
+        }
+        Need::Program(name) => succeeds(Command::new("sh").args(["-c", "command -v \"$0\"", name])),
+        Need::Tool(name) => tools().join(name).join(".complete").exists(),
+    };
+    if !is_met {
+        let line =
+            format!("skipped {}: it needs {need:?}\n", std::thread::current().name().unwrap_or("a test"));
+        assert!(std::env::var_os("CI").is_none(), "in CI nothing may be {line}");
+        // Test runners hide a passing test's output, so `make test` reads this file.
+        let list = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(repository().join("target/skipped-tests"));
+        list.and_then(|mut list| list.write_all(line.as_bytes())).unwrap_or(());
+        eprint!("{line}");
+    }
+    is_met
+}

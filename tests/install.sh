@@ -1,0 +1,76 @@
+#!/bin/bash
+# Installs what is missing for the demo, the tests or the benchmarks: tests/install.sh demo|test|bench
+#
+# System packages need root or sudo, on Debian or Ubuntu. Everything else goes under target/tools.
+# Whatever cannot be installed is named, and the tests that need it then say that they were skipped.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+tools=$PWD/target/tools
+
+packages=(build-essential openmpi-bin libopenmpi-dev)
+case ${1:-} in
+    demo) ;;
+    test)
+        packages+=(slurm-wlm munge iproute2 nftables gfortran lammps hpcc zstd shellcheck)
+        command -v node >/dev/null || packages+=(nodejs)
+        python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+        ;;
+    bench) packages+=(eztrace lammps) ;;
+    *) echo "usage: $0 demo|test|bench" >&2; exit 2 ;;
+esac
+
+missed() { echo "install.sh: could not install $*" >&2; }
+
+system_packages() {
+    local missing=() name as_root=()
+    for name in "${packages[@]}"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "installing ${missing[*]}" >&2
+    if ! command -v apt-get >/dev/null || ! "${as_root[@]}" apt-get update -qq ||
+        ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null; then
+        missed "${missing[*]}"
+    fi
+}
+
+# conda_environment NAME PACKAGE...
+conda_environment() {
+    local prefix=$tools/$1 conda
+    shift
+    [[ $(cat "$prefix/.complete" 2>/dev/null) != "$*" ]] || return 0
+    conda=$(command -v micromamba mamba conda | head -n 1)
+    echo "installing $*" >&2
+    rm -rf "$prefix"
+    if [[ -n $conda ]] && "$conda" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >/dev/null; then
+        echo "$*" >"$prefix/.complete"
+    else
+        missed "$* (it needs micromamba, mamba or conda)"
+    fi
+}
+
+python_environment() {
+    local prefix=$tools/python lists=(tests/requirements.txt tests/perfetto/requirements.txt)
+    ! cat "${lists[@]}" | cmp -s - "$prefix/.complete" || return 0
+    echo "installing Python packages" >&2
+    if python3 -m venv "$prefix" && "$prefix/bin/pip" install -q --disable-pip-version-check "${lists[@]/#/-r}"; then
+        cat "${lists[@]}" >"$prefix/.complete"
+    else
+        missed "the Python packages"
+    fi
+}
+
+system_packages
+if [[ $1 == test ]]; then
+    mkdir -p "$tools"
+    python_environment
+    # Debian's MPICH 4.0 hangs across the test cluster's nodes.
+    conda_environment mpich mpich=4.3
+    conda_environment mpich5 mpich=5
+    case $(uname -m) in
+        aarch64) conda_environment glibc sysroot_linux-aarch64=2.28 ;;
+        *) conda_environment glibc sysroot_linux-64=2.28 ;;
+    esac
+fi
