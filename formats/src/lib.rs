@@ -1,1 +1,9 @@
-//! Exporters to other tools' formats.
+//! Exporters to other tools' formats. Each streams, so its memory does not grow with the run.
+
+mod perfetto;
+mod selection;
+mod sqlite;
+
+pub use perfetto::export_perfetto;
+pub use selection::Selection;
+pub use sqlite::export_sqlite;

@@ -1,0 +1,161 @@
+//! Perfetto's native trace format, with a process for each rank.
+
+mod arguments;
+mod arrows;
+mod proto;
+mod row;
+mod writer;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use anyhow::Result;
+use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Event, RunTime, Timeline, Track};
+
+use self::arguments::{Arguments, argument};
+use self::arrows::Arrows;
+use self::proto::{AnnotationValue, ProcessDescriptor, TrackDescriptor, TrackEvent};
+use self::row::Row;
+use self::writer::Writer;
+use crate::Selection;
+
+/// Writes the chosen events as a trace for ui.perfetto.dev and Perfetto's trace processor. `out`
+/// needs no buffer of its own.
+pub fn export_perfetto(timeline: &Timeline, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let (ranks, (from, to)) = (selection.ranks_in(timeline)?, selection.window()?);
+    let writer = Writer::start(out)?;
+    let mut export = Export { timeline, from, to, writer, arguments: Arguments::default(), next_arrow: 1 };
+    for rank in ranks {
+        let process = export.add_process(rank)?;
+        export.add_missing_data(rank, process)?;
+        export.add_events(rank, process)?;
+    }
+    export.writer.finish()
+}
+
+struct Export<'a> {
+    timeline: &'a Timeline,
+    from: RunTime,
+    to: RunTime,
+    writer: Writer<'a>,
+    arguments: Arguments,
+    next_arrow: u64,
+}
+
+/// What a row stands for. All kinds of event share one, so that an MPI call shows within its range.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Thread(u32),
+    Stream { device: u32, stream: u32 },
+}
+
+impl Place {
+    fn of(track: &Track) -> Place {
+        match track.device {
+            Some(device) => Place::Stream { device, stream: track.stream.unwrap_or(0) },
+            None => Place::Thread(track.thread.unwrap_or(0)),
+        }
+    }
+}
+
+impl Export<'_> {
+    fn add_process(&mut self, rank: &Rank) -> Result<u64> {
+        let step = if self.timeline.steps.len() > 1 { format!("step {} ", rank.step) } else { String::new() };
+        // Real pids repeat from node to node, and Perfetto keeps zero for the idle task.
+        let pid = i32::try_from(rank.id + 1)?;
+        let process_name = format!("{step}rank {} ({})", rank.rank, rank.node);
+        self.writer.add_track(TrackDescriptor {
+            process: Some(ProcessDescriptor { pid, process_name }),
+            sibling_order_rank: Some(pid),
+            child_ordering: Some(proto::CHILD_ORDERING_EXPLICIT),
+            ..Default::default()
+        })
+    }
+
+    /// Without this, a stretch that was not recorded would look like one in which nothing happened.
+    fn add_missing_data(&mut self, rank: &Rank, process: u64) -> Result<()> {
+        let lost = rank.gaps.iter().map(|gap| (gap.start, gap.end, "events lost", gap.events));
+        let unsaved = rank.detail_end_ns.map(|start| (start, rank.end_ns, "size budget spent", None));
+        let mut stretches: Vec<_> = lost.chain(unsaved).collect();
+        stretches.retain(|&(start, end, ..)| end >= self.from && start <= self.to);
+        stretches.sort();
+        let mut row = Row::flat(process, "missing data".into(), 0);
+        for (start, end, name, events) in stretches {
+            let count = |events| argument("count", AnnotationValue::Uint(events), &mut self.writer.strings);
+            let debug_annotations = events.map(count).into_iter().collect();
+            let slice = TrackEvent { debug_annotations, ..self.slice("missing", name) };
+            row.add(&mut self.writer, start, end.max(start), slice)?;
+        }
+        row.finish(&mut self.writer)
+    }
+
+    fn add_events(&mut self, rank: &Rank, process: u64) -> Result<()> {
+        let timeline = self.timeline;
+        let places: BTreeSet<Place> = timeline.tracks(rank).iter().map(Place::of).collect();
+        let mut rows: BTreeMap<Place, Row> = places
+            .into_iter()
+            .zip(1..)
+            .map(|(place, n)| (place, self.row(rank, process, place, n)))
+            .collect();
+        let work = timeline.events_between(rank, self.from, self.to, |track| track.kind.is_on_gpu());
+        let correlations = work.map(|it| it.map(|(_, event)| event.correlation));
+        let mut arrows = Arrows::new(correlations.filter(|it| !matches!(it, Ok(0))), self.next_arrow)?;
+
+        for_each_outer_first(timeline.events_between(rank, self.from, self.to, |_| true), |track, event| {
+            let mut slice = self.slice(track.kind.name(), timeline.string(event.name));
+            slice.debug_annotations = self.arguments.of(&event, timeline, &mut self.writer.strings);
+            match event.correlation {
+                0 => {}
+                id if track.kind.is_on_gpu() => slice.terminating_flow_ids = arrows.arriving(id)?,
+                id => slice.flow_ids.extend(arrows.leaving(id)),
+            }
+            let row = rows.get_mut(&Place::of(&track)).expect("every track has a row");
+            row.add(&mut self.writer, event.start, event.end, slice)
+        })?;
+        self.next_arrow = arrows.next_id();
+        rows.into_values().try_for_each(|row| row.finish(&mut self.writer))
+    }
+
+    fn row(&self, rank: &Rank, process: u64, place: Place, order: i32) -> Row {
+        match place {
+            Place::Thread(thread) if thread == rank.pid => Row::nested(process, "main thread".into(), order),
+            Place::Thread(thread) => Row::nested(process, format!("thread {thread}"), order),
+            Place::Stream { device, stream } => {
+                let gpu = self.timeline.gpu(device).filter(|gpu| !gpu.name.is_empty());
+                let model = gpu.map(|gpu| format!(" ({})", gpu.name)).unwrap_or_default();
+                Row::flat(process, format!("GPU {device}{model} stream {stream}"), order)
+            }
+        }
+    }
+
+    fn slice(&mut self, category: &str, name: &str) -> TrackEvent {
+        TrackEvent {
+            category_iids: Some(self.writer.strings.categories.intern(category)),
+            name_iid: Some(self.writer.strings.names.intern(name)),
+            ..Default::default()
+        }
+    }
+}
+
+/// Events come in order of start alone. Of those that start together, this puts a range before the
+/// call within it, and a launch before its kernel.
+fn for_each_outer_first(
+    events: impl Iterator<Item = Result<(Track, Event)>>,
+    mut visit: impl FnMut(Track, Event) -> Result<()>,
+) -> Result<()> {
+    let mut visit_all = |together: &mut Vec<(Track, Event)>| {
+        together.sort_by_key(|(track, event)| (track.kind.is_on_gpu(), Reverse(event.end)));
+        together.drain(..).try_for_each(|(track, event)| visit(track, event))
+    };
+    let mut together: Vec<(Track, Event)> = Vec::new();
+    for next in events {
+        let (track, event) = next?;
+        if together.last().is_some_and(|(_, last)| last.start != event.start) {
+            visit_all(&mut together)?;
+        }
+        together.push((track, event));
+    }
+    visit_all(&mut together)
+}
