@@ -2,9 +2,24 @@
 //!
 //! Cargo cannot yet depend on another package's shared library, so this runs a second Cargo.
 
-use std::env;
-use std::path::PathBuf;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
+
+/// Functions to which glibc gave a new version after 2.28 with no change in what they do, under the
+/// library that had them then. `gettid` is new, but the standard library does without it.
+const MOVED: [(&str, &str, &str); 2] = [
+    ("libdl.so", "libdl.so.2", "dladdr dladdr1 dlclose dlerror dlinfo dlopen dlsym dlvsym"),
+    (
+        "libpthread.so",
+        "libpthread.so.0",
+        "gettid pthread_attr_getguardsize pthread_attr_getstack pthread_attr_setstacksize pthread_create
+         pthread_detach pthread_getattr_np pthread_getname_np pthread_getspecific pthread_join
+         pthread_key_create pthread_key_delete pthread_once pthread_setname_np pthread_setspecific
+         pthread_sigmask",
+    ),
+];
 
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
@@ -24,11 +39,41 @@ fn main() {
     // Wrappers find their call site through the frame pointer. The library is never unloaded,
     // since its threads outlive any dlclose.
     cargo.args(["--", "--cfg=frame_pointers", "-Cforce-frame-pointers=yes", "-Clink-arg=-Wl,-z,nodelete"]);
+    // Ports that are younger than the move have no such libraries to depend on.
+    if ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"].contains(&target.as_str()) {
+        cargo.arg("-L").arg(old_glibc_outline(&out_dir, &target_dir.join(&target)));
+    }
     for inherited in ["RUSTC_WORKSPACE_WRAPPER", "CARGO_ENCODED_RUSTFLAGS", "OPT_LEVEL", "DEBUG"] {
         cargo.env_remove(inherited);
     }
     assert!(cargo.status().expect("Cargo runs").success(), "the probe did not build");
 
     let built = target_dir.join(target).join("probe/librankscope_probe.so");
-    std::fs::copy(built, out_dir.join("probe.so")).expect("the probe was built");
+    fs::copy(built, out_dir.join("probe.so")).expect("the probe was built");
+}
+
+/// Makes libraries with the names of the old ones and empty functions, for the linker's eyes only,
+/// and returns their folder.
+///
+/// The linker meets them before libc. So the probe asks for these functions by name alone, and for the
+/// libraries that hold them in glibc 2.28, which later versions keep as empty shells. Unlike `.symver`,
+/// this needs no table of versions for each architecture, and reaches code that was compiled apart.
+fn old_glibc_outline(scratch: &Path, parent: &Path) -> PathBuf {
+    // Cargo links again only if an argument has changed.
+    let content = BuildHasherDefault::<DefaultHasher>::default().hash_one(MOVED);
+    let folder = parent.join(format!("glibc-outline-{content:016x}"));
+    fs::create_dir_all(&folder).expect("the target folder is writable");
+    for (file, soname, functions) in MOVED {
+        let (source, library) = (scratch.join("outline.c"), scratch.join(file));
+        let code: String =
+            functions.split_whitespace().map(|name| format!("void {name}(void) {{}}\n")).collect();
+        fs::write(&source, code).expect("the target folder is writable");
+        let mut compiler = cc::Build::new().cargo_metadata(false).get_compiler().to_command();
+        compiler.args(["-shared", "-nostdlib", "-fno-builtin", &format!("-Wl,-soname,{soname}"), "-o"]);
+        let status = compiler.arg(&library).arg(&source).status().expect("the C compiler runs");
+        assert!(status.success(), "the outline of {soname} did not build");
+        // A build of another profile may be reading the folder.
+        fs::rename(library, folder.join(file)).expect("the target folder is writable");
+    }
+    folder
 }

@@ -4,6 +4,7 @@
 //! first uses a source. Nothing here may change what the job does: it installs no signal handler,
 //! lets no panic out, never communicates, and never makes an MPI call wait for it.
 
+mod glibc;
 mod identity;
 mod keeper;
 mod loader;
