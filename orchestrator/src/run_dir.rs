@@ -86,7 +86,7 @@ impl RunDir {
         let base = format!(
             "rankscope-runs/{}-{}",
             file_name_part(name),
-            jiff::Zoned::now().strftime("%Y%m%d-%H%M%S")
+            jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S")
         );
         let mut names = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}-{number}")));
         RunDir::at(Path::new(&names.find(|name| !Path::new(name).exists()).unwrap_or_default()))
