@@ -2,4 +2,5 @@
 //! `make test` installs what they need, and starts and stops the cluster.
 
 mod main_job;
+mod mpi_calls;
 mod support;

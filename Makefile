@@ -1,0 +1,30 @@
+# make demo    profile a small imbalanced MPI program on this machine
+# make test    run every test
+# make lint    check formatting, and run the linters
+# make bench   measure the cost of a call and of an event, beside EZTrace
+
+.PHONY: demo test lint bench
+
+# Open MPI refuses to run as root unless told twice.
+export OMPI_ALLOW_RUN_AS_ROOT = 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1
+
+demo:
+	tests/install.sh demo
+	cargo build --release --locked
+	target/release/rankscope run configs/laptop.yaml
+
+test:
+	tests/install.sh test
+	tests/run.sh
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	target/tools/python/bin/ruff check --no-cache .
+
+bench:
+	tests/install.sh bench
+	cargo build --release --locked
+	benches/overhead.sh target/release/rankscope

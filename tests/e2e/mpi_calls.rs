@@ -1,0 +1,176 @@
+//! Each call is seen exactly once, with its peer and size, in every library and language.
+
+use std::collections::BTreeMap;
+
+use crate::support::Need::{Program, Tool};
+use crate::support::{Lab, Mpi, Run, require, tools};
+
+fn check_tour(mpi: Mpi) {
+    let lab = Lab::local().with(mpi);
+    lab.compile("tests/programs/tour.c");
+    let run = lab.profile("mpirun -n 4 ./tour");
+    run.assert_whole(4);
+
+    let mut sent = Vec::new();
+    for rank in 0..4 {
+        let mut calls = BTreeMap::new();
+        for line in lab.read(&format!("ledger.{rank}")).lines() {
+            match line.split_once(' ').unwrap() {
+                ("call", name) => *calls.entry(name.to_owned()).or_default() += 1,
+                (_, message) => sent.push(message.to_owned()),
+            }
+        }
+        assert_eq!(run.calls(rank), calls, "rank {rank}");
+    }
+    let mut matched = run.rows("SELECT sender, receiver, tag, bytes FROM messages");
+    sent.sort();
+    matched.sort();
+    assert_eq!(matched, sent);
+    assert_eq!(run.number("SELECT unmatched + (SELECT count(*) FROM pending) FROM steps"), 0);
+    // A message's size is the sender's, so a wrong pairing would show against the receiver's.
+    let crossed = "SELECT count(*) FROM (SELECT * FROM events WHERE name = 'MPI_Recv' AND tag = 31) AS e
+                   JOIN messages AS m ON (receiver, recv_ns, m.bytes) = (rank, end_ns, e.bytes)";
+    assert_eq!(run.number(crossed), 8);
+
+    let details = run.rows("SELECT substr(name, 5), peer, bytes FROM events WHERE rank = 1");
+    #[rustfmt::skip]
+    let expected = [
+        "Recv 0 4", "Recv 0 8", "Send - 4", "Sendrecv 2 24", "Probe 0 -", "Irecv - 32", "Mprobe 0 84",
+        "Bcast 2 20", "Reduce 3 24", "Allreduce - 56", "Gather 1 32", "Gatherv 1 8", "Scatter 0 36", "Scatterv 0 8",
+        "Allgather - 40", "Allgatherv - 8", "Alltoall - 176", "Alltoallv - 40", "Alltoallw - 40", "Reduce_scatter - 40",
+        "Reduce_scatter_block - 192", "Scan - 52", "Exscan - 56", "Iallreduce - 60", "Ibcast 3 64",
+        "Neighbor_allgather - 68", "Put 2 72", "Get 0 76", "File_write_at_all - 80", "File_read - 12",
+    ];
+    for row in expected {
+        assert!(details.iter().any(|it| it == row), "no `{row}` among {details:?}");
+    }
+    let immediate = run.rows("SELECT name, ranks FROM collectives WHERE name LIKE 'MPI_I%' ORDER BY name");
+    assert_eq!(immediate, ["MPI_Iallreduce 4", "MPI_Ibarrier 4", "MPI_Ibcast 4", "MPI_Intercomm_merge 4"]);
+}
+
+#[test]
+fn a_tour_of_open_mpi_matches_the_programs_own_ledger() {
+    require!(Program("mpirun"));
+    check_tour(Mpi::OpenMpi);
+}
+
+#[test]
+fn a_tour_of_mpich_matches_the_programs_own_ledger() {
+    require!(Tool("mpich"));
+    check_tour(Mpi::Mpich);
+}
+
+#[test]
+fn a_tour_of_the_standard_abi_matches_the_programs_own_ledger() {
+    require!(Tool("mpich5"));
+    let lab = Lab::local().with(Mpi::Standard);
+    lab.compile("examples/imbalance.c");
+    assert!(lab.ok("ldd imbalance").contains("libmpi_abi"));
+    drop(lab);
+    check_tour(Mpi::Standard);
+}
+
+#[test]
+fn threads_that_call_at_once_are_all_recorded_and_matched() {
+    require!(Program("mpirun"), Tool("mpich"));
+    for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
+        let lab = Lab::local().with(mpi);
+        lab.compile("tests/programs/threads.c");
+        let run = lab.profile("mpirun -n 2 ./threads");
+        run.assert_whole(2);
+        let calls = [("Barrier", 300), ("Comm_dup", 44), ("Comm_free", 40), ("Finalize", 1), ("Init_thread", 1)];
+        let calls = calls.into_iter().chain([("Irecv", 2000), ("Isend", 2000), ("Sendrecv", 40), ("Waitall", 2000)]);
+        assert_eq!(run.calls(0), calls.map(|(name, count)| (format!("MPI_{name}"), count)).collect());
+        assert_eq!(run.number("SELECT count(DISTINCT thread) FROM events WHERE rank = 0"), 1 + 4 + 300);
+        let messages = run.rows("SELECT tag, count(*), count(DISTINCT communicator) FROM messages GROUP BY tag");
+        assert_eq!(messages, ["1 4000 1", "2 80 40"]);
+    }
+}
+
+#[test]
+fn a_call_site_is_the_line_that_addr2line_gives() {
+    require!(Program("mpirun"));
+    let lab = Lab::local();
+    lab.compile("examples/imbalance.c");
+    let run = lab.profile("mpirun -n 2 ./imbalance 0 1 1 2");
+    let source = lab.ok("cat \"$REPOSITORY/examples/imbalance.c\"");
+    for name in ["MPI_Send", "MPI_Allreduce"] {
+        let sites = run.rows(&format!("SELECT DISTINCT site FROM events WHERE name = '{name}'"));
+        let [site] = &sites[..] else { panic!("{sites:?}") };
+        let (file, returns_to) = site.rsplit_once("+0x").unwrap();
+        let place = lab.ok(&format!("addr2line -s -e {file} {:x}", u64::from_str_radix(returns_to, 16).unwrap() - 1));
+        let line = 1 + source.lines().position(|line| line.contains(&format!("{name}("))).unwrap();
+        assert_eq!(place.split_whitespace().next().unwrap(), format!("imbalance.c:{line}"));
+    }
+}
+
+/// What `bindings.F90` and `bindings.py` both do.
+#[track_caller]
+fn check_bindings(run: &Run, init: &str) {
+    run.assert_whole(2);
+    let calls = [("Allreduce", 1), ("Comm_dup", 1), ("Finalize", 1), (init, 1), ("Irecv", 3), ("Isend", 3), ("Waitall", 3)];
+    for rank in 0..2 {
+        assert_eq!(run.calls(rank), calls.map(|(name, count)| (format!("MPI_{name}"), count)).into());
+    }
+    let messages = run.rows("SELECT sender, receiver, tag, bytes, count(*) FROM messages GROUP BY 1, 2, 3, 4");
+    assert_eq!(messages, ["0 1 5 24 3", "1 0 5 24 3"]);
+    assert_eq!(run.report["steps"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn all_three_fortran_bindings_are_seen_once() {
+    require!(Program("mpirun"), Program("gfortran"), Tool("mpich"));
+    for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
+        let lab = Lab::local().with(mpi);
+        for binding in ["HEADER", "MODULE", "F08"] {
+            lab.ok(&format!("mpifort -w -fallow-argument-mismatch -D{binding} -o app \"$REPOSITORY/tests/programs/bindings.F90\""));
+            assert_eq!(lab.ok(&format!("rankscope run -o {binding} -- mpirun -n 2 ./app")), "3\n");
+            check_bindings(&lab.run(binding), "Init");
+        }
+    }
+}
+
+#[test]
+fn mpi4py_is_seen_once_and_its_forked_workers_not_at_all() {
+    require!(Program("mpirun"), Tool("mpich"), Tool("python"));
+    for (mpi, library) in [(Mpi::OpenMpi, "libmpi.so.40".into()), (Mpi::Mpich, tools().join("mpich/lib/libmpi.so.12"))] {
+        let lab = Lab::local().with(mpi);
+        let search = library.parent().unwrap().display();
+        let python = format!("env LD_LIBRARY_PATH={search} MPI4PY_LIBMPI={} {}", library.display(), tools().join("python/bin/python").display());
+        let job = format!("mpirun -n 2 {python} \"$REPOSITORY/tests/programs/bindings.py\"");
+        check_bindings(&lab.profile(&job), "Init_thread");
+
+        // On Open MPI 4 these reach functions that only the probe has.
+        let expected = "3\n[[8, 8, 0, 7], [7, 0, 8, 8], [2, 0, 0, 2], [0, 8, 8, 0]]\n";
+        assert_eq!(lab.ok(&format!("{job} arrays")), expected);
+        assert_eq!(lab.ok(&format!("rankscope run -o arrays -- {job} arrays")), expected);
+        let sizes = lab.run("arrays").rows("SELECT name, bytes FROM events WHERE rank = 1 AND name LIKE '%v'");
+        assert_eq!(sizes, ["MPI_Gatherv 8", "MPI_Iallgatherv 8", "MPI_Alltoallv 8", "MPI_Neighbor_allgatherv 8"]);
+    }
+}
+
+#[test]
+fn an_exception_a_fork_and_a_late_finalize_pass_through() {
+    require!(Program("mpirun"), Tool("mpich"));
+    for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
+        let lab = Lab::local().with(mpi);
+        lab.compile("tests/programs/throwing.cpp");
+        assert_eq!(lab.ok("rankscope run -o run -- mpirun -n 2 ./throwing"), "caught\ncaught\n");
+        let run = lab.run("run");
+        run.assert_whole(2);
+        assert_eq!(run.rows("SELECT name FROM events WHERE rank = 1"), ["MPI_Init", "MPI_Barrier", "MPI_Finalize"]);
+    }
+}
+
+#[test]
+fn hpcc_passes_its_checks_with_millions_of_polls_folded() {
+    require!(Program("mpirun"), Program("hpcc"));
+    let lab = Lab::local();
+    lab.ok("cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt");
+    let run = lab.profile("mpirun -n 4 hpcc");
+    assert!(lab.read("hpccoutf.txt").contains("\nSuccess=1\n"));
+    run.assert_whole(4);
+    let polls = "FROM events WHERE name LIKE 'MPI_Test%'";
+    let (calls, events) = (run.number(&format!("SELECT sum(count) {polls}")), run.number(&format!("SELECT count(*) {polls}")));
+    assert!(calls > 1_000_000 && events < calls / 10, "{calls} polls in {events} events");
+}
