@@ -1,6 +1,12 @@
 //! Tests of the `rankscope` binary, against real MPI libraries and a real Slurm cluster.
 //! `make test` installs what they need, and starts and stops the cluster.
 
+mod commands;
+mod endings;
+mod export;
+mod faults;
+mod launches;
 mod main_job;
 mod mpi_calls;
+mod portability;
 mod support;
