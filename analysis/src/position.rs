@@ -160,16 +160,13 @@ fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[
         name.ends_with("any") || name.ends_with("some") || !wait.is_collective && first.peer.is_none();
     let subject =
         if first.name == name { format!("in {name}") } else { format!("in {name} on an {}", first.name) };
-    let phrase = match (first.role, first.peer) {
-        (Role::Send, Some(peer)) => format!("{subject} to rank {peer}, which never received"),
-        (Role::Receive | Role::Probe, Some(peer)) => format!("{subject} from rank {peer}, which never sent"),
-        (Role::Receive | Role::Probe, None) => format!("{subject} from any rank, and none sent"),
-        _ => format!(
-            "{subject}, which {} never entered",
-            numbered("rank", first.waiting_for.iter().flatten().copied())
-        ),
+    let whom = match (first.role, first.peer) {
+        (Role::Send, Some(peer)) => format!("rank {peer}, which never received"),
+        (Role::Receive | Role::Probe, Some(peer)) => format!("rank {peer}, which never sent"),
+        (Role::Receive | Role::Probe, None) => "any rank, and none sent".into(),
+        _ => numbered("rank", first.waiting_for.iter().flatten().copied()),
     };
-    (wait, phrase)
+    (wait, format!("{subject}, waiting for {whom}"))
 }
 
 /// A clause for each group of ranks that are in the same place, the largest first.
@@ -216,8 +213,5 @@ fn clause(group: &[&Position]) -> String {
         "have"
     };
     let (place, reason) = phrase.split_at(phrase.find(',').unwrap_or(phrase.len()));
-    match reason.strip_prefix(", which").or(reason.strip_prefix(", and")) {
-        Some(_) if place.contains(" rank") => format!("{who} {verb} for {} been {phrase}", duration(for_ns)),
-        _ => format!("{who} {verb} been {place} for {}{reason}", duration(for_ns)),
-    }
+    format!("{who} {verb} been {place} for {}{reason}", duration(for_ns))
 }

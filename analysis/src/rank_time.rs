@@ -80,7 +80,7 @@ impl<'a> RankTime<'a> {
                 }
                 blocked.with_all_kernels.add(start, end, while_working);
             }
-            if end > window.start && start < window.end {
+            if end > window.start && start <= window.end {
                 let sum = time.by_name.entry((track.kind, name)).or_default();
                 *sum = Sum {
                     count: sum.count.saturating_add(event.count()),

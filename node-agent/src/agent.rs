@@ -53,6 +53,7 @@ pub fn run(
         .map_err(|error| log.warn(format!("no clock pings: {error:#}")));
     keep_syncing(journal.file()?);
     ready();
+    SpoolDirectory::remove_abandoned();
 
     let mut collector = Collector::new(claim.as_ref().map(|_| &directory));
     let mut over_since = None;

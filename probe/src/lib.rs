@@ -4,11 +4,16 @@
 //! first uses a source. Nothing here may change what the job does: it installs no signal handler,
 //! lets no panic out, never communicates, and never makes an MPI call wait for it.
 
-mod glibc;
 mod identity;
 mod keeper;
 mod loader;
 mod mpi;
+#[cfg(all(
+    target_env = "gnu",
+    target_pointer_width = "64",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+mod portability;
 mod recorder;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

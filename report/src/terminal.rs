@@ -76,7 +76,7 @@ fn verdict(report: &Report) -> String {
         }
         (None, Some(waiting)) => {
             format!(
-                "The ranks are evenly loaded. {} of this job{so_far} is spent communicating or waiting.",
+                "No rank holds the others up enough to matter. {} of this job{so_far} is spent communicating or waiting.",
                 percent(waiting)
             )
         }

@@ -20,6 +20,32 @@ impl SpoolDirectory {
         SpoolDirectory { path: root().join(format!("rankscope-{}-{}", uid(), file_name_part(run_id))) }
     }
 
+    /// Frees the memory that this user's earlier runs left on this node, when a rank and its agent
+    /// were both killed.
+    pub fn remove_abandoned() {
+        let entries = fs::read_dir(root()).into_iter().flatten().flatten();
+        let ours = entries.filter(|entry| {
+            entry.file_name().to_string_lossy().starts_with(&format!("rankscope-{}-", uid()))
+        });
+        // A younger one may be about to be claimed, or to be rescued by its own run.
+        let is_old = |it: &fs::DirEntry| {
+            it.metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 600))
+        };
+        for directory in ours.filter(is_old).map(|entry| SpoolDirectory { path: entry.path() }) {
+            if directory.is_private() && !directory.has_agent() {
+                let is_dead = |path: &PathBuf| File::open(path).is_ok_and(|file| !is_locked(&file));
+                directory
+                    .spools()
+                    .iter()
+                    .filter(|path| is_dead(path))
+                    .for_each(|path| drop(fs::remove_file(path)));
+                directory.remove_if_empty();
+            }
+        }
+    }
+
     /// Where it is.
     pub fn path(&self) -> &Path {
         &self.path

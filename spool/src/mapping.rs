@@ -35,9 +35,11 @@ impl Mapping {
         Ok(Mapping { start: start.cast(), words })
     }
 
-    /// Like [`reserve`] without the file, on Linux 5.14 and later. The range starts on a page.
+    /// Like [`reserve`] without the file, on Linux 5.14 and later.
     pub(crate) fn populate(&self, words: std::ops::Range<usize>) -> io::Result<()> {
-        let part = &self.words()[words];
+        // SAFETY: always succeeds.
+        let page_words = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize / 8;
+        let part = &self.words()[words.start - words.start % page_words..words.end];
         // SAFETY: the range lies within the mapping, and its content does not change.
         match unsafe {
             libc::madvise(part.as_ptr().cast_mut().cast(), size_of_val(part), libc::MADV_POPULATE_WRITE)

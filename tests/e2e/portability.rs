@@ -33,7 +33,7 @@ fn the_probe_asks_for_no_glibc_version_after_2_28() {
         let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
         assert!(
             numbers.is_ok_and(|numbers| numbers[..] <= OLDEST_GLIBC[..]),
-            "the probe needs GLIBC_{version}. See to these in orchestrator/build.rs or probe/src/glibc.rs:\n{}",
+            "the probe needs GLIBC_{version}. See to these in orchestrator/build.rs or probe/src/portability:\n{}",
             read_probe("--dyn-syms")
                 .lines()
                 .filter(|it| it.contains(&format!("@GLIBC_{version}")))
@@ -44,14 +44,14 @@ fn the_probe_asks_for_no_glibc_version_after_2_28() {
 }
 
 #[test]
-fn the_probe_needs_only_glibc_and_the_unwinder() {
+fn the_probe_needs_only_glibc() {
     require!(Program("readelf"));
     let listing = read_probe("--dynamic");
     let needed: BTreeSet<&str> = (listing.lines().filter(|line| line.contains("(NEEDED)")))
         .filter_map(|line| line.split(['[', ']']).nth(1))
         .filter(|name| !name.starts_with("ld-linux"))
         .collect();
-    assert_eq!(needed, ["libc.so.6", "libdl.so.2", "libgcc_s.so.1", "libpthread.so.0"].into());
+    assert_eq!(needed, ["libc.so.6", "libdl.so.2", "libpthread.so.0"].into());
 }
 
 /// Anything else would replace the application's function of that name.

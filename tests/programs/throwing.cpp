@@ -14,10 +14,12 @@ static struct Finalizer {
     ~Finalizer() { if (armed) MPI_Finalize(); }
 } finalizer;
 
+static void raise_error(MPI_Comm *, int *, ...) { throw std::runtime_error("caught"); }
+
 int main(int argc, char **argv) {
     MPI_Errhandler handler;
     MPI_Init(&argc, &argv);
-    MPI_Comm_create_errhandler([](MPI_Comm *, int *, ...) { throw std::runtime_error("caught"); }, &handler);
+    MPI_Comm_create_errhandler(raise_error, &handler);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
     try {
         MPI_Send(&argc, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);

@@ -19,6 +19,8 @@ use rustc_hash::FxHashMap;
 pub struct Handles {
     /// What MPI's rank 0 is in the step. Not zero only where each task is an MPI job of its own.
     pub first_rank: u32,
+    /// Whether more than one thread has called MPI.
+    pub is_threaded: bool,
     /// Number `n` is at index `n - 1`.
     communicators: Vec<Communicator>,
     /// For the handle of a communicator or window, since when it has meant what.
@@ -160,12 +162,14 @@ impl Handles {
         let Some(latest) = open.iter().rposition(|it| it.posted <= time) else {
             return [None, None].into_iter().flatten();
         };
-        // A real receive has its handle to itself, so anything older was completed by a call that failed.
-        if open[latest].operation.role == Role::Receive && open[latest].operation.peer != Peer::Nobody {
-            open.drain(..latest.saturating_sub(open[latest].is_second.into()));
-        }
-        let first = open.pop_front();
-        let second = if open.front().is_some_and(|it| it.is_second) { open.pop_front() } else { None };
+        // Sends that share a handle are mostly waited for in order. Otherwise an older entry belongs to
+        // a wait in another thread that has not returned yet.
+        let is_shared = !self.is_threaded
+            && open[latest].operation.role == Role::Send
+            && open[0].operation.role == Role::Send;
+        let index = if is_shared { 0 } else { latest.saturating_sub(open[latest].is_second.into()) };
+        let first = open.remove(index);
+        let second = if open.get(index).is_some_and(|it| it.is_second) { open.remove(index) } else { None };
         if open.is_empty() {
             entry.remove();
         }

@@ -15,6 +15,7 @@ pub struct MpiEvents {
     /// Each name, and its number once an event has used it.
     functions: Vec<(String, Option<StringId>)>,
     sites: FxHashMap<u64, StringId>,
+    first_thread: Option<u32>,
     /// By thread, the parts that came ahead of their call.
     early_parts: FxHashMap<u32, Vec<u64>>,
 }
@@ -48,6 +49,7 @@ impl MpiEvents {
             self.early_parts.entry(thread).or_default().extend(parts);
             return Ok(());
         }
+        self.handles.is_threaded |= *self.first_thread.get_or_insert(thread) != thread;
         let (start, end) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
         let mut event =
             Event { start, end, unfinished, ..self.event(writer, Header(header).detail().into(), site) };

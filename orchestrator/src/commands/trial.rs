@@ -31,10 +31,9 @@ pub fn execute(Arguments { what, library }: Arguments) -> Result<()> {
 
 /// Whether a library loads. It stays loaded.
 pub fn load(library: &str) -> bool {
+    let Ok(name) = CString::new(library) else { return false };
     // SAFETY: the library is one that the user's own programs would load.
-    CString::new(library).is_ok_and(|name| {
-        !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) }.is_null()
-    })
+    !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) }.is_null()
 }
 
 fn call(name: &CStr) -> Result<i32> {

@@ -49,7 +49,7 @@ pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Ve
         (PROBE_PATH, probe),
     ]);
     // Over ssh, Open MPI hands on only the variables that it is told to. It refuses to be told in two ways.
-    if current("OMPI_MCA_mca_base_env_list").is_none() {
+    if current("OMPI_MCA_mca_base_env_list").is_none() && current("SLURM_JOB_ID").is_none() {
         let files = joined(&installed.path(OPEN_MPI_CONF), current(OPEN_MPI_FORWARDING), ',', OPEN_MPI_CONF);
         variables.push((OPEN_MPI_FORWARDING, files));
     }

@@ -154,12 +154,7 @@ impl Supervisor<'_> {
         // First, since Slurm may kill us at any moment now.
         self.record_end(exit, false);
         let ended = Instant::now();
-        if let Some(Err(error)) = self.agents.take().map(|agents| agents.stop(self.dir))
-            && self.manifest.outcome != Outcome::Killed
-            && self.manifest.slurm_job_id.is_some() == Allocation::current().is_some()
-        {
-            self.warn(format!("{error:#}"));
-        }
+        self.stop_agents();
         // Slurm stops the steps first, so the script may have ended, even happily, before we heard.
         self.was_told_to_stop |= self.signals.try_iter().any(|received| is_order_to_stop(&received));
         let is_ending = |job_id: &String| slurm::job_state(job_id) == JobState::Ending;
@@ -183,6 +178,24 @@ impl Supervisor<'_> {
         show_report(self.dir, assemble::finish(self.dir));
         self.manifest.stage = Stage::Done;
         self.save();
+    }
+
+    fn stop_agents(&mut self) {
+        let Some(Err(error)) = self.agents.take().map(|agents| agents.stop(self.dir)) else { return };
+        // Where Slurm has ended the allocation, it has ended the agents' step with it.
+        if self
+            .manifest
+            .slurm_job_id
+            .as_ref()
+            .is_none_or(|job_id| slurm::job_state(job_id) == JobState::Running)
+        {
+            self.warn(format!("{error:#}"));
+            // A rank that was killed along with its agent has left its last records in memory there.
+            if let Some(allocation) = Allocation::current() {
+                let _ = Agents::start(self.dir, &self.manifest.id, Placement::Slurm(&allocation))
+                    .and_then(|it| it.stop(self.dir));
+            }
+        }
     }
 
     fn record_end(&mut self, exit: Exit, is_cancelled: bool) {

@@ -181,8 +181,8 @@ impl Library {
         // SAFETY: the offsets below lie within a status of their interface.
         let int = |index: usize| unsafe { (status as *const u32).add(index).read_unaligned() };
         let (source, tag, bytes, cancelled) = match self.abi {
-            // SAFETY: as above.
             Abi::OpenMpi => {
+                // SAFETY: as above.
                 (int(0), int(1), unsafe { ((status + 16) as *const u64).read_unaligned() }, int(3))
             }
             Abi::Mpich => (int(2), int(3), u64::from(int(1) >> 1) << 32 | u64::from(int(0)), int(1) & 1),

@@ -16,6 +16,7 @@ use super::{Run, repository, tools};
 const PATIENCE: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(clippy::enum_variant_names, reason = "that is its name")]
 pub enum Mpi {
     /// The system's.
     OpenMpi,
@@ -86,7 +87,9 @@ impl Lab {
     pub fn compile(&self, source: &str) {
         let (stem, extension) = source.rsplit('/').next().unwrap().rsplit_once('.').unwrap();
         let compiler = match (extension, self.mpi) {
-            ("c", Mpi::Standard) => "mpicc -mpi-abi -pthread",
+            ("c", Mpi::Standard) => {
+                "mpicc -mpi-abi -pthread -Wl,-rpath,\"$(dirname \"$(command -v mpicc)\")/../lib\""
+            }
             ("c", _) => "mpicc -pthread",
             ("cpp", _) => "mpicxx",
             _ => "mpifort",
@@ -113,6 +116,7 @@ impl Lab {
         bash.env("PATH", std::env::join_paths(path).unwrap())
             .env("HOME", self.folder.path())
             .env("SLURM_CONF", conf);
+        bash.env("CLUSTER_DIR", cluster_dir());
         bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
         bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
         // Ranks outnumber cores, so they must not spin or be pinned.
@@ -148,6 +152,28 @@ impl Lab {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// Runs a command line on a node of the cluster, outside Slurm.
+    pub fn on_node(&self, node: &str, line: &str) -> String {
+        self.write(
+            "on-node.sh",
+            &format!("#!/bin/bash\ncd '{}' || exit\n{line}\n", self.folder.path().display()),
+        );
+        self.ok(&format!("\"$REPOSITORY/slurm/cluster.sh\" enter {node} \"$PWD/on-node.sh\""))
+    }
+
+    /// Waits until a file has some content, and returns that.
+    pub fn await_file(&self, name: &str) -> String {
+        eventually(name, || Some(self.read(name).trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    /// Waits until no job of this lab is left in the queue.
+    pub fn await_jobs(&self) {
+        let queue = || String::from_utf8(self.command("squeue -h -o %Z").output().unwrap().stdout).unwrap();
+        eventually("an empty queue", || {
+            (!queue().contains(self.folder.path().to_str().unwrap())).then_some(())
+        });
+    }
+
     /// Profiles a command that must succeed, into a new run directory.
     pub fn profile(&self, command: &str) -> Run<'_> {
         let name = (0..).map(|number| format!("run{number}")).find(|name| !self.path(name).exists()).unwrap();
@@ -174,8 +200,7 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if self.on_cluster {
             // A job that a failed test left behind would hold the nodes.
-            let own =
-                format!("squeue -h -o '%i %Z' | awk -v dir=\"$PWD\" 'index($2, dir) == 1 {{ print $1 }}'");
+            let own = "squeue -h -o '%i %Z' | awk -v dir=\"$PWD\" 'index($2, dir) == 1 { print $1 }'";
             let _ = self.command(&format!("{own} | xargs -r scancel")).output();
         }
         if std::thread::panicking() {

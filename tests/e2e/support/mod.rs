@@ -1,7 +1,5 @@
 //! What the tests share: a folder to work in, the tools that they need, and finished runs.
 
-#![allow(dead_code, reason = "a toolbox")]
-
 mod lab;
 mod needs;
 mod run;

@@ -3,46 +3,9 @@
 //! With them the probe loads on glibc 2.28 wherever it was built; `orchestrator/build.rs` sees to the
 //! functions that merely moved. They are hidden, so the application keeps glibc's own.
 
-#![cfg(all(
-    target_env = "gnu",
-    target_pointer_width = "64",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-))]
-
 use std::ffi::{c_char, c_int};
 
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
-
-#[cfg(target_arch = "x86_64")]
-macro_rules! jump {
-    () => {
-        "jmp {}"
-    };
-}
-
-#[cfg(target_arch = "aarch64")]
-macro_rules! jump {
-    () => {
-        "b {}"
-    };
-}
-
-/// Gives functions their C names, for the standard library to find. `no_mangle` would export them.
-macro_rules! hidden_symbols {
-    ($($name:ident),*) => {$(
-        std::arch::global_asm!(
-            concat!(".pushsection .text.", stringify!($name), ", \"ax\""),
-            ".balign 4",
-            concat!(".globl ", stringify!($name)),
-            concat!(".hidden ", stringify!($name)),
-            concat!(".type ", stringify!($name), ", %function"),
-            concat!(stringify!($name), ":"),
-            jump!(),
-            ".popsection",
-            sym $name,
-        );
-    )*};
-}
 
 hidden_symbols!(stat64, lstat64, fstat64, fstatat64);
 
