@@ -4,6 +4,7 @@
 //! first uses a source. Nothing here may change what the job does: it installs no signal handler,
 //! lets no panic out, never communicates, and never makes an MPI call wait for it.
 
+mod cupti;
 mod glibc;
 mod identity;
 mod keeper;
@@ -32,6 +33,8 @@ static ON_LOAD: extern "C" fn() = {
 #[unsafe(link_section = ".fini_array")]
 static ON_EXIT: extern "C" fn() = {
     extern "C" fn on_exit() {
+        // Usually done by now, but not if CUDA was started before `main`.
+        cupti::on_exit();
         contained(recorder::on_exit);
     }
     on_exit

@@ -63,7 +63,8 @@ fn in_any_library(name: &CStr) -> Option<NonNull<c_void>> {
     })
 }
 
-fn lookup(scope: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
+/// The address of a symbol in a library, or in one of the loader's two scopes.
+pub fn lookup(scope: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: `scope` is a library or one of the two pseudo-handles. A miss leaves a message that
     // the application would take for its own, so that is cleared.
     unsafe {
