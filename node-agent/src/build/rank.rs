@@ -66,7 +66,7 @@ pub fn build(key: ProcessKey, process: &Process, frames: &Frames, folder: &Path)
         info.warnings.push("some threads were not recorded: a process has room for 255 at once".into());
     }
     mpi.name_sites(&mut writer, &modules);
-    gpu.finish(&mut info);
+    gpu.finish(&mut writer, &mut info)?;
     let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
     writer.finish(&name, &info)
 }

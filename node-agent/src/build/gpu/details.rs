@@ -1,0 +1,53 @@
+//! What an event's `details` say about GPU work.
+
+use rankscope_spool::gpu::{Launch, Route, Task, Work};
+use serde_json::{Map, Value, json};
+
+/// By `CUpti_ActivityMemoryKind`.
+const MEMORY_KINDS: [&str; 8] =
+    ["unknown", "pageable", "pinned", "device", "array", "managed", "device_static", "managed_static"];
+
+/// The part of a piece of work that repeats, so that its JSON is written once.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Details {
+    launch: Option<Launch>,
+    route: Option<Route>,
+    graph: u32,
+}
+
+impl Details {
+    pub fn of(work: &Work) -> Details {
+        let (launch, route) = match work.task {
+            Task::Kernel { launch, .. } => (Some(launch), None),
+            Task::Copy { route, .. } => (None, Some(route)),
+            Task::Memset { .. } => (None, None),
+        };
+        Details { launch, route, graph: work.graph }
+    }
+
+    /// `None` if there is nothing to say.
+    pub fn to_json(&self) -> Option<String> {
+        let mut object = Map::new();
+        let mut set = |key: &str, value: Value| object.insert(key.into(), value);
+        if let Some(launch) = self.launch {
+            set("grid", json!(launch.grid));
+            set("block", json!(launch.block));
+            set("registers", json!(launch.registers));
+            set("static_shared_bytes", json!(launch.static_shared_bytes));
+            set("dynamic_shared_bytes", json!(launch.dynamic_shared_bytes));
+        }
+        if let Some(route) = self.route {
+            let memory = |kind: u8| json!(MEMORY_KINDS.get(usize::from(kind)).unwrap_or(&MEMORY_KINDS[0]));
+            set("source", memory(route.source));
+            set("destination", memory(route.destination));
+            if let Some((source, destination)) = route.peers {
+                set("source_device", json!(source));
+                set("destination_device", json!(destination));
+            }
+        }
+        if self.graph != 0 {
+            set("graph", json!(self.graph));
+        }
+        (!object.is_empty()).then(|| Value::Object(object).to_string())
+    }
+}

@@ -1,0 +1,134 @@
+//! Turns GPU records into events.
+
+mod details;
+mod names;
+mod nesting;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rankscope_spool::GpuDevice;
+use rankscope_spool::gpu::{Activity, Record, Task, Work};
+use rankscope_trace::{Event, Gap, Gpu, Kind, NodeTime, ProcessInfo, RankWriter, StringId, Track};
+use rustc_hash::FxHashMap;
+
+use self::details::Details;
+use self::nesting::{OuterCalls, TimedCall};
+
+#[derive(Default)]
+pub struct GpuEvents {
+    /// Each name as recorded, and its number once an event has used it.
+    texts: FxHashMap<u32, (String, Option<StringId>)>,
+    details: FxHashMap<Details, StringId>,
+    devices: BTreeMap<u32, Gpu>,
+    calls: OuterCalls,
+    gaps: Vec<Gap>,
+}
+
+impl GpuEvents {
+    pub fn define_text(&mut self, id: u32, text: String) {
+        self.texts.insert(id, (text, None));
+    }
+
+    pub fn define_device(&mut self, GpuDevice { device, uuid, name, properties }: GpuDevice) {
+        self.devices.insert(device, Gpu { device, uuid, name, properties });
+    }
+
+    pub fn add(&mut self, writer: &mut RankWriter, record: &[u64]) -> Result<()> {
+        let Some(record) = Record::read(record) else { return Ok(()) };
+        let (start, end) = (NodeTime::from_ns(record.start_ns), NodeTime::from_ns(record.end_ns));
+        match record.activity {
+            Activity::Work(work) => self.add_work(writer, start, end, work),
+            Activity::Call(call) => {
+                let due = self.calls.add(TimedCall { start, end, call });
+                due.map_or(Ok(()), |call| self.add_call(writer, call))
+            }
+            Activity::Lost(events) => {
+                self.gaps.push(Gap { start, end: end.max(start), events: Some(events) });
+                Ok(())
+            }
+        }
+    }
+
+    pub fn finish(mut self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
+        std::mem::take(&mut self.calls).finish().try_for_each(|call| self.add_call(writer, call))?;
+        if !self.gaps.is_empty() {
+            info.warnings.push(
+                "CUPTI dropped GPU records or gave them no times, as it does for work that is still running at \
+                 exit. They are counted as lost"
+                    .into(),
+            );
+        }
+        info.gaps.extend(self.gaps);
+        info.gpus = self.devices.into_values().collect();
+        Ok(())
+    }
+
+    fn add_work(
+        &mut self,
+        writer: &mut RankWriter,
+        start: NodeTime,
+        end: NodeTime,
+        work: Work,
+    ) -> Result<()> {
+        let (kind, name, bytes) = match work.task {
+            Task::Kernel { name, .. } => (Kind::Kernel, self.name(writer, name, names::kernel), None),
+            Task::Copy { bytes, route } => {
+                (Kind::Memcpy, writer.intern(names::copy(route.direction)), Some(bytes))
+            }
+            Task::Memset { bytes } => (Kind::Memset, writer.intern("Memset"), Some(bytes)),
+        };
+        let details = *self
+            .details
+            .entry(Details::of(&work))
+            .or_insert_with_key(|details| details.to_json().map_or(StringId(0), |json| writer.intern(&json)));
+        let correlation = work.correlation.into();
+        let event = Event { name, start, end, bytes, correlation, details, ..Event::default() };
+        writer.add(Track::on_stream(kind, work.device, work.stream), event)
+    }
+
+    fn add_call(&mut self, writer: &mut RankWriter, TimedCall { start, end, call }: TimedCall) -> Result<()> {
+        let name = self.name(writer, call.name, names::call);
+        let event = Event { name, start, end, correlation: call.correlation.into(), ..Event::default() };
+        writer.add(Track::on_thread(Kind::CudaApi, call.thread), event)
+    }
+
+    fn name(&mut self, writer: &mut RankWriter, id: u32, spell: fn(&str) -> String) -> StringId {
+        match self.texts.get_mut(&id).filter(|(text, _)| !text.is_empty()) {
+            Some((text, known)) => *known.get_or_insert_with(|| writer.intern(&spell(text))),
+            None => writer.intern("(unnamed)"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use rankscope_spool::record::{self, Header};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn damaged_records_still_give_a_database_that_opens(
+            records in vec((any::<bool>(), 0..5u16, vec(prop_oneof![0..3u64, any::<u64>()], 0..12)), 400),
+        ) {
+            let folder = tempfile::tempdir().unwrap();
+            let (mut writer, mut gpu) = (RankWriter::create(folder.path()).unwrap(), GpuEvents::default());
+            gpu.define_text(1, "_ZN3cut".into());
+            for (is_call, detail, body) in records {
+                let kind = if is_call { record::Kind::GpuCall } else { record::Kind::GpuWork };
+                let header = Header::new(kind, detail, 1 + body.len()).0;
+                gpu.add(&mut writer, &[&[header], &body[..]].concat()).unwrap();
+            }
+            let mut info = ProcessInfo { ranks: 1, ..ProcessInfo::default() };
+            gpu.finish(&mut writer, &mut info).unwrap();
+            writer.finish("rank.db", &info).unwrap();
+            prop_assert!(rankscope_trace::RankFile::open(&folder.path().join("rank.db")).is_ok());
+        }
+    }
+}
