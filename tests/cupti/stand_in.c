@@ -1,0 +1,283 @@
+// A libcupti.so for machines without a GPU: it replays a recording in real time. README.md lists
+// its settings. It shares no code or tables with the probe, so that it can catch the probe's errors.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, INVALID_PARAMETER = 1, INVALID_OPERATION = 7, NO_MORE_RECORDS = 12, NOT_INITIALIZED = 15 };
+enum { KIND_DRIVER = 4, KIND_RUNTIME = 5, KIND_DEVICE = 8, KINDS = 128 };
+enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2, DOMAINS = 3, CALLS = 1024 };
+enum { CALL_ID_AT = 4, THREAD_AT = 28, UUID_AT = 120, THREADS = 64, FIRST_LEAN_VERSION = 23 };
+
+typedef struct {
+  uint8_t *bytes;
+  size_t size;
+  size_t times_at; // where start and end lie; 0 in a record without them
+  uint64_t start, end;
+  bool delivered;
+} Record;
+
+static Record *records;
+static size_t record_count;
+static size_t size_of_kind[KINDS];
+static const char *call_names[DOMAINS][CALLS];
+
+static bool kind_enabled[KINDS], call_enabled[DOMAINS][CALLS], system_thread_ids;
+static bool started;
+static int64_t shift_ns;
+static uint64_t (*client_clock)(void);
+static void (*request_buffer)(uint8_t **, size_t *, size_t *);
+static void (*complete_buffer)(void *, uint32_t, uint8_t *, size_t, size_t);
+static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
+static size_t dropped;
+static pid_t owner;
+
+static void require(bool condition, const char *complaint) {
+  if (condition) return;
+  fprintf(stderr, "CUPTI stand-in: %s\n", complaint);
+  abort();
+}
+
+static uint32_t u32_at(const uint8_t *bytes, size_t offset) {
+  uint32_t value;
+  memcpy(&value, bytes + offset, sizeof value);
+  return value;
+}
+
+static uint64_t number_setting(const char *name, uint64_t fallback) {
+  return getenv(name) ? strtoull(getenv(name), NULL, 10) : fallback;
+}
+
+static bool is_named_by(const char *setting, const char *function) {
+  return getenv(setting) && strcmp(getenv(setting), function) == 0;
+}
+
+#define FAIL_IF_ASKED(function) \
+  if (is_named_by("REPLAY_FAIL", function)) return NOT_INITIALIZED
+
+static uint64_t wall_clock(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static int domain_of(uint32_t kind) {
+  return kind == KIND_DRIVER ? DOMAIN_DRIVER : kind == KIND_RUNTIME ? DOMAIN_RUNTIME : 0;
+}
+
+// Reading the recording. Its lines have a fixed shape, and its strings hold no quotes.
+
+static const char *after(const char *text, const char *marker) {
+  const char *found = strstr(text, marker);
+  return found ? found + strlen(marker) : NULL;
+}
+
+static char *up_to_quote(const char *text) { return strndup(text, strcspn(text, "\"")); }
+
+static void unhex(const char *text, uint8_t *bytes, size_t size) {
+  for (size_t i = 0; i < size; i++, text += 2) {
+    if (*text == '-') text++;
+    bytes[i] = strtoul((char[]){text[0], text[1], 0}, NULL, 16);
+  }
+}
+
+static Record parse(const char *line) {
+  const char *hex = after(line, "\"hex\":\""), *strings = after(line, "\"strings\":{");
+  require(hex && strings, "a line of the recording is no record");
+  Record record = {.size = strcspn(hex, "\"") / 2};
+  record.bytes = malloc(record.size);
+  unhex(hex, record.bytes, record.size);
+
+  while (*strings == '"') {
+    const char *quoted = after(strings, ":\"");
+    char *text = up_to_quote(quoted);
+    memcpy(record.bytes + atoi(strings + 1), &text, sizeof text);
+    strings = quoted + strlen(text) + 2;
+  }
+  if (after(line, "\"start\":")) {
+    record.start = strtoull(after(line, "\"start\":"), NULL, 10);
+    record.end = strtoull(after(line, "\"end\":"), NULL, 10);
+    const uint8_t *times = memmem(record.bytes, record.size, (uint64_t[]){record.start, record.end}, 16);
+    require(times, "a record does not hold the times that its fields give");
+    record.times_at = times - record.bytes;
+  }
+  uint32_t kind = u32_at(record.bytes, 0);
+  size_of_kind[kind] = record.size;
+  const char *name = after(line, "\"callbackName\":\"");
+  if (name) call_names[domain_of(kind)][u32_at(record.bytes, CALL_ID_AT)] = up_to_quote(name);
+  if (kind == KIND_DEVICE && getenv("REPLAY_UUID")) unhex(getenv("REPLAY_UUID"), record.bytes + UUID_AT, 16);
+  return record;
+}
+
+__attribute__((constructor)) static void load(void) {
+  FILE *file = fopen(getenv("REPLAY_FILE") ? getenv("REPLAY_FILE") : "", "r");
+  require(file, "REPLAY_FILE names no recording");
+  char *line = NULL;
+  for (size_t capacity = 0; getline(&line, &capacity, file) > 0; record_count++) {
+    if (record_count % 4096 == 0) records = realloc(records, (record_count + 4096) * sizeof *records);
+    records[record_count] = parse(line);
+  }
+  free(line);
+  fclose(file);
+  dropped = number_setting("REPLAY_DROPPED", 0);
+  owner = getpid();
+}
+
+// Replaying it.
+
+// As in the real library, the clock is the one that was registered when tracing began.
+static void start(void) {
+  if (started) return;
+  started = true;
+  if (!client_clock) client_clock = wall_clock;
+  uint64_t first = UINT64_MAX;
+  for (size_t i = 0; i < record_count; i++)
+    if (records[i].start && records[i].start < first) first = records[i].start;
+  // Nodes share only the wall clock. The quickest of several readings ties the two clocks best.
+  int64_t client_minus_wall = 0;
+  for (uint64_t attempt = 0, quickest = UINT64_MAX; attempt < 16; attempt++) {
+    uint64_t before = client_clock(), wall = wall_clock(), took = client_clock() - before;
+    if (took < quickest) quickest = took, client_minus_wall = before + took / 2 - wall;
+  }
+  shift_ns = number_setting("REPLAY_WALL_SHIFT", wall_clock() - first) + client_minus_wall;
+}
+
+static bool is_enabled(const Record *record) {
+  uint32_t kind = u32_at(record->bytes, 0);
+  return kind_enabled[kind] || (domain_of(kind) && call_enabled[domain_of(kind)][u32_at(record->bytes, CALL_ID_AT)]);
+}
+
+// The first thread of the recording is the process's main thread, and the others count up from it.
+static uint32_t system_thread_id(uint32_t recorded) {
+  static uint32_t seen[THREADS];
+  size_t index = 0;
+  while (index < THREADS - 1 && seen[index] && seen[index] != recorded) index++;
+  seen[index] = recorded;
+  return owner + index;
+}
+
+static void write_record(uint8_t *to, const Record *record, bool has_ended) {
+  memcpy(to, record->bytes, record->size);
+  uint64_t times[2] = {has_ended ? record->start + shift_ns : 0, has_ended ? record->end + shift_ns : 0};
+  if (record->times_at) memcpy(to + record->times_at, times, sizeof times);
+  if (system_thread_ids && domain_of(u32_at(to, 0)))
+    memcpy(to + THREAD_AT, &(uint32_t){system_thread_id(u32_at(to, THREAD_AT))}, 4);
+}
+
+static void deliver(bool forced) {
+  uint8_t *buffer = NULL;
+  size_t size = 0, filled = 0, max_records;
+  uint64_t now = client_clock();
+  for (Record *record = records; record < records + record_count; record++) {
+    bool has_ended = !record->times_at || record->end + shift_ns <= now;
+    bool has_begun = !record->times_at || record->start + shift_ns <= now;
+    if (record->delivered || !is_enabled(record) || !(has_ended || (forced && has_begun))) continue;
+    record->delivered = true;
+    if (filled + record->size > size) {
+      if (buffer) complete_buffer(NULL, 0, buffer, size, filled);
+      request_buffer(&buffer, &size, &max_records);
+      require(buffer && (uintptr_t)buffer % 8 == 0 && size >= record->size, "the client gave no usable buffer");
+      filled = 0;
+    }
+    write_record(buffer + filled, record, has_ended);
+    filled += record->size;
+  }
+  if (buffer) complete_buffer(NULL, 0, buffer, size, filled);
+}
+
+// CUPTI's interface.
+
+int cuptiGetVersion(uint32_t *version) {
+  FAIL_IF_ASKED(__func__);
+  *version = number_setting("REPLAY_VERSION", 130001);
+  return SUCCESS;
+}
+
+int cuptiGetResultString(int result, const char **text) {
+  *text = result == NOT_INITIALIZED ? "CUPTI_ERROR_NOT_INITIALIZED" : "<unknown>";
+  return SUCCESS;
+}
+
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
+  if (domain >= DOMAINS || id >= CALLS || !call_names[domain][id]) return INVALID_PARAMETER;
+  *name = call_names[domain][id];
+  return SUCCESS;
+}
+
+int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) {
+  FAIL_IF_ASKED(__func__);
+  if (!started) client_clock = clock;
+  return SUCCESS;
+}
+
+int cuptiSetThreadIdType(uint32_t type) {
+  FAIL_IF_ASKED(__func__);
+  if (!started) system_thread_ids = type == 1;
+  return SUCCESS;
+}
+
+int cuptiActivityRegisterCallbacks(void (*request)(uint8_t **, size_t *, size_t *),
+                                   void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t)) {
+  FAIL_IF_ASKED(__func__);
+  request_buffer = request;
+  complete_buffer = complete;
+  return SUCCESS;
+}
+
+int cuptiActivityEnable(uint32_t kind) {
+  char with_kind[64];
+  snprintf(with_kind, sizeof with_kind, "%s(%u)", __func__, kind);
+  FAIL_IF_ASKED(with_kind);
+  if (kind >= KINDS) return INVALID_PARAMETER;
+  start();
+  kind_enabled[kind] = true;
+  return SUCCESS;
+}
+
+static int enable_call(int domain, uint32_t id, uint8_t enable) {
+  require(number_setting("REPLAY_VERSION", 130001) >= FIRST_LEAN_VERSION, "this version cannot enable one call");
+  if (id >= CALLS) return INVALID_PARAMETER;
+  start();
+  call_enabled[domain][id] = enable;
+  return SUCCESS;
+}
+
+int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t enable) {
+  FAIL_IF_ASKED(__func__);
+  return enable_call(DOMAIN_RUNTIME, id, enable);
+}
+
+int cuptiActivityEnableDriverApi(uint32_t id, uint8_t enable) {
+  FAIL_IF_ASKED(__func__);
+  return enable_call(DOMAIN_DRIVER, id, enable);
+}
+
+int cuptiActivityFlushAll(uint32_t flags) {
+  require(getpid() == owner, "a forked child asked for a flush");
+  FAIL_IF_ASKED(__func__);
+  while (is_named_by("REPLAY_HANG", __func__)) pause();
+  if (!request_buffer) return INVALID_OPERATION;
+  pthread_mutex_lock(&flushing);
+  if (started) deliver(flags & 1);
+  pthread_mutex_unlock(&flushing);
+  return SUCCESS;
+}
+
+int cuptiActivityGetNextRecord(uint8_t *buffer, size_t filled, uint8_t **record) {
+  uint8_t *next = *record ? *record + size_of_kind[u32_at(*record, 0)] : buffer;
+  if (next >= buffer + filled) return NO_MORE_RECORDS;
+  *record = next;
+  return SUCCESS;
+}
+
+int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) {
+  if (context || stream) return INVALID_PARAMETER;
+  *count = __atomic_exchange_n(&dropped, 0, __ATOMIC_RELAXED);
+  return SUCCESS;
+}
