@@ -10,7 +10,11 @@ pub fn kernel(symbol: &str) -> String {
     let demangle = || {
         let parsed =
             Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(RECURSION_LIMIT));
-        let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(RECURSION_LIMIT);
+        let options = DemangleOptions::new()
+            .no_params()
+            .no_return_type()
+            .hide_expression_literal_types()
+            .recursion_limit(RECURSION_LIMIT);
         parsed.ok()?.demangle_with_options(&options).ok()
     };
     // Without the check, a C kernel named `f` would be read as the type `float`.
@@ -50,6 +54,7 @@ mod tests {
     fn a_kernel_is_demangled_if_it_can_be() {
         assert_eq!(kernel("_ZN6solver4axpyIfEEvT_PKS1_PS1_i"), "solver::axpy<float>");
         assert_eq!(kernel("_Z4spinx"), "spin");
+        assert_eq!(kernel("_Z4tileILj32ELb1EEvv"), "tile<32, true>");
         for plain in ["f", "nvjet_sm90_tst_64x48_64x15_2x4_h_bz_NNT", "_ZN6solver4ax"] {
             assert_eq!(kernel(plain), plain);
         }
