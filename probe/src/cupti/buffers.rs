@@ -72,6 +72,9 @@ fn read(tracer: &Tracer, filled: &mut [u8], lent_ns: u64) {
         let decoded = unsafe { Fields::new(bytes) }.decode(&tracer.calls, |name| sink.number(name));
         lost += u64::from(decoded.is_some_and(|decoded| !sink.add(decoded)));
     });
+    // Analysis leaves out the span of a loss. Work that the exit cut off gets none, or one kernel that
+    // never ends would void the whole run.
+    let since_ns = (!tracer.flusher.is_exiting()).then_some(lent_ns);
     // How many records follow an incomplete one cannot be known.
-    sink.count_lost(lent_ns, lost + u64::from(!is_whole));
+    sink.count_lost(since_ns, lost + u64::from(!is_whole));
 }

@@ -34,6 +34,10 @@ pub struct Flusher {
 }
 
 impl Flusher {
+    pub fn is_exiting(&self) -> bool {
+        *lock(&self.phase) == Phase::Exiting
+    }
+
     fn set(&self, phase: Phase) {
         *lock(&self.phase) = phase;
         self.changed.notify_all();
@@ -70,7 +74,7 @@ pub fn finish(tracer: &Tracer) {
             }
         }
         Phase::Unattended => {
-            tracer.flusher.set(Phase::Idle);
+            tracer.flusher.set(Phase::Exiting);
             flush(tracer, true, tracer.recorder.spool.key().created_ns, &mut false);
         }
         Phase::Idle | Phase::Exiting => {}
@@ -97,5 +101,5 @@ fn flush(tracer: &Tracer, forced: bool, since_ns: u64, has_warned: &mut bool) {
         tracer.recorder.warn(format!("GPU records may be missing: {reason}"));
     }
     let dropped = tracer.cupti.take_dropped();
-    lock(&tracer.sink).count_lost(since_ns, dropped);
+    lock(&tracer.sink).count_lost(Some(since_ns), dropped);
 }

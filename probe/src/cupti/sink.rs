@@ -50,13 +50,12 @@ impl Sink {
         true
     }
 
-    /// Records that `count` events were lost between `since_ns` and now.
-    pub fn count_lost(&mut self, since_ns: u64, count: u64) {
+    /// Records that `count` events were lost between `since_ns` and now, or else just now.
+    pub fn count_lost(&mut self, since_ns: Option<u64>, count: u64) {
         if count > 0 {
-            self.push(
-                Record { start_ns: since_ns, end_ns: clock::now_ns(), activity: Activity::Lost(count) },
-                count,
-            );
+            let end_ns = clock::now_ns();
+            let start_ns = since_ns.unwrap_or(end_ns);
+            self.push(Record { start_ns, end_ns, activity: Activity::Lost(count) }, count);
         }
     }
 
