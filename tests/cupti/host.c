@@ -42,6 +42,5 @@ int main(int argc, char **argv) {
     int status = -1;
     if (waitpid(child, &status, 0) != child || status != 0) return fail("the forked child did not end well");
   }
-  printf("%d\n", getpid());
   return 0;
 }

@@ -37,6 +37,8 @@ static void (*complete_buffer)(void *, uint32_t, uint8_t *, size_t, size_t);
 static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static size_t dropped;
 static pid_t owner;
+// Whoever made the first call is the main thread, and the other threads' ids count up from its.
+static uint32_t threads[THREADS];
 
 static void require(bool condition, const char *complaint) {
   if (condition) return;
@@ -136,9 +138,14 @@ static void start(void) {
   if (started) return;
   started = true;
   if (!client_clock) client_clock = wall_clock;
-  uint64_t first = UINT64_MAX;
-  for (size_t i = 0; i < record_count; i++)
-    if (records[i].start && records[i].start < first) first = records[i].start;
+  uint64_t first = UINT64_MAX, first_call = UINT64_MAX;
+  for (const Record *record = records; record < records + record_count; record++) {
+    if (record->times_at && record->start < first) first = record->start;
+    if (domain_of(u32_at(record->bytes, 0)) && record->start < first_call) {
+      first_call = record->start;
+      threads[0] = u32_at(record->bytes, THREAD_AT);
+    }
+  }
   // Nodes share only the wall clock. The quickest of several readings ties the two clocks best.
   int64_t client_minus_wall = 0;
   for (uint64_t attempt = 0, quickest = UINT64_MAX; attempt < 16; attempt++) {
@@ -153,12 +160,10 @@ static bool is_enabled(const Record *record) {
   return kind_enabled[kind] || (domain_of(kind) && call_enabled[domain_of(kind)][u32_at(record->bytes, CALL_ID_AT)]);
 }
 
-// The first thread of the recording is the process's main thread, and the others count up from it.
 static uint32_t system_thread_id(uint32_t recorded) {
-  static uint32_t seen[THREADS];
   size_t index = 0;
-  while (index < THREADS - 1 && seen[index] && seen[index] != recorded) index++;
-  seen[index] = recorded;
+  while (index < THREADS - 1 && threads[index] && threads[index] != recorded) index++;
+  threads[index] = recorded;
   return owner + index;
 }
 
