@@ -2,6 +2,7 @@
 //! `make test` installs what they need, and starts and stops the cluster.
 
 mod commands;
+mod cupti;
 mod endings;
 mod export;
 mod faults;
