@@ -3,11 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
-use rankscope_trace::{Ending, Timeline};
+use rankscope_trace::{Ending, Loss, Timeline};
 
 use crate::Trust;
 use crate::rank_time::RankTime;
 use crate::words::{counted, duration, numbered};
+
+const LOSSES: [(Loss, &str); 4] = [
+    (
+        Loss::Overflow,
+        "events came faster than they could be saved, or the run directory was full. Those stretches are left \
+         out and later messages are not matched. A larger profile.buffer helps with bursts",
+    ),
+    (
+        Loss::Damage,
+        "part of the journal is damaged. That stretch is left out and later messages are not matched",
+    ),
+    (Loss::Cupti, "CUPTI did not deliver some GPU work. Where it is known when, that stretch is left out"),
+    (
+        Loss::Probe,
+        "some calls were not recorded, so no messages are matched. Either the spool had no room for another \
+         thread (255 can call MPI at once), or the probe has a bug",
+    ),
+];
 
 pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime]) -> Trust {
     let ranks = || times.iter().map(|time| time.rank);
@@ -85,19 +103,12 @@ fn notes_on(time: &RankTime, is_mpi_job: bool, outcome: Outcome) -> Vec<String> 
             if is_mpi_job { "" } else { " or CUDA" }
         ));
     }
-    if gaps.iter().any(|gap| gap.events.is_some() && gap.start < gap.end) {
-        notes.push(
-            "events came faster than they could be saved, or the run directory was full. Those stretches are left out \
-             and later messages are not matched. A larger profile.buffer helps with bursts"
-                .into(),
-        );
-    }
-    if gaps.iter().any(|gap| gap.events.is_none()) {
-        notes.push(
-            "part of the journal is damaged. That stretch is left out and later messages are not matched"
-                .into(),
-        );
-    }
+    notes.extend(
+        LOSSES
+            .iter()
+            .filter(|(cause, _)| gaps.iter().any(|gap| gap.cause == *cause))
+            .map(|(_, note)| note.to_string()),
+    );
     if *ending == Ending::Open && *active && outcome != Outcome::Running {
         notes.push("the data stops before the end: the node died, the run directory was full, or no agent saw the rank die".into());
     }

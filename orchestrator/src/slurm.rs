@@ -91,6 +91,21 @@ pub fn job_state(job_id: &str) -> JobState {
     }
 }
 
+/// Whether a job that has ended, or is ending, was left to do so by itself.
+pub fn was_left_alone(job_id: &str) -> bool {
+    let state = || {
+        ask("squeue", &["--noheader", "--states=all", "--format=%T", "--jobs", job_id]).unwrap_or_default()
+    };
+    // While it cleans up, Slurm does not say why.
+    for _ in 0..10 {
+        match state().lines().next() {
+            Some("COMPLETING") => std::thread::sleep(std::time::Duration::from_millis(200)),
+            state => return matches!(state, Some("RUNNING" | "FAILED")),
+        }
+    }
+    false
+}
+
 pub fn cancel(job_id: &str) -> Result<(), String> {
     ask("scancel", &[job_id]).map(drop)
 }

@@ -72,7 +72,9 @@ pub fn is_task() -> bool {
     let started = is(settings::RANK_PARENT, parent_id())
         || in_step && is("SLURM_TASK_PID", std::process::id())
         || ["TORCHELASTIC_RUN_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"].into_iter().any(is_new_here);
-    started && !LAUNCHERS.contains(&command().split('.').next().unwrap_or_default())
+    // Slurm's task prologs and epilogs get the task's variables.
+    let is_slurms_script = env::var_os("SLURM_SCRIPT_CONTEXT").is_some();
+    started && !is_slurms_script && !LAUNCHERS.contains(&command().split('.').next().unwrap_or_default())
 }
 
 /// Whether this process has a variable that its parent did not start with.

@@ -57,7 +57,7 @@ fn a_rank_that_ends_badly_leaves_the_same_output_and_code_as_unprofiled() {
     require!(Cluster);
     let lab = lab();
     let cases =
-        [("abort", "failed"), ("segfault", "failed"), ("sigkill", "killed"), ("no-finalize", "completed")];
+        [("abort", "failed"), ("segfault", "failed"), ("sigkill", "failed"), ("no-finalize", "completed")];
     for (how, outcome) in cases {
         let plain = lab.sh(&format!("{SRUN} {how}"));
         let profiled = lab.sh(&format!("salloc -Q -N4 rankscope run -o {how} -- {SRUN} {how}"));
@@ -75,6 +75,8 @@ fn a_rank_that_ends_badly_leaves_the_same_output_and_code_as_unprofiled() {
     }
     assert_eq!(lab.sh("rankscope run -o fail -- srun --mpi=pmix -N4 ./endings fail").status.code(), Some(5));
     assert_kept(&lab.run("fail"), "failed");
+    lab.sh(&format!("rankscope run -o own -- {SRUN} segfault"));
+    assert_kept(&lab.run("own"), "failed");
 }
 
 #[test]
@@ -191,6 +193,18 @@ fn ctrl_c_cancels_a_job_that_run_has_queued() {
     );
     job.signal_group(libc::SIGINT);
     assert!(String::from_utf8(job.wait().stderr).unwrap().contains("This job was stuck"));
+    assert_kept(&lab.run("run"), "killed");
+}
+
+#[test]
+fn scancel_of_sruns_own_allocation_is_a_kill() {
+    require!(Cluster);
+    let lab = lab();
+    let job = start(&lab, "absent");
+    await_hang(&lab);
+    let manifest: Value = serde_json::from_str(&lab.read("run/run.json")).unwrap();
+    lab.ok(&format!("scancel {}", manifest["slurm_job_id"]));
+    assert_eq!(job.wait().status.code(), Some(128 + libc::SIGTERM));
     assert_kept(&lab.run("run"), "killed");
 }
 

@@ -58,8 +58,8 @@ mpirun -n 3 {APP}
 /usr/bin/srun --mpi=pmix -n 2 {APP}
 srun --mpi=pmix bash -c 'true; {APP}; true'
 srun --mpi=pmix -n 3 ./select_gpu {APP}
-srun --mpi=pmix -n 2 --exact --gres=gpu:1 {APP} &
-srun --mpi=pmix -n 2 --exact --gres=gpu:1 {APP} &
+srun --mpi=pmix -n 2 --overlap {APP} &
+srun --mpi=pmix -n 2 --overlap {APP} &
 wait
 exit 7"
     );
@@ -165,7 +165,10 @@ fn a_script_need_not_be_for_a_shell() {
 fn options_of_a_site_reach_slurm_untouched() {
     require!(Cluster);
     let lab = lab_with(Mpi::OpenMpi);
-    lab.ok("cc -shared -fPIC -o site.so \"$REPOSITORY/tests/programs/site_option.c\"");
+    let version = r#"$(srun --version | awk -F'[ .]' '{ print $2 * 65536 + $3 * 256 + $4 }')"#;
+    lab.ok(&format!(
+        "cc -DVERSION={version} -shared -fPIC -o site.so \"$REPOSITORY/tests/programs/site_option.c\""
+    ));
     // Slurm's commands look for plugstack.conf beside the configuration that they are given.
     lab.ok("mkdir etc && cp \"$SLURM_CONF\" etc && echo \"required $PWD/site.so\" >etc/plugstack.conf");
     let site = "SLURM_CONF=$PWD/etc/slurm.conf";
@@ -202,11 +205,12 @@ fn mpmd_is_one_step() {
 fn a_heterogeneous_job_gets_agents_in_every_component() {
     require!(Cluster);
     let lab = lab_with(Mpi::OpenMpi);
+    // One step over both components works too, but then Slurm 22.05's own srun sometimes never returns.
     let script = format!(
-        "#!/bin/sh\n#SBATCH -N1 -w n1\n#SBATCH hetjob\n#SBATCH -N2 -w n2,n3\nsrun --mpi=pmix {APP} : {APP}"
+        "#!/bin/sh\n#SBATCH -N1 -w n1\n#SBATCH hetjob\n#SBATCH -N2 -w n2,n3\nsrun --mpi=pmix --het-group=0 {APP}\nsrun --mpi=pmix --het-group=1 {APP}"
     );
     let (run, _) = submit(&lab, &script, "");
-    assert_steps(&run, &[3]);
+    assert_steps(&run, &[1, 2]);
     assert_eq!(run.rows("SELECT name, method FROM nodes"), ["n1 reference", "n2 ping", "n3 ping"]);
 }
 

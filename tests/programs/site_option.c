@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 const char plugin_name[] = "flavour", plugin_type[] = "spank";
+const unsigned plugin_version = VERSION;
 
 struct option {
     const char *name, *argument, *usage;

@@ -19,7 +19,7 @@ pub mod timeline;
 pub use event::{CommunicatorId, Event, Kind, Operation, Peer, Phase, Role, StringId, Track};
 pub use members::Members;
 pub use node_file::{NodeFile, Ping};
-pub use process::{Communicator, Ending, Gap, Gpu, ProcessInfo, Total};
+pub use process::{Communicator, Ending, Gap, Gpu, Loss, ProcessInfo, Total};
 pub use rank_file::{RankFile, RankWriter};
 pub use time::{NodeTime, RunTime, WallAnchor};
 pub use timeline::Timeline;

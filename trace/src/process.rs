@@ -70,6 +70,22 @@ pub struct Gap<Time = NodeTime> {
     pub end: Time,
     /// How many were; `None` if the data that would say is itself lost.
     pub events: Option<u64>,
+    /// Why.
+    pub cause: Loss,
+}
+
+/// Why events were lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    /// A ring was full.
+    Overflow,
+    /// Part of a journal cannot be read.
+    Damage,
+    /// CUPTI did not deliver them. MPI calls are not affected.
+    Cupti,
+    /// The probe had no ring for a thread, or failed. Nobody knows when.
+    Probe,
 }
 
 /// The sum of the events that share a kind and a name.

@@ -8,7 +8,8 @@ use anyhow::Result;
 use crate::merge::{Inputs, merge};
 use crate::timeline::{Job, Outcome};
 use crate::{
-    Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Kind, Members, NodeTime, Operation, Peer, Phase,
+    Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Kind, Loss, Members, NodeTime, Operation, Peer,
+    Phase,
 };
 use crate::{ProcessInfo, RankWriter, Role, Timeline, Track, WallAnchor};
 
@@ -130,7 +131,7 @@ impl Sketch {
     pub fn losing(self, events: u64, start: i64, end: i64) -> Sketch {
         self.change(|process| {
             let (start, end) = (time(process, start), time(process, end));
-            process.gaps.push(Gap { start, end, events: Some(events) });
+            process.gaps.push(Gap { start, end, events: Some(events), cause: Loss::Overflow });
         })
     }
 

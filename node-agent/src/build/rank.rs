@@ -7,7 +7,7 @@ use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
 use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget};
-use rankscope_trace::{Ending, Gap, NodeTime, ProcessInfo, RankWriter, Total};
+use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Total};
 
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
@@ -62,8 +62,12 @@ pub fn build(key: ProcessKey, process: &Process, frames: &Frames, folder: &Path)
         _ => Ending::Open,
     };
     if last.unrecorded > 0 {
-        info.gaps.push(Gap { start: info.start, end: info.start, events: Some(last.unrecorded) });
-        info.warnings.push("some threads were not recorded: a process has room for 255 at once".into());
+        info.gaps.push(Gap {
+            start: info.start,
+            end: info.start,
+            events: Some(last.unrecorded),
+            cause: Loss::Probe,
+        });
     }
     mpi.name_sites(&mut writer, &modules);
     gpu.finish(&mut writer, &mut info)?;
@@ -165,13 +169,19 @@ impl Builder {
             };
             match named {
                 Some((kind, name)) => self.info.late_totals.push(Total { kind, name, count, time_ns }),
-                None => self.info.gaps.push(Gap { start: detail_end, end: detail_end, events: Some(count) }),
+                None => self.info.gaps.push(Gap {
+                    start: detail_end,
+                    end: detail_end,
+                    events: Some(count),
+                    cause: Loss::Overflow,
+                }),
             }
         }
     }
 
     fn add_gap(&mut self, start: NodeTime, end: NodeTime, events: Option<u64>) {
-        self.info.gaps.push(Gap { start, end: end.max(start), events });
+        let cause = if events.is_some() { Loss::Overflow } else { Loss::Damage };
+        self.info.gaps.push(Gap { start, end: end.max(start), events, cause });
         self.mpi.forget_requests();
     }
 

@@ -2,6 +2,7 @@
 //! wrong here changes how it runs or how we exit.
 
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -62,6 +63,9 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
         settings::RANK_PARENT,
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
     );
+    // SAFETY: it does nothing. Asking for it makes the job start by fork and execvp, as from a shell:
+    // posix_spawn would leave it with two signals ignored, and refuse a script with no `#!` line.
+    unsafe { command.pre_exec(|| Ok(())) };
     let mut hook = None;
     match (&allocation, plan::launcher_of(&words)) {
         (Some(allocation), _) => supervisor.start_agents(Placement::Slurm(allocation)),
@@ -87,6 +91,14 @@ pub fn cannot_start(command: &Command, error: &std::io::Error) -> Exit {
         rankscope_report::printable(&command.get_program().to_string_lossy())
     );
     Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn outcome(exit: Exit, was_stopped: bool) -> Outcome {
+    match exit {
+        Exit::SUCCESS => Outcome::Completed,
+        _ if was_stopped => Outcome::Killed,
+        _ => Outcome::Failed,
+    }
 }
 
 fn is_order_to_stop(received: &Received) -> bool {
@@ -152,16 +164,21 @@ impl Supervisor<'_> {
 
     fn conclude(mut self, exit: Exit, is_batch: bool) {
         // First, since Slurm may kill us at any moment now.
-        self.record_end(exit, false);
+        self.record_end(exit, outcome(exit, self.was_told_to_stop || exit.is_from_outside()));
         let ended = Instant::now();
         self.stop_agents();
-        // Slurm stops the steps first, so the script may have ended, even happily, before we heard.
         self.was_told_to_stop |= self.signals.try_iter().any(|received| is_order_to_stop(&received));
-        let is_ending = |job_id: &String| slurm::job_state(job_id) == JobState::Ending;
-        self.record_end(
-            exit,
-            is_batch && self.was_told_to_stop && self.manifest.slurm_job_id.as_ref().is_some_and(is_ending),
-        );
+        let job_id = self.manifest.slurm_job_id.clone();
+        let settled = match &job_id {
+            // Slurm stops the steps first, so the script may have ended, even happily, before we heard.
+            Some(job_id) if is_batch && slurm::job_state(job_id) == JobState::Ending => Outcome::Killed,
+            // When a rank crashes, srun terminates the others, and then exits with their code.
+            Some(job_id) if exit == Exit::Code(128 + SIGTERM) && !self.was_told_to_stop => {
+                outcome(exit, !slurm::was_left_alone(job_id))
+            }
+            _ => outcome(exit, self.was_told_to_stop || exit.is_from_outside()),
+        };
+        self.record_end(exit, settled);
 
         let (signals, again) =
             (std::mem::replace(&mut self.signals, mpsc::channel().1), shell::quote(&self.dir.shown()));
@@ -198,12 +215,8 @@ impl Supervisor<'_> {
         }
     }
 
-    fn record_end(&mut self, exit: Exit, is_cancelled: bool) {
-        self.manifest.outcome = match exit {
-            Exit::SUCCESS if !is_cancelled => Outcome::Completed,
-            _ if is_cancelled || self.was_told_to_stop || exit.is_from_outside() => Outcome::Killed,
-            _ => Outcome::Failed,
-        };
+    fn record_end(&mut self, exit: Exit, outcome: Outcome) {
+        self.manifest.outcome = outcome;
         (self.manifest.stage, self.manifest.exit_code) = (Stage::Collecting, Some(exit.code()));
         self.save();
     }

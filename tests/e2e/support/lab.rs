@@ -50,11 +50,8 @@ impl Lab {
     fn new(parent: &Path, on_cluster: bool) -> Lab {
         let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
         turn.lock().unwrap();
-        let folder = tempfile::Builder::new()
-            .prefix("lab-")
-            .permissions(fs::Permissions::from_mode(0o777))
-            .tempdir_in(parent)
-            .unwrap();
+        let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(parent).unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
         // The nodes have a /tmp of their own, and other users may not reach the checkout.
         let binary = folder.path().join("bin/rankscope");
         fs::create_dir(binary.parent().unwrap()).unwrap();

@@ -12,7 +12,7 @@ use super::collectives::{Collectives, Instance, Ticket};
 use super::messages::{Mailboxes, Matched, Posting};
 use crate::clock::ClockModel;
 use crate::timeline::{EventStore, RawEvents};
-use crate::{Communicator, Event, Kind, NodeTime, Operation, Phase, RankFile, Role, RunTime, StringId};
+use crate::{Communicator, Event, Kind, Loss, NodeTime, Operation, Phase, RankFile, Role, RunTime, StringId};
 
 /// Events that a rank reads before the one that is furthest behind gets a turn.
 const TURN: usize = 256;
@@ -75,7 +75,13 @@ impl<'a> StepView<'a> {
                 id,
                 rank: process.rank,
                 node: alignment.node(&process.host),
-                trusted_until: process.gaps.iter().map(|gap| gap.start).chain(process.detail_end).min(),
+                trusted_until: process
+                    .gaps
+                    .iter()
+                    .filter(|gap| gap.cause != Loss::Cupti)
+                    .map(|gap| gap.start)
+                    .chain(process.detail_end)
+                    .min(),
                 has_mpi: process.mpi_library.is_some(),
             };
             let ranks: Vec<RankView> = files.iter().zip(&mut ids).map(rank).collect();

@@ -113,7 +113,12 @@ fn rank_row(id: usize, step: u32, file: &RankFile, alignment: &Alignment) -> Ran
         gaps: process
             .gaps
             .iter()
-            .map(|gap| Gap { start: align(gap.start), end: align(gap.end), events: gap.events })
+            .map(|gap| Gap {
+                start: align(gap.start),
+                end: align(gap.end),
+                events: gap.events,
+                cause: gap.cause,
+            })
             .collect(),
         detail_end_ns: process.detail_end.map(align),
         late_totals: process.late_totals.clone(),

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rankscope_spool::GpuDevice;
 use rankscope_spool::gpu::{Activity, Record, Task, Work};
-use rankscope_trace::{Event, Gap, Gpu, Kind, NodeTime, ProcessInfo, RankWriter, StringId, Track};
+use rankscope_trace::{Event, Gap, Gpu, Kind, Loss, NodeTime, ProcessInfo, RankWriter, StringId, Track};
 use rustc_hash::FxHashMap;
 
 use self::details::Details;
@@ -44,7 +44,7 @@ impl GpuEvents {
                 due.map_or(Ok(()), |call| self.add_call(writer, call))
             }
             Activity::Lost(events) => {
-                self.gaps.push(Gap { start, end: end.max(start), events: Some(events) });
+                self.gaps.push(Gap { start, end: end.max(start), events: Some(events), cause: Loss::Cupti });
                 Ok(())
             }
         }

@@ -1,0 +1,50 @@
+//! The report as a reader sees it.
+
+use rankscope_analysis::analyse;
+use rankscope_report::render;
+use rankscope_trace::Timeline;
+use rankscope_trace::sketch::{Sketch, barrier, kernel};
+
+fn text(sketch: Sketch) -> String {
+    render(&analyse(&sketch.build().unwrap(), None).unwrap())
+}
+
+#[test]
+fn the_verdict_comes_first_and_the_trust_line_last() {
+    let text = text(Timeline::sketch().rank(0, [barrier(250, 1000)]).rank(1, [barrier(750, 1000)]));
+    let lines: Vec<&str> = text.lines().map(str::trim).collect();
+    assert_eq!(
+        lines[2],
+        "50% of this job is spent waiting. Evening out rank 1 would save about 250 ms (25%)."
+    );
+    assert!(lines.contains(&"0     n0    ██████░░░░░░░░░░░░░░░░░░  25%  250 ms  750 ms"), "{text}");
+    assert!(lines.contains(&"Parallel efficiency 50% = load balance 67% x communication 75%"));
+    assert_eq!(lines.last(), Some(&"2 of 2 ranks · no events lost · one clock"));
+}
+
+#[test]
+fn a_thousand_unlike_ranks_with_gpus_fit_on_one_screen() {
+    let rank = |run: Sketch, rank: u32| {
+        let work = i64::from(rank * 7919 % 1000);
+        run.rank(rank, [kernel(&"long_name".repeat(3), 1, 0, work), barrier(work, 1000)]).on_node(
+            &format!("n{}", rank / 8),
+            0,
+            0,
+        )
+    };
+    let text = text((0..1000).fold(Timeline::sketch(), rank));
+    assert!(text.lines().count() <= 45 && text.lines().all(|line| line.chars().count() <= 100), "{text}");
+}
+
+#[test]
+fn a_name_cannot_reach_the_terminal_as_an_escape() {
+    let run = Timeline::sketch()
+        .rank(0, [barrier(10, 900)])
+        .rank(1, [kernel("\x1b[2Jevil\n", 1, 0, 900), barrier(900, 900)]);
+    let text =
+        text(run.on_node("\x1b]0;x\x07", 0, 0).change(|process| process.warnings.push("\r\u{9b}".into())));
+    assert!(
+        text.contains("\\u{1b}[2Jevil\\n") && !text.contains(|c: char| c.is_control() && c != '\n'),
+        "{text}"
+    );
+}
