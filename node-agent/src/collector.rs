@@ -9,7 +9,7 @@ use rankscope_spool::clock::now_ns;
 use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
 
-const IDLE_REST: Duration = Duration::from_millis(10);
+const IDLE_REST: Duration = Duration::from_millis(4);
 const BUSY_REST: Duration = Duration::from_millis(1);
 
 pub struct Collector<'a> {
@@ -36,11 +36,11 @@ impl<'a> Collector<'a> {
         self.spools.retain(|_, (spool, drained_ns)| {
             let (now_ns, alive) = (now_ns(), spool.owner_is_alive());
             spool.beat(now_ns);
+            if spool.fill() > 0.05 && now_ns - *drained_ns < 50_000_000 {
+                self.busy_until_ns = now_ns + 1_000_000_000;
+            }
             if alive && !Drain::is_due(spool, *drained_ns, now_ns) {
                 return true;
-            }
-            if now_ns - *drained_ns < 50_000_000 {
-                self.busy_until_ns = now_ns + 1_000_000_000;
             }
             *drained_ns = now_ns;
             // A dead process's memory is given back even if its last records cannot be saved.

@@ -15,6 +15,7 @@ mod mpi;
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 mod portability;
+mod quick_clock;
 mod recorder;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -11,6 +11,8 @@ use crate::settings::file_name_part;
 use crate::spool::ProcessKey;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"RSFRAME1");
+/// Packing has done most of the work, and a journal is short-lived, so speed counts for more than size.
+const LEVEL: i32 = -5;
 const HEADER_WORDS: usize = 13;
 const HEADER_BYTES: usize = HEADER_WORDS * 8;
 /// More than every ring of the largest spool can pack to.
@@ -76,7 +78,7 @@ impl Writer {
     /// Opens a journal, making it if need be.
     pub fn open(path: &Path) -> io::Result<Writer> {
         let file = File::options().append(true).create(true).open(path)?;
-        Ok(Writer { file, compressor: zstd::bulk::Compressor::new(1)? })
+        Ok(Writer { file, compressor: zstd::bulk::Compressor::new(LEVEL)? })
     }
 
     /// Appends one frame with a single write, and returns its size.

@@ -1,7 +1,7 @@
 //! Shrinks a ring's records to a few bytes each, quickly enough to keep up with a busy rank.
 //!
 //! Each word is stored as its difference from a guess. A start is guessed to be the previous end, an
-//! end to be the start, and any other word to be as in the last record with the same header.
+//! end to be the start, a header to be the previous one, and any other word to be as in the last record with the same header.
 
 use crate::record::{self, Header};
 use crate::ring::Unfinished;
@@ -40,13 +40,17 @@ impl Guesses {
 
 /// Appends a chunk to `out`.
 pub(crate) fn pack(chunk: &Chunk, out: &mut Vec<u8>) {
-    let length: usize = record::split(&chunk.words).map(<[u64]>::len).sum();
-    for word in [chunk.ring as u64, chunk.position, length as u64].into_iter().chain(chunk.unfinished.0) {
+    for word in
+        [chunk.ring as u64, chunk.position, chunk.words.len() as u64].into_iter().chain(chunk.unfinished.0)
+    {
         put(out, word);
     }
     let mut guesses = Guesses::new();
+    let (mut previous_header, mut packed_words) = (0, 0);
     for record in record::split(&chunk.words) {
-        put(out, record[0]);
+        packed_words += record.len();
+        put(out, if record[0] == previous_header { 0 } else { record[0] });
+        previous_header = record[0];
         let &[header, start, end, ref rest @ ..] = record else {
             record[1..].iter().for_each(|&word| put(out, word));
             continue;
@@ -57,17 +61,20 @@ pub(crate) fn pack(chunk: &Chunk, out: &mut Vec<u8>) {
         let earlier = &mut guesses.by_header[Guesses::slot(header)];
         // Most words equal their guess, so a byte of flags precedes each eight.
         for (group, words) in rest.chunks(8).enumerate() {
-            let flags = out.len();
-            out.push(0);
-            for (i, &word) in words.iter().enumerate() {
-                let guess = std::mem::replace(&mut earlier[(group * 8 + i) % GUESSED_WORDS], word);
-                if word != guess {
-                    out[flags] |= 1 << i;
-                    put_difference(out, word, guess);
+            let earlier = &mut earlier[group * 8 % GUESSED_WORDS..][..8];
+            let flags = (0..)
+                .zip(words.iter().zip(&*earlier))
+                .fold(0, |flags, (i, (word, guess))| flags | u8::from(word != guess) << i);
+            out.push(flags);
+            if flags != 0 {
+                for (&word, guess) in words.iter().zip(earlier).filter(|(word, guess)| word != guess) {
+                    put_difference(out, word, std::mem::replace(guess, word));
                 }
             }
         }
     }
+    // What follows a damaged header becomes records of no kind, so that positions still add up.
+    (packed_words..chunk.words.len()).for_each(|_| put(out, 1 << 14));
 }
 
 /// Reads the chunks of one frame, up to the first that is damaged.
@@ -84,8 +91,9 @@ impl Iterator for Unpacker<'_> {
         }
         chunk.words.reserve(length.min(self.0.len() * 8));
         let mut guesses = Guesses::new();
+        let mut header = 0;
         while chunk.words.len() < length {
-            let header = self.take()?;
+            header = Some(self.take()?).filter(|&given| given != 0).unwrap_or(header);
             chunk.words.push(header);
             let Some(rest) = Header(header).words().checked_sub(3) else {
                 for _ in 1..Header(header).words() {

@@ -9,8 +9,35 @@ use super::shape::{Amount, Arguments};
 /// # Safety
 /// MPI must have accepted these arguments. `communicator` is needed for amounts that depend on the
 /// number of ranks, and must not be an intercommunicator.
-#[inline]
+#[inline(always)]
 pub unsafe fn bytes(
+    library: &Library,
+    arguments: &Arguments,
+    amount: Amount,
+    communicator: u64,
+) -> Option<u64> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match amount {
+            Amount::Count(count, at) => size(library, arguments.count(count), library.handle(arguments, at)),
+            _ => any_bytes(library, arguments, amount, communicator),
+        }
+    }
+}
+
+/// With a count of zero, the datatype may be the null one.
+#[inline(always)]
+unsafe fn size(library: &Library, count: i64, datatype: u64) -> Option<u64> {
+    match count {
+        ..=0 => Some(0),
+        // SAFETY: as for `bytes`.
+        _ => {
+            u64::try_from(unsafe { library.type_size.ask::<i64>(datatype) }?).ok()?.checked_mul(count as u64)
+        }
+    }
+}
+
+unsafe fn any_bytes(
     library: &Library,
     arguments: &Arguments,
     amount: Amount,
@@ -18,11 +45,7 @@ pub unsafe fn bytes(
 ) -> Option<u64> {
     // SAFETY: the caller's promise covers the handles, and the arrays have an entry for each rank.
     unsafe {
-        // With a count of zero, the datatype may be the null one.
-        let size = |count: i64, datatype: u64| match count {
-            ..=0 => Some(0),
-            _ => u64::try_from(library.type_size.ask::<i64>(datatype)?).ok()?.checked_mul(count as u64),
-        };
+        let size = |count, datatype| size(library, count, datatype);
         let datatype = |at| library.handle(arguments, at);
         let entry =
             |at, i| if arguments.large { arguments.read(at, i) } else { arguments.read::<i32>(at, i).into() };

@@ -4,7 +4,6 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rankscope_spool::clock::now_ns;
 use rankscope_spool::record::Kind;
 use rankscope_spool::{Definition, POLL_KINDS};
 
@@ -93,14 +92,14 @@ unsafe fn record(
     let mut call = Call::new(library, shape, arguments, lane);
     // SAFETY: as for `intercept`.
     let prepared = contained(|| unsafe { call.before() }).is_some();
-    let start_ns = now_ns();
+    let start_ns = call.lane.clock.now_ns();
     call.enter(export.number, start_ns, site);
     if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
         contained(save);
     }
     // SAFETY: as for `intercept`; only ignored statuses have been replaced, by our own.
     let code = unsafe { forward(export, target, call.arguments) };
-    let end_ns = now_ns();
+    let end_ns = call.lane.clock.now_ns();
     // A callback may have forked, and the child has no ring.
     if !RECORDING.load(Relaxed) {
         return code;

@@ -147,7 +147,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn before_completion(&mut self, which: Which, status: usize) {
         let (at, count) = match which {
             Which::One => (0, 1),
@@ -161,7 +161,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn after_completion(&mut self, which: Which, status: usize) {
         // SAFETY: as for `after`.
         unsafe {
@@ -180,7 +180,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn after_collective(&mut self, collective: Collective, mode: Mode) {
         let mut part = self.parts[0];
         // SAFETY: as for `after`.
@@ -235,42 +235,42 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle(&self, at: usize) -> u64 {
         self.library.handle(self.arguments, at)
     }
 
-    #[inline]
+    #[inline(always)]
     fn peer(&self, at: usize) -> i32 {
         self.library.peer(self.arguments.int(at))
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn returned(&self, at: usize) -> u64 {
         // SAFETY: the caller names an argument through which MPI has returned a handle.
         unsafe { self.library.read_handle(self.arguments, at, 0) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn bytes(&self, amount: Amount, communicator: u64) -> u64 {
         // SAFETY: as for `after`.
         unsafe { amount::bytes(self.library, self.arguments, amount, communicator) }.unwrap_or(UNKNOWN_BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, part: Part) {
         self.parts[self.known] = part;
         self.known += 1;
     }
 
     /// The tag always follows the peer.
-    #[inline]
+    #[inline(always)]
     fn expect_message(&mut self, action: Action, peer: usize, communicator: usize) {
         let tag = self.arguments.int(peer + 1).max(ANY);
         self.expect(Part { peer: self.peer(peer), tag, ..Part::new(action, self.handle(communicator)) });
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn keep_handles(&mut self, at: usize, count: usize) {
         let count = if self.arguments.words[at] == 0 { 0 } else { count };
         self.lane.requests.clear();
@@ -281,7 +281,7 @@ impl<'a> Call<'a> {
     }
 
     /// Only a status tells who answered a wildcard, and how much arrived.
-    #[inline]
+    #[inline(always)]
     fn want_statuses(&mut self, at: usize, count: usize) {
         if count > 0 && self.arguments.words[at] == self.library.status_ignore {
             if self.lane.statuses.len() < count {
@@ -291,7 +291,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn with_status(&self, part: Part, at: usize, index: usize) -> Part {
         // SAFETY: the caller names an array of statuses that MPI has filled this far.
         let (peer, tag, bytes) =
@@ -299,12 +299,12 @@ impl<'a> Call<'a> {
         Part { peer, tag, bytes, ..part }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, part: Part) {
         self.lane.record.add(&mut self.lane.ring, part);
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn add_posted(&mut self, part: Part, amount: Amount, mode: Mode, request: usize) {
         // SAFETY: as for `after`.
         let (bytes, request) = unsafe {
@@ -313,7 +313,7 @@ impl<'a> Call<'a> {
         self.add(Part { bytes, request, ..part });
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn add_completed(&mut self, request: usize, statuses: usize, index: usize) {
         if let Some(&request) = self.lane.requests.get(request).filter(|&&it| it != self.library.no_request) {
             // SAFETY: as for `after`.

@@ -10,6 +10,7 @@ use rankscope_spool::mpi::{MAX_PARTS, Part};
 use rankscope_spool::record::{Header, Kind};
 
 use super::library::Status;
+use crate::quick_clock::QuickClock;
 use crate::recorder::{self, lock};
 
 const CALL_WORDS: usize = 4;
@@ -17,6 +18,7 @@ const CALL_WORDS: usize = 4;
 /// What one thread records with.
 pub struct Lane {
     pub ring: Producer<'static>,
+    pub clock: QuickClock,
     /// The handles that a wait was given; MPI overwrites those that it completes.
     pub requests: Vec<u64>,
     /// Stands in where the application ignores statuses.
@@ -32,13 +34,13 @@ pub struct Record {
 }
 
 impl Record {
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, start_ns: u64, end_ns: u64, site: u64) {
         self.words[1..CALL_WORDS].copy_from_slice(&[start_ns, end_ns, site]);
         (self.length, self.lost) = (CALL_WORDS, false);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, ring: &mut Producer, part: Part) {
         if self.length == self.words.len() {
             self.push(ring, Kind::MpiParts, 0);
@@ -47,12 +49,12 @@ impl Record {
         self.length += Part::WORDS;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_parts(&self) -> bool {
         self.length > CALL_WORDS
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, ring: &mut Producer, kind: Kind, function: u16) {
         ring.end_polls();
         self.words[0] = Header::new(kind, function, self.length).0;
@@ -87,7 +89,7 @@ pub fn local() -> &'static Local {
 impl Local {
     /// This thread's lane, or null if the spool has no room for it. It is the caller's alone while
     /// `busy` is set.
-    #[inline]
+    #[inline(always)]
     pub fn lane(&self) -> *mut Lane {
         if self.lane.get().is_null() && !self.refused.get() {
             self.lane.set(crate::contained(claim).flatten().unwrap_or_default());
@@ -114,7 +116,13 @@ fn claim() -> Option<*mut Lane> {
             let mut ring = recorder::current()?.spool.add_ring()?;
             ring.try_push(&announcement);
             let record = Record { words: [0; _], length: CALL_WORDS, lost: false };
-            Box::new(Lane { ring, requests: Vec::with_capacity(256), statuses: vec![[0; 4]; 256], record })
+            Box::new(Lane {
+                ring,
+                clock: QuickClock::new(),
+                requests: Vec::with_capacity(256),
+                statuses: vec![[0; 4]; 256],
+                record,
+            })
         }
     };
     let lane = Box::into_raw(lane);

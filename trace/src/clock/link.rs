@@ -4,6 +4,8 @@ use super::evidence::Point;
 use super::fit::Contradiction;
 use super::{MAX_DRIFT, wander_ns};
 
+/// The probe's timestamps can be this far from the clock that they stand for.
+const READING_ERROR_NS: f64 = 100.0;
 /// How many points on each side of a time are consulted.
 const NEAR: usize = 16;
 
@@ -37,7 +39,7 @@ impl Link {
         let local = |points: &[Point], loosen: f64| -> Vec<(f64, f64)> {
             let convert = |&(at, offset): &Point| {
                 let elapsed = (at - time) as f64;
-                (elapsed, (sign * (offset - base)) as f64 + loosen * (wander_ns(elapsed) + 1.0))
+                (elapsed, (sign * (offset - base)) as f64 + loosen * (wander_ns(elapsed) + READING_ERROR_NS))
             };
             near(points, time).iter().map(convert).collect()
         };
