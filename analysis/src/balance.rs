@@ -28,14 +28,19 @@ fn mean(ranks: &[Useful]) -> f64 {
     ranks.iter().map(|(useful, _)| useful).sum::<f64>() / ranks.len() as f64
 }
 
-pub fn efficiency(times: &[RankTime], window: &Window) -> Efficiency {
+pub fn efficiency(times: &[RankTime], window: &Window, expected: u32) -> Efficiency {
     let (ranks, length) = (by_useful_time(times), window.length_ns() as f64);
     let Some(&(most, _)) = ranks.first().filter(|_| length > 0.0) else { return Efficiency::default() };
+    let waiting = Some(1.0 - mean(&ranks) / length);
+    // One rank of several says nothing about their balance.
+    if ranks.len() == 1 && expected > 1 {
+        return Efficiency { waiting, ..Efficiency::default() };
+    }
     Efficiency {
         parallel: Some(mean(&ranks) / length),
         load_balance: (most > 0.0).then(|| mean(&ranks) / most),
         communication: Some(most / length),
-        waiting: Some(1.0 - mean(&ranks) / length),
+        waiting,
         ..Efficiency::default()
     }
 }
@@ -79,6 +84,7 @@ pub fn find(timeline: &Timeline, times: &[RankTime], window: &Window) -> Option<
     Some(Finding {
         kind,
         ranks: numbers,
+        is_deadlock: false,
         place: place.map(|(name, _)| name),
         saving_ns: saving as i64,
         saving_share: Some(saving / length),

@@ -32,7 +32,8 @@ pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
     let mut causes: BTreeSet<u32> =
         awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
     let mut text = capitalised(&summarise(positions).join("; ")) + ".";
-    for (index, cycle) in cycles(&waits).iter().enumerate() {
+    let cycles = cycles(&waits);
+    for (index, cycle) in cycles.iter().enumerate() {
         // Those who are in a collective are where they should be, if anybody is somewhere else.
         let astray: Vec<u32> = cycle.iter().copied().filter(|rank| !waits[rank].is_collective).collect();
         causes.extend(if astray.is_empty() { cycle } else { &astray });
@@ -45,6 +46,7 @@ pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
     let own_call = causes.iter().find_map(|rank| waits.get(rank));
     Some(Finding {
         kind: FindingKind::Hang,
+        is_deadlock: !cycles.is_empty(),
         place: Some(own_call.map_or(longest_wait, |wait| wait).call.clone()),
         ranks: causes.into_iter().collect(),
         saving_ns: longest.for_ns?,

@@ -56,7 +56,7 @@ impl LastCall {
     }
 }
 
-fn is_poll(name: &str) -> bool {
+pub fn is_poll(name: &str) -> bool {
     name.starts_with("MPI_Test")
         || ["MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test"].contains(&name)
 }

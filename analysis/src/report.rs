@@ -256,6 +256,9 @@ pub struct Finding {
     pub saving_share: Option<f64>,
     /// The wall time that cutting them down to the others would save.
     pub saving_if_removed_ns: Option<i64>,
+    /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
+    #[serde(rename = "deadlock")]
+    pub is_deadlock: bool,
     /// The same in words.
     pub text: String,
 }

@@ -6,6 +6,7 @@ use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Ending, Loss, Timeline};
 
 use crate::Trust;
+use crate::position::is_poll;
 use crate::rank_time::RankTime;
 use crate::words::{counted, duration, numbered};
 
@@ -27,21 +28,24 @@ const LOSSES: [(Loss, &str); 4] = [
     ),
 ];
 
-pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime]) -> Trust {
+pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], window_ns: i64) -> Trust {
     let ranks = || times.iter().map(|time| time.rank);
     let is_mpi_job = times.iter().any(|time| time.mpi_ns.is_some());
     let mut warnings = timeline.job.warnings.clone();
     if step.is_none() && timeline.job.outcome != Outcome::Running {
         warnings.push(
-            "no rank was captured: the job started none, or the nodes cannot see the run directory or the probe. \
-             `rankscope doctor` checks both"
+            "no rank was captured: either the job started none, or its nodes cannot see the run directory or \
+             the probe, which `rankscope doctor` checks"
                 .into(),
         );
     }
 
     let mut notes: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for time in times {
-        for note in notes_on(time, is_mpi_job, timeline.job.outcome) {
+        for note in notes_on(time, is_mpi_job, timeline.job.outcome)
+            .into_iter()
+            .chain(slow_polling(timeline, time, window_ns))
+        {
             notes.entry(note).or_default().push(time.rank.rank);
         }
     }
@@ -86,6 +90,19 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime]) -> T
         },
         warnings,
     }
+}
+
+/// A loop that sleeps between polls cannot be told from one that works between them.
+fn slow_polling(timeline: &Timeline, time: &RankTime, window_ns: i64) -> Option<String> {
+    let between_polls = time
+        .stretches
+        .iter()
+        .filter(|((a, b), _)| is_poll(timeline.string(*a)) && is_poll(timeline.string(*b)));
+    (4 * between_polls.map(|(_, ns)| ns).sum::<i64>() > window_ns).then(|| {
+        "over a quarter of the time lies between tests or probes, and counts as useful. If the program only sleeps \
+         there, that is waiting, and the efficiencies are too high"
+            .into()
+    })
 }
 
 fn widest(a: Option<i64>, b: Option<i64>) -> Option<i64> {

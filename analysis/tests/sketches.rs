@@ -183,3 +183,21 @@ fn a_message_that_was_sent_is_not_said_to_be_missing() {
         "Rank 0 had been in MPI_Send for 5.00 s; rank 1 had been in MPI_Recv for 5.00 s."
     );
 }
+
+#[test]
+fn one_rank_of_two_gives_no_load_balance() {
+    let efficiency = report(Timeline::sketch().rank(1, [barrier(250, 1000)])).efficiency;
+    assert_eq!((efficiency.load_balance, efficiency.parallel, efficiency.waiting), (None, None, Some(0.75)));
+}
+
+#[test]
+fn much_time_between_polls_gets_a_warning() {
+    let polling_until = |end: i64| {
+        let polls = (0..=end).step_by(10).map(|at| mpi("MPI_Test", at, at));
+        report(Timeline::sketch().rank(0, polls.chain([barrier(1000, 1000)]))).trust.warnings
+    };
+    assert!(
+        polling_until(250).is_empty()
+            && polling_until(260)[0].starts_with("rank 0: over a quarter of the time")
+    );
+}

@@ -10,12 +10,13 @@ use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
 
 const IDLE_REST: Duration = Duration::from_millis(4);
+const MAX_RETRIES: u32 = 250;
 const BUSY_REST: Duration = Duration::from_millis(1);
 
 pub struct Collector<'a> {
     directory: Option<&'a SpoolDirectory>,
-    /// Each with the time at which it was last drained.
-    spools: BTreeMap<PathBuf, (Spool, u64)>,
+    /// Each with the time at which it was last drained, and how often its last records could not be.
+    spools: BTreeMap<PathBuf, (Spool, u64, u32)>,
     drain: Drain,
     busy_until_ns: u64,
 }
@@ -29,11 +30,11 @@ impl<'a> Collector<'a> {
     pub fn pass(&mut self, journal: &mut journal::Writer) -> io::Result<()> {
         for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
             if !self.spools.contains_key(&path) {
-                self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0))));
+                self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0, 0))));
             }
         }
         let mut result = Ok(());
-        self.spools.retain(|_, (spool, drained_ns)| {
+        self.spools.retain(|_, (spool, drained_ns, failures)| {
             let (now_ns, alive) = (now_ns(), spool.owner_is_alive());
             spool.beat(now_ns);
             if spool.fill() > 0.05 && now_ns - *drained_ns < 50_000_000 {
@@ -43,8 +44,10 @@ impl<'a> Collector<'a> {
                 return true;
             }
             *drained_ns = now_ns;
-            // A dead process's memory is given back even if its last records cannot be saved.
-            let alive = self.drain.pass(spool, journal).map_err(|error| result = Err(error)).unwrap_or(alive);
+            // A write may succeed a moment later, but in the end a dead process's memory is given back.
+            let drained = self.drain.pass(spool, journal).map_err(|error| result = Err(error));
+            *failures += u32::from(!alive && drained.is_err());
+            let alive = drained.unwrap_or(*failures < MAX_RETRIES);
             if !alive {
                 spool.unlink();
             }

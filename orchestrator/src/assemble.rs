@@ -99,16 +99,25 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
     job.warnings.extend(build::convert_all(dir.path(), dir.path(), removal, &advance));
     let mut inputs = inputs(job, &[dir.path()]);
-    // Nobody saw an open run's exit code, but its ranks know whether they reached their end.
-    let was_cut =
-        |path: &PathBuf| RankFile::open(path).is_ok_and(|file| file.process.ending != Ending::Exited);
-    if is_open && inputs.job.outcome == Outcome::Completed && inputs.ranks.iter().any(was_cut) {
-        inputs.job.outcome = Outcome::Killed;
+    if is_open && inputs.job.outcome == Outcome::Completed {
+        inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
     }
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
     let report = analyse(&Timeline::open(&dir.timeline())?, None)?;
     run_dir::replace(&dir.file("report.json"), (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
     Ok(report)
+}
+
+/// Nobody saw how an open run's launcher ended, but its ranks know how they did.
+fn outcome_of_ranks(paths: &[PathBuf]) -> Outcome {
+    let ranks: Vec<_> = paths.iter().filter_map(|path| Some(RankFile::open(path).ok()?.process)).collect();
+    if ranks.iter().any(|rank| rank.exit_code.is_some_and(|code| code != 0)) {
+        Outcome::Failed
+    } else if ranks.iter().any(|rank| rank.active && rank.ending != Ending::Exited) {
+        Outcome::Killed
+    } else {
+        Outcome::Completed
+    }
 }
 
 /// A run whose manifest is lost is still worth merging.

@@ -81,7 +81,7 @@ impl RunDir {
     pub fn choose(wanted: Option<&Path>, name: &str) -> Result<RunDir> {
         if let Some(wanted) = wanted {
             let dir = RunDir::at(wanted)?;
-            return if dir.holds_run() { Err(dir.taken()) } else { Ok(dir) };
+            return if dir.is_taken() { Err(dir.taken()) } else { Ok(dir) };
         }
         let base = format!(
             "rankscope-runs/{}-{}",
@@ -151,9 +151,19 @@ impl RunDir {
             || has_files("journals")
     }
 
+    /// Whether a new run here would write over or among anything, ours or not.
+    pub fn is_taken(&self) -> bool {
+        let is_in_use = |path: PathBuf| {
+            path.exists() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+        };
+        [MANIFEST, "timeline.db", "report.json", "report.html", "ranks", "nodes", "journals"]
+            .into_iter()
+            .any(|name| is_in_use(self.file(name)))
+    }
+
     pub fn taken(&self) -> anyhow::Error {
         let message = format!(
-            "{} already holds a run, which is never overwritten. Choose another directory with -o",
+            "{} already holds a run, or files by a run's names, and nothing is ever overwritten. Choose another directory with -o",
             self.shown()
         );
         crate::exit::Usage(message).into()

@@ -50,6 +50,13 @@ impl Allocation {
         Allocation::described_by(|name| std::env::var(name).ok())
     }
 
+    /// The ids of its components, separated by commas.
+    pub fn current_job_ids() -> String {
+        let is_id = |name: &str| name == "SLURM_JOB_ID" || name.starts_with("SLURM_JOB_ID_HET_GROUP_");
+        let ids = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_id));
+        ids.map(|(_, id)| id.to_string_lossy().into_owned()).collect::<Vec<_>>().join(",")
+    }
+
     pub fn described_by(variable: impl Fn(&str) -> Option<String>) -> Option<Allocation> {
         let number = |name: &str| variable(name)?.parse::<u32>().ok();
         let component = |group| number(&format!("SLURM_JOB_NUM_NODES_HET_GROUP_{group}"));

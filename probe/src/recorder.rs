@@ -179,9 +179,30 @@ fn prepare_process() {
     if !DONE.swap(true, AcqRel) {
         // The hook is this library's own. The default one would write to the job's stderr.
         std::panic::set_hook(Box::new(|_| current().map_or((), |it| it.spool.count_unrecorded(1))));
+        #[cfg(target_env = "gnu")]
+        note_exit_code();
         // SAFETY: the handler only stores to atomics and thread-local cells.
         unsafe { libc::pthread_atfork(None, None, Some(on_fork_in_child)) };
     }
+}
+
+#[cfg(target_env = "gnu")]
+fn note_exit_code() {
+    use std::ffi::{c_int, c_void};
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn handler(code: c_int, _: *mut c_void) {
+        crate::contained(|| {
+            let recorder = current()?;
+            recorder.define(&Definition::ExitCode(code as u8));
+            // A handler that was registered before `main` began runs after the libraries' destructors.
+            recorder.save_unless_attended();
+            Some(())
+        });
+    }
+    // SAFETY: the library is never unloaded, so the handler stays valid.
+    unsafe { on_exit(handler, std::ptr::null_mut()) };
 }
 
 /// Takes a lock, whether or not an earlier holder panicked.

@@ -56,13 +56,14 @@ fn verdict(report: &Report) -> String {
     let so_far = if report.job.outcome == Outcome::Running { " so far" } else { "" };
     let text = match (report.findings.first(), report.efficiency.waiting) {
         (Some(hang), _) if hang.kind == FindingKind::Hang => {
-            let verb = if so_far.is_empty() { "was stuck for its last" } else { "has been stuck for" };
+            let verb = if so_far.is_empty() { "ended after being" } else { "has been" };
+            let state = if hang.is_deadlock { "deadlocked" } else { "held up" };
             let cause = if hang.ranks.is_empty() {
                 String::new()
             } else {
-                format!(", waiting for {}", numbered("rank", hang.ranks.clone()))
+                format!(" by {}", numbered("rank", hang.ranks.clone()))
             };
-            format!("This job {verb} {}{cause}.", duration(hang.saving_ns))
+            format!("This job {verb} {state}{cause} for {}.", duration(hang.saving_ns))
         }
         (Some(finding), Some(waiting)) => format!(
             "{} of this job{so_far} is spent waiting. Evening out {} would save about {} ({}).",
@@ -71,8 +72,8 @@ fn verdict(report: &Report) -> String {
             duration(finding.saving_ns),
             finding.saving_share.map(percent).unwrap_or_default(),
         ),
-        (None, Some(waiting)) if report.ranks.len() == 1 => {
-            format!("{} of this rank's time{so_far} is spent waiting.", percent(waiting))
+        (None, Some(waiting)) if report.rank_groups.iter().map(|it| it.ranks.len()).sum::<usize>() == 1 => {
+            format!("{} of the one measured rank's time{so_far} is spent waiting.", percent(waiting))
         }
         (None, Some(waiting)) => {
             format!(
@@ -80,7 +81,9 @@ fn verdict(report: &Report) -> String {
                 percent(waiting)
             )
         }
-        (_, None) if report.step.is_none() => format!("No rank was captured{so_far}."),
+        (_, None) if report.step.is_none() => {
+            if so_far.is_empty() { "No rank was captured." } else { "No rank has started yet." }.into()
+        }
         (_, None) => format!("There is no MPI or GPU activity to judge{so_far}."),
     };
     paragraph(INDENT, &text, WIDTH)

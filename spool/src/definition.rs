@@ -45,6 +45,8 @@ pub enum Definition {
     },
     /// A GPU that the process can see.
     Gpu(GpuDevice),
+    /// What the process passed to `exit`, or returned from `main`.
+    ExitCode(u8),
     /// Something that could not be recorded, and why, for the report.
     Warning(String),
 }

@@ -18,6 +18,9 @@ pub const SPOOL_ROOT: &str = "RANKSCOPE_SPOOL_DIR";
 /// The pid of a process whose children are ranks although no launcher started them.
 pub const RANK_PARENT: &str = "RANKSCOPE_RANK_PARENT";
 
+/// The Slurm jobs that the run covers, separated by commas. Any, if it is empty.
+pub const SLURM_JOBS: &str = "RANKSCOPE_SLURM_JOBS";
+
 /// Bytes in a full-sized ring unless [`BUFFER`] says otherwise.
 pub const DEFAULT_BUFFER_BYTES: u64 = 8 << 20;
 
@@ -38,6 +41,11 @@ pub struct Settings {
 impl Settings {
     /// `None` outside a profiled run.
     pub fn from_env() -> Option<Settings> {
+        let jobs =
+            env::var(SLURM_JOBS).ok().filter(|jobs| !jobs.is_empty()).zip(env::var("SLURM_JOB_ID").ok());
+        if jobs.is_some_and(|(jobs, own)| jobs.split(',').all(|job| job != own)) {
+            return None;
+        }
         Some(Settings {
             run_dir: env::var_os(RUN_DIR).filter(|dir| !dir.is_empty())?.into(),
             run_id: env::var(RUN_ID).unwrap_or_default(),

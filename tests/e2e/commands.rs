@@ -62,6 +62,34 @@ fn a_run_is_never_overwritten() {
 }
 
 #[test]
+fn a_users_own_files_in_the_run_directory_are_left_alone() {
+    let lab = Lab::local();
+    lab.ok("mkdir -p a/agents a/logs b c && touch a/agents/ppo.py a/logs/mine b/report.json c/nodes && rankscope run -o a -- true");
+    assert!(lab.path("a/agents/ppo.py").exists() && lab.path("a/logs/mine").exists());
+    for folder in ["b", "c"] {
+        assert_refused(&lab, &format!("rankscope run -o {folder} -- true"), 2, "files by a run's names");
+    }
+}
+
+#[test]
+fn open_mpis_own_way_of_passing_variables_still_works() {
+    require!(Program("mpirun"));
+    let lab = Lab::local();
+    for hosts in ["", "-H localhost"] {
+        assert_eq!(
+            lab.ok(&format!("rankscope run -- mpirun -n 1 {hosts} --mca mca_base_env_list A=1 printenv A")),
+            "1\n"
+        );
+        assert_eq!(
+            lab.ok(&format!(
+                "OMPI_MCA_mca_base_env_list=A=2 rankscope run -- mpirun -n 1 {hosts} printenv A"
+            )),
+            "2\n"
+        );
+    }
+}
+
+#[test]
 fn a_bare_program_keeps_its_input_output_signals_and_code() {
     let lab = Lab::local();
     let job = "sh -c 'cat; grep -E \"^Sig(Blk|Ign)\" /proc/$$/status; ls /proc/$$/fd; exit 42'";
@@ -118,7 +146,7 @@ fn a_timeline_answers_by_itself_and_cannot_be_changed() {
     assert_refused(
         &lab,
         "rankscope report 'file:my?.db' --step 3",
-        1,
+        2,
         "there is no step 3: this run has step 0",
     );
     // Byte 63 is the end of SQLite's user_version.

@@ -92,7 +92,7 @@ fn a_deadlock_shows_while_it_lasts_and_after_scancel() {
         "Ranks 0-2 have been in MPI_Allreduce for N s, waiting for rank 3; rank 3 has been in MPI_Recv for N s, \
          waiting for rank 0, which never sent. This is a deadlock: ranks 0 → 3 → 0 each wait for the next."
     );
-    assert!(lab.ok("rankscope status run").contains("This job has been stuck for"));
+    assert!(lab.ok("rankscope status run").contains("This job has been deadlocked by rank 3 for"));
     assert!(!lab.path("run/timeline.db").exists(), "status changes nothing");
 
     lab.ok(&format!("scancel {job}"));
@@ -192,8 +192,23 @@ fn ctrl_c_cancels_a_job_that_run_has_queued() {
         "{text}"
     );
     job.signal_group(libc::SIGINT);
-    assert!(String::from_utf8(job.wait().stderr).unwrap().contains("This job was stuck"));
+    assert!(String::from_utf8(job.wait().stderr).unwrap().contains("This job ended after being deadlocked"));
     assert_kept(&lab.run("run"), "killed");
+}
+
+#[test]
+fn a_cancelled_script_does_not_go_on_to_its_next_line() {
+    require!(Cluster);
+    let lab = lab();
+    // The rank takes a moment to stop, as Slurm's own signals to the step and the script also race.
+    lab.write("rank", "#!/bin/bash\ntrap 'sleep 0.04; exit 1' TERM\necho up >started\nsleep 100 & wait\n");
+    lab.write("job.sbatch", "#!/bin/bash\nsrun ./rank\ntouch went-on\n");
+    let job = lab.ok("rankscope submit job.sbatch -o run").replace("Submitted batch job ", "");
+    lab.await_file("started");
+    lab.ok(&format!("scancel {job}"));
+    lab.await_jobs();
+    assert!(!lab.path("went-on").exists());
+    assert_eq!(lab.run("run").report["job"], json!({"name": "job", "outcome": "killed", "exit_code": 143}));
 }
 
 #[test]
@@ -223,10 +238,10 @@ fn a_signal_for_rankscope_alone_is_passed_on() {
 fn a_hang_timeout_warns_and_cancels_only_if_asked() {
     require!(Cluster);
     let lab = lab();
-    let yaml = |more: &str| {
-        format!("command: {SRUN} deadlock\nslurm: {{nodes: 4}}\nprofile: {{hang_timeout: 3s{more}}}\n")
-    };
-    lab.write("warn.yaml", &yaml(""));
+    lab.write(
+        "warn.yaml",
+        &format!("command: {SRUN} deadlock\nslurm: {{nodes: 4}}\nprofile: {{hang_timeout: 3s}}\n"),
+    );
     let job = lab.start("exec rankscope run warn.yaml -o run");
     eventually("the warning", || {
         job.stderr().contains("the job seems to hang. Ranks 0-2 have been in MPI_Allreduce").then_some(())
@@ -239,8 +254,12 @@ fn a_hang_timeout_warns_and_cancels_only_if_asked() {
     job.signal(libc::SIGINT);
     job.wait();
 
-    lab.write("cancel.yaml", &yaml(", cancel_on_hang: true"));
-    assert!(!lab.sh("rankscope run cancel.yaml -o cancelled").status.success());
+    lab.write("job.sbatch", &format!("#!/bin/sh\n#SBATCH -N4\n{SRUN} deadlock\n"));
+    assert!(
+        !lab.sh("rankscope submit job.sbatch --wait -o cancelled --hang-timeout 3s --cancel-on-hang")
+            .status
+            .success()
+    );
     let run = lab.run("cancelled");
     assert_eq!(run.warnings(), "the job was cancelled after profile.hang_timeout");
     assert_eq!(

@@ -152,6 +152,28 @@ srun --mpi=pmix {APP}"
 }
 
 #[test]
+fn a_script_can_find_and_run_itself() {
+    require!(Cluster);
+    let lab = lab_with(Mpi::OpenMpi);
+    let script = "#!/bin/bash\n[[ $1 ]] && exec echo \"as a $1\"\n\"$0\" worker
+dirname \"$(scontrol show job $SLURM_JOB_ID | awk -F= '/Command=/ { print $2 }')\"";
+    assert_eq!(submit(&lab, script, "").1, format!("as a worker\n{}\n", lab.ok("pwd").trim()));
+}
+
+#[test]
+fn a_job_that_the_script_submits_is_no_part_of_the_run() {
+    require!(Cluster);
+    let lab = lab_with(Mpi::OpenMpi);
+    let script = format!(
+        "#!/bin/sh\n#SBATCH -n2\nsrun --mpi=pmix {APP}\nsbatch -Q --wait -n3 -o next --wrap 'srun --mpi=pmix {APP}'\n"
+    );
+    lab.write("job.sbatch", &script);
+    lab.ok("rankscope submit job.sbatch -o run --wait");
+    assert_eq!(lab.read("next"), "total 3 after 5 steps\n");
+    assert_steps(&lab.run("run"), &[2]);
+}
+
+#[test]
 fn a_script_need_not_be_for_a_shell() {
     require!(Cluster, Program("perl"));
     let lab = lab_with(Mpi::OpenMpi);
@@ -326,7 +348,8 @@ fn exec_and_env_need_no_supervisor() {
     // A later launch joins the run, and the report notices.
     lab.ok(&format!("srun --mpi=pmix -N2 rankscope exec -o wrapped {APP}"));
     assert_steps(&lab.run("wrapped"), &[3, 2]);
-    assert_eq!(lab.sh("rankscope exec -o wrapped sh -c 'exit 9'").status.code(), Some(9));
+    assert_eq!(lab.sh("rankscope exec -o wrapped ls /missing").status.code(), Some(2));
+    assert_eq!(lab.run("wrapped").report["job"]["outcome"], "failed");
 }
 
 #[test]

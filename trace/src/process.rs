@@ -34,6 +34,8 @@ pub struct ProcessInfo {
     pub end: NodeTime,
     /// Why its data ends there.
     pub ending: Ending,
+    /// What it passed to `exit`.
+    pub exit_code: Option<u8>,
     /// Its node's wall clock.
     pub wall: WallAnchor,
     /// Where events are missing.

@@ -61,12 +61,13 @@ pub fn convert_all(
     hosts.par_iter().flat_map(convert).collect()
 }
 
-/// Whether the last that a journal says is that somebody was still running.
+/// Whether the last that a journal says is that somebody was still running. A process that has only
+/// registered does not count, since it writes nothing more and a shell may leave without a word.
 pub fn has_live_process(journal: &Path) -> bool {
     let entries = File::open(journal).and_then(|file| journal::index(&file, 0)).unwrap_or_default();
-    entries
-        .last()
-        .is_some_and(|entry| entry.frame.content != Content::LastRecords && entry.frame.exited_ns == 0)
+    entries.last().is_some_and(|entry| {
+        entry.frame.sequence > 0 && entry.frame.content != Content::LastRecords && entry.frame.exited_ns == 0
+    })
 }
 
 pub(crate) fn convert_host(run_dir: &Path, host: &str, removal: Removal) -> Vec<String> {

@@ -199,6 +199,7 @@ impl Builder {
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),
+            Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rankscope_spool::settings::file_name_part;
 use serde::{Deserialize, Serialize};
 
 use super::packet::Secret;
@@ -28,6 +29,11 @@ pub(super) struct Card {
 }
 
 impl Meeting {
+    /// Where the agents of a run meet. It is removed afterwards, so it has a name that nothing else can have.
+    pub fn folder(run_dir: &Path, run_id: &str) -> PathBuf {
+        run_dir.join(format!(".agents-{}", file_name_part(run_id)))
+    }
+
     /// Makes the folder, with a new secret, before any agent starts.
     pub fn prepare(folder: &Path) -> Result<()> {
         let mut secret = Secret::default();

@@ -45,7 +45,8 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
             (number(&["OMPI_COMM_WORLD_RANK", "PMI_RANK"]), number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]))
         }
     };
-    let meeting = Meeting { folder: run_dir.join("agents"), index: first_index + index.unwrap_or(0) };
+    let meeting =
+        Meeting { folder: Meeting::folder(&run_dir, &run_id), index: first_index + index.unwrap_or(0) };
 
     let (over, stop_file) = (job_is_over.clone(), meeting.folder.join("stop"));
     thread::spawn(move || {

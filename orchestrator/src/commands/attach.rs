@@ -57,7 +57,7 @@ pub fn env(EnvArguments { output }: EnvArguments) -> Result<()> {
 
 /// Makes the run, or joins it as one more rank or step. Nothing that is there is replaced.
 fn join(dir: &RunDir, name: &str) -> Result<Vec<(&'static str, String)>> {
-    if !dir.holds_run() {
+    if !dir.is_taken() {
         dir.claim(&Manifest::new(name, Stage::Open, Profile::default()))?;
     }
     let manifest =

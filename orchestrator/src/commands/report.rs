@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rankscope_analysis::{Report, analyse};
 use rankscope_trace::Timeline;
 use rankscope_trace::timeline::Outcome;
 
 use super::print;
 use crate::assemble;
+use crate::exit::Usage;
 use crate::run_dir::RunDir;
 
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ pub fn merge(MergeArguments { dir }: MergeArguments) -> Result<()> {
 }
 
 pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()> {
-    show(&analyse(&open(&run)?, step)?, json)
+    show(&analyse_step(&open(&run)?, step)?, json)
 }
 
 pub fn status(StatusArguments { dir, json, step }: StatusArguments) -> Result<()> {
@@ -57,12 +58,19 @@ pub fn status(StatusArguments { dir, json, step }: StatusArguments) -> Result<()
         .iter()
         .max_by_key(|step| step.end_ns)
         .filter(|_| timeline.job.outcome == Outcome::Running);
-    show(&analyse(&timeline, step.or(latest.map(|step| step.step)))?, json)
+    show(&analyse_step(&timeline, step.or(latest.map(|step| step.step)))?, json)
 }
 
 /// An open timeline stays readable after a temporary file's name is gone.
 pub fn open(run: &Path) -> Result<Timeline> {
+    let remedy = |error| anyhow!("{error:#}. `rankscope merge` makes it again from the rank databases");
     Timeline::open(&assemble::current(run)?.path)
+        .map_err(|error| if run.is_dir() { remedy(error) } else { error })
+}
+
+fn analyse_step(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
+    let is_unknown = step.is_some_and(|step| step as usize >= timeline.steps.len());
+    analyse(timeline, step).map_err(|error| if is_unknown { Usage(error.to_string()).into() } else { error })
 }
 
 fn show(report: &Report, json: bool) -> Result<()> {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::config::{self, Profile};
+use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
 use crate::launch::install::Installed;
 use crate::launch::plan::{self, Plan};
@@ -26,40 +26,41 @@ pub struct Arguments {
     /// In place of a file: srun, mpirun, torchrun or a program, with its arguments
     #[arg(last = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    profile: ProfileOptions,
 }
 
-pub fn execute(Arguments { file, output, command }: Arguments) -> Result<Exit> {
+pub fn execute(Arguments { file, output, command, profile }: Arguments) -> Result<Exit> {
     match file {
-        Some(file) => run_file(&file, output.as_deref()),
-        None => run_command(&command, output.as_deref()),
+        Some(file) => run_file(&file, output.as_deref(), &profile),
+        None => run_command(&command, output.as_deref(), &profile),
     }
 }
 
-fn run_file(file: &Path, output: Option<&Path>) -> Result<Exit> {
+fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Result<Exit> {
     if file.extension().is_none() && shell::find(file).is_some() {
         refuse!("{0} is a program and not a YAML file. To profile it: rankscope run -- {0}", file.display());
     }
     let job = config::load(file)?;
     let plan = Plan::of(&job, false)?;
     plan.notes.iter().for_each(messages::note);
-    let manifest =
-        Manifest { is_bare: plan.is_bare, ..Manifest::new(&job.name, Stage::Queued, job.profile.clone()) };
+    let manifest = Manifest {
+        is_bare: plan.is_bare,
+        ..Manifest::new(&job.name, Stage::Queued, options.apply(&job.profile))
+    };
     if plan.needs_allocation {
         let (dir, _) = prepare(output, &manifest)?;
         let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
-        return follow::follow(&batch::submit(&script, &[], &[], &dir)?, &dir, true);
+        return follow::follow(&batch::submit(&script, file, &[], &[], &dir)?, &dir, true);
     }
     let mut command = Command::new("bash");
     command.args(["-c", &plan.script, "rankscope"]);
-    let mut words = plan::words(&job.command);
-    if plan::launcher_of(&words).is_none() {
-        words = shlex::split(&plan.launch).unwrap_or_default();
-    }
+    let words = plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default();
     let (dir, installed) = prepare(output, &manifest)?;
     supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
 }
 
-fn run_command(arguments: &[OsString], output: Option<&Path>) -> Result<Exit> {
+fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileOptions) -> Result<Exit> {
     let mut command = Command::new(&arguments[0]);
     command.args(&arguments[1..]);
     if shell::find(&arguments[0]).is_none() {
@@ -75,7 +76,8 @@ fn run_command(arguments: &[OsString], output: Option<&Path>) -> Result<Exit> {
         .find(|word| shell::find(word).is_some())
         .unwrap_or(&words[0]);
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    let manifest = Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, Profile::default()) };
+    let manifest =
+        Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, options.apply(&Profile::default())) };
     let (dir, installed) = prepare(output, &manifest)?;
     supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
 }

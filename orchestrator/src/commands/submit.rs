@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{print, run};
-use crate::config::{self, Job, Profile};
+use crate::config::{self, Job, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
 use crate::launch::batch::{self, MAX_SCRIPT_BYTES};
 use crate::launch::follow;
@@ -34,6 +34,8 @@ pub struct Arguments {
     /// An option for sbatch's command line, as in --sbatch=--time=30; may be repeated
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
     sbatch: Vec<OsString>,
+    #[command(flatten)]
+    profile: ProfileOptions,
 }
 
 enum Source {
@@ -47,10 +49,13 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
         Source::Yaml(..) if !arguments.arguments.is_empty() => {
             refuse!("a YAML job takes no arguments; put them in its `command`")
         }
-        Source::Yaml(job, plan) => {
-            Manifest { is_bare: plan.is_bare, ..Manifest::new(&job.name, Stage::Queued, job.profile.clone()) }
+        Source::Yaml(job, plan) => Manifest {
+            is_bare: plan.is_bare,
+            ..Manifest::new(&job.name, Stage::Queued, arguments.profile.apply(&job.profile))
+        },
+        Source::Script(name, _) => {
+            Manifest::new(&shell::stem(name), Stage::Queued, arguments.profile.apply(&Profile::default()))
         }
-        Source::Script(name, _) => Manifest::new(&shell::stem(name), Stage::Queued, Profile::default()),
     };
     let script_for = |dir: &RunDir| match &source {
         Source::Yaml(job, plan) => batch::for_job(job, plan, dir),
@@ -63,7 +68,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
 
     let (dir, _) = run::prepare(arguments.output.as_deref(), &manifest)?;
     let script = script_for(&dir).inspect_err(|_| dir.discard())?;
-    let job_id = batch::submit(&script, &arguments.sbatch, &arguments.arguments, &dir)?;
+    let job_id = batch::submit(&script, &arguments.file, &arguments.sbatch, &arguments.arguments, &dir)?;
     print(format!("Submitted batch job {job_id}\n"))?;
     if arguments.wait {
         return follow::follow(&job_id, &dir, false);

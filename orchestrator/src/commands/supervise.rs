@@ -1,6 +1,9 @@
 //! What a batch script from `rankscope submit` runs, inside the job.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,7 +11,7 @@ use anyhow::{Context, Result};
 
 use crate::exit::Exit;
 use crate::launch::batch;
-use crate::launch::install::Installed;
+use crate::launch::install::{self, Installed};
 use crate::launch::supervisor::{self, Launch};
 use crate::messages;
 use crate::run_dir::{Manifest, RunDir, Stage};
@@ -26,10 +29,14 @@ pub fn execute(Arguments { run_dir, wrapped_script, arguments }: Arguments) -> R
         .with_context(|| format!("cannot read {}", wrapped_script.display()))?;
     let script = batch::unwrap(&wrapped)?;
     // Like Slurm's own copy, it is private to the job and has this name.
-    let places = [std::env::temp_dir(), "/dev/shm".into(), run_dir.clone()];
+    let mut places = [std::env::temp_dir(), "/dev/shm".into(), run_dir.clone()];
+    // A script may run itself as "$0".
+    places.sort_by_key(|place| !install::allows_programs(place));
     let store = |place| {
         let folder = tempfile::tempdir_in(place).ok()?;
-        std::fs::write(folder.path().join("slurm_script"), script).ok().map(|()| folder)
+        let file =
+            File::options().write(true).create_new(true).mode(0o700).open(folder.path().join("slurm_script"));
+        file.and_then(|mut file| file.write_all(script)).ok().map(|()| folder)
     };
     let folder = places.into_iter().find_map(store).context("there is nowhere to put the job's script")?;
     let interpreter = batch::interpreter(script);

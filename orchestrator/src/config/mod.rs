@@ -7,6 +7,7 @@
 mod error;
 mod job;
 mod mapping;
+mod overrides;
 mod placeholder;
 mod profile;
 mod schema;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 pub use error::ConfigError;
 use error::Problem;
 pub use job::{Command, Job, Launcher};
+pub use overrides::ProfileOptions;
 pub use profile::Profile;
 pub use schema::schema;
 pub use slurm::SlurmOption;

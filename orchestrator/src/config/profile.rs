@@ -9,6 +9,9 @@ use super::tree::Node;
 
 pub(super) const KEYS: &[&str] =
     &["mpi", "gpu", "cpu", "buffer", "agent", "size_budget", "hang_timeout", "cancel_on_hang"];
+pub(super) const RING: &str = "a size from 64KiB to 1GiB";
+pub(super) const SIZE: &str = "a size above zero, like `500MiB` or `2G`";
+pub(super) const TIME: &str = "a time above zero, like `90s`, `10m` or `1h`";
 
 /// What to measure, and within which limits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +41,7 @@ impl Default for Profile {
             mpi: true,
             gpu: true,
             cpu: None,
-            buffer_bytes: 8 << 20,
+            buffer_bytes: rankscope_spool::settings::DEFAULT_BUFFER_BYTES,
             agent: true,
             size_budget_bytes: None,
             hang_timeout_s: None,
@@ -57,19 +60,10 @@ impl Profile {
                 "mpi" => profile.mpi = node.boolean(key)?,
                 "gpu" => profile.gpu = node.boolean(key)?,
                 "cpu" => profile.cpu = Some(node.boolean(key)?),
-                "buffer" => {
-                    let ring = |text: &str| bytes(text).filter(|size| (64 << 10..=1 << 30).contains(size));
-                    profile.buffer_bytes = node.convert(key, "a size from 64KiB to 1GiB", ring)?;
-                }
+                "buffer" => profile.buffer_bytes = node.convert(key, RING, ring_bytes)?,
                 "agent" => profile.agent = node.boolean(key)?,
-                "size_budget" => {
-                    let expected = "a size above zero, like `500MiB` or `2G`";
-                    profile.size_budget_bytes = Some(node.convert(key, expected, bytes)?);
-                }
-                "hang_timeout" => {
-                    let expected = "a time above zero, like `90s`, `10m` or `1h`";
-                    profile.hang_timeout_s = Some(node.convert(key, expected, seconds)?);
-                }
+                "size_budget" => profile.size_budget_bytes = Some(node.convert(key, SIZE, bytes)?),
+                "hang_timeout" => profile.hang_timeout_s = Some(node.convert(key, TIME, seconds)?),
                 "cancel_on_hang" => profile.cancel_on_hang = node.boolean(key)?,
                 _ => return Err(entry.unknown(KEYS)),
             }
@@ -79,11 +73,15 @@ impl Profile {
 }
 
 /// Every unit is a power of 1024, as in Slurm's `--mem`, which may stand in the same file.
-fn bytes(text: &str) -> Option<u64> {
+pub(super) fn bytes(text: &str) -> Option<u64> {
     parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&size| size > 0)
 }
 
-fn seconds(text: &str) -> Option<f64> {
+pub(super) fn ring_bytes(text: &str) -> Option<u64> {
+    bytes(text).filter(|size| (64 << 10..=1 << 30).contains(size))
+}
+
+pub(super) fn seconds(text: &str) -> Option<f64> {
     let duration = match text.parse() {
         Ok(seconds) => SignedDuration::try_from_secs_f64(seconds),
         Err(_) => text.to_lowercase().parse(),

@@ -44,7 +44,7 @@ pub struct Agents {
 impl Agents {
     /// Returns when all are ready, so that no rank starts before its agent.
     pub fn start(dir: &RunDir, run_id: &str, placement: Placement) -> Result<Agents> {
-        let meeting = dir.file("agents");
+        let meeting = Meeting::folder(dir.path(), run_id);
         Meeting::prepare(&meeting)?;
         let mut agents = Agents { launchers: Vec::new(), meeting, count: 0 };
         let (announce, announced) = mpsc::channel();

@@ -8,13 +8,14 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use super::install::{Installed, SRUN_PROLOG};
+use crate::run_dir::RunDir;
 use crate::slurm::{Allocation, Site};
 
 pub struct AllocationHook(TempDir);
 
 impl AllocationHook {
-    pub fn install(job: &mut Command, installed: &Installed) -> Result<AllocationHook> {
-        let folder = tempfile::tempdir()?;
+    pub fn install(job: &mut Command, installed: &Installed, dir: &RunDir) -> Result<AllocationHook> {
+        let folder = tempfile::tempdir().or_else(|_| tempfile::tempdir_in(dir.path()))?;
         // srun runs only one prolog, so ours runs the one that it displaces.
         let displaced =
             std::env::var("SLURM_PROLOG").ok().or_else(|| Some(Site::here()?.get("SrunProlog")?.into()));

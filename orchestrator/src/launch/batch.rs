@@ -3,9 +3,12 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+
+use tempfile::NamedTempFile;
 
 use super::plan::Plan;
 use crate::config::Job;
@@ -94,17 +97,24 @@ pub fn interpreter(script: &[u8]) -> Vec<OsString> {
     words.map(|word| OsString::from_vec(word.trim_ascii().into())).collect()
 }
 
-/// Queues a wrapped script and returns the job's id. If Slurm refuses it, the run is discarded.
-pub fn submit(wrapped: &[u8], options: &[OsString], arguments: &[OsString], dir: &RunDir) -> Result<String> {
-    let job_id = sbatch(wrapped, options, arguments).inspect_err(|_| dir.discard())?;
+/// Queues the script that was made from `source`, and returns the job's id. If Slurm refuses it, the run is discarded.
+pub fn submit(
+    wrapped: &[u8],
+    source: &Path,
+    options: &[OsString],
+    arguments: &[OsString],
+    dir: &RunDir,
+) -> Result<String> {
+    let job_id = sbatch(wrapped, source, options, arguments).inspect_err(|_| dir.discard())?;
     // The job is queued by now, so a failure here must not hide its id.
     let _ = std::fs::write(dir.job_id_file(), &job_id);
     Ok(job_id)
 }
 
-fn sbatch(wrapped: &[u8], options: &[OsString], arguments: &[OsString]) -> Result<String> {
-    // Not in the run directory, since the script may hold secrets.
-    let mut file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+fn sbatch(wrapped: &[u8], source: &Path, options: &[OsString], arguments: &[OsString]) -> Result<String> {
+    // Beside its source, since scripts find their own folder from the path that `scontrol show job` gives.
+    let beside = NamedTempFile::new_in(std::path::absolute(source)?.with_file_name(""));
+    let mut file = beside.or_else(|_| NamedTempFile::new()).context("cannot make a temporary file")?;
     file.write_all(wrapped)?;
     let mut sbatch = Command::new("sbatch");
     sbatch

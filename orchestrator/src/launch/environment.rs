@@ -2,12 +2,11 @@
 
 use rankscope_spool::settings;
 
-use super::install::{Installed, OPEN_MPI_CONF, PROBE, TASK_PROLOG};
+use super::install::{Installed, PROBE, TASK_PROLOG};
 use crate::run_dir::{Manifest, RunDir};
 
 /// The probe's path. The task prolog and a YAML job's script put it back into `LD_PRELOAD` from here.
 pub const PROBE_PATH: &str = "SLURM_RANKSCOPE_PROBE";
-const OPEN_MPI_FORWARDING: &str = "OMPI_MCA_mca_base_envar_file_prefix";
 
 /// What to add to the current environment. Doing so again, for another run, replaces the first.
 pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Vec<(&'static str, String)> {
@@ -19,6 +18,7 @@ pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Ve
         // The task prolog's output is trimmed, which would cut a final space from the name.
         (settings::RUN_DIR, format!("{}/", dir.text())),
         (settings::RUN_ID, manifest.id.clone()),
+        (settings::SLURM_JOBS, String::new()),
         (settings::BUFFER, profile.buffer_bytes.to_string()),
         (settings::BUDGET, profile.size_budget_bytes.map_or("default".into(), |bytes| bytes.to_string())),
         (settings::SOURCES, sources.chain(["ranks"]).collect::<Vec<_>>().join(",")),
@@ -48,11 +48,6 @@ pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Ve
         ("LD_PRELOAD", joined(&probe, current("LD_PRELOAD").map(|it| it.replace(' ', ":")), ':', PROBE)),
         (PROBE_PATH, probe),
     ]);
-    // Over ssh, Open MPI hands on only the variables that it is told to. It refuses to be told in two ways.
-    if current("OMPI_MCA_mca_base_env_list").is_none() && current("SLURM_JOB_ID").is_none() {
-        let files = joined(&installed.path(OPEN_MPI_CONF), current(OPEN_MPI_FORWARDING), ',', OPEN_MPI_CONF);
-        variables.push((OPEN_MPI_FORWARDING, files));
-    }
     variables
 }
 

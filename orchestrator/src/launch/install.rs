@@ -64,7 +64,7 @@ impl Installed {
         let text =
             text.ok_or(anyhow!("LD_PRELOAD cannot hold a path with a space, a colon, a comma or a `$`"))?;
         fs::create_dir_all(&folder)?;
-        ensure!(allows_programs(text), "its file system is mounted noexec");
+        ensure!(allows_programs(&folder), "its file system is mounted noexec");
         for (name, content) in FILES {
             // Thousands of ranks may get here at once, so a file that is there is left alone.
             if !folder.join(name).metadata().is_ok_and(|it| it.len() == content.len() as u64) {
@@ -82,8 +82,9 @@ impl Installed {
     }
 }
 
-fn allows_programs(folder: &str) -> bool {
-    let Ok(path) = CString::new(folder) else { return false };
+/// False on a file system that is mounted noexec.
+pub fn allows_programs(folder: &Path) -> bool {
+    let Ok(path) = CString::new(folder.as_os_str().as_encoded_bytes()) else { return false };
     let mut status = std::mem::MaybeUninit::uninit();
     // SAFETY: `status` is read only if the call has filled it.
     unsafe {

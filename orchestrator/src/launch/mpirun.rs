@@ -1,6 +1,8 @@
-//! Starts an agent on each host of an `mpirun` outside Slurm, with that same `mpirun`.
+//! Reaches the other hosts of an `mpirun` outside Slurm: with our variables, and with an agent for each.
 
 use std::process::Command;
+
+use super::install::{Installed, OPEN_MPI_CONF};
 
 /// Options that say which hosts there are or how to reach them, with how many values each takes.
 /// Open MPI takes each with one dash or two.
@@ -46,6 +48,26 @@ pub fn one_a_host(words: &[String]) -> Option<Command> {
     let mut command = Command::new(&words[0]);
     command.args(options).args(placement);
     Some(command)
+}
+
+/// Over ssh, Open MPI hands on only the variables that it is told to. It refuses to start if it is told
+/// in two ways, so ours stay behind where the job or the site uses the other one.
+pub fn forward_variables(job: &mut Command, words: &[String], installed: &Installed) {
+    const FILES: &str = "OMPI_MCA_mca_base_envar_file_prefix";
+    const OTHER_WAY: &str = "mca_base_env_list";
+    if host_options(words).is_none() || job.get_args().any(|word| word.to_string_lossy().contains(OTHER_WAY))
+    {
+        return;
+    }
+    let info = std::path::Path::new(&words[0]).with_file_name("ompi_info");
+    let settings = Command::new(info).args(["--parsable", "--level", "9", "--param", "mca", "base"]).output();
+    let has_value = |line: &str| {
+        line.split_once(&format!(":{OTHER_WAY}:value:")).is_some_and(|(_, value)| !value.is_empty())
+    };
+    if !settings.is_ok_and(|settings| String::from_utf8_lossy(&settings.stdout).lines().any(has_value)) {
+        let theirs = std::env::var(FILES).map(|files| format!(",{files}")).unwrap_or_default();
+        job.env(FILES, installed.path(OPEN_MPI_CONF) + &theirs);
+    }
 }
 
 fn host_options(words: &[String]) -> Option<Vec<String>> {

@@ -34,22 +34,33 @@ pub fn launcher_of(words: &[impl AsRef<str>]) -> Option<Launcher> {
     }
 }
 
-/// The command's words, as far as they can be told without running a shell.
-pub fn words(command: &Command) -> Vec<String> {
-    match command {
-        Command::Words(words) => words.clone(),
-        Command::Shell(text) => {
-            let is_assignment =
-                |word: &String| word.split_once('=').is_some_and(|(name, _)| !name.contains(['/', '-']));
-            shlex::Shlex::new(text).skip_while(is_assignment).collect()
-        }
-    }
+/// The words from the launcher on, if the command starts one itself. Starting that once for each rank
+/// is never what is meant, so `cd x && time srun …` counts too.
+pub fn own_launch(command: &Command) -> Option<Vec<String>> {
+    const PREFIXES: [&str; 8] = ["time", "exec", "env", "nohup", "nice", "command", "then", "do"];
+    let from_launcher = |words: Vec<String>| {
+        let is_assignment =
+            |word: &str| word.split_once('=').is_some_and(|(name, _)| !name.contains(['/', '-']));
+        let is_prefix = |word: &String| is_assignment(word) || PREFIXES.contains(&shell::stem(word).as_str());
+        Some(words.into_iter().skip_while(is_prefix).collect::<Vec<_>>())
+            .filter(|words| launcher_of(words).is_some())
+    };
+    let text = match command {
+        Command::Words(words) => return from_launcher(words.clone()),
+        Command::Shell(text) => text.replace("\\\n", " "),
+    };
+    // A separator counts only if the quotes before it are closed.
+    let separators = text.match_indices(['\n', ';', '&', '|']).map(|(at, _)| at).take(1000);
+    let starts = separators.filter(|&at| shlex::split(&text[..at]).is_some()).map(|at| at + 1);
+    std::iter::once(0)
+        .chain(starts)
+        .find_map(|start| from_launcher(shlex::Shlex::new(&text[start..]).collect()))
 }
 
 impl Plan {
     /// `for_sbatch` says that the job is to be queued, whether or not it has to be.
     pub fn of(job: &Job, for_sbatch: bool) -> Result<Plan> {
-        let own = launcher_of(&words(&job.command));
+        let own = own_launch(&job.command).and_then(|words| launcher_of(&words));
         let is_allocated = !for_sbatch && Allocation::current().is_some();
         let has_slurm = || for_sbatch || is_allocated || Site::here().is_some();
         let launcher = own.or(job.launcher).unwrap_or_else(|| match job.ranks {
@@ -76,7 +87,7 @@ impl Plan {
             notes.push(format!("the `slurm` options are not used, since {why}"));
         }
         if own.is_some() && !job.launcher_args.is_empty() {
-            notes.push("`launcher_args` is not used, since `command` starts with its own launcher".into());
+            notes.push("`launcher_args` is not used, since `command` starts its own launcher".into());
         }
         if job.profile.cpu == Some(true) {
             notes.push("`profile.cpu` is not used: this version takes no CPU samples".into());
@@ -136,4 +147,25 @@ fn script(job: &Job, launch: &str) -> String {
     }
     lines.push(format!("exec {launch}\n"));
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launcher_counts_wherever_a_shell_would_run_it() {
+        let launcher = |text: &str| own_launch(&Command::Shell(text.into())).map(|words| words[0].clone());
+        for text in [
+            "srun ./a",
+            "cd x && srun ./a",
+            "mkdir -p out\nA=1 time srun ./a | tee log",
+            "for i in 1 2; do srun ./a; done",
+        ] {
+            assert_eq!(launcher(text).as_deref(), Some("srun"), "{text}");
+        }
+        for text in ["./a --launcher srun", "echo 'first; srun later'", "./srun-like | sort"] {
+            assert_eq!(launcher(text), None, "{text}");
+        }
+    }
 }

@@ -12,8 +12,8 @@ use signal_hook::iterator::Signals;
 /// A signal that reached us.
 pub struct Received {
     pub signal: i32,
-    /// Whether it was for us alone, as `sbatch --signal=B:` and `kill` are. Ctrl-C and `scancel`
-    /// reach the job by themselves.
+    /// Whether it was for us alone, as `sbatch --signal=B:` and `kill` are. Ctrl-C and
+    /// `scancel --full` reach the job by themselves.
     pub is_ours_alone: bool,
 }
 
@@ -36,6 +36,21 @@ pub fn watch<T: From<Received> + Send + 'static>(events: Sender<T>) -> Result<()
         }
     });
     Ok(())
+}
+
+/// Passes `SIGTERM` on from within the handler, until the result is dropped.
+///
+/// Slurm ends a batch job by signalling its steps and its script at the same moment, and the script
+/// is us. Any delay would let the real one see its `srun` return and go on to its next line.
+pub fn relay_termination(pid: u32) -> Option<impl Sized> {
+    struct Relay(signal_hook::SigId);
+    impl Drop for Relay {
+        fn drop(&mut self) {
+            signal_hook::low_level::unregister(self.0);
+        }
+    }
+    // SAFETY: `kill` may be called in a signal handler.
+    unsafe { signal_hook::low_level::register(SIGTERM, move || send(pid, SIGTERM)) }.ok().map(Relay)
 }
 
 pub fn send(pid: u32, signal: i32) {

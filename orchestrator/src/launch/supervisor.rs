@@ -18,7 +18,7 @@ use super::allocation_hook::AllocationHook;
 use super::install::Installed;
 use super::signals::{self, Received};
 use super::watchdog::Watchdog;
-use super::{environment, plan};
+use super::{environment, mpirun, plan};
 use crate::config::Launcher;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
@@ -59,6 +59,11 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     supervisor.save();
 
     command.envs(environment::variables(dir, &supervisor.manifest, installed));
+    // A job that this one submits inherits its environment, and is no part of this run.
+    command.env(
+        settings::SLURM_JOBS,
+        if allocation.is_some() { Allocation::current_job_ids() } else { String::new() },
+    );
     command.env(
         settings::RANK_PARENT,
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
@@ -69,8 +74,14 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     let mut hook = None;
     match (&allocation, plan::launcher_of(&words)) {
         (Some(allocation), _) => supervisor.start_agents(Placement::Slurm(allocation)),
-        (None, Some(Launcher::Srun)) => hook = AllocationHook::install(&mut command, installed).ok(),
-        (None, Some(Launcher::Mpirun)) => supervisor.start_agents(Placement::Hosts(&words)),
+        (None, Some(Launcher::Srun)) => {
+            let installed = AllocationHook::install(&mut command, installed, dir);
+            hook = installed.map_err(|error| supervisor.warn_of_no_agents(&error)).ok();
+        }
+        (None, Some(Launcher::Mpirun)) => {
+            mpirun::forward_variables(&mut command, &words, installed);
+            supervisor.start_agents(Placement::Hosts(&words));
+        }
         (None, _) => supervisor.start_agents(Placement::Hosts(&[])),
     }
 
@@ -114,14 +125,15 @@ impl Supervisor<'_> {
             let _progress = Progress::start("starting agents");
             Agents::start(self.dir, &self.manifest.id, placement)
         };
-        self.agents = started
-            .map_err(|error| {
-                self.warn(format!("the job ran without agents, so ranks saved their own data: {error:#}"))
-            })
-            .ok();
+        self.agents = started.map_err(|error| self.warn_of_no_agents(&error)).ok();
+    }
+
+    fn warn_of_no_agents(&mut self, error: &anyhow::Error) {
+        self.warn(format!("the job ran without agents, so ranks saved their own data: {error:#}"));
     }
 
     fn wait(&mut self, mut job: Child, mut hook: Option<AllocationHook>, is_batch: bool) -> Exit {
+        let relay = is_batch.then(|| signals::relay_termination(job.id())).flatten();
         let watchdog = Watchdog::start(self.dir, &self.manifest.profile);
         loop {
             match job.try_wait() {
@@ -131,7 +143,7 @@ impl Supervisor<'_> {
             }
             if let Ok(received) = self.signals.recv_timeout(TICK) {
                 self.was_told_to_stop |= is_order_to_stop(&received);
-                if received.is_ours_alone {
+                if received.is_ours_alone && !(received.signal == SIGTERM && relay.is_some()) {
                     signals::send(job.id(), received.signal);
                 }
             }

@@ -30,9 +30,10 @@ pub unsafe fn bytes(
 unsafe fn size(library: &Library, count: i64, datatype: u64) -> Option<u64> {
     match count {
         ..=0 => Some(0),
-        // SAFETY: as for `bytes`.
         _ => {
-            u64::try_from(unsafe { library.type_size.ask::<i64>(datatype) }?).ok()?.checked_mul(count as u64)
+            // SAFETY: as for `bytes`.
+            let each = unsafe { library.type_size.ask::<i64>(datatype) }?;
+            u64::try_from(each).ok()?.checked_mul(count as u64)
         }
     }
 }
