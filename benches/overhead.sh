@@ -3,7 +3,9 @@
 # bytes that rankscope stores for an event. Exits with 1 if a target is missed.
 #
 # Each round runs the program bare, under rankscope and under EZTrace, so that all three meet the
-# same machine. A figure is the median over the rounds of the program's mean time for a call.
+# same machine, and each figure is the median over the rounds. The program times ten batches. Its best
+# one is the cost within the call; their mean also has whatever time the agent takes from the ranks,
+# and is what the target is checked against.
 set -euo pipefail
 rankscope=$(realpath "$1")
 rounds=${2:-7}
@@ -15,14 +17,23 @@ cd "$work"
 mpicc -O2 -o calls "$repository/benches/calls.c"
 missed=0
 
-time_of() { "$@" 2>stderr | awk '$1 == "RESULT" { print $6; found = 1 } END { exit !found }' || { cat stderr >&2; exit 1; }; }
-median() { sort -g "$1" | awk '{ value[NR] = $1 } END { print value[int((NR + 1) / 2)] }'; }
+time_of() { "$@" 2>stderr | awk '$1 == "RESULT" { print $4, $6; found = 1 } END { exit !found }' || { cat stderr >&2; exit 1; }; }
+# median EXPRESSION, over rows of best and mean for bare ($1, $2), rankscope ($3, $4) and EZTrace ($5, $6).
+median() { paste bare ours theirs | awk "{ print $1 }" | sort -g | awk '{ value[NR] = $1 } END { print value[int((NR + 1) / 2)] }'; }
 ask() { "$rankscope" sql run "$1" | tail -n 1; }
 
-# A dropped event is cheaper than a recorded one, so a run that lost any does not count.
+# A dropped event is cheaper than a recorded one, so no run may lose any. At these rates the default
+# ring lasts some 15 ms, which one slow write can use up, so the runs get a larger one.
 check_whole() {
     [[ $(ask "SELECT count(*) FROM ranks WHERE gaps != '[]' OR detail_end_ns IS NOT NULL") == 0 ]] ||
         { echo "rankscope lost events" >&2; exit 1; }
+}
+
+time_row() {
+    local bare="\$$2" ours="(\$$(($2 + 2)) - \$$2)" theirs="(\$$(($2 + 4)) - \$$2)" ratio
+    ratio=$(median "$ours / $theirs")
+    printf '%-16s %6.0f %15.0f %10.0f %8.2f\n' "$1" "$(median "$bare")" "$(median "$ours")" "$(median "$theirs")" "$ratio"
+    awk -v ratio="$ratio" 'BEGIN { exit ratio > 1 / 3 }'
 }
 
 size_row() {
@@ -33,21 +44,19 @@ size_row() {
                  exit ranks / events > 10 }' >>sizes || missed=1
 }
 
-printf '%-12s %10s %15s %10s %8s\n' "ns a call" bare "rankscope adds" "EZTrace" ratio
+printf '%-16s %6s %15s %10s %8s\n' "ns a call" bare "rankscope adds" "EZTrace" ratio
 for case in "allreduce 1" "sendrecv 1" "pingpong 2"; do
     read -r mode ranks <<<"$case"
     rm -f bare ours theirs
     for _ in $(seq "$rounds"); do
         rm -rf run calls_trace
         time_of mpirun -n "$ranks" ./calls "$mode" $calls >>bare
-        time_of "$rankscope" run -o run -- mpirun -n "$ranks" ./calls "$mode" $calls >>ours
+        time_of "$rankscope" run -o run --buffer 128M -- mpirun -n "$ranks" ./calls "$mode" $calls >>ours
         check_whole
         time_of mpirun -n "$ranks" eztrace -t openmpi ./calls "$mode" $calls >>theirs
     done
-    awk -v name="$mode" -v bare="$(median bare)" -v ours="$(median ours)" -v theirs="$(median theirs)" \
-        'BEGIN { ratio = (ours - bare) / (theirs - bare)
-                 printf "%-12s %10.0f %15.0f %10.0f %8.2f\n", name, bare, ours - bare, theirs - bare, ratio
-                 exit ratio > 1 / 3 }' || missed=1
+    time_row "$mode, best" 1 || true
+    time_row "$mode, mean" 2 || missed=1
     size_row "$mode"
 done
 

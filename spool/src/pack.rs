@@ -143,6 +143,12 @@ impl Unpacker<'_> {
 
 #[inline]
 fn put(out: &mut Vec<u8>, mut value: u64) {
+    // Times take one byte or two at random, and a branch on that would mostly be guessed wrong.
+    if value < 1 << 14 {
+        let is_long = value >= 0x80;
+        out.extend_from_slice(&[value as u8 | u8::from(is_long) << 7, (value >> 7) as u8]);
+        return out.truncate(out.len() - usize::from(!is_long));
+    }
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

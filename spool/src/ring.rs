@@ -120,7 +120,7 @@ impl<'a> Producer<'a> {
     }
 
     /// Appends a record, or returns false if there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn try_push(&mut self, record: &[u64]) -> bool {
         if self.head + record.len() as u64 > self.limit && !self.make_room(record.len()) {
             return false;
@@ -130,7 +130,7 @@ impl<'a> Producer<'a> {
     }
 
     /// Appends a record that stands for `events` events, or counts them as lost.
-    #[inline]
+    #[inline(always)]
     pub fn push_or_count(&mut self, record: &[u64], events: u64) -> bool {
         let pushed = self.try_push(record);
         if !pushed {
@@ -215,11 +215,12 @@ impl<'a> Producer<'a> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, record: &[u64]) {
-        let mask = self.ring.data.len() - 1;
-        for (i, &word) in record.iter().enumerate() {
-            self.ring.data[(self.head as usize + i) & mask].store(word, Relaxed);
+        let (wrapped, ahead) = self.ring.data.split_at(self.head as usize & (self.ring.data.len() - 1));
+        let (first, rest) = record.split_at(record.len().min(ahead.len()));
+        for (slots, words) in [(ahead, first), (wrapped, rest)] {
+            slots.iter().zip(words).for_each(|(slot, &word)| slot.store(word, Relaxed));
         }
         self.head += record.len() as u64;
         self.ring.control[HEAD].store(self.head, Release);

@@ -88,7 +88,7 @@ unsafe fn record(
     library: &Library,
     lane: &mut Lane,
 ) -> i32 {
-    let shape = export.function().shape;
+    let shape = &export.function().shape;
     let mut call = Call::new(library, shape, arguments, lane);
     // SAFETY: as for `intercept`.
     let prepared = contained(|| unsafe { call.before() }).is_some();

@@ -12,7 +12,7 @@ use crate::recorder;
 /// One call in progress.
 pub struct Call<'a> {
     library: &'a Library,
-    shape: Shape,
+    shape: &'a Shape,
     pub arguments: &'a mut Arguments,
     pub lane: &'a mut Lane,
     /// What the call does, as far as that is known on entry.
@@ -24,7 +24,7 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(
         library: &'a Library,
-        shape: Shape,
+        shape: &'a Shape,
         arguments: &'a mut Arguments,
         lane: &'a mut Lane,
     ) -> Call<'a> {
@@ -40,7 +40,7 @@ impl<'a> Call<'a> {
         let persistent = |mode, usual, prepared| if mode == Mode::Persistent { prepared } else { usual };
         // SAFETY: the caller's promise.
         unsafe {
-            match self.shape {
+            match *self.shape {
                 Shape::Send(mode) => {
                     self.expect_message(persistent(mode, Action::Send, Action::PrepareSend), 3, 5)
                 }
@@ -100,7 +100,7 @@ impl<'a> Call<'a> {
         let [first, second] = self.parts;
         // SAFETY: MPI has read or written each of the arguments that are read here.
         unsafe {
-            match self.shape {
+            match *self.shape {
                 Shape::Send(mode) => self.add_posted(first, Amount::Count(1, 2), mode, 6),
                 Shape::Receive(Mode::Blocking) => self.add(self.with_status(first, 6, 0)),
                 Shape::Receive(mode) => self.add_posted(first, Amount::Count(1, 2), mode, 6),
@@ -206,7 +206,7 @@ impl<'a> Call<'a> {
         let mut part = self.parts[0];
         // SAFETY: as for `after`.
         unsafe {
-            match self.shape {
+            match *self.shape {
                 Shape::NewCommunicator(at, makers) => {
                     communicator::define(
                         recorder,
