@@ -16,7 +16,7 @@ pub struct Export {
     /// With a final zero.
     name: &'static str,
     /// The row of the table.
-    pub number: u16,
+    number: u16,
     next: AtomicUsize,
     narrowed: AtomicBool,
 }
@@ -120,7 +120,13 @@ macro_rules! symbol {
                 let words = [a, b, c, d, e, f, g, h, i, j, k, l, m];
                 let mut arguments = $crate::mpi::shape::Arguments { words, large: !$suffix.is_empty() };
                 // SAFETY: these are the application's own arguments to this function.
-                unsafe { $crate::mpi::intercept::intercept(&EXPORT, &mut arguments, call_site()) }
+                unsafe {
+                    $crate::mpi::intercept::intercept::<{ Row::$name as usize }>(
+                        &EXPORT,
+                        &mut arguments,
+                        call_site(),
+                    )
+                }
             }
         };
     };
@@ -143,7 +149,7 @@ macro_rules! functions {
         #[allow(non_camel_case_types, reason = "spelled as in MPI")]
         enum Row { $($name),* }
 
-        pub static FUNCTIONS: &[Function] = &[$(Function {
+        pub const FUNCTIONS: &[Function] = &[$(Function {
             name: concat!("MPI_", stringify!($name)),
             shape: $shape,
             wide: &[$($($wide),*)?],

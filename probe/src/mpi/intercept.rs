@@ -39,12 +39,13 @@ impl Drop for Inside {
     }
 }
 
-/// Makes the call and records it.
+/// Makes the call and records it. There is a copy for each row of the table, from which the compiler
+/// drops all that the row's shape does not need.
 ///
 /// # Safety
 /// The arguments must be the application's, for this function.
 #[inline(never)]
-pub unsafe fn intercept(export: &Export, arguments: &mut Arguments, site: u64) -> i32 {
+pub unsafe fn intercept<const ROW: usize>(export: &Export, arguments: &mut Arguments, site: u64) -> i32 {
     let Some(target) = export.target() else { return NO_SUCH_FUNCTION };
     let local = thread::local();
     // SAFETY: the caller's promise, and `busy` keeps the lane to this call.
@@ -53,12 +54,13 @@ pub unsafe fn intercept(export: &Export, arguments: &mut Arguments, site: u64) -
             return forward(export, target, arguments);
         }
         let _inside = Inside(local);
-        let recording = RECORDING.load(Acquire) || matches!(export.function().shape, Shape::Init) && wake();
+        let recording =
+            RECORDING.load(Acquire) || matches!(const { FUNCTIONS[ROW].shape }, Shape::Init) && wake();
         if !recording {
             return forward(export, target, arguments);
         }
         match (library(), local.lane().as_mut()) {
-            (Ok(library), Some(lane)) => record(export, target, arguments, site, library, lane),
+            (Ok(library), Some(lane)) => record::<ROW>(export, target, arguments, site, library, lane),
             _ => {
                 recorder::current().inspect(|recorder| recorder.spool.count_unrecorded(1));
                 forward(export, target, arguments)
@@ -80,7 +82,7 @@ unsafe fn forward(export: &Export, target: Target, arguments: &Arguments) -> i32
 }
 
 #[inline(always)]
-unsafe fn record(
+unsafe fn record<const ROW: usize>(
     export: &Export,
     target: Target,
     arguments: &mut Arguments,
@@ -88,12 +90,16 @@ unsafe fn record(
     library: &Library,
     lane: &mut Lane,
 ) -> i32 {
-    let shape = &export.function().shape;
+    let shape = &const { FUNCTIONS[ROW].shape };
     let mut call = Call::new(library, shape, arguments, lane);
     // SAFETY: as for `intercept`.
-    let prepared = contained(|| unsafe { call.before() }).is_some();
+    let prepared = contained(
+        #[inline(always)]
+        || unsafe { call.before() },
+    )
+    .is_some();
     let start_ns = call.lane.clock.now_ns();
-    call.enter(export.number, start_ns, site);
+    call.enter(ROW as u16, start_ns, site);
     if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
         contained(save);
     }
@@ -104,27 +110,30 @@ unsafe fn record(
     if !RECORDING.load(Relaxed) {
         return code;
     }
-    contained(|| {
-        call.lane.record.begin(start_ns, end_ns, site);
-        if code == 0 && prepared {
-            // SAFETY: MPI has accepted the arguments.
-            unsafe { call.after(end_ns) };
-        }
-        let Lane { ring, record, .. } = call.lane;
-        if usize::from(export.number) < POLL_KINDS && !record.has_parts() {
-            ring.fold_poll(export.number.into(), start_ns, end_ns, site, POLL_GAP_NS);
-        } else {
-            record.push(ring, Kind::MpiCall, export.number);
-        }
-        ring.leave();
-        if matches!(shape, Shape::Init | Shape::Finalize) {
-            if let (Shape::Init, 0, Some(recorder)) = (shape, code, recorder::current()) {
-                // SAFETY: MPI has just been initialised.
-                unsafe { communicator::define_world(recorder, library) };
+    contained(
+        #[inline(always)]
+        || {
+            call.lane.record.begin(start_ns, end_ns, site);
+            if code == 0 && prepared {
+                // SAFETY: MPI has accepted the arguments.
+                unsafe { call.after(end_ns) };
             }
-            save();
-        }
-    });
+            let Lane { ring, record, .. } = call.lane;
+            if ROW < POLL_KINDS && !record.has_parts() {
+                ring.fold_poll(ROW, start_ns, end_ns, site, POLL_GAP_NS);
+            } else {
+                record.push(ring, Kind::MpiCall, ROW as u16);
+            }
+            ring.leave();
+            if matches!(shape, Shape::Init | Shape::Finalize) {
+                if let (Shape::Init, 0, Some(recorder)) = (shape, code, recorder::current()) {
+                    // SAFETY: MPI has just been initialised.
+                    unsafe { communicator::define_world(recorder, library) };
+                }
+                save();
+            }
+        },
+    );
     code
 }
 
