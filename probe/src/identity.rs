@@ -69,12 +69,14 @@ pub fn is_task() -> bool {
     let is = |name, pid: u32| env::var(name).is_ok_and(|value| value.parse() == Ok(pid));
     // The batch shell has a task pid too, but is in no numbered step.
     let in_step = env::var("SLURM_STEP_ID").is_ok_and(|id| id.parse::<i32>().is_ok_and(|id| id >= 0));
+    // Slurm's task prologs and epilogs get the task's variables too.
+    let is_slurms_script =
+        || fs::read(format!("/proc/{}/comm", parent_id())).is_ok_and(|it| it.starts_with(b"slurmstepd"));
     let started = is(settings::RANK_PARENT, parent_id())
         || in_step && is("SLURM_TASK_PID", std::process::id())
-        || ["TORCHELASTIC_RUN_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"].into_iter().any(is_new_here);
-    // Slurm's task prologs and epilogs get the task's variables.
-    let is_slurms_script = env::var_os("SLURM_SCRIPT_CONTEXT").is_some();
-    started && !is_slurms_script && !LAUNCHERS.contains(&command().split('.').next().unwrap_or_default())
+        || ["TORCHELASTIC_RUN_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"].into_iter().any(is_new_here)
+            && !is_slurms_script();
+    started && !LAUNCHERS.contains(&command().split('.').next().unwrap_or_default())
 }
 
 /// Whether this process has a variable that its parent did not start with.

@@ -12,6 +12,7 @@ use crate::{identity, keeper, loader, mpi};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
 const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
+const EXIT_PATIENCE_NS: u64 = 50_000_000;
 
 static CURRENT: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
 /// A lock that a forked child can reset.
@@ -43,8 +44,7 @@ pub fn on_exit() {
     if recorder.awake {
         recorder.define_new_modules();
     }
-    recorder.spool.mark_exited();
-    recorder.save_unless_attended();
+    recorder.save_for_exit();
 }
 
 /// The child has neither the spool's memory nor our threads. It starts again, asleep.
@@ -154,6 +154,20 @@ impl Recorder {
         }
     }
 
+    /// Gives the agent a moment to take the last records, since it might be killed before it has.
+    fn save_for_exit(&self) {
+        self.spool.mark_exited();
+        let began_ns = clock::now_ns();
+        let is_worth_waiting = |now_ns| self.is_attended(now_ns) && now_ns - began_ns < EXIT_PATIENCE_NS;
+        while self.spool.has_unsaved_exit() && is_worth_waiting(clock::now_ns()) {
+            std::thread::sleep(std::time::Duration::from_micros(500));
+        }
+        if self.spool.has_unsaved_exit() {
+            self.save();
+        }
+        self.unlink_if_orphaned();
+    }
+
     /// With its agent dead, nobody else would free the spool's memory.
     pub fn unlink_if_orphaned(&self) {
         if self.spool.heartbeat_ns() > 0 && !self.directory.has_agent() {
@@ -197,7 +211,7 @@ fn note_exit_code() {
             let recorder = current()?;
             recorder.define(&Definition::ExitCode(code as u8));
             // A handler that was registered before `main` began runs after the libraries' destructors.
-            recorder.save_unless_attended();
+            recorder.save_for_exit();
             Some(())
         });
     }

@@ -27,7 +27,9 @@ pub struct Drain {
 impl Drain {
     /// Whether a spool that was last drained at `drained_ns` should be drained now.
     pub fn is_due(spool: &Spool, drained_ns: u64, now_ns: u64) -> bool {
-        spool.fill() >= DUE_FILL || now_ns.saturating_sub(drained_ns) >= FLUSH_PERIOD_NS
+        spool.fill() >= DUE_FILL
+            || spool.has_unsaved_exit()
+            || now_ns.saturating_sub(drained_ns) >= FLUSH_PERIOD_NS
     }
 
     /// Writes one frame. If that fails, the records stay in their rings. Returns false if the owner

@@ -211,6 +211,11 @@ impl Spool {
         self.field(EXITED).store(now_ns(), Release);
     }
 
+    /// Whether the owner has exited since the last frame was written.
+    pub fn has_unsaved_exit(&self) -> bool {
+        self.exited_ns() > self.written_ns()
+    }
+
     pub(crate) fn exited_ns(&self) -> u64 {
         self.field(EXITED).load(Acquire)
     }

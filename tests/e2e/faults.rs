@@ -74,6 +74,21 @@ fn a_killed_agent_costs_no_event() {
 }
 
 #[test]
+fn a_rank_that_exits_saves_what_its_agent_never_got_to() {
+    require!(Cluster);
+    let lab = lab();
+    // The agent is stopped but still holds the node, and its last heartbeat is fresh at the exit.
+    let agent = r#"$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')"#;
+    lab.write(
+        "task",
+        &format!(
+            "#!/bin/sh\nkill -STOP {agent}\n./steady 1 10 0\nkill -KILL {agent}\nrm -r /dev/shm/rankscope-*\n"
+        ),
+    );
+    assert_eq!(barriers(&lab.profile("srun --mpi=pmix -n1 ./task")), ["11"]);
+}
+
+#[test]
 fn agents_that_cannot_start_leave_the_job_alone() {
     require!(Cluster);
     let lab = lab();
@@ -98,7 +113,7 @@ fn with_no_agent_a_hundred_times_the_spool_is_kept_and_messages_align_wrong_wall
     lab.ok("cc -shared -fPIC -o wall.so \"$REPOSITORY/tests/programs/wall_clock.c\"");
     // 2,000 rounds of 1,700 calls of 64 bytes are 104 times this spool's two rings of 1 MiB.
     let yaml =
-        "command: ./steady 2000 1700 3000\nlauncher_args: [--mpi=pmix]\nslurm: {nodes: 2, nodelist: [n1, n2]}
+        "command: ./steady 2000 1700 12000\nlauncher_args: [--mpi=pmix]\nslurm: {nodes: 2, nodelist: [n1, n2]}
 setup: export LD_PRELOAD=$PWD/wall.so\nprofile: {agent: false, buffer: 1M}\n";
     lab.write("job.yaml", yaml);
     lab.ok("rankscope run job.yaml -o run");
@@ -258,7 +273,7 @@ fn a_damaged_rank_database_costs_that_rank_alone() {
 fn an_interrupted_merge_leaves_the_last_good_timeline() {
     require!(Cluster);
     let lab = lab();
-    lab.profile("srun --mpi=pmix -N2 ./steady 100 20000 5000");
+    let report = lab.profile("srun --mpi=pmix -N2 ./steady 100 10000 5000").report;
     let before = lab.ok("cksum run0/timeline.db");
     let merge = lab.start("exec rankscope merge run0");
     let has_draft = || {
@@ -270,14 +285,14 @@ fn an_interrupted_merge_leaves_the_last_good_timeline() {
     merge.signal(libc::SIGKILL);
     merge.wait();
     assert_eq!(lab.ok("cksum run0/timeline.db"), before);
-    assert_eq!(barriers(&lab.run("run0")), ["2000100"; 2]);
+    assert_eq!(lab.run("run0").report, report);
 }
 
 #[test]
 fn past_the_size_budget_only_totals_go_on() {
     require!(Cluster);
     let lab = lab();
-    lab.write("job.yaml", "command: ./steady 300 10000 5000\nranks: 2\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 2M}\n");
+    lab.write("job.yaml", "command: ./steady 300 5000 10000\nranks: 2\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 2M}\n");
     lab.ok("rankscope run job.yaml -o run");
     let run = lab.run("run");
     assert!(run.warnings().starts_with("the size budget was spent"));
@@ -288,7 +303,7 @@ fn past_the_size_budget_only_totals_go_on() {
         .find(|total| total["name"] == "MPI_Barrier")
         .unwrap();
     let detailed = run.number("SELECT count(*) FROM events WHERE name = 'MPI_Barrier'");
-    assert_eq!(detailed + late["count"].as_i64().unwrap(), 2 * 300 * 10001);
+    assert_eq!(detailed + late["count"].as_i64().unwrap(), 2 * 300 * 5001);
     let bytes: u64 = lab.ok("du -sb run | cut -f1").trim().parse().unwrap();
     assert!(detailed > 10_000 && bytes < 2 << 20, "{detailed} events in {bytes} bytes");
 }

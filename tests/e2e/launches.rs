@@ -364,14 +364,17 @@ fn mpirun_over_ssh_gets_an_agent_on_each_host() {
     ];
     for (mpi, mpirun) in launchers {
         let lab = lab_with(mpi);
-        // Like ssh, it starts the remote command with a fresh environment. The first node is the login node.
+        // Like ssh, it starts the remote command with a fresh environment.
+        let enter = r#""$REPOSITORY/slurm/cluster.sh" enter "$1" env -i PATH=/usr/bin:/bin sh -c "${*:2}""#;
+        lab.write("ssh", &format!("#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nexec {enter}\n"));
+        // The launcher needs n1's name and network, but this machine's processes, to enter the others.
+        let job = format!("rankscope run -o run -- {mpirun} $PWD/{APP}");
         lab.write(
-            "ssh",
-            "#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nexec nsenter --target \"$(cat \"${0%/*}/pid.$1\")\" -m -u -i -n -p -T env -i PATH=/usr/bin:/bin sh -c \"${*:2}\"\n",
+            "login",
+            &format!("#!/bin/bash\nmount --bind \"$CLUSTER_DIR/hosts\" /etc/hosts && {job}\n"),
         );
-        lab.ok(r#"for pid in $(pgrep -x slurmd); do grep -qa "$CLUSTER_DIR/log" /proc/$pid/cmdline && echo $pid >"pid.$(nsenter -t $pid -u hostname)"; done; true"#);
-        let node = lab.read("pid.n1");
-        let output = lab.ok(&format!("nsenter -t {} -u -n bash -c 'mount() {{ :; }}; exec unshare -m bash -c \"command mount --bind $CLUSTER_DIR/hosts /etc/hosts; rankscope run -o run -- {mpirun} $PWD/{APP}\"'", node.trim()));
+        let output =
+            lab.ok(r#"nsenter -t "$("$REPOSITORY/slurm/cluster.sh" pid n1)" -u -n unshare -m ./login"#);
         assert_eq!(output, "total 6 after 5 steps\n");
         let run = lab.run("run");
         assert_steps(&run, &[4]);

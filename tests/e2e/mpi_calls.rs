@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::Need::{Program, Tool};
+use crate::support::Need::{Cluster, Program, Tool};
 use crate::support::{Lab, Mpi, Run, require, tools};
 
-fn check_tour(mpi: Mpi) {
-    let lab = Lab::local().with(mpi);
+fn check_tour(lab: &Lab, launcher: &str) {
     lab.compile("tests/programs/tour.c");
-    let run = lab.profile("mpirun -n 4 ./tour");
+    let run = lab.profile(&format!("{launcher} ./tour"));
     run.assert_whole(4);
 
     let mut sent = Vec::new();
@@ -51,23 +50,21 @@ fn check_tour(mpi: Mpi) {
 #[test]
 fn a_tour_of_open_mpi_matches_the_programs_own_ledger() {
     require!(Program("mpirun"));
-    check_tour(Mpi::OpenMpi);
+    check_tour(&Lab::local(), "mpirun -n 4");
 }
 
 #[test]
 fn a_tour_of_mpich_matches_the_programs_own_ledger() {
     require!(Tool("mpich"));
-    check_tour(Mpi::Mpich);
+    check_tour(&Lab::local().with(Mpi::Mpich), "mpirun -n 4");
 }
 
 #[test]
 fn a_tour_of_the_standard_abi_matches_the_programs_own_ledger() {
-    require!(Tool("mpich5"));
-    let lab = Lab::local().with(Mpi::Standard);
-    lab.compile("examples/imbalance.c");
-    assert!(lab.ok("ldd imbalance").contains("libmpi_abi"));
-    drop(lab);
-    check_tour(Mpi::Standard);
+    require!(Cluster, Tool("mpich5"));
+    let lab = Lab::on_cluster().with(Mpi::Standard);
+    check_tour(&lab, "srun --mpi=pmi2 -N1 -n4");
+    assert!(lab.ok("ldd tour").contains("libmpi_abi"));
 }
 
 #[test]
@@ -132,12 +129,12 @@ fn check_bindings(run: &Run, init: &str) {
 
 #[test]
 fn all_three_fortran_bindings_are_seen_once() {
-    require!(Program("mpirun"), Program("gfortran"), Tool("mpich"));
+    require!(Cluster, Program("gfortran"), Tool("mpich"));
     for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
-        let lab = Lab::local().with(mpi);
+        let lab = Lab::on_cluster().with(mpi);
         for binding in ["HEADER", "MODULE", "F08"] {
             lab.ok(&format!("mpifort -w -fallow-argument-mismatch -D{binding} -o app \"$REPOSITORY/tests/programs/bindings.F90\""));
-            assert_eq!(lab.ok(&format!("rankscope run -o {binding} -- mpirun -n 2 ./app")), "3\n");
+            assert_eq!(lab.ok(&format!("rankscope run -o {binding} -- srun --mpi=$PMI -N2 ./app")), "3\n");
             check_bindings(&lab.run(binding), "Init");
         }
     }
@@ -145,18 +142,18 @@ fn all_three_fortran_bindings_are_seen_once() {
 
 #[test]
 fn mpi4py_is_seen_once_and_its_forked_workers_not_at_all() {
-    require!(Program("mpirun"), Tool("mpich"), Tool("python"));
+    require!(Cluster, Tool("mpich"), Tool("python"));
     for (mpi, library) in
         [(Mpi::OpenMpi, "libmpi.so.40".into()), (Mpi::Mpich, tools().join("mpich/lib/libmpi.so.12"))]
     {
-        let lab = Lab::local().with(mpi);
+        let lab = Lab::on_cluster().with(mpi);
         let search = library.parent().unwrap().display();
         let python = format!(
             "env LD_LIBRARY_PATH={search} MPI4PY_LIBMPI={} {}",
             library.display(),
             tools().join("python/bin/python").display()
         );
-        let job = format!("mpirun -n 2 {python} \"$REPOSITORY/tests/programs/bindings.py\"");
+        let job = format!("srun --mpi=$PMI -N2 {python} \"$REPOSITORY/tests/programs/bindings.py\"");
         check_bindings(&lab.profile(&job), "Init_thread");
 
         // On Open MPI 4 these reach functions that only the probe has.
@@ -173,11 +170,11 @@ fn mpi4py_is_seen_once_and_its_forked_workers_not_at_all() {
 
 #[test]
 fn an_exception_a_fork_and_a_late_finalize_pass_through() {
-    require!(Program("mpirun"), Tool("mpich"));
+    require!(Cluster, Tool("mpich"));
     for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
-        let lab = Lab::local().with(mpi);
+        let lab = Lab::on_cluster().with(mpi);
         lab.compile("tests/programs/throwing.cpp");
-        assert_eq!(lab.ok("rankscope run -o run -- mpirun -n 2 ./throwing"), "caught\ncaught\n");
+        assert_eq!(lab.ok("rankscope run -o run -- srun --mpi=$PMI -N2 ./throwing"), "caught\ncaught\n");
         let run = lab.run("run");
         run.assert_whole(2);
         assert_eq!(
@@ -189,10 +186,10 @@ fn an_exception_a_fork_and_a_late_finalize_pass_through() {
 
 #[test]
 fn hpcc_passes_its_checks_with_millions_of_polls_folded() {
-    require!(Program("mpirun"), Program("hpcc"));
-    let lab = Lab::local();
+    require!(Cluster, Program("hpcc"));
+    let lab = Lab::on_cluster();
     lab.ok("cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt");
-    let run = lab.profile("mpirun -n 4 hpcc");
+    let run = lab.profile("srun --mpi=pmix -N1 -n4 hpcc");
     assert!(lab.read("hpccoutf.txt").contains("\nSuccess=1\n"));
     run.assert_whole(4);
     let polls = "FROM events WHERE name LIKE 'MPI_Test%'";
