@@ -50,7 +50,7 @@ impl Allocation {
         Allocation::described_by(|name| std::env::var(name).ok())
     }
 
-    /// The ids of its components, separated by commas.
+    /// The ids of the current one's components, separated by commas; empty outside any.
     pub fn current_job_ids() -> String {
         let is_id = |name: &str| name == "SLURM_JOB_ID" || name.starts_with("SLURM_JOB_ID_HET_GROUP_");
         let ids = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_id));

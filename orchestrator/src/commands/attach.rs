@@ -62,5 +62,5 @@ fn join(dir: &RunDir, name: &str) -> Result<Vec<(&'static str, String)>> {
     }
     let manifest =
         dir.manifest().ok().filter(|manifest| manifest.stage == Stage::Open).ok_or_else(|| dir.taken())?;
-    Ok(environment::variables(dir, &manifest, &Installed::anywhere(dir)?))
+    Ok(environment::variables(dir, &manifest, &Installed::anywhere(dir)?, String::new()))
 }

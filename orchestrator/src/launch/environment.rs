@@ -9,7 +9,13 @@ use crate::run_dir::{Manifest, RunDir};
 pub const PROBE_PATH: &str = "SLURM_RANKSCOPE_PROBE";
 
 /// What to add to the current environment. Doing so again, for another run, replaces the first.
-pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Vec<(&'static str, String)> {
+/// A job that the profiled one submits inherits all this, so `slurm_jobs` says which jobs are meant.
+pub fn variables(
+    dir: &RunDir,
+    manifest: &Manifest,
+    installed: &Installed,
+    slurm_jobs: String,
+) -> Vec<(&'static str, String)> {
     let current = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let (profile, probe) = (&manifest.profile, installed.path(PROBE));
     let sources =
@@ -18,7 +24,7 @@ pub fn variables(dir: &RunDir, manifest: &Manifest, installed: &Installed) -> Ve
         // The task prolog's output is trimmed, which would cut a final space from the name.
         (settings::RUN_DIR, format!("{}/", dir.text())),
         (settings::RUN_ID, manifest.id.clone()),
-        (settings::SLURM_JOBS, String::new()),
+        (settings::SLURM_JOBS, slurm_jobs),
         (settings::BUFFER, profile.buffer_bytes.to_string()),
         (settings::BUDGET, profile.size_budget_bytes.map_or("default".into(), |bytes| bytes.to_string())),
         (settings::SOURCES, sources.chain(["ranks"]).collect::<Vec<_>>().join(",")),

@@ -58,12 +58,7 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     let mut supervisor = Supervisor { dir, manifest, signals, agents: None, was_told_to_stop: false };
     supervisor.save();
 
-    command.envs(environment::variables(dir, &supervisor.manifest, installed));
-    // A job that this one submits inherits its environment, and is no part of this run.
-    command.env(
-        settings::SLURM_JOBS,
-        if allocation.is_some() { Allocation::current_job_ids() } else { String::new() },
-    );
+    command.envs(environment::variables(dir, &supervisor.manifest, installed, Allocation::current_job_ids()));
     command.env(
         settings::RANK_PARENT,
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
