@@ -116,6 +116,8 @@ impl Lab {
         bash.env("CLUSTER_DIR", cluster_dir());
         bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
         bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
+        // Over the test cluster's TCP, MPICH's default transport, UCX, now and then hangs by itself.
+        bash.env("MPIR_CVAR_CH4_NETMOD", "ofi");
         // Ranks outnumber cores, so they must not spin or be pinned.
         bash.envs([
             ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
