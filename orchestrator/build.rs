@@ -21,12 +21,17 @@ const MOVED: [(&str, &str, &str); 2] = [
     ),
 ];
 
+/// Set while working on the probe, this builds it in seconds and makes it slower to run.
+const QUICK: &str = "RANKSCOPE_QUICK_PROBE";
+
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("..");
     for input in ["probe", "spool", "Cargo.toml", "Cargo.lock"] {
-        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+        println!("cargo::rerun-if-changed=../{input}");
     }
+    println!("cargo::rerun-if-env-changed={QUICK}");
+    let profile = if env::var_os(QUICK).is_some() { "probe-quick" } else { "probe" };
     // OUT_DIR is <target>/<profile>/build/<package>/out. All profiles embed the same optimised
     // probe, so they share one folder for it.
     let out_dir = PathBuf::from(variable("OUT_DIR"));
@@ -34,7 +39,7 @@ fn main() {
     let target = variable("TARGET");
 
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(["rustc", "--package=rankscope-probe", "--profile=probe", "--target", &target]);
+    cargo.args(["rustc", "--package=rankscope-probe", "--profile", profile, "--target", &target]);
     cargo.arg("--target-dir").arg(&target_dir).current_dir(&workspace);
     // Wrappers find their call site through the frame pointer. The library is never unloaded,
     // since its threads outlive any dlclose.
@@ -48,7 +53,7 @@ fn main() {
     }
     assert!(cargo.status().expect("Cargo runs").success(), "the probe did not build");
 
-    let built = target_dir.join(target).join("probe/librankscope_probe.so");
+    let built = target_dir.join(target).join(profile).join("librankscope_probe.so");
     fs::copy(built, out_dir.join("probe.so")).expect("the probe was built");
 }
 
