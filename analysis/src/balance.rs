@@ -90,6 +90,7 @@ pub fn find(timeline: &Timeline, times: &[RankTime], window: &Window) -> Option<
         saving_share: Some(saving / length),
         saving_if_removed_ns: Some((most - rest.first()?.0) as i64),
         text,
+        next_step: None,
     })
 }
 

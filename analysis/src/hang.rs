@@ -44,16 +44,9 @@ pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
         }
     }
     let own_call = causes.iter().find_map(|rank| waits.get(rank));
-    Some(Finding {
-        kind: FindingKind::Hang,
-        is_deadlock: !cycles.is_empty(),
-        place: Some(own_call.map_or(longest_wait, |wait| wait).call.clone()),
-        ranks: causes.into_iter().collect(),
-        saving_ns: longest.for_ns?,
-        saving_share: None,
-        saving_if_removed_ns: None,
-        text,
-    })
+    let place = Some(own_call.map_or(longest_wait, |wait| wait).call.clone());
+    let finding = Finding::new(FindingKind::Hang, causes.into_iter().collect(), place, longest.for_ns?, text);
+    Some(Finding { is_deadlock: !cycles.is_empty(), ..finding })
 }
 
 /// Cycles of ranks that could not go on even if everybody else did their part.

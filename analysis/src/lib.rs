@@ -2,6 +2,7 @@
 
 mod balance;
 mod differences;
+mod finding;
 mod gpu;
 mod groups;
 mod hang;
@@ -14,6 +15,7 @@ mod window;
 pub mod words;
 
 use anyhow::{Result, bail};
+pub use finding::*;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
 use rayon::prelude::*;
@@ -34,6 +36,7 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
     let positions = position::describe(timeline, &times);
     let hang = hang::find(&times, &positions);
     let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
+    let findings: Vec<Finding> = balance::find(timeline, &times, &window).into_iter().collect();
     let job = &timeline.job;
     let is_measured = times.iter().any(|time| time.useful_ns.is_some());
     Ok(Report {
@@ -69,8 +72,20 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
             position::summarise(&positions)
         },
         // Ranks that are stuck do no useful work, which would read as an imbalance.
-        findings: hang.or_else(|| balance::find(timeline, &times, &window)).into_iter().collect(),
+        findings: match hang {
+            Some(hang) => vec![hang],
+            None => in_order(findings, window.length_ns()),
+        },
     })
+}
+
+/// The largest saving first, each with its share of the window.
+fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Finding> {
+    for finding in &mut findings {
+        finding.saving_share = (window_ns > 0).then(|| finding.saving_ns as f64 / window_ns as f64);
+    }
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
+    findings
 }
 
 fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&Step>> {

@@ -5,6 +5,8 @@ use rankscope_trace::Total;
 use rankscope_trace::timeline::{ClockMethod, Outcome};
 use serde::Serialize;
 
+use crate::Finding;
+
 /// Everything that is known about one step of a run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -238,39 +240,4 @@ pub struct Spread {
     pub max_ns: i64,
     /// That rank.
     pub max_rank: u32,
-}
-
-/// Something that is wrong.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    /// What.
-    pub kind: FindingKind,
-    /// The ranks that cause it.
-    pub ranks: Vec<u32>,
-    /// What they are doing, if that is known.
-    #[serde(rename = "where")]
-    pub place: Option<String>,
-    /// The wall time that sharing their excess evenly would save.
-    pub saving_ns: i64,
-    /// That as a share of the window.
-    pub saving_share: Option<f64>,
-    /// The wall time that cutting them down to the others would save.
-    pub saving_if_removed_ns: Option<i64>,
-    /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
-    #[serde(rename = "deadlock")]
-    pub is_deadlock: bool,
-    /// The same in words.
-    pub text: String,
-}
-
-/// What sort of thing is wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FindingKind {
-    /// Ranks are stuck.
-    Hang,
-    /// A few ranks stand out from the rest, which are alike.
-    Straggler,
-    /// Work is uneven in general.
-    Imbalance,
 }

@@ -92,7 +92,10 @@ fn verdict(report: &Report) -> String {
 fn findings(report: &Report) -> String {
     (1..)
         .zip(&report.findings)
-        .map(|(number, it)| paragraph(&format!("{INDENT}{number}. "), &it.text, WIDTH))
+        .map(|(number, it)| {
+            let next_step = it.next_step.iter().map(|text| paragraph("     Next: ", text, WIDTH));
+            paragraph(&format!("{INDENT}{number}. "), &it.text, WIDTH) + &next_step.collect::<String>()
+        })
         .collect()
 }
 

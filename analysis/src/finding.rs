@@ -1,0 +1,68 @@
+//! Something that is wrong with a job, as `report.json` gives it.
+
+use serde::Serialize;
+
+/// Something that is wrong.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// What.
+    pub kind: FindingKind,
+    /// The ranks that cause it.
+    pub ranks: Vec<u32>,
+    /// What they are doing, if that is known.
+    #[serde(rename = "where")]
+    pub place: Option<String>,
+    /// The wall time that a fix would save. Uneven work is fixed by sharing it evenly.
+    pub saving_ns: i64,
+    /// That as a share of the window.
+    pub saving_share: Option<f64>,
+    /// The wall time that cutting the ranks down to the others would save.
+    pub saving_if_removed_ns: Option<i64>,
+    /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
+    #[serde(rename = "deadlock")]
+    pub is_deadlock: bool,
+    /// The same in words, with the evidence.
+    pub text: String,
+    /// What to try.
+    pub next_step: Option<String>,
+}
+
+impl Finding {
+    /// A finding with nothing more to it.
+    pub fn new(
+        kind: FindingKind,
+        ranks: Vec<u32>,
+        place: Option<String>,
+        saving_ns: i64,
+        text: String,
+    ) -> Finding {
+        Finding {
+            kind,
+            ranks,
+            place,
+            saving_ns,
+            saving_share: None,
+            saving_if_removed_ns: None,
+            is_deadlock: false,
+            text,
+            next_step: None,
+        }
+    }
+
+    /// Adds what to try, as one or two sentences.
+    pub fn next_step(self, text: impl Into<String>) -> Finding {
+        Finding { next_step: Some(text.into()), ..self }
+    }
+}
+
+/// What sort of thing is wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    /// Ranks are stuck.
+    Hang,
+    /// A few ranks stand out from the rest, which are alike.
+    Straggler,
+    /// Work is uneven in general.
+    Imbalance,
+}
