@@ -65,4 +65,16 @@ pub enum FindingKind {
     Straggler,
     /// Work is uneven in general.
     Imbalance,
+    /// The same kernels take longer on one GPU than on the others.
+    SlowGpu,
+    /// NCCL moves data while the GPUs compute nothing.
+    ExposedCommunication,
+    /// The GPUs finish kernels faster than the hosts launch them.
+    LaunchBound,
+    /// The hosts wait for their GPUs, which then wait for the hosts.
+    Synchronisation,
+    /// Copies use pageable memory, or block the host while the GPU computes nothing.
+    BlockingCopies,
+    /// Ranks share a GPU while another on their node sits idle.
+    SharedGpu,
 }

@@ -16,6 +16,7 @@ pub mod words;
 
 use anyhow::{Result, bail};
 pub use finding::*;
+pub use gpu::report::*;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
 use rayon::prelude::*;
@@ -32,11 +33,14 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
     let times: Vec<RankTime> =
         ranks.par_iter().map(|rank| RankTime::of(timeline, rank, &window)).collect::<Result<_>>()?;
 
-    let rank_reports: Vec<RankReport> = times.iter().map(|time| time.report(timeline)).collect();
+    let mut rank_reports: Vec<RankReport> = times.iter().map(|time| time.report(timeline)).collect();
+    let gpu = gpu::analyse(timeline, ranks, &window, &[])?;
+    gpu.complete(&mut rank_reports);
     let positions = position::describe(timeline, &times);
     let hang = hang::find(&times, &positions);
     let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
-    let findings: Vec<Finding> = balance::find(timeline, &times, &window).into_iter().collect();
+    let findings: Vec<Finding> =
+        balance::find(timeline, &times, &window).into_iter().chain(gpu.findings).collect();
     let job = &timeline.job;
     let is_measured = times.iter().any(|time| time.useful_ns.is_some());
     Ok(Report {
@@ -61,6 +65,7 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
         efficiency: balance::efficiency(&times, &window, step.map_or(0, |step| step.ranks)),
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
+        gpu: gpu.summary,
         ranks: rank_reports,
         waits: Waits::default(),
         mpi_calls: differences::between_ranks(timeline, &times, Kind::Mpi),

@@ -1,14 +1,12 @@
 //! One pass over one rank's events, which gathers all that the analyses need from it.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::RankReport;
-use crate::gpu::{Class, GpuTime, is_communication};
+use crate::gpu::is_communication;
 use crate::position::LastCall;
 use crate::union::Union;
 use crate::window::Window;
@@ -30,7 +28,7 @@ pub struct RankTime<'a> {
     /// Time outside MPI, by the call that it follows and the call that it leads to.
     pub stretches: FxHashMap<(StringId, StringId), i64>,
     pub last_call: LastCall,
-    gpus: BTreeMap<u32, GpuTime>,
+    has_gpu: bool,
 }
 
 /// The time in MPI or in communication that no compute hides, from unions alone:
@@ -44,8 +42,9 @@ struct Blocked {
 
 impl<'a> RankTime<'a> {
     pub fn of(timeline: &Timeline, rank: &'a Rank, window: &Window) -> Result<RankTime<'a>> {
-        let (by_name, stretches, last_call, gpus) = Default::default();
-        let mut time = RankTime { rank, useful_ns: None, mpi_ns: None, by_name, stretches, last_call, gpus };
+        let (by_name, stretches, last_call, has_gpu) = Default::default();
+        let mut time =
+            RankTime { rank, useful_ns: None, mpi_ns: None, by_name, stretches, last_call, has_gpu };
         let working = window.working_time(rank);
         let (began, stopped) = working.unwrap_or_default();
         let in_window = |from, to| window.measure(from, to);
@@ -67,16 +66,12 @@ impl<'a> RankTime<'a> {
                 mpi.add(start, end, in_window);
                 time.last_call.observe(timeline, &event);
             } else {
-                let class = match track.kind {
-                    Kind::Kernel if is_communication(timeline.string(name)) => Class::Communication,
-                    Kind::Kernel => Class::Compute,
-                    _ => Class::Memory,
-                };
-                time.gpus.entry(track.device.unwrap_or_default()).or_default().add(class, start, end);
-                match class {
-                    Class::Memory => continue,
-                    Class::Compute => blocked.with_compute.add(start, end, while_working),
-                    Class::Communication => {}
+                time.has_gpu = true;
+                if track.kind != Kind::Kernel {
+                    continue;
+                }
+                if !is_communication(timeline.string(name)) {
+                    blocked.with_compute.add(start, end, while_working);
                 }
                 blocked.with_all_kernels.add(start, end, while_working);
             }
@@ -97,7 +92,7 @@ impl<'a> RankTime<'a> {
     }
 
     pub fn has_gpu(&self) -> bool {
-        !self.gpus.is_empty()
+        self.has_gpu
     }
 
     pub fn report(&self, timeline: &Timeline) -> RankReport {
@@ -111,11 +106,8 @@ impl<'a> RankTime<'a> {
             caused_ns: None,
             last_call: inside.map(|(call, _)| timeline.string(call.name).into()),
             last_call_ns: inside.map(|(_, since)| self.rank.end_ns - since),
-            gpus: self
-                .gpus
-                .iter()
-                .filter_map(|(&device, time)| Some(time.report(timeline.gpu(device)?)))
-                .collect(),
+            waiting_for_gpu_ns: None,
+            gpus: Vec::new(),
         }
     }
 }

@@ -5,7 +5,7 @@ use rankscope_trace::Total;
 use rankscope_trace::timeline::{ClockMethod, Outcome};
 use serde::Serialize;
 
-use crate::Finding;
+use crate::{Finding, GpuReport, GpuSummary};
 
 /// Everything that is known about one step of a run.
 #[derive(Clone, Debug, Serialize)]
@@ -36,6 +36,8 @@ pub struct Report {
     pub rank_groups: Vec<RankGroup>,
     /// Pairs of rank and GPU with about the same compute time, most first.
     pub gpu_groups: Vec<GpuGroup>,
+    /// What the GPUs did; `None` if no rank used one.
+    pub gpu: Option<GpuSummary>,
     /// Waiting by kind.
     pub waits: Waits,
     /// MPI functions, those that differ most between ranks first.
@@ -151,29 +153,10 @@ pub struct RankReport {
     pub last_call: Option<String>,
     /// How long it had been in that call.
     pub last_call_ns: Option<i64>,
+    /// Time in the window that it spent waiting for its GPUs; `None` if its CUDA calls were not seen.
+    pub waiting_for_gpu_ns: Option<i64>,
     /// Its use of each GPU.
     pub gpus: Vec<GpuReport>,
-}
-
-/// One rank's use of one GPU. Each time is a union over its streams.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct GpuReport {
-    /// What tells the GPU from every other.
-    pub uuid: String,
-    /// Its model.
-    pub name: String,
-    /// From the start of the first work to the end of the last.
-    pub span_ns: i64,
-    /// The part of that with no work.
-    pub idle_ns: i64,
-    /// Kernels other than NCCL's.
-    pub compute_ns: i64,
-    /// NCCL's kernels.
-    pub communication_ns: i64,
-    /// Copies and memsets.
-    pub memory_ns: i64,
-    /// The share of communication that compute hides; `None` without communication.
-    pub overlap: Option<f64>,
 }
 
 /// Ranks with about the same useful time.

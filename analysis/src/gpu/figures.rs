@@ -13,12 +13,6 @@ pub enum Class {
     Memory,
 }
 
-/// NCCL's kernels spin while they wait, so counting them as work would make a starved GPU look busy.
-pub fn is_communication(kernel: &str) -> bool {
-    let name = kernel.strip_prefix("void ").unwrap_or(kernel);
-    name.starts_with("ncclKernel") || name.starts_with("ncclDevKernel")
-}
-
 #[derive(Default)]
 pub struct GpuTime {
     first: Option<RunTime>,
