@@ -81,6 +81,7 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
         ranks_captured: times.iter().filter(|time| !is_mpi_job || time.mpi_ns.is_some()).count() as u32,
         events_lost: ranks()
             .flat_map(|rank| &rank.gaps)
+            .filter(|gap| !gap.cause.is_pause())
             .try_fold(0u64, |sum, gap| Some(sum.saturating_add(gap.events?))),
         causality_violations: step.map_or(0, |step| step.causality_violations),
         clock_bound_ns: if used.len() == 1 {

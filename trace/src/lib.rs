@@ -5,6 +5,7 @@
 
 pub mod clock;
 mod event;
+mod gpu_reading;
 mod members;
 pub mod merge;
 mod node_file;
@@ -17,8 +18,9 @@ mod time;
 pub mod timeline;
 
 pub use event::{CommunicatorId, Event, Kind, Operation, Peer, Phase, Role, StringId, Track};
+pub use gpu_reading::{GpuReading, READING_COLUMNS, Throttle};
 pub use members::Members;
-pub use node_file::{NodeFile, Ping};
+pub use node_file::{NodeFile, NodeGpu, NodeWriter, Ping};
 pub use process::{Communicator, Ending, Gap, Gpu, Loss, ProcessInfo, Total};
 pub use rank_file::{RankFile, RankWriter};
 pub use time::{NodeTime, RunTime, WallAnchor};

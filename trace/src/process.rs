@@ -63,7 +63,7 @@ pub enum Ending {
     Open,
 }
 
-/// A stretch in which events were lost.
+/// A stretch in which events were lost, or not recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap<Time = NodeTime> {
     /// No event before this was lost.
@@ -88,6 +88,22 @@ pub enum Loss {
     Cupti,
     /// The probe had no ring for a thread, or failed. Nobody knows when.
     Probe,
+    /// GPU work was not recorded outside the capture window. MPI, NCCL and NVTX calls were.
+    Uncaptured,
+    /// Another tool, such as `torch.profiler`, took CUPTI. MPI, NCCL and NVTX calls are not affected.
+    OtherTool,
+}
+
+impl Loss {
+    /// Whether only GPU work and CUDA calls are missing.
+    pub fn is_of_gpu(self) -> bool {
+        matches!(self, Loss::Cupti | Loss::Uncaptured | Loss::OtherTool)
+    }
+
+    /// Whether nothing was being recorded, so that no event counts as lost.
+    pub fn is_pause(self) -> bool {
+        matches!(self, Loss::Uncaptured | Loss::OtherTool)
+    }
 }
 
 /// The sum of the events that share a kind and a name.
@@ -112,6 +128,9 @@ pub struct Gpu {
     pub uuid: String,
     /// The model.
     pub name: String,
+    /// In a timeline, the node that it is in.
+    #[serde(default)]
+    pub node: String,
     /// Sizes and limits.
     pub properties: BTreeMap<String, u64>,
 }

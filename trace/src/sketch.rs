@@ -11,6 +11,7 @@ use crate::{
     Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Kind, Loss, Members, NodeTime, Operation, Peer,
     Phase,
 };
+use crate::{GpuReading, NodeFile, NodeGpu, NodeWriter};
 use crate::{ProcessInfo, RankWriter, Role, Timeline, Track, WallAnchor};
 
 /// Nanoseconds in a sketch's unit of time.
@@ -93,6 +94,8 @@ impl Stroke {
 #[derive(Default)]
 pub struct Sketch {
     ranks: Vec<(ProcessInfo, Vec<Stroke>)>,
+    /// Each GPU that NVML sees: a rank on its node, its UUID, and its readings.
+    monitored: Vec<(ProcessInfo, String, Vec<GpuReading<i64>>)>,
 }
 
 impl Timeline {
@@ -133,6 +136,13 @@ impl Sketch {
             let (start, end) = (time(process, start), time(process, end));
             process.gaps.push(Gap { start, end, events: Some(events), cause: Loss::Overflow });
         })
+    }
+
+    /// NVML sees one of the job's GPUs on the last rank's node. Rank 3's own is `GPU-3`.
+    pub fn monitoring(mut self, uuid: &str, readings: impl IntoIterator<Item = GpuReading<i64>>) -> Sketch {
+        let process = self.ranks.last().map(|(process, _)| process.clone()).unwrap_or_default();
+        self.monitored.push((process, uuid.into(), readings.into_iter().collect()));
+        self
     }
 
     /// Changes what is known about the last rank.
@@ -180,6 +190,19 @@ impl Sketch {
             let name = format!("{}.db", process.rank);
             writer.finish(&name, &process)?;
             inputs.ranks.push(folder.path().join(name));
+        }
+        for (index, (process, uuid, readings)) in self.monitored.into_iter().enumerate() {
+            let path = folder.path().join(format!("node{index}.db"));
+            let mut writer = NodeWriter::create(&path)?;
+            readings.iter().try_for_each(|it| writer.add_reading(0, it.at(time(&process, it.time))))?;
+            let gpus = vec![NodeGpu { gpu: Gpu { uuid, ..Gpu::default() }, is_allocated: true }];
+            writer.finish(&NodeFile {
+                host: process.host,
+                wall: process.wall,
+                gpus,
+                ..NodeFile::default()
+            })?;
+            inputs.nodes.push(path);
         }
         let path = folder.path().join("timeline.db");
         merge(inputs, &path, &|_, _| ())?;

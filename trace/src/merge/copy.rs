@@ -17,7 +17,7 @@ pub struct Copied {
     pub strings: Strings,
     /// Number `n` is at index `n - 1`.
     pub communicators: Vec<Communicator>,
-    gpus: Vec<Gpu>,
+    pub gpus: Vec<Gpu>,
     devices: FxHashMap<String, u32>,
     /// Those of the current step, in order of creation.
     siblings: FxHashMap<Kinship, Vec<CommunicatorId>>,
@@ -40,7 +40,6 @@ pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(
         }
     }
     table::write(connection, "communicators", &copied.communicators)?;
-    table::write(connection, "gpus", &copied.gpus)?;
     Ok(copied)
 }
 
@@ -102,7 +101,7 @@ impl Copied {
         let gpu = process.gpus.iter().find(|gpu| gpu.device == own).cloned().unwrap_or_else(unknown);
         *self.devices.entry(gpu.uuid.clone()).or_insert_with(|| {
             let device = self.gpus.len() as u32;
-            self.gpus.push(Gpu { device, ..gpu });
+            self.gpus.push(Gpu { device, node: process.host.clone(), ..gpu });
             device
         })
     }

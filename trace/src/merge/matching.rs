@@ -12,7 +12,7 @@ use super::collectives::{Collectives, Instance, Ticket};
 use super::messages::{Mailboxes, Matched, Posting};
 use crate::clock::ClockModel;
 use crate::timeline::{EventStore, RawEvents};
-use crate::{Communicator, Event, Kind, Loss, NodeTime, Operation, Phase, RankFile, Role, RunTime, StringId};
+use crate::{Communicator, Event, Kind, NodeTime, Operation, Phase, RankFile, Role, RunTime, StringId};
 
 /// Events that a rank reads before the one that is furthest behind gets a turn.
 const TURN: usize = 256;
@@ -78,7 +78,7 @@ impl<'a> StepView<'a> {
                 trusted_until: process
                     .gaps
                     .iter()
-                    .filter(|gap| gap.cause != Loss::Cupti)
+                    .filter(|gap| !gap.cause.is_of_gpu())
                     .map(|gap| gap.start)
                     .chain(process.detail_end)
                     .min(),

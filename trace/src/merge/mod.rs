@@ -7,6 +7,7 @@ mod alignment;
 mod assign;
 mod collectives;
 mod copy;
+mod gpu_readings;
 mod matching;
 mod messages;
 mod record;
@@ -79,6 +80,7 @@ pub fn merge(inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result
         table::write(&connection, "pending", pending)?;
     }
     table::write(&connection, "ranks", ranks)?;
+    gpu_readings::write(&copied.gpus, &node_files, &alignment, &connection)?;
     alignment.write(&connection, &mut job)?;
     table::write_meta(&connection, &job)?;
     copied.strings.write(&connection)?;

@@ -1,4 +1,4 @@
-//! The rows of `events`, `messages` and `collectives`.
+//! The rows of `events`, `gpu_readings`, `messages` and `collectives`.
 
 use anyhow::Result;
 use rusqlite::types::ValueRef;
@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::storage::row_block::Row;
 use crate::timeline::derived::{Derived, Shown};
 use crate::timeline::{Rank, Timeline};
-use crate::{Event, StringId, Track};
+use crate::{Event, Gpu, GpuReading, READING_COLUMNS, StringId, Track};
 
 const EVENT_COLUMNS: &str =
     "step INT, rank INT, node TEXT, thread INT, kind TEXT, name TEXT, start_ns INT, end_ns INT,
@@ -17,6 +17,7 @@ const EVENT_COLUMNS: &str =
 #[derive(Clone, Copy)]
 pub enum Source {
     Events,
+    GpuReadings,
     Derived(&'static Derived),
 }
 
@@ -30,6 +31,8 @@ pub struct Wanted {
 
 pub enum Current<'a> {
     Event(&'a Rank, Track, Event),
+    /// With its throttle reasons in words.
+    GpuReading(&'a Gpu, GpuReading, String),
     Derived(&'static Derived, u32, Row),
 }
 
@@ -41,12 +44,17 @@ impl Source {
     pub fn name(self) -> &'static str {
         match self {
             Source::Events => "events",
+            Source::GpuReadings => "gpu_readings",
             Source::Derived(table) => table.name,
         }
     }
 
     /// Column definitions, separated by commas.
     pub fn columns(self) -> String {
+        if let Source::GpuReadings = self {
+            let values = READING_COLUMNS.join(" INT, ");
+            return format!("device INT, gpu TEXT, node TEXT, time_ns INT, throttle TEXT, {values} INT");
+        }
         let Source::Derived(table) = self else { return EVENT_COLUMNS.into() };
         let column = |&(name, shown, _): &(&str, Shown, _)| {
             format!(", {name} {}", if shown == Shown::String { "TEXT" } else { "INT" })
@@ -62,6 +70,17 @@ impl Source {
                 let (step, row) = row?;
                 let count = counts.entry(step).and_modify(|count| *count += 1).or_default();
                 Ok((i64::from(step) << 40 | *count, Current::Derived(table, step, row)))
+            })));
+        }
+        if let Source::GpuReadings = self {
+            let all = timeline
+                .gpus
+                .iter()
+                .flat_map(|gpu| timeline.gpu_readings(gpu.device).map(move |it| (gpu, it)));
+            return Ok(Box::new((0..).zip(all).map(|(id, (gpu, reading))| {
+                let reading = reading?;
+                let reasons: Vec<&str> = reading.throttle.unwrap_or_default().reasons().collect();
+                Ok((id, Current::GpuReading(gpu, reading, reasons.join(", "))))
             })));
         }
         let is = |wanted: Option<i64>, value: u32| wanted.is_none_or(|wanted| wanted == i64::from(value));
@@ -81,13 +100,23 @@ impl Source {
 }
 
 impl<'a> Current<'a> {
-    pub fn column(&self, timeline: &'a Timeline, index: usize) -> ValueRef<'a> {
+    pub fn column(&'a self, timeline: &'a Timeline, index: usize) -> ValueRef<'a> {
         fn number(value: Option<impl TryInto<i64>>) -> ValueRef<'static> {
             value.and_then(|value| value.try_into().ok()).map_or(ValueRef::Null, ValueRef::Integer)
         }
         let string = |id| Some(timeline.string(id)).filter(|text| !text.is_empty()).into();
         let (rank, track, event) = match *self {
             Current::Event(rank, track, ref event) => (rank, track, event),
+            Current::GpuReading(gpu, reading, ref reasons) => {
+                return match index {
+                    0 => number(Some(gpu.device)),
+                    1 => gpu.uuid.as_str().into(),
+                    2 => gpu.node.as_str().into(),
+                    3 => number(Some(reading.time.0)),
+                    4 => reading.throttle.map(|_| reasons.as_str()).into(),
+                    _ => number(reading.values()[index - 5]),
+                };
+            }
             Current::Derived(_, step, _) if index == 0 => return number(Some(step)),
             Current::Derived(table, _, row) => {
                 let value = row[index - 1];

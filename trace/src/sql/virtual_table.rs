@@ -48,7 +48,11 @@ unsafe impl VTab for Table {
     }
 
     fn best_index(&self, info: &mut IndexInfo) -> Result<bool> {
-        let usable = if matches!(self.source, Source::Events) { 3 } else { 1 };
+        let usable = match self.source {
+            Source::Events => 3,
+            Source::GpuReadings => 0,
+            _ => 1,
+        };
         let (mut chosen, mut rows) = (0, 1e7);
         for (bit, &column) in STEP_RANK_KIND.iter().enumerate().take(usable) {
             let is_equality = |it: vtab::IndexConstraint| {

@@ -3,6 +3,7 @@
 mod catalog;
 pub(crate) mod derived;
 mod events;
+mod gpu_readings;
 
 use std::path::Path;
 
@@ -27,7 +28,8 @@ pub struct Timeline {
     pub nodes: Vec<Node>,
     /// The ranks that were captured, by step and rank.
     pub ranks: Vec<Rank>,
-    /// Every GPU once, by `device`.
+    /// Every GPU once, by `device`: those that ranks used, and then the job's others that NVML saw.
+    /// A rank whose GPU data is missing may have used one of those, which its readings would show.
     pub gpus: Vec<Gpu>,
     /// Communication that was begun and never completed.
     pub pending: Vec<Pending>,

@@ -31,7 +31,7 @@ impl GpuEvents {
     }
 
     pub fn define_device(&mut self, GpuDevice { device, uuid, name, properties }: GpuDevice) {
-        self.devices.insert(device, Gpu { device, uuid, name, properties });
+        self.devices.insert(device, Gpu { device, uuid, name, properties, ..Gpu::default() });
     }
 
     pub fn add(&mut self, writer: &mut RankWriter, record: &[u64]) -> Result<()> {
