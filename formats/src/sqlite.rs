@@ -27,7 +27,7 @@ pub fn export_sqlite(timeline_path: &Path, selection: &Selection, out: &Path) ->
 }
 
 /// Each large table, with the condition that picks its chosen rows.
-fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str, String); 3]> {
+fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str, String); 4]> {
     let (from, to) = selection.window()?;
     let ranks: BTreeSet<u32> = selection.ranks_in(timeline)?.iter().map(|it| it.rank).collect();
     let ranks = ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
@@ -38,7 +38,9 @@ fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str,
     let step = selection.step.map_or("true".into(), |step| format!("step = {step}"));
     let during = |start, end| format!("{step} AND {end} >= {} AND {start} <= {}", from.0, to.0);
     let either_end = format!("({} OR {})", chosen("sender"), chosen("receiver"));
+    let nodes = format!("node IN (SELECT node FROM ranks WHERE {step} AND {})", chosen("rank"));
     Ok([
+        ("gpu_readings", format!("time_ns BETWEEN {} AND {} AND {nodes}", from.0, to.0)),
         ("events", format!("{} AND {}", during("start_ns", "end_ns"), chosen("rank"))),
         ("messages", format!("{} AND {either_end}", during("send_ns", "recv_ns"))),
         ("collectives", during("first_enter_ns", "last_leave_ns")),

@@ -14,6 +14,7 @@ use rankscope_spool::{SpoolDirectory, journal};
 
 use crate::build::{self, NodeLog, Removal};
 use crate::collector::Collector;
+use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
 
 /// How long processes may outlive the job before the agent leaves them to save their own records.
@@ -29,6 +30,8 @@ pub struct Options {
     pub run_id: String,
     /// Where it meets the other agents, and its place among them.
     pub meeting: Meeting,
+    /// Whether to read the GPUs through NVML.
+    pub reads_gpus: bool,
 }
 
 /// Serves this node until `job_is_over`, or until `terminated` and no rank is left. Calls `ready`
@@ -51,6 +54,7 @@ pub fn run(
     let (pings_out, pings) = mpsc::channel();
     let pinger = pings::start(&options.meeting, &host, pings_out)
         .map_err(|error| log.warn(format!("no clock pings: {error:#}")));
+    let monitor = options.reads_gpus.then(Monitor::start);
     keep_syncing(journal.file()?);
     ready();
     SpoolDirectory::remove_abandoned();
@@ -64,6 +68,7 @@ pub fn run(
             log.warn(format!("the agent could not write its journal: {error}"));
         }
         log.add(pings.try_iter());
+        log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
         log.save_if_due(&mut journal);
         let has_lingered = is_over && over_since.get_or_insert_with(Instant::now).elapsed() > LINGER;
         if (is_over || is_terminated) && collector.is_empty() || has_lingered {
@@ -76,6 +81,7 @@ pub fn run(
         pinger.finish();
     }
     log.add(pings.try_iter());
+    log.add_gpu_news(monitor.into_iter().flat_map(Monitor::finish));
     log.save(&mut journal);
     let removal = if collector.is_empty() { Removal::IfAllEnded } else { Removal::Never };
     if claim.is_some() {

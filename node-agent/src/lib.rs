@@ -4,6 +4,7 @@
 mod agent;
 pub mod build;
 mod collector;
+mod nvml;
 pub mod pings;
 
 pub use agent::{Options, run};

@@ -118,7 +118,7 @@ pub fn cancel(job_id: &str) -> Result<(), String> {
 }
 
 /// A command's output, or else its complaint.
-fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {
+pub fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {
     let mut command = Command::new(program);
     // A user's own filters, such as SQUEUE_PARTITION, would hide the job.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SQUEUE_")) {

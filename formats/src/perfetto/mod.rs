@@ -2,6 +2,7 @@
 
 mod arguments;
 mod arrows;
+mod counters;
 mod proto;
 mod row;
 mod writer;
@@ -12,7 +13,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Event, RunTime, Timeline, Track};
+use rankscope_trace::{Event, Loss, RunTime, Timeline, Track};
 
 use self::arguments::{Arguments, argument};
 use self::arrows::Arrows;
@@ -27,11 +28,12 @@ pub fn export_perfetto(timeline: &Timeline, selection: &Selection, out: &mut dyn
     let (ranks, (from, to)) = (selection.ranks_in(timeline)?, selection.window()?);
     let writer = Writer::start(out)?;
     let mut export = Export { timeline, from, to, writer, arguments: Arguments::default(), next_arrow: 1 };
-    for rank in ranks {
+    for &rank in &ranks {
         let process = export.add_process(rank)?;
         export.add_missing_data(rank, process)?;
         export.add_events(rank, process)?;
     }
+    export.add_gpu_counters(&ranks)?;
     export.writer.finish()
 }
 
@@ -76,7 +78,14 @@ impl Export<'_> {
 
     /// Without this, a stretch that was not recorded would look like one in which nothing happened.
     fn add_missing_data(&mut self, rank: &Rank, process: u64) -> Result<()> {
-        let lost = rank.gaps.iter().map(|gap| (gap.start, gap.end, "events lost", gap.events));
+        let lost = rank.gaps.iter().map(|gap| {
+            let name = match gap.cause {
+                Loss::Uncaptured => "GPU work not captured",
+                Loss::OtherTool => "CUPTI taken by another tool",
+                _ => "events lost",
+            };
+            (gap.start, gap.end, name, gap.events)
+        });
         let unsaved = rank.detail_end_ns.map(|start| (start, rank.end_ns, "size budget spent", None));
         let mut stretches: Vec<_> = lost.chain(unsaved).collect();
         stretches.retain(|&(start, end, ..)| end >= self.from && start <= self.to);

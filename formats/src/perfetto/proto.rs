@@ -15,6 +15,8 @@ pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
 pub const TYPE_SLICE_BEGIN: i32 = 1;
 /// `TrackEvent.Type`.
 pub const TYPE_SLICE_END: i32 = 2;
+/// `TrackEvent.Type`.
+pub const TYPE_COUNTER: i32 = 4;
 /// `TrackDescriptor.ChildTracksOrdering`.
 pub const CHILD_ORDERING_EXPLICIT: i32 = 3;
 /// `TrackDescriptor.ProcessOrdering`.
@@ -46,6 +48,8 @@ pub struct TrackDescriptor {
     pub process: Option<ProcessDescriptor>,
     #[prost(uint64, optional, tag = "5")]
     pub parent_uuid: Option<u64>,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
     #[prost(int32, optional, tag = "11")]
     pub child_ordering: Option<i32>,
     #[prost(int32, optional, tag = "12")]
@@ -53,6 +57,10 @@ pub struct TrackDescriptor {
     #[prost(int32, optional, tag = "19")]
     pub process_ordering: Option<i32>,
 }
+
+/// Its presence makes a track a counter.
+#[derive(Message)]
+pub struct CounterDescriptor {}
 
 #[derive(Message)]
 pub struct ProcessDescriptor {
@@ -74,6 +82,8 @@ pub struct TrackEvent {
     pub name_iid: Option<u64>,
     #[prost(uint64, required, tag = "11")]
     pub track_uuid: u64,
+    #[prost(double, optional, tag = "44")]
+    pub double_counter_value: Option<f64>,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
     pub flow_ids: Vec<u64>,
     #[prost(fixed64, optional, tag = "48")]

@@ -89,6 +89,12 @@ impl<'a> Writer<'a> {
         self.write(at(time, TrackEvent { r#type: proto::TYPE_SLICE_END, track_uuid, ..Default::default() }))
     }
 
+    /// Sets a counter.
+    pub fn count(&mut self, track_uuid: u64, time: RunTime, value: f64) -> Result<()> {
+        let (r#type, double_counter_value) = (proto::TYPE_COUNTER, Some(value));
+        self.write(at(time, TrackEvent { r#type, track_uuid, double_counter_value, ..Default::default() }))
+    }
+
     pub fn finish(mut self) -> Result<()> {
         Ok(self.out.flush()?)
     }

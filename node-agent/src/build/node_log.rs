@@ -6,15 +6,31 @@ use anyhow::Result;
 use rankscope_spool::journal::{Content, Frame, Writer};
 use rankscope_spool::settings::file_name_part;
 use rankscope_spool::{FLUSH_PERIOD_NS, ProcessKey, clock};
-use rankscope_trace::{NodeFile, NodeTime, Ping, WallAnchor};
+use rankscope_trace::{
+    GpuReading, NodeFile, NodeGpu, NodeTime, NodeWriter, Ping, READING_COLUMNS, WallAnchor,
+};
+use serde::{Deserialize, Serialize};
 
 use super::records::Frames;
+use crate::nvml::News;
 
-/// The node's description, and the pings since the last entry.
-type Entry = (NodeFile, Vec<Ping>);
+/// While the journal cannot be written, no more readings than this are kept for later.
+const MAX_UNSAVED_READINGS: usize = 1 << 14;
+/// The GPUs are described again in every so many entries, so that damage to one costs little.
+const DESCRIBE_EVERY: u64 = 64;
+
+/// The node's description, and what was measured since the last entry.
+#[derive(Default, Serialize, Deserialize)]
+struct Entry {
+    node: NodeFile,
+    pings: Vec<Ping>,
+    /// A GPU's index, a time and the values.
+    readings: Vec<(u32, NodeTime, [Option<u64>; READING_COLUMNS.len()])>,
+}
 
 pub struct NodeLog {
     entry: Entry,
+    gpus: Vec<NodeGpu>,
     frame: Frame,
     has_news: bool,
 }
@@ -23,10 +39,15 @@ impl NodeLog {
     pub fn new(host: &str) -> NodeLog {
         let process = ProcessKey { created_ns: clock::now_ns(), pid: std::process::id() };
         NodeLog {
-            entry: (
-                NodeFile { host: host.into(), wall: anchor(clock::raw_and_wall_ns()), ..NodeFile::default() },
-                Vec::new(),
-            ),
+            entry: Entry {
+                node: NodeFile {
+                    host: host.into(),
+                    wall: anchor(clock::raw_and_wall_ns()),
+                    ..NodeFile::default()
+                },
+                ..Entry::default()
+            },
+            gpus: Vec::new(),
             frame: Frame {
                 content: Content::Node,
                 process,
@@ -42,7 +63,7 @@ impl NodeLog {
 
     /// Says it once, in the agent's log and in the report.
     pub fn warn(&mut self, warning: String) {
-        let node = &mut self.entry.0;
+        let node = &mut self.entry.node;
         if !node.warnings.contains(&warning) {
             eprintln!("{}: {warning}", node.host);
             node.warnings.push(warning);
@@ -51,8 +72,20 @@ impl NodeLog {
     }
 
     pub fn add(&mut self, pings: impl Iterator<Item = Ping>) {
-        self.entry.1.extend(pings);
-        self.has_news |= !self.entry.1.is_empty();
+        self.entry.pings.extend(pings);
+        self.has_news |= !self.entry.pings.is_empty();
+    }
+
+    pub fn add_gpu_news(&mut self, news: impl Iterator<Item = News>) {
+        for news in news {
+            self.has_news = true;
+            match news {
+                News::Gpus(gpus) => (self.entry.node.gpus, self.gpus) = (gpus.clone(), gpus),
+                News::Reading(..) if self.entry.readings.len() >= MAX_UNSAVED_READINGS => {}
+                News::Reading(index, it) => self.entry.readings.push((index, it.time, it.values())),
+                News::Warning(text) => self.warn(text),
+            }
+        }
     }
 
     pub fn save_if_due(&mut self, journal: &mut Writer) {
@@ -64,10 +97,15 @@ impl NodeLog {
     /// On failure the news is kept for the next time.
     pub fn save(&mut self, journal: &mut Writer) {
         self.frame = Frame { sequence: self.frame.sequence + 1, time_ns: clock::now_ns(), ..self.frame };
+        if self.frame.sequence.is_multiple_of(DESCRIBE_EVERY) {
+            self.entry.node.gpus.clone_from(&self.gpus);
+        }
         if self.has_news
             && serde_json::to_vec(&self.entry).is_ok_and(|json| journal.append(&self.frame, &json).is_ok())
         {
-            self.entry.1.clear();
+            self.entry.pings.clear();
+            self.entry.readings.clear();
+            self.entry.node.gpus.clear();
             self.has_news = false;
         }
     }
@@ -79,12 +117,18 @@ pub fn anchor((raw_ns, wall_ns): (u64, u64)) -> WallAnchor {
 
 pub fn convert(agent: ProcessKey, frames: &Frames, folder: &Path) -> Result<()> {
     let entries = frames.payloads().filter_map(|(_, json)| serde_json::from_slice::<Entry>(&json).ok());
-    let merged = entries.reduce(|(_, mut all), (node, pings)| {
-        all.extend(pings);
-        (node, all)
-    });
-    let Some((node, pings)) = merged else { return Ok(()) };
+    let mut entries = entries.peekable();
+    let Some(first) = entries.peek() else { return Ok(()) };
     std::fs::create_dir_all(folder)?;
-    let name = format!("{}.{}.{}.db", file_name_part(&node.host), agent.pid, agent.created_ns);
-    NodeFile { pings, ..node }.write(&folder.join(name))
+    let name = format!("{}.{}.{}.db", file_name_part(&first.node.host), agent.pid, agent.created_ns);
+    let (mut writer, mut whole) = (NodeWriter::create(&folder.join(name))?, NodeFile::default());
+    for Entry { node, pings, readings } in entries {
+        whole.pings.extend(pings);
+        let gpus = if node.gpus.is_empty() { whole.gpus } else { node.gpus };
+        whole = NodeFile { pings: whole.pings, gpus, ..node };
+        for (index, time, values) in readings {
+            writer.add_reading(index, GpuReading::from_values(time, values))?;
+        }
+    }
+    writer.finish(&whole)
 }

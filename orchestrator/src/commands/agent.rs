@@ -11,6 +11,7 @@ use rankscope_node_agent::Options;
 use rankscope_node_agent::pings::Meeting;
 
 use crate::launch::signals;
+use crate::run_dir::RunDir;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,5 +62,12 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
         over.store(true, Ordering::Relaxed);
     });
     let ready = || drop(super::print(format!("ready of {}\n", size.unwrap_or(1))));
-    rankscope_node_agent::run(&Options { run_dir, run_id, meeting }, &job_is_over, &terminated, ready)
+    let manifest = RunDir::at(&run_dir).and_then(|dir| dir.manifest());
+    let reads_gpus = manifest.map_or(true, |manifest| manifest.profile.gpu);
+    rankscope_node_agent::run(
+        &Options { run_dir, run_id, meeting, reads_gpus },
+        &job_is_over,
+        &terminated,
+        ready,
+    )
 }

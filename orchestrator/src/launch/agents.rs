@@ -18,6 +18,7 @@ use rankscope_analysis::words::counted;
 use rankscope_node_agent::pings::Meeting;
 use rankscope_spool::journal;
 
+use super::job_gpus::{self, Group};
 use super::{mpirun, signals};
 use crate::messages::Progress;
 use crate::run_dir::RunDir;
@@ -29,6 +30,7 @@ const LOG: &str = "agents.log";
 const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
 
 /// Where the job's ranks will run.
+#[derive(Clone, Copy)]
 pub enum Placement<'a> {
     Slurm(&'a Allocation),
     /// On the hosts of this `mpirun` command line, or else on this one.
@@ -44,11 +46,21 @@ pub struct Agents {
 impl Agents {
     /// Returns when all are ready, so that no rank starts before its agent.
     pub fn start(dir: &RunDir, run_id: &str, placement: Placement) -> Result<Agents> {
+        let by_gpus = match placement {
+            Placement::Slurm(allocation) => Site::here().and_then(|site| job_gpus::groups(site, allocation)),
+            Placement::Hosts(_) => None,
+        };
+        // A site may refuse such a step, and agents that see too few GPUs are better than none.
+        let with_gpus =
+            by_gpus.and_then(|it| Agents::launch(dir, run_id, launchers(placement, Some(it)).ok()?).ok());
+        with_gpus.map_or_else(|| Agents::launch(dir, run_id, launchers(placement, None)?), Ok)
+    }
+
+    fn launch(dir: &RunDir, run_id: &str, launchers: Vec<Launcher>) -> Result<Agents> {
         let meeting = Meeting::folder(dir.path(), run_id);
         Meeting::prepare(&meeting)?;
         let mut agents = Agents { launchers: Vec::new(), meeting, count: 0 };
         let (announce, announced) = mpsc::channel();
-        let launchers = launchers(placement)?;
         let mut expected: Option<u32> = launchers.iter().map(|(_, _, nodes)| *nodes).sum();
         let mut first_index = 0;
         for (mut command, numbering, nodes) in launchers {
@@ -107,9 +119,11 @@ impl Drop for Agents {
     }
 }
 
-/// Commands that lack only the agent's arguments. Each comes with how its agents learn their
-/// numbers, and how many it starts if that is known.
-fn launchers(placement: Placement) -> Result<Vec<(Command, &'static str, Option<u32>)>> {
+/// A command that lacks only the agent's arguments, how its agents learn their numbers, and how many
+/// it starts if that is known.
+type Launcher = (Command, &'static str, Option<u32>);
+
+fn launchers(placement: Placement, by_gpus: Option<Vec<Group>>) -> Result<Vec<Launcher>> {
     let binary = std::env::current_exe()?;
     let allocation = match placement {
         Placement::Slurm(allocation) => allocation,
@@ -123,7 +137,7 @@ fn launchers(placement: Placement) -> Result<Vec<(Command, &'static str, Option<
     };
     let site = Site::here().context("`scontrol show config` failed")?;
     ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
-    let step = |(component, &nodes): (usize, &u32)| {
+    let step = |(component, Group { nodes, options }): (usize, Group)| {
         let mut srun = Command::new("srun");
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
@@ -155,8 +169,9 @@ fn launchers(placement: Placement) -> Result<Vec<(Command, &'static str, Option<
         srun.args(
             site.get("SwitchType").filter(|kind| kind.contains("slingshot")).map(|_| "--network=no_vni"),
         );
-        srun.arg(&binary);
+        srun.args(options).arg(&binary);
         (srun, "srun", Some(nodes))
     };
-    Ok(allocation.nodes.iter().enumerate().map(step).collect())
+    let plain = || allocation.nodes.iter().map(|&nodes| Group { nodes, options: Vec::new() }).collect();
+    Ok(by_gpus.unwrap_or_else(plain).into_iter().enumerate().map(step).collect())
 }

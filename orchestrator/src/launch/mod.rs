@@ -6,6 +6,7 @@ pub mod batch;
 pub mod environment;
 pub mod follow;
 pub mod install;
+mod job_gpus;
 mod mpirun;
 pub mod plan;
 pub mod signals;
