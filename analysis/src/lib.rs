@@ -71,7 +71,7 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
         mpi_calls: differences::between_ranks(timeline, &times, Kind::Mpi),
         kernels: differences::between_ranks(timeline, &times, Kind::Kernel),
         after_size_budget: differences::late_totals(ranks),
-        positions: if job.outcome == Outcome::Completed {
+        positions: if matches!(job.outcome, Outcome::Completed | Outcome::Imported) {
             Vec::new()
         } else {
             position::summarise(&positions)

@@ -55,7 +55,12 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
     if !missing.is_empty() {
         let cause = "no data. A rank leaves none if it is linked statically, starts without rankscope's environment, \
                      or cannot write to the run directory";
-        notes.insert(cause.into(), missing);
+        let unimported = "no trace was imported. The figures cover the other ranks, and a wait for a missing one \
+                          cannot be explained";
+        notes.insert(
+            if timeline.job.outcome == Outcome::Imported { unimported } else { cause }.into(),
+            missing,
+        );
     }
     warnings.extend(notes.into_iter().map(|(note, ranks)| format!("{}: {note}", numbered("rank", ranks))));
 

@@ -1,5 +1,7 @@
-//! Exporters to other tools' formats. Each streams, so its memory does not grow with the run.
+//! Importers and exporters of other tools' formats. Each streams, so its memory does not grow with
+//! the run.
 
+pub mod import;
 mod perfetto;
 mod selection;
 mod sqlite;

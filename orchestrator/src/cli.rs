@@ -34,6 +34,8 @@ pub enum Command {
     Sql(sql::Arguments),
     /// Write a run in another tool's format
     Export(export::Arguments),
+    /// Make a run from PyTorch profiler, Nsight Systems, nvprof or gprof files
+    Import(import::Arguments),
     /// Write a starter YAML file
     Init(job_file::InitArguments),
     /// Validate a YAML file, and show what it would run
@@ -67,6 +69,7 @@ impl Command {
             Command::Status(arguments) => report::status(arguments),
             Command::Sql(arguments) => sql::execute(arguments),
             Command::Export(arguments) => export::execute(arguments),
+            Command::Import(arguments) => import::execute(arguments),
             Command::Init(arguments) => job_file::init(arguments),
             Command::Check(arguments) => job_file::check(arguments),
             Command::Agent(arguments) => agent::execute(arguments),

@@ -60,6 +60,27 @@ impl From<Runs> for Members {
     }
 }
 
+/// `None` is a member whose world rank is not known.
+impl FromIterator<Option<u32>> for Members {
+    fn from_iter<Ranks: IntoIterator<Item = Option<u32>>>(ranks: Ranks) -> Members {
+        let mut runs = Runs::new();
+        for rank in ranks.into_iter().map(|rank| rank.and_then(|it| it.try_into().ok()).unwrap_or(-1)) {
+            match runs.last_mut() {
+                Some((first, stride, count @ 1)) => {
+                    (*stride, *count) = (i32::saturating_sub(rank, *first), 2)
+                }
+                Some((first, stride, count))
+                    if i64::from(*first) + i64::from(*stride) * i64::from(*count) == i64::from(rank) =>
+                {
+                    *count += 1
+                }
+                _ => runs.push((rank, 1, 1)),
+            }
+        }
+        runs.into()
+    }
+}
+
 impl From<Members> for Runs {
     fn from(members: Members) -> Runs {
         members.runs
@@ -75,5 +96,8 @@ mod tests {
         let members = Members::from(vec![(7, -2, 3), (-1, 0, 2), (9, 1, 1)]);
         let ranks: Vec<_> = (0..7).map(|index| members.get(index)).collect();
         assert_eq!(ranks, [Some(7), Some(5), Some(3), None, None, Some(9), None]);
+        let collected: Members = ranks.iter().copied().collect();
+        assert!((0..7).map(|index| collected.get(index)).eq(ranks));
+        assert_eq!((4..9).map(Some).collect::<Members>(), Members::range(4, 5));
     }
 }

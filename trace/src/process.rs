@@ -92,6 +92,10 @@ pub enum Loss {
     Uncaptured,
     /// Another tool, such as `torch.profiler`, took CUPTI. MPI, NCCL and NVTX calls are not affected.
     OtherTool,
+    /// The time between two windows of an imported trace.
+    Untraced,
+    /// An imported file ends too early.
+    Truncated,
 }
 
 impl Loss {
@@ -102,7 +106,7 @@ impl Loss {
 
     /// Whether nothing was being recorded, so that no event counts as lost.
     pub fn is_pause(self) -> bool {
-        matches!(self, Loss::Uncaptured | Loss::OtherTool)
+        matches!(self, Loss::Uncaptured | Loss::OtherTool | Loss::Untraced)
     }
 }
 

@@ -1,0 +1,133 @@
+//! Decides which rank each process is, and which of them share a clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use rankscope_trace::Members;
+
+use super::file_name;
+use super::trace::{Process, Trace};
+
+/// What says which rank a process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RankSource {
+    /// The file's content.
+    Metadata,
+    /// The file's name.
+    Name,
+    /// Nothing: the processes are numbered in the order of their files' names.
+    Order,
+}
+
+/// What is known of the job as a whole.
+pub struct World {
+    pub size: u32,
+}
+
+pub struct Assigned<'a> {
+    pub rank: u32,
+    pub source: RankSource,
+    /// The name of its clock.
+    pub node: String,
+    /// Usually one. Whether several are really windows of one process shows when they are read.
+    pub windows: Vec<(&'a Trace, &'a Process)>,
+}
+
+/// The ranks, in order.
+pub fn ranks(traces: &[Trace]) -> Result<(World, Vec<Assigned<'_>>)> {
+    let is_unnamed = |trace: &&Trace| matches!(&trace.processes[..], [Process { rank: None, .. }]);
+    let names: Vec<String> = traces.iter().filter(is_unnamed).map(Trace::name).collect();
+    let mut counted = file_name::counted_ranks(&names).unwrap_or_default().into_iter();
+
+    let mut ranks: BTreeMap<u32, Assigned> = BTreeMap::new();
+    let mut add = |rank, source, window| {
+        let new = Assigned { rank, source, node: String::new(), windows: Vec::new() };
+        ranks.entry(rank).or_insert(new).windows.push(window);
+    };
+    let (mut taken, mut unnumbered) = (BTreeSet::new(), Vec::new());
+    for trace in traces {
+        let (marked, counted) = match is_unnamed(&trace) {
+            true => (file_name::marked_rank(&trace.name()), counted.next()),
+            false => (None, None),
+        };
+        for process in &trace.processes {
+            // Files that are numbered from zero may be the windows of one process.
+            let is_window = || all_processes(traces).any(|other| are_windows(process, other));
+            let by_name = marked.or_else(|| counted.filter(|_| !is_window()));
+            let by_metadata = process.rank.map(|rank| (rank, RankSource::Metadata));
+            match by_metadata.or(by_name.map(|rank| (rank, RankSource::Name))) {
+                Some((rank, source)) => {
+                    taken.insert(rank);
+                    add(rank, source, (trace, process));
+                }
+                None => unnumbered.push((trace, process)),
+            }
+        }
+    }
+    let mut free = (0..).filter(|rank| !taken.contains(rank));
+    let mut latest: BTreeMap<Option<u32>, (u32, &Process)> = BTreeMap::new();
+    for (trace, process) in unnumbered {
+        let earlier = latest.get(&process.pid).filter(|(_, earlier)| are_windows(earlier, process));
+        let rank = earlier.map(|&(rank, _)| rank).or_else(|| free.next()).unwrap_or_default();
+        latest.insert(process.pid, (rank, process));
+        add(rank, RankSource::Order, (trace, process));
+    }
+
+    let mut ranks: Vec<Assigned> = ranks.into_values().collect();
+    let world = World { size: size(&ranks)? };
+    name_nodes(&mut ranks);
+    Ok((world, ranks))
+}
+
+fn all_processes(traces: &[Trace]) -> impl Iterator<Item = &Process> {
+    traces.iter().flat_map(|trace| &trace.processes)
+}
+
+fn are_windows(a: &Process, b: &Process) -> bool {
+    let are_apart = a.span.zip(b.span).is_some_and(|(a, b)| a.1 < b.0 || b.1 < a.0);
+    are_apart && a.pid.is_some() && (a.pid, &a.host) == (b.pid, &b.host)
+}
+
+fn size(ranks: &[Assigned]) -> Result<u32> {
+    let windows = ranks.iter().flat_map(|rank| &rank.windows);
+    let mut stated = windows.filter_map(|(trace, process)| Some((trace.path.display(), process.ranks?)));
+    let first = stated.next();
+    if let Some((file, size)) = &first
+        && let Some((other_file, other)) = stated.find(|(_, other)| other != size)
+    {
+        bail!("{file} is of a job of {size} ranks, and {other_file} of one of {other}. Import them apart");
+    }
+    let Some(last) = ranks.last() else { return Ok(0) };
+    // Traces that were relabelled by hand often keep the size that they had.
+    let size = last.rank.saturating_add(1).max(first.as_ref().map_or(0, |&(_, size)| size));
+    ensure!(
+        size as usize <= Members::LIMIT,
+        "{} is of a job of {size} ranks, and rankscope handles up to {}",
+        last.windows[0].0.path.display(),
+        Members::LIMIT
+    );
+    Ok(size)
+}
+
+/// Only the processes of one file are known to share a clock: even on one host, each profiler ties
+/// its times to the wall clock by itself. A node is named after its host as far as that is known
+/// and tells it from the others, and else after its first rank.
+fn name_nodes(ranks: &mut [Assigned]) {
+    let mut first_ranks = BTreeMap::new();
+    let mut clocks_on_host: BTreeMap<Option<&String>, usize> = BTreeMap::new();
+    for &Assigned { rank, ref windows, .. } in &*ranks {
+        let (trace, process) = windows[0];
+        first_ranks.entry(&trace.path).or_insert_with(|| {
+            *clocks_on_host.entry(process.host.as_ref()).or_default() += 1;
+            rank
+        });
+    }
+    for rank in ranks {
+        let (trace, process) = rank.windows[0];
+        rank.node = match (&process.host, first_ranks[&trace.path]) {
+            (Some(host), _) if clocks_on_host[&Some(host)] == 1 => host.clone(),
+            (Some(host), first) => format!("{host}/{first}"),
+            (None, first) => format!("clock{first}"),
+        };
+    }
+}

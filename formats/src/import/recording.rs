@@ -1,0 +1,236 @@
+//! One rank's database while it is filled from one file, or from several windows of one process.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use rankscope_trace::{
+    Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Loss, Members, NodeTime, ProcessInfo, RankWriter,
+    StringId, Track, WallAnchor,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::assign::{Assigned, World};
+use super::details::Details;
+
+/// A longer name is cut.
+pub const MAX_NAME_BYTES: usize = 16 << 10;
+/// For a rank's different names and details, which are the only thing that grows with a trace.
+const TEXT_BUDGET: usize = 32 << 20;
+/// What keeping a text costs beyond its letters.
+const TEXT_OVERHEAD: usize = 96;
+const MAX_TRACKS: usize = 1 << 16;
+const MAX_COMMUNICATORS: usize = 1 << 16;
+
+pub struct Recording {
+    writer: RankWriter,
+    info: ProcessInfo,
+    details: FxHashMap<Details, StringId>,
+    text_bytes: usize,
+    tracks: FxHashSet<Track>,
+    communicators: FxHashMap<(String, Members), CommunicatorId>,
+    events: u64,
+    windows: Vec<Window>,
+    /// The one that is being read.
+    pub window: Window,
+}
+
+/// What one file holds of a rank.
+#[derive(Default)]
+pub struct Window {
+    file: PathBuf,
+    span: Option<(NodeTime, NodeTime)>,
+    last_on_gpu: Option<NodeTime>,
+    timeless: u64,
+    pub pid: Option<u32>,
+    pub command: Option<String>,
+    pub wall: WallAnchor,
+    /// How the file ends too early, if it does.
+    pub cut: Option<String>,
+}
+
+impl Recording {
+    pub fn create(folder: &Path, assigned: &Assigned, world: &World) -> Result<Recording> {
+        let info = ProcessInfo {
+            host: assigned.node.clone(),
+            rank: assigned.rank,
+            ranks: world.size,
+            launch: "imported".into(),
+            active: true,
+            ..ProcessInfo::default()
+        };
+        let (details, tracks, communicators, windows, window) = Default::default();
+        let writer = RankWriter::create(folder)?;
+        Ok(Recording {
+            writer,
+            info,
+            details,
+            text_bytes: 0,
+            tracks,
+            communicators,
+            events: 0,
+            windows,
+            window,
+        })
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.info.rank
+    }
+
+    /// The number of a name. Callers keep it, since each call counts against the budget.
+    pub fn name(&mut self, text: &str) -> StringId {
+        if !self.has_room() {
+            return self.writer.intern("(too many names)");
+        }
+        let end = (0..=text.len().min(MAX_NAME_BYTES)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        self.text_bytes += end + TEXT_OVERHEAD;
+        self.writer.intern(if end == 0 { "(unnamed)" } else { &text[..end] })
+    }
+
+    /// Counts a text that a caller keeps, and says whether it may.
+    pub fn may_keep(&mut self, bytes: usize) -> bool {
+        self.text_bytes = self.text_bytes.saturating_add(bytes);
+        self.has_room()
+    }
+
+    fn has_room(&self) -> bool {
+        self.text_bytes < TEXT_BUDGET
+    }
+
+    /// The number of some details that are JSON already.
+    pub fn json(&mut self, json: &str) -> StringId {
+        if self.may_keep(json.len()) { self.writer.intern(json) } else { StringId(0) }
+    }
+
+    pub fn details(&mut self, details: Details) -> StringId {
+        self.details.get(&details).copied().unwrap_or_else(|| {
+            let id = self.json(&details.to_json());
+            if self.may_keep(2 * TEXT_OVERHEAD) {
+                self.details.insert(details, id);
+            }
+            id
+        })
+    }
+
+    /// The communicator that has this label and these members on every rank.
+    pub fn communicator(&mut self, label: String, members: Members) -> Result<CommunicatorId> {
+        let key = (label, members);
+        if let Some(&id) = self.communicators.get(&key) {
+            return Ok(id);
+        }
+        ensure!(
+            self.communicators.len() < MAX_COMMUNICATORS,
+            "it has over {MAX_COMMUNICATORS} communicators"
+        );
+        let mut new =
+            Communicator { label: key.0.clone(), members: key.1.clone(), ..Communicator::default() };
+        self.writer.add_communicator(&mut new)?;
+        self.communicators.insert(key, new.id);
+        Ok(new.id)
+    }
+
+    /// Describes a GPU. One that has no UUID is taken to be shared only by the ranks of one file.
+    pub fn describe(&mut self, mut gpu: Gpu) {
+        if gpu.uuid.is_empty() {
+            gpu.uuid = format!("{}:gpu{}", self.info.host, gpu.device);
+        }
+        self.info.gpus.retain(|it| it.device != gpu.device);
+        self.info.gpus.push(gpu);
+    }
+
+    pub fn warn(&mut self, text: &str) {
+        if !self.info.warnings.iter().any(|it| it == text) {
+            self.info.warnings.push(text.into());
+        }
+    }
+
+    /// Adds an event, or counts it as lost if its times cannot be right.
+    #[inline]
+    pub fn add(&mut self, track: Track, event: Event<NodeTime>) -> Result<()> {
+        let (start, end, window) = (event.start, event.end, &mut self.window);
+        if start.0 <= 0 || end < start || end != NodeTime::from_ns(end.0 as u64) {
+            window.timeless += 1;
+            return Ok(());
+        }
+        window.span =
+            Some(window.span.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));
+        if track.kind.is_on_gpu() {
+            window.last_on_gpu = window.last_on_gpu.max(Some(end));
+        }
+        if self.tracks.insert(track) {
+            ensure!(
+                self.tracks.len() <= MAX_TRACKS,
+                "it has over {MAX_TRACKS} threads and streams in one process"
+            );
+        }
+        self.events += 1;
+        self.writer.add(track, event)
+    }
+
+    pub fn begin_window(&mut self, file: &Path) {
+        self.window = Window { file: file.into(), ..Window::default() };
+    }
+
+    /// Fails unless the file and the earlier ones are windows of one process.
+    pub fn end_window(&mut self) -> Result<()> {
+        let window = std::mem::take(&mut self.window);
+        let name = window.file.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(cut) = &window.cut {
+            self.warn(&format!("{name} {cut}. What comes before is imported, and events are missing"));
+        }
+        let Some((start, end)) = window.span else { return Ok(()) };
+        for other in &self.windows {
+            let epoch = |window: &Window| window.wall.wall_ns_at(NodeTime(0));
+            let objection = match other.span {
+                Some((first, last)) if start < last && first < end => "they overlap in time",
+                _ if (other.pid, epoch(other)) != (window.pid, epoch(&window)) => {
+                    "they are of different processes"
+                }
+                _ => continue,
+            };
+            bail!(
+                "{} and {} both claim to be rank {}, and are not consecutive windows of it: {objection}. \
+                 Import each job's files by themselves",
+                other.file.display(),
+                window.file.display(),
+                self.info.rank
+            );
+        }
+        if window.timeless > 0 {
+            self.warn("some events have no times, or impossible ones. They are counted as lost");
+            self.info.gaps.push(Gap { start: end, end, events: Some(window.timeless), cause: Loss::Cupti });
+        }
+        if window.cut.is_some() {
+            // The host's events come first in a file, and go on after the GPU's were cut off.
+            let start = window.last_on_gpu.unwrap_or(end);
+            self.info.gaps.push(Gap { start, end, events: None, cause: Loss::Truncated });
+        }
+        self.windows.push(window);
+        Ok(())
+    }
+
+    /// Returns the number of events. With none there is no database.
+    pub fn finish(mut self) -> Result<u64> {
+        if !self.has_room() {
+            let mib = TEXT_BUDGET >> 20;
+            self.warn(&format!("the events' names take over {mib} MiB, so later ones are not kept"));
+        }
+        self.windows.sort_by_key(|window| window.span);
+        let spans: Vec<_> = self.windows.iter().filter_map(|window| window.span).collect();
+        let (Some(first), Some(last)) = (self.windows.first(), self.windows.last()) else { return Ok(0) };
+        let mut info = self.info;
+        let between = spans.windows(2).map(|pair| (pair[0].1, pair[1].0));
+        info.gaps.extend(between.map(|(start, end)| Gap {
+            start,
+            end,
+            events: Some(0),
+            cause: Loss::Untraced,
+        }));
+        (info.start, info.end) = (spans[0].0, spans[spans.len() - 1].1);
+        (info.pid, info.wall) = (first.pid.unwrap_or(0), first.wall);
+        info.command = first.command.clone().unwrap_or_else(|| "unknown".into());
+        info.ending = if last.cut.is_some() { Ending::Killed } else { Ending::Exited };
+        self.writer.finish(&format!("rank{}.db", info.rank), &info)?;
+        Ok(self.events)
+    }
+}

@@ -1,0 +1,71 @@
+//! Tells what a file is from its first bytes.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::source::Source;
+use super::trace::Trace;
+use super::{Request, kineto};
+
+/// Ends a message about a file that is none of these.
+pub const KNOWN: &str = "rankscope imports PyTorch profiler JSON, plain or compressed with gzip or zstd";
+
+/// What a file seems to be, if it is nothing that can be imported.
+#[derive(Debug)]
+pub struct Foreign(pub String);
+
+impl std::fmt::Display for Foreign {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "it seems to be {}", self.0)
+    }
+}
+
+impl std::error::Error for Foreign {}
+
+/// Fails with [`Foreign`] for a file that is no trace.
+pub fn survey(path: &Path, _request: &Request) -> Result<Trace> {
+    let (mut source, mut head) = (Source::open(path)?, [0; 4096]);
+    let length = source.fill(&mut head);
+    match (&head[..length], source.failure) {
+        ([], Some(error)) => bail!("not one byte of it can be read: {error}"),
+        (head, _) if head.trim_ascii_start().starts_with(b"{") => kineto::survey(path),
+        (head, _) if source.is_compressed => bail!(Foreign(format!("{}, compressed", guess(head)))),
+        (head, _) => bail!(Foreign(guess(head).into())),
+    }
+}
+
+fn guess(head: &[u8]) -> &'static str {
+    const SIGNATURES: [(&[u8], &str); 14] = [
+        (b"\x7fELF", "a program or a library"),
+        (b"PK\x03\x04", "a zip archive, which must be unpacked first"),
+        (b"BZh", "a bzip2 file, which `bunzip2` unpacks"),
+        (b"\xfd7zXZ", "an xz file, which `unxz` unpacks"),
+        (b"\x04\x22\x4d\x18", "an LZ4 file, which `unlz4` unpacks"),
+        (b"\x1f\x8b", "a gzip file"),
+        (b"PERFILE2", "a recording of perf"),
+        (b"NVR\0", "an Nsight Compute report"),
+        (b"RSFRAME1", "a rankscope journal, which `rankscope merge` reads"),
+        (b"\x89HDF", "an HDF5 file"),
+        (b"PAR1", "a Parquet file"),
+        (b"\x89PNG", "an image"),
+        (b"%PDF", "a PDF document"),
+        (b"#!", "a script"),
+    ];
+    if let Some((_, what)) = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
+        return what;
+    }
+    let is_text = !head.iter().any(|byte| matches!(byte, 0..=8 | 14..=26));
+    match head.trim_ascii_start() {
+        [] => "empty",
+        _ if head.get(257..262) == Some(b"ustar") => "a tar archive, which must be unpacked first",
+        [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
+            "a JSON array, such as a Chrome trace that `torch.profiler` did not write"
+        }
+        [b'<', ..] if is_text => "HTML or XML",
+        _ if is_text => "text",
+        _ if matches!(head, [0x80, 2..=5, ..]) => "a Python pickle",
+        _ if head[0] == b'\n' => "a protocol buffer, such as a Perfetto or TensorFlow trace",
+        _ => "binary data of no known kind",
+    }
+}

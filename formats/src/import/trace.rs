@@ -1,0 +1,52 @@
+//! What a survey learns about a file, whichever tool wrote it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::assign::World;
+use super::recording::Recording;
+
+/// A file that can be imported.
+pub struct Trace {
+    pub path: PathBuf,
+    /// What it is called in messages.
+    pub format: &'static str,
+    /// Those that are worth a rank, in the order in which to number them. They share a clock.
+    pub processes: Vec<Process>,
+    pub warnings: Vec<String>,
+    pub reader: Box<dyn Reader>,
+}
+
+impl Trace {
+    pub fn new(
+        path: &Path,
+        format: &'static str,
+        processes: Vec<Process>,
+        reader: impl Reader + 'static,
+    ) -> Trace {
+        Trace { path: path.into(), format, processes, warnings: Vec::new(), reader: Box::new(reader) }
+    }
+
+    /// Its name without the folder.
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+}
+
+/// What a file says about a process, as far as that is known before its events are read.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub pid: Option<u32>,
+    pub host: Option<String>,
+    pub rank: Option<u32>,
+    /// How many ranks its job had.
+    pub ranks: Option<u32>,
+    /// Its first and last time, on a clock that all files of one process share.
+    pub span: Option<(i64, i64)>,
+}
+
+/// Streams a process's events.
+pub trait Reader: Send + Sync {
+    fn read(&self, process: &Process, world: &World, out: &mut Recording) -> Result<()>;
+}
