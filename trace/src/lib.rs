@@ -6,6 +6,7 @@
 pub mod clock;
 mod event;
 mod gpu_reading;
+pub mod matching;
 mod members;
 pub mod merge;
 mod node_file;

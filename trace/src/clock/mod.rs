@@ -6,6 +6,7 @@
 //!
 //! Bounds are hard, given two assumptions about crystals: [`MAX_DRIFT`] and [`MAX_WANDER`].
 
+mod coincidence;
 mod evidence;
 mod fit;
 mod link;
@@ -14,6 +15,7 @@ mod polish;
 #[cfg(test)]
 mod simulation;
 
+pub use coincidence::{Coincidences, with_hard_bound};
 pub use evidence::Evidence;
 pub use fit::{Contradiction, NodeSpan, fit};
 pub use model::{ClockModel, Knot};

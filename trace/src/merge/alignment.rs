@@ -4,11 +4,12 @@ use anyhow::Result;
 use rusqlite::Connection;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::matching::{Match, StepView};
-use crate::clock::{self, ClockModel, Evidence, NodeSpan};
+use super::sweep::StepView;
+use crate::clock::{self, ClockModel, Coincidences, Evidence, NodeSpan};
+use crate::matching::{Library, Match, Moment};
 use crate::storage::table;
 use crate::timeline::{ClockMethod, Job, KnotRow, Node};
-use crate::{NodeFile, NodeTime, RankFile, RunTime, WallAnchor};
+use crate::{NodeFile, NodeTime, RankFile, Role, RunTime, WallAnchor};
 
 /// The node of the first step's first rank.
 const REFERENCE: usize = 0;
@@ -23,10 +24,13 @@ pub struct Alignment {
     spans: Vec<NodeSpan>,
     pings: Evidence,
     trace: Evidence,
+    /// From NCCL kernels that were matched by name alone, and so perhaps wrongly.
+    inferred: Evidence,
+    ends: Coincidences,
     /// Matches that ran backward under a fit.
     broken: Option<Evidence>,
     has_new_breaks: bool,
-    /// How many kinds of evidence had to be given up: first the trace, then the pings.
+    /// How many kinds of evidence had to be given up: the inferred, the trace, then the pings.
     given_up: usize,
     clocks: Vec<ClockModel>,
 }
@@ -82,8 +86,18 @@ impl Alignment {
 
     /// Takes in what a step's communication says about the clocks.
     pub fn learn(&mut self, view: &StepView) -> Result<()> {
-        let (trace, clocks) = (&mut self.trace, &self.clocks);
+        let clocks = &self.clocks;
         view.sweep(clocks, &mut |found| {
+            if let Match::Collective(Library::Nccl, instance) = &found
+                && instance.role == Role::AllToAll
+                && let Some(hub) = instance.parts.iter().min_by_key(|part| part.rank)
+            {
+                for part in &instance.parts {
+                    let (here, there) = (NodeTime(hub.leave.ns), NodeTime(part.leave.ns));
+                    self.ends.observe(view.node(hub.rank), here, view.node(part.rank), there);
+                }
+            }
+            let trace = if is_inferred(&found) { &mut self.inferred } else { &mut self.trace };
             for_each_order(&found, view, clocks, |[(from, before), (to, after)]| {
                 trace.observe(view.node(from), before, view.node(to), after);
             });
@@ -105,7 +119,7 @@ impl Alignment {
 
     /// Fits again if that could mend something, and says whether it did.
     pub fn refit_if_broken(&mut self) -> bool {
-        let worthwhile = std::mem::take(&mut self.has_new_breaks) && self.given_up == 0;
+        let worthwhile = std::mem::take(&mut self.has_new_breaks) && self.given_up <= 1;
         if worthwhile {
             self.refit();
         }
@@ -116,11 +130,22 @@ impl Alignment {
         if self.spans.is_empty() {
             return;
         }
-        let all: Vec<&Evidence> = [&self.pings, &self.trace].into_iter().chain(&self.broken).collect();
-        let mut attempts = [&all[..], &all[..1], &[]].into_iter().enumerate();
+        let all: Vec<&Evidence> =
+            [&self.pings, &self.trace].into_iter().chain(&self.broken).chain([&self.inferred]).collect();
+        let mut attempts = [&all[..], &all[..all.len() - 1], &all[..1], &[]].into_iter().enumerate();
         let fitted = attempts
             .find_map(|(given_up, kept)| Some((given_up, clock::fit(&self.spans, REFERENCE, kept).ok()?)));
-        let (given_up, clocks) = fitted.unwrap_or_default();
+        let (given_up, mut clocks) = fitted.unwrap_or_default();
+        let ends = self.ends.evidence();
+        // Pings are far closer than any estimate.
+        if given_up == 0
+            && ends.nodes().next().is_some()
+            && self.pings.nodes().next().is_none()
+            && let Ok(estimated) = clock::fit(&self.spans, REFERENCE, &[&all[..], &[ends]].concat())
+        {
+            clocks =
+                estimated.iter().zip(&clocks).map(|(it, hard)| clock::with_hard_bound(it, hard)).collect();
+        }
         let starts =
             self.spans.iter().zip(&clocks).filter_map(|(span, clock)| Some(clock.align(span.used?.0)));
         let origin = starts.min().unwrap_or_default();
@@ -133,7 +158,14 @@ impl Alignment {
         let Some(reference) = self.clocks.get(REFERENCE) else { return Ok(()) };
         job.start_wall_ns = self.spans[REFERENCE].wall.wall_ns_at(reference.reading_at(RunTime(0)));
         let contradicted = ["the job's messages", "the messages and the agents' pings"];
-        if let Some(evidence) = self.given_up.checked_sub(1).map(|index| contradicted[index]) {
+        if self.given_up == 1 {
+            job.warnings.push(
+                "NCCL kernels that were matched by name and order fit no steady clock, and were not used for \
+                 alignment. The ranks may form several groups, or their data may cover different steps"
+                    .into(),
+            );
+        }
+        if let Some(evidence) = self.given_up.checked_sub(2).map(|index| contradicted[index]) {
             job.warnings.push(format!(
                 "{evidence} contradict any steady clock and were not used for alignment; a node's clock may have jumped"
             ));
@@ -173,16 +205,27 @@ impl Alignment {
     }
 }
 
+/// Whether a match rests on the names of kernels alone.
+pub fn is_inferred(found: &Match) -> bool {
+    matches!(found, Match::Collective(_, instance) if instance.communicator.is_none())
+}
+
 /// Visits what a match says about the order of times.
 pub fn for_each_order(found: &Match, view: &StepView, clocks: &[ClockModel], mut visit: impl FnMut(Order)) {
+    let time = |moment: Moment| NodeTime(moment.ns);
     match found {
-        Match::Message(message) => {
-            visit([(message.channel.sender, message.sent), (message.channel.receiver, message.received)]);
+        Match::Message(Library::Mpi, message) => {
+            let (sender, receiver) = (message.channel.sender, message.channel.receiver);
+            visit([(sender, time(message.sent)), (receiver, time(message.received))]);
         }
-        Match::Collective(instance) => {
-            for (first, second) in instance.orders(|rank, time| clocks[view.node(rank)].align(time).0) {
-                visit([(first.rank, first.enter), (second.rank, second.leave)]);
+        Match::Collective(library, instance)
+            if *library == Library::Mpi || instance.role == Role::AllToAll =>
+        {
+            for (first, second) in instance.orders(|rank, at| clocks[view.node(rank)].align(time(at)).0) {
+                visit([(first.rank, time(first.enter)), (second.rank, time(second.leave))]);
             }
         }
+        // In real traces, ranks leave NCCL's other operations before the last one enters.
+        _ => {}
     }
 }

@@ -5,12 +5,10 @@
 
 mod alignment;
 mod assign;
-mod collectives;
 mod copy;
 mod gpu_readings;
-mod matching;
-mod messages;
 mod record;
+mod sweep;
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +16,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use self::alignment::Alignment;
-use self::matching::StepView;
+use self::sweep::StepView;
 use crate::clock::MAX_REFITS;
 use crate::storage::table;
 use crate::timeline::{EventStore, FORMAT, Job, Rank, Step};
@@ -52,7 +50,11 @@ pub fn merge(inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result
     let copied = copy::copy(&steps, &connection, &|done| progress(done, total))?;
     let store = EventStore::load(connection, files.len())?;
     let mut alignment = Alignment::new(&files, &node_files);
-    let views = StepView::of_all(&steps, &store, &copied.communicators, &alignment);
+    let (mut views, mut first_id) = (Vec::new(), 0);
+    for files in &steps {
+        views.push(StepView::new(files, first_id, &store, &copied, &alignment)?);
+        first_id += files.len();
+    }
 
     if alignment.has_several_nodes() {
         for view in &views {

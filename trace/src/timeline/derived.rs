@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::EventStore;
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::row_block::{self, Base, Row};
-use crate::{CommunicatorId, RunTime};
+use crate::{CommunicatorId, RunTime, StringId};
 
 /// How a column's integers are shown.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +38,7 @@ pub(crate) static COLLECTIVES: Derived = Derived {
     name: "collectives",
     columns: &[
         ("name", Shown::String, Base::Zero),
-        ("communicator", Shown::Number, Base::Zero),
+        ("communicator", Shown::Optional, Base::Zero),
         ("ranks", Shown::Number, Base::Zero),
         ("root", Shown::Optional, Base::Zero),
         ("bytes", Shown::Optional, Base::Zero),
@@ -66,6 +66,38 @@ pub struct Message {
     pub received: RunTime,
     /// Where it travelled.
     pub communicator: CommunicatorId,
+}
+
+/// A collective of more than one captured rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Collective {
+    /// Its call or kernel.
+    pub name: StringId,
+    /// Where it happened; `None` if it was inferred from the names of kernels.
+    pub communicator: Option<CommunicatorId>,
+    /// How many captured members took part.
+    pub ranks: u32,
+    /// The most that any of them moved.
+    pub bytes: Option<u64>,
+    /// When the first entered.
+    pub first_enter: RunTime,
+    /// When the last left.
+    pub last_leave: RunTime,
+}
+
+impl Collective {
+    pub(crate) fn from_row(
+        &[name, communicator, ranks, _, bytes, _, first_enter, _, last_leave, _]: &Row,
+    ) -> Collective {
+        Collective {
+            name: StringId(name as u32),
+            communicator: communicator.try_into().ok().map(CommunicatorId),
+            ranks: ranks as u32,
+            bytes: bytes.try_into().ok(),
+            first_enter: RunTime(first_enter),
+            last_leave: RunTime(last_leave),
+        }
+    }
 }
 
 impl Message {

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::{RankIds, TrackRow};
 use crate::storage::event_block::EventCursor;
 use crate::storage::table;
-use crate::{CommunicatorId, Event, NodeTime, StringId, Track};
+use crate::{Event, NodeTime, StringId, Track};
 
 /// The blocks of a timeline, and an index of them. Clones share both.
 #[derive(Clone)]
@@ -80,11 +80,6 @@ impl EventStore {
             ends.entry(block.track).and_modify(|end| *end = block.last.max(*end)).or_insert(block.last);
         }
         ends
-    }
-
-    /// The communicators that a rank is in.
-    pub fn communicators(&self, rank: usize) -> impl Iterator<Item = CommunicatorId> + '_ {
-        self.0.ranks[rank].ids.communicators.iter().map(|&id| CommunicatorId(id))
     }
 
     /// The events of the blocks that `wanted` picks by track, first start and last end.

@@ -10,13 +10,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 pub use catalog::{ClockMethod, Job, Node, Outcome, Pending, Rank, Step};
 pub(crate) use catalog::{FORMAT, KnotRow, RankIds, TrackRow};
-pub use derived::Message;
+pub use derived::{Collective, Message};
 pub(crate) use events::{EventStore, RawEvents};
 
 use crate::clock::ClockModel;
 use crate::storage::strings::Strings;
 use crate::storage::table;
-use crate::{Event, Gpu, RunTime, StringId, Track};
+use crate::{Communicator, Event, Gpu, RunTime, StringId, Track};
 
 /// All ranks and GPUs of a run on one clock. Events stay on disk until they are asked for.
 pub struct Timeline {
@@ -31,6 +31,8 @@ pub struct Timeline {
     /// Every GPU once, by `device`: those that ranks used, and then the job's others that NVML saw.
     /// A rank whose GPU data is missing may have used one of those, which its readings would show.
     pub gpus: Vec<Gpu>,
+    /// Number `n` is at index `n - 1`.
+    pub communicators: Vec<Communicator>,
     /// Communication that was begun and never completed.
     pub pending: Vec<Pending>,
     strings: Strings,
@@ -62,6 +64,7 @@ impl Timeline {
             job: table::read_meta(&connection)?,
             steps: table::read(&connection, "steps")?,
             gpus: table::read(&connection, "gpus")?,
+            communicators: table::read(&connection, "communicators")?,
             pending: table::read(&connection, "pending")?,
             strings: Strings::read(&connection)?,
             clocks: knots.into_iter().map(ClockModel::new).collect(),
@@ -136,6 +139,12 @@ impl Timeline {
         Ok(derived::MESSAGES
             .rows(&self.store, Some(step))?
             .map(|row| row.map(|(_, row)| Message::from_row(&row))))
+    }
+
+    /// A step's collectives, in order for each communicator.
+    pub fn collectives(&self, step: u32) -> Result<impl Iterator<Item = Result<Collective>> + use<>> {
+        let rows = derived::COLLECTIVES.rows(&self.store, Some(step))?;
+        Ok(rows.map(|row| row.map(|(_, row)| Collective::from_row(&row))))
     }
 }
 

@@ -4,18 +4,22 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use anyhow::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Communicator, CommunicatorId, NodeTime, Operation, Peer, Phase, Role};
+use super::Moment;
+use crate::{Communicator, CommunicatorId, Operation, Peer, Phase, Role};
 
 /// The path of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Channel {
+    /// Where it travels.
     pub communicator: CommunicatorId,
+    /// A world rank.
     pub sender: u32,
+    /// A world rank.
     pub receiver: u32,
+    /// Its tag.
     pub tag: u32,
 }
 
@@ -54,30 +58,41 @@ impl Pattern {
 pub struct Posting {
     /// Its place among the rank's operations.
     pub serial: u64,
-    pub start: NodeTime,
-    pub end: NodeTime,
+    pub start: Moment,
+    pub end_ns: i64,
+    pub request: u64,
 }
 
 impl Posting {
     /// MPI promises no order between calls that two threads make at once.
     fn precedes(&self, other: &Posting) -> bool {
-        self.serial < other.serial && (self.end <= other.start || self.start == other.start)
+        self.serial < other.serial && (self.end_ns <= other.start.ns || self.start.ns == other.start.ns)
     }
 }
 
-/// A message, with each time on its own node's clock.
+/// A send and the receive that took it.
 pub struct Matched {
+    /// Its path.
     pub channel: Channel,
+    /// Its size.
     pub bytes: Option<u64>,
-    pub sent: NodeTime,
-    pub received: NodeTime,
+    /// The start of the call that sent it.
+    pub sent: Moment,
+    /// The request of that send; zero for a blocking one.
+    pub request: u64,
+    /// The start of the first probe that saw it, if one did.
+    pub probed: Option<Moment>,
+    /// The start of the call that began its receive.
+    pub posted: Moment,
+    /// The end of the call that completed that.
+    pub received: Moment,
 }
 
 /// One end of a message.
 #[derive(Clone, Copy)]
 struct Half {
     posting: Posting,
-    time: NodeTime,
+    time: Moment,
     bytes: Option<u64>,
 }
 
@@ -98,13 +113,15 @@ pub struct Mailboxes {
     /// Completed receives whose place in their channel depends on what an earlier one turns out to
     /// have taken, by that one's rank and serial.
     held: FxHashMap<(u32, u64), Vec<(Channel, Half)>>,
+    /// The probes that have seen a message which no receive has taken yet.
+    probes: FxHashMap<Channel, Moment>,
     dropped: u64,
 }
 
 impl Mailboxes {
     pub fn new(captured: Vec<bool>) -> Mailboxes {
-        let (queues, open, held) = Default::default();
-        Mailboxes { expected: captured, queues, open, open_wildcards: 0, held, dropped: 0 }
+        let (queues, open, held, probes) = Default::default();
+        Mailboxes { expected: captured, queues, open, open_wildcards: 0, held, probes, dropped: 0 }
     }
 
     /// Nothing more will be read from this rank, although it went on.
@@ -126,6 +143,13 @@ impl Mailboxes {
         }
     }
 
+    pub fn probe(&mut self, receiver: u32, operation: &Operation, start: Moment) {
+        if let Some((sender, tag)) = operation.peer.rank().zip(operation.tag) {
+            let channel = Channel { communicator: operation.communicator, sender, receiver, tag };
+            self.probes.entry(channel).or_insert(start);
+        }
+    }
+
     /// Completes the receive that was begun as `posted`, and took what `outcome` says.
     pub fn receive(
         &mut self,
@@ -133,9 +157,9 @@ impl Mailboxes {
         posted: &Operation,
         posting: Posting,
         outcome: &Operation,
-        time: NodeTime,
-        mut found: impl FnMut(Matched) -> Result<()>,
-    ) -> Result<()> {
+        time: Moment,
+        mut found: impl FnMut(Matched),
+    ) {
         let mut waiting = Vec::new();
         if posted.phase == Phase::Post
             && posted.peer != Peer::Nobody
@@ -156,10 +180,9 @@ impl Mailboxes {
         for (channel, half) in own.into_iter().chain(waiting) {
             match self.earliest_open(channel).filter(|open| open.precedes(&half.posting)) {
                 Some(open) => self.held.entry((receiver, open.serial)).or_default().push((channel, half)),
-                None => self.meet(channel, Role::Receive, half).map_or(Ok(()), &mut found)?,
+                None => self.meet(channel, Role::Receive, half).map_or((), &mut found),
             }
         }
-        Ok(())
     }
 
     fn earliest_open(&self, channel: Channel) -> Option<Posting> {
@@ -180,10 +203,15 @@ impl Mailboxes {
                     None => queue.remove().first,
                 };
                 let (send, receive) = if role == Role::Send { (half, other) } else { (other, half) };
+                let is_earlier = |probe: &Moment| probe.ns <= receive.posting.start.ns;
+                let has_probe = !self.probes.is_empty() && self.probes.get(&channel).is_some_and(is_earlier);
                 return Some(Matched {
                     channel,
                     bytes: send.bytes.or(receive.bytes),
                     sent: send.time,
+                    request: send.posting.request,
+                    probed: has_probe.then(|| self.probes.remove(&channel)).flatten(),
+                    posted: receive.posting.start,
                     received: receive.time,
                 });
             }

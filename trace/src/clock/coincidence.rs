@@ -1,0 +1,62 @@
+//! Moments that are known to fall almost together on two nodes, as the ends of an NCCL all-reduce do.
+//!
+//! They bound nothing. But where one rank is always late, the hard limits on its clock are lopsided,
+//! and their middle would hide half of its lateness.
+
+use rustc_hash::FxHashMap;
+
+use super::{ClockModel, Evidence, Knot, MAX_DRIFT};
+use crate::NodeTime;
+
+/// How many differences one median is taken of, unless they would span more than [`LONGEST_BATCH_NS`].
+const BATCH: usize = 33;
+const LONGEST_BATCH_NS: i64 = 2_000_000_000;
+const LEAST_TOLERANCE_NS: i64 = 20_000;
+
+/// Differences between pairs of nodes' clocks, each at a time on the first of the two.
+#[derive(Default)]
+pub struct Coincidences {
+    batches: FxHashMap<(usize, usize), Vec<(i64, i64)>>,
+    estimates: Evidence,
+}
+
+impl Coincidences {
+    /// Notes that two nodes read these times at about the same moment.
+    pub fn observe(&mut self, near: usize, here: NodeTime, far: usize, there: NodeTime) {
+        if near != far {
+            let batch = self.batches.entry((near, far)).or_default();
+            if batch.len() == BATCH || batch.len() >= 3 && here.0 - batch[0].0 > LONGEST_BATCH_NS {
+                estimate((near, far), batch, &mut self.estimates);
+            }
+            batch.push((here.0, there - here));
+        }
+    }
+
+    /// Limits close to the median difference on both sides, so that a fit passes through it.
+    pub fn evidence(&mut self) -> &Evidence {
+        for (&pair, batch) in &mut self.batches {
+            estimate(pair, batch, &mut self.estimates);
+        }
+        &self.estimates
+    }
+}
+
+fn estimate((near, far): (usize, usize), batch: &mut Vec<(i64, i64)>, evidence: &mut Evidence) {
+    batch.sort_unstable_by_key(|&(_, difference)| difference);
+    if let Some(&(time, median)) = batch.get(batch.len() / 2) {
+        let spread = batch[batch.len() * 3 / 4].1 - batch[batch.len() / 4].1;
+        let span = batch.iter().map(|it| (it.0 - time).abs()).max().unwrap_or(0);
+        let tolerance = LEAST_TOLERANCE_NS + 2 * spread + (span as f64 * MAX_DRIFT / 10.0) as i64;
+        evidence.observe(near, NodeTime(time), far, NodeTime(time + median + tolerance));
+        evidence.observe(far, NodeTime(time + median - tolerance), near, NodeTime(time));
+    }
+    batch.clear();
+}
+
+/// The `estimated` clock, with a bound that holds because the `bounded` one's does.
+pub fn with_hard_bound(estimated: &ClockModel, bounded: &ClockModel) -> ClockModel {
+    ClockModel::new(estimated.knots().iter().map(|&knot| {
+        let moved = (knot.aligned_ns - bounded.align(knot.raw_ns)).abs();
+        Knot { bound_ns: bounded.bound_ns(knot.raw_ns, knot.raw_ns).map(|bound| bound + moved), ..knot }
+    }))
+}

@@ -1,0 +1,186 @@
+//! Gathers the parts of each collective. They match in order for each communicator.
+
+use rustc_hash::FxHashMap;
+
+use super::Moment;
+use crate::{Communicator, CommunicatorId, Event, Operation, Role, StringId};
+
+/// One collective, over the members that were captured.
+pub struct Instance {
+    /// The call or kernel of the first to be read.
+    pub name: StringId,
+    /// Its details.
+    pub details: StringId,
+    /// Where it happens; `None` if it was inferred from the names of kernels.
+    pub communicator: Option<CommunicatorId>,
+    /// How many members that has, captured or not.
+    pub size: usize,
+    /// The order that it is known to guarantee.
+    pub role: Role,
+    /// The world rank of its root.
+    pub root: Option<u32>,
+    /// The most that any rank moved.
+    pub bytes: Option<u64>,
+    /// One for each captured member.
+    pub parts: Vec<Part>,
+    left: usize,
+}
+
+/// One member's stay in a collective.
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// Its world rank.
+    pub rank: u32,
+    /// The start of the call that began it.
+    pub enter: Moment,
+    /// The end of the call that completed it.
+    pub leave: Moment,
+}
+
+/// Finds a part again: its communicator and place in order, then its place in the instance.
+#[derive(Clone, Copy)]
+pub struct Ticket((CommunicatorId, u64), usize);
+
+/// A rank, and the GPU if it is a kernel that takes part.
+type Seat = (u32, Option<u32>);
+
+#[derive(Default)]
+struct Progress {
+    /// How many members were captured.
+    captured: usize,
+    /// Whether one of them has lost count.
+    is_retired: bool,
+    entered: FxHashMap<Seat, u64>,
+}
+
+pub struct Collectives<'a> {
+    communicators: &'a [Communicator],
+    /// Stands for any number above theirs.
+    everybody: Communicator,
+    captured: Vec<bool>,
+    retired: Vec<bool>,
+    progress: FxHashMap<CommunicatorId, Progress>,
+    open: FxHashMap<(CommunicatorId, u64), Instance>,
+    dropped: u64,
+}
+
+impl<'a> Collectives<'a> {
+    pub fn new(communicators: &'a [Communicator], everybody: Communicator, captured: Vec<bool>) -> Self {
+        let (retired, progress, open) = (vec![false; captured.len()], Default::default(), Default::default());
+        Collectives { communicators, everybody, captured, retired, progress, open, dropped: 0 }
+    }
+
+    /// A rank's count of collectives is unknown from here on.
+    pub fn retire(&mut self, rank: u32) {
+        self.retired[rank as usize] = true;
+        let mut progress = std::mem::take(&mut self.progress);
+        for (&id, progress) in progress.iter_mut().filter(|(_, it)| !it.is_retired) {
+            progress.is_retired = self.members(id).any(|member| member == rank);
+        }
+        self.progress = progress;
+    }
+
+    pub fn enter<Time>(
+        &mut self,
+        seat: Seat,
+        event: &Event<Time>,
+        operation: &Operation,
+        at: Moment,
+    ) -> Option<Ticket> {
+        let (id, size) = (operation.communicator, self.size(operation.communicator));
+        let is_inter = !self.communicator(id)?.remote.is_empty();
+        if !self.progress.contains_key(&id) {
+            let captured = self.members(id).filter(|&member| is_set(&self.captured, member)).count();
+            let is_retired = self.members(id).any(|member| is_set(&self.retired, member));
+            self.progress.insert(id, Progress { captured, is_retired, ..Progress::default() });
+        }
+        let progress = self.progress.get_mut(&id).filter(|it| it.captured > 1)?;
+        let key = (id, *progress.entered.entry(seat).and_modify(|earlier| *earlier += 1).or_default());
+        if progress.is_retired && !self.open.contains_key(&key) {
+            self.dropped += 1;
+            return None;
+        }
+        let (role, root) = (operation.role, operation.peer.rank());
+        let instance = self.open.entry(key).or_insert_with(|| Instance {
+            name: event.name,
+            details: event.details,
+            communicator: (id.0 as usize <= self.communicators.len()).then_some(id),
+            size,
+            role,
+            root,
+            bytes: None,
+            parts: Vec::new(),
+            left: 0,
+        });
+        // A group's kernel may be named after any of its operations.
+        let is_same_call = instance.name == event.name || seat.1.is_some();
+        if (instance.role, instance.root) != (role, root) || !is_same_call || is_inter {
+            instance.role = Role::Collective;
+        }
+        instance.bytes = instance.bytes.max(operation.bytes);
+        instance.parts.push(Part { rank: seat.0, enter: at, leave: at });
+        Some(Ticket(key, instance.parts.len() - 1))
+    }
+
+    /// Returns the collective if this was the last rank to leave it.
+    pub fn leave(&mut self, Ticket(key, part): Ticket, at: Moment) -> Option<Instance> {
+        let instance = self.open.get_mut(&key)?;
+        instance.parts.get_mut(part)?.leave = at;
+        instance.left += 1;
+        if instance.left == self.progress[&key.0].captured { self.open.remove(&key) } else { None }
+    }
+
+    /// The members that never entered; `None` if that is not known.
+    pub fn absent(&self, Ticket(key @ (id, _), _): Ticket) -> Option<Vec<u32>> {
+        let instance = self.open.get(&key).filter(|_| !self.progress[&id].is_retired)?;
+        let mut entered: FxHashMap<u32, i64> = FxHashMap::default();
+        instance.parts.iter().for_each(|part| *entered.entry(part.rank).or_default() += 1);
+        let is_first_empty_seat =
+            |&rank: &u32| *entered.entry(rank).and_modify(|it| *it -= 1).or_insert(-1) == -1;
+        let (absent, unknown): (Vec<u32>, Vec<u32>) =
+            self.members(id).filter(is_first_empty_seat).partition(|&rank| is_set(&self.captured, rank));
+        (!absent.is_empty() || unknown.is_empty()).then_some(absent)
+    }
+
+    pub fn unmatched(&self) -> u64 {
+        self.dropped + self.open.values().map(|instance| instance.parts.len() as u64).sum::<u64>()
+    }
+
+    pub fn communicator(&self, id: CommunicatorId) -> Option<&Communicator> {
+        Some(self.communicators.get((id.0 as usize).checked_sub(1)?).unwrap_or(&self.everybody))
+    }
+
+    pub fn size(&self, id: CommunicatorId) -> usize {
+        self.communicator(id).map_or(0, |it| it.members.len() + it.remote.len())
+    }
+
+    fn members(&self, id: CommunicatorId) -> impl Iterator<Item = u32> + '_ {
+        self.communicator(id).into_iter().flat_map(|it| it.members.iter().chain(it.remote.iter()))
+    }
+}
+
+fn is_set(flags: &[bool], rank: u32) -> bool {
+    flags.get(rank as usize) == Some(&true)
+}
+
+impl Instance {
+    /// Pairs of parts of which the first entered before the second left. Where there are too many
+    /// to list, they are those with one hub, and those of the parts that `align` makes the last in
+    /// and the first out: if any pair runs backward, that one does.
+    pub(crate) fn orders(&self, align: impl Fn(u32, Moment) -> i64) -> Vec<(Part, Part)> {
+        let parts = self.parts.iter().copied();
+        let root = parts.clone().find(|part| Some(part.rank) == self.root);
+        match (self.role, root) {
+            (Role::OneToAll, Some(root)) => parts.map(|part| (root, part)).collect(),
+            (Role::AllToOne, Some(root)) => parts.map(|part| (part, root)).collect(),
+            (Role::AllToAll, _) => {
+                let hub = parts.clone().min_by_key(|part| part.rank);
+                let last_in = parts.clone().max_by_key(|part| align(part.rank, part.enter));
+                let first_out = parts.clone().min_by_key(|part| align(part.rank, part.leave));
+                let with_hub = parts.flat_map(|part| hub.map(|hub| [(hub, part), (part, hub)])).flatten();
+                with_hub.chain(last_in.zip(first_out)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}

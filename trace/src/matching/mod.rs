@@ -1,0 +1,264 @@
+//! Pairs up the communication of a step's ranks, MPI's and NCCL's. Only what is in flight is in memory.
+//!
+//! The caller reads each rank's events in order, keeps the ranks roughly abreast, and tells a
+//! [`Matcher`] when each call or kernel begins and ends. Times need only be comparable within a rank.
+
+mod collectives;
+mod inference;
+mod kernel_name;
+mod messages;
+mod party;
+
+pub use collectives::{Instance, Part};
+pub use kernel_name::{is_barrier, operation_of_kernel};
+pub use messages::{Channel, Matched};
+pub use party::{Party, start_together};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::collectives::{Collectives, Ticket};
+use self::inference::Inference;
+use self::messages::{Mailboxes, Posting};
+use crate::{Communicator, Event, Kind, Operation, Phase, Role, StringId, Track};
+
+/// The start or the end of a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    /// When, on whichever clock the caller uses.
+    pub ns: i64,
+    /// Whatever the caller needs to find the place again.
+    pub mark: u64,
+}
+
+/// Who carries the communication.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    /// The calls on a thread.
+    Mpi,
+    /// The kernels on a GPU.
+    Nccl,
+}
+
+impl Library {
+    /// The library whose operations a track holds, if any.
+    pub fn of(track: &Track) -> Option<Library> {
+        match track.kind {
+            Kind::Mpi => Some(Library::Mpi),
+            Kind::Kernel => Some(Library::Nccl),
+            _ => None,
+        }
+    }
+}
+
+/// What the matching finds.
+pub enum Match {
+    /// A send and its receive.
+    Message(Library, Matched),
+    /// A collective that all its captured members have left.
+    Collective(Library, Instance),
+}
+
+/// What is left to do when a call ends.
+#[derive(Default)]
+pub struct Call(SmallVec<[(Posted, Operation); 1]>);
+
+impl Call {
+    /// Whether its end changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Posted {
+    pub name: StringId,
+    pub operation: Operation,
+    pub posting: Posting,
+    library: Library,
+    ticket: Option<Ticket>,
+}
+
+/// An operation that never completed.
+pub(crate) struct Unfinished {
+    pub rank: u32,
+    pub posted: Posted,
+    pub waiting_for: Option<Vec<u32>>,
+}
+
+/// One library's traffic.
+struct Traffic<'a> {
+    mailboxes: Mailboxes,
+    collectives: Collectives<'a>,
+}
+
+#[derive(Default)]
+struct RankState {
+    party: Party,
+    posted: FxHashMap<u64, Posted>,
+    serial: u64,
+    /// By library: whether the order of its operations is no longer known.
+    is_retired: [bool; 2],
+}
+
+/// The matching of one step.
+pub struct Matcher<'a> {
+    /// By world rank.
+    ranks: Vec<RankState>,
+    /// By library.
+    traffic: [Traffic<'a>; 2],
+    inference: Inference,
+    found: Vec<Match>,
+}
+
+impl<'a> Matcher<'a> {
+    /// `parties` are the captured ones among the step's `size` ranks.
+    pub fn new(communicators: &'a [Communicator], size: u32, parties: &[Party]) -> Matcher<'a> {
+        let mut ranks: Vec<RankState> = Vec::new();
+        ranks.resize_with(parties.iter().map(|it| it.rank as usize + 1).max().unwrap_or(0), Default::default);
+        parties.iter().for_each(|party| ranks[party.rank as usize].party = party.clone());
+        let everybody = inference::everybody(size, parties);
+        let traffic = [Library::Mpi, Library::Nccl].map(|library| {
+            let captured: Vec<bool> = ranks.iter().map(|rank| rank.party.uses(library)).collect();
+            Traffic {
+                mailboxes: Mailboxes::new(captured.clone()),
+                collectives: Collectives::new(communicators, everybody.clone(), captured),
+            }
+        });
+        Matcher { ranks, traffic, inference: Inference::new(communicators.len()), found: Vec::new() }
+    }
+
+    /// Gives an NCCL kernel whose call was not seen the operation that its name stands for.
+    pub fn infer<'t, Time>(&mut self, kernel: &mut Event<Time>, text: impl FnOnce(StringId) -> &'t str) {
+        if kernel.operations.is_empty() {
+            kernel.operations.extend(self.inference.operation(kernel.name, text));
+        }
+    }
+
+    /// Whether an operation involves anybody else, so that it would match if nothing were missing.
+    pub fn has_partner(&self, operation: &Operation) -> bool {
+        match operation.role {
+            Role::Remote => false,
+            Role::Send | Role::Receive | Role::Probe => operation.peer != crate::Peer::Nobody,
+            _ => self.traffic[0].collectives.size(operation.communicator) > 1,
+        }
+    }
+
+    /// A call or kernel begins at `start` and will end at `end_ns`. Those that ended before must have
+    /// been left.
+    pub fn enter<Time>(
+        &mut self,
+        rank: u32,
+        track: &Track,
+        event: &Event<Time>,
+        start: Moment,
+        end_ns: i64,
+    ) -> Call {
+        let mut call = Call::default();
+        let Some(library) = Library::of(track).filter(|_| !event.operations.is_empty()) else { return call };
+        let party = &self.ranks[rank as usize].party;
+        if party.has_lost_count(library, start.ns) {
+            self.retire(rank, library);
+            return call;
+        } else if !party.has_begun(library, start.ns) {
+            return call;
+        }
+        let (state, traffic) = (&mut self.ranks[rank as usize], &mut self.traffic[library as usize]);
+        for &operation in &event.operations {
+            if operation.phase == Phase::Complete {
+                let posted = if event.unfinished { None } else { state.posted.remove(&operation.request) };
+                call.0.extend(posted.map(|posted| (posted, operation)));
+                continue;
+            }
+            state.serial += 1;
+            let posting = Posting { serial: state.serial, start, end_ns, request: operation.request };
+            let mut posted = Posted { name: event.name, operation, posting, library, ticket: None };
+            match operation.role {
+                Role::Send => {
+                    let matched = traffic.mailboxes.send(rank, &operation, posting);
+                    self.found.extend(matched.map(|it| Match::Message(library, it)));
+                }
+                Role::Receive if operation.phase == Phase::Post => {
+                    traffic.mailboxes.post(rank, &operation, posting)
+                }
+                Role::Probe if !event.unfinished => traffic.mailboxes.probe(rank, &operation, start),
+                Role::Receive | Role::Probe | Role::Remote => {}
+                _ => {
+                    posted.ticket = traffic.collectives.enter((rank, track.device), event, &operation, start)
+                }
+            }
+            if operation.phase == Phase::Post {
+                state.posted.insert(operation.request, posted);
+            } else if event.unfinished {
+                state.posted.insert(!state.serial, posted);
+            } else if operation.role == Role::Receive || posted.ticket.is_some() {
+                call.0.push((posted, operation));
+            }
+        }
+        call.0.sort_unstable_by_key(|(posted, _)| posted.posting.serial);
+        call
+    }
+
+    /// It ends. Posts count in order of start and completions in order of end, which differ between threads.
+    pub fn leave(&mut self, rank: u32, call: Call, end: Moment) {
+        for (Posted { operation, posting, library, ticket, .. }, outcome) in call.0 {
+            let traffic = &mut self.traffic[library as usize];
+            if operation.role == Role::Receive {
+                let found = |matched| self.found.push(Match::Message(library, matched));
+                traffic.mailboxes.receive(rank, &operation, posting, &outcome, end, found);
+            } else if let Some(instance) = ticket.and_then(|ticket| traffic.collectives.leave(ticket, end)) {
+                self.found.push(Match::Collective(library, instance));
+            }
+        }
+    }
+
+    /// A rank has no more events.
+    pub fn finish(&mut self, rank: u32) {
+        for library in [Library::Mpi, Library::Nccl] {
+            if self.ranks[rank as usize].party.has_lost_count(library, i64::MAX) {
+                self.retire(rank, library);
+            }
+        }
+    }
+
+    /// Takes what has matched since the last time.
+    pub fn found(&mut self) -> std::vec::Drain<'_, Match> {
+        self.found.drain(..)
+    }
+
+    fn retire(&mut self, rank: u32, library: Library) {
+        let state = &mut self.ranks[rank as usize];
+        if !std::mem::replace(&mut state.is_retired[library as usize], true) {
+            self.traffic[library as usize].mailboxes.retire(rank);
+            self.traffic[library as usize].collectives.retire(rank);
+            state.posted.retain(|_, posted| posted.library != library);
+        }
+    }
+
+    /// How many sends, receives and parts in collectives have found no partner.
+    pub(crate) fn unmatched(&self) -> u64 {
+        self.traffic.iter().map(|it| it.mailboxes.unmatched() + it.collectives.unmatched()).sum()
+    }
+
+    /// What was begun and has not completed.
+    pub(crate) fn unfinished(&self) -> Vec<Unfinished> {
+        let leftovers = self.traffic.each_ref().map(|it| it.mailboxes.leftovers());
+        let mut unfinished = Vec::new();
+        for (rank, state) in (0..).zip(&self.ranks) {
+            let mut posted: Vec<Posted> = state.posted.values().copied().collect();
+            // The latest are the ones that a hung call is waiting for.
+            posted.sort_by_key(|it| std::cmp::Reverse(it.posting.serial));
+            unfinished.extend(posted.into_iter().take(64).map(|posted| {
+                let (library, operation) = (posted.library as usize, &posted.operation);
+                let collectives = &self.traffic[library].collectives;
+                let waiting_for = match posted.ticket {
+                    Some(ticket) => collectives.absent(ticket),
+                    None => collectives
+                        .communicator(operation.communicator)
+                        .and_then(|it| leftovers[library].awaited(rank, operation, posted.posting, it)),
+                };
+                Unfinished { rank, posted, waiting_for }
+            }));
+        }
+        unfinished
+    }
+}

@@ -1,0 +1,94 @@
+//! What the matching must know about a rank before it reads its events.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::Library;
+use crate::{Kind, Loss, Track};
+
+/// A captured rank. Times are on the clock of its [`Moment`](super::Moment)s.
+#[derive(Clone, Debug, Default)]
+pub struct Party {
+    /// Its world rank.
+    pub rank: u32,
+    has_mpi: bool,
+    /// How many GPUs run its kernels.
+    pub(super) gpus: usize,
+    /// By library. Operations match by their order, which is unknown after the first lost event.
+    trusted_until: [Option<i64>; 2],
+    /// Whether its GPU work was recorded only from some moment on.
+    joins_late: bool,
+    /// NCCL kernels that start before this are left out.
+    nccl_from: Option<i64>,
+}
+
+impl Party {
+    /// `gaps` has the start and the cause of each, and `detail_end` is when the size budget was spent.
+    pub fn new(
+        rank: u32,
+        has_mpi: bool,
+        tracks: &[Track],
+        gaps: impl Iterator<Item = (i64, Loss)> + Clone,
+        detail_end: Option<i64>,
+    ) -> Party {
+        let first = |counts: fn(Loss) -> bool| {
+            gaps.clone().filter(|&(_, cause)| counts(cause)).map(|(start, _)| start).chain(detail_end).min()
+        };
+        let gpus: BTreeSet<_> =
+            tracks.iter().filter(|it| it.kind == Kind::Kernel).map(|it| it.device).collect();
+        Party {
+            rank,
+            has_mpi,
+            gpus: gpus.len(),
+            trusted_until: [first(|cause| !cause.is_of_gpu()), first(|cause| !cause.is_pause())],
+            joins_late: gaps.clone().any(|(_, cause)| cause == Loss::Uncaptured),
+            nccl_from: None,
+        }
+    }
+
+    /// Whether it may have operations of a library.
+    pub fn uses(&self, library: Library) -> bool {
+        if library == Library::Mpi { self.has_mpi } else { self.gpus > 0 }
+    }
+
+    pub(super) fn has_lost_count(&self, library: Library, ns: i64) -> bool {
+        self.trusted_until[library as usize].is_some_and(|until| ns >= until)
+    }
+
+    pub(super) fn has_begun(&self, library: Library, ns: i64) -> bool {
+        library == Library::Mpi || self.nccl_from.is_none_or(|from| ns >= from)
+    }
+}
+
+/// Ranks that open a capture window by the clock catch different collectives first. This makes them
+/// all begin with the first that every one has, which it knows by its ending at the same time on all.
+///
+/// `kernels` gives, for a place in `parties`, the kernels that nobody leaves before everybody has
+/// entered: each one's start on the party's clock, and its end on the aligned one.
+pub fn start_together<Kernels: Iterator<Item = Result<(i64, i64)>>>(
+    parties: &mut [Party],
+    kernels: impl Fn(usize) -> Kernels,
+) -> Result<()> {
+    if !parties.iter().any(|party| party.joins_late) {
+        return Ok(());
+    }
+    let mut common_end = None;
+    for place in 0..parties.len() {
+        common_end = common_end.max(kernels(place).next().transpose()?.map(|(_, end)| end));
+    }
+    let Some(common_end) = common_end else { return Ok(()) };
+    for (place, party) in parties.iter_mut().enumerate() {
+        let mut nearest = i64::MAX;
+        for kernel in kernels(place) {
+            let (start, end) = kernel?;
+            if (end - common_end).abs() < nearest {
+                (nearest, party.nccl_from) = ((end - common_end).abs(), Some(start));
+            }
+            if end >= common_end {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
