@@ -11,7 +11,7 @@ packages=(build-essential openmpi-bin libopenmpi-dev)
 case ${1:-} in
     demo) ;;
     test)
-        packages+=(slurm-wlm munge iproute2 nftables gfortran lammps hpcc zstd shellcheck)
+        packages+=(slurm-wlm munge iproute2 nftables gfortran lammps hpcc zstd unzip shellcheck)
         command -v node >/dev/null || packages+=(nodejs)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
@@ -62,10 +62,34 @@ python_environment() {
     fi
 }
 
+# Only the headers are kept. Those of NVTX 2 have a folder of their own, with its library.
+nvidia_headers() {
+    local prefix=$tools/nvidia wheel
+    ! cmp -s tests/gpu_script/wheels.txt "$prefix/.complete" || return 0
+    echo "installing NVIDIA's headers" >&2
+    rm -rf "$prefix"
+    if "$tools/python/bin/pip" download -q --disable-pip-version-check --no-deps -d "$prefix/wheels" \
+        -r tests/gpu_script/wheels.txt; then
+        for wheel in "$prefix"/wheels/*.whl; do
+            unzip -qo "$wheel" '*/include/*' -d "$prefix/wheels" || { missed "$wheel"; return; }
+        done
+        mkdir -p "$prefix/include" "$prefix/nvtx2"
+        cp -r "$prefix"/wheels/nvidia/{cu13,nccl}/include/* "$prefix/include" &&
+            cp "$prefix"/wheels/nvidia/nvtx/include/*.h "$prefix/nvtx2" &&
+            unzip -qj "$prefix"/wheels/nvidia_nvtx_cu11*.whl '*/libnvToolsExt.so.1' -d "$prefix/nvtx2" &&
+            cp tests/gpu_script/wheels.txt "$prefix/.complete"
+        rm -rf "$prefix/wheels"
+    else
+        missed "NVIDIA's headers"
+    fi
+}
+
 system_packages
 if [[ $1 == test ]]; then
     mkdir -p "$tools"
     python_environment
+    nvidia_headers
+    conda_environment pytorch 'pytorch=2.13=cpu_generic*' python=3.12
     # Debian's MPICH 4.0 hangs across the test cluster's nodes.
     conda_environment mpich mpich=4.3
     conda_environment mpich5 mpich=5

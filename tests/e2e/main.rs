@@ -6,6 +6,7 @@ mod cupti;
 mod endings;
 mod export;
 mod faults;
+mod gpu_script;
 mod launches;
 mod main_job;
 mod mpi_calls;

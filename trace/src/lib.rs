@@ -9,6 +9,7 @@ mod gpu_reading;
 pub mod matching;
 mod members;
 pub mod merge;
+pub mod nccl;
 mod node_file;
 mod process;
 mod rank_file;

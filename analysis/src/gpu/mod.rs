@@ -6,6 +6,7 @@ pub mod report;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+pub use rankscope_trace::nccl::is_kernel as is_communication;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Kind, Timeline};
 use rayon::prelude::*;
@@ -13,12 +14,6 @@ use rayon::prelude::*;
 use self::figures::{Class, GpuTime};
 use crate::window::Window;
 use crate::{Finding, GpuReport, GpuSummary, RankReport};
-
-/// NCCL's kernels spin while they wait, so counting them as work would make a starved GPU look busy.
-pub fn is_communication(kernel: &str) -> bool {
-    let name = kernel.strip_prefix("void ").unwrap_or(kernel);
-    name.starts_with("ncclKernel") || name.starts_with("ncclDevKernel")
-}
 
 /// The time within the window that one rank's NCCL kernels spent waiting for later ranks.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,5 +1,6 @@
 //! What the tests share: a folder to work in, the tools that they need, and finished runs.
 
+mod gpus;
 mod lab;
 mod needs;
 mod run;

@@ -1,0 +1,20 @@
+# make -C tests/gpu_script OUT=folder: builds the stand-ins and gpu-script, which find each other there.
+
+OUT ?= ../../target/tmp/gpu-script
+NVIDIA ?= ../../target/tools/nvidia/include
+FLAGS = -O1 -g -Wall -Wextra -Werror -Wno-deprecated-declarations -pthread -isystem $(NVIDIA) -Wl,-rpath,'$$ORIGIN'
+LIBRARY = cc $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $(filter-out %.h Makefile,$^) -ldl
+COMMON = $(wildcard *.h) Makefile
+
+$(shell mkdir -p $(OUT))
+
+all: $(OUT)/gpu-script
+
+$(OUT)/libcupti.so.13: gpu.c cupti.c exchange.c $(COMMON)
+	$(LIBRARY)
+
+$(OUT)/libnccl.so.2: nccl.c $(OUT)/libcupti.so.13 $(COMMON)
+	$(LIBRARY)
+
+$(OUT)/gpu-script: commands.c script.c $(OUT)/libnccl.so.2 $(OUT)/libcupti.so.13 $(COMMON)
+	mpicc $(FLAGS) -o $@ $(filter-out %.h Makefile,$^) -ldl

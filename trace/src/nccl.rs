@@ -1,0 +1,30 @@
+//! What sets NCCL apart in a trace.
+
+/// The NVTX domain in which NCCL marks its own calls.
+pub const DOMAIN: &str = "NCCL";
+
+/// Whether a kernel is one of NCCL's, by its demangled name. They spin while they wait, so counting
+/// them as work would make a starved GPU look busy.
+pub fn is_kernel(name: &str) -> bool {
+    let name = name.strip_prefix("void ").unwrap_or(name);
+    ["ncclKernel", "ncclDevKernel", "ncclSymDevKernel", "ncclSymkDevKernel"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_of_every_generation_are_known_and_lookalikes_are_not() {
+        for name in [
+            "void ncclKernel_AllReduce_RING_LL_Sum_float(ncclWorkElem)",
+            "ncclDevKernel_SendRecv",
+            "ncclSymkDevKernel_AllGather_LL",
+        ] {
+            assert!(is_kernel(name), "{name}");
+        }
+        assert!(!is_kernel("prepare_ncclKernel_input") && !is_kernel("nccl_pack"));
+    }
+}
