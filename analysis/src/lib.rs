@@ -9,6 +9,7 @@ mod hang;
 mod position;
 mod rank_time;
 mod report;
+mod spread_over_ranks;
 mod trust;
 mod union;
 mod window;
@@ -21,6 +22,7 @@ use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
 use rayon::prelude::*;
 pub use report::*;
+pub use spread_over_ranks::OverRanks;
 
 use crate::rank_time::RankTime;
 use crate::window::Window;

@@ -134,7 +134,10 @@ fn without_mpi_the_rank_with_the_shortest_nccl_kernels_is_the_cause() {
     assert_eq!((report.window_ns, useful(&report)), (Some(1000 * MS), vec![400, 900, 400]));
     assert_eq!(
         (blamed(&report), report.findings[0].place.as_deref()),
-        (vec![(FindingKind::Straggler, vec![1])], Some("gemm"))
+        (
+            vec![(FindingKind::Straggler, vec![1]), (FindingKind::ExposedCommunication, vec![0, 1, 2])],
+            Some("gemm")
+        )
     );
     assert_eq!((report.ranks[0].mpi_ns, &report.kernels[0].name[..]), (None, "gemm"));
 }

@@ -1,5 +1,6 @@
 //! Renders a report for people. All numbers come from the analysis.
 
+mod gpu;
 mod table;
 mod terminal;
 mod text;

@@ -23,7 +23,7 @@ pub fn render(report: &Report) -> String {
         positions(report),
         ranks(report),
         gpus(report),
-        spreads("kernel", &report.kernels),
+        crate::gpu::section(report),
         spreads("MPI call", &report.mpi_calls),
         late_totals(report),
         other_steps(report),

@@ -3,7 +3,10 @@
 //! Times are milliseconds. Each rank leaves `MPI_Init` at zero and enters `MPI_Finalize` after its
 //! last stroke.
 
+mod gpu;
+
 use anyhow::Result;
+pub use gpu::{cuda, upload};
 
 use crate::merge::{Inputs, merge};
 use crate::timeline::{Job, Outcome};
@@ -27,6 +30,7 @@ pub struct Stroke {
     span: (i64, i64),
     operations: Vec<Operation>,
     unfinished: bool,
+    extra: gpu::Extra,
 }
 
 /// An MPI call on the main thread.
@@ -41,7 +45,14 @@ pub fn kernel(name: &str, stream: u32, start: i64, end: i64) -> Stroke {
 
 /// An event on any track.
 pub fn on(track: Track, name: &str, start: i64, end: i64) -> Stroke {
-    Stroke { track, name: name.into(), span: (start, end), operations: Vec::new(), unfinished: false }
+    Stroke {
+        track,
+        name: name.into(),
+        span: (start, end),
+        operations: Vec::new(),
+        unfinished: false,
+        extra: Default::default(),
+    }
 }
 
 /// A blocking send with tag 0.
@@ -172,20 +183,22 @@ impl Sketch {
                 strokes.extend((process.ending == Ending::Exited).then(|| mpi("MPI_Finalize", end, end)));
             }
             (process.ranks, process.start, process.end) = (size, time(&process, 0), time(&process, end));
-            process.gpus = vec![Gpu { uuid: format!("GPU-{}", process.rank), ..Gpu::default() }];
+            if process.gpus.is_empty() {
+                process.gpus = vec![Gpu { uuid: format!("GPU-{}", process.rank), ..Gpu::default() }];
+            }
 
             let mut writer = RankWriter::create(folder.path())?;
             writer.add_communicator(&mut Communicator {
                 members: Members::range(0, size),
                 ..Default::default()
             })?;
-            for Stroke { track, name, span, operations, unfinished } in strokes {
+            for Stroke { track, name, span, operations, unfinished, extra } in strokes {
                 let (name, start, end) =
                     (writer.intern(&name), time(&process, span.0), time(&process, span.1));
-                writer.add(
-                    track,
-                    Event { name, start, end, unfinished, operations: operations.into(), ..Event::default() },
-                )?;
+                let event =
+                    Event { name, start, end, unfinished, operations: operations.into(), ..Event::default() };
+                let event = extra.add_to(event, &mut writer);
+                writer.add(track, event)?;
             }
             let name = format!("{}.db", process.rank);
             writer.finish(&name, &process)?;

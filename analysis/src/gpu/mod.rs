@@ -1,9 +1,20 @@
 //! What the GPUs did, and what they lost time to. `docs/gpu-findings.md` defines each figure.
 
+mod efficiency;
 mod figures;
+mod findings;
+mod host;
+mod idle;
+pub mod launches;
+mod occupancy;
+mod open_ranges;
+mod pass;
 pub mod report;
-
-use std::collections::BTreeMap;
+mod shape;
+mod stalls;
+mod tables;
+mod tally;
+mod usage;
 
 use anyhow::Result;
 pub use rankscope_trace::nccl::is_kernel as is_communication;
@@ -11,7 +22,7 @@ use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Kind, Timeline};
 use rayon::prelude::*;
 
-use self::figures::{Class, GpuTime};
+use self::pass::RankUsage;
 use crate::window::Window;
 use crate::{Finding, GpuReport, GpuSummary, RankReport};
 
@@ -50,25 +61,40 @@ impl GpuAnalysis {
 pub fn analyse(
     timeline: &Timeline,
     ranks: &[Rank],
-    _window: &Window,
+    window: &Window,
     waits: &[NcclWait],
 ) -> Result<GpuAnalysis> {
-    debug_assert!(waits.iter().all(|wait| wait.exposed_ns >= 0));
-    let ranks = ranks.par_iter().map(|rank| figures_of(timeline, rank)).collect::<Result<_>>()?;
-    Ok(GpuAnalysis { ranks, summary: None, findings: Vec::new() })
+    let mut tracks = ranks.iter().flat_map(|rank| timeline.tracks(rank));
+    if !tracks.any(|track| track.kind.is_on_gpu() || track.kind == Kind::CudaApi) {
+        let ranks = vec![RankGpus::default(); ranks.len()];
+        return Ok(GpuAnalysis { ranks, summary: None, findings: Vec::new() });
+    }
+    let usages: Vec<RankUsage> =
+        ranks.par_iter().map(|rank| RankUsage::of(timeline, rank, window)).collect::<Result<_>>()?;
+    let figures = |usage: &RankUsage| RankGpus {
+        gpus: usage.gpus.iter().filter_map(|(&id, it)| Some(it.figures.report(timeline.gpu(id)?))).collect(),
+        waiting_for_gpu_ns: usage.waiting_for_gpu_ns,
+    };
+    Ok(GpuAnalysis {
+        ranks: usages.iter().map(figures).collect(),
+        summary: summarise(timeline, &usages, window),
+        findings: findings::all(timeline, &usages, window, waits)?,
+    })
 }
 
-fn figures_of(timeline: &Timeline, rank: &Rank) -> Result<RankGpus> {
-    let mut gpus: BTreeMap<u32, GpuTime> = BTreeMap::new();
-    for event in timeline.events(rank, |track| track.kind.is_on_gpu()) {
-        let (track, event) = event?;
-        let class = match track.kind {
-            Kind::Kernel if is_communication(timeline.string(event.name)) => Class::Communication,
-            Kind::Kernel => Class::Compute,
-            _ => Class::Memory,
-        };
-        gpus.entry(track.device.unwrap_or_default()).or_default().add(class, event.start, event.end);
-    }
-    let gpus = gpus.iter().filter_map(|(&device, time)| Some(time.report(timeline.gpu(device)?))).collect();
-    Ok(RankGpus { gpus, waiting_for_gpu_ns: None })
+fn summarise(timeline: &Timeline, usages: &[RankUsage], window: &Window) -> Option<GpuSummary> {
+    let working: Vec<&RankUsage> = usages.iter().filter(|usage| usage.busiest_gpu().is_some()).collect();
+    let (efficiency, time) = (!working.is_empty()).then(|| efficiency::of(&working, window))?;
+    let waiting: Vec<i128> = working.iter().filter_map(|it| it.waiting_for_gpu_ns).map(i128::from).collect();
+    Some(GpuSummary {
+        efficiency,
+        time,
+        waiting_for_gpu_ns: waiting
+            .iter()
+            .sum::<i128>()
+            .checked_div(waiting.len() as i128)
+            .map(|ns| ns as i64),
+        kernels: tables::kernels(timeline, &working),
+        ranges: tables::ranges(timeline, &working),
+    })
 }

@@ -1,0 +1,60 @@
+//! The range that a CUDA call was made in.
+
+use std::iter::Peekable;
+
+use anyhow::Result;
+use rankscope_trace::timeline::{Events, Rank};
+use rankscope_trace::{Kind, RunTime, StringId, Timeline};
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+
+/// Follows a rank's ranges forward in time.
+pub struct OpenRanges<'a> {
+    timeline: &'a Timeline,
+    coming: Peekable<Events>,
+    /// For each thread, the end and name of each open range, the innermost last.
+    stacks: FxHashMap<Option<u32>, Vec<(RunTime, StringId)>>,
+    main_thread: Option<u32>,
+}
+
+impl<'a> OpenRanges<'a> {
+    pub fn of(timeline: &'a Timeline, rank: &Rank) -> OpenRanges<'a> {
+        let threads = || {
+            timeline.tracks(rank).iter().filter(|track| track.kind == Kind::Range).filter_map(|it| it.thread)
+        };
+        let has_own = timeline.tracks(rank).iter().any(|track| track.thread == Some(rank.pid));
+        OpenRanges {
+            timeline,
+            coming: timeline.events(rank, |track| track.kind == Kind::Range).peekable(),
+            stacks: FxHashMap::default(),
+            // Other tools number threads in their own way, but in order of creation too.
+            main_thread: if has_own { Some(rank.pid) } else { threads().min() },
+        }
+    }
+
+    /// The innermost range on the thread, or else on the main thread: PyTorch's backward pass
+    /// launches from a thread of its own while the main one waits. Times must not go backward.
+    pub fn at(&mut self, thread: Option<u32>, time: RunTime) -> Result<Option<StringId>> {
+        while let Some(next) = self.coming.next_if(|it| it.as_ref().map_or(true, |it| it.1.start <= time)) {
+            let (track, range) = next?;
+            if range.end > time && is_the_programs_own(self.timeline.string(range.details)) {
+                self.innermost(track.thread, time);
+                self.stacks.entry(track.thread).or_default().push((range.end, range.name));
+            }
+        }
+        Ok(self.innermost(thread, time).or_else(|| self.innermost(self.main_thread, time)))
+    }
+
+    fn innermost(&mut self, thread: Option<u32>, time: RunTime) -> Option<StringId> {
+        let stack = self.stacks.get_mut(&thread)?;
+        while stack.pop_if(|&mut (end, _)| end <= time).is_some() {}
+        stack.last().map(|&(_, name)| name)
+    }
+}
+
+/// NCCL puts a range around each of its calls, and a start/end range belongs to no thread.
+fn is_the_programs_own(details: &str) -> bool {
+    let may_differ = details.contains("NCCL") || details.contains("async");
+    let parsed = may_differ.then(|| serde_json::from_str::<Value>(details).ok()).flatten();
+    parsed.is_none_or(|details| details["domain"] != "NCCL" && details["async"] != true)
+}
