@@ -6,6 +6,7 @@ mod finding;
 mod gpu;
 mod groups;
 mod hang;
+pub mod hotspots;
 mod position;
 mod rank_time;
 mod report;

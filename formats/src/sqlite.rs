@@ -11,7 +11,8 @@ use rusqlite::{Connection, OpenFlags};
 use crate::Selection;
 
 /// These describe the run, and are copied whole so that every number in the others can be looked up.
-const DESCRIPTIVE_TABLES: [&str; 7] = ["meta", "steps", "nodes", "ranks", "gpus", "communicators", "pending"];
+const DESCRIPTIVE_TABLES: [&str; 9] =
+    ["meta", "steps", "nodes", "ranks", "gpus", "communicators", "pending", "stacks", "sites"];
 
 /// Fills the empty file `out` with the rows that `rankscope sql` shows. After a failure the file is
 /// of no use.
@@ -42,6 +43,7 @@ fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str,
     Ok([
         ("gpu_readings", format!("time_ns BETWEEN {} AND {} AND {nodes}", from.0, to.0)),
         ("events", format!("{} AND {}", during("start_ns", "end_ns"), chosen("rank"))),
+        ("samples", format!("{} AND {}", during("time_ns", "time_ns"), chosen("rank"))),
         ("messages", format!("{} AND {either_end}", during("send_ns", "recv_ns"))),
         ("collectives", during("first_enter_ns", "last_leave_ns")),
     ])

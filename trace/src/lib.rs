@@ -4,6 +4,7 @@
 //! databases into a [`Timeline`], whose events are read on one aligned clock.
 
 pub mod clock;
+pub mod cpu;
 mod event;
 mod gpu_reading;
 pub mod matching;
@@ -19,6 +20,7 @@ mod storage;
 mod time;
 pub mod timeline;
 
+pub use cpu::{Frame, FrameId, Sample, StackId, State};
 pub use event::{CommunicatorId, Event, Kind, Operation, Peer, Phase, Role, StringId, Track};
 pub use gpu_reading::{GpuReading, READING_COLUMNS, Throttle};
 pub use members::Members;

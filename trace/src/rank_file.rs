@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 
+use crate::cpu::{CpuMerge, CpuWriter};
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::database::{Draft, Format};
 use crate::storage::event_block::{self, EventCursor};
@@ -32,9 +33,10 @@ const MAX_WAITING: usize = 16 * MAX_ROWS;
 
 /// Builds a rank database. Events may come in any order.
 pub struct RankWriter {
-    connection: Connection,
+    pub(crate) connection: Connection,
     draft: Draft,
-    strings: Strings,
+    pub(crate) strings: Strings,
+    pub(crate) cpu: CpuWriter,
     communicators: u32,
     tracks: Vec<(Track, Vec<Event<NodeTime>>)>,
     track_ids: FxHashMap<Track, usize>,
@@ -47,6 +49,7 @@ impl RankWriter {
         let (connection, draft) = FORMAT.create(&folder.join("rank.db"))?;
         let (strings, track_ids) = Default::default();
         Ok(RankWriter {
+            cpu: CpuWriter::create(&connection)?,
             connection,
             draft,
             strings,
@@ -114,6 +117,7 @@ impl RankWriter {
         (0..self.tracks.len()).try_for_each(|id| self.flush(id))?;
         table::write(&self.connection, "tracks", self.tracks.iter().map(|(track, _)| track))?;
         table::write_meta(&self.connection, process)?;
+        self.cpu.finish(&self.connection)?;
         self.strings.write(&self.connection)?;
         self.draft.named(file_name).publish(&self.connection)
     }
@@ -132,7 +136,7 @@ pub(crate) struct RankContent {
     pub strings: Strings,
     pub communicators: Vec<Communicator>,
     pub tracks: Vec<Track>,
-    connection: Connection,
+    pub connection: Connection,
 }
 
 /// A row of `blocks`, with the track counted from zero.
@@ -157,6 +161,7 @@ impl RankFile {
             "its table `meta` is damaged"
         );
         content.for_each_block(|block| EventCursor::new(block.data).map(drop))?;
+        CpuMerge::check(&content.connection)?;
         Ok(RankFile { path: path.into(), process })
     }
 }

@@ -3,9 +3,11 @@
 //! Times are milliseconds. Each rank leaves `MPI_Init` at zero and enters `MPI_Finalize` after its
 //! last stroke.
 
+mod cpu;
 mod gpu;
 
 use anyhow::Result;
+pub use cpu::{running, sampled};
 pub use gpu::{cuda, upload};
 
 use crate::merge::{Inputs, merge};
@@ -31,6 +33,8 @@ pub struct Stroke {
     operations: Vec<Operation>,
     unfinished: bool,
     extra: gpu::Extra,
+    /// Makes it samples, and no event.
+    fill: Option<cpu::Fill>,
 }
 
 /// An MPI call on the main thread.
@@ -52,6 +56,7 @@ pub fn on(track: Track, name: &str, start: i64, end: i64) -> Stroke {
         operations: Vec::new(),
         unfinished: false,
         extra: Default::default(),
+        fill: None,
     }
 }
 
@@ -107,6 +112,7 @@ pub struct Sketch {
     ranks: Vec<(ProcessInfo, Vec<Stroke>)>,
     /// Each GPU that NVML sees: a rank on its node, its UUID, and its readings.
     monitored: Vec<(ProcessInfo, String, Vec<GpuReading<i64>>)>,
+    placements: Vec<(u32, crate::cpu::Placement)>,
 }
 
 impl Timeline {
@@ -192,7 +198,8 @@ impl Sketch {
                 members: Members::range(0, size),
                 ..Default::default()
             })?;
-            for Stroke { track, name, span, operations, unfinished, extra } in strokes {
+            cpu::draw(&mut writer, &process, &mut strokes, &self.placements)?;
+            for Stroke { track, name, span, operations, unfinished, extra, .. } in strokes {
                 let (name, start, end) =
                     (writer.intern(&name), time(&process, span.0), time(&process, span.1));
                 let event =

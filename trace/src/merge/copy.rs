@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 
+use crate::cpu::CpuMerge;
 use crate::rank_file::RankContent;
 use crate::storage::strings::Strings;
 use crate::storage::table;
@@ -29,26 +30,35 @@ type Kinship = (CommunicatorId, String, Members, Members);
 
 pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(u64)) -> Result<Copied> {
     let (mut copied, mut rank_id) = (Copied::default(), 0);
+    let mut cpu = CpuMerge::create(connection)?;
     for files in steps {
         copied.siblings.clear();
         for file in files {
             copied
-                .add(rank_id, file, connection)
+                .add(rank_id, file, connection, &mut cpu)
                 .with_context(|| format!("cannot merge {}", file.path.display()))?;
             rank_id += 1;
             progress(rank_id as u64);
         }
     }
     table::write(connection, "communicators", &copied.communicators)?;
+    cpu.finish(connection)?;
     Ok(copied)
 }
 
 impl Copied {
-    fn add(&mut self, rank_id: usize, file: &RankFile, connection: &Connection) -> Result<()> {
+    fn add(
+        &mut self,
+        rank_id: usize,
+        file: &RankFile,
+        connection: &Connection,
+        cpu: &mut CpuMerge,
+    ) -> Result<()> {
         let content = RankContent::open(&file.path)?;
         let strings = content.strings.iter().map(|text| self.strings.intern(text).0).collect();
         let communicators = self.identify(&content.communicators);
         table::write(connection, "rank_ids", [RankIds { strings, communicators }])?;
+        cpu.add(rank_id, (&content.connection, &content.strings), (connection, &mut self.strings))?;
 
         let first_track = self.tracks + 1;
         for track in &content.tracks {

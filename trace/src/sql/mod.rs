@@ -25,9 +25,13 @@ impl Database {
         let connection = FORMAT.open(path)?;
         // ATTACH and VACUUM INTO could make files.
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-        for source in
-            [Source::Events, Source::GpuReadings, Source::Derived(&MESSAGES), Source::Derived(&COLLECTIVES)]
-        {
+        for source in [
+            Source::Events,
+            Source::Samples,
+            Source::GpuReadings,
+            Source::Derived(&MESSAGES),
+            Source::Derived(&COLLECTIVES),
+        ] {
             virtual_table::register(&connection, source, timeline.clone())?;
         }
         Ok(Database(connection))

@@ -1,4 +1,4 @@
-//! The rows of `events`, `gpu_readings`, `messages` and `collectives`.
+//! The rows of `events`, `samples`, `gpu_readings`, `messages` and `collectives`.
 
 use anyhow::Result;
 use rusqlite::types::ValueRef;
@@ -7,17 +7,22 @@ use rustc_hash::FxHashMap;
 use crate::storage::row_block::Row;
 use crate::timeline::derived::{Derived, Shown};
 use crate::timeline::{Rank, Timeline};
-use crate::{Event, Gpu, GpuReading, READING_COLUMNS, StringId, Track};
+use crate::{Event, Gpu, GpuReading, READING_COLUMNS, Sample, StringId, Track};
 
 const EVENT_COLUMNS: &str =
     "step INT, rank INT, node TEXT, thread INT, kind TEXT, name TEXT, start_ns INT, end_ns INT,
     device INT, stream INT, bytes INT, peer INT, count INT, tag INT, communicator INT, site TEXT, gpu TEXT,
     correlation INT, details TEXT, unfinished INT";
 
+const SAMPLE_COLUMNS: &str =
+    "step INT, rank INT, node TEXT, thread INT, state TEXT, time_ns INT, weight_ns INT, function TEXT,
+    file TEXT, line INT, module TEXT, stack INT";
+
 #[derive(Clone, Copy)]
 pub enum Source {
     Events,
     GpuReadings,
+    Samples,
     Derived(&'static Derived),
 }
 
@@ -33,6 +38,7 @@ pub enum Current<'a> {
     Event(&'a Rank, Track, Event),
     /// With its throttle reasons in words.
     GpuReading(&'a Gpu, GpuReading, String),
+    Sample(&'a Rank, Sample),
     Derived(&'static Derived, u32, Row),
 }
 
@@ -45,12 +51,16 @@ impl Source {
         match self {
             Source::Events => "events",
             Source::GpuReadings => "gpu_readings",
+            Source::Samples => "samples",
             Source::Derived(table) => table.name,
         }
     }
 
     /// Column definitions, separated by commas.
     pub fn columns(self) -> String {
+        if let Source::Samples = self {
+            return SAMPLE_COLUMNS.into();
+        }
         if let Source::GpuReadings = self {
             let values = READING_COLUMNS.join(" INT, ");
             return format!("device INT, gpu TEXT, node TEXT, time_ns INT, throttle TEXT, {values} INT");
@@ -85,6 +95,12 @@ impl Source {
         }
         let is = |wanted: Option<i64>, value: u32| wanted.is_none_or(|wanted| wanted == i64::from(value));
         let ranks = timeline.ranks.iter().filter(move |it| is(step, it.step) && is(rank, it.rank));
+        if let Source::Samples = self {
+            return Ok(Box::new(ranks.flat_map(|rank| {
+                let samples = ((rank.id as i64) << 40..).zip(timeline.samples(rank));
+                samples.map(move |(id, sample)| Ok((id, Current::Sample(rank, sample?))))
+            })));
+        }
         Ok(Box::new(ranks.flat_map(move |rank| {
             let events =
                 timeline.events(rank, |track| kind.as_ref().is_none_or(|kind| kind == track.kind.name()));
@@ -115,6 +131,23 @@ impl<'a> Current<'a> {
                     3 => number(Some(reading.time.0)),
                     4 => reading.throttle.map(|_| reasons.as_str()).into(),
                     _ => number(reading.values()[index - 5]),
+                };
+            }
+            Current::Sample(rank, sample) => {
+                let frame = timeline.frames(sample.stack).next();
+                return match index {
+                    0 => number(Some(rank.step)),
+                    1 => number(Some(rank.rank)),
+                    2 => rank.node.as_str().into(),
+                    3 => number(Some(sample.thread)),
+                    4 => sample.state.name().into(),
+                    5 => number(Some(sample.time.0)),
+                    6 => number(Some(sample.weight_ns)),
+                    7 => frame.map(|it| it.function).into(),
+                    8 => frame.and_then(|it| it.file).into(),
+                    9 => number(frame.and_then(|it| it.line)),
+                    10 => frame.map(|it| it.module).into(),
+                    _ => number(frame.map(|_| sample.stack.0)),
                 };
             }
             Current::Derived(_, step, _) if index == 0 => return number(Some(step)),

@@ -11,7 +11,7 @@ use rusqlite::{Connection, Error, Result, ffi};
 use super::rows::{Current, Scan, Source, Wanted};
 use crate::Timeline;
 
-/// The columns of `events` that [`Wanted`] stands for. The other tables share only the first.
+/// The columns of `events` that [`Wanted`] stands for. The other tables share the first one or two.
 const STEP_RANK_KIND: [c_int; 3] = [0, 1, 4];
 
 pub fn register(connection: &Connection, source: Source, timeline: Arc<Timeline>) -> Result<()> {
@@ -50,6 +50,7 @@ unsafe impl VTab for Table {
     fn best_index(&self, info: &mut IndexInfo) -> Result<bool> {
         let usable = match self.source {
             Source::Events => 3,
+            Source::Samples => 2,
             Source::GpuReadings => 0,
             _ => 1,
         };

@@ -14,6 +14,7 @@ pub use derived::{Collective, Message};
 pub(crate) use events::{EventStore, RawEvents};
 
 use crate::clock::ClockModel;
+use crate::cpu::CpuStore;
 use crate::storage::strings::Strings;
 use crate::storage::table;
 use crate::{Communicator, Event, Gpu, RunTime, StringId, Track};
@@ -40,6 +41,7 @@ pub struct Timeline {
     /// Each rank's place in `nodes` and `clocks`.
     node_of_rank: Vec<usize>,
     pub(crate) store: EventStore,
+    pub(crate) cpu: CpuStore,
 }
 
 impl Timeline {
@@ -69,6 +71,7 @@ impl Timeline {
             strings: Strings::read(&connection)?,
             clocks: knots.into_iter().map(ClockModel::new).collect(),
             node_of_rank: ranks.iter().map(|rank| place(&rank.node)).collect::<Result<_>>()?,
+            cpu: CpuStore::load(&connection, ranks.len())?,
             store: EventStore::load(connection, ranks.len())?,
             nodes,
             ranks,
@@ -84,6 +87,14 @@ impl Timeline {
     /// The text of a name, a site or details; empty for none.
     pub fn string(&self, id: StringId) -> &str {
         self.strings.get(id)
+    }
+
+    pub(crate) fn strings(&self) -> &Strings {
+        &self.strings
+    }
+
+    pub(crate) fn clock_of(&self, rank: &Rank) -> &ClockModel {
+        &self.clocks[self.node_of_rank[rank.id]]
     }
 
     /// The number of a name, if any event has it.

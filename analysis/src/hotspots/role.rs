@@ -1,0 +1,149 @@
+//! What a stack means: whether it is work or waiting, and which frame the user can do something about.
+
+use rankscope_trace::{Frame, StackId, Timeline};
+use serde::Serialize;
+
+/// Why a sample is not useful work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    /// It is inside MPI, or on a thread of a communication library.
+    Mpi,
+    /// It waits for a GPU.
+    Gpu,
+    /// It spins at an OpenMP barrier or lock, or between parallel regions.
+    OpenMp,
+    /// It is rankscope's own work.
+    Profiler,
+}
+
+/// Libraries, by their names up to the version. One that ends in `*` stands for all that begin so.
+const COMMUNICATION: &str = "libmpi libmpi_* libmpich* libmpifort* libmpicxx libopen-pal libopen-rte libpmix \
+    libpmi libpmi2 libmca_common_* mca_* libucp libucs libuct libuct_* libucc libfabric libpsm2 libhcoll";
+const OPENMP: &str = "libgomp libomp libiomp5 libnvomp libcraymp";
+const GPU_DRIVERS: &str = "libcuda libcudart libcupti";
+const LANGUAGE: &str = "libc libm libmvec libpthread libdl librt ld ld-linux* ld64 ld-musl* [vdso] libgcc_s \
+    libstdc++ libc++ libc++abi libgfortran libquadmath libifcore* libimf libsvml libintlc libirc libnvf libnvc \
+    libnvcpumath libpgmath libflang* libffi libjemalloc libtcmalloc* libtbbmalloc*";
+const PROBE: &str = "librankscope_probe";
+
+/// Whether a stack is waiting, and for what. This walks the stack, so keep the answer for each id.
+pub fn waiting(timeline: &Timeline, stack: StackId) -> Option<Wait> {
+    wait_of(timeline.frames(stack))
+}
+
+/// The frame to show for a stack: the innermost of the user's own code, or else the innermost of all.
+/// Application libraries count as the user's. Language runtimes, MPI, OpenMP, the CUDA driver and the
+/// Python interpreter do not.
+pub fn user_frame(timeline: &Timeline, stack: StackId) -> Option<Frame<'_>> {
+    let frames = timeline.frames(stack);
+    own_frames(timeline, stack).next().or_else(|| frames.clone().find(|frame| !is_interpreter(frame)))
+}
+
+/// The frames of the user's own code, from the innermost outward.
+pub fn own_frames(timeline: &Timeline, stack: StackId) -> impl Iterator<Item = Frame<'_>> {
+    timeline.frames(stack).filter(is_own)
+}
+
+fn wait_of<'a>(frames: impl Iterator<Item = Frame<'a>> + Clone) -> Option<Wait> {
+    if frames.clone().any(|frame| is_mpi(&frame)) {
+        return Some(Wait::Mpi);
+    }
+    if frames.clone().any(|frame| is_gpu_wait(frame.function)) {
+        return Some(Wait::Gpu);
+    }
+    if frames.clone().any(|frame| is_in(&frame, PROBE)) {
+        return Some(Wait::Profiler);
+    }
+    // The runtime's functions are mostly nameless, and all its time that is not spent in a region's
+    // body is spent on getting threads to meet.
+    let innermost = frames.clone().find(|frame| !is_in(frame, LANGUAGE))?;
+    is_openmp(&innermost).then_some(Wait::OpenMp)
+}
+
+pub(crate) fn is_own(frame: &Frame) -> bool {
+    let is_system = [LANGUAGE, GPU_DRIVERS, PROBE].iter().any(|list| is_in(frame, list));
+    let is_glue = matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame);
+    !(is_system || is_glue || is_mpi(frame) || is_openmp(frame) || is_interpreter(frame))
+}
+
+/// `std::vector::operator[]` says less than the line that it was inlined into.
+fn is_standard_template(frame: &Frame) -> bool {
+    let is_header = |file: &str| {
+        ["/include/c++/", "/lib/gcc/", "/lib/clang/", "/rustc/", "/bits/"].iter().any(|it| file.contains(it))
+    };
+    frame.inlined && frame.file.is_some_and(is_header)
+}
+
+/// CPython's own code, and the import machinery that is frozen into it.
+pub(crate) fn is_interpreter(frame: &Frame) -> bool {
+    let program = frame.module_name().trim_start_matches("lib").strip_prefix("python");
+    program.is_some_and(|rest| rest.chars().next().is_none_or(|it| it.is_ascii_digit()))
+        || frame.module == Frame::PYTHON && frame.file.is_some_and(|file| file.starts_with("<frozen "))
+}
+
+/// A stack that is cut short may not reach the call, so the libraries count too.
+pub(crate) fn is_mpi(frame: &Frame) -> bool {
+    is_in(frame, COMMUNICATION) || frame.function.trim_start_matches('P').starts_with("MPI_")
+}
+
+fn is_openmp(frame: &Frame) -> bool {
+    is_in(frame, OPENMP) || ["gomp_", "GOMP_", "__kmp"].iter().any(|it| frame.function.starts_with(it))
+}
+
+/// The calls that return only when a GPU has caught up. A copy does unless it is asynchronous.
+fn is_gpu_wait(function: &str) -> bool {
+    let call = function.strip_prefix("cuda").or(function.strip_prefix("cu"));
+    call.filter(|call| call.starts_with(char::is_uppercase)).is_some_and(|call| {
+        call.contains("Synchronize")
+            || call.starts_with("Memcpy") && !call.contains("Async")
+            || ["EventQuery", "StreamQuery"].iter().any(|poll| call.starts_with(poll))
+    })
+}
+
+fn is_in(frame: &Frame, libraries: &str) -> bool {
+    let file = frame.module_name();
+    // Wheels add a hash after a dash, and old glibc its version.
+    let name = file.split(".so").next().unwrap_or(file);
+    let is_version = |rest: &str| rest.chars().all(|it| it.is_ascii_hexdigit() || it == '.');
+    let name = name.rsplit_once('-').filter(|(_, rest)| is_version(rest)).map_or(name, |(name, _)| name);
+    let matches = |it: &str| it.strip_suffix('*').map_or(it == name, |start| name.starts_with(start));
+    (file.contains(".so") || file.starts_with('[')) && libraries.split(' ').any(matches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames(stack: &str) -> impl Iterator<Item = Frame<'_>> + Clone {
+        stack.split(' ').filter_map(|it| it.split_once('@')).map(|(name, module)| Frame::named(name, module))
+    }
+
+    #[test]
+    fn waiting_is_told_from_work() {
+        for (stack, wait) in [
+            ("sched_yield@libc.so.6 x@libopen-pal.so.40 MPI_Wait@libmpi.so.40 main@app", Some(Wait::Mpi)),
+            ("x@/lib/openmpi/mca_btl_vader.so", Some(Wait::Mpi)),
+            ("x@libcuda.so.1 cudaStreamSynchronize@app step@app", Some(Wait::Gpu)),
+            ("x@libcuda.so.1 cuMemcpyDtoH_v2@libcuda.so.1", Some(Wait::Gpu)),
+            ("x@libcuda.so.1 cudaMemcpyAsync@libcudart.so.12 step@app", None),
+            ("syscall@libc-2.28.so x@libgomp-a34b3233.so.1 relax@app", Some(Wait::OpenMp)),
+            ("sin@libm.so.6 relax@app x@libgomp.so.1", None),
+            ("compute@libmpiio_of_mine.so main@mca_model", None),
+        ] {
+            assert_eq!(wait_of(frames(stack)), wait, "{stack}");
+        }
+    }
+
+    #[test]
+    fn runtimes_are_not_the_users_code_and_application_libraries_are() {
+        let own = |stack| frames(stack).find(is_own).map(|it| it.function);
+        assert_eq!(own("x@[vdso] clock_gettime@libc.so.6 spin@app"), Some("spin"));
+        assert_eq!(own("pow@libm-2.28.so compute@liblammps.so.0 main@lmp"), Some("compute"));
+        assert_eq!(
+            own("_PyEval_EvalFrameDefault@python3.12 x@libpython3.12.so.1.0 load@[python]"),
+            Some("load")
+        );
+        assert_eq!(own("x@ld-linux-x86-64.so.2 _start@app"), None);
+    }
+}

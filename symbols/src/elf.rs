@@ -1,0 +1,127 @@
+//! An ELF file in memory, and its sections.
+
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use object::read::elf::ElfFile64;
+use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment};
+
+/// The most that a compressed section may grow to.
+const MAX_SECTION_BYTES: u64 = 4 << 30;
+
+/// A part of a file, which keeps the file in memory.
+#[derive(Clone)]
+pub struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>, Range<usize>);
+
+impl Bytes {
+    pub(crate) fn new(all: impl Deref<Target = [u8]> + Send + Sync + 'static) -> Bytes {
+        let length = all.len();
+        Bytes(Arc::new(all), 0..length)
+    }
+
+    fn part(&self, offset: u64, length: u64) -> Option<Bytes> {
+        let range = offset as usize..offset.checked_add(length)? as usize;
+        self.0.get(range.clone()).is_some().then(|| Bytes(self.0.clone(), range))
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0[self.1.clone()]
+    }
+}
+
+impl std::fmt::Debug for Bytes {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} bytes", self.len())
+    }
+}
+
+// SAFETY: the bytes are a mapping or a vector behind an `Arc`, so neither a move nor a clone moves them.
+unsafe impl gimli::StableDeref for Bytes {}
+// SAFETY: as above.
+unsafe impl gimli::CloneStableDeref for Bytes {}
+
+/// A 64-bit little-endian ELF file.
+pub struct Elf {
+    bytes: Bytes,
+    /// The file range and the address of each loaded segment.
+    segments: Vec<(Range<u64>, u64)>,
+    build_id: Vec<u8>,
+}
+
+impl Elf {
+    /// Maps a file.
+    pub fn open(path: &Path) -> Result<Elf> {
+        // Opening a pipe would block.
+        ensure!(path.metadata()?.is_file(), "it is not a file");
+        // SAFETY: linkers and installers replace a program's file, and do not write into it.
+        Elf::of(Bytes::new(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
+    }
+
+    /// Takes an image that has no file, as the vDSO.
+    pub fn from_image(image: Vec<u8>) -> Result<Elf> {
+        Elf::of(Bytes::new(image))
+    }
+
+    fn of(bytes: Bytes) -> Result<Elf> {
+        let file = parse(&bytes).context("it is not a 64-bit little-endian ELF file")?;
+        let segments = file.segments().map(|segment| {
+            let (offset, length) = segment.file_range();
+            (offset..offset.saturating_add(length), segment.address())
+        });
+        let (segments, build_id) =
+            (segments.collect(), file.build_id().ok().flatten().unwrap_or_default().into());
+        Ok(Elf { bytes, segments, build_id })
+    }
+
+    pub(crate) fn file(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+        parse(&self.bytes)
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// What tells this build from every other. Empty if the linker wrote none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    /// The address of the byte at a file offset, if that byte is loaded.
+    pub fn address_at(&self, offset: u64) -> Option<u64> {
+        let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
+        Some(address.wrapping_add(offset - range.start))
+    }
+
+    /// A section's addresses and its uncompressed content.
+    pub fn section(&self, name: &str) -> Option<(Range<u64>, Bytes)> {
+        let file = self.file()?;
+        let section = file.section_by_name(name)?;
+        let place = section.compressed_file_range().ok().filter(|it| it.compressed_size > 0)?;
+        let stored = self.bytes.part(place.offset, place.compressed_size)?;
+        let size = place.uncompressed_size.min(MAX_SECTION_BYTES) as usize;
+        let content = match place.format {
+            CompressionFormat::None => stored,
+            CompressionFormat::Zlib => {
+                Bytes::new(miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&stored, size).ok()?)
+            }
+            CompressionFormat::Zstandard => Bytes::new(zstd::bulk::decompress(&stored, size).ok()?),
+            _ => return None,
+        };
+        Some((section.address()..section.address().saturating_add(section.size()), content))
+    }
+
+    pub(crate) fn has_section(&self, name: &str) -> bool {
+        self.file().is_some_and(|file| file.section_by_name(name).is_some_and(|it| it.file_range().is_some()))
+    }
+}
+
+fn parse(bytes: &[u8]) -> Option<ElfFile64<'_, LittleEndian>> {
+    ElfFile64::parse(bytes).ok()
+}

@@ -1,0 +1,43 @@
+//! What a rank's threads did between its events: samples, their stacks, and where they ran.
+//!
+//! A rank database and a timeline have the same tables for these. In the first, `rank_id` is zero.
+
+mod copy;
+mod model;
+mod placement;
+mod read;
+mod sample_block;
+mod stacks;
+mod write;
+
+pub(crate) use copy::CpuMerge;
+pub use model::{Calls, Frame, FrameId, Method, Sample, Sampling, StackId, State};
+pub use placement::{CpuSet, Placement, ThreadPlacement};
+pub(crate) use read::CpuStore;
+pub use read::Samples;
+pub(crate) use write::CpuWriter;
+
+const SCHEMA: &str = "
+    CREATE TABLE cpu (rank_id INT, sampling JSON_TEXT, placement JSON_TEXT, calls JSON_TEXT);
+    CREATE TABLE sample_blocks (rank_id INT, first_ns INT, last_ns INT, data BLOB);
+    CREATE TABLE frame_ids (id INTEGER PRIMARY KEY, function INT, file INT, line INT, module INT, inlined INT, named INT);
+    CREATE TABLE stack_ids (id INTEGER PRIMARY KEY, caller INT, frame INT);
+    CREATE TABLE site_ids (site INTEGER PRIMARY KEY, frame INT);
+    CREATE TABLE source_lines (file TEXT, line INT, text TEXT);";
+
+/// A row of `cpu`.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+struct RankCpu {
+    rank_id: usize,
+    sampling: Sampling,
+    placement: Option<Placement>,
+    calls: Vec<Calls>,
+}
+
+/// A row of `source_lines`.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct SourceLine {
+    file: String,
+    line: u32,
+    text: String,
+}

@@ -1,0 +1,143 @@
+//! The part of a [`Timeline`] that gives samples.
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
+
+use super::stacks::Stacks;
+use super::{Calls, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block};
+use crate::clock::ClockModel;
+use crate::storage::table;
+use crate::timeline::{EventStore, Rank};
+use crate::{NodeTime, RunTime, StringId, Timeline};
+
+pub struct CpuStore {
+    stacks: Stacks,
+    /// Each with its blocks, the latest to begin first.
+    ranks: Vec<(RankCpu, Vec<Block>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    row: i64,
+    first: NodeTime,
+    last: NodeTime,
+}
+
+impl CpuStore {
+    pub fn load(connection: &Connection, rank_count: usize) -> Result<CpuStore> {
+        let mut ranks: Vec<_> =
+            table::read(connection, "cpu")?.into_iter().map(|it| (it, Vec::new())).collect();
+        ensure!(ranks.len() == rank_count, "its table `cpu` is damaged");
+        let mut select = connection
+            .prepare("SELECT rowid, rank_id, first_ns, last_ns FROM sample_blocks ORDER BY first_ns DESC")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let time = |column| row.get::<_, i64>(column).map(|ns| NodeTime::from_ns(ns as u64));
+            let rank = ranks.get_mut(row.get::<_, u32>(1)? as usize).context("samples belong to no rank")?;
+            rank.1.push(Block { row: row.get(0)?, first: time(2)?, last: time(3)? });
+        }
+        Ok(CpuStore { stacks: Stacks::read(connection)?, ranks })
+    }
+}
+
+impl Timeline {
+    /// How a rank was sampled, or why it was not.
+    pub fn sampling(&self, rank: &Rank) -> &Sampling {
+        &self.cpu.ranks[rank.id].0.sampling
+    }
+
+    /// Where a rank ran, if an agent saw it.
+    pub fn placement(&self, rank: &Rank) -> Option<&Placement> {
+        self.cpu.ranks[rank.id].0.placement.as_ref()
+    }
+
+    /// The calls that a rank counted, which only an instrumented program does.
+    pub fn calls(&self, rank: &Rank) -> &[Calls] {
+        &self.cpu.ranks[rank.id].0.calls
+    }
+
+    /// The samples of all of a rank's threads, in order of time.
+    pub fn samples(&self, rank: &Rank) -> Samples {
+        self.samples_between(rank, RunTime(i64::MIN), RunTime(i64::MAX))
+    }
+
+    /// Those of them from `from` to `to`.
+    pub fn samples_between(&self, rank: &Rank, from: RunTime, to: RunTime) -> Samples {
+        let clock = self.clock_of(rank).clone();
+        let blocks = self.cpu.ranks[rank.id].1.iter().copied();
+        let unopened =
+            blocks.filter(|it| clock.align(it.first) <= to && clock.align(it.last) >= from).collect();
+        Samples { store: self.store.clone(), unopened, open: Vec::new(), clock, from, to }
+    }
+
+    /// One more than the highest [`StackId`], for tables that are indexed by them.
+    pub fn stack_count(&self) -> usize {
+        self.cpu.stacks.nodes.len() + 1
+    }
+
+    /// A stack's frames from the innermost outward. A deep one may lack its outermost.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame<'_>> + Clone {
+        self.frame_ids(stack).map(|id| self.frame(id))
+    }
+
+    /// The same as numbers.
+    pub fn frame_ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
+        let stacks = &self.cpu.stacks;
+        std::iter::successors(stacks.node(stack), |&(caller, _)| stacks.node(caller)).map(|(_, frame)| frame)
+    }
+
+    /// The frame with a number.
+    pub fn frame(&self, id: FrameId) -> Frame<'_> {
+        self.cpu.stacks.frame(id).map(|row| row.spelled(self.strings())).unwrap_or_default()
+    }
+
+    /// The function, file and line of an event's `site`. Several sites may share a line.
+    pub fn site(&self, site: StringId) -> Option<Frame<'_>> {
+        self.cpu.stacks.sites.get(&site).map(|&frame| self.frame(frame))
+    }
+
+    /// The text of a line, if it was hot and its file could be read on the cluster.
+    pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
+        self.cpu.stacks.source.get(&(file.into(), line)).map(String::as_str)
+    }
+}
+
+/// Samples on the aligned clock, with only the overlapping blocks in memory.
+pub struct Samples {
+    store: EventStore,
+    /// In both, the next is last.
+    unopened: Vec<Block>,
+    open: Vec<Sample<NodeTime>>,
+    clock: ClockModel,
+    from: RunTime,
+    to: RunTime,
+}
+
+impl Samples {
+    fn open(&mut self, block: Block) -> Result<()> {
+        self.open.extend(sample_block::decode(&self.store.data("sample_blocks", block.row)?)?.iter().rev());
+        self.open.sort_by_key(|sample| std::cmp::Reverse(sample.time));
+        Ok(())
+    }
+}
+
+impl Iterator for Samples {
+    type Item = Result<Sample>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let earliest = self.open.last().map(|sample| sample.time);
+            if let Some(block) = self.unopened.pop_if(|block| earliest.is_none_or(|it| block.first < it)) {
+                match self.open(block) {
+                    Ok(()) => continue,
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            let Sample { thread, time, weight_ns, state, stack } = self.open.pop()?;
+            let time = self.clock.align(time);
+            if time >= self.from {
+                return (time <= self.to).then_some(Ok(Sample { thread, time, weight_ns, state, stack }));
+            }
+        }
+    }
+}
