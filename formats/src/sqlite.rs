@@ -28,7 +28,7 @@ pub fn export_sqlite(timeline_path: &Path, selection: &Selection, out: &Path) ->
 }
 
 /// Each large table, with the condition that picks its chosen rows.
-fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str, String); 4]> {
+fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str, String); 5]> {
     let (from, to) = selection.window()?;
     let ranks: BTreeSet<u32> = selection.ranks_in(timeline)?.iter().map(|it| it.rank).collect();
     let ranks = ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
