@@ -12,7 +12,8 @@ case ${1:-} in
     demo) ;;
     test)
         packages+=(slurm-wlm munge iproute2 nftables gfortran lammps hpcc zstd unzip shellcheck)
-        command -v node >/dev/null || packages+=(nodejs)
+        command -v npm >/dev/null || packages+=(nodejs npm)
+        command -v chromium chromium-browser google-chrome >/dev/null || packages+=(chromium fonts-dejavu-core)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
     bench) packages+=(eztrace lammps) ;;
@@ -81,6 +82,18 @@ nvidia_headers() {
         rm -rf "$prefix/wheels"
     else
         missed "NVIDIA's headers"
+    fi
+}
+
+# node_packages FOLDER-OF-PACKAGE.JSON PREFIX
+node_packages() {
+    ! cmp -s "$1/package-lock.json" "$2/.complete" || return 0
+    echo "installing the packages of $1" >&2
+    mkdir -p "$2"
+    if cp "$1"/package{,-lock}.json "$2" && (cd "$2" && npm ci --loglevel error --ignore-scripts --no-audit --no-fund >&2); then
+        cp "$1/package-lock.json" "$2/.complete"
+    else
+        missed "the packages of $1 (they need Node.js 20 or later)"
     fi
 }
 
