@@ -16,6 +16,7 @@ use crate::build::{self, NodeLog, Removal};
 use crate::collector::Collector;
 use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
+use crate::sampling::Sampler;
 
 /// How long processes may outlive the job before the agent leaves them to save their own records.
 const LINGER: Duration = Duration::from_secs(2);
@@ -55,6 +56,7 @@ pub fn run(
     let pinger = pings::start(&options.meeting, &host, pings_out)
         .map_err(|error| log.warn(format!("no clock pings: {error:#}")));
     let monitor = options.reads_gpus.then(Monitor::start);
+    let sampler = Sampler::start().map_err(|error| log.warn(format!("no CPU samples: {error}"))).ok();
     keep_syncing(journal.file()?);
     ready();
     SpoolDirectory::remove_abandoned();
@@ -64,9 +66,10 @@ pub fn run(
     loop {
         // Read before the pass, so that the pass covers every process that began before the end.
         let (is_over, is_terminated) = (job_is_over.load(Relaxed), terminated.load(Relaxed));
-        if let Err(error) = collector.pass(&mut journal) {
+        if let Err(error) = collector.pass(&mut journal, sampler.as_ref()) {
             log.warn(format!("the agent could not write its journal: {error}"));
         }
+        sampler.iter().for_each(|sampler| sampler.save(&mut journal));
         log.add(pings.try_iter());
         log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
         log.save_if_due(&mut journal);
@@ -77,6 +80,9 @@ pub fn run(
         thread::sleep(collector.rest());
     }
 
+    if sampler.is_some_and(|sampler| !sampler.finish(&mut journal)) {
+        log.warn("CPU samples end early, because the sampler failed. That is a bug in rankscope".into());
+    }
     if let Ok(pinger) = pinger {
         pinger.finish();
     }

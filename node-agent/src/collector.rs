@@ -9,6 +9,8 @@ use rankscope_spool::clock::now_ns;
 use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
 
+use crate::sampling::Sampler;
+
 const IDLE_REST: Duration = Duration::from_millis(4);
 const MAX_RETRIES: u32 = 250;
 const BUSY_REST: Duration = Duration::from_millis(1);
@@ -27,7 +29,7 @@ impl<'a> Collector<'a> {
     }
 
     /// Finds new spools, drains those that are due, and lets go of those whose process has ended.
-    pub fn pass(&mut self, journal: &mut journal::Writer) -> io::Result<()> {
+    pub fn pass(&mut self, journal: &mut journal::Writer, sampler: Option<&Sampler>) -> io::Result<()> {
         for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
             if !self.spools.contains_key(&path) {
                 self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0, 0))));
@@ -37,6 +39,9 @@ impl<'a> Collector<'a> {
         self.spools.retain(|_, (spool, drained_ns, failures)| {
             let (now_ns, alive) = (now_ns(), spool.owner_is_alive());
             spool.beat(now_ns);
+            if let Some((sampler, allowance_bytes)) = sampler.zip(spool.take_sampling_request()) {
+                sampler.watch(spool.key(), allowance_bytes);
+            }
             if spool.fill() > 0.05 && now_ns - *drained_ns < 50_000_000 {
                 self.busy_until_ns = now_ns + 1_000_000_000;
             }
@@ -76,7 +81,7 @@ pub fn rescue(run_dir: &Path, run_id: &str) -> io::Result<()> {
     let claim = directory.claim()?;
     if !directory.spools().is_empty() {
         let path = journal::path(run_dir, &host_name(), &format!("rescue{}", std::process::id()));
-        Collector::new(Some(&directory)).pass(&mut journal::Writer::open(&path)?)?;
+        Collector::new(Some(&directory)).pass(&mut journal::Writer::open(&path)?, None)?;
     }
     drop(claim);
     directory.remove_if_empty();

@@ -1,11 +1,13 @@
-//! What runs beside the ranks on each node: it drains their spools to a journal, measures the
+//! What runs beside the ranks on each node: it drains their spools to a journal, samples them, measures the
 //! node's clock against the others', and turns the journal into rank databases.
 
 mod agent;
+mod binaries;
 pub mod build;
 mod collector;
 mod nvml;
 pub mod pings;
+mod sampling;
 
 pub use agent::{Options, run};
 pub use collector::rescue;

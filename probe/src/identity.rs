@@ -39,7 +39,7 @@ const LAUNCHERS: [&str; 9] = [
 ];
 
 /// Describes this process.
-pub fn describe(start_ns: u64, awake: bool) -> Process {
+pub fn describe(start_ns: u64, awake: bool, wants_samples: bool) -> Process {
     let ancestors: Vec<u32> =
         std::iter::successors(Some(parent_id()), |&pid| parent_of(pid)).take(16).collect();
     let variable = |name: &&str| Some((name.to_string(), env::var(name).ok()?.chars().take(200).collect()));
@@ -55,6 +55,7 @@ pub fn describe(start_ns: u64, awake: bool) -> Process {
         ancestors,
         launcher,
         awake,
+        wants_samples,
     }
 }
 

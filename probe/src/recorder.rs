@@ -88,12 +88,13 @@ impl Recorder {
         // Shared memory that cannot hold the first thread's ring is worse than none.
         let shared = shared.filter(|spool| spool.reserve_rings(2).inspect_err(|_| spool.unlink()).is_ok());
         let spool: &Spool = Box::leak(Box::new(shared.or_else(|| Spool::create(None, geometry).ok())?));
+        let share = budget::share(&settings.run_dir, settings.budget_bytes, identity::launch_size());
+        let wants_samples = settings.records("cpu");
+        if wants_samples {
+            spool.request_sampling(share / budget::SAMPLES_DIVISOR);
+        }
         if awake {
-            spool.set_allowance(budget::share(
-                &settings.run_dir,
-                settings.budget_bytes,
-                identity::launch_size(),
-            ));
+            spool.set_allowance(share);
         }
         let recorder = Box::leak(Box::new(Recorder {
             definitions: Mutex::new(spool.add_ring()?),
@@ -105,7 +106,7 @@ impl Recorder {
             directory,
         }));
         let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
-        recorder.define(&Definition::Process(identity::describe(start_ns, awake)));
+        recorder.define(&Definition::Process(identity::describe(start_ns, awake, wants_samples)));
         recorder.save_unless_attended();
         CURRENT.store(recorder, Release);
         Some(recorder)

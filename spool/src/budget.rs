@@ -12,6 +12,9 @@ pub const DEFAULT_BYTES_A_RANK: u64 = 1 << 30;
 /// it can be this many times the size of its journals.
 const GROWTH: u64 = 3;
 
+/// Samples may take this fraction of a rank's share, beside its events.
+pub const SAMPLES_DIVISOR: u64 = 8;
+
 /// The number of the ring in which a frame carries the totals so far.
 pub const TOTALS_RING: usize = 1023;
 /// MPI functions have the first slots, by their numbers. Kernels, copies and memsets start here.

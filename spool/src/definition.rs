@@ -68,6 +68,9 @@ pub struct Process {
     pub launcher: BTreeMap<String, String>,
     /// False for a launcher's task that has used neither MPI nor CUDA.
     pub awake: bool,
+    /// Whether the user wants its CPU time sampled.
+    #[serde(default)]
+    pub wants_samples: bool,
 }
 
 /// A communicator, with what is needed to recognise it on the other ranks.

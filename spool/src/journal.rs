@@ -39,7 +39,7 @@ pub fn list(run_dir: &Path) -> Vec<(String, PathBuf)> {
 }
 
 /// What a frame's payload is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Content {
     /// [`Chunk`](crate::Chunk)s from a process that was alive.
     Records,
@@ -47,6 +47,8 @@ pub enum Content {
     LastRecords,
     /// What the agent itself measured, in a form of its own.
     Node,
+    /// What the agent sampled of a process, likewise.
+    Samples,
 }
 
 /// What is known about a frame without reading its payload.
@@ -135,7 +137,8 @@ impl Entry {
         if magic != MAGIC || header_checksum != u64::from(crc32fast::hash(&header[..HEADER_BYTES - 8])) {
             return None;
         }
-        let content = *[Content::Records, Content::LastRecords, Content::Node].get(content as usize)?;
+        let content = *[Content::Records, Content::LastRecords, Content::Node, Content::Samples]
+            .get(content as usize)?;
         let process = ProcessKey { created_ns, pid: pid as u32 };
         let frame = Frame { content, process, sequence, time_ns, exited_ns, unrecorded, waiting_ns };
         let entry =

@@ -27,6 +27,7 @@ const UNRECORDED: usize = 8;
 const ALLOWANCE: usize = 9;
 const WRITTEN_AT: usize = 10;
 const DETAIL_END: usize = 11;
+const SAMPLE_ALLOWANCE: usize = 15;
 /// A count and a time for each slot.
 const TOTALS: usize = 16;
 
@@ -232,6 +233,17 @@ impl Spool {
     /// Sets how many bytes of journal the process may take up with its events.
     pub fn set_allowance(&self, bytes: u64) {
         self.field(ALLOWANCE).store(bytes, Relaxed);
+    }
+
+    /// Asks the agent to sample the process, with this many bytes of journal.
+    pub fn request_sampling(&self, bytes: u64) {
+        self.field(SAMPLE_ALLOWANCE).store(bytes.max(1), Relaxed);
+    }
+
+    /// The bytes of that request, once.
+    pub fn take_sampling_request(&self) -> Option<u64> {
+        let field = self.field(SAMPLE_ALLOWANCE);
+        (field.load(Relaxed) > 0).then(|| field.swap(0, Relaxed))
     }
 
     /// Notes that a frame with all events up to `time_ns` has been written.

@@ -28,7 +28,7 @@ impl Lines {
     pub fn read(elf: &Elf, supplement: Option<&Elf>) -> Option<Lines> {
         let section = |elf: &Elf, id: SectionId| -> Result<Reader, ()> {
             let found = (!UNUSED.contains(&id)).then(|| elf.section(id.name())).flatten();
-            Ok(Reader::new(found.map_or_else(|| Bytes::new(Vec::new()), |it| it.1), LittleEndian))
+            Ok(Reader::new(found.unwrap_or_default().1, LittleEndian))
         };
         let mut dwarf = gimli::Dwarf::load(|id| section(elf, id)).ok()?;
         if let Some(supplement) = supplement {

@@ -28,6 +28,12 @@ impl Bytes {
     }
 }
 
+impl Default for Bytes {
+    fn default() -> Bytes {
+        Bytes::new(Vec::new())
+    }
+}
+
 impl Deref for Bytes {
     type Target = [u8];
 
@@ -50,7 +56,7 @@ unsafe impl gimli::CloneStableDeref for Bytes {}
 /// A 64-bit little-endian ELF file.
 pub struct Elf {
     bytes: Bytes,
-    /// The file range and the address of each loaded segment.
+    /// The file range and the address of each executable segment.
     segments: Vec<(Range<u64>, u64)>,
     build_id: Vec<u8>,
 }
@@ -71,7 +77,7 @@ impl Elf {
 
     fn of(bytes: Bytes) -> Result<Elf> {
         let file = parse(&bytes).context("it is not a 64-bit little-endian ELF file")?;
-        let segments = file.segments().map(|segment| {
+        let segments = file.segments().filter(|it| it.permissions().executable()).map(|segment| {
             let (offset, length) = segment.file_range();
             (offset..offset.saturating_add(length), segment.address())
         });
@@ -93,10 +99,12 @@ impl Elf {
         &self.build_id
     }
 
-    /// The address of the byte at a file offset, if that byte is loaded.
-    pub fn address_at(&self, offset: u64) -> Option<u64> {
-        let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
-        Some(address.wrapping_add(offset - range.start))
+    /// The address at which an executable mapping of these file offsets begins. Its first page may also
+    /// hold the end of another segment.
+    pub fn address_of_code(&self, offsets: Range<u64>) -> Option<u64> {
+        let overlaps = |range: &Range<u64>| range.start < offsets.end && offsets.start < range.end;
+        let (range, address) = self.segments.iter().find(|(range, _)| overlaps(range))?;
+        Some(address.wrapping_add(offsets.start).wrapping_sub(range.start))
     }
 
     /// A section's addresses and its uncompressed content.

@@ -1,6 +1,7 @@
 //! Turns journals into rank and node databases. An agent does this for its own node at the end, and
 //! the merge for whatever is left.
 
+mod frames;
 mod gpu;
 mod handles;
 mod identity;
@@ -8,6 +9,7 @@ mod mpi;
 mod node_log;
 mod rank;
 mod records;
+mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -20,6 +22,7 @@ use rankscope_spool::{Process, ProcessKey};
 use rayon::prelude::*;
 
 use self::records::Frames;
+use self::samples::{RankSamples, Stream};
 
 /// When a host's journals are removed, once they have been converted without a fault.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +68,7 @@ pub fn convert_all(
 /// registered does not count, since it writes nothing more and a shell may leave without a word.
 pub fn has_live_process(journal: &Path) -> bool {
     let entries = File::open(journal).and_then(|file| journal::index(&file, 0)).unwrap_or_default();
-    entries.last().is_some_and(|entry| {
+    entries.iter().rfind(|entry| entry.frame.content != Content::Samples).is_some_and(|entry| {
         entry.frame.sequence > 0 && entry.frame.content != Content::LastRecords && entry.frame.exited_ns == 0
     })
 }
@@ -78,22 +81,25 @@ pub(crate) fn convert_host(run_dir: &Path, host: &str, removal: Removal) -> Vec<
 /// One host's journals go together, since a process's frames may be spread over several of them.
 fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
     let mut warnings = Vec::new();
-    let mut writers: BTreeMap<(bool, ProcessKey), Frames> = BTreeMap::new();
+    let mut writers: BTreeMap<(Content, ProcessKey), Frames> = BTreeMap::new();
     for path in paths {
         match File::open(path).and_then(|file| journal::index(&file, 0)) {
             Ok(entries) => entries.into_iter().for_each(|entry| {
-                writers
-                    .entry((entry.frame.content == Content::Node, entry.frame.process))
-                    .or_default()
-                    .add(path, entry);
+                let content = match entry.frame.content {
+                    Content::LastRecords => Content::Records,
+                    other => other,
+                };
+                writers.entry((content, entry.frame.process)).or_default().add(path, entry);
             }),
             Err(error) => warnings.push(format!("cannot read {}: {error}", path.display())),
         }
     }
-    let mut processes = Vec::new();
-    for (&(is_agent, key), frames) in &mut writers {
+    let (mut processes, mut streams) = (Vec::new(), Vec::new());
+    for (&(content, key), frames) in &mut writers {
         frames.sort();
-        if is_agent {
+        if content == Content::Samples {
+            streams.push(Stream::new(key, frames));
+        } else if content == Content::Node {
             warnings.extend(
                 node_log::convert(key, frames, &nodes_folder(out_dir))
                     .err()
@@ -110,14 +116,16 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
     }
 
     let starters = starters(processes.iter().map(|(key, process, _)| (*key, process)));
-    let ranks = processes.par_iter().filter(|(key, ..)| !starters.contains(key));
-    let build = |(key, process, frames): &(ProcessKey, Process, &Frames)| -> Result<()> {
-        fs::create_dir_all(ranks_folder(out_dir))?;
-        rank::build(*key, process, frames, &ranks_folder(out_dir))
-    };
-    warnings.par_extend(
-        ranks.filter_map(|it| Some(format!("no database for process {}: {:#}", it.0.pid, build(it).err()?))),
-    );
+    let ranks: Vec<_> = processes.iter().filter(|(key, ..)| !starters.contains(key)).collect();
+    let samples = samples::assign(&streams, &ranks.iter().map(|it| (it.0, &it.1)).collect::<Vec<_>>());
+    let build =
+        |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| -> Result<()> {
+            fs::create_dir_all(ranks_folder(out_dir))?;
+            rank::build(*key, process, frames, samples, &ranks_folder(out_dir))
+        };
+    warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
+        Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
+    }));
 
     let has_ended =
         |(key, _, frames): &(ProcessKey, Process, &Frames)| frames.has_ended() || starters.contains(key);

@@ -101,14 +101,7 @@ impl MpiEvents {
         Event { name, site, ..Event::default() }
     }
 
-    /// Names each call site by file and address within it, which is the same on every rank.
     pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module]) {
-        for (&address, &id) in &self.sites {
-            let name = match modules.iter().rfind(|module| (module.start..module.end).contains(&address)) {
-                Some(module) => format!("{}+{:#x}", module.path, address.wrapping_sub(module.bias)),
-                None => format!("{address:#x}"),
-            };
-            writer.set_string(id, name);
-        }
+        self.sites.iter().for_each(|(&address, &id)| super::frames::name_site(writer, id, address, modules));
     }
 }

@@ -12,6 +12,7 @@ use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Tota
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
 use super::records::{Frames, Item};
+use super::samples::RankSamples;
 use super::{identity, node_log};
 
 struct Builder {
@@ -32,7 +33,13 @@ struct RingState {
     open_gap: Option<usize>,
 }
 
-pub fn build(key: ProcessKey, process: &Process, frames: &Frames, folder: &Path) -> Result<()> {
+pub fn build(
+    key: ProcessKey,
+    process: &Process,
+    frames: &Frames,
+    samples: &RankSamples,
+    folder: &Path,
+) -> Result<()> {
     let (rank, ranks) = identity::rank_and_size(&process.launcher);
     let start = NodeTime::from_ns(process.start_ns);
     let info = ProcessInfo {
@@ -69,6 +76,7 @@ pub fn build(key: ProcessKey, process: &Process, frames: &Frames, folder: &Path)
             cause: Loss::Probe,
         });
     }
+    samples.write(&mut writer, &mut info)?;
     mpi.name_sites(&mut writer, &modules);
     gpu.finish(&mut writer, &mut info)?;
     let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);

@@ -66,6 +66,11 @@ impl Frames {
         }
     }
 
+    /// The time of the last frame.
+    pub fn last_time_ns(&self) -> u64 {
+        self.entries.last().map_or(0, |(_, entry)| entry.frame.time_ns)
+    }
+
     /// Whether nothing more can follow.
     pub fn has_ended(&self) -> bool {
         self.entries

@@ -21,8 +21,8 @@ pub struct Profile {
     pub mpi: bool,
     /// Whether to record GPU work.
     pub gpu: bool,
-    /// Whether to sample the CPU, if the file says.
-    pub cpu: Option<bool>,
+    /// Whether to sample the CPU.
+    pub cpu: bool,
     /// The size of each thread's ring, from 64 KiB to 1 GiB.
     pub buffer_bytes: u64,
     /// Whether to start an agent on each node.
@@ -40,7 +40,7 @@ impl Default for Profile {
         Self {
             mpi: true,
             gpu: true,
-            cpu: None,
+            cpu: true,
             buffer_bytes: rankscope_spool::settings::DEFAULT_BUFFER_BYTES,
             agent: true,
             size_budget_bytes: None,
@@ -59,7 +59,7 @@ impl Profile {
                 _ if node.is_null() && KEYS.contains(&key) => {}
                 "mpi" => profile.mpi = node.boolean(key)?,
                 "gpu" => profile.gpu = node.boolean(key)?,
-                "cpu" => profile.cpu = Some(node.boolean(key)?),
+                "cpu" => profile.cpu = node.boolean(key)?,
                 "buffer" => profile.buffer_bytes = node.convert(key, RING, ring_bytes)?,
                 "agent" => profile.agent = node.boolean(key)?,
                 "size_budget" => profile.size_budget_bytes = Some(node.convert(key, SIZE, bytes)?),

@@ -52,7 +52,7 @@ struct Profile {
     mpi: Option<Switch>,
     /// Record GPU work. On by default.
     gpu: Option<Switch>,
-    /// Sample the CPU.
+    /// Sample the CPU. On by default.
     cpu: Option<Switch>,
     /// The size of each thread's ring, from 64KiB to 1GiB. 8MiB by default.
     buffer: Option<Scalar>,

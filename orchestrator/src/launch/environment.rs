@@ -18,8 +18,9 @@ pub fn variables(
 ) -> Vec<(&'static str, String)> {
     let current = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let (profile, probe) = (&manifest.profile, installed.path(PROBE));
-    let sources =
-        [("mpi", profile.mpi), ("gpu", profile.gpu)].into_iter().filter_map(|(name, on)| on.then_some(name));
+    let sources = [("mpi", profile.mpi), ("gpu", profile.gpu), ("cpu", profile.cpu)]
+        .into_iter()
+        .filter_map(|(name, on)| on.then_some(name));
     let mut variables = vec![
         // The task prolog's output is trimmed, which would cut a final space from the name.
         (settings::RUN_DIR, format!("{}/", dir.text())),

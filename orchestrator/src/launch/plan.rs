@@ -89,9 +89,6 @@ impl Plan {
         if own.is_some() && !job.launcher_args.is_empty() {
             notes.push("`launcher_args` is not used, since `command` starts its own launcher".into());
         }
-        if job.profile.cpu == Some(true) {
-            notes.push("`profile.cpu` is not used: this version takes no CPU samples".into());
-        }
 
         let launch = launch_line(job, launcher, own.is_some());
         let mut sbatch_options: Vec<String> = job.slurm.iter().map(|option| option.argument()).collect();

@@ -1,0 +1,147 @@
+//! Puts the sampler's batches into the database of the rank that they belong to.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rankscope_spool::{Process, ProcessKey};
+use rankscope_trace::cpu::{Method, Sampling};
+use rankscope_trace::{Ending, FrameId, NodeTime, ProcessInfo, RankWriter, Sample, StackId};
+use rustc_hash::FxHashMap;
+
+use super::frames::Namer;
+use super::records::Frames;
+use crate::sampling::batch::Batch;
+
+const NO_AGENT: &str = "no agent ran on the node. `rankscope run` and `submit` start one, unless profile.agent is \
+                        off or Slurm is older than 22.05; `exec` and `env` do not";
+/// A rank may outlive its last batch by this much without anything being amiss.
+const SLACK_NS: i64 = 5_000_000_000;
+
+/// The batches of one sampled process.
+pub struct Stream<'a> {
+    key: ProcessKey,
+    /// Its pid, and then its ancestors'.
+    lineage: Vec<u32>,
+    frames: &'a Frames,
+}
+
+/// The streams of a rank and of what it started, and the time in which its pid is its own.
+pub struct RankSamples<'a> {
+    streams: Vec<&'a Stream<'a>>,
+    during: Range<NodeTime>,
+    is_wanted: bool,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(key: ProcessKey, frames: &'a Frames) -> Stream<'a> {
+        let first = frames.payloads().find_map(|(_, json)| serde_json::from_slice::<Batch>(&json).ok());
+        let lineage = std::iter::once(key.pid).chain(first.unwrap_or_default().ancestors).collect();
+        Stream { key, lineage, frames }
+    }
+}
+
+/// Shares out a host's streams among its ranks, which are in order of registration. Each goes to the
+/// nearest in its lineage that is a rank.
+pub fn assign<'a>(streams: &'a [Stream<'a>], ranks: &[(ProcessKey, &Process)]) -> Vec<RankSamples<'a>> {
+    let (mut all, mut by_pid) = (Vec::<RankSamples>::new(), FxHashMap::<u32, Vec<usize>>::default());
+    for (key, process) in ranks {
+        let (start, same_pid) = (NodeTime::from_ns(process.start_ns), by_pid.entry(key.pid).or_default());
+        same_pid.last().into_iter().for_each(|&earlier| all[earlier].during.end = start);
+        same_pid.push(all.len());
+        all.push(RankSamples {
+            streams: Vec::new(),
+            during: start..NodeTime(i64::MAX),
+            is_wanted: process.wants_samples,
+        });
+    }
+    for stream in streams {
+        let span = [stream.key.created_ns, stream.frames.last_time_ns()].map(NodeTime::from_ns);
+        for indices in stream.lineage.iter().filter_map(|pid| by_pid.get(pid)) {
+            let overlaps =
+                |index: &usize| all[*index].during.start <= span[1] && span[0] < all[*index].during.end;
+            let owners: Vec<usize> = indices.iter().copied().filter(overlaps).collect();
+            owners.iter().for_each(|&index| all[index].streams.push(stream));
+            if !owners.is_empty() {
+                break;
+            }
+        }
+    }
+    all
+}
+
+impl RankSamples<'_> {
+    pub fn write(&self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
+        let (mut sampling, mut namer) = (Sampling::default(), Namer::default());
+        // Each stack's caller and frame, and its time on the CPU.
+        let mut tree: FxHashMap<StackId, (StackId, FrameId)> = FxHashMap::default();
+        let mut weights: FxHashMap<StackId, i64> = FxHashMap::default();
+        let mut busiest_ns = -1;
+        for stream in &self.streams {
+            let (mut codes, mut stacks) = (FxHashMap::default(), FxHashMap::default());
+            let (mut reached, mut has_failed) = (NodeTime::from_ns(stream.key.created_ns), false);
+            let (mut placement, mut cpu_ns) = (None, 0);
+            for (frame, json) in stream.frames.payloads() {
+                let Ok(batch) = serde_json::from_slice::<Batch>(&json) else { continue };
+                for (number, code) in (u64::from(batch.codes.earlier)..).zip(batch.codes.items) {
+                    codes.insert(number, namer.add(code));
+                }
+                for (number, (caller, code, address)) in
+                    (u64::from(batch.stacks.earlier) + 1..).zip(batch.stacks.items)
+                {
+                    let Some(&code) = codes.get(&u64::from(code)) else { continue };
+                    let mut stack = stacks.get(&u64::from(caller)).copied().unwrap_or_default();
+                    for &frame in namer.frames(writer, code, address) {
+                        let caller = std::mem::take(&mut stack);
+                        stack = writer.stack(caller, frame);
+                        tree.insert(stack, (caller, frame));
+                    }
+                    stacks.insert(number, stack);
+                }
+                for sample in
+                    batch.threads.iter().flat_map(|it| it.iter()).filter(|it| self.during.contains(&it.time))
+                {
+                    let stack = stacks.get(&u64::from(sample.stack.0)).copied().unwrap_or_default();
+                    if sample.state.is_on_cpu() {
+                        *weights.entry(stack).or_default() += sample.weight_ns;
+                        cpu_ns += sample.weight_ns;
+                    }
+                    // After an `exec` that leaves the probe behind, only samples show that the rank lives on.
+                    if !info.active && info.ending == Ending::Killed && sample.thread == info.pid {
+                        info.end = info.end.max(sample.time);
+                    }
+                    writer.add_sample(Sample { stack, ..sample })?;
+                }
+                let missing_ns = (NodeTime::from_ns(batch.since_ns) - reached).max(0);
+                sampling.lost_ns += batch.lost_ns.min(1 << 48) as i64 + missing_ns;
+                reached = NodeTime::from_ns(frame.time_ns);
+                has_failed |= batch.failure.is_some();
+                sampling.failure = sampling.failure.or(batch.failure);
+                namer.notes.extend(batch.notes);
+                placement = batch.placement.or(placement);
+            }
+            if stream.key.pid == info.pid && !stream.frames.has_ended() && info.end - reached > SLACK_NS {
+                sampling.lost_ns += info.end - reached;
+            }
+            sampling.method = sampling.method.or((!has_failed).then_some(Method::Perf));
+            // A script's placement is that of the program in which it spends its time.
+            let claim_ns = if info.active && stream.key.pid == info.pid { i64::MAX } else { cpu_ns };
+            if let Some(placement) = placement.filter(|_| claim_ns > busiest_ns) {
+                busiest_ns = claim_ns;
+                writer.set_placement(placement);
+            }
+        }
+
+        let lines = weights.iter().flat_map(|(stack, &weight_ns)| {
+            let nodes = std::iter::successors(tree.get(stack), |(caller, _)| tree.get(caller));
+            // Time in a library is shown at the line that called it, and an inlined template at its use.
+            let lines = nodes.filter_map(|(_, frame)| namer.lines.get(frame));
+            let own = lines.filter(|(file, _)| !file.starts_with("/usr/")).take(2);
+            own.map(move |(file, line)| (file.as_str(), *line, weight_ns))
+        });
+        rankscope_symbols::keep_hot_lines(writer, lines);
+        let failure = sampling.failure.take().or_else(|| self.is_wanted.then(|| NO_AGENT.into()));
+        sampling.failure = failure.filter(|_| sampling.method.is_none());
+        writer.set_sampling(Sampling { notes: namer.notes.into_iter().collect(), ..sampling });
+        Ok(())
+    }
+}

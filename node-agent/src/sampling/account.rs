@@ -1,0 +1,43 @@
+//! How much of the size budget a rank's samples have left, and how often that lets them be taken.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+/// Shared by a rank and the processes that it starts.
+#[derive(Clone)]
+pub struct Account {
+    allowance_bytes: u64,
+    spent_bytes: Rc<Cell<u64>>,
+}
+
+impl Account {
+    pub fn new(allowance_bytes: u64) -> Account {
+        Account { allowance_bytes, spent_bytes: Rc::default() }
+    }
+
+    pub fn spend(&self, bytes: u64) {
+        self.spent_bytes.set(self.spent_bytes.get().saturating_add(bytes));
+    }
+
+    /// How many times longer the period must be. It doubles with each eighth of the allowance, so the
+    /// whole lasts 32 times as long as it would at the full rate. `None` once nothing is left.
+    pub fn slowdown(&self) -> Option<u64> {
+        let eighths = self.spent_bytes.get() / (self.allowance_bytes / 8).max(1);
+        (eighths < 8).then(|| 1 << eighths)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_thin_out_and_then_stop() {
+        let account = Account::new(8000);
+        let after = |bytes| {
+            account.clone().spend(bytes);
+            account.slowdown()
+        };
+        assert_eq!([999, 1, 1000, 5999, 1].map(after), [Some(1), Some(2), Some(4), Some(128), None]);
+    }
+}

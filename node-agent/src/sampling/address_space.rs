@@ -1,0 +1,198 @@
+//! One process's code, and its stacks as a tree of addresses in that code.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
+use rankscope_spool::clock::now_ns;
+use rankscope_symbols::{Bytes, Elf};
+use rankscope_trace::StackId;
+use rustc_hash::FxHashMap;
+
+use super::batch::{Code, Numbered};
+use super::perf_map::PerfMap;
+use super::procfs;
+use super::registers::{self, Cache, Registers, Unwinder};
+use crate::binaries;
+
+const MAX_FRAMES: usize = 1024;
+/// A stack that has been misread is full of unknown addresses, so they are not all looked into.
+const REREAD_PERIOD_NS: u64 = 200_000_000;
+
+/// Executable memory.
+#[derive(Clone, PartialEq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// Where in the file it begins.
+    pub offset: u64,
+    pub path: String,
+}
+
+/// What all processes' unwinding shares.
+#[derive(Default)]
+pub struct Unwinding {
+    cache: Cache,
+    frames: Vec<(u32, u64)>,
+}
+
+/// What a mapping turned out to hold, once a stack had led into it.
+#[derive(Clone, Copy)]
+enum Content {
+    /// The number of its code, and what the loader added to the addresses in that.
+    File(u32, u64),
+    Generated,
+}
+
+pub struct AddressSpace {
+    pid: u32,
+    mappings: BTreeMap<u64, (Mapping, Option<Content>)>,
+    read_ns: u64,
+    unwinder: Unwinder<Bytes>,
+    perf_map: PerfMap,
+    code_numbers: FxHashMap<Code, u32>,
+    /// By address: the number of its code, and whether it is a Python function.
+    generated: FxHashMap<u64, (u32, bool)>,
+    stack_numbers: FxHashMap<(u32, u32, u64), u32>,
+    pub codes: Numbered<Code>,
+    pub stacks: Numbered<(u32, u32, u64)>,
+}
+
+impl AddressSpace {
+    pub fn new(pid: u32) -> AddressSpace {
+        AddressSpace {
+            pid,
+            mappings: BTreeMap::new(),
+            read_ns: 0,
+            unwinder: Unwinder::new(),
+            perf_map: PerfMap::new(pid),
+            code_numbers: FxHashMap::default(),
+            generated: FxHashMap::default(),
+            stack_numbers: FxHashMap::default(),
+            codes: Numbered::default(),
+            stacks: Numbered::default(),
+        }
+    }
+
+    /// Learns of what was mapped while no event was there to report it.
+    pub fn read_maps(&mut self) {
+        self.read_ns = now_ns();
+        procfs::code_in(&procfs::maps(self.pid).unwrap_or_default()).for_each(|mapping| self.map(mapping));
+    }
+
+    pub fn map(&mut self, mapping: Mapping) {
+        if self.mappings.get(&mapping.start).is_some_and(|(known, _)| *known == mapping) {
+            return;
+        }
+        while let Some((&start, _)) =
+            self.mappings.range(..mapping.end).next_back().filter(|(_, (old, _))| old.end > mapping.start)
+        {
+            self.mappings.remove(&start);
+            self.unwinder.remove_module(start);
+        }
+        self.mappings.insert(mapping.start, (mapping, None));
+    }
+
+    /// The process has become another program.
+    pub fn exec(&mut self) {
+        (self.mappings, self.unwinder, self.generated, self.read_ns) = Default::default();
+    }
+
+    /// Follows a stack for as far as `read` and the unwind tables reach.
+    pub fn unwind(
+        &mut self,
+        pc: u64,
+        mut registers: Registers,
+        read: &mut impl FnMut(u64) -> Result<u64, ()>,
+        Unwinding { cache, frames }: &mut Unwinding,
+    ) -> StackId {
+        frames.clear();
+        let mut next = Some(FrameAddress::InstructionPointer(pc));
+        while let Some(frame) = next.filter(|_| frames.len() < MAX_FRAMES) {
+            let address = frame.address_for_lookup();
+            let (code, place, is_trampoline) = match self.content_at(address) {
+                Some(Content::File(code, bias)) => (code, address.wrapping_sub(bias), false),
+                Some(Content::Generated) => {
+                    let (code, is_python) = self.generated_at(address);
+                    (code, 0, is_python && frame.is_return_address())
+                }
+                None => break,
+            };
+            frames.push((code, place));
+            let caller = match is_trampoline {
+                true => registers::leave_trampoline(&mut registers, &mut *read),
+                false => self.unwinder.unwind_frame(frame, &mut registers, cache, read).ok().flatten(),
+            };
+            next = caller.and_then(FrameAddress::from_return_address);
+        }
+        StackId(frames.iter().rev().fold(0, |caller, &(code, place)| {
+            let node = (caller, code, place);
+            *self.stack_numbers.entry(node).or_insert_with(|| self.stacks.push(node) + 1)
+        }))
+    }
+
+    fn content_at(&mut self, address: u64) -> Option<Content> {
+        let find = |it: &AddressSpace| {
+            let (&start, (mapping, content)) = it.mappings.range(..=address).next_back()?;
+            (address < mapping.end).then_some((start, *content))
+        };
+        let (start, content) = find(self).or_else(|| {
+            (now_ns() - self.read_ns > REREAD_PERIOD_NS).then(|| self.read_maps())?;
+            find(self)
+        })?;
+        content.or_else(|| {
+            let content = self.load(self.mappings.get(&start)?.0.clone());
+            self.mappings.get_mut(&start)?.1.replace(content);
+            Some(content)
+        })
+    }
+
+    fn load(&mut self, Mapping { start, end, offset, path }: Mapping) -> Content {
+        let is_file = path.starts_with('/')
+            && !["//anon", "/memfd:", "/dev/zero"].iter().any(|it| path.starts_with(it));
+        if !is_file && path != binaries::VDSO {
+            return Content::Generated;
+        }
+        let (name, mapped) = binaries::open_mapped(self.pid, &path);
+        let placed = mapped.and_then(|(elf, build)| {
+            Some((start.wrapping_sub(elf.address_of_code(offset..offset + (end - start))?), elf, build))
+        });
+        let Some((bias, elf, build)) = placed else {
+            return Content::File(self.number(Code::Unreadable { path: name }), start.wrapping_sub(offset));
+        };
+        self.unwinder.add_module(Module::new(String::new(), start..end, bias, unwind_tables(&elf)));
+        Content::File(self.number(Code::File { path: name, build }), bias)
+    }
+
+    fn generated_at(&mut self, address: u64) -> (u32, bool) {
+        self.generated.get(&address).copied().unwrap_or_else(|| {
+            let name = self.perf_map.name(address).unwrap_or_default().to_owned();
+            let is_python = name.starts_with("py::");
+            let found = (self.number(Code::Generated { name }), is_python);
+            *self.generated.entry(address).or_insert(found)
+        })
+    }
+
+    fn number(&mut self, code: Code) -> u32 {
+        *self.code_numbers.entry(code).or_insert_with_key(|code| self.codes.push(code.clone()))
+    }
+}
+
+fn unwind_tables(elf: &Arc<Elf>) -> ExplicitModuleSectionInfo<Bytes> {
+    let (eh_frame_svma, eh_frame) = elf.section(".eh_frame").unzip();
+    let (eh_frame_hdr_svma, eh_frame_hdr) = elf.section(".eh_frame_hdr").unzip();
+    ExplicitModuleSectionInfo {
+        text_svma: elf.section(".text").map(|(range, _)| range),
+        got_svma: elf.section(".got").map(|(range, _)| range),
+        debug_frame: eh_frame
+            .is_none()
+            .then(|| elf.section(".debug_frame"))
+            .flatten()
+            .map(|(_, bytes)| bytes),
+        eh_frame_svma,
+        eh_frame,
+        eh_frame_hdr_svma,
+        eh_frame_hdr,
+        ..ExplicitModuleSectionInfo::default()
+    }
+}

@@ -1,0 +1,96 @@
+//! Samples the ranks' threads from outside, so that nothing interrupts them but the kernel's timer.
+//!
+//! It has a thread of its own, because reading a library for the first time can take longer than a
+//! rank's rings last.
+
+mod account;
+mod address_space;
+pub(crate) mod batch;
+mod blocked;
+mod ledger;
+mod locked_memory;
+mod perf;
+mod perf_map;
+mod process;
+mod procfs;
+mod registers;
+mod thread;
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rankscope_spool::ProcessKey;
+use rankscope_spool::clock::now_ns;
+use rankscope_spool::journal::{Frame, Writer};
+
+use self::account::Account;
+use self::process::{Node, Process};
+
+const TICK: Duration = Duration::from_millis(10);
+
+/// The handle that the agent's main loop holds.
+pub struct Sampler {
+    /// Processes that have registered, each with how many bytes its samples may take.
+    requests: Sender<(ProcessKey, u64)>,
+    batches: Receiver<(Frame, Vec<u8>)>,
+    thread: JoinHandle<()>,
+}
+
+impl Sampler {
+    pub fn start() -> std::io::Result<Sampler> {
+        let ((requests, requested), (finished, batches)) = (mpsc::channel(), mpsc::channel());
+        let thread =
+            std::thread::Builder::new().name("sampler".into()).spawn(move || run(&requested, finished))?;
+        Ok(Sampler { requests, batches, thread })
+    }
+
+    /// Samples a process and those that it starts, until they end.
+    pub fn watch(&self, process: ProcessKey, allowance_bytes: u64) {
+        let _ = self.requests.send((process, allowance_bytes));
+    }
+
+    /// Writes what has been sampled. A batch that cannot be written is dropped, and shows as lost.
+    pub fn save(&self, journal: &mut Writer) {
+        self.batches.try_iter().for_each(|(frame, payload)| drop(journal.append(&frame, &payload)));
+    }
+
+    /// Stops, and writes the rest. Returns false if the sampler had failed.
+    pub fn finish(self, journal: &mut Writer) -> bool {
+        drop(self.requests);
+        self.batches.iter().for_each(|(frame, payload)| drop(journal.append(&frame, &payload)));
+        self.thread.join().is_ok()
+    }
+}
+
+fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>) {
+    let mut node = Node::new(batches);
+    let mut processes: BTreeMap<u32, Process> = BTreeMap::new();
+    loop {
+        let first = match processes.is_empty() {
+            true => requests.recv().map_err(|_| RecvTimeoutError::Disconnected),
+            false => requests.recv_timeout(TICK),
+        };
+        for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
+            let account = Account::new(allowance_bytes);
+            match processes.get_mut(&key.pid) {
+                Some(known) => known.set_account(account),
+                None => processes.extend(Process::of_rank(key, account, &mut node).map(|it| (key.pid, it))),
+            }
+        }
+        let is_last = first == Err(RecvTimeoutError::Disconnected);
+        node.process_count = processes.len();
+        let mut children = Vec::new();
+        processes.retain(|_, process| process.tick(&mut node, &mut children, is_last));
+        if is_last {
+            return;
+        }
+        for (parent, pid) in children {
+            if let Some(parent) = processes.get(&parent).filter(|_| !processes.contains_key(&pid)) {
+                let child = parent.child(ProcessKey { created_ns: now_ns(), pid });
+                processes.insert(pid, child);
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The names of code that a process makes while it runs, from `/tmp/perf-PID.map`. CPython 3.12 and
+//! later write a line there for each Python function if `PYTHONPERFSUPPORT` is 1.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+
+pub struct PerfMap {
+    pid: u32,
+    file: Option<BufReader<File>>,
+    /// A line that is not complete yet.
+    line: Vec<u8>,
+    /// By start: the end and the name.
+    functions: BTreeMap<u64, (u64, String)>,
+}
+
+impl PerfMap {
+    pub fn new(pid: u32) -> PerfMap {
+        PerfMap { pid, file: None, line: Vec::new(), functions: BTreeMap::new() }
+    }
+
+    pub fn name(&mut self, address: u64) -> Option<&str> {
+        if self.known(address).is_none() {
+            self.read_on();
+        }
+        self.known(address)
+    }
+
+    fn known(&self, address: u64) -> Option<&str> {
+        let (_, (end, name)) = self.functions.range(..=address).next_back()?;
+        (address < *end).then_some(name)
+    }
+
+    /// Opens the file, if it is there by now.
+    fn find(&mut self) {
+        let (pid, name) = (self.pid, format!("/tmp/perf-{}.map", self.pid));
+        // Anyone can put anything into /tmp.
+        let open = |path: &str| {
+            let file = File::options()
+                .read(true)
+                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+                .open(path)
+                .ok()?;
+            // SAFETY: always succeeds.
+            file.metadata()
+                .ok()
+                .filter(|it| it.is_file() && it.uid() == unsafe { libc::geteuid() })
+                .map(|_| file)
+        };
+        if self.file.is_none() {
+            self.file = open(&format!("/proc/{pid}/root{name}")).or_else(|| open(&name)).map(BufReader::new);
+        }
+    }
+
+    fn read_on(&mut self) {
+        self.find();
+        let Some(file) = &mut self.file else { return };
+        while file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
+            let text = String::from_utf8_lossy(&self.line);
+            let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+            if let &[start, size, name] = &text.trim_end().splitn(3, ' ').collect::<Vec<_>>()[..]
+                && let Some((start, size)) = hex(start).zip(hex(size))
+            {
+                self.functions.insert(start, (start.saturating_add(size), name.into()));
+            }
+            self.line.clear();
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! One process that is being sampled: a rank, or something that a rank started.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::Sender;
+
+use rankscope_spool::clock::now_ns;
+use rankscope_spool::journal::{Content, Frame};
+use rankscope_spool::{FLUSH_PERIOD_NS, ProcessKey};
+use rankscope_trace::cpu::{CpuSet, Placement, ThreadPlacement};
+
+use super::account::Account;
+use super::address_space::{AddressSpace, Unwinding};
+use super::batch::Batch;
+use super::locked_memory::LockedMemory;
+use super::perf::Refusal;
+use super::procfs;
+use super::thread::{News, Thread};
+
+/// 10 ms over the square of the golden ratio, so that no round period of a program's keeps step with it.
+const FIRST_PERIOD_NS: u64 = 3_820_000;
+/// After a minute there are samples enough, and a long job is the one whose size and overhead matter.
+const LATER_PERIOD_NS: u64 = 10_618_000;
+const LATER_NS: u64 = 60_000_000_000;
+/// Threads and masks are surveyed at first this often, and in the end that often.
+const SURVEY_NS: (u64, u64) = (20_000_000, 2_000_000_000);
+/// A child is sampled once it has lived this long, which most commands of a script do not.
+const CHILD_AGE_NS: u64 = 15_000_000;
+/// Of threads that have ended, the placement of only so many is kept.
+const MOST_ENDED: usize = 512;
+/// The probe's own threads have names that begin with this.
+const OWN_THREADS: &str = "rankscope";
+
+/// What all sampled processes share.
+pub struct Node {
+    pub memory: LockedMemory,
+    pub unwinding: Unwinding,
+    pub scratch: Vec<u64>,
+    pub clock_offset_ns: i64,
+    pub process_count: usize,
+    cpus: usize,
+    numa_nodes: Vec<(u32, CpuSet)>,
+    batches: Sender<(Frame, Vec<u8>)>,
+}
+
+impl Node {
+    pub fn new(batches: Sender<(Frame, Vec<u8>)>) -> Node {
+        let cpus = procfs::online_cpus();
+        Node {
+            memory: LockedMemory::of_user(cpus),
+            unwinding: Unwinding::default(),
+            scratch: Vec::new(),
+            clock_offset_ns: procfs::clock_offset_ns(),
+            process_count: 0,
+            cpus,
+            numa_nodes: procfs::numa_nodes(),
+            batches,
+        }
+    }
+}
+
+pub struct Process {
+    key: ProcessKey,
+    ancestors: Vec<u32>,
+    account: Account,
+    space: AddressSpace,
+    threads: BTreeMap<u32, Thread>,
+    ended: Vec<ThreadPlacement>,
+    /// Each with the time at which it was first seen.
+    children: BTreeMap<u32, u64>,
+    batch: Batch,
+    sequence: u64,
+    next_survey_ns: u64,
+    next_placement_ns: u64,
+    is_forbidden: bool,
+    has_stopped: bool,
+}
+
+impl Process {
+    fn new(key: ProcessKey, ancestors: Vec<u32>, account: Account) -> Process {
+        Process {
+            key,
+            ancestors,
+            account,
+            space: AddressSpace::new(key.pid),
+            threads: BTreeMap::new(),
+            ended: Vec::new(),
+            children: BTreeMap::new(),
+            batch: Batch { since_ns: key.created_ns, ..Batch::default() },
+            sequence: 0,
+            next_survey_ns: 0,
+            next_placement_ns: 0,
+            is_forbidden: false,
+            has_stopped: false,
+        }
+    }
+
+    /// `None` if the pid that the rank gave does not lead to it. The journal is told why.
+    pub fn of_rank(key: ProcessKey, account: Account, node: &mut Node) -> Option<Process> {
+        let mut process = Process::new(key, Vec::new(), account);
+        let spool = format!("/{}-{}.spool", key.pid, key.created_ns);
+        if procfs::maps(key.pid).is_some_and(|maps| maps.contains(&spool)) {
+            return Some(process);
+        }
+        process.batch.failure = Some(
+            "the process ended or replaced itself at once, or the agent cannot see it, as in a container with \
+             pids of its own"
+                .into(),
+        );
+        process.flush(node, true);
+        None
+    }
+
+    pub fn child(&self, key: ProcessKey) -> Process {
+        let ancestors = std::iter::once(self.key.pid).chain(self.ancestors.iter().copied()).take(16);
+        Process::new(key, ancestors.collect(), self.account.clone())
+    }
+
+    /// For a process that turns out to be a rank of its own.
+    pub fn set_account(&mut self, account: Account) {
+        self.account = account;
+    }
+
+    /// Does what is due, and adds the process's new children to `found`. Returns whether there is more to come.
+    pub fn tick(&mut self, node: &mut Node, found: &mut Vec<(u32, u32)>, is_last: bool) -> bool {
+        let (now_ns, slowdown) = (now_ns(), self.account.slowdown());
+        let base_ns = if now_ns - self.key.created_ns < LATER_NS { FIRST_PERIOD_NS } else { LATER_PERIOD_NS };
+        let period_ns = base_ns * slowdown.unwrap_or(1);
+        let is_due =
+            is_last || now_ns - self.batch.since_ns >= FLUSH_PERIOD_NS * slowdown.unwrap_or(1).min(8);
+        // Looking costs the agent more than a sample does, so on a full node each process has to wait longer.
+        let spacing_ns = 5_000_000 * node.process_count.div_ceil(4) as u64;
+
+        let mut news = News::default();
+        for thread in self.threads.values_mut() {
+            let complete_ns = thread.drain(&mut self.space, node, &mut news);
+            thread.look(spacing_ns, &mut self.space, node);
+            if is_due && thread.is_sampled() && !thread.has_ended {
+                thread.ledger.advance(complete_ns);
+            }
+            thread.reshape(period_ns, &mut self.space, node, &mut news);
+        }
+        if now_ns >= self.next_survey_ns {
+            self.next_survey_ns =
+                now_ns + ((now_ns - self.key.created_ns) / 4).clamp(SURVEY_NS.0, SURVEY_NS.1);
+            self.survey(&mut news);
+        }
+        if news.has_new_threads && !is_last {
+            self.attach_new_threads(period_ns, node);
+        }
+        self.retire_threads(node);
+        news.children.into_iter().for_each(|pid| _ = self.children.entry(pid).or_insert(now_ns));
+        let grown = self.children.extract_if(.., |_, &mut seen_ns| now_ns - seen_ns >= CHILD_AGE_NS);
+        found.extend(grown.map(|(pid, _)| (self.key.pid, pid)));
+
+        if slowdown.is_none() && !std::mem::replace(&mut self.has_stopped, true) {
+            self.batch.notes.push("sampling stopped early, because profile.size_budget was spent".into());
+            self.flush(node, true);
+            self.threads.values_mut().for_each(|thread| thread.detach(node));
+        }
+        let has_ended = self.threads.is_empty();
+        let was_missed = has_ended && self.ended.is_empty() && !self.ancestors.is_empty();
+        if !self.has_stopped && !was_missed && (is_due || has_ended) {
+            if let Some(main) = self.threads.get_mut(&self.key.pid).filter(|_| self.is_forbidden) {
+                main.glance(&mut self.space, node);
+            }
+            self.flush(node, is_last || has_ended);
+        }
+        !has_ended
+    }
+
+    /// Finds what no record has told of.
+    fn survey(&mut self, news: &mut News) {
+        let pid = self.key.pid;
+        news.has_new_threads = true;
+        for (&id, thread) in &mut self.threads {
+            match procfs::name_and_state(pid, id) {
+                Some((name, _)) if !name.starts_with(OWN_THREADS) => thread.survey(name),
+                // Its last records may have come since it was drained.
+                None if thread.has_unread_records() => {}
+                _ => thread.has_ended = true,
+            }
+            news.children.extend(procfs::numbers(pid, id, "children").into_iter().map(|child| child as u32));
+        }
+    }
+
+    fn attach_new_threads(&mut self, period_ns: u64, node: &mut Node) {
+        let (pid, is_first) = (self.key.pid, self.threads.is_empty());
+        for id in procfs::threads(pid) {
+            let found = (!self.threads.contains_key(&id)).then(|| procfs::name_and_state(pid, id)).flatten();
+            let Some((name, state)) = found.filter(|(name, _)| !name.starts_with(OWN_THREADS)) else {
+                continue;
+            };
+            let mut thread = Thread::new(pid, id, state);
+            let wanted = !self.is_forbidden && !self.has_stopped;
+            match wanted.then(|| thread.attach(period_ns, node)) {
+                None | Some(Ok(())) => {}
+                Some(Err(Refusal::Gone)) => continue,
+                Some(Err(Refusal::NoMemory)) => self.note(
+                    "some threads were not sampled, for want of locked memory. Raise `ulimit -l` or \
+                     kernel.perf_event_mlock_kb",
+                ),
+                Some(Err(Refusal::Forbidden(why))) if is_first && id == pid => {
+                    (self.is_forbidden, self.batch.failure) = (true, Some(why));
+                }
+                // A thread that is on its way out is refused too.
+                Some(Err(Refusal::Forbidden(_))) => {}
+            }
+            thread.survey(name);
+            self.threads.insert(id, thread);
+        }
+        if is_first {
+            self.space.read_maps();
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        if !self.batch.notes.iter().any(|note| note == text) {
+            self.batch.notes.push(text.into());
+        }
+    }
+
+    fn retire_threads(&mut self, node: &mut Node) {
+        for (_, mut thread) in self.threads.extract_if(.., |_, thread| thread.has_ended) {
+            thread.detach(node);
+            self.batch.threads.extend(thread.ledger.samples.take());
+            self.batch.lost_ns += thread.ledger.lost_ns;
+            self.ended.extend(thread.placement());
+        }
+        if self.ended.len() > MOST_ENDED {
+            self.ended.sort_by_key(|thread| std::cmp::Reverse(thread.running_ns));
+            self.ended.truncate(MOST_ENDED / 2);
+        }
+    }
+
+    fn flush(&mut self, node: &mut Node, is_last: bool) {
+        let time_ns = now_ns();
+        let mut batch = std::mem::replace(&mut self.batch, Batch { since_ns: time_ns, ..Batch::default() });
+        (batch.codes, batch.stacks) = (self.space.codes.take(), self.space.stacks.take());
+        batch.ancestors.clone_from(&self.ancestors);
+        for thread in self.threads.values_mut() {
+            batch.threads.extend(thread.ledger.samples.take());
+            batch.lost_ns += std::mem::take(&mut thread.ledger.lost_ns);
+        }
+        if is_last || time_ns >= self.next_placement_ns {
+            self.next_placement_ns = time_ns + (time_ns - self.key.created_ns) / 2;
+            batch.placement = self.placement(node);
+        }
+        self.sequence += 1;
+        let frame = Frame {
+            content: Content::Samples,
+            process: self.key,
+            sequence: self.sequence,
+            time_ns,
+            exited_ns: if is_last { time_ns } else { 0 },
+            unrecorded: 0,
+            waiting_ns: 0,
+        };
+        let payload = serde_json::to_vec(&batch).unwrap_or_default();
+        // About what compression leaves, and a frame's header.
+        self.account.spend(payload.len() as u64 / 2 + 100);
+        let _ = node.batches.send((frame, payload));
+    }
+
+    fn placement(&self, node: &Node) -> Option<Placement> {
+        let mut threads: Vec<_> =
+            self.threads.values().filter_map(Thread::placement).chain(self.ended.iter().cloned()).collect();
+        threads.sort_by_key(|thread| thread.thread);
+        let cpus: CpuSet = threads.iter().flat_map(|thread| thread.cpus.0.iter().copied()).collect();
+        let is_used = |(_, own): &&(u32, CpuSet)| own.0.iter().any(|cpu| cpus.0.binary_search(cpu).is_ok());
+        let numa_nodes = node.numa_nodes.iter().filter(is_used).map(|(number, _)| *number).collect();
+        (!threads.is_empty()).then_some(Placement { cpus, numa_nodes, node_cpus: node.cpus as u32, threads })
+    }
+}

@@ -1,0 +1,215 @@
+//! One thread that is being sampled.
+
+use rankscope_spool::clock::now_ns;
+use rankscope_trace::cpu::{CpuSet, ThreadPlacement};
+use rankscope_trace::{StackId, State};
+
+use super::address_space::AddressSpace;
+use super::ledger::{Ledger, Place};
+use super::locked_memory::SMALLEST_RING;
+use super::perf::{Event, Record, Refusal, Shape};
+use super::process::Node;
+use super::{blocked, procfs, registers};
+
+const FIRST_STACK_BYTES: usize = 16 << 10;
+/// A record holds less than 64 KiB.
+const MOST_STACK_BYTES: usize = 62 << 10;
+const MAIN_RING_BYTES: usize = 512 << 10;
+/// So that the main thread's sleeps can be set against other clocks than its own events.
+const MAIN_PIECE_NS: u64 = 10_000_000;
+
+pub struct Thread {
+    pid: u32,
+    id: u32,
+    event: Option<Event>,
+    pub ledger: Ledger,
+    pub has_ended: bool,
+    is_crowded: bool,
+    /// Rises with each stack that was deeper than its copy, and falls with each that was not.
+    cut_short: u32,
+    looked_ns: u64,
+    placement: ThreadPlacement,
+    /// How long it has had each mask. Libraries bind a thread to every CPU in turn while they start.
+    masks: Vec<(CpuSet, u64)>,
+    placed_ns: u64,
+}
+
+/// What a thread's records say about its process.
+#[derive(Default)]
+pub struct News {
+    pub has_new_threads: bool,
+    pub children: Vec<u32>,
+}
+
+impl Thread {
+    pub fn new(pid: u32, id: u32, state: char) -> Thread {
+        let now_ns = now_ns();
+        Thread {
+            pid,
+            id,
+            event: None,
+            ledger: Ledger::new(
+                id,
+                place_of(state),
+                now_ns,
+                if id == pid { MAIN_PIECE_NS } else { u64::MAX },
+            ),
+            has_ended: false,
+            is_crowded: false,
+            cut_short: 0,
+            looked_ns: 0,
+            placement: ThreadPlacement { thread: id, ..ThreadPlacement::default() },
+            masks: Vec::new(),
+            placed_ns: now_ns,
+        }
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.event.is_some()
+    }
+
+    pub fn has_unread_records(&self) -> bool {
+        self.event.as_ref().is_some_and(|event| event.unread_bytes() > 0)
+    }
+
+    pub fn attach(&mut self, period_ns: u64, node: &mut Node) -> Result<(), Refusal> {
+        let ring_bytes =
+            node.memory.affordable(if self.id == self.pid { MAIN_RING_BYTES } else { SMALLEST_RING });
+        let event =
+            node.memory.open(self.id, Shape { period_ns, stack_bytes: FIRST_STACK_BYTES, ring_bytes })?;
+        // Opening a node's first event can take a long time, of which nothing is known.
+        self.ledger.lose(now_ns(), self.place());
+        self.ledger.lost_ns = 0;
+        self.ledger.restart(period_ns, event.sees_kernel);
+        self.event = Some(event);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, node: &mut Node) {
+        self.event.take().into_iter().for_each(|event| node.memory.close(event));
+    }
+
+    /// Reads the new records, and returns the time up to which they are complete.
+    pub fn drain(&mut self, space: &mut AddressSpace, node: &mut Node, news: &mut News) -> u64 {
+        let began_ns = now_ns();
+        let Some(event) = &self.event else { return began_ns };
+        let (unread_bytes, shape) = (event.unread_bytes(), event.shape);
+        event.read(&mut node.scratch, |time_ns, record| {
+            let time_ns = time_ns.wrapping_add_signed(node.clock_offset_ns);
+            match record {
+                Record::Map(mapping) => space.map(mapping),
+                Record::Exec => space.exec(),
+                Record::Fork { pid } if pid == self.pid => news.has_new_threads = true,
+                Record::Fork { pid } => news.children.push(pid),
+                Record::Exit => {
+                    self.ledger.advance(time_ns);
+                    self.has_ended = true;
+                }
+                Record::Lost => self.ledger.lose(time_ns, None),
+                Record::SwitchIn => self.ledger.switch(time_ns, Place::OnCpu),
+                Record::SwitchOut { preempted: true } => self.ledger.switch(time_ns, Place::Preempted),
+                Record::SwitchOut { preempted: false } => self.ledger.switch(time_ns, Place::Blocked),
+                Record::Sample { in_kernel, registers, stack } => {
+                    let mut is_cut_short = false;
+                    let unwound = registers::from_sample(registers).map(|(pc, registers)| {
+                        let sp = registers.sp();
+                        let mut read = |address: u64| {
+                            let word = stack.get(address.checked_sub(sp).ok_or(())? as usize / 8);
+                            is_cut_short |= word.is_none() && address - sp < MOST_STACK_BYTES as u64;
+                            word.copied().ok_or(())
+                        };
+                        space.unwind(pc, registers, &mut read, &mut node.unwinding)
+                    });
+                    let is_cut_short = is_cut_short && stack.len() * 8 == shape.stack_bytes;
+                    self.cut_short =
+                        if is_cut_short { self.cut_short + 8 } else { self.cut_short.saturating_sub(1) };
+                    let state = if in_kernel { State::Kernel } else { State::Running };
+                    self.ledger.sample(time_ns, state, unwound.unwrap_or_default());
+                }
+            }
+        });
+        self.is_crowded |= unread_bytes > shape.ring_bytes / 3;
+        // The kernel owns up to a loss only with its next record, and a sleeping thread has none.
+        if unread_bytes + shape.stack_bytes + 256 > shape.ring_bytes && !self.has_ended {
+            self.ledger.lose(began_ns, self.place());
+        }
+        began_ns
+    }
+
+    /// Replaces the event if it needs another period, a larger ring or a deeper copy of the stack.
+    pub fn reshape(&mut self, period_ns: u64, space: &mut AddressSpace, node: &mut Node, news: &mut News) {
+        let Some(old) = self.event.as_ref().map(|event| event.shape).filter(|_| !self.has_ended) else {
+            return;
+        };
+        let mut shape = Shape { period_ns, ..old };
+        let is_shallow = self.cut_short >= 24 && old.stack_bytes < MOST_STACK_BYTES;
+        if std::mem::take(&mut self.is_crowded) || is_shallow {
+            shape.ring_bytes = node.memory.affordable(4 * old.ring_bytes).max(old.ring_bytes);
+        }
+        if is_shallow {
+            shape.stack_bytes =
+                (2 * old.stack_bytes).min(MOST_STACK_BYTES).min(shape.ring_bytes / 8).max(old.stack_bytes);
+            self.cut_short = 0;
+        }
+        if shape == old {
+            return;
+        }
+        let Ok(new) = node.memory.open(self.id, shape) else { return };
+        let time_ns = self.drain(space, node, news);
+        if !self.has_ended {
+            self.ledger.advance(time_ns);
+        }
+        self.ledger.restart(period_ns, new.sees_kernel);
+        self.detach(node);
+        self.event = Some(new);
+    }
+
+    /// Finds out where the thread is blocked, if it is and that has not been done too lately.
+    pub fn look(&mut self, spacing_ns: u64, space: &mut AddressSpace, node: &mut Node) {
+        let now_ns = now_ns();
+        let spacing_ns = if self.id == self.pid { spacing_ns } else { 10 * spacing_ns };
+        let Some(event) = &self.event else { return };
+        if self.ledger.wants_look() && !self.has_ended && now_ns - self.looked_ns >= spacing_ns {
+            self.looked_ns = now_ns;
+            let found = blocked::look(self.pid, self.id, space, &mut node.unwinding);
+            // A new record means that it has moved meanwhile.
+            if let Some((reason, stack)) = found.filter(|_| event.unread_bytes() == 0) {
+                self.ledger.looked(reason, stack);
+            }
+        }
+    }
+
+    /// Without an event nothing can be timed, but a blocked thread's stack still shows where a job hangs.
+    pub fn glance(&mut self, space: &mut AddressSpace, node: &mut Node) {
+        let (state, stack) = blocked::look(self.pid, self.id, space, &mut node.unwinding)
+            .unwrap_or((State::Running, StackId(0)));
+        self.ledger.samples.push(now_ns(), 0, state, stack);
+    }
+
+    /// Reads the thread's mask and the scheduler's counts.
+    pub fn survey(&mut self, name: String) {
+        let (now_ns, Some(cpus)) = (now_ns(), procfs::allowed_cpus(self.pid, self.id)) else { return };
+        let held_ns = now_ns - std::mem::replace(&mut self.placed_ns, now_ns);
+        match self.masks.iter_mut().find(|(mask, _)| *mask == cpus) {
+            Some((_, total_ns)) => *total_ns += held_ns,
+            None => self.masks.push((cpus, held_ns)),
+        }
+        self.placement.name = name;
+        if let [running_ns, runnable_ns, ..] = procfs::numbers(self.pid, self.id, "schedstat")[..] {
+            (self.placement.running_ns, self.placement.runnable_ns) = (Some(running_ns), Some(runnable_ns));
+        }
+    }
+
+    pub fn placement(&self) -> Option<ThreadPlacement> {
+        let (cpus, _) = self.masks.iter().max_by_key(|(_, held_ns)| held_ns)?;
+        Some(ThreadPlacement { cpus: cpus.clone(), ..self.placement.clone() })
+    }
+
+    fn place(&self) -> Option<Place> {
+        procfs::name_and_state(self.pid, self.id).map(|(_, state)| place_of(state))
+    }
+}
+
+fn place_of(state: char) -> Place {
+    if state == 'R' { Place::OnCpu } else { Place::Blocked }
+}
