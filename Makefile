@@ -1,7 +1,7 @@
 # make demo    profile a small imbalanced MPI program on this machine
 # make test    run every test
 # make lint    check formatting, and run the linters
-# make bench   measure the cost of a call and of an event, beside EZTrace
+# make bench   measure the cost of a call and of an event, beside EZTrace, and of sampling
 
 .PHONY: demo test lint bench
 
@@ -27,4 +27,4 @@ lint:
 bench:
 	tests/install.sh bench
 	cargo build --release --locked
-	benches/overhead.sh target/release/rankscope
+	status=0; for bench in sampling overhead; do benches/$$bench.sh target/release/rankscope || status=1; done; exit $$status

@@ -11,7 +11,7 @@ packages=(build-essential openmpi-bin libopenmpi-dev)
 case ${1:-} in
     demo) ;;
     test)
-        packages+=(slurm-wlm munge iproute2 nftables gfortran lammps hpcc zstd unzip shellcheck)
+        packages+=(slurm-wlm munge iproute2 nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
         command -v npm >/dev/null || packages+=(nodejs npm)
         command -v chromium chromium-browser google-chrome >/dev/null || packages+=(chromium fonts-dejavu-core)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
@@ -106,6 +106,8 @@ if [[ $1 == test ]]; then
     # Debian's MPICH 4.0 hangs across the test cluster's nodes.
     conda_environment mpich mpich=4.3
     conda_environment mpich5 mpich=5
+    # The first Python that writes a perf map.
+    conda_environment python312 python=3.12
     case $(uname -m) in
         aarch64) conda_environment glibc sysroot_linux-aarch64=2.28 ;;
         *) conda_environment glibc sysroot_linux-64=2.28 ;;

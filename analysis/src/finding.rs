@@ -77,4 +77,6 @@ pub enum FindingKind {
     BlockingCopies,
     /// Ranks share a GPU while another on their node sits idle.
     SharedGpu,
+    /// Ranks or threads are pinned to the same cores.
+    SharedCores,
 }

@@ -7,6 +7,7 @@ mod gpu;
 mod groups;
 mod hang;
 pub mod hotspots;
+mod placement;
 mod position;
 mod rank_time;
 mod report;
@@ -19,6 +20,7 @@ pub mod words;
 use anyhow::{Result, bail};
 pub use finding::*;
 pub use gpu::report::*;
+pub use placement::RankPlacement;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
 use rayon::prelude::*;
@@ -42,8 +44,11 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
     let positions = position::describe(timeline, &times);
     let hang = hang::find(&times, &positions);
     let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
-    let findings: Vec<Finding> =
-        balance::find(timeline, &times, &window).into_iter().chain(gpu.findings).collect();
+    let findings: Vec<Finding> = balance::find(timeline, &times, &window)
+        .into_iter()
+        .chain(gpu.findings)
+        .chain(placement::find(timeline, ranks, window.length_ns()))
+        .collect();
     let job = &timeline.job;
     let is_measured = times.iter().any(|time| time.useful_ns.is_some());
     Ok(Report {
@@ -73,6 +78,8 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
         waits: Waits::default(),
         mpi_calls: differences::between_ranks(timeline, &times, Kind::Mpi),
         kernels: differences::between_ranks(timeline, &times, Kind::Kernel),
+        profile: hotspots::for_report(timeline, ranks)?,
+        placement: placement::describe(timeline, ranks),
         after_size_budget: differences::late_totals(ranks),
         positions: if matches!(job.outcome, Outcome::Completed | Outcome::Imported) {
             Vec::new()

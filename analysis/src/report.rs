@@ -44,6 +44,11 @@ pub struct Report {
     pub mpi_calls: Vec<Spread>,
     /// Kernels, likewise.
     pub kernels: Vec<Spread>,
+    /// Where CPU time went.
+    #[serde(flatten)]
+    pub profile: crate::hotspots::CpuProfile,
+    /// Where each rank ran.
+    pub placement: Vec<crate::RankPlacement>,
     /// Totals over all ranks of what came after the size budget was spent, longest first.
     pub after_size_budget: Vec<Total>,
     /// Where the ranks are, or were at the end, unless the job completed.

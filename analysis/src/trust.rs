@@ -31,6 +31,9 @@ const LOSSES: [(Loss, &str); 4] = [
 pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], window_ns: i64) -> Trust {
     let ranks = || times.iter().map(|time| time.rank);
     let is_mpi_job = times.iter().any(|time| time.mpi_ns.is_some());
+    // One process with samples has a profile, and nobody to communicate with.
+    let is_serial = step.is_some_and(|step| step.ranks == 1)
+        && ranks().all(|rank| timeline.sampling(rank).method.is_some());
     let mut warnings = timeline.job.warnings.clone();
     if step.is_none() && timeline.job.outcome != Outcome::Running {
         warnings.push(
@@ -42,7 +45,7 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
 
     let mut notes: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for time in times {
-        for note in notes_on(time, is_mpi_job, timeline.job.outcome)
+        for note in notes_on(time, is_mpi_job, is_serial, timeline.job.outcome)
             .into_iter()
             .chain(slow_polling(timeline, time, window_ns))
         {
@@ -115,10 +118,13 @@ fn widest(a: Option<i64>, b: Option<i64>) -> Option<i64> {
     Some(a?.max(b?))
 }
 
-fn notes_on(time: &RankTime, is_mpi_job: bool, outcome: Outcome) -> Vec<String> {
+fn notes_on(time: &RankTime, is_mpi_job: bool, is_serial: bool, outcome: Outcome) -> Vec<String> {
     let Rank { command, warnings, gaps, ending, active, .. } = time.rank;
     let mut notes = warnings.clone();
-    if time.mpi_ns.is_none() && (is_mpi_job || !active) && warnings.is_empty() && outcome != Outcome::Running
+    if time.mpi_ns.is_none()
+        && (is_mpi_job || !active && !is_serial)
+        && warnings.is_empty()
+        && outcome != Outcome::Running
     {
         notes.push(format!(
             "no MPI{} call was seen in `{command}`. It made none, links MPI statically, or ran the real program with \

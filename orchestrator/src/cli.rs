@@ -30,6 +30,8 @@ pub enum Command {
     Report(report::ReportArguments),
     /// Show a running job's efficiency so far, and where each rank is
     Status(report::StatusArguments),
+    /// Show CPU time by function and by line
+    Hotspots(hotspots::Arguments),
     /// Query a run with read-only SQL
     Sql(sql::Arguments),
     /// Write a run in another tool's format
@@ -67,6 +69,7 @@ impl Command {
             Command::Merge(arguments) => report::merge(arguments),
             Command::Report(arguments) => report::report(arguments),
             Command::Status(arguments) => report::status(arguments),
+            Command::Hotspots(arguments) => hotspots::execute(arguments),
             Command::Sql(arguments) => sql::execute(arguments),
             Command::Export(arguments) => export::execute(arguments),
             Command::Import(arguments) => import::execute(arguments),

@@ -1,10 +1,13 @@
 //! Renders a report for people. All numbers come from the analysis.
 
 mod gpu;
+mod hotspots;
+mod placement;
 mod table;
 mod terminal;
 mod text;
 
+pub use hotspots::{render_hotspots, render_stacks};
 pub use table::{Align, Table};
 pub use terminal::render;
 pub use text::printable;

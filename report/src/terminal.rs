@@ -25,6 +25,8 @@ pub fn render(report: &Report) -> String {
         gpus(report),
         crate::gpu::section(report),
         spreads("MPI call", &report.mpi_calls),
+        crate::hotspots::section(report),
+        crate::placement::section(report),
         late_totals(report),
         other_steps(report),
         efficiency(report) + &trust(report),
@@ -84,7 +86,8 @@ fn verdict(report: &Report) -> String {
         (_, None) if report.step.is_none() => {
             if so_far.is_empty() { "No rank was captured." } else { "No rank has started yet." }.into()
         }
-        (_, None) => format!("There is no MPI or GPU activity to judge{so_far}."),
+        (_, None) => crate::hotspots::verdict(report)
+            .unwrap_or_else(|| format!("There is no MPI or GPU activity to judge{so_far}.")),
     };
     paragraph(INDENT, &text, WIDTH)
 }

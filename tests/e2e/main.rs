@@ -7,6 +7,7 @@ mod endings;
 mod export;
 mod faults;
 mod gpu_script;
+mod hotspots;
 mod launches;
 mod main_job;
 mod mpi_calls;

@@ -133,9 +133,18 @@ fn all_three_fortran_bindings_are_seen_once() {
     for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
         let lab = Lab::on_cluster().with(mpi);
         for binding in ["HEADER", "MODULE", "F08"] {
-            lab.ok(&format!("mpifort -w -fallow-argument-mismatch -D{binding} -o app \"$REPOSITORY/tests/programs/bindings.F90\""));
+            lab.ok(&format!("mpifort -O2 -g -w -fallow-argument-mismatch -D{binding} -o app \"$REPOSITORY/tests/programs/bindings.F90\""));
             assert_eq!(lab.ok(&format!("rankscope run -o {binding} -- srun --mpi=$PMI -N2 ./app")), "3\n");
-            check_bindings(&lab.run(binding), "Init");
+            let run = lab.run(binding);
+            check_bindings(&run, "Init");
+            // Each call has one site on both ranks, and that is its line in the program.
+            let source = lab.ok("cat \"$REPOSITORY/tests/programs/bindings.F90\"");
+            let calls = (1..).zip(source.lines()).filter_map(|(line, text)| {
+                let name = text.trim().strip_prefix("call ")?.split('(').next()?;
+                (name != "MPI_Comm_rank").then(|| format!("{name} bindings {line}"))
+            });
+            let sites = "SELECT name, function, line FROM events LEFT JOIN sites USING (site) GROUP BY site ORDER BY line";
+            assert_eq!(run.rows(sites), calls.collect::<Vec<_>>(), "{mpi:?} {binding}");
         }
     }
 }

@@ -1,6 +1,9 @@
 //! What a stack means: whether it is work or waiting, and which frame the user can do something about.
 
+use std::cell::RefCell;
+
 use rankscope_trace::{Frame, StackId, Timeline};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// Why a sample is not useful work.
@@ -17,15 +20,33 @@ pub enum Wait {
     Profiler,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Library {
+    Communication,
+    OpenMp,
+    GpuDriver,
+    Language,
+    Python,
+    Probe,
+}
+
 /// Libraries, by their names up to the version. One that ends in `*` stands for all that begin so.
-const COMMUNICATION: &str = "libmpi libmpi_* libmpich* libmpifort* libmpicxx libopen-pal libopen-rte libpmix \
-    libpmi libpmi2 libmca_common_* mca_* libucp libucs libuct libuct_* libucc libfabric libpsm2 libhcoll";
-const OPENMP: &str = "libgomp libomp libiomp5 libnvomp libcraymp";
-const GPU_DRIVERS: &str = "libcuda libcudart libcupti";
-const LANGUAGE: &str = "libc libm libmvec libpthread libdl librt ld ld-linux* ld64 ld-musl* [vdso] libgcc_s \
-    libstdc++ libc++ libc++abi libgfortran libquadmath libifcore* libimf libsvml libintlc libirc libnvf libnvc \
-    libnvcpumath libpgmath libflang* libffi libjemalloc libtcmalloc* libtbbmalloc*";
-const PROBE: &str = "librankscope_probe";
+const LIBRARIES: [(Library, &str); 5] = [
+    (
+        Library::Communication,
+        "libmpi libmpi_* libmpich* libmpifort* libmpicxx libopen-pal libopen-rte libpmix \
+         libpmi libpmi2 libmca_common_* mca_* libucp libucs libuct libuct_* libucc libfabric libpsm2 libhcoll",
+    ),
+    (Library::OpenMp, "libgomp libomp libiomp5 libnvomp libcraymp"),
+    (Library::GpuDriver, "libcuda libcudart libcupti"),
+    (
+        Library::Language,
+        "libc libm libmvec libpthread libdl librt ld ld-linux* ld64 ld-musl* [vdso] libgcc_s \
+         libstdc++ libc++ libc++abi libgfortran libquadmath libifcore* libimf libsvml libintlc libirc libnvf libnvc \
+         libnvcpumath libpgmath libflang* libffi libjemalloc libtcmalloc* libtbbmalloc*",
+    ),
+    (Library::Probe, "librankscope_probe"),
+];
 
 /// Whether a stack is waiting, and for what. This walks the stack, so keep the answer for each id.
 pub fn waiting(timeline: &Timeline, stack: StackId) -> Option<Wait> {
@@ -52,17 +73,18 @@ fn wait_of<'a>(frames: impl Iterator<Item = Frame<'a>> + Clone) -> Option<Wait> 
     if frames.clone().any(|frame| is_gpu_wait(frame.function)) {
         return Some(Wait::Gpu);
     }
-    if frames.clone().any(|frame| is_in(&frame, PROBE)) {
+    if frames.clone().any(|frame| is_in(&frame, Library::Probe)) {
         return Some(Wait::Profiler);
     }
     // The runtime's functions are mostly nameless, and all its time that is not spent in a region's
     // body is spent on getting threads to meet.
-    let innermost = frames.clone().find(|frame| !is_in(frame, LANGUAGE))?;
+    let innermost = frames.clone().find(|frame| !is_in(frame, Library::Language))?;
     is_openmp(&innermost).then_some(Wait::OpenMp)
 }
 
 pub(crate) fn is_own(frame: &Frame) -> bool {
-    let is_system = [LANGUAGE, GPU_DRIVERS, PROBE].iter().any(|list| is_in(frame, list));
+    let is_system =
+        [Library::Language, Library::GpuDriver, Library::Probe].iter().any(|&it| is_in(frame, it));
     let is_glue = matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame);
     !(is_system || is_glue || is_mpi(frame) || is_openmp(frame) || is_interpreter(frame))
 }
@@ -77,22 +99,22 @@ fn is_standard_template(frame: &Frame) -> bool {
 
 /// CPython's own code, and the import machinery that is frozen into it.
 pub(crate) fn is_interpreter(frame: &Frame) -> bool {
-    let program = frame.module_name().trim_start_matches("lib").strip_prefix("python");
-    program.is_some_and(|rest| rest.chars().next().is_none_or(|it| it.is_ascii_digit()))
+    is_in(frame, Library::Python)
         || frame.module == Frame::PYTHON && frame.file.is_some_and(|file| file.starts_with("<frozen "))
 }
 
 /// A stack that is cut short may not reach the call, so the libraries count too.
 pub(crate) fn is_mpi(frame: &Frame) -> bool {
-    is_in(frame, COMMUNICATION) || frame.function.trim_start_matches('P').starts_with("MPI_")
+    is_in(frame, Library::Communication) || frame.function.trim_start_matches('P').starts_with("MPI_")
 }
 
 fn is_openmp(frame: &Frame) -> bool {
-    is_in(frame, OPENMP) || ["gomp_", "GOMP_", "__kmp"].iter().any(|it| frame.function.starts_with(it))
+    is_in(frame, Library::OpenMp)
+        || ["gomp_", "GOMP_", "__kmp"].iter().any(|it| frame.function.starts_with(it))
 }
 
 /// The calls that return only when a GPU has caught up. A copy does unless it is asynchronous.
-fn is_gpu_wait(function: &str) -> bool {
+pub(crate) fn is_gpu_wait(function: &str) -> bool {
     let call = function.strip_prefix("cuda").or(function.strip_prefix("cu"));
     call.filter(|call| call.starts_with(char::is_uppercase)).is_some_and(|call| {
         call.contains("Synchronize")
@@ -101,14 +123,27 @@ fn is_gpu_wait(function: &str) -> bool {
     })
 }
 
-fn is_in(frame: &Frame, libraries: &str) -> bool {
-    let file = frame.module_name();
+fn is_in(frame: &Frame, library: Library) -> bool {
+    // There are few modules, and millions of frames to judge.
+    thread_local!(static KNOWN: RefCell<FxHashMap<String, Option<Library>>> = RefCell::default());
+    let known = KNOWN.with_borrow_mut(|known| match known.get(frame.module) {
+        Some(&library) => library,
+        None => *known.entry(frame.module.into()).or_insert(library_of(frame.module_name())),
+    });
+    known == Some(library)
+}
+
+fn library_of(file: &str) -> Option<Library> {
+    let rest = file.trim_start_matches("lib").strip_prefix("python");
+    if rest.is_some_and(|rest| rest.chars().next().is_none_or(|it| it.is_ascii_digit())) {
+        return Some(Library::Python);
+    }
     // Wheels add a hash after a dash, and old glibc its version.
-    let name = file.split(".so").next().unwrap_or(file);
+    let name = file.split_once(".so").map(|(name, _)| name).or(file.starts_with('[').then_some(file))?;
     let is_version = |rest: &str| rest.chars().all(|it| it.is_ascii_hexdigit() || it == '.');
     let name = name.rsplit_once('-').filter(|(_, rest)| is_version(rest)).map_or(name, |(name, _)| name);
     let matches = |it: &str| it.strip_suffix('*').map_or(it == name, |start| name.starts_with(start));
-    (file.contains(".so") || file.starts_with('[')) && libraries.split(' ').any(matches)
+    LIBRARIES.iter().find(|(_, names)| names.split(' ').any(matches)).map(|&(library, _)| library)
 }
 
 #[cfg(test)]

@@ -81,7 +81,7 @@ mod tests {
             bytes
         };
         let mains: Vec<usize> = (0..128).map(|_| take(512 << 10)).collect();
-        (0..2 * 128).for_each(|_| drop(take(SMALLEST_RING)));
+        (0..2 * 128).for_each(|_| _ = take(SMALLEST_RING));
         assert!(mains.iter().all(|&bytes| bytes >= 128 << 10), "{mains:?}");
         assert!(memory.used_bytes <= memory.limit_bytes);
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rankscope_formats::{Selection, export_perfetto, export_sqlite};
+use rankscope_formats::{Selection, export_folded, export_perfetto, export_sqlite};
 use rankscope_trace::{RunTime, Timeline};
 
 use crate::exit::refuse;
@@ -41,6 +41,8 @@ enum Format {
     Perfetto,
     /// Ordinary tables, for any SQLite client
     Sqlite,
+    /// CPU time by stack, for flame-graph tools
+    Folded,
 }
 
 pub fn execute(Arguments { run, format, output, step, ranks, from, to }: Arguments) -> Result<()> {
@@ -64,19 +66,22 @@ pub fn execute(Arguments { run, format, output, step, ranks, from, to }: Argumen
     let write = || -> Result<()> {
         let to_stream = |file: &std::fs::File| -> Result<()> {
             let mut out = BufWriter::new(file);
-            export_perfetto(&timeline, &selection, &mut out)?;
+            match format {
+                Format::Folded => export_folded(&timeline, &selection, &mut out)?,
+                _ => export_perfetto(&timeline, &selection, &mut out)?,
+            }
             Ok(out.flush()?)
         };
         // Renaming onto /dev/stdout or a pipe would replace it.
         if output.metadata().is_ok_and(|it| !it.is_file())
             || output.starts_with("/dev") && !output.starts_with("/dev/shm")
         {
-            anyhow::ensure!(matches!(format, Format::Perfetto), "a database needs an ordinary file");
+            anyhow::ensure!(!matches!(format, Format::Sqlite), "a database needs an ordinary file");
             return to_stream(&std::fs::File::options().write(true).open(&output)?);
         }
         let draft = run_dir::draft(std::path::absolute(&output)?.parent().unwrap_or(Path::new("/")), &[])?;
         match format {
-            Format::Perfetto => to_stream(draft.as_file())?,
+            Format::Perfetto | Format::Folded => to_stream(draft.as_file())?,
             Format::Sqlite => export_sqlite(&current.path, &selection, draft.path())?,
         }
         Ok(draft.persist(&output).map(drop)?)
@@ -84,7 +89,7 @@ pub fn execute(Arguments { run, format, output, step, ranks, from, to }: Argumen
     write().with_context(|| format!("cannot write {}", output.display()))
 }
 
-fn ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
+pub(super) fn ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.trim().parse().ok().zip(last.trim().parse().ok()).filter(|(first, last)| first <= last);
     range.map(|(first, last)| first..=last).ok_or("write ranks as in 0-3,7")

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod attach;
 pub mod doctor;
 pub mod export;
+pub mod hotspots;
 pub mod import;
 pub mod job_file;
 pub mod report;

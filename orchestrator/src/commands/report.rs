@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use rankscope_analysis::{Report, analyse};
+use rankscope_analysis::{Report, analyse, hotspots};
 use rankscope_trace::Timeline;
 use rankscope_trace::timeline::Outcome;
 
@@ -37,6 +37,9 @@ pub struct StatusArguments {
     /// Print it as report.json is
     #[arg(long)]
     json: bool,
+    /// Add every rank's stack, with identical ones merged
+    #[arg(long)]
+    stacks: bool,
     /// The launch to show [default: the latest]
     #[arg(long, value_name = "N")]
     step: Option<u32>,
@@ -51,14 +54,28 @@ pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()
     show(&analyse_step(&open(&run)?, step)?, json)
 }
 
-pub fn status(StatusArguments { dir, json, step }: StatusArguments) -> Result<()> {
+pub fn status(StatusArguments { dir, json, stacks, step }: StatusArguments) -> Result<()> {
     let timeline = open(&dir)?;
     let latest = timeline
         .steps
         .iter()
         .max_by_key(|step| step.end_ns)
         .filter(|_| timeline.job.outcome == Outcome::Running);
-    show(&analyse_step(&timeline, step.or(latest.map(|step| step.step)))?, json)
+    let report = analyse_step(&timeline, step.or(latest.map(|step| step.step)))?;
+    if !stacks {
+        return show(&report, json);
+    }
+    let stacks = hotspots::latest_stacks(&timeline, hotspots::ranks_of(&timeline, report.step)?)?;
+    if !json {
+        return print(format!(
+            "{}\n{}",
+            rankscope_report::render(&report),
+            rankscope_report::render_stacks(&stacks)
+        ));
+    }
+    let mut all = serde_json::to_value(report)?;
+    all["stacks"] = serde_json::to_value(stacks)?;
+    print(serde_json::to_string_pretty(&all)? + "\n")
 }
 
 /// An open timeline stays readable after a temporary file's name is gone.

@@ -1,5 +1,5 @@
 //! The path of every MPI call. Once a thread has its ring, a call takes no lock and makes no system
-//! call, and allocates only to wait for more requests than it ever has.
+//! call, and allocates only to wait for more requests than it ever has, or at a Fortran call site that is new to it.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -91,6 +91,8 @@ unsafe fn record<const ROW: usize>(
     lane: &mut Lane,
 ) -> i32 {
     let shape = &const { FUNCTIONS[ROW].shape };
+    // SAFETY: every wrapper keeps its arguments in its own frame.
+    let site = unsafe { lane.bindings.site(site, std::ptr::from_ref(arguments).addr()) };
     let mut call = Call::new(library, shape, arguments, lane);
     // SAFETY: as for `intercept`.
     let prepared = contained(

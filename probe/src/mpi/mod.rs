@@ -4,6 +4,7 @@
 //! symbols from that list, and all of them lead to [`intercept`].
 
 mod amount;
+mod binding;
 mod communicator;
 mod export;
 mod intercept;

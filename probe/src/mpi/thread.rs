@@ -9,6 +9,7 @@ use rankscope_spool::Producer;
 use rankscope_spool::mpi::{MAX_PARTS, Part};
 use rankscope_spool::record::{Header, Kind};
 
+use super::binding::Bindings;
 use super::library::Status;
 use crate::quick_clock::QuickClock;
 use crate::recorder::{self, lock};
@@ -24,6 +25,7 @@ pub struct Lane {
     /// Stands in where the application ignores statuses.
     pub statuses: Vec<Status>,
     pub record: Record,
+    pub bindings: Bindings,
 }
 
 /// The record of the call that is ending.
@@ -122,6 +124,7 @@ fn claim() -> Option<*mut Lane> {
                 requests: Vec::with_capacity(256),
                 statuses: vec![[0; 4]; 256],
                 record,
+                bindings: Bindings::new(),
             })
         }
     };

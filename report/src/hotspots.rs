@@ -1,0 +1,219 @@
+//! CPU time by function and by line, and stacks, as text.
+
+use rankscope_analysis::hotspots::{CpuProfile, CpuTime, HotLine, Hotspot, StackGroup};
+use rankscope_analysis::words::{capitalised, counted, duration, numbered, percent};
+use rankscope_analysis::{OverRanks, Report};
+
+use crate::Align::{Left, Right};
+use crate::text::{paragraph, shortened};
+use crate::{Table, printable};
+
+const WIDTH: usize = 100;
+const INDENT: &str = "  ";
+const MOST_FRAMES: usize = 24;
+/// Fewer samples than this say too little to lead a report with.
+const FEW_SAMPLES: u64 = 10;
+
+/// All of `rankscope hotspots`, with at most `rows` in each table.
+pub fn render_hotspots(profile: &CpuProfile, rows: usize) -> String {
+    let Some(cpu) = &profile.cpu else { return notes(profile) };
+    let sections = [
+        paragraph(INDENT, &summary(cpu), WIDTH),
+        functions(profile, cpu, rows),
+        callers(&profile.hotspots, rows.min(8)),
+        lines(&profile.hot_lines, cpu, rows),
+        notes(profile),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// The answer for a job that used neither MPI nor a GPU.
+pub(crate) fn verdict(report: &Report) -> Option<String> {
+    let cpu = report.profile.cpu.as_ref().filter(|cpu| has_enough(cpu))?;
+    let is_first =
+        |share| report.profile.hotspots.first().is_some_and(|it| it.times.self_share <= 2.0 * share);
+    let Some(leader) = cpu.leader.as_ref().filter(|leader| is_first(leader.share)) else {
+        let first = report.profile.hotspots.first()?;
+        return Some(format!(
+            "{} of the CPU time is spent in {}.",
+            percent(first.times.self_share),
+            first.function
+        ));
+    };
+    let gain =
+        leader.max_speedup.map(|it| format!(" Offloading it could make the job at most {it:.1}x as fast."));
+    Some(format!(
+        "{} of the CPU time is spent in {}.{}",
+        percent(leader.share),
+        leader.place,
+        gain.unwrap_or_default()
+    ))
+}
+
+/// A report's hotspots. Where they are all that it has, they get more room.
+pub(crate) fn section(report: &Report) -> String {
+    let (profile, is_plain) = (&report.profile, report.efficiency.waiting.is_none());
+    let tables = profile.cpu.as_ref().filter(|cpu| has_enough(cpu)).map(|cpu| match is_plain {
+        true => vec![functions(profile, cpu, 8), lines(&profile.hot_lines, cpu, 5)],
+        false => vec![functions(profile, cpu, 3)],
+    });
+    let notes = if tables.is_some() || profile.cpu.is_none() { notes(profile) } else { String::new() };
+    tables.into_iter().flatten().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n") + &notes
+}
+
+/// Each group of ranks above its stack.
+pub fn render_stacks(groups: &[StackGroup]) -> String {
+    let render = |group: &StackGroup| {
+        let who = capitalised(&numbered("rank", group.ranks.clone()));
+        let state = match group.state {
+            Some("io") => "waiting for a file",
+            state => state.unwrap_or("not sampled"),
+        };
+        let source = match (group.age_ns, group.frames.is_empty()) {
+            (_, true) => ", with no stack".into(),
+            (Some(age_ns), _) => {
+                format!(". The stack cannot be read now, and {} earlier it was:", duration(age_ns))
+            }
+            (None, _) => " in:".into(),
+        };
+        let frames = group.frames.iter().take(MOST_FRAMES).map(|frame| shortened(frame, 2 * WIDTH));
+        let more =
+            group.frames.len().checked_sub(MOST_FRAMES + 1).map(|more| format!("and {} more", more + 1));
+        let frames: String = frames.chain(more).map(|frame| format!("    {}\n", printable(&frame))).collect();
+        format!("{INDENT}{who}, {state}{source}\n{frames}")
+    };
+    groups.iter().map(render).collect()
+}
+
+fn has_enough(cpu: &CpuTime) -> bool {
+    cpu.samples.is_none_or(|samples| samples >= FEW_SAMPLES)
+}
+
+fn summary(cpu: &CpuTime) -> String {
+    let samples = cpu.samples.map(|count| format!(", from {}", counted(count, "sample"))).unwrap_or_default();
+    let others = [
+        (cpu.mpi_ns, "in MPI"),
+        (cpu.gpu_wait_ns, "waiting for GPUs"),
+        (cpu.openmp_wait_ns, "spinning in OpenMP"),
+        (cpu.runnable_ns, "waiting for a core"),
+        (cpu.io_ns, "waiting for files"),
+    ];
+    let spell = |(ns, what): (Option<i64>, &str)| {
+        Some(format!("{} {what}", duration(ns.filter(|ns| 100 * ns > cpu.work_ns)?)))
+    };
+    let others = others.into_iter().filter_map(spell).collect::<Vec<_>>().join(", ");
+    let others = if others.is_empty() { others } else { format!(" Not counted: {others}.") };
+    format!(
+        "{} of work on the CPU in {}{samples}.{others}",
+        duration(cpu.work_ns),
+        counted(cpu.ranks, "rank")
+    )
+}
+
+fn functions(profile: &CpuProfile, cpu: &CpuTime, rows: usize) -> String {
+    let shown = &profile.hotspots[..rows.min(profile.hotspots.len())];
+    let has_calls = shown.iter().any(|it| it.calls.is_some());
+    let columns =
+        [("function", Left), ("self", Right), ("total", Right)].into_iter().chain(time_columns(cpu));
+    let mut table = Table::new(
+        columns.chain(has_calls.then_some(("calls", Right))).chain([("at most", Right), ("where", Left)]),
+    );
+    for it in shown {
+        let first = [name(&it.function, 36), tenths(it.times.self_share), tenths(it.times.total_share)];
+        let calls = has_calls.then(|| it.calls.map_or("-".into(), |calls| calls.to_string()));
+        let gain = it.max_speedup.map_or("-".into(), |gain| {
+            format!("{gain:.*}x", usize::from(gain < 10.0) + usize::from(gain < 2.0))
+        });
+        let place = place(it.file.as_deref().unwrap_or(&it.module), it.line);
+        table.add(
+            first.into_iter().chain(time_cells(it.times.self_by_rank, cpu)).chain(calls).chain([gain, place]),
+        );
+    }
+    if shown.is_empty() { String::new() } else { table.render(INDENT) }
+}
+
+fn callers(hotspots: &[Hotspot], rows: usize) -> String {
+    let called: Vec<_> = hotspots.iter().take(rows).filter(|it| !it.callers.is_empty()).collect();
+    let mut table = Table::new([("function", Left), ("called from", Left)]);
+    for it in &called {
+        let callers =
+            it.callers.iter().take(3).map(|by| format!("{} ({})", name(&by.function, 36), percent(by.share)));
+        table.add([name(&it.function, 36), callers.collect::<Vec<_>>().join(", ")]);
+    }
+    if called.is_empty() { String::new() } else { table.render(INDENT) }
+}
+
+fn lines(lines: &[HotLine], cpu: &CpuTime, rows: usize) -> String {
+    let shown: Vec<_> = lines.iter().take(rows).filter(|it| it.times.self_ns > 0).collect();
+    let columns = [("line", Left), ("self", Right), ("total", Right)].into_iter().chain(time_columns(cpu));
+    let mut table = Table::new(columns.chain([("source", Left)]));
+    for it in &shown {
+        let first =
+            [place(&it.file, Some(it.line)), tenths(it.times.self_share), tenths(it.times.total_share)];
+        let text = it
+            .source
+            .as_ref()
+            .map_or_else(|| format!("in {}", name(&it.function, 36)), |it| shortened(it, 56));
+        table.add(first.into_iter().chain(time_cells(it.times.self_by_rank, cpu)).chain([text]));
+    }
+    if shown.is_empty() { String::new() } else { table.render(INDENT) }
+}
+
+fn time_columns(cpu: &CpuTime) -> Vec<(&'static str, crate::Align)> {
+    match cpu.ranks {
+        1 => vec![("time", Right)],
+        _ => vec![("least", Right), ("mean", Right), ("most", Right)],
+    }
+}
+
+fn time_cells(time: OverRanks, cpu: &CpuTime) -> Vec<String> {
+    let all =
+        [time.min_ns, time.mean_ns, time.max_ns].map(|ns| if ns == 0 { "0".into() } else { duration(ns) });
+    all[..if cpu.ranks == 1 { 1 } else { 3 }].into()
+}
+
+fn notes(profile: &CpuProfile) -> String {
+    profile.sampling_notes.iter().take(6).map(|note| paragraph("  note: ", note, WIDTH)).collect()
+}
+
+fn tenths(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+fn place(path: &str, line: Option<u32>) -> String {
+    let file = shortened(path.rsplit('/').next().unwrap_or(path), 24);
+    line.map_or(file.clone(), |line| format!("{file}:{line}"))
+}
+
+/// A long name loses its template arguments and then its outer scopes, since its end says the most.
+fn name(function: &str, width: usize) -> String {
+    let fits = |text: &str| text.chars().count() <= width;
+    let mut depth = 0u32;
+    let outside_templates = |letter: char| {
+        let before = depth;
+        depth = (depth + u32::from(letter == '<')).saturating_sub(u32::from(letter == '>'));
+        (before.min(depth) == 0).then_some(letter)
+    };
+    let plain: String = if fits(function) {
+        function.into()
+    } else {
+        function.chars().filter_map(outside_templates).collect()
+    };
+    let mut endings = std::iter::successors(Some(plain.as_str()), |rest| Some(rest.split_once("::")?.1));
+    endings.find(|ending| fits(ending)).map_or_else(|| shortened(&plain, width), String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_keeps_its_end() {
+        assert_eq!(name("a::b<int>::c", 20), "a::b<int>::c");
+        assert_eq!(
+            name("Kokkos::Impl::ParallelFor<Pair<1, 2>, Range<3>>::execute", 24),
+            "ParallelFor<>::execute"
+        );
+        assert_eq!(name("a_function_without_scopes", 10), "a_functio…");
+    }
+}
