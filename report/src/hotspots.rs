@@ -10,6 +10,8 @@ use crate::{Table, printable};
 
 const WIDTH: usize = 100;
 const INDENT: &str = "  ";
+/// Less is a stray sample or two.
+const LEAST_SHARE: f64 = 0.002;
 const MOST_FRAMES: usize = 24;
 /// Fewer samples than this say too little to lead a report with.
 const FEW_SAMPLES: u64 = 10;
@@ -111,14 +113,15 @@ fn summary(cpu: &CpuTime) -> String {
 }
 
 fn functions(profile: &CpuProfile, cpu: &CpuTime, rows: usize) -> String {
-    let shown = &profile.hotspots[..rows.min(profile.hotspots.len())];
+    let is_notable = |it: &&Hotspot| it.times.total_share >= LEAST_SHARE || it.calls.is_some();
+    let shown: Vec<_> = profile.hotspots.iter().filter(is_notable).take(rows).collect();
     let has_calls = shown.iter().any(|it| it.calls.is_some());
     let columns =
         [("function", Left), ("self", Right), ("total", Right)].into_iter().chain(time_columns(cpu));
     let mut table = Table::new(
         columns.chain(has_calls.then_some(("calls", Right))).chain([("at most", Right), ("where", Left)]),
     );
-    for it in shown {
+    for it in &shown {
         let first = [name(&it.function, 36), tenths(it.times.self_share), tenths(it.times.total_share)];
         let calls = has_calls.then(|| it.calls.map_or("-".into(), |calls| calls.to_string()));
         let gain = it.max_speedup.map_or("-".into(), |gain| {
@@ -144,7 +147,7 @@ fn callers(hotspots: &[Hotspot], rows: usize) -> String {
 }
 
 fn lines(lines: &[HotLine], cpu: &CpuTime, rows: usize) -> String {
-    let shown: Vec<_> = lines.iter().take(rows).filter(|it| it.times.self_ns > 0).collect();
+    let shown: Vec<_> = lines.iter().take(rows).filter(|it| it.times.self_share >= LEAST_SHARE).collect();
     let columns = [("line", Left), ("self", Right), ("total", Right)].into_iter().chain(time_columns(cpu));
     let mut table = Table::new(columns.chain([("source", Left)]));
     for it in &shown {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, Kind, StackId, State, Timeline};
+use rankscope_trace::{Frame, Kind, Sample, StackId, State, Timeline};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -12,6 +12,8 @@ use super::role;
 
 /// A stack that is older than this, when its rank's data ends, is said to be.
 const FRESH_NS: i64 = 2_000_000_000;
+/// Likewise, if the thread has fallen asleep or woken since.
+const MOMENT_NS: i64 = 100_000_000;
 
 /// Ranks that have the same stack.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -59,19 +61,23 @@ fn of_rank(timeline: &Timeline, rank: &Rank) -> Result<StackGroup> {
     for sample in timeline.samples(rank) {
         let sample = sample?;
         if sample.thread == thread {
-            state = Some(if sample.state > State::Runnable { sample.state } else { State::Running });
+            state = Some(state_of(&sample));
             last = Some(sample).filter(|it| it.stack != StackId(0)).or(last);
         }
     }
-    let is_stale = |it: &rankscope_trace::Sample| {
-        rank.end_ns - it.time > FRESH_NS || it.state.is_on_cpu() != (state == Some(State::Running))
-    };
+    let is_stale =
+        |it: &Sample| rank.end_ns - it.time > if Some(state_of(it)) == state { FRESH_NS } else { MOMENT_NS };
+    let state = last.filter(|it| !is_stale(it)).map(|it| state_of(&it)).or(state);
     Ok(StackGroup {
         ranks: vec![rank.rank],
         state: state.map(State::name),
         frames: last.map(|sample| shown(timeline, sample.stack)).unwrap_or_default(),
         age_ns: last.filter(is_stale).map(|sample| (rank.end_ns - sample.time).max(0)),
     })
+}
+
+fn state_of(sample: &Sample) -> State {
+    if matches!(sample.state, State::Asleep | State::Io) { sample.state } else { State::Running }
 }
 
 /// What a library does within a call differs from moment to moment, and would keep like ranks apart.

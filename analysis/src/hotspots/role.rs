@@ -45,7 +45,7 @@ const LIBRARIES: [(Library, &str); 5] = [
          libstdc++ libc++ libc++abi libgfortran libquadmath libifcore* libimf libsvml libintlc libirc libnvf libnvc \
          libnvcpumath libpgmath libflang* libffi libjemalloc libtcmalloc* libtbbmalloc*",
     ),
-    (Library::Probe, "librankscope_probe"),
+    (Library::Probe, "librankscope"),
 ];
 
 /// Whether a stack is waiting, and for what. This walks the stack, so keep the answer for each id.
