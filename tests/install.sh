@@ -12,13 +12,16 @@ case ${1:-} in
     demo) ;;
     test)
         packages+=(slurm-wlm munge iproute2 nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
-        command -v npm >/dev/null || packages+=(nodejs npm)
-        command -v chromium chromium-browser google-chrome >/dev/null || packages+=(chromium fonts-dejavu-core)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
     bench) packages+=(eztrace lammps) ;;
     *) echo "usage: $0 demo|test|bench" >&2; exit 2 ;;
 esac
+
+if [[ $1 != demo ]]; then
+    command -v npm >/dev/null || packages+=(nodejs npm)
+    command -v chromium chromium-browser google-chrome >/dev/null || packages+=(chromium fonts-dejavu-core)
+fi
 
 missed() { echo "install.sh: could not install $*" >&2; }
 
@@ -98,6 +101,7 @@ node_packages() {
 }
 
 system_packages
+[[ $1 == demo ]] || node_packages tests/browser "$tools/browser"
 if [[ $1 == test ]]; then
     mkdir -p "$tools"
     python_environment
