@@ -145,17 +145,19 @@ fn all_of_a_killed_programs_time_is_told_apart() {
 fn lammps_top_five_functions_are_those_of_perf_report() {
     require!(Program("lmp"), Program("perf"), Program("mpirun"));
     let lab = Lab::local();
-    let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 800 -log none";
-    let run = lab.profile(&format!("mpirun -n 1 perf record -q -N -e task-clock -F 1999 -o perf.data {job}"));
+    let perf = "perf record -q -N -e task-clock:u -F 1999 -o perf.data";
+    let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 600 -log none";
+    let run = lab.profile(&format!("mpirun -n 1 {perf} {job}"));
     let ours = hotspots(&lab, &run.name);
-    // perf counts time in MPI too.
-    let all_ns: f64 = ["work_ns", "mpi_ns"].iter().map(|key| run.report["cpu"][key].as_f64().unwrap()).sum();
-    let theirs = lab.ok("perf report -i perf.data --stdio -q --comm lmp --percentage relative --sort symbol");
+    // perf counts time in MPI too, and here none in the kernel.
+    let all_ns = run.number("SELECT sum(weight_ns) FROM samples WHERE state = 'running'") as f64;
+    let theirs = lab.ok("perf report -i perf.data --stdio -q --sort symbol");
     let theirs: Vec<(&str, &str)> =
         theirs.lines().filter_map(|line| line.trim().split_once("%  [.] ")).collect();
     assert_eq!(ours[0]["function"], "LAMMPS_NS::PairLJCut::compute");
     for (percent, function) in &theirs[..5] {
-        let own = ours.iter().find(|row| row["function"] == function.trim());
+        let function = function.split(' ').next().unwrap();
+        let own = ours.iter().find(|row| row["function"] == function);
         let share = own.map_or(0.0, |row| row["self_ns"].as_f64().unwrap() / all_ns);
         eprintln!("{function}: {percent}% by perf, {:.2}% here", 100.0 * share);
         assert_near(&share.into(), percent.parse::<f64>().unwrap() / 100.0, 0.03);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use rankscope_trace::{Frame, StackId, Timeline};
+use rankscope_trace::{Frame, StackId, State, Timeline};
 use rustc_hash::FxHashMap;
 
 use super::role;
@@ -17,7 +17,7 @@ pub struct Places<'a> {
     /// The function of each place, which for a function is itself.
     pub functions: Vec<usize>,
     numbers: FxHashMap<Frame<'a>, usize>,
-    stacks: FxHashMap<Option<StackId>, Rc<Credits>>,
+    stacks: FxHashMap<(StackId, State), Rc<Credits>>,
 }
 
 /// The places that a stack's time goes to.
@@ -54,28 +54,28 @@ impl<'a> Places<'a> {
         })
     }
 
-    /// `None` is time in the kernel.
-    pub fn credits(&mut self, timeline: &'a Timeline, stack: Option<StackId>) -> Rc<Credits> {
-        if let Some(known) = self.stacks.get(&stack) {
+    pub fn credits(&mut self, timeline: &'a Timeline, (stack, state): (StackId, State)) -> Rc<Credits> {
+        if let Some(known) = self.stacks.get(&(stack, state)) {
             return known.clone();
         }
-        let (leaf, own) = match stack {
-            Some(stack) => (leaf(timeline, stack), role::own_frames(timeline, stack).collect()),
-            None => (Some(Frame::named("[kernel]", "[kernel]")), Vec::new()),
-        };
-        let chain: Vec<usize> = leaf.iter().chain(&own).map(|&frame| self.function(frame)).collect();
+        let kernel = (state == State::Kernel).then(|| Frame::named("[kernel]", "[kernel]"));
+        let is_bare = kernel.is_some() && stack == StackId(0);
+        let inner: Vec<Frame> =
+            kernel.into_iter().chain(leaf(timeline, stack).filter(|_| !is_bare)).collect();
+        let own: Vec<Frame> = role::own_frames(timeline, stack).collect();
+        let chain: Vec<usize> = inner.iter().chain(&own).map(|&frame| self.function(frame)).collect();
         let lines: Vec<Option<usize>> = own.iter().map(|&frame| self.line(frame)).collect();
         let mut credits = Credits {
             selves: chain.first().copied().into_iter().chain(lines.first().copied().flatten()).collect(),
             totals: chain.iter().copied().chain(lines.into_iter().flatten()).collect(),
             calls: chain.windows(2).map(|pair| (pair[0], pair[1])).filter(|(a, b)| a != b).collect(),
-            owner: chain.get(leaf.iter().len()).copied(),
+            owner: chain.get(inner.len()).copied(),
         };
         credits.totals.sort_unstable();
         credits.totals.dedup();
         credits.calls.sort_by_key(|&(callee, _)| callee);
         credits.calls.dedup_by_key(|&mut (callee, _)| callee);
-        self.stacks.entry(stack).or_insert(Rc::new(credits)).clone()
+        self.stacks.entry((stack, state)).or_insert(Rc::new(credits)).clone()
     }
 }
 

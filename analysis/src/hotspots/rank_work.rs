@@ -18,8 +18,7 @@ pub struct RankWork {
 
 #[derive(Default)]
 pub struct ThreadWork {
-    /// `None` is time in the kernel that has no stack.
-    pub stacks: FxHashMap<Option<StackId>, i64>,
+    pub stacks: FxHashMap<(StackId, State), i64>,
     pub runnable_ns: i64,
 }
 
@@ -61,8 +60,7 @@ impl RankWork {
             match in_call.map(|&(_, wait)| wait).or_else(by_stack) {
                 Some(wait) => work.waits_ns[wait as usize] += sample.weight_ns,
                 None => {
-                    let stack =
-                        Some(sample.stack).filter(|&it| it != StackId(0) || sample.state != State::Kernel);
+                    let stack = (sample.stack, sample.state);
                     *work.threads.entry(sample.thread).or_default().stacks.entry(stack).or_default() +=
                         sample.weight_ns;
                     work.samples += 1;
