@@ -174,7 +174,7 @@ impl Process {
         news.has_new_threads = true;
         for (&id, thread) in &mut self.threads {
             match procfs::name_and_state(pid, id) {
-                Some((name, _)) if !name.starts_with(OWN_THREADS) => thread.survey(name),
+                Some((name, _)) if !is_probes(pid, &name) => thread.survey(name),
                 // Its last records may have come since it was drained.
                 None if thread.has_unread_records() => {}
                 _ => thread.has_ended = true,
@@ -187,7 +187,7 @@ impl Process {
         let (pid, is_first) = (self.key.pid, self.threads.is_empty());
         for id in procfs::threads(pid) {
             let found = (!self.threads.contains_key(&id)).then(|| procfs::name_and_state(pid, id)).flatten();
-            let Some((name, state)) = found.filter(|(name, _)| !name.starts_with(OWN_THREADS)) else {
+            let Some((name, state)) = found.filter(|(name, _)| !is_probes(pid, name)) else {
                 continue;
             };
             let mut thread = Thread::new(pid, id, state);
@@ -270,4 +270,10 @@ impl Process {
         let numa_nodes = node.numa_nodes.iter().filter(is_used).map(|(number, _)| *number).collect();
         (!threads.is_empty()).then_some(Placement { cpus, numa_nodes, node_cpus: node.cpus as u32, threads })
     }
+}
+
+/// A thread has its program's name unless it is given another, and a program may have any.
+fn is_probes(pid: u32, name: &str) -> bool {
+    name.starts_with(OWN_THREADS)
+        && procfs::name_and_state(pid, pid).is_none_or(|(program, _)| program != name)
 }
