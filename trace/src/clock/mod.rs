@@ -9,6 +9,7 @@
 mod coincidence;
 mod evidence;
 mod fit;
+mod level;
 mod link;
 mod model;
 mod polish;
@@ -18,6 +19,7 @@ mod simulation;
 pub use coincidence::{Coincidences, with_hard_bound};
 pub use evidence::Evidence;
 pub use fit::{Contradiction, NodeSpan, fit};
+pub use level::level;
 pub use model::{ClockModel, Knot};
 
 /// Two clocks' rates differ by no more than this: 500 ppm, the most that NTP will correct.

@@ -145,6 +145,7 @@ impl Alignment {
         {
             clocks =
                 estimated.iter().zip(&clocks).map(|(it, hard)| clock::with_hard_bound(it, hard)).collect();
+            clocks = clock::level(&clocks, REFERENCE, &[&all[..], &[ends]].concat()).unwrap_or(clocks);
         }
         let starts =
             self.spans.iter().zip(&clocks).filter_map(|(span, clock)| Some(clock.align(span.used?.0)));
