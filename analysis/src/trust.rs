@@ -77,7 +77,13 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
     let used: BTreeSet<&str> = ranks().map(|rank| rank.node.as_str()).collect();
     let nodes = || timeline.nodes.iter().filter(|node| used.contains(node.name.as_str()));
     let by_wall = nodes().filter(|node| node.method == ClockMethod::Wall).count();
-    if by_wall > 0 && used.len() > 1 {
+    if by_wall > 0 && used.len() > 1 && timeline.job.outcome == Outcome::Imported {
+        warnings.push(format!(
+            "{} could not be aligned, since the ranks share no collective or messages that bound both ways. \
+             Times are as the files have them, and may be milliseconds off or more",
+            counted(by_wall, "clock")
+        ));
+    } else if by_wall > 0 && used.len() > 1 {
         warnings.push(format!(
             "no ping or message bounds the clock of {}, whose times rest on the wall clock and may be milliseconds off",
             counted(by_wall, "node")

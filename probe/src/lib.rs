@@ -5,6 +5,7 @@
 //! lets no panic out, never communicates, and never makes an MPI call wait for it.
 
 mod cupti;
+mod gmon;
 mod identity;
 mod keeper;
 mod loader;

@@ -42,7 +42,11 @@ fn title(report: &Report) -> String {
         }
         let nodes: std::collections::BTreeSet<_> = report.ranks.iter().map(|rank| &rank.node).collect();
         parts.extend([
-            format!("{} on {}", counted(step.ranks, "rank"), counted(nodes.len(), "node")),
+            match report.job.outcome {
+                // Its nodes are its files' clocks, several of which may have been on one machine.
+                Outcome::Imported => counted(step.ranks, "rank"),
+                _ => format!("{} on {}", counted(step.ranks, "rank"), counted(nodes.len(), "node")),
+            },
             duration(step.duration_ns),
         ]);
     }

@@ -10,6 +10,7 @@ pub mod clock;
 mod definition;
 mod directory;
 mod drain;
+pub mod gmon;
 pub mod gpu;
 pub mod journal;
 mod mapping;

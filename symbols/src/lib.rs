@@ -3,9 +3,11 @@
 //! An address here is the one that the file states, as `nm` and `addr2line` use it.
 
 mod binary;
+pub mod cuda_names;
 mod debug_file;
 mod dwarf;
 mod elf;
+pub mod gmon;
 mod names;
 mod source;
 

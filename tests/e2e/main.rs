@@ -8,6 +8,7 @@ mod export;
 mod faults;
 mod gpu_script;
 mod hotspots;
+mod import;
 mod launches;
 mod main_job;
 mod mpi_calls;

@@ -10,6 +10,9 @@ pub fn is_kernel(name: &str) -> bool {
     ["ncclKernel", "ncclDevKernel", "ncclSymDevKernel", "ncclSymkDevKernel"]
         .iter()
         .any(|prefix| name.starts_with(prefix))
+        // As releases before 2.8 spell them, and AMD's RCCL.
+        || name.starts_with("nccl") && name.contains("Kernel_")
+        || name.starts_with("rccl_main_kernel")
 }
 
 #[cfg(test)]
@@ -21,6 +24,7 @@ mod tests {
         for name in [
             "void ncclKernel_AllReduce_RING_LL_Sum_float(ncclWorkElem)",
             "ncclDevKernel_SendRecv",
+            "ncclAllReduceTreeLLKernel_sum_i32",
             "ncclSymkDevKernel_AllGather_LL",
         ] {
             assert!(is_kernel(name), "{name}");

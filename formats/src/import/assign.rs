@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use rankscope_trace::Members;
 
 use super::file_name;
-use super::trace::{Process, Trace};
+use super::trace::{GroupKey, Membership, Process, Trace};
 
 /// What says which rank a process is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,8 @@ pub enum RankSource {
 /// What is known of the job as a whole.
 pub struct World {
     pub size: u32,
+    /// The members of each MPI communicator, as far as their files are there.
+    pub groups: BTreeMap<GroupKey, Members>,
 }
 
 pub struct Assigned<'a> {
@@ -74,7 +76,7 @@ pub fn ranks(traces: &[Trace]) -> Result<(World, Vec<Assigned<'_>>)> {
     }
 
     let mut ranks: Vec<Assigned> = ranks.into_values().collect();
-    let world = World { size: size(&ranks)? };
+    let world = World { size: size(&ranks)?, groups: groups(&ranks) };
     name_nodes(&mut ranks);
     Ok((world, ranks))
 }
@@ -100,6 +102,7 @@ fn size(ranks: &[Assigned]) -> Result<u32> {
     let Some(last) = ranks.last() else { return Ok(0) };
     // Traces that were relabelled by hand often keep the size that they had.
     let size = last.rank.saturating_add(1).max(first.as_ref().map_or(0, |&(_, size)| size));
+    let size = ranks.iter().flat_map(|rank| &rank.windows).fold(size, |size, it| size.max(it.1.least_ranks));
     ensure!(
         size as usize <= Members::LIMIT,
         "{} is of a job of {size} ranks, and rankscope handles up to {}",
@@ -107,6 +110,22 @@ fn size(ranks: &[Assigned]) -> Result<u32> {
         Members::LIMIT
     );
     Ok(size)
+}
+
+fn groups(ranks: &[Assigned]) -> BTreeMap<GroupKey, Members> {
+    let mut places: BTreeMap<GroupKey, BTreeMap<u32, u32>> = BTreeMap::new();
+    for Assigned { rank, windows, .. } in ranks {
+        for Membership { key, place, size } in windows.iter().flat_map(|(_, process)| &process.memberships) {
+            if place < size {
+                places.entry(*key).or_default().insert(*place, *rank);
+            }
+        }
+    }
+    let members = |places: BTreeMap<u32, u32>| {
+        let last = places.keys().last().copied().unwrap_or(0);
+        (0..=last).map(|place| places.get(&place).copied()).collect()
+    };
+    places.into_iter().map(|(key, places)| (key, members(places))).collect()
 }
 
 /// Only the processes of one file are known to share a clock: even on one host, each profiler ties
@@ -125,6 +144,7 @@ fn name_nodes(ranks: &mut [Assigned]) {
     for rank in ranks {
         let (trace, process) = rank.windows[0];
         rank.node = match (&process.host, first_ranks[&trace.path]) {
+            _ if process.has_no_clock => "unknown".into(),
             (Some(host), _) if clocks_on_host[&Some(host)] == 1 => host.clone(),
             (Some(host), first) => format!("{host}/{first}"),
             (None, first) => format!("clock{first}"),

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::database::Row;
+
 /// By `CUpti_ActivityMemoryKind`.
 pub const MEMORY_KINDS: [&str; 8] =
     ["unknown", "pageable", "pinned", "device", "array", "managed", "device_static", "managed_static"];
@@ -29,6 +31,21 @@ pub struct Launch {
     pub graph: Option<u32>,
     /// The NCCL operation that it carries out.
     pub nccl: Option<&'static str>,
+}
+
+impl Launch {
+    /// Takes a row's grid, block, registers, static and dynamic shared memory, and graph.
+    pub fn from_row(row: &mut Row) -> Launch {
+        Launch {
+            grid: row.dimensions(),
+            block: row.dimensions(),
+            registers: row.number(),
+            static_shared_bytes: row.number(),
+            dynamic_shared_bytes: row.number(),
+            graph: row.number().filter(|&graph| graph != 0),
+            nccl: None,
+        }
+    }
 }
 
 impl Details {

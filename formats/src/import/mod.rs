@@ -4,10 +4,16 @@
 //! then assigned, and each rank is streamed into its database. Both stages run in parallel.
 
 mod assign;
+mod database;
 mod details;
 mod file_name;
+mod gmon;
 mod inputs;
 mod kineto;
+mod name_cache;
+mod nsys;
+mod nvprof;
+mod nvtx;
 mod recording;
 mod sniff;
 mod source;
@@ -15,9 +21,11 @@ mod spelling;
 mod trace;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+use rankscope_symbols::gmon::Program;
 use rayon::prelude::*;
 
 pub use self::assign::RankSource;
@@ -31,6 +39,8 @@ use self::trace::Trace;
 pub struct Request<'a> {
     /// Files and folders. They are only read.
     pub paths: &'a [PathBuf],
+    /// The program that wrote them, if they are `gmon.out`.
+    pub executable: Option<&'a Path>,
     /// The folder that gets the rank databases.
     pub ranks_folder: &'a Path,
     /// A folder for databases that must be unpacked or exported before they can be read.
@@ -66,7 +76,9 @@ pub struct ImportedRank {
 /// Writes a database for each rank. `progress` gets how many are done, out of how many.
 pub fn import(request: &Request, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Imported> {
     let inputs = inputs::list(request.paths)?;
-    let surveys: Vec<Result<Trace>> = inputs.par_iter().map(|it| sniff::survey(&it.path, request)).collect();
+    let program = request.executable.map(Program::open).transpose()?.map(Arc::new);
+    let surveys: Vec<Result<Trace>> =
+        inputs.par_iter().map(|it| sniff::survey(&it.path, request.scratch, program.as_ref())).collect();
     let (mut traces, mut ignored, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for (Input { path, is_named }, survey) in inputs.iter().zip(surveys) {
         match survey {
@@ -93,7 +105,13 @@ pub fn import(request: &Request, progress: &(dyn Fn(u64, u64) + Sync)) -> Result
             other.format
         );
     }
+    if let Some(executable) = request.executable.filter(|_| first.format != gmon::FORMAT) {
+        ignored.push(format!("{}: only gmon.out needs an executable", executable.display()));
+    }
     for trace in &traces {
+        if trace.processes.is_empty() {
+            warnings.push(format!("{}: left out, for it has no CUDA, NVTX or MPI event", trace.name()));
+        }
         warnings.extend(trace.warnings.iter().map(|text| format!("{}: {text}", trace.name())));
     }
 
@@ -110,6 +128,13 @@ pub fn import(request: &Request, progress: &(dyn Fn(u64, u64) + Sync)) -> Result
     ensure!(!ranks.is_empty(), "{}: there is no whole event of a kind that rankscope reads", listed(&all));
     if !empty.is_empty() {
         warnings.push(format!("{}: left out, for there is not one whole event", listed(&empty)));
+    }
+    if ranks.iter().any(|rank| rank.files.len() != ranks[0].files.len()) {
+        warnings.push(
+            "the ranks have different numbers of windows, so their collectives may be paired wrongly. Import \
+             only the windows that all of them have"
+                .into(),
+        );
     }
     Ok(Imported { format: first.format, ranks, ranks_expected: world.size, ignored, warnings })
 }

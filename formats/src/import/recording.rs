@@ -1,11 +1,12 @@
 //! One rank's database while it is filled from one file, or from several windows of one process.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use rankscope_trace::{
-    Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Loss, Members, NodeTime, ProcessInfo, RankWriter,
-    StringId, Track, WallAnchor,
+    Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Kind, Loss, Members, NodeTime, ProcessInfo,
+    RankWriter, StringId, Track, WallAnchor,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -46,6 +47,13 @@ pub struct Window {
     pub wall: WallAnchor,
     /// How the file ends too early, if it does.
     pub cut: Option<String>,
+}
+
+impl Window {
+    /// The latest end so far.
+    pub fn end(&self) -> Option<NodeTime> {
+        self.span.map(|(_, end)| end)
+    }
 }
 
 impl Recording {
@@ -129,11 +137,7 @@ impl Recording {
         Ok(new.id)
     }
 
-    /// Describes a GPU. One that has no UUID is taken to be shared only by the ranks of one file.
-    pub fn describe(&mut self, mut gpu: Gpu) {
-        if gpu.uuid.is_empty() {
-            gpu.uuid = format!("{}:gpu{}", self.info.host, gpu.device);
-        }
+    pub fn describe(&mut self, gpu: Gpu) {
         self.info.gpus.retain(|it| it.device != gpu.device);
         self.info.gpus.push(gpu);
     }
@@ -167,6 +171,16 @@ impl Recording {
         self.writer.add(track, event)
     }
 
+    /// For what is not an event. [`Recording::count`] must then say how much that was.
+    pub fn writer(&mut self) -> &mut RankWriter {
+        &mut self.writer
+    }
+
+    pub fn count(&mut self, records: u64, start: NodeTime, end: NodeTime) {
+        self.events += records;
+        self.window.span = (records > 0).then_some((start, end));
+    }
+
     pub fn begin_window(&mut self, file: &Path) {
         self.window = Window { file: file.into(), ..Window::default() };
     }
@@ -182,10 +196,10 @@ impl Recording {
         for other in &self.windows {
             let epoch = |window: &Window| window.wall.wall_ns_at(NodeTime(0));
             let objection = match other.span {
-                Some((first, last)) if start < last && first < end => "they overlap in time",
                 _ if (other.pid, epoch(other)) != (window.pid, epoch(&window)) => {
                     "they are of different processes"
                 }
+                Some((first, last)) if start < last && first < end => "they overlap in time",
                 _ => continue,
             };
             bail!(
@@ -230,6 +244,18 @@ impl Recording {
         (info.pid, info.wall) = (first.pid.unwrap_or(0), first.wall);
         info.command = first.command.clone().unwrap_or_else(|| "unknown".into());
         info.ending = if last.cut.is_some() { Ending::Killed } else { Ending::Exited };
+        if self.tracks.iter().any(|track| track.kind == Kind::Mpi) {
+            info.mpi_library = Some("an MPI library that the trace does not name".into());
+        }
+        for device in self.tracks.iter().filter_map(|track| track.device).collect::<BTreeSet<u32>>() {
+            if info.gpus.iter().all(|gpu| gpu.device != device) {
+                info.gpus.push(Gpu { device, ..Gpu::default() });
+            }
+        }
+        // A GPU that has no UUID is taken to be shared only by the ranks of one file.
+        for gpu in info.gpus.iter_mut().filter(|gpu| gpu.uuid.is_empty()) {
+            gpu.uuid = format!("{}:gpu{}", info.host, gpu.device);
+        }
         self.writer.finish(&format!("rank{}.db", info.rank), &info)?;
         Ok(self.events)
     }

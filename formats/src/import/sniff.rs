@@ -1,15 +1,20 @@
 //! Tells what a file is from its first bytes.
 
+use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use rankscope_symbols::gmon::{Program, SIGNATURE as GMON};
 
+use super::database::{self, Database};
 use super::source::Source;
 use super::trace::Trace;
-use super::{Request, kineto};
+use super::{gmon, kineto, nsys, nvprof};
 
 /// Ends a message about a file that is none of these.
-pub const KNOWN: &str = "rankscope imports PyTorch profiler JSON, plain or compressed with gzip or zstd";
+pub const KNOWN: &str = "rankscope imports PyTorch profiler JSON, Nsight Systems reports and their SQLite exports, \
+                         nvprof databases and gmon.out, plain or compressed with gzip or zstd";
 
 /// What a file seems to be, if it is nothing that can be imported.
 #[derive(Debug)]
@@ -24,15 +29,46 @@ impl std::fmt::Display for Foreign {
 impl std::error::Error for Foreign {}
 
 /// Fails with [`Foreign`] for a file that is no trace.
-pub fn survey(path: &Path, _request: &Request) -> Result<Trace> {
+pub fn survey(path: &Path, scratch: &Path, program: Option<&Arc<Program>>) -> Result<Trace> {
     let (mut source, mut head) = (Source::open(path)?, [0; 4096]);
     let length = source.fill(&mut head);
     match (&head[..length], source.failure) {
         ([], Some(error)) => bail!("not one byte of it can be read: {error}"),
         (head, _) if head.trim_ascii_start().starts_with(b"{") => kineto::survey(path),
+        (head, _) if head.starts_with(database::SIGNATURE) && source.is_compressed => {
+            survey_database(path, &database::unpack(path, scratch)?)
+        }
+        (head, _) if head.starts_with(database::SIGNATURE) => survey_database(path, path),
+        (head, _) if head.starts_with(nsys::SIGNATURE) => {
+            ensure!(
+                !source.is_compressed,
+                "it is a compressed Nsight Systems report, which must be unpacked first"
+            );
+            survey_database(path, &nsys::export(path, scratch)?)
+        }
+        (head, _) if head.starts_with(GMON) && head.get(5) == Some(&0) => gmon::survey(path, program),
         (head, _) if source.is_compressed => bail!(Foreign(format!("{}, compressed", guess(head)))),
         (head, _) => bail!(Foreign(guess(head).into())),
     }
+}
+
+fn survey_database(path: &Path, plain: &Path) -> Result<Trace> {
+    let database = Database::open(plain)?;
+    let mut trace = match () {
+        _ if nsys::is_export(&database) => nsys::survey(path, plain, &database)?,
+        _ if nvprof::is_profile(&database) => nvprof::survey(path, plain, &database)?,
+        _ if database.has("blocks") && database.has("tracks") => {
+            bail!(Foreign("one of rankscope's own databases, which need no import".into()))
+        }
+        _ => bail!(Foreign("an SQLite database that neither Nsight Systems nor nvprof wrote".into())),
+    };
+    let log = [plain.as_os_str(), "-wal".as_ref()].join(OsStr::new(""));
+    if std::fs::metadata(log).is_ok_and(|it| it.len() > 0) {
+        trace
+            .warnings
+            .push("what is in the write-ahead log beside it is not read. Is it still being written?".into());
+    }
+    Ok(trace)
 }
 
 fn guess(head: &[u8]) -> &'static str {

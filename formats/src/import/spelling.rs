@@ -1,7 +1,13 @@
 //! Other tools' names, as a run of our own would have them.
 
+use rankscope_symbols::cuda_names;
+pub use rankscope_symbols::cuda_names::{call, copy};
+
 /// A kernel with its namespaces and template arguments, but no parameters or return type.
 pub fn kernel(name: &str) -> String {
+    if name.starts_with("_Z") {
+        return cuda_names::kernel(name);
+    }
     let name = name.trim_end_matches(".kd").trim_end_matches(" [clone .kd]");
     let name = name.strip_prefix("void ").unwrap_or(name);
     let mut depth = 0;

@@ -39,11 +39,34 @@ impl Trace {
 pub struct Process {
     pub pid: Option<u32>,
     pub host: Option<String>,
+    /// Whether it has only totals, so that there is nothing to align.
+    pub has_no_clock: bool,
     pub rank: Option<u32>,
     /// How many ranks its job had.
     pub ranks: Option<u32>,
+    /// How many it must have had, going by its communication.
+    pub least_ranks: u32,
+    pub memberships: Vec<Membership>,
     /// Its first and last time, on a clock that all files of one process share.
     pub span: Option<(i64, i64)>,
+}
+
+impl Process {
+    /// Widens its span.
+    pub fn cover(&mut self, start: i64, end: i64) {
+        self.span = Some(self.span.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));
+    }
+}
+
+/// What all members know an MPI communicator by: the world rank of its first, and that one's number for it.
+pub type GroupKey = (i64, i64);
+
+/// A process's place in an MPI communicator.
+#[derive(Clone, Copy, Debug)]
+pub struct Membership {
+    pub key: GroupKey,
+    pub place: u32,
+    pub size: u32,
 }
 
 /// Streams a process's events.

@@ -1,6 +1,7 @@
 //! Turns journals into rank and node databases. An agent does this for its own node at the end, and
 //! the merge for whatever is left.
 
+mod call_counts;
 mod frames;
 mod gpu;
 mod handles;

@@ -79,6 +79,7 @@ pub fn build(
     samples.write(&mut writer, &mut info)?;
     mpi.name_sites(&mut writer, &modules);
     gpu.finish(&mut writer, &mut info)?;
+    super::call_counts::add(folder.parent().unwrap_or(folder), &mut writer, &mut info);
     let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
     writer.finish(&name, &info)
 }

@@ -28,13 +28,20 @@ pub struct Arguments {
     /// The run directory to make [default: rankscope-runs/NAME-TIME]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// The executable that wrote a gmon.out
+    #[arg(long, value_name = "FILE")]
+    exe: Option<PathBuf>,
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     if let Some(missing) = arguments.paths.iter().find(|path| !path.exists()) {
         refuse!("{} does not exist", missing.display());
     }
-    let mut manifest = Manifest::new(&run_name(&arguments.paths), Stage::Collecting, Profile::default());
+    let mut manifest = Manifest::new(
+        &run_name(arguments.exe.as_ref().map_or(&arguments.paths[..], std::slice::from_ref)),
+        Stage::Collecting,
+        Profile::default(),
+    );
     manifest.outcome = Outcome::Imported;
     manifest
         .warnings
@@ -57,7 +64,12 @@ fn fill(dir: &RunDir, arguments: &Arguments) -> Result<Imported> {
     fs::create_dir_all(ranks_folder).with_context(failure)?;
     // An unpacked database may be too large for /tmp.
     let scratch = tempfile::Builder::new().prefix(".draft-").tempdir_in(dir.path()).with_context(failure)?;
-    let request = Request { paths: &arguments.paths, ranks_folder, scratch: scratch.path() };
+    let request = Request {
+        paths: &arguments.paths,
+        executable: arguments.exe.as_deref(),
+        ranks_folder,
+        scratch: scratch.path(),
+    };
     let progress = Progress::start("importing");
     import(&request, &|done, total| progress.set(done, total))
 }

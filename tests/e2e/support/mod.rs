@@ -7,5 +7,5 @@ mod run;
 
 pub use lab::{Lab, Mpi, Started, eventually};
 pub(crate) use needs::require;
-pub use needs::{Need, is_met, repository, tools};
+pub use needs::{Need, data, is_met, repository, tools};
 pub use run::Run;

@@ -12,6 +12,8 @@ pub enum Need {
     Program(&'static str),
     /// A folder that `tests/install.sh` makes under `target/tools`.
     Tool(&'static str),
+    /// A folder of other people's recordings, which are not in the repository, under [`data`].
+    Data(&'static str),
 }
 
 /// Returns from the test unless all the needs are met.
@@ -32,6 +34,10 @@ pub fn tools() -> PathBuf {
     repository().join("target/tools")
 }
 
+pub fn data() -> PathBuf {
+    std::env::var_os("RANKSCOPE_TEST_DATA").map_or(repository().join("../shared/data"), PathBuf::from)
+}
+
 pub fn cluster_dir() -> PathBuf {
     std::env::var_os("CLUSTER_DIR").map_or("/var/tmp/rankscope-cluster".into(), PathBuf::from)
 }
@@ -45,6 +51,7 @@ pub fn is_met(need: Need) -> bool {
                 && succeeds(Command::new("scontrol").arg("ping").env("SLURM_CONF", conf))
         }
         Need::Program(name) => succeeds(Command::new("sh").args(["-c", "command -v \"$0\"", name])),
+        Need::Data(name) => data().join(name).is_dir(),
         Need::Tool(name) => tools().join(name).join(".complete").exists(),
     };
     if !is_met {

@@ -61,6 +61,11 @@ impl RankWriter {
         self.cpu.row.sampling = sampling;
     }
 
+    /// What has been said about the samples so far.
+    pub fn sampling(&self) -> &Sampling {
+        &self.cpu.row.sampling
+    }
+
     /// Adds calls that were counted.
     pub fn add_calls(&mut self, calls: Calls) {
         self.cpu.row.calls.push(calls);

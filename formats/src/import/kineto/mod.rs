@@ -37,8 +37,7 @@ pub fn survey(path: &Path) -> Result<Trace> {
                     entry.class().zip(entry.times()).filter(|it| it.1 != (0, 0))
                 {
                     process.pid = process.pid.or(identifier(entry.pid).filter(|_| !class.is_on_gpu()));
-                    process.span =
-                        Some(process.span.map_or((start, end), |it| (it.0.min(start), it.1.max(end))));
+                    process.cover(start, end);
                 }
                 Ok(())
             })?;

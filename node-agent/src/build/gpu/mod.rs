@@ -1,7 +1,6 @@
 //! Turns GPU records into events.
 
 mod details;
-mod names;
 mod nesting;
 
 use std::collections::BTreeMap;
@@ -9,6 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rankscope_spool::GpuDevice;
 use rankscope_spool::gpu::{Activity, Record, Task, Work};
+use rankscope_symbols::cuda_names as names;
 use rankscope_trace::{Event, Gap, Gpu, Kind, Loss, NodeTime, ProcessInfo, RankWriter, StringId, Track};
 use rustc_hash::FxHashMap;
 

@@ -1,4 +1,4 @@
-//! Names as programmers write them.
+//! The names of kernels, copies and CUDA calls, as programmers write them.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 

@@ -1,0 +1,111 @@
+//! Kernels, copies, fills and CUDA calls.
+
+use anyhow::Result;
+use rankscope_trace::{Event, Kind, NodeTime, StringId, Track};
+
+use super::{Tables, thread};
+use crate::import::database::Row;
+use crate::import::details::{Details, Launch};
+use crate::import::name_cache::NameCache;
+use crate::import::recording::Recording;
+use crate::import::spelling;
+
+const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
+const COPIES: &str = "CUPTI_ACTIVITY_KIND_MEMCPY";
+const FILLS: &str = "CUPTI_ACTIVITY_KIND_MEMSET";
+/// By default a graph is recorded as a whole, without its kernels.
+const GRAPHS: &str = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE";
+pub const WORK_TABLES: [&str; 4] = [KERNELS, COPIES, FILLS, GRAPHS];
+/// Of the driver too.
+pub const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
+/// The class of the second row that a call gets under `--cudabacktrace`.
+const BACKTRACE: i64 = 67;
+
+pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
+    let mut names = NameCache::default();
+    let launch =
+        "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory";
+    let columns = format!("demangledName shortName {launch} graphId");
+    work(tables, (KERNELS, Kind::Kernel), &columns, out, |row, event, out| {
+        let ids: [Option<i64>; 2] = [row.number(), row.number()];
+        let id = ids[0].or(ids[1]);
+        event.name = names.get(id, out, |out| out.name(&spelling::kernel(&tables.strings.get(id))));
+        let launch = Launch::from_row(row);
+        event.details = out.details(Details::Kernel(launch));
+    })?;
+
+    let mut names = NameCache::default();
+    let columns = "bytes copyKind srcKind dstKind srcDeviceId dstDeviceId";
+    work(tables, (COPIES, Kind::Memcpy), columns, out, |row, event, out| {
+        event.bytes = row.number();
+        // Migrations of unified memory have numbers of their own.
+        let direction = match row.number().unwrap_or(0) {
+            11 => 1,
+            12 => 2,
+            13 => 8,
+            as_in_cupti => as_in_cupti,
+        };
+        event.name = names.get(direction, out, |out| out.name(spelling::copy(direction)));
+        // CUPTI's kinds begin with "unknown", and these end with it.
+        let [source, destination] = [(); 2].map(|()| row.number::<u8>().map_or(0, |it| usize::from(it) + 1));
+        let peers = row.number().zip(row.number()).filter(|(from, to)| from != to);
+        event.details = out.details(Details::Copy { source, destination, peers });
+    })?;
+
+    let name = out.name("Memset");
+    work(tables, (FILLS, Kind::Memset), "bytes", out, |row, event, _| {
+        (event.name, event.bytes) = (name, row.number())
+    })?;
+
+    let mut names = NameCache::default();
+    work(tables, (GRAPHS, Kind::Kernel), "graphId", out, |row, event, out| {
+        let graph = row.id();
+        event.name = names.get(graph, out, |out| {
+            out.warn(
+                "CUDA graphs were recorded whole, and count as compute even if they hold NCCL or copies. \
+                 `nsys profile --cuda-graph-trace=node` records their kernels",
+            );
+            out.name(&format!("CUDA graph {graph}"))
+        });
+        event.details = out.details(Details::Kernel(Launch { graph: Some(graph), ..Launch::default() }));
+    })?;
+    calls(tables, out)
+}
+
+/// Reads a table of GPU work. `complete` gets the further `columns`.
+fn work(
+    tables: &Tables,
+    (table, kind): (&str, Kind),
+    columns: &str,
+    out: &mut Recording,
+    mut complete: impl FnMut(&mut Row, &mut Event<NodeTime>, &mut Recording),
+) -> Result<()> {
+    let columns = format!("start end correlationId deviceId streamId {columns}");
+    tables.database.each(&tables.select(table, "globalPid", &columns), |row| {
+        let mut event = timed(tables, row);
+        let track = Track::on_stream(kind, row.id(), row.id());
+        complete(row, &mut event, out);
+        out.add(track, event)
+    })
+}
+
+fn calls(tables: &Tables, out: &mut Recording) -> Result<()> {
+    let (mut names, mut backtrace) = (NameCache::default(), None::<StringId>);
+    tables.database.each(
+        &tables.select(CALLS, "globalTid", "start end correlationId nameId eventClass"),
+        |row| {
+            let (mut event, id) = (timed(tables, row), row.number());
+            event.name = names.get(id, out, |out| out.name(&spelling::call(&tables.strings.get(id))));
+            if row.number() == Some(BACKTRACE) {
+                event.correlation = 0;
+                event.details = *backtrace.get_or_insert_with(|| out.json(r#"{"backtrace":true}"#));
+            }
+            out.add(Track::on_thread(Kind::CudaApi, thread(row)), event)
+        },
+    )
+}
+
+fn timed(tables: &Tables, row: &mut Row) -> Event<NodeTime> {
+    let [start, end] = [(); 2].map(|()| tables.time(row).unwrap_or_default());
+    Event { start, end, correlation: row.id().into(), ..Event::default() }
+}
