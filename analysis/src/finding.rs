@@ -1,5 +1,6 @@
 //! Something that is wrong with a job, as `report.json` gives it.
 
+use rankscope_trace::State;
 use serde::Serialize;
 
 /// Something that is wrong.
@@ -25,6 +26,29 @@ pub struct Finding {
     pub text: String,
     /// What to try.
     pub next_step: Option<String>,
+    /// The nodes of `ranks`, for a finding about waiting.
+    pub nodes: Vec<String>,
+    /// The median, over iterations, of how long they make each other rank wait.
+    pub late_ns: Option<i64>,
+    /// Whether their extra time is on the CPU or off it, if samples say.
+    pub state: Option<State>,
+    /// Whether each delay is smaller than what the clocks may be wrong by.
+    pub below_clock_bound: bool,
+    /// Where to look first.
+    pub worst: Option<WorstInstance>,
+}
+
+/// The wait that a finding's ranks caused most of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct WorstInstance {
+    /// When the first rank began to wait.
+    pub start_ns: i64,
+    /// When the late one came.
+    pub end_ns: i64,
+    /// The late one.
+    pub rank: u32,
+    /// Up to 8 of those that waited.
+    pub waiting: Vec<u32>,
 }
 
 impl Finding {
@@ -46,6 +70,11 @@ impl Finding {
             is_deadlock: false,
             text,
             next_step: None,
+            nodes: Vec::new(),
+            late_ns: None,
+            state: None,
+            below_clock_bound: false,
+            worst: None,
         }
     }
 
@@ -65,6 +94,16 @@ pub enum FindingKind {
     Straggler,
     /// Work is uneven in general.
     Imbalance,
+    /// Lateness moves from rank to rank.
+    Jitter,
+    /// Work becomes more uneven as the run goes on.
+    GrowingImbalance,
+    /// One rank works while all the others wait.
+    Serial,
+    /// All the ranks of a node are slow at everything.
+    SlowNode,
+    /// Messages between two nodes are slow.
+    SlowLink,
     /// The same kernels take longer on one GPU than on the others.
     SlowGpu,
     /// NCCL moves data while the GPUs compute nothing.

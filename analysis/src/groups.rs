@@ -19,6 +19,8 @@ pub fn of_ranks(ranks: &[RankReport], window_ns: i64) -> Vec<RankGroup> {
             useful_ns,
             useful_share: useful_ns as f64 / window_ns as f64,
             mpi_ns: mean(group.iter().filter_map(|rank| rank.mpi_ns)),
+            waited_ns: mean(group.iter().filter_map(|rank| rank.waited_ns)),
+            caused_ns: group.iter().map(|rank| rank.caused_ns).sum(),
         }
     };
     cluster(measured.collect(), window_ns).into_iter().map(describe).collect()

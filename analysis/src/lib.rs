@@ -1,25 +1,34 @@
 //! Turns a timeline into numbers and findings. `docs/report.md` defines each of them.
 
-mod balance;
+mod cause;
 mod differences;
+mod efficiency;
 mod finding;
 mod gpu;
+mod graph;
 mod groups;
 mod hang;
 pub mod hotspots;
+mod intervals;
+mod iterations;
 mod placement;
+mod polling;
 mod position;
 mod rank_time;
 mod report;
 mod spread_over_ranks;
+mod statistics;
 mod trust;
 mod union;
+mod vocabulary;
 mod window;
 pub mod words;
 
 use anyhow::{Result, bail};
+pub use cause::report::*;
 pub use finding::*;
 pub use gpu::report::*;
+pub use iterations::{Iteration, IterationSource, Iterations};
 pub use placement::RankPlacement;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
@@ -32,23 +41,45 @@ use crate::window::Window;
 
 /// Analyses a step, or else the longest one that used MPI or a GPU.
 pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
+    analyse_with(timeline, step, &mut |_| ())
+}
+
+/// The same, and gives `spans` every wait and every piece of the critical path, in no particular order.
+pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMut(Span)) -> Result<Report> {
     let step = choose_step(timeline, step)?;
     let ranks = step.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
-    let window = Window::of(timeline, ranks)?;
+    let size = step.map_or(0, |step| step.ranks);
+    let mut window = Window::of(timeline, ranks)?;
+    let ready = window.start;
+    let mut iterations = Iterations::find(timeline, ranks, &window)?;
+    let warmup_ns = iterations.as_mut().map(|it| window.set_warmup_apart(timeline, ranks, it));
     let times: Vec<RankTime> =
         ranks.par_iter().map(|rank| RankTime::of(timeline, rank, &window)).collect::<Result<_>>()?;
 
     let mut rank_reports: Vec<RankReport> = times.iter().map(|time| time.report(timeline)).collect();
-    let gpu = gpu::analyse(timeline, ranks, &window, &[])?;
+    let causes = cause::trace(
+        timeline,
+        (size, ranks),
+        (&window, &times),
+        &mut rank_reports,
+        iterations.as_mut(),
+        spans,
+    )?;
+    let nccl_waits: Vec<_> =
+        causes.exposed_nccl_wait_ns.iter().map(|&exposed_ns| gpu::NcclWait { exposed_ns }).collect();
+    let gpu = gpu::analyse(timeline, ranks, &window, &nccl_waits)?;
     gpu.complete(&mut rank_reports);
     let positions = position::describe(timeline, &times);
     let hang = hang::find(&times, &positions);
     let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
-    let findings: Vec<Finding> = balance::find(timeline, &times, &window)
+    let findings: Vec<Finding> = causes
+        .findings
         .into_iter()
         .chain(gpu.findings)
         .chain(placement::find(timeline, ranks, window.length_ns()))
         .collect();
+    let mut trust = trust::assess(timeline, step, &times, window.length_ns());
+    trust.warnings.extend(causes.warnings);
     let job = &timeline.job;
     let is_measured = times.iter().any(|time| time.useful_ns.is_some());
     Ok(Report {
@@ -65,17 +96,24 @@ pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
         },
         step: step.map(|step| step.step),
         steps: timeline.steps.iter().map(step_report).collect(),
-        trust: trust::assess(timeline, step, &times, window.length_ns()),
+        trust,
         nodes: nodes(timeline, ranks),
         window_ns: step.map(|_| window.length_ns()),
-        startup_ns: step.filter(|_| is_measured).map(|step| window.start - step.start_ns),
+        window_start_ns: step.map(|_| window.start.0),
+        startup_ns: step.filter(|_| is_measured).map(|step| ready - step.start_ns),
+        warmup_ns,
         shutdown_ns: step.filter(|_| is_measured).map(|step| (step.end_ns - window.end).max(0)),
-        efficiency: balance::efficiency(&times, &window, step.map_or(0, |step| step.ranks)),
+        efficiency: efficiency::of(&times, &window, size, causes.instant_network_ns),
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
         gpu: gpu.summary,
         ranks: rank_reports,
-        waits: Waits::default(),
+        waits: causes.waits,
+        causes: causes.causes,
+        critical_path: causes.critical_path,
+        iterations,
+        communication: causes.communication,
+        nccl: causes.nccl,
         mpi_calls: differences::between_ranks(timeline, &times, Kind::Mpi),
         kernels: differences::between_ranks(timeline, &times, Kind::Kernel),
         profile: hotspots::for_report(timeline, ranks)?,

@@ -6,9 +6,10 @@ use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::RankReport;
-use crate::gpu::is_communication;
+use crate::polling::{Miss, Polling};
 use crate::position::LastCall;
 use crate::union::Union;
+use crate::vocabulary::Vocabulary;
 use crate::window::Window;
 
 /// Calls and time, within the window.
@@ -25,8 +26,9 @@ pub struct RankTime<'a> {
     pub mpi_ns: Option<i64>,
     /// For MPI calls and kernels.
     pub by_name: FxHashMap<(Kind, StringId), Sum>,
-    /// Time outside MPI, by the call that it follows and the call that it leads to.
-    pub stretches: FxHashMap<(StringId, StringId), i64>,
+    pub polling: Polling,
+    /// Time between a poll that found nothing and the next, which counts as useful.
+    pub between_polls_ns: i64,
     pub last_call: LastCall,
     has_gpu: bool,
 }
@@ -42,35 +44,48 @@ struct Blocked {
 
 impl<'a> RankTime<'a> {
     pub fn of(timeline: &Timeline, rank: &'a Rank, window: &Window) -> Result<RankTime<'a>> {
-        let (by_name, stretches, last_call, has_gpu) = Default::default();
-        let mut time =
-            RankTime { rank, useful_ns: None, mpi_ns: None, by_name, stretches, last_call, has_gpu };
+        let (by_name, between_polls_ns, last_call, has_gpu) = Default::default();
+        let polling = Polling::of(timeline, rank)?;
+        let mut time = RankTime {
+            rank,
+            useful_ns: None,
+            mpi_ns: None,
+            by_name,
+            polling,
+            between_polls_ns,
+            last_call,
+            has_gpu,
+        };
         let working = window.working_time(rank);
         let (began, stopped) = working.unwrap_or_default();
         let in_window = |from, to| window.measure(from, to);
         let while_working = |from: RunTime, to: RunTime| window.measure(from.max(began), to.min(stopped));
-        let (mut blocked, mut mpi, mut previous) = (Blocked::default(), Union::default(), None);
+        let (mut blocked, mut mpi, mut miss) = (Blocked::default(), None::<Union>, None::<Miss>);
+        let mut words = Vocabulary::new(timeline);
 
         for event in timeline.events(rank, |track| track.kind == Kind::Mpi || track.kind.is_on_gpu()) {
             let (track, event) = event?;
             let Event { start, end, name, .. } = event;
             if track.kind == Kind::Mpi {
-                if let Some(previous) = previous {
-                    *time.stretches.entry((previous, name)).or_default() +=
-                        while_working(mpi.covered_until(), start);
-                }
-                previous = if end >= mpi.covered_until() { Some(name) } else { previous };
+                let start = match std::mem::replace(&mut miss, time.polling.miss(&track, &event)) {
+                    Some(last) if time.polling.bridges(&last, &track, &event) => last.end,
+                    Some(last) if miss.is_some() => {
+                        time.between_polls_ns += while_working(last.end, start);
+                        start
+                    }
+                    _ => start,
+                };
                 for union in [&mut blocked.mpi, &mut blocked.with_compute, &mut blocked.with_all_kernels] {
                     union.add(start, end, while_working);
                 }
-                mpi.add(start, end, in_window);
+                mpi.get_or_insert_default().add(start, end, in_window);
                 time.last_call.observe(timeline, &event);
             } else {
                 time.has_gpu = true;
                 if track.kind != Kind::Kernel {
                     continue;
                 }
-                if !is_communication(timeline.string(name)) {
+                if !words.is_nccl(&event) {
                     blocked.with_compute.add(start, end, while_working);
                 }
                 blocked.with_all_kernels.add(start, end, while_working);
@@ -87,7 +102,7 @@ impl<'a> RankTime<'a> {
         let blocked_ns =
             blocked.mpi.length_ns + blocked.with_all_kernels.length_ns - blocked.with_compute.length_ns;
         time.useful_ns = working.map(|_| while_working(began, stopped) - blocked_ns);
-        time.mpi_ns = previous.map(|_| mpi.length_ns);
+        time.mpi_ns = mpi.map(|mpi| mpi.length_ns);
         Ok(time)
     }
 
@@ -103,7 +118,9 @@ impl<'a> RankTime<'a> {
             useful_ns: self.useful_ns,
             mpi_ns: self.mpi_ns,
             waited_ns: None,
+            waits: None,
             caused_ns: None,
+            critical_path_ns: None,
             last_call: inside.map(|(call, _)| timeline.string(call.name).into()),
             last_call_ns: inside.map(|(_, since)| self.rank.end_ns - since),
             waiting_for_gpu_ns: None,

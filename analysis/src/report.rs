@@ -5,7 +5,10 @@ use rankscope_trace::Total;
 use rankscope_trace::timeline::{ClockMethod, Outcome};
 use serde::Serialize;
 
-use crate::{Finding, GpuReport, GpuSummary};
+use crate::{
+    Cause, Communication, CriticalPath, Finding, GpuReport, GpuSummary, Iterations, NcclCollective,
+    RankWaits, Waits,
+};
 
 /// Everything that is known about one step of a run.
 #[derive(Clone, Debug, Serialize)]
@@ -24,8 +27,12 @@ pub struct Report {
     pub nodes: Vec<NodeReport>,
     /// The length of the part of the step that efficiencies cover.
     pub window_ns: Option<i64>,
-    /// From the first rank's start to the window.
+    /// When it begins.
+    pub window_start_ns: Option<i64>,
+    /// From the first rank's start to the window, or to the warm-up.
     pub startup_ns: Option<i64>,
+    /// From then to the window; `None` if no iterations were found.
+    pub warmup_ns: Option<i64>,
     /// From the window to the last rank's end.
     pub shutdown_ns: Option<i64>,
     /// The POP efficiencies.
@@ -40,6 +47,16 @@ pub struct Report {
     pub gpu: Option<GpuSummary>,
     /// Waiting by kind.
     pub waits: Waits,
+    /// The activities that caused the most waiting.
+    pub causes: Vec<Cause>,
+    /// What the length of the window depends on.
+    pub critical_path: Option<CriticalPath>,
+    /// The step's loop; `None` if nothing repeats.
+    pub iterations: Option<Iterations>,
+    /// Messages by sender and receiver, and by size; `None` if there were none.
+    pub communication: Option<Communication>,
+    /// NCCL's collectives, those that take the most time first.
+    pub nccl: Vec<NcclCollective>,
     /// MPI functions, those that differ most between ranks first.
     pub mpi_calls: Vec<Spread>,
     /// Kernels, likewise.
@@ -133,9 +150,9 @@ pub struct Efficiency {
     pub communication: Option<f64>,
     /// 1 − parallel.
     pub waiting: Option<f64>,
-    /// Needs a replay over an instant network, which is not made.
+    /// max(u) / T*, with T* the window in a replay over an instant network.
     pub serialisation: Option<f64>,
-    /// Likewise.
+    /// T* / T.
     pub transfer: Option<f64>,
 }
 
@@ -150,10 +167,14 @@ pub struct RankReport {
     pub useful_ns: Option<i64>,
     /// Time in the window inside MPI.
     pub mpi_ns: Option<i64>,
-    /// Needs wait states, which are not worked out.
+    /// Time in the window that it waited for other ranks.
     pub waited_ns: Option<i64>,
-    /// Likewise.
+    /// The same by kind.
+    pub waits: Option<RankWaits>,
+    /// The waiting of all ranks that began with it.
     pub caused_ns: Option<i64>,
+    /// Its part of the critical path.
+    pub critical_path_ns: Option<i64>,
     /// The call that it was inside when its data ends.
     pub last_call: Option<String>,
     /// How long it had been in that call.
@@ -177,6 +198,10 @@ pub struct RankGroup {
     pub useful_share: f64,
     /// Their mean time in MPI.
     pub mpi_ns: Option<i64>,
+    /// Their mean time waiting for other ranks.
+    pub waited_ns: Option<i64>,
+    /// The waiting that they caused between them.
+    pub caused_ns: Option<i64>,
 }
 
 /// Pairs of rank and GPU with about the same compute time. Shares are of their spans.
@@ -196,19 +221,6 @@ pub struct GpuGroup {
     pub memory: f64,
     /// With no work.
     pub idle: f64,
-}
-
-/// Waiting by kind. All need wait states, which are not worked out.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Waits {
-    /// Receivers waiting for senders.
-    pub late_sender_ns: Option<i64>,
-    /// Senders waiting for receivers.
-    pub late_receiver_ns: Option<i64>,
-    /// Ranks waiting for others to enter a collective.
-    pub collective_ns: Option<i64>,
-    /// Waiting with no known cause.
-    pub unexplained_ns: Option<i64>,
 }
 
 /// How the time in one function or kernel, within the window, differs between ranks.

@@ -6,7 +6,6 @@ use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Ending, Loss, Timeline};
 
 use crate::Trust;
-use crate::position::is_poll;
 use crate::rank_time::RankTime;
 use crate::words::{counted, duration, numbered};
 
@@ -47,7 +46,7 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
     for time in times {
         for note in notes_on(time, is_mpi_job, is_serial, timeline.job.outcome)
             .into_iter()
-            .chain(slow_polling(timeline, time, window_ns))
+            .chain(slow_polling(time, window_ns))
         {
             notes.entry(note).or_default().push(time.rank.rank);
         }
@@ -107,13 +106,9 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
     }
 }
 
-/// A loop that sleeps between polls cannot be told from one that works between them.
-fn slow_polling(timeline: &Timeline, time: &RankTime, window_ns: i64) -> Option<String> {
-    let between_polls = time
-        .stretches
-        .iter()
-        .filter(|((a, b), _)| is_poll(timeline.string(*a)) && is_poll(timeline.string(*b)));
-    (4 * between_polls.map(|(_, ns)| ns).sum::<i64>() > window_ns).then(|| {
+/// Without samples, a loop that sleeps between polls cannot be told from one that works between them.
+fn slow_polling(time: &RankTime, window_ns: i64) -> Option<String> {
+    (4 * time.between_polls_ns > window_ns).then(|| {
         "over a quarter of the time lies between tests or probes, and counts as useful. If the program only sleeps \
          there, that is waiting, and the efficiencies are too high"
             .into()

@@ -2,12 +2,13 @@
 //! stretches in which any rank lost events.
 
 use anyhow::Result;
-use rankscope_trace::timeline::Rank;
+use rankscope_trace::timeline::{Outcome, Rank};
 use rankscope_trace::{Ending, Kind, RunTime, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::gpu::is_communication;
+use crate::vocabulary::Vocabulary;
+use crate::{IterationSource, Iterations};
 
 #[derive(Default)]
 pub struct Window {
@@ -30,7 +31,7 @@ struct Marks {
 impl Window {
     pub fn of(timeline: &Timeline, ranks: &[Rank]) -> Result<Window> {
         let has_mpi = |rank: &Rank| timeline.tracks(rank).iter().any(|track| track.kind == Kind::Mpi);
-        let has_gpu = |rank: &Rank| timeline.tracks(rank).iter().any(|track| track.kind.is_on_gpu());
+        let has_gpu = |rank: &Rank| uses_gpu(timeline, rank);
         let is_mpi_job = ranks.iter().any(has_mpi);
         let seen: Vec<&Rank> =
             ranks.iter().filter(|rank| if is_mpi_job { has_mpi(rank) } else { has_gpu(rank) }).collect();
@@ -39,7 +40,9 @@ impl Window {
         let marks: Vec<Marks> = seen.par_iter().map(mark).collect::<Result<_>>()?;
 
         let first_start = ranks.iter().map(|rank| rank.start_ns).min().unwrap_or_default();
-        let start = marks.iter().filter_map(|marks| marks.ready).max().unwrap_or(first_start);
+        let readies = marks.iter().filter_map(|marks| marks.ready);
+        let start = if is_mpi_job || !is_excerpt(timeline) { readies.max() } else { readies.min() }
+            .unwrap_or(first_start);
         let cuts = seen
             .iter()
             .zip(&marks)
@@ -65,6 +68,37 @@ impl Window {
         Ok(Window { start, end, gaps, working })
     }
 
+    /// Begins the window after the warm-up, and returns how long that was. A program on CPUs has little
+    /// to warm up, so a long first phase of one is kept and judged, unless ranges show it to be the loop.
+    pub fn set_warmup_apart(
+        &mut self,
+        timeline: &Timeline,
+        ranks: &[Rank],
+        iterations: &mut Iterations,
+    ) -> i64 {
+        let warmup_ns = self.passed(iterations.steady_from());
+        let is_marked = iterations.source == IterationSource::Range && iterations.warmup > 0;
+        if is_marked || 4 * warmup_ns < self.length_ns() || ranks.iter().any(|rank| uses_gpu(timeline, rank))
+        {
+            self.start = iterations.steady_from().clamp(self.start, self.end);
+            return warmup_ns;
+        }
+        iterations.warmup = 0;
+        0
+    }
+
+    /// How much of the window lies before a moment.
+    #[inline]
+    pub fn passed(&self, time: RunTime) -> i64 {
+        self.measure(self.start, time)
+    }
+
+    #[inline]
+    pub fn contains(&self, time: RunTime) -> bool {
+        let next_gap = self.gaps.get(self.gaps.partition_point(|gap| gap.1 <= time));
+        (self.start..=self.end).contains(&time) && next_gap.is_none_or(|gap| gap.0 >= time)
+    }
+
     pub fn length_ns(&self) -> i64 {
         self.measure(self.start, self.end)
     }
@@ -88,6 +122,15 @@ impl Window {
     }
 }
 
+pub fn uses_gpu(timeline: &Timeline, rank: &Rank) -> bool {
+    timeline.tracks(rank).iter().any(|track| track.kind.is_on_gpu())
+}
+
+/// Other tools record a few steps of a job that is under way, so their first collective is no start-up.
+fn is_excerpt(timeline: &Timeline) -> bool {
+    timeline.job.outcome == Outcome::Imported
+}
+
 fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
     let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
     let (finalize, mut done) = (timeline.find_string("MPI_Finalize"), None);
@@ -104,10 +147,12 @@ fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
 
 fn gpu_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
     let mut kernels = timeline.events(rank, |track| track.kind == Kind::Kernel);
-    let first = kernels
-        .find(|it| it.as_ref().map_or(true, |(_, event)| is_communication(timeline.string(event.name))));
+    let mut words = Vocabulary::new(timeline);
+    let first = kernels.find(|it| it.as_ref().map_or(true, |(_, event)| words.is_nccl(event)));
     Ok(Marks {
-        ready: first.transpose()?.map(|(_, event)| event.end),
+        ready: first
+            .transpose()?
+            .map(|(_, event)| if is_excerpt(timeline) { event.start } else { event.end }),
         done: (rank.ending == Ending::Exited).then_some(rank.end_ns),
     })
 }

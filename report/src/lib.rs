@@ -1,5 +1,6 @@
 //! Renders a report for people. All numbers come from the analysis.
 
+mod cause;
 mod gpu;
 mod hotspots;
 mod placement;

@@ -1,7 +1,7 @@
 //! The report as text: the answer first, then the evidence, then how far to trust it.
 
 use rankscope_analysis::words::{counted, duration, numbered, percent, ranges};
-use rankscope_analysis::{FindingKind, Report, Spread};
+use rankscope_analysis::{Finding, FindingKind, Report, Spread};
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
@@ -24,6 +24,7 @@ pub fn render(report: &Report) -> String {
         ranks(report),
         gpus(report),
         crate::gpu::section(report),
+        crate::cause::section(report),
         spreads("MPI call", &report.mpi_calls),
         crate::hotspots::section(report),
         crate::placement::section(report),
@@ -72,9 +73,9 @@ fn verdict(report: &Report) -> String {
             format!("This job {verb} {state}{cause} for {}.", duration(hang.saving_ns))
         }
         (Some(finding), Some(waiting)) => format!(
-            "{} of this job{so_far} is spent waiting. Evening out {} would save about {} ({}).",
+            "{} of this job{so_far} is spent waiting. {} would save about {} ({}).",
             percent(waiting),
-            numbered("rank", finding.ranks.clone()),
+            remedy(finding),
             duration(finding.saving_ns),
             finding.saving_share.map(percent).unwrap_or_default(),
         ),
@@ -96,14 +97,42 @@ fn verdict(report: &Report) -> String {
     paragraph(INDENT, &text, WIDTH)
 }
 
+/// Completes "… would save".
+fn remedy(finding: &Finding) -> String {
+    let who = numbered("rank", finding.ranks.clone());
+    match finding.kind {
+        FindingKind::Straggler
+        | FindingKind::Imbalance
+        | FindingKind::GrowingImbalance
+        | FindingKind::SlowNode => {
+            format!("Evening out {who}")
+        }
+        FindingKind::Jitter => "Keeping the ranks in step".into(),
+        FindingKind::Serial => format!("Sharing out the serial work of {who}"),
+        _ => "Fixing the first finding".into(),
+    }
+}
+
 fn findings(report: &Report) -> String {
     (1..)
         .zip(&report.findings)
         .map(|(number, it)| {
+            let text = match savings(it).filter(|_| number > 1 || it.saving_if_removed_ns.is_some()) {
+                Some(savings) => format!("{} {savings}", it.text),
+                None => it.text.clone(),
+            };
             let next_step = it.next_step.iter().map(|text| paragraph("     Next: ", text, WIDTH));
-            paragraph(&format!("{INDENT}{number}. "), &it.text, WIDTH) + &next_step.collect::<String>()
+            paragraph(&format!("{INDENT}{number}. "), &text, WIDTH) + &next_step.collect::<String>()
         })
         .collect()
+}
+
+fn savings(finding: &Finding) -> Option<String> {
+    let saving = format!("{} ({})", duration(finding.saving_ns), percent(finding.saving_share?));
+    Some(match finding.saving_if_removed_ns.filter(|&ns| ns != finding.saving_ns) {
+        Some(ns) => format!("Sharing it out saves {saving}, and removing it {}.", duration(ns)),
+        None => format!("A fix saves {saving}."),
+    })
 }
 
 fn positions(report: &Report) -> String {
@@ -127,6 +156,8 @@ fn ranks(report: &Report) -> String {
         ("", Right),
         ("useful", Right),
         ("in MPI", Right),
+        ("waited", Right),
+        ("caused", Right),
     ]);
     for group in &report.rank_groups {
         let filled = ((group.useful_share * BAR as f64).round() as usize).min(BAR);
@@ -141,6 +172,8 @@ fn ranks(report: &Report) -> String {
             percent(group.useful_share),
             duration(group.useful_ns),
             group.mpi_ns.map_or("-".into(), duration),
+            group.waited_ns.map_or("-".into(), duration),
+            group.caused_ns.map_or("-".into(), duration),
         ]);
     }
     table.render(INDENT)
@@ -230,9 +263,14 @@ fn efficiency(report: &Report) -> String {
     };
     let [window, startup, shutdown] =
         [report.window_ns, report.startup_ns, report.shutdown_ns].map(|it| duration(it.unwrap_or(0)));
+    let factors = efficiency.serialisation.zip(efficiency.transfer).map(|(serialisation, transfer)| {
+        format!(" (serialisation {} x transfer {})", percent(serialisation), percent(transfer))
+    });
+    let warmup = report.warmup_ns.filter(|&ns| ns > 0).map(|ns| format!(", {} of warm-up", duration(ns)));
+    let (factors, warmup) = (factors.unwrap_or_default(), warmup.unwrap_or_default());
     format!(
-        "{INDENT}Parallel efficiency {parallel} = load balance {balance} x communication {communication}\n\
-         {INDENT}Measured over {window}, between {startup} of start-up and {shutdown} of shut-down\n"
+        "{INDENT}Parallel efficiency {parallel} = load balance {balance} x communication {communication}{factors}\n\
+         {INDENT}Measured over {window}, apart from {startup} of start-up{warmup} and {shutdown} of shut-down\n"
     )
 }
 

@@ -277,7 +277,9 @@ fn four_nodes_with_a_uuid_each_make_one_timeline_with_four_gpus() {
         ),
     );
     let run = lab.profile("srun -N4 -n4 ./rank");
-    run.assert_whole(4);
+    let trust = &run.report["trust"];
+    assert_eq!([&trust["ranks_captured"], &trust["events_lost"], &trust["causality_violations"]], [4, 0, 0]);
+    assert!(run.warnings().lines().count() == 1 && run.warnings().contains("matched by name and order"));
     assert_eq!(run.number("SELECT count(*) FROM gpus"), 4);
     assert_eq!(run.number("SELECT count(DISTINCT node) FROM events"), 4);
     assert_eq!(
@@ -299,6 +301,20 @@ fn four_nodes_with_a_uuid_each_make_one_timeline_with_four_gpus() {
     }
     let spread_ns = moves.iter().max().unwrap() - moves.iter().min().unwrap();
     assert!(spread_ns < 200_000, "{spread_ns}");
+
+    // Rank 2 loads data for 30 ms longer in each of 12 steps, of which 2 are warm-up.
+    let (first, iterations) = (&run.report["findings"][0], &run.report["iterations"]);
+    assert_eq!((&first["kind"], &first["ranks"]), (&json!("straggler"), &json!([2])), "{first}");
+    assert!((27_000_000..=35_000_000).contains(&first["late_ns"].as_i64().unwrap()), "{first}");
+    assert!(first["where"].as_str().unwrap().starts_with("on the host before the kernel "), "{first}");
+    let late: Vec<_> =
+        iterations["each"].as_array().unwrap().iter().map(|it| it["late_rank"].as_u64()).collect();
+    assert_eq!((late, &iterations["warmup"]), ([&[None; 2][..], &[Some(2); 10]].concat(), &json!(2)));
+    assert!(run.report["warmup_ns"].as_i64() > run.report["window_ns"].as_i64());
+    let blames_others =
+        |it: &&serde_json::Value| it["saving_if_removed_ns"].is_i64() && it["ranks"] != json!([2]);
+    assert_eq!(run.report["findings"].as_array().unwrap().iter().find(blames_others), None);
+    eprintln!("{}", lab.ok("rankscope report run*"));
 }
 
 #[test]

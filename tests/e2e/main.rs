@@ -13,4 +13,5 @@ mod launches;
 mod main_job;
 mod mpi_calls;
 mod portability;
+mod root_cause;
 mod support;

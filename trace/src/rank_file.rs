@@ -103,8 +103,9 @@ impl RankWriter {
     fn flush(&mut self, track: usize) -> Result<()> {
         let mut events = std::mem::take(&mut self.tracks[track].1);
         let Some(last) = events.iter().map(|event| event.end).max() else { return Ok(()) };
-        // Of two that start together, the outer comes first.
-        events.sort_by_key(|event| (event.start, std::cmp::Reverse(event.end)));
+        // Of two that start together, the outer comes first. MPI calls do not nest, and keep their order.
+        let nests = self.tracks[track].0.kind != crate::Kind::Mpi;
+        events.sort_by_key(|event| (event.start, nests.then_some(std::cmp::Reverse(event.end))));
         let row =
             (track as u32 + 1, events[0].start.0, last.0, events.len() as u32, event_block::encode(&events)?);
         self.connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)")?.execute(row)?;

@@ -1,8 +1,9 @@
 //! Small runs drawn by hand, for tests. They go through real rank databases and the real merge.
 //!
 //! Times are milliseconds. Each rank leaves `MPI_Init` at zero and enters `MPI_Finalize` after its
-//! last stroke.
+//! last stroke. They all leave that together.
 
+mod calls;
 mod cpu;
 mod gpu;
 
@@ -33,6 +34,7 @@ pub struct Stroke {
     operations: Vec<Operation>,
     unfinished: bool,
     extra: gpu::Extra,
+    call: calls::Extra,
     /// Makes it samples, and no event.
     fill: Option<cpu::Fill>,
 }
@@ -56,6 +58,7 @@ pub fn on(track: Track, name: &str, start: i64, end: i64) -> Stroke {
         operations: Vec::new(),
         unfinished: false,
         extra: Default::default(),
+        call: Default::default(),
         fill: None,
     }
 }
@@ -176,8 +179,10 @@ impl Sketch {
         let size = self.ranks.iter().map(|(process, _)| process.rank + 1).max().unwrap_or(0);
         let mut inputs =
             Inputs { job: Job { outcome: Outcome::Completed, ..Job::default() }, ..Inputs::default() };
+        let last_end =
+            self.ranks.iter().flat_map(|(_, strokes)| strokes).map(|it| it.span.1).max().unwrap_or(0);
         for (mut process, mut strokes) in self.ranks {
-            let end = strokes.iter().map(|stroke| stroke.span.1).max().unwrap_or(0);
+            let mut end = strokes.iter().map(|stroke| stroke.span.1).max().unwrap_or(0);
             if strokes.iter().any(|stroke| stroke.unfinished) {
                 process.ending = Ending::Killed;
             }
@@ -186,7 +191,10 @@ impl Sketch {
             }
             if process.mpi_library.is_some() {
                 strokes.insert(0, mpi("MPI_Init", 0, 0));
-                strokes.extend((process.ending == Ending::Exited).then(|| mpi("MPI_Finalize", end, end)));
+                if process.ending == Ending::Exited {
+                    strokes.push(mpi("MPI_Finalize", end, last_end));
+                    end = last_end;
+                }
             }
             (process.ranks, process.start, process.end) = (size, time(&process, 0), time(&process, end));
             if process.gpus.is_empty() {
@@ -199,12 +207,14 @@ impl Sketch {
                 ..Default::default()
             })?;
             cpu::draw(&mut writer, &process, &mut strokes, &self.placements)?;
-            for Stroke { track, name, span, operations, unfinished, extra, .. } in strokes {
+            let mut groups = calls::Groups::default();
+            for Stroke { track, name, span, operations, unfinished, extra, call, .. } in strokes {
                 let (name, start, end) =
                     (writer.intern(&name), time(&process, span.0), time(&process, span.1));
                 let event =
                     Event { name, start, end, unfinished, operations: operations.into(), ..Event::default() };
-                let event = extra.add_to(event, &mut writer);
+                let mut event = extra.add_to(event, &mut writer);
+                call.add_to(&mut event, &mut writer, &mut groups)?;
                 writer.add(track, event)?;
             }
             let name = format!("{}.db", process.rank);

@@ -1,0 +1,198 @@
+//! Who made whom wait, doing what, and what a fix would save. `docs/root-cause.md` has the definitions.
+
+mod bandwidth;
+mod causes;
+mod critical_path;
+mod delay;
+mod functions;
+mod lateness;
+mod names;
+mod patterns;
+mod replay;
+pub mod report;
+mod traffic;
+mod waits;
+mod work;
+
+use anyhow::Result;
+use rankscope_trace::Timeline;
+use rankscope_trace::matching::{Instance, Library, Matched};
+use rankscope_trace::timeline::Rank;
+
+use self::bandwidth::Bandwidth;
+use self::delay::{Costs, Delays};
+use self::lateness::Lateness;
+use self::names::Label;
+use self::patterns::Flights;
+use self::replay::Replay;
+use self::traffic::Traffic;
+use self::waits::WaitStates;
+use self::work::Work;
+use crate::graph::{ActivityId, Graph, Observer};
+use crate::rank_time::RankTime;
+use crate::window::Window;
+use crate::{
+    Cause, Communication, CriticalPath, Finding, Iterations, NcclCollective, RankReport, Span, Waits,
+};
+
+const INFERRED: &str = "NCCL's calls were not seen, as when it is linked statically. Its collectives were inferred: \
+                        kernels were matched by name and order, which holds only if all ranks take part in each";
+
+/// The step under study.
+struct Subject<'a> {
+    timeline: &'a Timeline,
+    /// The captured ranks. A rank's place here is its place everywhere else.
+    ranks: &'a [Rank],
+    /// The places of those whose waiting can be seen.
+    seen: Vec<usize>,
+    window: &'a Window,
+    graph: &'a Graph,
+}
+
+impl Subject<'_> {
+    fn rank(&self, place: usize) -> u32 {
+        self.ranks[place].rank
+    }
+
+    fn ranks_at(&self, places: &[usize]) -> Vec<u32> {
+        places.iter().map(|&place| self.rank(place)).collect()
+    }
+
+    /// The places that are not among these, which are in order.
+    fn others(&self, places: &[usize]) -> Vec<usize> {
+        self.seen.iter().copied().filter(|place| places.binary_search(place).is_err()).collect()
+    }
+
+    fn label(&self, activity: ActivityId) -> Label {
+        Label::of(self.timeline, self.graph.activities.get(activity))
+    }
+}
+
+/// What the passes over the graph have found, for the patterns to judge.
+struct Evidence<'a> {
+    work: &'a Work,
+    costs: &'a Costs,
+    states: &'a WaitStates,
+    waits: &'a Waits,
+    traffic: &'a Traffic,
+    flights: &'a Flights,
+    iterations: Option<(&'a Iterations, &'a Lateness)>,
+}
+
+/// All that is empty if no rank's waiting can be seen.
+#[derive(Default)]
+pub struct Causes {
+    pub waits: Waits,
+    pub causes: Vec<Cause>,
+    pub critical_path: Option<CriticalPath>,
+    pub communication: Option<Communication>,
+    pub nccl: Vec<NcclCollective>,
+    /// The window's length over an instant network; `None` if too many partners have no data.
+    pub instant_network_ns: Option<i64>,
+    /// By place.
+    pub exposed_nccl_wait_ns: Vec<i64>,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<String>,
+}
+
+struct Matches<'a> {
+    window: &'a Window,
+    traffic: Traffic,
+    flights: Flights,
+    bandwidth: Bandwidth,
+}
+
+impl Observer for Matches<'_> {
+    fn message(&mut self, message: &Matched) {
+        self.traffic.add_message(message, self.window);
+        self.flights.add(message);
+    }
+
+    fn collective(&mut self, library: Library, instance: &Instance) {
+        self.traffic.add_collective(instance);
+        if library == Library::Nccl {
+            self.bandwidth.add(instance, self.window);
+        }
+    }
+}
+
+/// Studies the captured ranks of a step of `size` ranks, and completes their reports and the iterations.
+pub fn trace(
+    timeline: &Timeline,
+    (size, ranks): (u32, &[Rank]),
+    (window, times): (&Window, &[RankTime]),
+    reports: &mut [RankReport],
+    mut iterations: Option<&mut Iterations>,
+    spans: &mut dyn FnMut(Span),
+) -> Result<Causes> {
+    let seen: Vec<usize> = (0..ranks.len()).filter(|&place| times[place].useful_ns.is_some()).collect();
+    if seen.is_empty() || window.length_ns() == 0 {
+        return Ok(Causes::default());
+    }
+    let mut matches = Matches {
+        window,
+        traffic: Traffic::new(size),
+        flights: Flights::new(ranks),
+        bandwidth: Bandwidth::default(),
+    };
+    let polling: Vec<_> = times.iter().map(|time| &time.polling).collect();
+    let graph = Graph::build(timeline, (size, ranks), &polling, window, &mut matches)?;
+    let (Matches { mut traffic, flights, bandwidth, .. }, subject) =
+        (matches, Subject { timeline, ranks, seen, window, graph: &graph });
+
+    let (mut states, mut work) = (WaitStates::new(ranks.len()), Work::new(ranks.len()));
+    let (mut delays, mut instant) = (Delays::new(&graph), Replay::new(&graph, 1));
+    graph.nodes.forward(|node| {
+        states.add(&subject, node, spans);
+        traffic.add_wait(&subject, node);
+        work.add(node, window);
+        instant.add(node, |lengths| {
+            if graph.activities.get(node.activity).is_communication() {
+                lengths[0] = lengths[0].min(0);
+            }
+        });
+        delays.add(node)
+    })?;
+    let mut lateness = Lateness::default();
+    let costs = delays
+        .finish(|place, time, ns| iterations.iter().for_each(|it| lateness.add(it, place, time, ns)))?;
+    iterations.iter_mut().for_each(|it| lateness.finish(&subject, it));
+    let (critical_path, path_by_rank) = critical_path::follow(&subject, &work, spans)?;
+    for &place in &subject.seen {
+        let report = &mut reports[place];
+        (report.waited_ns, report.caused_ns) = (Some(states.waited_ns(place)), Some(costs.of_rank(place)));
+        (report.waits, report.critical_path_ns) = (Some(states.of_rank(place)), Some(path_by_rank[place]));
+    }
+
+    let waits = states.report(&subject, costs.unexplained_ns);
+    let evidence = Evidence {
+        work: &work,
+        costs: &costs,
+        states: &states,
+        waits: &waits,
+        traffic: &traffic,
+        flights: &flights,
+        iterations: iterations.as_deref().map(|it| (it, &lateness)),
+    };
+    let suspects = patterns::find(&subject, &evidence)?;
+    let (mut causes, mut questions) = causes::list(&subject, &costs);
+    questions.extend(suspects.iter().map(|suspect| suspect.question(&subject)));
+    let pools = functions::pool(&subject, &questions)?;
+    causes.iter_mut().zip(&pools).for_each(|(cause, pool)| causes::split(&subject, cause, pool));
+    let findings =
+        suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(&subject, &evidence, pool));
+
+    let nccl = bandwidth.report(timeline);
+    let is_known = states.unknown_ns as f64 <= 0.01 * window.length_ns() as f64 * subject.seen.len() as f64;
+    Ok(Causes {
+        findings: findings.collect(),
+        causes,
+        critical_path: Some(critical_path),
+        communication: traffic.report(),
+        warnings: nccl.iter().any(|it| it.inferred).then(|| INFERRED.into()).into_iter().collect(),
+        nccl,
+        instant_network_ns: is_known.then(|| window.length_ns() - instant.savings()[0]),
+        exposed_nccl_wait_ns: graph.exposed_nccl_wait_ns.clone(),
+        waits,
+    })
+}

@@ -1,0 +1,88 @@
+//! What a replay does differently.
+
+use rustc_hash::FxHashMap;
+
+use super::super::Subject;
+use super::link::SlowLink;
+use super::table::{Cell, Table};
+use crate::graph::Node;
+use crate::statistics::{mean, median};
+
+pub enum Change {
+    /// In each bin of some columns, the ranks in `cut` are brought down to a level, and then those in
+    /// `gains` are given a share. Both are by place.
+    Work {
+        cut: Vec<bool>,
+        gains: Vec<bool>,
+        levels_and_shares: FxHashMap<usize, Vec<(i64, i64)>>,
+    },
+    Link(SlowLink),
+}
+
+impl Change {
+    /// Cuts the late ranks to the median of the others, and perhaps shares what is cut among both.
+    pub fn cut(
+        table: &Table,
+        columns: &[usize],
+        late: &[usize],
+        others: &[usize],
+        is_shared: bool,
+    ) -> Change {
+        let sharers = if is_shared { [late, others].concat() } else { Vec::new() };
+        Change::of(table, columns, late, &sharers, |index, bin| {
+            let column = &table.columns[index];
+            let Some(level) = median(column.times(others, bin)) else { return (i64::MAX, 0) };
+            let excess: i64 = column.times(late, bin).map(|ns| (ns - level).max(0)).sum();
+            (level, excess / sharers.len().max(1) as i64)
+        })
+    }
+
+    /// Gives each of the ranks their mean.
+    pub fn even(table: &Table, columns: &[usize], places: &[usize]) -> Change {
+        let mean = |index: usize, bin| mean(table.columns[index].times(places, bin).map(|ns| ns as f64));
+        Change::of(table, columns, places, places, |index, bin| (0, mean(index, bin) as i64))
+    }
+
+    fn of(
+        table: &Table,
+        columns: &[usize],
+        cut: &[usize],
+        gains: &[usize],
+        each: impl Fn(usize, usize) -> (i64, i64),
+    ) -> Change {
+        let flags = |places: &[usize]| {
+            let mut flags = vec![false; table.columns.first().map_or(0, |column| column.totals.len())];
+            places.iter().for_each(|&place| flags[place] = true);
+            flags
+        };
+        let bins =
+            |&index: &usize| (index, (0..table.columns[index].bins).map(|bin| each(index, bin)).collect());
+        Change::Work {
+            cut: flags(cut),
+            gains: flags(gains),
+            levels_and_shares: columns.iter().map(bins).collect(),
+        }
+    }
+
+    /// A node's new length.
+    #[inline]
+    pub fn apply(&self, subject: &Subject, node: &Node, cell: Option<Cell>) -> i64 {
+        let (cut, gains, levels_and_shares) = match self {
+            Change::Link(link) => return link.shorten(subject, node),
+            Change::Work { cut, gains, levels_and_shares } => (cut, gains, levels_and_shares),
+        };
+        let Some((Cell { column, bin, .. }, bins)) =
+            cell.and_then(|it| Some((it, levels_and_shares.get(&it.index)?)))
+        else {
+            return node.own_ns;
+        };
+        let (place, (level, share), mut length) = (node.id.place(), bins[bin], node.own_ns);
+        if cut[place] && column.time_ns(place, bin) > level {
+            length = (i128::from(length) * i128::from(level) / i128::from(column.time_ns(place, bin))) as i64;
+        }
+        if gains[place] && !node.continues {
+            length += share / i64::from(column.instances(place, bin).max(1));
+        }
+        length
+    }
+}

@@ -1,0 +1,42 @@
+//! A slow worker whose master gives each task to whoever is free. It does fewer tasks, so nobody's
+//! total stands out, and a replay, which keeps each task where it was, would show no gain.
+
+use super::super::{Evidence, Subject};
+use super::table::{SLICES, Table};
+use super::{Pattern, Suspect};
+use crate::statistics::{mean, median, t_score};
+
+/// How much longer than the median worker's a slow one's tasks take.
+const SLOW: f64 = 1.25;
+
+/// Marks the column of the tasks, if workers have different numbers of them.
+pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mut [bool]) -> Option<Suspect> {
+    let (master, workers) = (table.master?, &table.workers);
+    let index = table
+        .columns
+        .iter()
+        .position(|it| it.counts[master] == 0 && workers.iter().all(|&place| it.counts[place] > 0))?;
+    let tasks = Some(&table.columns[index]).filter(|it| it.in_step.is_none())?;
+    is_taken[index] = true;
+
+    let each_ns = |place: usize| tasks.totals[place] as f64 / f64::from(tasks.counts[place]);
+    let mut sorted: Vec<f64> = workers.iter().map(|&place| each_ns(place)).collect();
+    sorted.sort_by(f64::total_cmp);
+    let usual_ns = sorted[(sorted.len() - 1) / 2].max(1.0);
+    // Tasks may differ by themselves, so it must be slow throughout.
+    let is_slow = |&place: &usize| {
+        let count = tasks.bins.min(SLICES);
+        let scale = count as f64 / f64::from(tasks.counts[place]);
+        let excesses: Vec<f64> = tasks.slices(place, count).map(|ns| ns * scale - usual_ns).collect();
+        each_ns(place) >= SLOW * usual_ns && count >= 4 && t_score(&excesses) >= 5.0
+    };
+    let (slow, others): (Vec<usize>, Vec<usize>) = workers.iter().partition(|place| is_slow(place));
+    let instances = median(slow.iter().map(|&place| tasks.counts[place].into()))? as u32;
+    let usual_total = mean(slow.iter().map(|&place| usual_ns * f64::from(tasks.counts[place])));
+    let part = tasks.part(evidence, &slow, tasks.mean_ns(&slow), usual_total);
+    // The time that they lose would be spent on other workers' tasks.
+    let saving_ns = ((part.late_ns - part.usual_ns) * slow.len() as f64 / workers.len() as f64) as i64;
+    let saving_ns = saving_ns.min(subject.window.length_ns());
+    let suspect = Suspect::new(Pattern::SlowWorker, slow, others, vec![part], instances);
+    Some(Suspect { saving_ns, saving_if_removed_ns: saving_ns, ..suspect })
+}

@@ -1,0 +1,236 @@
+//! Work by activity, rank and time, laid out so that like can be compared with like.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::super::work::is_inside;
+use super::super::{Evidence, Subject};
+use super::Part;
+use crate::graph::{Activity, ActivityId, Node};
+use crate::statistics::{mean, median};
+use crate::window::Window;
+
+/// The most totals, and the most cells besides.
+const MOST_CELLS: usize = 1 << 22;
+/// How many columns are followed through time.
+const DETAILED: usize = 32;
+/// The most parts that a run is cut into to see whether something lasts.
+pub const SLICES: usize = 16;
+
+/// One activity. Where ranks do the same thing between different calls, as the ends of a pipeline do,
+/// it is one activity for each of them.
+pub struct Column {
+    pub activities: Vec<ActivityId>,
+    /// These three are by place.
+    pub counts: Vec<u32>,
+    pub totals: Vec<i64>,
+    pub caused: Vec<i64>,
+    /// Each rank's instances are cut into this many runs.
+    pub bins: usize,
+    /// The length of each, if the ranks have about as many instances as each other. Then a bin is
+    /// the same part of the program on all of them.
+    pub in_step: Option<u32>,
+    /// By place, then bin. Empty if there is one bin.
+    cells: Vec<i64>,
+}
+
+impl Column {
+    pub fn time_ns(&self, place: usize, bin: usize) -> i64 {
+        if self.cells.is_empty() { self.totals[place] } else { self.cells[place * self.bins + bin] }
+    }
+
+    pub fn instances(&self, place: usize, bin: usize) -> u32 {
+        let count = self.counts[place];
+        let before = |bin: usize| match self.in_step {
+            Some(length) => count.min(length.saturating_mul(bin as u32)),
+            None => (u64::from(count) * bin as u64).div_ceil(self.bins as u64) as u32,
+        };
+        before(bin + 1) - before(bin)
+    }
+
+    /// The times of these ranks in a bin, without those whose instances have run out before it.
+    pub fn times<'a>(&'a self, places: &'a [usize], bin: usize) -> impl Iterator<Item = i64> + Clone + 'a {
+        let is_there = move |&&place: &&usize| self.counts[place] == 0 || self.instances(place, bin) > 0;
+        places.iter().filter(is_there).map(move |&place| self.time_ns(place, bin))
+    }
+
+    pub fn mean_ns(&self, places: &[usize]) -> f64 {
+        mean(places.iter().map(|&place| self.totals[place] as f64))
+    }
+
+    /// A rank's time in each of so many parts of the run, which are no more than the bins.
+    pub fn slices(&self, place: usize, count: usize) -> impl Iterator<Item = f64> {
+        (0..count).map(move |slice| {
+            let bins = slice * self.bins / count..(slice + 1) * self.bins / count;
+            let (time_ns, instances) = bins.fold((0, 0), |sum, bin| {
+                (sum.0 + self.time_ns(place, bin), sum.1 + self.instances(place, bin))
+            });
+            let each = if instances > 0 {
+                time_ns as f64 / f64::from(instances) * f64::from(self.counts[place])
+            } else {
+                self.totals[place] as f64
+            };
+            each / count as f64
+        })
+    }
+
+    pub fn part(&self, evidence: &Evidence, late: &[usize], late_ns: f64, usual_ns: f64) -> Part {
+        let time_ns =
+            |&id: &ActivityId| late.iter().map(|&place| evidence.work.effort(place, id).time_ns).sum::<i64>();
+        let activity = self.activities.iter().copied().max_by_key(time_ns).unwrap_or_default();
+        Part { activity, counterparts: self.activities.clone(), late_ns, usual_ns }
+    }
+}
+
+pub struct Table {
+    /// The one with the most time on any rank is first.
+    pub columns: Vec<Column>,
+    pub master: Option<usize>,
+    /// The places that are seen, without the master.
+    pub workers: Vec<usize>,
+    /// By activity.
+    column_of: Vec<Option<u32>>,
+    places: usize,
+}
+
+impl Table {
+    pub fn new(subject: &Subject, evidence: &Evidence, master: Option<usize>) -> Result<Table> {
+        let Subject { graph, window, .. } = *subject;
+        let mut longest: FxHashMap<ActivityId, i64> = FxHashMap::default();
+        for (&id, effort) in
+            evidence.work.efforts.iter().flatten().filter(|it| graph.activities.get(*it.0).is_work())
+        {
+            longest.entry(id).and_modify(|ns| *ns = effort.time_ns.max(*ns)).or_insert(effort.time_ns);
+        }
+        let mut longest: Vec<(ActivityId, i64)> = longest.into_iter().filter(|it| it.1 > 0).collect();
+        // Ids depend on how the ranks are numbered, and names do not.
+        longest.sort_by_cached_key(|&(id, ns)| (Reverse(ns), subject.label(id)));
+        longest.truncate(MOST_CELLS / graph.places / 2);
+
+        let (workers, column_of) = (subject.others(master.as_slice()), vec![None; graph.activities.count()]);
+        let mut table = Table { columns: Vec::new(), master, workers, column_of, places: graph.places };
+        for (id, ns) in longest {
+            let is_large = 500 * ns >= window.length_ns();
+            table.add(
+                evidence,
+                id,
+                is_large && matches!(graph.activities.get(id), Activity::Code { .. }),
+                subject,
+            );
+        }
+        let is_large = |column: &&mut Column| column.totals.iter().any(|ns| 500 * ns >= window.length_ns());
+        let large: Vec<&mut Column> = table.columns.iter_mut().take(DETAILED).filter(is_large).collect();
+        let most_bins = (MOST_CELLS / graph.places / large.len().max(1)).clamp(1, 1 << 14);
+        large.into_iter().for_each(|column| cut_into_bins(column, &table.workers, most_bins));
+
+        let mut cells: Vec<Vec<i64>> = table
+            .columns
+            .iter()
+            .map(|it| vec![0; if it.bins > 1 { it.bins * graph.places } else { 0 }])
+            .collect();
+        if cells.iter().any(|cells| !cells.is_empty()) {
+            let mut cursor = Cursor::new(&table);
+            graph.nodes.forward(|node| {
+                if let Some(Cell { index, column, bin }) =
+                    cursor.next(node, window).filter(|it| it.column.bins > 1)
+                {
+                    cells[index][node.id.place() * column.bins + bin] += node.span_ns - node.waited_ns();
+                }
+                Ok(())
+            })?;
+        }
+        table.columns.iter_mut().zip(cells).for_each(|(column, cells)| column.cells = cells);
+        Ok(table)
+    }
+
+    /// Code joins the column that is most like it among those of which none of its ranks has any.
+    fn add(&mut self, evidence: &Evidence, id: ActivityId, may_join: bool, subject: &Subject) {
+        let efforts: Vec<_> = (0..self.places).map(|place| evidence.work.effort(place, id)).collect();
+        let typical =
+            |times: &mut dyn Iterator<Item = i64>| median(times.filter(|&ns| ns > 0)).unwrap_or(1) as f64;
+        let own_ns = typical(&mut efforts.iter().map(|it| it.time_ns));
+        let is_masters = |count: &dyn Fn(usize) -> u32| self.master.is_some_and(|master| count(master) > 0);
+        let fits = |column: &Column| {
+            matches!(subject.graph.activities.get(column.activities[0]), Activity::Code { .. })
+                && !is_masters(&|place| column.counts[place] + efforts[place].count)
+                && column.counts.iter().zip(&efforts).all(|(&count, effort)| count == 0 || effort.count == 0)
+        };
+        let distance = |column: &Column| (typical(&mut column.totals.iter().copied()) / own_ns).ln().abs();
+        let candidates = self.columns.iter().enumerate().take(if may_join { 4 * DETAILED } else { 0 });
+        let nearest =
+            candidates.filter(|(_, it)| fits(it)).min_by(|a, b| distance(a.1).total_cmp(&distance(b.1)));
+        let index = nearest.map(|(index, _)| index).unwrap_or_else(|| {
+            let (counts, totals, caused) = (vec![0; self.places], vec![0; self.places], vec![0; self.places]);
+            let (activities, cells) = Default::default();
+            self.columns.push(Column { activities, counts, totals, caused, bins: 1, in_step: None, cells });
+            self.columns.len() - 1
+        });
+        let column = &mut self.columns[index];
+        column.activities.push(id);
+        for (place, effort) in efforts.iter().enumerate() {
+            column.counts[place] += effort.count;
+            column.totals[place] += effort.time_ns;
+            column.caused[place] += evidence.costs.caused[place].get(&id).unwrap_or(&0);
+        }
+        self.column_of[id.0 as usize] = Some(index as u32);
+    }
+
+    /// The ranks that could share a column's work. The master is one only if it has more than the others.
+    pub fn members(&self, column: &Column) -> Vec<usize> {
+        let mut members = self.workers.clone();
+        members.extend(
+            self.master.filter(|&master| column.totals[master] as f64 > column.mean_ns(&self.workers)),
+        );
+        members.sort_unstable();
+        members
+    }
+}
+
+fn cut_into_bins(column: &mut Column, workers: &[usize], most_bins: usize) {
+    let most = column.counts.iter().copied().max().unwrap_or(1);
+    let counts = workers.iter().map(|&place| column.counts[place]).filter(|&count| count > 0);
+    let least = counts.min().unwrap_or(most);
+    if most - least <= 1 + most / 50 {
+        let length = most.div_ceil(most_bins as u32);
+        (column.in_step, column.bins) = (Some(length), most.div_ceil(length) as usize);
+    } else {
+        column.bins = (least as usize).clamp(1, SLICES.min(most_bins));
+    }
+}
+
+/// Where a node's stretch is counted.
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub index: usize,
+    pub column: &'a Column,
+    pub bin: usize,
+}
+
+/// Follows a pass over the graph through the table.
+pub struct Cursor<'a> {
+    table: &'a Table,
+    /// The instances so far, by column and then place.
+    counts: Vec<u32>,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(table: &'a Table) -> Cursor<'a> {
+        Cursor { table, counts: vec![0; table.columns.len() * table.places] }
+    }
+
+    #[inline]
+    pub fn next(&mut self, node: &Node, window: &Window) -> Option<Cell<'a>> {
+        let index =
+            self.table.column_of[node.activity.0 as usize].filter(|_| is_inside(node, window))? as usize;
+        let (column, place) = (&self.table.columns[index], node.id.place());
+        let count = &mut self.counts[index * self.table.places + place];
+        *count += u32::from(!node.continues || *count == 0);
+        let bin = match column.in_step {
+            Some(length) => ((*count - 1) / length) as usize,
+            None => (*count - 1) as usize * column.bins / column.counts[place].max(1) as usize,
+        };
+        Some(Cell { index, column, bin: bin.min(column.bins - 1) })
+    }
+}

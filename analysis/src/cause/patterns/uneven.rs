@@ -1,0 +1,212 @@
+//! Ranks that have more to do than the others: stragglers, slow nodes, serial sections and uneven
+//! decompositions.
+
+use std::collections::BTreeSet;
+
+use super::super::{Evidence, Subject};
+use super::change::Change;
+use super::table::{Column, SLICES, Table};
+use super::{Pattern, Suspect, Trial, least_ns};
+use crate::graph::{Activity, Landmark};
+use crate::statistics::{f_score, mean, t_score};
+
+const MOST_TRIALS: usize = 4;
+/// How many columns may lead a search, whether or not it finds anything.
+const MOST_LEADS: usize = 24;
+/// Fewer slices than this say nothing about whether an excess lasts.
+const LEAST_SLICES: usize = 4;
+/// Scatter alone reaches these less than once in a hundred runs.
+const STEADY_T: f64 = 3.5;
+const STEADY_F: f64 = 8.0;
+
+/// Ranks split into the late and the rest, each in order.
+struct Split {
+    late: Vec<usize>,
+    rest: Vec<usize>,
+    /// Whether the late ones are few, and far from the rest compared with how those differ.
+    stands_out: bool,
+}
+
+impl Split {
+    fn of(members: &[usize], time: impl Fn(usize) -> i64) -> Option<Split> {
+        let mut ranks: Vec<(i64, usize)> = members.iter().map(|&place| (time(place), place)).collect();
+        ranks.sort_unstable_by(|a, b| b.cmp(a));
+        let (most, overall) = (ranks.first()?.0 as f64, mean(ranks.iter().map(|it| it.0 as f64)));
+        let above = |share: f64| ranks.partition_point(|it| it.0 as f64 > overall + share * (most - overall));
+        let (few, count) = (above(0.5), ranks.len());
+        let median = ranks.get(few + (count - few) / 2).filter(|_| few > 0)?.0;
+        let stands_out = few <= (count / 4).clamp(1, (count / 32).max(8))
+            && 3 * (ranks[few].0 - median) <= ranks[few - 1].0 - median;
+        let (late, rest) = ranks.split_at(if stands_out { few } else { above(0.25) });
+        let [late, rest] =
+            [late, rest].map(|ranks| Vec::from_iter(ranks.iter().map(|it| it.1).collect::<BTreeSet<_>>()));
+        Some(Split { late, rest, stands_out })
+    }
+}
+
+/// Marks the columns in which all ranks are evened out.
+pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mut [bool]) -> Vec<Trial> {
+    // An excess leads a search only as far as somebody waited for it.
+    let weight = |column: &Column| {
+        let members = table.members(column);
+        let mean_ns = column.mean_ns(&members) as i64;
+        let above = members.iter().filter(|&&place| column.totals[place] > mean_ns);
+        let (most_ns, caused_ns) =
+            above.fold((0, 0), |it, &place| (column.totals[place].max(it.0), it.1 + column.caused[place]));
+        caused_ns.min(most_ns - mean_ns)
+    };
+    let mut leads: Vec<(i64, usize)> =
+        table.columns.iter().map(weight).zip(0..).filter(|it| it.0 > 0).collect();
+    leads.sort_unstable_by_key(|&(weight, index)| (std::cmp::Reverse(weight), index));
+    let most = |column: &Column, places: &[usize]| places.iter().map(|&place| column.totals[place]).max();
+    let heaviest: Vec<Option<i64>> = table.columns.iter().map(|it| most(it, &table.members(it))).collect();
+
+    let (mut trials, mut is_used, mut searches) = (Vec::new(), is_taken.to_vec(), 0);
+    for (_, lead) in leads {
+        if is_used[lead] || trials.len() == MOST_TRIALS || searches == MOST_LEADS {
+            continue;
+        }
+        searches += 1;
+        let members = table.members(&table.columns[lead]);
+        let Some(first) = Split::of(&members, |place| table.columns[lead].totals[place]) else { continue };
+        let is_theirs =
+            |&index: &usize| !is_used[index] && most(&table.columns[index], &first.late) == heaviest[index];
+        let mut columns: Vec<usize> = (0..table.columns.len()).filter(is_theirs).collect();
+        columns.sort_by_key(|&index| index != lead);
+        let total = |place: usize| columns.iter().map(|&index| table.columns[index].totals[place]).sum();
+        let Some((suspect, is_everybody)) =
+            Split::of(&members, total).and_then(|it| judge(subject, evidence, table, &columns, it))
+        else {
+            continue;
+        };
+        columns.iter().for_each(|&index| (is_used[index], is_taken[index]) = (true, is_everybody));
+        let cut = |is_shared| Change::cut(table, &columns, &suspect.places, &suspect.others, is_shared);
+        let changes =
+            [if is_everybody { Change::even(table, &columns, &members) } else { cut(true) }, cut(false)];
+        trials.push((suspect, changes));
+    }
+    trials
+}
+
+/// The first of `columns` is the one that led to them. Also says whether the fix is for all ranks.
+fn judge(
+    subject: &Subject,
+    evidence: &Evidence,
+    table: &Table,
+    columns: &[usize],
+    split: Split,
+) -> Option<(Suspect, bool)> {
+    let Split { late, rest, stands_out } = split;
+    let columns: Vec<&Column> = columns.iter().map(|&index| &table.columns[index]).collect();
+    let parts =
+        columns.iter().map(|it| it.part(evidence, &late, it.mean_ns(&late), it.mean_ns(&rest))).collect();
+    let lead = *columns.first()?;
+    let instances = late.iter().map(|&place| lead.counts[place]).max()?;
+    let mut suspect = Suspect::new(Pattern::Straggler, late, rest, parts, instances);
+    if suspect.excess_ns() < least_ns(subject) as f64 {
+        return None;
+    }
+
+    let (late, rest, count) = (&suspect.places, &suspect.others, lead.bins.min(SLICES));
+    let slices = |&place: &usize| {
+        let mut sums = vec![0.0; count];
+        for column in columns.iter().filter(|column| column.bins >= count) {
+            sums.iter_mut().zip(column.slices(place, count)).for_each(|(sum, ns)| *sum += ns);
+        }
+        sums
+    };
+    let rows: Vec<Vec<f64>> = late.iter().chain(rest).map(slices).collect();
+    let (late_rows, rest_rows) = rows.split_at(late.len());
+    let at = |rows: &[Vec<f64>], slice: usize| mean(rows.iter().map(|row| row[slice]));
+    let excesses: Vec<f64> = (0..count).map(|slice| at(late_rows, slice) - at(rest_rows, slice)).collect();
+    let is_steady = match count < LEAST_SLICES {
+        // In a program without a loop, everything happens once.
+        true => evidence.iterations.is_none() && table.columns[0].bins < LEAST_SLICES,
+        false if stands_out => t_score(&excesses) >= STEADY_T,
+        false => f_score(&rows) >= STEADY_F,
+    };
+    if !is_steady && count >= LEAST_SLICES && !dominate(lead, late, rest) {
+        return None;
+    }
+
+    suspect.pattern = if is_serial(subject, evidence, table, &suspect) {
+        Pattern::Serial
+    } else if let Some((first_ns, last_ns)) = growth(&excesses) {
+        Pattern::Growing(first_ns, last_ns)
+    } else if is_steady && is_slow_node(subject, table, late, rest) {
+        Pattern::SlowNode
+    } else if !stands_out {
+        Pattern::Imbalance
+    } else if is_steady || count < LEAST_SLICES {
+        Pattern::Straggler
+    } else {
+        Pattern::Episode
+    };
+    suspect.recurs = is_steady;
+    let is_everybody = !stands_out && !matches!(suspect.pattern, Pattern::SlowNode);
+    Some((suspect, is_everybody))
+}
+
+/// Whether nearly all the lateness in a column is that of these ranks.
+fn dominate(column: &Column, late: &[usize], rest: &[usize]) -> bool {
+    let all = [late, rest].concat();
+    let lateness = |bin| {
+        let most = column.times(&all, bin).max().unwrap_or(0) as f64;
+        most - mean(column.times(&all, bin).map(|ns| ns as f64))
+    };
+    column.mean_ns(late) - column.mean_ns(&all) >= 0.7 * (0..column.bins).map(lateness).sum::<f64>()
+}
+
+/// The excess in the first and last third, if it rises steadily from one to the other.
+fn growth(excesses: &[f64]) -> Option<(i64, i64)> {
+    let count = excesses.len();
+    let third = |part: usize| {
+        mean(excesses[part * count / 3..(part + 1) * count / 3].iter().copied()) * count as f64 / 3.0
+    };
+    let [first, middle, last] = [0, 1, 2].map(third);
+    let rise = last - first;
+    let is_gradual = (0.2 * rise..=0.8 * rise).contains(&(middle - first));
+    let steps: Vec<f64> =
+        excesses.iter().zip(&excesses[count.div_ceil(2)..]).map(|(early, late)| late - early).collect();
+    (count >= 6 && last >= 2.0 * first.max(0.0) && is_gradual && t_score(&steps) >= STEADY_T)
+        .then_some((first.max(0.0) as i64, last as i64))
+}
+
+/// Whether one rank works while all the others wait, by the program's design.
+fn is_serial(subject: &Subject, evidence: &Evidence, table: &Table, suspect: &Suspect) -> bool {
+    let (&[place], Some(part)) = (&suspect.places[..], suspect.parts.first()) else { return false };
+    let effort = evidence.work.effort(place, part.activity);
+    let others = (subject.seen.len() - 1) as f64;
+    let is_alone = part.usual_ns < 0.1 * part.late_ns
+        && effort.others_blocked_ns >= 0.9 * others * effort.time_ns as f64;
+    let is_rooted = |landmark| {
+        let Landmark::Call { name, .. } = landmark else { return false };
+        let name = subject.timeline.string(name).to_lowercase();
+        ["bcast", "scatter", "gather", "reduce"].iter().any(|it| name.contains(it))
+            && !name.contains("all")
+            && !name.contains("reduce_scatter")
+    };
+    let is_roots_turn = match subject.graph.activities.get(part.activity) {
+        Activity::Code { after, before, .. } => is_rooted(after) || is_rooted(before),
+        _ => false,
+    } && evidence.traffic.partners[subject.rank(place) as usize].is_root;
+    let is_its_own =
+        suspect.others.iter().all(|&other| evidence.work.effort(other, part.activity).count == 0);
+    table.master == Some(place) || is_alone && (is_roots_turn || is_its_own)
+}
+
+/// Whether the late ranks are all those of a few nodes, and are slower at everything. Where only one
+/// part of the program takes them longer, they have been given more of it.
+fn is_slow_node(subject: &Subject, table: &Table, late: &[usize], rest: &[usize]) -> bool {
+    let nodes =
+        |places: &[usize]| places.iter().map(|&place| &subject.ranks[place].node).collect::<BTreeSet<_>>();
+    let (slow, others) = (nodes(late), nodes(rest));
+    let total = |places| table.columns.iter().map(|column| column.mean_ns(places)).sum::<f64>();
+    let (usual_ns, ratio) = (total(rest), total(late) / total(rest));
+    let mut large = table.columns.iter().filter(|column| column.mean_ns(rest) >= 0.1 * usual_ns);
+    slow.is_disjoint(&others)
+        && late.len() >= 2 * slow.len()
+        && slow.len() <= (others.len() / 3).max(1)
+        && ratio <= 4.0
+        && large.all(|column| column.mean_ns(late) / column.mean_ns(rest) - 1.0 >= (ratio - 1.0) / 3.0)
+}

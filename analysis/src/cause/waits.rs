@@ -1,0 +1,94 @@
+//! Wait states by rank and by call site.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rankscope_trace::StringId;
+use rustc_hash::FxHashMap;
+
+use super::Subject;
+use super::names::location;
+use crate::graph::{Activity, ActivityId, Node, Side};
+use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
+
+const MOST_SITES: usize = 50;
+
+pub struct WaitStates {
+    /// By place and kind.
+    by_rank: Vec<[i64; 3]>,
+    /// By place, the waiting in collectives that have a root.
+    pub rooted_ns: Vec<i64>,
+    /// The time in calls that had a partner with no data.
+    pub unknown_ns: i64,
+    sites: FxHashMap<(WaitKind, ActivityId), (u64, i64)>,
+}
+
+impl WaitStates {
+    pub fn new(places: usize) -> WaitStates {
+        WaitStates {
+            by_rank: vec![[0; 3]; places],
+            rooted_ns: vec![0; places],
+            unknown_ns: 0,
+            sites: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, subject: &Subject, node: &Node, spans: &mut dyn FnMut(Span)) {
+        let Some(wait) = node.wait.filter(|_| node.waited_ns() > 0) else { return };
+        let (place, ns) = (node.id.place(), wait.counted_ns[0] + wait.counted_ns[1]);
+        self.by_rank[place][wait.kind as usize] += ns;
+        self.unknown_ns += wait.counted_ns[1];
+        if wait.kind == WaitKind::Collective && wait.meeting.is_none() {
+            self.rooted_ns[place] += ns;
+        }
+        let (count, time_ns) = self.sites.entry((wait.kind, node.activity)).or_default();
+        (*count, *time_ns) = (*count + 1, *time_ns + ns);
+        spans(Span {
+            kind: SpanKind::Wait(wait.kind),
+            rank: subject.rank(place),
+            on_gpu: node.id.side() != Side::Host,
+            start: node.began.max(subject.window.start),
+            end: if wait.unknown_ns > 0 { node.time } else { wait.until.min(node.time) }
+                .min(subject.window.end),
+            cause: node.cause().map(|cause| subject.rank(cause.place())),
+        });
+    }
+
+    pub fn of_rank(&self, place: usize) -> RankWaits {
+        let [late_sender_ns, late_receiver_ns, collective_ns] = self.by_rank[place];
+        RankWaits { late_sender_ns, late_receiver_ns, collective_ns }
+    }
+
+    pub fn waited_ns(&self, place: usize) -> i64 {
+        self.by_rank[place].iter().sum()
+    }
+
+    pub fn report(&self, subject: &Subject, unexplained_ns: i64) -> Waits {
+        let mut sums: BTreeMap<_, (u64, i64)> = BTreeMap::new();
+        for (&(kind, activity), &(count, ns)) in &self.sites {
+            let (name, site) = match subject.graph.activities.get(activity) {
+                Activity::Mpi { name, site } | Activity::File { name, site } => (name, site),
+                Activity::Nccl(name) => (name, StringId(0)),
+                _ => continue,
+            };
+            let sum = sums
+                .entry((kind, subject.timeline.string(name), location(subject.timeline, site)))
+                .or_default();
+            *sum = (sum.0 + count, sum.1 + ns);
+        }
+        let site = |((kind, call, site), (count, waited_ns))| WaitSite {
+            kind,
+            call: String::from(call),
+            site,
+            count,
+            waited_ns,
+        };
+        let mut sites: Vec<WaitSite> = sums.into_iter().map(site).collect();
+        sites.sort_by_key(|site| Reverse(site.waited_ns));
+        sites.truncate(MOST_SITES);
+        let [late_sender_ns, late_receiver_ns, collective_ns] =
+            [0, 1, 2].map(|kind| Some(self.by_rank.iter().map(|rank| rank[kind]).sum()));
+        Waits { late_sender_ns, late_receiver_ns, collective_ns, unexplained_ns: Some(unexplained_ns), sites }
+    }
+}

@@ -1,0 +1,107 @@
+//! What the names of events mean, worked out once for each.
+
+use rankscope_trace::{Event, StringId, Timeline, nccl};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Meaning {
+    Other,
+    /// An MPI call that looks at a message before it is received.
+    Probe,
+    File,
+    Finalize,
+    /// A CUDA call that starts a kernel or a graph.
+    Launch,
+    /// One that queues a copy or a fill.
+    Copy,
+    /// One that also waits for it.
+    BlockingCopy,
+    Synchronise,
+    NcclKernel,
+}
+
+pub struct Vocabulary<'a> {
+    pub timeline: &'a Timeline,
+    meanings: Vec<Option<Meaning>>,
+    /// The first range that was seen with each stem, by stem and by name.
+    stems: FxHashMap<&'a str, StringId>,
+    namesakes: FxHashMap<StringId, StringId>,
+    is_own_range: FxHashMap<StringId, bool>,
+}
+
+impl<'a> Vocabulary<'a> {
+    pub fn new(timeline: &'a Timeline) -> Vocabulary<'a> {
+        let (meanings, stems, namesakes, is_own_range) = Default::default();
+        Vocabulary { timeline, meanings, stems, namesakes, is_own_range }
+    }
+
+    #[inline]
+    pub fn meaning(&mut self, name: StringId) -> Meaning {
+        let index = name.0 as usize;
+        if self.meanings.len() <= index {
+            self.meanings.resize(index + 1, None);
+        }
+        *self.meanings[index].get_or_insert_with(|| meaning_of(self.timeline.string(name)))
+    }
+
+    #[inline]
+    pub fn is_nccl(&mut self, kernel: &Event) -> bool {
+        !kernel.operations.is_empty() || self.meaning(kernel.name) == Meaning::NcclKernel
+    }
+
+    /// One name for all the ranges with this one's [`stem`]. `None` unless it is a nested stretch that
+    /// the program itself named.
+    pub fn range(&mut self, range: &Event) -> Option<StringId> {
+        let timeline = self.timeline;
+        let is_own = *self.is_own_range.entry(range.details).or_insert_with(|| {
+            let details: serde_json::Value =
+                serde_json::from_str(timeline.string(range.details)).unwrap_or_default();
+            let is_foreign = details["domain"] == nccl::DOMAIN || details["domain"] == "operator";
+            !is_foreign && details["async"] != true
+        });
+        (is_own && range.start < range.end).then(|| {
+            let first = || *self.stems.entry(stem(timeline.string(range.name))).or_insert(range.name);
+            *self.namesakes.entry(range.name).or_insert_with(first)
+        })
+    }
+}
+
+fn meaning_of(name: &str) -> Meaning {
+    match name {
+        "MPI_Finalize" => Meaning::Finalize,
+        "MPI_Probe" | "MPI_Iprobe" | "MPI_Mprobe" | "MPI_Improbe" => Meaning::Probe,
+        _ if name.starts_with("MPI_File_") => Meaning::File,
+        _ if nccl::is_kernel(name) => Meaning::NcclKernel,
+        _ if name.contains("Launch") => Meaning::Launch,
+        _ if name.contains("Synchronize") => Meaning::Synchronise,
+        _ if name.contains("Memcpy") && !name.contains("Async") => Meaning::BlockingCopy,
+        _ if name.contains("Memcpy") || name.contains("Memset") => Meaning::Copy,
+        _ => Meaning::Other,
+    }
+}
+
+/// Whether a collective makes a communicator or a window, which counts as a barrier.
+pub fn creates_communicator(name: &str) -> bool {
+    let name = name.strip_prefix("MPI_").unwrap_or_default();
+    ["Comm_", "Cart_", "Graph_", "Dist_graph_", "Intercomm_", "Win_"]
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
+/// A range's name without the number that tells its instances apart: `step` for `step 17`.
+pub fn stem(name: &str) -> &str {
+    let rest = name.trim_end_matches(|it: char| it.is_ascii_digit());
+    let stem = rest.trim_end_matches([' ', '#', '_', '-', '=', ':']);
+    if rest.len() < name.len() && stem.len() < rest.len() && !stem.is_empty() { stem } else { name }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_number_that_is_set_apart_is_cut_off() {
+        let names = ["ProfilerStep#10", "iter = 3", "conv2", "layer.3", "17", "load_"];
+        assert_eq!(names.map(stem), ["ProfilerStep", "iter", "conv2", "layer.3", "17", "load_"]);
+    }
+}

@@ -1,0 +1,65 @@
+//! Iterations and warm-up.
+
+use rankscope_analysis::FindingKind::Straggler;
+use rankscope_analysis::{IterationSource, Report};
+use rankscope_trace::sketch::MS;
+
+use crate::program::Program;
+use crate::{blamed, report};
+
+fn each(report: &Report) -> Vec<(i64, Option<u32>)> {
+    report.iterations.as_ref().unwrap().each.iter().map(|it| (it.duration_ns / MS, it.late_rank)).collect()
+}
+
+#[test]
+fn a_numbered_range_marks_them_and_a_slow_start_is_warm_up_with_no_finding() {
+    let mut program = Program::new(3, 0);
+    for step in 0..8 {
+        let start = program.now[0];
+        program.all_work(|rank| match (step, rank) {
+            (0, 1) => 3000,
+            (5, 2) => 120,
+            _ => 100,
+        });
+        program.allreduce(1);
+        (0..3).for_each(|rank| program.range(rank, &format!("step {step}"), start));
+    }
+    let report = report(program.sketch());
+    let iterations = report.iterations.as_ref().unwrap();
+    assert_eq!(
+        (iterations.source, &iterations.name[..], iterations.warmup),
+        (IterationSource::Range, "step", 1)
+    );
+    assert_eq!(
+        [each(&report)[0], each(&report)[4], each(&report)[5]],
+        [(3000, None), (100, None), (120, Some(2))]
+    );
+    assert_eq!(
+        (report.warmup_ns, report.window_ns, blamed(&report)),
+        (Some(3000 * MS), Some(720 * MS), vec![])
+    );
+}
+
+#[test]
+fn several_like_collectives_in_a_step_are_one_iteration() {
+    let mut program = Program::new(2, 0);
+    for _ in 0..12 {
+        for ms in [50, 5, 8] {
+            program.all_work(|rank| ms + if (rank, ms) == (1, 50) { 20 } else { 0 });
+            program.allreduce(1);
+        }
+    }
+    let report = report(program.sketch());
+    assert_eq!((each(&report), report.findings[0].late_ns), (vec![(83, Some(1)); 12], Some(20 * MS)));
+}
+
+#[test]
+fn a_long_first_phase_on_cpus_is_judged_and_not_set_apart() {
+    let mut program = Program::new(3, 0);
+    for step in 0..10 {
+        program.all_work(|rank| if (step, rank) == (0, 1) { 700 } else { 100 });
+        program.allreduce(1);
+    }
+    let report = report(program.sketch());
+    assert_eq!((report.warmup_ns, blamed(&report)), (Some(0), vec![(Straggler, vec![1])]));
+}

@@ -1,0 +1,38 @@
+//! Waits, their causes and the patterns among them, on runs whose answers follow from the definitions.
+
+mod gpus;
+mod iterations;
+mod patterns;
+mod program;
+mod properties;
+mod reference;
+mod waits;
+
+use rankscope_analysis::{FindingKind, Report, analyse};
+use rankscope_trace::sketch::{MS, Sketch};
+
+fn report(sketch: Sketch) -> Report {
+    analyse(&sketch.build().unwrap(), None).unwrap()
+}
+
+fn waited(report: &Report) -> Vec<i64> {
+    report.ranks.iter().map(|rank| rank.waited_ns.unwrap() / MS).collect()
+}
+
+fn caused(report: &Report) -> Vec<i64> {
+    report.ranks.iter().map(|rank| rank.caused_ns.unwrap() / MS).collect()
+}
+
+fn blamed(report: &Report) -> Vec<(FindingKind, Vec<u32>)> {
+    report.findings.iter().map(|finding| (finding.kind, finding.ranks.clone())).collect()
+}
+
+/// The first finding's, if its excess is shared out and if it is removed.
+fn savings(report: &Report) -> (i64, i64) {
+    let round = |ns: i64| (ns + MS / 2) / MS;
+    (round(report.findings[0].saving_ns), round(report.findings[0].saving_if_removed_ns.unwrap()))
+}
+
+fn place(report: &Report) -> &str {
+    report.findings[0].place.as_deref().unwrap()
+}
