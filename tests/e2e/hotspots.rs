@@ -149,9 +149,9 @@ fn lammps_top_five_functions_are_those_of_perf_report() {
     let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 600 -log none";
     let run = lab.profile(&format!("mpirun -n 1 {perf} {job}"));
     let ours = hotspots(&lab, &run.name);
-    // perf counts time in MPI too, and here none in the kernel.
+    // perf counts time in MPI too, and here none in the kernel. The probe's own thread has another name.
     let all_ns = run.number("SELECT sum(weight_ns) FROM samples WHERE state = 'running'") as f64;
-    let theirs = lab.ok("perf report -i perf.data --stdio -q --sort symbol");
+    let theirs = lab.ok("perf report -i perf.data --stdio -q --comm lmp --percentage relative --sort symbol");
     let theirs: Vec<(&str, &str)> =
         theirs.lines().filter_map(|line| line.trim().split_once("%  [.] ")).collect();
     assert_eq!(ours[0]["function"], "LAMMPS_NS::PairLJCut::compute");

@@ -17,13 +17,16 @@ const MOST_CALLERS: usize = 8;
 /// Samples cannot tell a larger part of a job from all of it.
 const WHOLE: f64 = 0.995;
 
+/// The time in one function's calls to another, and their number if it was counted.
+type Traffic = (i64, Option<u64>);
+
 pub struct Tally<'a> {
     timeline: &'a Timeline,
     places: Places<'a>,
     /// By place.
     sums: Vec<Sums>,
-    /// By callee and caller: the time, and the calls if they were counted.
-    arcs: BTreeMap<(usize, Option<usize>), (i64, Option<u64>)>,
+    /// By callee and caller.
+    arcs: BTreeMap<(usize, Option<usize>), Traffic>,
     pub ranks: Vec<u32>,
     pub work_ns: i64,
 }
@@ -166,7 +169,7 @@ impl<'a> Tally<'a> {
             let arcs = || self.arcs.range((place, None)..=(place, Some(usize::MAX)));
             let from_others = || arcs().filter(|((_, caller), _)| *caller != Some(place));
             let calls = from_others().filter_map(|(_, (_, calls))| *calls).reduce(u64::saturating_add);
-            let caller = |(&(_, caller), &(ns, calls)): (&(usize, Option<usize>), &(i64, Option<u64>))| {
+            let caller = |(&(_, caller), &(ns, calls)): (&(usize, Option<usize>), &Traffic)| {
                 let share = (ns as f64 / sums.total.total_ns().max(1) as f64).min(1.0);
                 Some(Caller { function: frames[caller?].function.into(), share, calls })
             };

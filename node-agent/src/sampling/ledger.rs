@@ -149,7 +149,8 @@ mod tests {
     /// Plays a cycle of what a thread does, each part with its microseconds, as the kernel would report
     /// it to an ordinary user. Returns the share of the time that each part is given.
     fn measured(cycle: &[(State, u64)]) -> Vec<f64> {
-        let (period_ns, cycle_ns) = (3820 * US, cycle.iter().map(|it| it.1 * US).sum::<u64>());
+        // With a round period, ticks would fall on the very edges of the parts.
+        let (period_ns, cycle_ns) = (3_819_661, cycle.iter().map(|it| it.1 * US).sum::<u64>());
         let mut ledger = Ledger::new(1, Place::OnCpu, 0, u64::MAX);
         ledger.restart(period_ns, false);
         let (mut now_ns, mut left_ns) = (0, period_ns);

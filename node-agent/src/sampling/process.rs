@@ -149,8 +149,11 @@ impl Process {
         }
         self.retire_threads(node);
         news.children.into_iter().for_each(|pid| _ = self.children.entry(pid).or_insert(now_ns));
-        let grown = self.children.extract_if(.., |_, &mut seen_ns| now_ns - seen_ns >= CHILD_AGE_NS);
-        found.extend(grown.map(|(pid, _)| (self.key.pid, pid)));
+        self.children.retain(|&pid, &mut seen_ns| {
+            let is_young = now_ns - seen_ns < CHILD_AGE_NS;
+            found.extend((!is_young).then_some((self.key.pid, pid)));
+            is_young
+        });
 
         if slowdown.is_none() && !std::mem::replace(&mut self.has_stopped, true) {
             self.batch.notes.push("sampling stopped early, because profile.size_budget was spent".into());
@@ -220,12 +223,13 @@ impl Process {
     }
 
     fn retire_threads(&mut self, node: &mut Node) {
-        for (_, mut thread) in self.threads.extract_if(.., |_, thread| thread.has_ended) {
+        for thread in self.threads.values_mut().filter(|thread| thread.has_ended) {
             thread.detach(node);
             self.batch.threads.extend(thread.ledger.samples.take());
             self.batch.lost_ns += thread.ledger.lost_ns;
             self.ended.extend(thread.placement());
         }
+        self.threads.retain(|_, thread| !thread.has_ended);
         if self.ended.len() > MOST_ENDED {
             self.ended.sort_by_key(|thread| std::cmp::Reverse(thread.running_ns));
             self.ended.truncate(MOST_ENDED / 2);
