@@ -66,6 +66,15 @@ python_environment() {
     fi
 }
 
+# The build without MKL is the smallest. It has no NVTX of its own.
+pytorch_environment() {
+    local python=$tools/pytorch/bin/python
+    conda_environment pytorch 'pytorch=2.13=cpu_generic*' python=3.12
+    if [[ -x $python ]] && ! "$python" -c 'import nvtx' 2>/dev/null; then
+        "$python" -m pip install -q --disable-pip-version-check --root-user-action=ignore 'nvtx==0.2.*' || missed nvtx
+    fi
+}
+
 # Only the headers are kept. Those of NVTX 2 have a folder of their own, with its library.
 nvidia_headers() {
     local prefix=$tools/nvidia wheel
@@ -106,7 +115,7 @@ if [[ $1 == test ]]; then
     mkdir -p "$tools"
     python_environment
     nvidia_headers
-    conda_environment pytorch 'pytorch=2.13=cpu_generic*' python=3.12
+    pytorch_environment
     # Debian's MPICH 4.0 hangs across the test cluster's nodes.
     conda_environment mpich mpich=4.3
     conda_environment mpich5 mpich=5

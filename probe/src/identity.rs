@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::process::parent_id;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs};
 
 use rankscope_spool::{Process, clock, settings};
@@ -38,6 +40,14 @@ const LAUNCHERS: [&str; 9] = [
     "srun",
 ];
 
+/// The process that loaded this library. Zero until its constructor has run.
+static LOADER_PID: AtomicU32 = AtomicU32::new(0);
+
+/// Lets a forked child tell that it is one.
+pub fn note_load() {
+    LOADER_PID.store(std::process::id(), Relaxed);
+}
+
 /// Describes this process.
 pub fn describe(start_ns: u64, awake: bool, wants_samples: bool) -> Process {
     let ancestors: Vec<u32> =
@@ -56,7 +66,22 @@ pub fn describe(start_ns: u64, awake: bool, wants_samples: bool) -> Process {
         launcher,
         awake,
         wants_samples,
+        is_offshoot: is_forked() || is_from_multiprocessing(),
     }
+}
+
+/// Whether this process only helps its parent, as a data loader's worker does.
+pub fn is_worker() -> bool {
+    is_forked() || is_from_multiprocessing() && !is_task()
+}
+
+fn is_forked() -> bool {
+    ![0, std::process::id()].contains(&LOADER_PID.load(Relaxed))
+}
+
+/// Python starts its workers and their helpers as `python -c "from multiprocessing.spawn import ..."`.
+fn is_from_multiprocessing() -> bool {
+    arguments("self").windows(2).any(|pair| pair[0] == "-c" && pair[1].contains("from multiprocessing."))
 }
 
 /// About how many ranks this process is one of.

@@ -8,8 +8,11 @@ mod cupti;
 mod gmon;
 mod identity;
 mod keeper;
+mod lane;
 mod loader;
 mod mpi;
+mod nccl;
+mod nvtx;
 #[cfg(all(
     target_env = "gnu",
     target_pointer_width = "64",
@@ -18,6 +21,7 @@ mod mpi;
 mod portability;
 mod quick_clock;
 mod recorder;
+mod source;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

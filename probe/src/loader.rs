@@ -37,6 +37,18 @@ pub fn next(name: &CStr) -> Option<NonNull<c_void>> {
     lookup(libc::RTLD_NEXT, name).or_else(|| in_any_library(name))
 }
 
+/// The module that an address lies in.
+pub fn module_at(address: u64) -> Option<Module> {
+    modules().into_iter().find(|module| (module.start..module.end).contains(&address))
+}
+
+/// Like [`next`], for a caller in the library at `path`, which may have brought a definition of its own.
+pub fn next_for(path: Option<&str>, name: &CStr) -> Option<NonNull<c_void>> {
+    lookup(libc::RTLD_NEXT, name)
+        .or_else(|| in_library(name, |it| Some(it) == path))
+        .or_else(|| in_any_library(name))
+}
+
 /// The address of a variable. The executable may own the copy that everybody uses.
 pub fn variable(name: &CStr) -> Option<NonNull<c_void>> {
     lookup(libc::RTLD_DEFAULT, name).or_else(|| in_any_library(name))
@@ -44,12 +56,17 @@ pub fn variable(name: &CStr) -> Option<NonNull<c_void>> {
 
 /// Python loads its extensions and their libraries outside the global scope.
 fn in_any_library(name: &CStr) -> Option<NonNull<c_void>> {
+    in_library(name, |_| true)
+}
+
+/// Looks in the libraries whose paths are wanted, and in those that they depend on.
+fn in_library(name: &CStr, is_wanted: impl Fn(&str) -> bool) -> Option<NonNull<c_void>> {
     let modules = modules();
     let holds = |module: &Module, address: usize| (module.start..module.end).contains(&(address as u64));
     let ours = modules.iter().position(|module| holds(module, in_any_library as *const () as usize))?;
     // A tool that is loaded before us forwards to us, so forwarding to it would never end.
     let is_later = |found: &NonNull<c_void>| !modules[..=ours].iter().any(|it| holds(it, found.addr().get()));
-    modules[ours + 1..].iter().find_map(|module| {
+    modules[ours + 1..].iter().filter(|module| is_wanted(&module.path)).find_map(|module| {
         let path = CString::new(module.path.as_str()).ok()?;
         // SAFETY: with RTLD_NOLOAD this only takes another reference to a loaded library.
         let library =

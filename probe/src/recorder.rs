@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rankscope_spool::settings::Settings;
 use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, budget, clock, journal};
 
-use crate::{identity, keeper, loader, mpi};
+use crate::lane::SpareLanes;
+use crate::{identity, keeper, loader, mpi, nvtx};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
 const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
@@ -23,6 +24,7 @@ static LOADED_NS: AtomicU64 = AtomicU64::new(0);
 pub struct Recorder {
     pub settings: Settings,
     pub spool: &'static Spool,
+    pub spare_lanes: SpareLanes,
     awake: bool,
     directory: SpoolDirectory,
     definitions: Mutex<Producer<'static>>,
@@ -34,6 +36,7 @@ pub struct Recorder {
 pub fn on_load() {
     let Some(settings) = Settings::from_env() else { return };
     LOADED_NS.store(clock::now_ns(), Relaxed);
+    identity::note_load();
     if current().is_none() && identity::is_task() {
         Recorder::install(settings, false);
     }
@@ -100,6 +103,7 @@ impl Recorder {
             definitions: Mutex::new(spool.add_ring()?),
             known_modules: Mutex::default(),
             drain: Mutex::default(),
+            spare_lanes: SpareLanes::default(),
             settings,
             spool,
             awake,
@@ -107,6 +111,7 @@ impl Recorder {
         }));
         let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
         recorder.define(&Definition::Process(identity::describe(start_ns, awake, wants_samples)));
+        nvtx::warn_if_displaced(recorder);
         recorder.save_unless_attended();
         CURRENT.store(recorder, Release);
         Some(recorder)
@@ -122,6 +127,11 @@ impl Recorder {
                 self.spool.count_unrecorded(1);
             }
         }
+    }
+
+    /// Whether a source has been used, so that threads can have rings.
+    pub fn is_awake(&self) -> bool {
+        self.awake
     }
 
     /// Tells the report's reader what could not be recorded, and why.

@@ -34,6 +34,15 @@ pub enum Definition {
         /// The communicator whose ranks it spans.
         communicator: u64,
     },
+    /// A handle stands for an NCCL communicator from now on.
+    NcclCommunicator {
+        /// Before its first operation.
+        time_ns: u64,
+        /// Zero while it is being made.
+        handle: u64,
+        /// `None` if it was made by a call that was not seen.
+        seat: Option<crate::nccl::Seat>,
+    },
     /// A loaded executable or library.
     Module(Module),
     /// A string that other records refer to by number.
@@ -66,11 +75,14 @@ pub struct Process {
     pub ancestors: Vec<u32>,
     /// The variables by which launchers tell a rank who it is. No others are recorded.
     pub launcher: BTreeMap<String, String>,
-    /// False for a launcher's task that has used neither MPI nor CUDA.
+    /// False for a launcher's task that has used no source.
     pub awake: bool,
     /// Whether the user wants its CPU time sampled.
     #[serde(default)]
     pub wants_samples: bool,
+    /// Whether it runs its parent's program: it was forked, or started by Python's `multiprocessing`.
+    #[serde(default)]
+    pub is_offshoot: bool,
 }
 
 /// A communicator, with what is needed to recognise it on the other ranks.

@@ -5,7 +5,7 @@
 //!
 //! | Kind, detail | Words |
 //! |---|---|
-//! | `GpuWork`, 0 to 2 | correlation, `device:stream`, graph, and then |
+//! | `GpuWork`, 0 to 2 | correlation, `device:stream`, `graph:node`, and then |
 //! | 0, a kernel | `name:registers`, `grid x:y`, `grid z:block x`, `block y:z`, `static:dynamic` shared bytes |
 //! | 1, a copy | bytes, `direction:memory kinds`, and between GPUs `source:destination` |
 //! | 2, a memset | bytes |
@@ -53,6 +53,8 @@ pub struct Work {
     pub stream: u32,
     /// The CUDA graph that it is part of, or zero.
     pub graph: u32,
+    /// For a kernel, its node in that graph.
+    pub node: u32,
     /// What the GPU did.
     pub task: Task,
 }
@@ -138,7 +140,11 @@ impl Record {
         words.extend([0, self.start_ns, self.end_ns]);
         let (kind, detail) = match self.activity {
             Activity::Work(work) => {
-                words.extend([work.correlation.into(), join(work.device, work.stream), work.graph.into()]);
+                words.extend([
+                    work.correlation.into(),
+                    join(work.device, work.stream),
+                    join(work.graph, work.node),
+                ]);
                 (Kind::GpuWork, work.task.write(words))
             }
             Activity::Call(call) => {
@@ -165,6 +171,7 @@ impl Record {
                     device,
                     stream,
                     graph: graph as u32,
+                    node: halves(graph).1,
                     task,
                 })
             }
@@ -256,8 +263,9 @@ mod tests {
             dynamic_shared_bytes: 9,
         };
         let route = Route { direction: 10, source: 3, destination: 5, peers: None };
-        let work =
-            |task| Activity::Work(Work { correlation: u32::MAX, device: 11, stream: 12, graph: 13, task });
+        let work = |task| {
+            Activity::Work(Work { correlation: u32::MAX, device: 11, stream: 12, graph: 13, node: 19, task })
+        };
         let mut words = Vec::new();
         for activity in [
             work(Task::Kernel { name: 14, launch }),

@@ -15,6 +15,8 @@ pub mod gpu;
 pub mod journal;
 mod mapping;
 pub mod mpi;
+pub mod nccl;
+pub mod nvtx;
 mod pack;
 pub mod record;
 mod ring;

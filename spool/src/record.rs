@@ -23,6 +23,10 @@ pub enum Kind {
     GpuCall,
     /// When detail ends, a zero, then a count and a time for each slot of the [`budget`](crate::budget).
     Totals,
+    /// The entry to an NCCL call, or its return; see [`nccl`](crate::nccl).
+    Nccl,
+    /// An NVTX call; see [`nvtx`](crate::nvtx).
+    Nvtx,
 }
 
 /// A record's first word: 4 bits of kind, 10 of detail, and the length above them.
@@ -39,8 +43,8 @@ impl Header {
     /// `None` for a kind that this version does not know.
     pub fn kind(self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 9] =
-            [Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall, Totals];
+        const ALL: [Kind; 11] =
+            [Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall, Totals, Nccl, Nvtx];
         ALL.get((self.0 as usize & 0xf).checked_sub(1)?).copied()
     }
 

@@ -160,7 +160,14 @@ impl<'a> Producer<'a> {
             .store(Header::new(Kind::MpiCall, function, 4 + parts.len() * Part::WORDS).0, Release);
     }
 
-    /// Withdraws what [`Producer::enter`] published.
+    /// Publishes only that this thread is in a call, for one whose entry has a record of its own.
+    #[inline]
+    pub fn enter_other(&mut self, start_ns: u64) {
+        self.store(CALL + 1, [start_ns]);
+        self.ring.control[CALL].store(Header::new(Kind::Nccl, 0, 0).0, Release);
+    }
+
+    /// Withdraws what [`Producer::enter`] or [`Producer::enter_other`] published.
     #[inline]
     pub fn leave(&mut self) {
         self.ring.control[CALL].store(0, Release);

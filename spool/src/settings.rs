@@ -18,6 +18,9 @@ pub const SPOOL_ROOT: &str = "RANKSCOPE_SPOOL_DIR";
 /// The pid of a process whose children are ranks although no launcher started them.
 pub const RANK_PARENT: &str = "RANKSCOPE_RANK_PARENT";
 
+/// Where NVTX finds its tool.
+pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
+
 /// The Slurm jobs that the run covers, separated by commas. Any, if it is empty.
 pub const SLURM_JOBS: &str = "RANKSCOPE_SLURM_JOBS";
 

@@ -254,11 +254,9 @@ COLLECTIVES(ncclAllGather, "AllGather_RING_LL", DATA, PLACE)
 COLLECTIVES(ncclReduce, "Reduce_Sum_f32_RING_LL", DATA, ncclRedOp_t op, int root, PLACE)
 COLLECTIVES(ncclBroadcast, "Broadcast_RING_LL", DATA, int root, PLACE)
 COLLECTIVE(ncclBcast, "Broadcast_RING_LL", void *buffer, size_t count, ncclDataType_t type, int root, PLACE)
-#ifndef BEFORE_2_28
 COLLECTIVES(ncclAlltoAll, "SendRecv", DATA, PLACE)
 COLLECTIVES(ncclGather, "SendRecv", DATA, int root, PLACE)
 COLLECTIVES(ncclScatter, "SendRecv", DATA, int root, PLACE)
-#endif
 
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, PLACE) {
   if (!comm || peer < 0 || peer >= comm->size) return ncclInvalidArgument;

@@ -1,5 +1,18 @@
 //! What sets NCCL apart in a trace.
 
+use serde::{Deserialize, Serialize};
+
+use crate::CommunicatorId;
+
+/// A process's place in an NCCL communicator, in a rank database. The peers of its operations there
+/// are NCCL's ranks, since only the merge can tell who those are.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Seat {
+    pub communicator: CommunicatorId,
+    pub rank: u32,
+    pub size: u32,
+}
+
 /// The NVTX domain in which NCCL marks its own calls.
 pub const DOMAIN: &str = "NCCL";
 

@@ -44,6 +44,8 @@ pub struct ProcessInfo {
     pub detail_end: Option<NodeTime>,
     /// What happened after [`ProcessInfo::detail_end`].
     pub late_totals: Vec<Total>,
+    /// The names that it gave its threads.
+    pub thread_names: BTreeMap<u32, String>,
     /// The GPUs that it could see.
     pub gpus: Vec<Gpu>,
     /// What could not be recorded, and why.

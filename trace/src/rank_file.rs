@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 
 use crate::cpu::{CpuMerge, CpuWriter};
+use crate::nccl::Seat;
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::database::{Draft, Format};
 use crate::storage::event_block::{self, EventCursor};
@@ -24,6 +25,7 @@ const FORMAT: Format = Format {
         CREATE TABLE meta (key TEXT, value JSON_TEXT);
         CREATE TABLE strings (id INTEGER PRIMARY KEY, text TEXT);
         CREATE TABLE communicators (id INTEGER PRIMARY KEY, parent INT, label TEXT, members JSON_TEXT, remote JSON_TEXT);
+        CREATE TABLE seats (communicator INT, rank INT, size INT);
         CREATE TABLE tracks (id INTEGER PRIMARY KEY, kind TEXT, thread INT, device INT, stream INT);
         CREATE TABLE blocks (track INT, first_ns INT, last_ns INT, events INT, data BLOB);",
 };
@@ -65,6 +67,11 @@ impl RankWriter {
         self.strings.intern(text)
     }
 
+    /// The string with a number.
+    pub fn string(&self, id: StringId) -> &str {
+        self.strings.get(id)
+    }
+
     /// A number for a string that [`RankWriter::set_string`] gives later.
     pub fn reserve_string(&mut self) -> StringId {
         self.strings.reserve()
@@ -80,6 +87,15 @@ impl RankWriter {
         self.communicators += 1;
         communicator.id = CommunicatorId(self.communicators);
         table::write(&self.connection, "communicators", [communicator])
+    }
+
+    /// Adds a communicator of which the process knows only its own rank and the size. The merge joins
+    /// those that share a label. Peers of operations on it are ranks of the communicator.
+    pub fn add_nccl_seat(&mut self, label: &str, rank: u32, size: u32) -> Result<CommunicatorId> {
+        let mut communicator = Communicator { label: label.into(), ..Communicator::default() };
+        self.add_communicator(&mut communicator)?;
+        table::write(&self.connection, "seats", [Seat { communicator: communicator.id, rank, size }])?;
+        Ok(communicator.id)
     }
 
     /// Adds an event. One that would end before it starts gets no length.
@@ -136,6 +152,7 @@ pub struct RankFile {
 pub(crate) struct RankContent {
     pub strings: Strings,
     pub communicators: Vec<Communicator>,
+    pub seats: Vec<Seat>,
     pub tracks: Vec<Track>,
     pub connection: Connection,
 }
@@ -173,6 +190,7 @@ impl RankContent {
         Ok(RankContent {
             strings: Strings::read(&connection)?,
             communicators: table::read(&connection, "communicators")?,
+            seats: table::read(&connection, "seats")?,
             tracks: table::read(&connection, "tracks")?,
             connection,
         })

@@ -129,6 +129,9 @@ impl Export<'_> {
 
     fn row(&self, rank: &Rank, process: u64, place: Place, order: i32) -> Row {
         match place {
+            Place::Thread(thread) if rank.thread_names.contains_key(&thread) => {
+                Row::nested(process, rank.thread_names[&thread].clone(), order)
+            }
             Place::Thread(thread) if thread == rank.pid => Row::nested(process, "main thread".into(), order),
             Place::Thread(thread) => Row::nested(process, format!("thread {thread}"), order),
             Place::Stream { device, stream } => {

@@ -21,7 +21,7 @@ pub struct Handles {
     pub first_rank: u32,
     /// Whether more than one thread has called MPI.
     pub is_threaded: bool,
-    /// Number `n` is at index `n - 1`.
+    /// In order of number. NCCL's have the numbers between.
     communicators: Vec<Communicator>,
     /// For the handle of a communicator or window, since when it has meant what.
     meanings: FxHashMap<u64, Vec<(NodeTime, CommunicatorId)>>,
@@ -185,7 +185,7 @@ impl Handles {
     }
 
     fn communicator(&self, id: CommunicatorId) -> Option<&Communicator> {
-        self.communicators.get((id.0 as usize).checked_sub(1)?)
+        self.communicators.get(self.communicators.binary_search_by_key(&id, |it| it.id).ok()?)
     }
 
     fn peer(&self, communicator: CommunicatorId, peer: i32) -> Peer {

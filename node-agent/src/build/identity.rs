@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use rankscope_spool::Process;
+use rankscope_spool::nccl::Seat;
+use rankscope_trace::ProcessInfo;
+
 /// Under `mpirun` and `torchrun`, Slurm's variables are present and describe the launcher's own
 /// task, so the innermost launcher comes first.
 const RANK_AND_SIZE: [(&str, &str); 4] = [
@@ -31,6 +35,20 @@ pub fn launch(variables: &BTreeMap<String, String>) -> String {
     let named = || get("HYDRA").or(get("PMIX_NAMESPACE")).map(String::from);
     let unnamed = || (rank_and_size(variables).1 > 1).then(|| "unnamed".into());
     torch.or_else(named).or(step).or_else(unnamed).unwrap_or_default()
+}
+
+/// Ranks that a program starts by itself, as `torch.multiprocessing.spawn` does, have no launcher's
+/// variables or only their parent's. Their first NCCL communicator then says who they are.
+pub fn take_from_nccl(info: &mut ProcessInfo, process: &Process, seat: Option<&Seat>) {
+    let is_unnamed = info.mpi_library.is_none() && (info.ranks == 1 || process.is_offshoot);
+    if let Some(seat) = seat.filter(|seat| is_unnamed && seat.size > info.ranks) {
+        (info.rank, info.ranks, info.launch) = (seat.rank, seat.size, seat.label.clone());
+    }
+}
+
+/// Whether torchrun started the process, or one of its ancestors.
+pub fn is_torchrun_rank(variables: &BTreeMap<String, String>) -> bool {
+    variables.contains_key("TORCHELASTIC_RUN_ID")
 }
 
 #[cfg(test)]

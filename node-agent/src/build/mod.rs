@@ -2,17 +2,20 @@
 //! the merge for whatever is left.
 
 mod call_counts;
+mod family;
 mod frames;
 mod gpu;
 mod handles;
 mod identity;
 mod mpi;
+mod nccl;
 mod node_log;
+mod nvtx;
 mod rank;
 mod records;
 mod samples;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -22,6 +25,7 @@ use rankscope_spool::journal::{self, Content};
 use rankscope_spool::{Process, ProcessKey};
 use rayon::prelude::*;
 
+use self::family::Family;
 use self::records::Frames;
 use self::samples::{RankSamples, Stream};
 
@@ -116,37 +120,24 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
         }
     }
 
-    let starters = starters(processes.iter().map(|(key, process, _)| (*key, process)));
-    let ranks: Vec<_> = processes.iter().filter(|(key, ..)| !starters.contains(key)).collect();
+    let family = Family::of(&processes);
+    let ranks: Vec<_> = processes.iter().filter(|(key, ..)| family.is_rank(key)).collect();
     let samples = samples::assign(&streams, &ranks.iter().map(|it| (it.0, &it.1)).collect::<Vec<_>>());
     let build =
         |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| -> Result<()> {
             fs::create_dir_all(ranks_folder(out_dir))?;
-            rank::build(*key, process, frames, samples, &ranks_folder(out_dir))
+            rank::build(*key, process, frames, samples, family.warning(key, process), &ranks_folder(out_dir))
         };
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
         Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
     }));
 
     let has_ended =
-        |(key, _, frames): &(ProcessKey, Process, &Frames)| frames.has_ended() || starters.contains(key);
+        |(key, _, frames): &(ProcessKey, Process, &Frames)| frames.has_ended() || !family.is_rank(key);
     let is_final =
         removal == Removal::Always || removal == Removal::IfAllEnded && processes.iter().all(has_ended);
     if is_final && warnings.is_empty() {
         paths.iter().for_each(|path| drop(fs::remove_file(path)));
     }
     warnings
-}
-
-/// The processes that only started a rank: those that slept while they, or a descendant, went on to
-/// register again. `processes` is in order of registration.
-fn starters<'a>(processes: impl Iterator<Item = (ProcessKey, &'a Process)>) -> BTreeSet<ProcessKey> {
-    let (mut asleep, mut starters) = (BTreeMap::new(), BTreeSet::new());
-    for (key, process) in processes {
-        starters.extend(process.ancestors.iter().chain([&key.pid]).filter_map(|pid| asleep.remove(pid)));
-        if !process.awake {
-            asleep.insert(key.pid, key);
-        }
-    }
-    starters
 }

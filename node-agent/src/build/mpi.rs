@@ -93,12 +93,16 @@ impl MpiEvents {
             Some((name, id)) => *id.get_or_insert_with(|| writer.intern(name)),
             None => writer.intern(&self.function_name(function)),
         };
-        let site = if site == 0 {
+        Event { name, site: self.site(writer, site), ..Event::default() }
+    }
+
+    /// The string that will name a return address.
+    pub fn site(&mut self, writer: &mut RankWriter, address: u64) -> StringId {
+        if address == 0 {
             StringId(0)
         } else {
-            *self.sites.entry(site).or_insert_with(|| writer.reserve_string())
-        };
-        Event { name, site, ..Event::default() }
+            *self.sites.entry(address).or_insert_with(|| writer.reserve_string())
+        }
     }
 
     pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module]) {

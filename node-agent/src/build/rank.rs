@@ -11,6 +11,7 @@ use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Tota
 
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
+use super::nvtx::NvtxEvents;
 use super::records::{Frames, Item};
 use super::samples::RankSamples;
 use super::{identity, node_log};
@@ -20,6 +21,7 @@ struct Builder {
     info: ProcessInfo,
     mpi: MpiEvents,
     gpu: GpuEvents,
+    nvtx: NvtxEvents,
     modules: Vec<Module>,
     rings: Vec<RingState>,
 }
@@ -27,6 +29,8 @@ struct Builder {
 #[derive(Clone, Copy, Default)]
 struct RingState {
     thread: u32,
+    /// Whether it holds NCCL and NVTX calls.
+    is_lane: bool,
     /// The latest end among its records.
     reached: Option<NodeTime>,
     /// The gap that its next record will close.
@@ -38,6 +42,7 @@ pub fn build(
     process: &Process,
     frames: &Frames,
     samples: &RankSamples,
+    warning: Option<String>,
     folder: &Path,
 ) -> Result<()> {
     let (rank, ranks) = identity::rank_and_size(&process.launcher);
@@ -54,14 +59,15 @@ pub fn build(
         start,
         end: start,
         wall: node_log::anchor(process.raw_and_wall_ns),
+        warnings: warning.into_iter().collect(),
         ..ProcessInfo::default()
     };
-    let (mpi, gpu, modules, rings) = Default::default();
-    let mut builder = Builder { writer: RankWriter::create(folder)?, info, mpi, gpu, modules, rings };
+    let (mpi, gpu, nvtx, modules, rings) = Default::default();
+    let mut builder = Builder { writer: RankWriter::create(folder)?, info, mpi, gpu, nvtx, modules, rings };
     let last =
         frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
 
-    let Builder { mut writer, mut info, mpi, gpu, modules, .. } = builder;
+    let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, .. } = builder;
     info.end = info.end.max(end_of(&last));
     info.ending = match last {
         Frame { exited_ns: 1.., .. } => Ending::Exited,
@@ -78,6 +84,8 @@ pub fn build(
     }
     samples.write(&mut writer, &mut info)?;
     mpi.name_sites(&mut writer, &modules);
+    identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.only_first_seat());
+    nvtx.finish(&mut writer, &mut info)?;
     gpu.finish(&mut writer, &mut info)?;
     super::call_counts::add(folder.parent().unwrap_or(folder), &mut writer, &mut info);
     let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
@@ -95,6 +103,7 @@ impl Builder {
             Item::Record(record) => self.add_record(ring, record),
             Item::Last(unfinished) => self.add_unfinished(ring, unfinished, end_of(frame)),
             Item::Break => {
+                self.note_loss(ring, end_of(frame));
                 self.rings[ring].open_gap = Some(self.info.gaps.len());
                 self.add_gap(self.rings[ring].reached.unwrap_or(self.info.start), end_of(frame), None);
                 Ok(())
@@ -123,13 +132,21 @@ impl Builder {
                 }
                 state.reached = state.reached.max(Some(end));
                 self.info.end = self.info.end.max(end);
+                state.is_lane |= matches!(kind, Kind::Nccl | Kind::Nvtx);
                 match kind {
                     Kind::MpiCall | Kind::MpiParts => {
                         self.mpi.add_call(&mut self.writer, state.thread, record, false)
                     }
                     Kind::MpiPolls => self.mpi.add_polls(&mut self.writer, state.thread, body, false),
                     Kind::GpuWork | Kind::GpuCall => self.gpu.add(&mut self.writer, record),
+                    Kind::Nccl => {
+                        self.gpu.nccl.add(&mut self.writer, state.thread, record, |writer, site| {
+                            self.mpi.site(writer, site)
+                        })
+                    }
+                    Kind::Nvtx => self.nvtx.add(&mut self.writer, state.thread, record),
                     Kind::Lost => {
+                        self.note_loss(ring, end);
                         self.add_gap(start, end, rest.first().copied());
                         Ok(())
                     }
@@ -147,6 +164,7 @@ impl Builder {
         if let Some(&[start, last, count]) = unfinished.lost()
             && self.info.gaps.iter().all(|gap| gap.start != NodeTime::from_ns(start))
         {
+            self.note_loss(ring, NodeTime::from_ns(last));
             self.add_gap(NodeTime::from_ns(start), NodeTime::from_ns(last), Some(count));
         }
         let polls = unfinished.polls().filter(|polls| is_new(polls[0], reached));
@@ -162,18 +180,20 @@ impl Builder {
     }
 
     fn add_totals(&mut self, detail_end: NodeTime, slots: &[u64]) {
-        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Mpi};
-        const GPU: [(rankscope_trace::Kind, &str); 4] = [
+        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Mpi, Nccl, Range};
+        const OTHERS: [(rankscope_trace::Kind, &str); 6] = [
             (Kernel, "all kernels"),
             (Memcpy, "all copies"),
             (Memset, "all memsets"),
             (CudaApi, "all CUDA calls"),
+            (Nccl, "all NCCL calls"),
+            (Range, "all ranges"),
         ];
         self.info.detail_end = Some(detail_end);
         for (slot, &[count, time_ns]) in slots.as_chunks().0.iter().enumerate().filter(|(_, sum)| sum[0] > 0)
         {
             let named = match slot.checked_sub(budget::GPU_WORK_SLOT) {
-                Some(index) => GPU.get(index).map(|&(kind, name)| (kind, name.into())),
+                Some(index) => OTHERS.get(index).map(|&(kind, name)| (kind, name.into())),
                 None => Some((Mpi, self.mpi.function_name(slot))),
             };
             match named {
@@ -185,6 +205,13 @@ impl Builder {
                     cause: Loss::Overflow,
                 }),
             }
+        }
+    }
+
+    fn note_loss(&mut self, ring: usize, end: NodeTime) {
+        if self.rings[ring].is_lane {
+            self.gpu.nccl.note_loss(self.rings[ring].thread);
+            self.nvtx.note_loss(end);
         }
     }
 
@@ -205,6 +232,12 @@ impl Builder {
             Definition::Window { time_ns, handle, communicator } => {
                 self.mpi.handles.alias(handle, communicator, time_ns)
             }
+            Definition::NcclCommunicator { time_ns, handle, seat } => self.gpu.nccl.communicators.define(
+                &mut self.writer,
+                NodeTime::from_ns(time_ns),
+                handle,
+                seat,
+            )?,
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),

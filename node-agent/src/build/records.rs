@@ -71,15 +71,29 @@ impl Frames {
         self.entries.last().map_or(0, |(_, entry)| entry.frame.time_ns)
     }
 
-    /// Whether nothing more can follow.
-    pub fn has_ended(&self) -> bool {
-        self.entries
-            .last()
-            .is_some_and(|(_, it)| it.frame.content == Content::LastRecords || it.frame.exited_ns > 0)
+    /// Its definitions, some of them perhaps twice.
+    pub fn definitions(&self) -> impl Iterator<Item = Definition> + '_ {
+        self.payloads().flat_map(|(_, payload)| {
+            let words: Vec<u64> =
+                Unpacker(&payload).filter(|it| it.ring == 0).flat_map(|it| it.words).collect();
+            record::split(&words).filter_map(Definition::from_record).collect::<Vec<_>>()
+        })
     }
 
-    /// Hands over each record once, with its ring: definitions first, and MPI calls in order of
-    /// their end, so that a request is posted before any thread completes it. Returns the last frame.
+    /// A time by which the process had ended, if it has.
+    pub fn ended_ns(&self) -> Option<u64> {
+        let frame = &self.entries.last()?.1.frame;
+        (frame.content == Content::LastRecords || frame.exited_ns > 0).then_some(frame.time_ns)
+    }
+
+    /// Whether nothing more can follow.
+    pub fn has_ended(&self) -> bool {
+        self.ended_ns().is_some()
+    }
+
+    /// Hands over each record once, with its ring: definitions first, and calls in order of
+    /// their end. So a request is posted before any thread completes it, and an NCCL call is entered
+    /// before CUPTI reports what it launched. Returns the last frame.
     pub fn replay(&self, mut visit: impl FnMut(usize, Item, &Frame) -> Result<()>) -> Result<Option<Frame>> {
         let (mut rings, mut last): (Vec<RingQueue>, _) = (Vec::new(), None);
         // Each frame's totals include the earlier ones'.
@@ -146,8 +160,12 @@ impl RingQueue {
 
     fn due_ns(&self) -> Option<u64> {
         let record = self.front()?;
-        let is_ordered = matches!(Header(record[0]).kind(), Some(Kind::MpiCall | Kind::MpiParts));
-        Some(record.get(2).copied().filter(|_| is_ordered).unwrap_or(0))
+        let time = match Header(record[0]).kind() {
+            Some(Kind::MpiCall | Kind::MpiParts | Kind::Nccl | Kind::Nvtx | Kind::GpuCall) => record.get(2),
+            Some(Kind::GpuWork) => record.get(1),
+            _ => None,
+        };
+        Some(time.copied().unwrap_or(0))
     }
 
     fn take(&mut self) -> Option<&[u64]> {

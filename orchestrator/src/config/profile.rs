@@ -7,8 +7,18 @@ use super::error::Problem;
 use super::mapping;
 use super::tree::Node;
 
-pub(super) const KEYS: &[&str] =
-    &["mpi", "gpu", "cpu", "buffer", "agent", "size_budget", "hang_timeout", "cancel_on_hang"];
+pub(super) const KEYS: &[&str] = &[
+    "mpi",
+    "gpu",
+    "nccl",
+    "nvtx",
+    "cpu",
+    "buffer",
+    "agent",
+    "size_budget",
+    "hang_timeout",
+    "cancel_on_hang",
+];
 pub(super) const RING: &str = "a size from 64KiB to 1GiB";
 pub(super) const SIZE: &str = "a size above zero, like `500MiB` or `2G`";
 pub(super) const TIME: &str = "a time above zero, like `90s`, `10m` or `1h`";
@@ -21,6 +31,10 @@ pub struct Profile {
     pub mpi: bool,
     /// Whether to record GPU work.
     pub gpu: bool,
+    /// Whether to record NCCL calls.
+    pub nccl: bool,
+    /// Whether to record NVTX ranges.
+    pub nvtx: bool,
     /// Whether to sample the CPU.
     pub cpu: bool,
     /// The size of each thread's ring, from 64 KiB to 1 GiB.
@@ -40,6 +54,8 @@ impl Default for Profile {
         Self {
             mpi: true,
             gpu: true,
+            nccl: true,
+            nvtx: true,
             cpu: true,
             buffer_bytes: rankscope_spool::settings::DEFAULT_BUFFER_BYTES,
             agent: true,
@@ -59,6 +75,8 @@ impl Profile {
                 _ if node.is_null() && KEYS.contains(&key) => {}
                 "mpi" => profile.mpi = node.boolean(key)?,
                 "gpu" => profile.gpu = node.boolean(key)?,
+                "nccl" => profile.nccl = node.boolean(key)?,
+                "nvtx" => profile.nvtx = node.boolean(key)?,
                 "cpu" => profile.cpu = node.boolean(key)?,
                 "buffer" => profile.buffer_bytes = node.convert(key, RING, ring_bytes)?,
                 "agent" => profile.agent = node.boolean(key)?,

@@ -52,6 +52,10 @@ struct Profile {
     mpi: Option<Switch>,
     /// Record GPU work. On by default.
     gpu: Option<Switch>,
+    /// Record NCCL calls. On by default.
+    nccl: Option<Switch>,
+    /// Record NVTX ranges. On by default.
+    nvtx: Option<Switch>,
     /// Sample the CPU. On by default.
     cpu: Option<Switch>,
     /// The size of each thread's ring, from 64KiB to 1GiB. 8MiB by default.

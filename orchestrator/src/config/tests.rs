@@ -54,7 +54,7 @@ launcher_args: [--mpi=pmix]
 slurm: {nodes: 4, exclusive: true}
 setup: [module load openmpi]
 env: {OMP_NUM_THREADS: 1}
-profile: {mpi: false, gpu: no, cpu: false, buffer: 64M, agent: off, size_budget: 2GiB,
+profile: {mpi: false, gpu: no, nccl: no, nvtx: no, cpu: false, buffer: 64M, agent: off, size_budget: 2GiB,
           hang_timeout: 10m, cancel_on_hang: true}
 sweep: {matrix: {steps: [200, 400]}, repeats: 5}
 ";
@@ -74,6 +74,8 @@ sweep: {matrix: {steps: [200, 400]}, repeats: 5}
         profile: Profile {
             mpi: false,
             gpu: false,
+            nccl: false,
+            nvtx: false,
             cpu: false,
             buffer_bytes: 67_108_864,
             agent: false,

@@ -18,9 +18,17 @@ pub fn variables(
 ) -> Vec<(&'static str, String)> {
     let current = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let (profile, probe) = (&manifest.profile, installed.path(PROBE));
-    let sources = [("mpi", profile.mpi), ("gpu", profile.gpu), ("cpu", profile.cpu)]
-        .into_iter()
-        .filter_map(|(name, on)| on.then_some(name));
+    let sources = [
+        ("mpi", profile.mpi),
+        ("gpu", profile.gpu),
+        ("nccl", profile.nccl),
+        ("nvtx", profile.nvtx),
+        ("cpu", profile.cpu),
+    ]
+    .into_iter()
+    .filter_map(|(name, on)| on.then_some(name));
+    // A process has room for one tool of each kind, and the user's own comes first.
+    let injection = |name| (name, current(name).filter(|it| !it.ends_with(PROBE)).unwrap_or(probe.clone()));
     let mut variables = vec![
         // The task prolog's output is trimmed, which would cut a final space from the name.
         (settings::RUN_DIR, format!("{}/", dir.text())),
@@ -29,11 +37,8 @@ pub fn variables(
         (settings::BUFFER, profile.buffer_bytes.to_string()),
         (settings::BUDGET, profile.size_budget_bytes.map_or("default".into(), |bytes| bytes.to_string())),
         (settings::SOURCES, sources.chain(["ranks"]).collect::<Vec<_>>().join(",")),
-        // A process has room for one such tool, and the user's own comes first.
-        (
-            "CUDA_INJECTION64_PATH",
-            current("CUDA_INJECTION64_PATH").filter(|it| !it.ends_with(PROBE)).unwrap_or(probe.clone()),
-        ),
+        injection("CUDA_INJECTION64_PATH"),
+        injection(settings::NVTX_INJECTION),
         // AddressSanitizer otherwise refuses to run behind any preloaded library.
         (
             "ASAN_OPTIONS",

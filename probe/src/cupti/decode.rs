@@ -75,6 +75,7 @@ impl<'a> Fields<'a> {
             stream: self.u32(48)?,
             correlation: self.u32(92)?,
             graph: self.u32(156)?,
+            node: self.u64(144)? as u32,
             task: Task::Kernel { name: number(self.string(104)?), launch },
         })
     }
@@ -87,6 +88,7 @@ impl<'a> Fields<'a> {
             stream: self.u32(40)?,
             correlation: self.u32(44)?,
             graph: self.u32(72)?,
+            node: 0,
         })
     }
 
@@ -98,6 +100,7 @@ impl<'a> Fields<'a> {
             stream: self.u32(40)?,
             correlation: self.u32(44)?,
             graph: self.u32(72)?,
+            node: 0,
         })
     }
 
@@ -109,6 +112,7 @@ impl<'a> Fields<'a> {
             stream: self.u32(40)?,
             correlation: self.u32(60)?,
             graph: self.u32(80)?,
+            node: 0,
         })
     }
 

@@ -15,4 +15,5 @@ mod shape;
 mod table;
 mod thread;
 
+pub use export::call_site;
 pub use intercept::forget;

@@ -108,9 +108,7 @@ impl Local {
 
 #[cold]
 fn claim() -> Option<*mut Lane> {
-    // SAFETY: a system call without arguments. glibc has a wrapper only from 2.30.
-    let thread = unsafe { libc::syscall(libc::SYS_gettid) };
-    let announcement = [Header::new(Kind::Thread, 0, 2).0, thread as u64];
+    let announcement = [Header::new(Kind::Thread, 0, 2).0, crate::lane::thread_id().into()];
     let mut spare = lock(&SPARE);
     let lane = match spare.iter_mut().position(|lane| lane.ring.try_push(&announcement)) {
         Some(index) => spare.remove(index),

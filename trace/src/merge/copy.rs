@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 
+use super::seats::Seating;
 use crate::cpu::CpuMerge;
 use crate::rank_file::RankContent;
 use crate::storage::strings::Strings;
@@ -22,6 +23,7 @@ pub struct Copied {
     devices: FxHashMap<String, u32>,
     /// Those of the current step, in order of creation.
     siblings: FxHashMap<Kinship, Vec<CommunicatorId>>,
+    seating: Seating,
     tracks: u32,
 }
 
@@ -40,6 +42,7 @@ pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(
             rank_id += 1;
             progress(rank_id as u64);
         }
+        copied.seating.finish(&mut copied.communicators, files.first().map_or(0, |file| file.process.ranks));
     }
     table::write(connection, "communicators", &copied.communicators)?;
     cpu.finish(connection)?;
@@ -56,8 +59,9 @@ impl Copied {
     ) -> Result<()> {
         let content = RankContent::open(&file.path)?;
         let strings = content.strings.iter().map(|text| self.strings.intern(text).0).collect();
-        let communicators = self.identify(&content.communicators);
-        table::write(connection, "rank_ids", [RankIds { strings, communicators }])?;
+        let communicators = self.identify(&content, file.process.rank);
+        let seated = content.seats.iter().map(|seat| seat.communicator.0).collect();
+        table::write(connection, "rank_ids", [RankIds { strings, communicators, seated }])?;
         cpu.add(rank_id, (&content.connection, &content.strings), (connection, &mut self.strings))?;
 
         let first_track = self.tracks + 1;
@@ -80,10 +84,15 @@ impl Copied {
     }
 
     /// The timeline's number for each of a rank's own, zero included.
-    fn identify(&mut self, own: &[Communicator]) -> Vec<u32> {
+    fn identify(&mut self, content: &RankContent, world_rank: u32) -> Vec<u32> {
         let mut ids = vec![0];
         let mut made: FxHashMap<Kinship, usize> = FxHashMap::default();
-        for communicator in own {
+        let mut seats = content.seats.iter().peekable();
+        for communicator in &content.communicators {
+            if let Some(seat) = seats.next_if(|seat| seat.communicator == communicator.id) {
+                ids.push(self.seating.seat(&mut self.communicators, &communicator.label, seat, world_rank).0);
+                continue;
+            }
             let parent = CommunicatorId(ids.get(communicator.parent.0 as usize).copied().unwrap_or(0));
             let (mut members, mut remote) = (communicator.members.clone(), communicator.remote.clone());
             // Each side of an intercommunicator calls the other one remote.

@@ -8,6 +8,7 @@ mod assign;
 mod copy;
 mod gpu_readings;
 mod record;
+mod seats;
 mod sweep;
 
 use std::path::{Path, PathBuf};
@@ -126,6 +127,7 @@ fn rank_row(id: usize, step: u32, file: &RankFile, alignment: &Alignment) -> Ran
             .collect(),
         detail_end_ns: process.detail_end.map(align),
         late_totals: process.late_totals.clone(),
+        thread_names: process.thread_names.clone(),
         warnings: process.warnings.clone(),
     }
 }

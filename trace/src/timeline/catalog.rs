@@ -19,7 +19,7 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE clock_knots (node TEXT, raw_ns INT, aligned_ns INT, bound_ns INT);
         CREATE TABLE ranks (id INTEGER PRIMARY KEY, step INT, rank INT, node TEXT, pid INT, command TEXT,
             active BOOLEAN, mpi_library TEXT, start_ns INT, end_ns INT, ending TEXT, gaps JSON_TEXT,
-            detail_end_ns INT, late_totals JSON_TEXT, warnings JSON_TEXT);
+            detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT);
         CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, properties JSON_TEXT);
         CREATE TABLE gpu_blocks (device INT, first_ns INT, data BLOB);
         CREATE INDEX gpu_blocks_in_order ON gpu_blocks (device, first_ns);
@@ -27,7 +27,7 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE pending (step INT, rank INT, request INT, role TEXT, name TEXT, peer INT, tag INT,
             since_ns INT, waiting_for JSON_TEXT);
         CREATE TABLE strings (id INTEGER PRIMARY KEY, text TEXT);
-        CREATE TABLE rank_ids (strings JSON_TEXT, communicators JSON_TEXT);
+        CREATE TABLE rank_ids (strings JSON_TEXT, communicators JSON_TEXT, seated JSON_TEXT);
         CREATE TABLE tracks (id INTEGER PRIMARY KEY, rank_id INT, kind TEXT, thread INT, device INT, stream INT);
         CREATE TABLE blocks (track INT, first_ns INT, last_ns INT, events INT, data BLOB);
         CREATE TABLE row_blocks (name TEXT, step INT, data BLOB);",
@@ -149,6 +149,8 @@ pub struct Rank {
     pub detail_end_ns: Option<RunTime>,
     /// What happened after that.
     pub late_totals: Vec<Total>,
+    /// The names that it gave its threads.
+    pub thread_names: std::collections::BTreeMap<u32, String>,
     /// What could not be recorded, and why.
     pub warnings: Vec<String>,
 }
@@ -202,4 +204,6 @@ pub(crate) struct TrackRow {
 pub(crate) struct RankIds {
     pub strings: Vec<u32>,
     pub communicators: Vec<u32>,
+    /// The rank's own numbers of the communicators on which its peers are not yet world ranks.
+    pub seated: Vec<u32>,
 }

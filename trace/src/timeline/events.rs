@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::{RankIds, TrackRow};
 use crate::storage::event_block::EventCursor;
 use crate::storage::table;
-use crate::{Event, NodeTime, StringId, Track};
+use crate::{Communicator, Event, Members, NodeTime, Peer, StringId, Track};
 
 /// The blocks of a timeline, and an index of them. Clones share both.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ struct Shared {
 
 struct RankIndex {
     ids: RankIds,
+    /// By the rank's own number for a communicator, its members if peers must be looked up in them.
+    seatings: Vec<Option<Arc<Members>>>,
     tracks: Vec<Track>,
     /// In order of their first start.
     blocks: Vec<Block>,
@@ -37,7 +39,19 @@ struct Block {
 
 impl EventStore {
     pub fn load(connection: Connection, rank_count: usize) -> Result<EventStore> {
-        let index = |ids| RankIndex { ids, tracks: Vec::new(), blocks: Vec::new() };
+        let communicators: Vec<Communicator> = table::read(&connection, "communicators")?;
+        let members: Vec<Arc<Members>> = communicators.into_iter().map(|it| Arc::new(it.members)).collect();
+        let index = |ids: RankIds| {
+            let seating = |(own, &id): (u32, &u32)| {
+                ids.seated
+                    .binary_search(&own)
+                    .ok()
+                    .and_then(|_| members.get((id as usize).checked_sub(1)?))
+                    .cloned()
+            };
+            let seatings = (0..).zip(&ids.communicators).map(seating).collect();
+            RankIndex { ids, seatings, tracks: Vec::new(), blocks: Vec::new() }
+        };
         let mut ranks: Vec<RankIndex> =
             table::read(&connection, "rank_ids")?.into_iter().map(index).collect();
         ensure!(ranks.len() == rank_count, "its table `rank_ids` is damaged");
@@ -143,11 +157,16 @@ impl Iterator for RawEvents {
             Some(following) => std::mem::replace(&mut block.next, following),
             None => self.open.remove(index).next,
         };
-        let ids = &self.store.0.ranks[self.rank].ids;
+        let RankIndex { ids, seatings, .. } = &self.store.0.ranks[self.rank];
         for id in [&mut event.name, &mut event.site, &mut event.details] {
             *id = StringId(ids.strings.get(id.0 as usize).copied().unwrap_or(0));
         }
         for operation in &mut event.operations {
+            if let (Peer::Rank(seat), Some(Some(members))) =
+                (operation.peer, seatings.get(operation.communicator.0 as usize))
+            {
+                operation.peer = members.get(seat as usize).map_or(Peer::Nobody, Peer::Rank);
+            }
             operation.communicator.0 =
                 ids.communicators.get(operation.communicator.0 as usize).copied().unwrap_or(0);
         }

@@ -14,9 +14,12 @@ use rustc_hash::FxHashMap;
 
 use self::details::Details;
 use self::nesting::{OuterCalls, TimedCall};
+use super::nccl::{self, NcclEvents};
 
 #[derive(Default)]
 pub struct GpuEvents {
+    /// All work goes through here, since an NCCL call may have caused it.
+    pub nccl: NcclEvents,
     /// Each name as recorded, and its number once an event has used it.
     texts: FxHashMap<u32, (String, Option<StringId>)>,
     details: FxHashMap<Details, StringId>,
@@ -40,6 +43,10 @@ impl GpuEvents {
         match record.activity {
             Activity::Work(work) => self.add_work(writer, start, end, work),
             Activity::Call(call) => {
+                let is_launch =
+                    || self.texts.get(&call.name).is_some_and(|(name, _)| name.contains("LaunchKernel"));
+                let middle = NodeTime(start.0.midpoint(end.0));
+                self.nccl.add_cuda_call(writer, (call.thread, middle), call.correlation.into(), is_launch)?;
                 let due = self.calls.add(TimedCall { start, end, call });
                 due.map_or(Ok(()), |call| self.add_call(writer, call))
             }
@@ -52,6 +59,7 @@ impl GpuEvents {
 
     pub fn finish(mut self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
         std::mem::take(&mut self.calls).finish().try_for_each(|call| self.add_call(writer, call))?;
+        self.nccl.finish(writer, info.detail_end.is_none().then_some(info.end))?;
         if !self.gaps.is_empty() {
             info.warnings.push(
                 "CUPTI dropped GPU records or gave them no times, as it does for work that is still running at \
@@ -84,7 +92,11 @@ impl GpuEvents {
             .or_insert_with_key(|details| details.to_json().map_or(StringId(0), |json| writer.intern(&json)));
         let correlation = work.correlation.into();
         let event = Event { name, start, end, bytes, correlation, details, ..Event::default() };
-        writer.add(Track::on_stream(kind, work.device, work.stream), event)
+        let track = Track::on_stream(kind, work.device, work.stream);
+        self.nccl.add_work(
+            writer,
+            nccl::Work { track, event, node: (work.graph != 0).then_some((work.graph, work.node)) },
+        )
     }
 
     fn add_call(&mut self, writer: &mut RankWriter, TimedCall { start, end, call }: TimedCall) -> Result<()> {

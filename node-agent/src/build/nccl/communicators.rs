@@ -1,0 +1,71 @@
+//! Which communicator each NCCL handle meant, and when.
+
+use anyhow::Result;
+use rankscope_spool::nccl::Seat;
+use rankscope_trace::{CommunicatorId, Members, NodeTime, RankWriter};
+use rustc_hash::FxHashMap;
+
+/// One of this process's places in a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// Each place has its own, and the merge joins those that share a label.
+    pub id: CommunicatorId,
+    pub rank: u32,
+    pub size: u32,
+    pub device: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Communicators {
+    /// By label and rank.
+    ids: FxHashMap<(String, u32), CommunicatorId>,
+    /// For each handle, since when it has meant what.
+    meanings: FxHashMap<u64, Vec<(NodeTime, Option<Place>)>>,
+    first: Option<Seat>,
+}
+
+impl Communicators {
+    /// No seat means a communicator whose making was not seen.
+    pub fn define(
+        &mut self,
+        writer: &mut RankWriter,
+        time: NodeTime,
+        handle: u64,
+        seat: Option<Seat>,
+    ) -> Result<()> {
+        let seat = seat.filter(|seat| seat.rank < seat.size && seat.size as usize <= Members::LIMIT);
+        let place = seat.map(|seat| self.place(writer, seat)).transpose()?;
+        if handle != 0 {
+            self.meanings.entry(handle).or_default().push((time, place));
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, writer: &mut RankWriter, seat: Seat) -> Result<Place> {
+        let Seat { ref label, rank, size, device } = seat;
+        let id = match self.ids.get(&(label.clone(), rank)) {
+            Some(&id) => id,
+            None => writer.add_nccl_seat(label, rank, size)?,
+        };
+        self.ids.insert((label.clone(), rank), id);
+        if size > 1 {
+            self.first.get_or_insert(seat);
+        }
+        Ok(Place { id, rank, size, device })
+    }
+
+    /// What a handle meant to a call that began at `time`.
+    pub fn meaning(&self, handle: u64, time: NodeTime) -> Option<Place> {
+        // A call's own clock may be this much behind the one by which its handle was just defined.
+        const LEEWAY_NS: i64 = 1_000;
+        let meanings = self.meanings.get(&handle)?;
+        meanings[meanings.partition_point(|&(since, _)| since - time <= LEEWAY_NS).checked_sub(1)?].1
+    }
+
+    /// The process's seat in the first communicator that it shared, if it has only one there.
+    pub fn only_first_seat(&self) -> Option<&Seat> {
+        self.first
+            .as_ref()
+            .filter(|first| self.ids.keys().filter(|(label, _)| *label == first.label).count() == 1)
+    }
+}

@@ -1,0 +1,244 @@
+//! Turns NCCL records into events, and ties each call to the GPU work that it caused.
+//!
+//! CUPTI reports the CUDA calls that NCCL made within a call, and their work shares their
+//! correlation. Those reports come late and in any order, though never before the NCCL call's entry.
+//! So the latest calls are held back, and so is work whose launch has not been reported.
+
+mod backlog;
+mod batch;
+mod communicators;
+mod graphs;
+mod output;
+mod shares;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use anyhow::Result;
+use rankscope_spool::nccl::{Entry, IN_PROGRESS, Record, UNKNOWN_GRAPH};
+use rankscope_trace::{NodeTime, RankWriter, StringId};
+use rustc_hash::FxHashMap;
+
+use self::backlog::Backlog;
+use self::batch::{Batch, is_nccl_kernel};
+use self::communicators::Communicators;
+use self::graphs::Graphs;
+pub use self::output::Work;
+use self::output::{Call, Output};
+use self::transfer::Transfer;
+
+/// The most records that are held back with their calls. A kernel that is reported later than that
+/// has no operations.
+const MAX_HELD: usize = 1 << 17;
+/// How far back to look for the call that one of NCCL's own threads is working for.
+const MAX_IN_PROGRESS: usize = 16;
+
+#[derive(Default)]
+pub struct NcclEvents {
+    pub communicators: Communicators,
+    /// By thread, the calls of its open group.
+    groups: FxHashMap<u32, Vec<Call>>,
+    /// In order of start. The first has the number `written`.
+    batches: VecDeque<Batch>,
+    written: usize,
+    held: usize,
+    /// The number of each batch, by its thread and start.
+    by_thread: BTreeMap<(u32, NodeTime), usize>,
+    /// By correlation.
+    causes: FxHashMap<u64, Cause>,
+    /// Whether any call has left its work to one of NCCL's own threads.
+    has_background: bool,
+    backlog: Backlog,
+    graphs: Graphs,
+    output: Output,
+}
+
+/// Where a CUDA call was made, by the number of a batch.
+#[derive(Clone, Copy)]
+enum Cause {
+    Within(usize),
+    /// On some other thread, after that batch began and before the next.
+    Beside(usize),
+}
+
+impl NcclEvents {
+    /// `site` gives a return address its string.
+    pub fn add(
+        &mut self,
+        writer: &mut RankWriter,
+        thread: u32,
+        record: &[u64],
+        site: impl FnOnce(&mut RankWriter, u64) -> StringId,
+    ) -> Result<()> {
+        match Record::read(record) {
+            Some(Record::Entry(entry)) => self.enter(thread, entry, site(writer, entry.site)),
+            Some(Record::Return { start_ns, end_ns, result }) => {
+                self.leave(thread, start_ns, (NodeTime::from_ns(end_ns), result))
+            }
+            None => {}
+        }
+        self.write_overdue(writer)
+    }
+
+    /// Notes a CUDA call on a thread, by a time within it.
+    pub fn add_cuda_call(
+        &mut self,
+        writer: &mut RankWriter,
+        (thread, time): (u32, NodeTime),
+        correlation: u64,
+        is_launch: impl FnOnce() -> bool,
+    ) -> Result<()> {
+        if self.batches.is_empty() || correlation == 0 {
+            return Ok(());
+        }
+        let (number, cause) = match self.latest_on(thread, time) {
+            Some(number) if self.batch(number).is_some_and(|it| it.lasts_until(time)) => {
+                (number, Cause::Within(number))
+            }
+            None if self.has_background => {
+                let begun = self.batches.partition_point(|batch| batch.start() <= time);
+                let Some(index) = begun.checked_sub(1) else { return Ok(()) };
+                (self.written + index, Cause::Beside(self.written + index))
+            }
+            _ => return Ok(()),
+        };
+        let batch = &mut self.batches[number - self.written];
+        if matches!(cause, Cause::Within(_)) && batch.first_launch == 0 && is_launch() {
+            batch.first_launch = correlation;
+        }
+        batch.correlations.push(correlation);
+        self.held += 1;
+        self.causes.insert(correlation, cause);
+        self.backlog.claim(correlation).into_iter().try_for_each(|work| self.attach(writer, work, cause))?;
+        self.write_overdue(writer)
+    }
+
+    /// Writes the work's event, now or once it is known whose it is.
+    pub fn add_work(&mut self, writer: &mut RankWriter, work: Work) -> Result<()> {
+        let is_in_use = self.written + self.batches.len() > 0;
+        match (work.node, self.causes.get(&work.event.correlation)) {
+            (None, Some(&cause)) => return self.attach(writer, work, cause),
+            (None, None) if is_in_use => {}
+            (Some((graph, node)), _) if is_in_use && is_nccl_kernel(writer, &work) => {
+                self.graphs.see(graph, node, work.event.name, work.track.device.unwrap_or(0));
+            }
+            _ => return writer.add(work.track, work.event),
+        }
+        self.backlog.add(work).map_or(Ok(()), |work| self.write_unclaimed(writer, work))
+    }
+
+    /// A thread's records were lost, so its call may have returned and its group may have ended.
+    pub fn note_loss(&mut self, thread: u32) {
+        self.end_group_unseen(thread);
+        if let Some(batch) = self.latest_on(thread, NodeTime(i64::MAX)).and_then(|number| self.batch(number))
+        {
+            batch.is_cut |= batch.last().outcome.is_none();
+        }
+    }
+
+    /// Calls that have not returned last until `data_end`, and are left out without one.
+    pub fn finish(mut self, writer: &mut RankWriter, data_end: Option<NodeTime>) -> Result<()> {
+        for (thread, calls) in std::mem::take(&mut self.groups) {
+            calls.iter().try_for_each(|call| self.output.call(writer, thread, call, 0, data_end))?;
+        }
+        for batch in std::mem::take(&mut self.batches) {
+            batch.write(writer, &mut self.output, data_end)?;
+        }
+        std::mem::take(&mut self.backlog).finish().try_for_each(|work| self.write_unclaimed(writer, work))
+    }
+
+    fn enter(&mut self, thread: u32, entry: Entry, site: StringId) {
+        let place = self.communicators.meaning(entry.communicator, NodeTime::from_ns(entry.start_ns));
+        let call = Call { entry, site, outcome: None, transfer: Transfer::of(&entry, place) };
+        let group = self.groups.entry(thread).or_default();
+        group.push(call);
+        if !entry.is_grouped {
+            let calls = self.groups.remove(&thread).unwrap_or_default();
+            self.hold(Batch::new(thread, calls));
+        } else if group.len() > MAX_HELD {
+            let latest = group.split_off(MAX_HELD);
+            self.end_group_unseen(thread);
+            self.groups.insert(thread, latest);
+        }
+    }
+
+    fn leave(&mut self, thread: u32, start_ns: u64, outcome: (NodeTime, i32)) {
+        self.has_background |= outcome.1 == IN_PROGRESS;
+        if let Some(call) = self.groups.get_mut(&thread).and_then(|group| group.last_mut()) {
+            call.outcome = call.outcome.or(Some(outcome).filter(|_| call.entry.start_ns == start_ns));
+            return;
+        }
+        let number = self.by_thread.get(&(thread, NodeTime::from_ns(start_ns))).copied();
+        let Some(batch) = number.and_then(|number| self.batch(number)) else { return };
+        let last = batch.calls.len() - 1;
+        batch.calls[last].outcome = Some(outcome);
+        if let Some(graph) = batch.graph().filter(|&graph| graph != UNKNOWN_GRAPH) {
+            let transfers = batch.transfers();
+            self.graphs.capture(graph, transfers);
+        }
+    }
+
+    fn end_group_unseen(&mut self, thread: u32) {
+        if let Some(calls) = self.groups.remove(&thread) {
+            self.hold(Batch { is_cut: true, ..Batch::new(thread, calls) });
+        }
+    }
+
+    fn hold(&mut self, batch: Batch) {
+        self.held += batch.weight();
+        self.by_thread.insert((batch.thread, batch.start()), self.written + self.batches.len());
+        self.batches.push_back(batch);
+    }
+
+    fn batch(&mut self, number: usize) -> Option<&mut Batch> {
+        self.batches.get_mut(number.checked_sub(self.written)?)
+    }
+
+    /// The number of the last batch that a thread had begun by then.
+    fn latest_on(&self, thread: u32, time: NodeTime) -> Option<usize> {
+        self.by_thread
+            .range((thread, NodeTime(i64::MIN))..=(thread, time))
+            .next_back()
+            .map(|(_, &number)| number)
+    }
+
+    fn attach(&mut self, writer: &mut RankWriter, work: Work, cause: Cause) -> Result<()> {
+        let number = match cause {
+            Cause::Within(number) => Some(number),
+            Cause::Beside(latest) if is_nccl_kernel(writer, &work) => (self.written..=latest)
+                .rev()
+                .take(MAX_IN_PROGRESS)
+                .find(|number| self.batches[number - self.written].awaits(writer, &work)),
+            Cause::Beside(_) => None,
+        };
+        match number.and_then(|number| self.batch(number)) {
+            Some(batch) => batch.work.push(work),
+            None => return writer.add(work.track, work.event),
+        }
+        self.held += 1;
+        Ok(())
+    }
+
+    fn write_unclaimed(&mut self, writer: &mut RankWriter, work: Work) -> Result<()> {
+        let transfers = work.node.and_then(|(graph, node)| self.graphs.transfers(writer, graph, node));
+        self.output.work(writer, work, transfers.unwrap_or_default())
+    }
+
+    fn write_overdue(&mut self, writer: &mut RankWriter) -> Result<()> {
+        while self.held > MAX_HELD
+            && let Some(batch) = self.batches.pop_front()
+        {
+            self.by_thread.remove(&(batch.thread, batch.start()));
+            for correlation in &batch.correlations {
+                self.causes.remove(correlation);
+            }
+            (self.written, self.held) = (self.written + 1, self.held - batch.weight());
+            // A call that has lasted all this while is written as it stands.
+            let latest = self.batches.back().map(Batch::start);
+            batch.write(writer, &mut self.output, latest)?;
+        }
+        Ok(())
+    }
+}

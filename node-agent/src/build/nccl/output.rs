@@ -1,0 +1,132 @@
+//! Writes NCCL calls, and the GPU work that they caused, as events.
+
+use anyhow::Result;
+use rankscope_spool::nccl::{Entry, IN_PROGRESS, SUCCESS};
+use rankscope_trace::{Event, Kind, NodeTime, RankWriter, StringId, Track};
+use rustc_hash::FxHashMap;
+use serde_json::{Map, Value};
+
+use super::transfer::{self, Transfer};
+
+/// Counts can differ in every call. Past this many kinds of call, details leave them out.
+const MAX_DETAILS: usize = 1 << 16;
+
+/// A call whose event has not been written.
+pub struct Call {
+    pub entry: Entry,
+    pub site: StringId,
+    /// Its end and result, once it has returned.
+    pub outcome: Option<(NodeTime, i32)>,
+    pub transfer: Option<Transfer>,
+}
+
+/// GPU work whose event has not been written.
+pub struct Work {
+    pub track: Track,
+    pub event: Event<NodeTime>,
+    /// Its executable graph and its node there, if it has one.
+    pub node: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CallDetails {
+    count: Option<u64>,
+    datatype: Option<&'static str>,
+    stream: Option<u64>,
+    rank_and_size: Option<(u32, u32)>,
+    is_captured: bool,
+    error: Option<i32>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    call_details: FxHashMap<CallDetails, StringId>,
+    work_details: FxHashMap<(StringId, Vec<&'static str>), StringId>,
+}
+
+impl Call {
+    /// The error with which NCCL refused it.
+    pub fn error(&self) -> Option<i32> {
+        self.outcome.map(|(_, result)| result).filter(|result| ![SUCCESS, IN_PROGRESS].contains(result))
+    }
+
+    /// What it moves, unless it was refused.
+    pub fn accepted(&self) -> Option<Transfer> {
+        self.transfer.filter(|_| self.error().is_none())
+    }
+}
+
+impl Output {
+    /// One that has not returned is taken to last until `data_end`, and is left out without one.
+    pub fn call(
+        &mut self,
+        writer: &mut RankWriter,
+        thread: u32,
+        call: &Call,
+        correlation: u64,
+        data_end: Option<NodeTime>,
+    ) -> Result<()> {
+        let Some(end) = call.outcome.map(|(end, _)| end).or(data_end) else { return Ok(()) };
+        let event = Event {
+            name: writer.intern(call.entry.function.name()),
+            start: NodeTime::from_ns(call.entry.start_ns),
+            end,
+            site: call.site,
+            correlation,
+            details: self.call_details(writer, call),
+            unfinished: call.outcome.is_none(),
+            operations: call.accepted().map(|it| it.operation).into_iter().collect(),
+            ..Event::default()
+        };
+        writer.add(Track::on_thread(Kind::Nccl, thread), event)
+    }
+
+    pub fn work(
+        &mut self,
+        writer: &mut RankWriter,
+        Work { track, mut event, .. }: Work,
+        transfers: &[Transfer],
+    ) -> Result<()> {
+        // A kernel with no operations is matched by its name, which is better than not at all.
+        let is_known = |transfer: &Transfer| transfer.place.is_some() || *transfer == Transfer::auxiliary();
+        if !transfers.is_empty() && transfers.iter().all(is_known) {
+            event.operations = transfers.iter().map(|transfer| transfer.operation).collect();
+            let key = (event.details, transfers.iter().map(|transfer| transfer.name).collect());
+            event.details = *self.work_details.entry(key).or_insert_with_key(|(own, names)| {
+                let mut object: Map<_, _> = serde_json::from_str(writer.string(*own)).unwrap_or_default();
+                object.insert("nccl".into(), names.as_slice().into());
+                writer.intern(&Value::Object(object).to_string())
+            });
+        }
+        writer.add(track, event)
+    }
+
+    fn call_details(&mut self, writer: &mut RankWriter, call: &Call) -> StringId {
+        let operands = call.transfer.map(|_| &call.entry);
+        let mut details = CallDetails {
+            count: operands.map(|entry| entry.count),
+            datatype: operands.and_then(transfer::datatype).map(|(name, _)| name),
+            stream: operands.map(|entry| entry.stream),
+            rank_and_size: call.transfer.and_then(|it| it.place).map(|place| (place.rank, place.size)),
+            is_captured: call.entry.graph != 0,
+            error: call.error(),
+        };
+        if self.call_details.len() >= MAX_DETAILS && !self.call_details.contains_key(&details) {
+            (details.count, details.stream) = (None, None);
+        }
+        *self.call_details.entry(details).or_insert_with(|| {
+            let fields = [
+                ("count", details.count.map(Value::from)),
+                ("datatype", details.datatype.map(Value::from)),
+                ("stream", details.stream.map(|stream| format!("{stream:#x}").into())),
+                ("nccl_rank", details.rank_and_size.map(|(rank, _)| rank.into())),
+                ("nccl_ranks", details.rank_and_size.map(|(_, size)| size.into())),
+                ("captured", details.is_captured.then_some(true.into())),
+                ("error", details.error.map(Value::from)),
+            ];
+            let object: Map<_, _> =
+                fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+            if object.is_empty() { StringId(0) } else { writer.intern(&Value::Object(object).to_string()) }
+        })
+    }
+}

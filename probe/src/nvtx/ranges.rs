@@ -1,0 +1,157 @@
+//! The path of every NVTX call. Once a thread has its lane, a call takes no lock, makes no system
+//! call and allocates nothing.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rankscope_spool::clock;
+use rankscope_spool::nvtx::{Action, MAX_WORDS, Record};
+
+use super::SOURCE;
+use super::kept::{Handle, Kept};
+use super::text::Text;
+use crate::lane::{self, Lane};
+
+/// Ranges within this many others are counted as lost. Only a program that forgets to pop has any.
+const MAX_DEPTH: usize = 1024;
+
+/// The ranges that a thread has pushed. Each domain has a stack of its own.
+pub struct Ranges {
+    /// Innermost last.
+    open: Vec<Open>,
+    too_deep: u64,
+    latest_start_ns: u64,
+    words: [u64; MAX_WORDS],
+}
+
+struct Open {
+    domain: Handle,
+    start_ns: u64,
+    /// How many of its domain are open around it.
+    depth: u64,
+}
+
+impl Default for Ranges {
+    fn default() -> Ranges {
+        Ranges { open: Vec::with_capacity(MAX_DEPTH), too_deep: 0, latest_start_ns: 0, words: [0; _] }
+    }
+}
+
+impl Ranges {
+    #[inline]
+    fn innermost(&self, domain: Handle) -> Option<usize> {
+        self.open
+            .iter()
+            .rposition(|open| open.domain.map(std::ptr::from_ref) == domain.map(std::ptr::from_ref))
+    }
+}
+
+/// Does something with this thread's lane, or counts so many events as lost.
+#[inline(always)]
+fn with_lane<T>(events: u64, work: impl FnOnce(&mut Lane) -> T) -> Option<T> {
+    let recorder = SOURCE.recorder()?;
+    lane::with(recorder, work).or_else(|| {
+        recorder.spool.count_unrecorded(events);
+        None
+    })
+}
+
+#[inline(always)]
+fn record_named(lane: &mut Lane, action: Action, time_ns: u64, number: u64, domain: Handle, name: Text) {
+    let domain = domain.map_or(&[][..], Kept::bytes);
+    name.read(|name| {
+        let record = Record { action, start_ns: time_ns, end_ns: time_ns, number, name, domain };
+        lane.ring.push_or_count(record.write(&mut lane.ranges.words), 1)
+    });
+}
+
+#[inline(always)]
+fn record_closing(lane: &mut Lane, action: Action, start_ns: u64, end_ns: u64, number: u64) {
+    let record = Record { action, start_ns, end_ns: end_ns.max(start_ns), number, name: &[], domain: &[] };
+    if !lane.ring.try_push(record.write(&mut lane.ranges.words)) {
+        // The range may span the whole run, and only its end is lost.
+        lane.ring.count_lost(end_ns, end_ns, 1);
+    }
+}
+
+pub fn push(domain: Handle, name: Text) {
+    with_lane(1, |lane| {
+        let ranges = &mut lane.ranges;
+        if ranges.open.len() == MAX_DEPTH {
+            ranges.too_deep += 1;
+            SOURCE.recorder().inspect(|recorder| recorder.spool.count_unrecorded(1));
+            return;
+        }
+        let start_ns = lane.clock.now_ns().max(ranges.latest_start_ns + 1);
+        let depth = ranges.innermost(domain).map_or(0, |index| ranges.open[index].depth + 1);
+        ranges.latest_start_ns = start_ns;
+        ranges.open.push(Open { domain, start_ns, depth });
+        record_named(lane, Action::Push, start_ns, depth, domain, name);
+    });
+}
+
+pub fn pop(domain: Handle) {
+    with_lane(0, |lane| {
+        if lane.ranges.too_deep > 0 {
+            lane.ranges.too_deep -= 1;
+        } else if let Some(index) = lane.ranges.innermost(domain) {
+            close(lane, index);
+        }
+    });
+}
+
+#[inline]
+fn close(lane: &mut Lane, index: usize) {
+    let end_ns = lane.clock.now_ns().max(lane.ranges.latest_start_ns);
+    let open = lane.ranges.open.remove(index);
+    record_closing(lane, Action::Pop, open.start_ns, end_ns, (index < lane.ranges.open.len()).into());
+}
+
+/// For a thread that ends.
+pub fn close_all(lane: &mut Lane) {
+    lane.ranges.too_deep = 0;
+    (0..lane.ranges.open.len()).rev().for_each(|index| close(lane, index));
+}
+
+/// Returns the range's id, which is its start.
+pub fn start(domain: Handle, name: Text) -> u64 {
+    static LATEST_NS: AtomicU64 = AtomicU64::new(0);
+    let begin = |lane: &mut Lane| {
+        // Another thread may end it, and two threads' quick clocks differ a little.
+        let now_ns = clock::now_ns();
+        let unique = |latest_ns: u64| now_ns.max(latest_ns + 1);
+        let start_ns = LATEST_NS.fetch_update(Relaxed, Relaxed, |it| Some(unique(it))).map_or(now_ns, unique);
+        record_named(lane, Action::Start, start_ns, 0, domain, name);
+        start_ns
+    };
+    with_lane(1, begin).unwrap_or(0)
+}
+
+pub fn end(id: u64) {
+    // Ids that were taken in the same nanosecond lie a little ahead of the clock.
+    const LEEWAY_NS: u64 = 1_000_000;
+    with_lane(0, |lane| {
+        let now_ns = clock::now_ns();
+        if (1..now_ns + LEEWAY_NS).contains(&id) {
+            record_closing(lane, Action::End, id, now_ns, 0);
+        }
+    });
+}
+
+pub fn mark(domain: Handle, name: Text) {
+    with_lane(1, |lane| {
+        let time_ns = lane.clock.now_ns();
+        record_named(lane, Action::Mark, time_ns, 0, domain, name);
+    });
+}
+
+pub fn name_thread(thread: u32, name: Text) {
+    with_lane(0, |lane| {
+        // NVTX asks for the kernel's number, but many programs give it half of `pthread_self`.
+        // SAFETY: takes no arguments.
+        let thread =
+            if thread == unsafe { libc::pthread_self() } as u32 { lane::thread_id() } else { thread };
+        let time_ns = lane.clock.now_ns();
+        record_named(lane, Action::NameThread, time_ns, thread.into(), None, name);
+    });
+}
