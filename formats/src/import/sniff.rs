@@ -33,7 +33,7 @@ pub fn survey(path: &Path, scratch: &Path, program: Option<&Arc<Program>>) -> Re
     let (mut source, mut head) = (Source::open(path)?, [0; 4096]);
     let length = source.fill(&mut head);
     match (&head[..length], source.failure) {
-        ([], Some(error)) => bail!("not one byte of it can be read: {error}"),
+        ([], Some(error)) => bail!(Foreign(format!("cut off or damaged at its very start ({error})"))),
         (head, _) if head.trim_ascii_start().starts_with(b"{") => kineto::survey(path),
         (head, _) if head.starts_with(database::SIGNATURE) && source.is_compressed => {
             survey_database(path, &database::unpack(path, scratch)?)

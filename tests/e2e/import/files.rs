@@ -134,10 +134,10 @@ fn other_files_are_named_for_what_they_are_and_limits_are_stated() {
     lab.write("deep", &with_arguments("[".repeat(100_000)));
     lab.write("long", &with_arguments(format!("\"{}\"", "a".repeat(17 << 20))));
     lab.write("chrome", r#"{"traceEvents": [{"ph": "X", "cat": "v8", "name": "gc", "ts": 1, "dur": 1}]}"#);
-    lab.write("config", r#"{"steps": 3}"#);
+    lab.write("config", r#"{"schemaVersion": 2, "steps": 3}"#);
     lab.write("nothing/empty", "");
     lab.write("huge", &trace(&rank_of(0, u32::MAX), 1, &[100]));
-    lab.ok("tar czf archive config; mkfifo pipe");
+    lab.ok("tar czf archive config; head -c 12 archive >stump; mkfifo pipe");
     for (name, what) in [
         ("deep", "limit of 64 levels"),
         ("long", "limit of 16 MiB"),
@@ -145,6 +145,7 @@ fn other_files_are_named_for_what_they_are_and_limits_are_stated() {
         ("chrome", "seems to be a Chrome trace"),
         ("config", "seems to be JSON with no `traceEvents`"),
         ("archive", "seems to be a tar archive"),
+        ("stump", "seems to be cut off or damaged at its very start"),
         ("/bin/sh", "seems to be a program"),
         ("nothing", "seems to be empty"),
         ("pipe", "is a pipe"),

@@ -47,13 +47,11 @@ pub fn survey(path: &Path) -> Result<Trace> {
     };
     let skimmed = skim();
     match skimmed {
+        Ok(()) if !has_events => bail!(Foreign("JSON with no `traceEvents`".into())),
         Err(error) if has_events && !error.is::<Cut>() => return Err(error),
         _ if header.is_kineto || process.span.is_some() => {}
         Err(error) => bail!(Foreign(format!("some other JSON, and {error}"))),
-        Ok(()) if has_events => {
-            bail!(Foreign("a Chrome trace with none of the PyTorch profiler's events".into()))
-        }
-        Ok(()) => bail!(Foreign("JSON with no `traceEvents`".into())),
+        Ok(()) => bail!(Foreign("a Chrome trace with none of the PyTorch profiler's events".into())),
     }
     (process.rank, process.ranks, process.host) = (header.rank, header.ranks, header.host.clone());
     Ok(Trace::new(path, "PyTorch profiler trace", vec![process], Kineto { path: path.into(), header }))
