@@ -16,7 +16,9 @@ fn under_srun_the_ranks_are_torchruns_and_neither_it_nor_a_loaders_worker_is_one
         torchrun --nnodes 2 --nproc-per-node 2 --node-rank "$SLURM_NODEID" \
             --master-addr "$(scontrol show hostnames | head -n 1)" "$REPOSITORY/tests/programs/torch_ranks.py""#,
     );
-    lab.ok(&format!("{WITH_PYTORCH} rankscope run -o run -- srun -N2 -n2 ./node"));
+    // Naming samples in PyTorch's libraries would take longer than the job.
+    let unsampled = "env RANKSCOPE_SOURCES=gpu,nvtx";
+    lab.ok(&format!("{WITH_PYTORCH} rankscope run -o run -- srun -N2 -n2 {unsampled} ./node"));
     let run = lab.run("run");
     assert_eq!(run.rows("SELECT ranks FROM steps"), ["4"]);
     assert_eq!(
@@ -35,7 +37,7 @@ fn the_example_trains_under_the_torchrun_launcher() {
     let lab = Lab::local();
     lab.write(
         "job.yaml",
-        "launcher: torchrun\nranks: 2\nlauncher_args: [--standalone]
+        "launcher: torchrun\nranks: 2\nlauncher_args: [--standalone]\nprofile: {cpu: false}
 command: $REPOSITORY/target/tools/pytorch/bin/python $REPOSITORY/examples/train.py --steps 4 --width 8 --length 8 --slow-rank 1",
     );
     lab.ok(&format!("{WITH_PYTORCH} rankscope run job.yaml -o run"));

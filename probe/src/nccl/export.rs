@@ -89,10 +89,10 @@ export! {
 /// # Safety
 /// `first` is null, or points to `count` items that outlive the result.
 unsafe fn list<'a, T>(first: *const T, count: c_int) -> &'a [T] {
-    // SAFETY: by the caller's promise.
     if first.is_null() || count <= 0 {
         &[]
     } else {
+        // SAFETY: by the caller's promise.
         unsafe { std::slice::from_raw_parts(first, count as usize) }
     }
 }

@@ -71,8 +71,8 @@ impl Text {
         match self.0 {
             Form::Missing => take(&[]),
             Form::Registered(kept) => take(kept.bytes()),
-            // SAFETY: by the promise made when this was made.
             Form::Narrow(text) => {
+                // SAFETY: by the promise given when this was made.
                 take(unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_NAME_BYTES)) })
             }
             Form::Wide(text) => {
