@@ -94,11 +94,9 @@ fn without_namespaces(name: &str) -> &str {
 
 /// The least and the most on any rank, as shares of the mean.
 fn spread(time: &OverRanks) -> String {
-    if time.min_ns == time.max_ns || time.mean_ns == 0 {
-        return "-".into();
-    }
-    let [least, most] = [time.min_ns, time.max_ns].map(|ns| 100.0 * ns as f64 / time.mean_ns as f64);
-    format!("{least:.0}-{most:.0}%")
+    let [least, most] =
+        [time.min_ns, time.max_ns].map(|ns| (100.0 * ns as f64 / time.mean_ns.max(1) as f64).round());
+    if least == most { "-".into() } else { format!("{least}-{most}%") }
 }
 
 fn occupancy(occupancy: &Occupancy) -> String {

@@ -78,7 +78,7 @@ impl Stalls {
         self.latest = idle.end;
         if !is_short || host.waited_until >= Some(idle.start) {
             self.charge_wait(idle_ns, launch, host);
-        } else if !has_mpi {
+        } else if !has_mpi && work.end - work.start <= MAX_BUSY_NS {
             let place = launch.range.map_or(Place::Before(work.name), Place::Range);
             self.extend_run(LateLaunch { place, work: work.name, idle_ns, work_ns: work.end - work.start });
         }

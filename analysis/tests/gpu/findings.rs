@@ -136,6 +136,12 @@ fn only_the_transfer_that_nothing_hides_is_exposed_communication() {
     assert_says(&report, ExposedCommunication, &["200 ms", "ncclKernel_AllReduce", "another stream"]);
 }
 
+#[test]
+fn waiting_for_a_rank_with_no_data_cannot_be_told_from_transfer() {
+    let strokes = [kernel("gemm", 1, 0, 200), kernel("ncclKernel_AllReduce", 2, 200, 1000)];
+    assert_says(&report(Timeline::sketch().rank(1, strokes)), ExposedCommunication, &["may include waiting"]);
+}
+
 /// Bursts of kernels of 5 µs, launched 50 µs apart, and after each a long kernel that starts at once.
 fn bursts(launches: i64, count: i64) -> Report {
     let period = 50 * launches + 1500;
