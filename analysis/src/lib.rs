@@ -11,6 +11,7 @@ mod hang;
 pub mod hotspots;
 mod intervals;
 mod iterations;
+mod openacc;
 mod placement;
 mod polling;
 mod position;
@@ -29,6 +30,7 @@ pub use cause::report::*;
 pub use finding::*;
 pub use gpu::report::*;
 pub use iterations::{Iteration, IterationSource, Iterations};
+pub use openacc::OpenaccRegion;
 pub use placement::RankPlacement;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
@@ -107,6 +109,7 @@ pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMu
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
         gpu: gpu.summary,
+        openacc: openacc::regions(timeline, ranks)?,
         ranks: rank_reports,
         waits: causes.waits,
         causes: causes.causes,

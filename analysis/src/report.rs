@@ -45,6 +45,8 @@ pub struct Report {
     pub gpu_groups: Vec<GpuGroup>,
     /// What the GPUs did; `None` if no rank used one.
     pub gpu: Option<GpuSummary>,
+    /// Each OpenACC directive that ran, the longest first.
+    pub openacc: Vec<crate::OpenaccRegion>,
     /// Waiting by kind.
     pub waits: Waits,
     /// The activities that caused the most waiting.

@@ -13,6 +13,7 @@ mod loader;
 mod mpi;
 mod nccl;
 mod nvtx;
+mod openacc;
 #[cfg(all(
     target_env = "gnu",
     target_pointer_width = "64",
@@ -36,6 +37,7 @@ fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         contained(recorder::on_load);
+        contained(openacc::on_load);
     }
     on_load
 };

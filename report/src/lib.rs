@@ -3,6 +3,7 @@
 mod cause;
 mod gpu;
 mod hotspots;
+mod openacc;
 mod placement;
 mod table;
 mod terminal;

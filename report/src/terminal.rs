@@ -25,6 +25,7 @@ pub fn render(report: &Report) -> String {
         gpus(report),
         crate::gpu::section(report),
         crate::cause::section(report),
+        crate::openacc::section(report),
         spreads("MPI call", &report.mpi_calls),
         crate::hotspots::section(report),
         crate::placement::section(report),

@@ -25,8 +25,10 @@ pub const GPU_CALL_SLOT: usize = GPU_WORK_SLOT + 3;
 pub const NCCL_SLOT: usize = GPU_CALL_SLOT + 1;
 /// NVTX ranges and marks.
 pub const RANGE_SLOT: usize = NCCL_SLOT + 1;
+/// What an OpenACC runtime did.
+pub const OPENACC_SLOT: usize = RANGE_SLOT + 1;
 /// Events that were lost.
-pub const LOST_SLOT: usize = RANGE_SLOT + 1;
+pub const LOST_SLOT: usize = OPENACC_SLOT + 1;
 pub(crate) const SLOTS: usize = LOST_SLOT + 1;
 
 /// Where whoever watches the job writes how many bytes its journals hold.
@@ -57,6 +59,7 @@ pub(crate) fn tally(words: &[u64], mut add: impl FnMut(usize, u64, u64)) {
             (Some(Kind::GpuWork), _) if detail < 3 => add(GPU_WORK_SLOT + detail, 1, time),
             (Some(Kind::Nccl), _) if detail % 2 == 1 => add(NCCL_SLOT, 1, time),
             (Some(Kind::Nvtx), _) if crate::nvtx::completes_event(detail) => add(RANGE_SLOT, 1, time),
+            (Some(Kind::Openacc), _) => add(OPENACC_SLOT, 1, time),
             (Some(Kind::GpuCall), _) => add(GPU_CALL_SLOT, 1, time),
             (Some(Kind::Lost | Kind::GpuWork), &[count]) => add(LOST_SLOT, count, 0),
             _ => {}

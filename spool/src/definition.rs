@@ -54,6 +54,8 @@ pub enum Definition {
     },
     /// A GPU that the process can see.
     Gpu(GpuDevice),
+    /// A place that OpenACC records refer to by number.
+    OpenaccPlace(crate::openacc::Place),
     /// What the process passed to `exit`, or returned from `main`.
     ExitCode(u8),
     /// Something that could not be recorded, and why, for the report.

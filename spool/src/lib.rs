@@ -17,6 +17,7 @@ mod mapping;
 pub mod mpi;
 pub mod nccl;
 pub mod nvtx;
+pub mod openacc;
 mod pack;
 pub mod record;
 mod ring;

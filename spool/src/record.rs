@@ -27,6 +27,8 @@ pub enum Kind {
     Nccl,
     /// An NVTX call; see [`nvtx`](crate::nvtx).
     Nvtx,
+    /// Something that an OpenACC runtime did; see [`openacc`](crate::openacc).
+    Openacc,
 }
 
 /// A record's first word: 4 bits of kind, 10 of detail, and the length above them.
@@ -43,8 +45,10 @@ impl Header {
     /// `None` for a kind that this version does not know.
     pub fn kind(self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 11] =
-            [Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall, Totals, Nccl, Nvtx];
+        const ALL: [Kind; 12] = [
+            Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall, Totals, Nccl, Nvtx,
+            Openacc,
+        ];
         ALL.get((self.0 as usize & 0xf).checked_sub(1)?).copied()
     }
 

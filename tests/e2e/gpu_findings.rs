@@ -91,7 +91,7 @@ fn a_job_that_overlaps_nothing_is_told_what_each_part_costs() {
             "pageable memory, by cudaMemcpy in the range load, at 8.9 GB/s",
             20.0..40.0,
         ),
-        ("exposed_communication", "ncclDevKernel_AllReduce", "each of ranks 0-1", 40.0..100.0),
+        ("exposed_communication", "ncclDevKernel_AllReduce", "each of ranks 0-1", 40.0..65.0),
         ("launch_bound", "update", "run for 3.00 µs each", 15.0..75.0),
         ("synchronisation", "cudaDeviceSynchronize", "in the range log", 25.0..65.0),
     ] {

@@ -16,6 +16,7 @@ mod mpi_calls;
 mod nccl;
 mod nvtx;
 mod occupancy;
+mod openacc;
 mod portability;
 mod root_cause;
 mod support;

@@ -11,6 +11,7 @@ mod mpi;
 mod nccl;
 mod node_log;
 mod nvtx;
+mod openacc;
 mod rank;
 mod records;
 mod samples;

@@ -12,6 +12,7 @@ use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Tota
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
 use super::nvtx::NvtxEvents;
+use super::openacc::OpenaccEvents;
 use super::records::{Frames, Item};
 use super::samples::RankSamples;
 use super::{identity, node_log};
@@ -22,6 +23,7 @@ struct Builder {
     mpi: MpiEvents,
     gpu: GpuEvents,
     nvtx: NvtxEvents,
+    openacc: OpenaccEvents,
     modules: Vec<Module>,
     rings: Vec<RingState>,
 }
@@ -62,8 +64,9 @@ pub fn build(
         warnings: warning.into_iter().collect(),
         ..ProcessInfo::default()
     };
-    let (mpi, gpu, nvtx, modules, rings) = Default::default();
-    let mut builder = Builder { writer: RankWriter::create(folder)?, info, mpi, gpu, nvtx, modules, rings };
+    let (mpi, gpu, nvtx, openacc, modules, rings) = Default::default();
+    let mut builder =
+        Builder { writer: RankWriter::create(folder)?, info, mpi, gpu, nvtx, openacc, modules, rings };
     let last =
         frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
 
@@ -145,6 +148,11 @@ impl Builder {
                         })
                     }
                     Kind::Nvtx => self.nvtx.add(&mut self.writer, state.thread, record),
+                    Kind::Openacc => {
+                        self.openacc.add(&mut self.writer, state.thread, record, |writer, site| {
+                            self.mpi.site(writer, site)
+                        })
+                    }
                     Kind::Lost => {
                         self.note_loss(ring, end);
                         self.add_gap(start, end, rest.first().copied());
@@ -180,14 +188,15 @@ impl Builder {
     }
 
     fn add_totals(&mut self, detail_end: NodeTime, slots: &[u64]) {
-        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Mpi, Nccl, Range};
-        const OTHERS: [(rankscope_trace::Kind, &str); 6] = [
+        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Mpi, Nccl, Openacc, Range};
+        const OTHERS: [(rankscope_trace::Kind, &str); 7] = [
             (Kernel, "all kernels"),
             (Memcpy, "all copies"),
             (Memset, "all memsets"),
             (CudaApi, "all CUDA calls"),
             (Nccl, "all NCCL calls"),
             (Range, "all ranges"),
+            (Openacc, "all OpenACC events"),
         ];
         self.info.detail_end = Some(detail_end);
         for (slot, &[count, time_ns]) in slots.as_chunks().0.iter().enumerate().filter(|(_, sum)| sum[0] > 0)
@@ -241,6 +250,7 @@ impl Builder {
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),
+            Definition::OpenaccPlace(place) => self.openacc.define(&mut self.writer, place),
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),
         }

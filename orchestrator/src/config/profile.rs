@@ -12,6 +12,7 @@ pub(super) const KEYS: &[&str] = &[
     "gpu",
     "nccl",
     "nvtx",
+    "openacc",
     "cpu",
     "buffer",
     "agent",
@@ -35,6 +36,8 @@ pub struct Profile {
     pub nccl: bool,
     /// Whether to record NVTX ranges.
     pub nvtx: bool,
+    /// Whether to record OpenACC regions.
+    pub openacc: bool,
     /// Whether to sample the CPU.
     pub cpu: bool,
     /// The size of each thread's ring, from 64 KiB to 1 GiB.
@@ -56,6 +59,7 @@ impl Default for Profile {
             gpu: true,
             nccl: true,
             nvtx: true,
+            openacc: true,
             cpu: true,
             buffer_bytes: rankscope_spool::settings::DEFAULT_BUFFER_BYTES,
             agent: true,
@@ -77,6 +81,7 @@ impl Profile {
                 "gpu" => profile.gpu = node.boolean(key)?,
                 "nccl" => profile.nccl = node.boolean(key)?,
                 "nvtx" => profile.nvtx = node.boolean(key)?,
+                "openacc" => profile.openacc = node.boolean(key)?,
                 "cpu" => profile.cpu = node.boolean(key)?,
                 "buffer" => profile.buffer_bytes = node.convert(key, RING, ring_bytes)?,
                 "agent" => profile.agent = node.boolean(key)?,

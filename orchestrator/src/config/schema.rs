@@ -56,6 +56,8 @@ struct Profile {
     nccl: Option<Switch>,
     /// Record NVTX ranges. On by default.
     nvtx: Option<Switch>,
+    /// Record OpenACC regions. On by default.
+    openacc: Option<Switch>,
     /// Sample the CPU. On by default.
     cpu: Option<Switch>,
     /// The size of each thread's ring, from 64KiB to 1GiB. 8MiB by default.

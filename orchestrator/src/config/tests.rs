@@ -54,7 +54,8 @@ launcher_args: [--mpi=pmix]
 slurm: {nodes: 4, exclusive: true}
 setup: [module load openmpi]
 env: {OMP_NUM_THREADS: 1}
-profile: {mpi: false, gpu: no, nccl: no, nvtx: no, cpu: false, buffer: 64M, agent: off, size_budget: 2GiB,
+profile: {mpi: false, gpu: no, nccl: no, nvtx: no, openacc: no,
+          cpu: false, buffer: 64M, agent: off, size_budget: 2GiB,
           hang_timeout: 10m, cancel_on_hang: true}
 sweep: {matrix: {steps: [200, 400]}, repeats: 5}
 ";
@@ -76,6 +77,7 @@ sweep: {matrix: {steps: [200, 400]}, repeats: 5}
             gpu: false,
             nccl: false,
             nvtx: false,
+            openacc: false,
             cpu: false,
             buffer_bytes: 67_108_864,
             agent: false,

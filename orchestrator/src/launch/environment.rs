@@ -23,6 +23,7 @@ pub fn variables(
         ("gpu", profile.gpu),
         ("nccl", profile.nccl),
         ("nvtx", profile.nvtx),
+        ("openacc", profile.openacc),
         ("cpu", profile.cpu),
     ]
     .into_iter()

@@ -43,6 +43,7 @@ struct Tracer {
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     static CALLED: AtomicBool = AtomicBool::new(false);
+    contained(crate::openacc::look_for_gcc);
     contained(|| {
         if !CALLED.swap(true, Relaxed)
             && let Some(recorder) = recorder::wake("gpu")
