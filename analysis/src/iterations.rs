@@ -63,24 +63,43 @@ pub struct Iteration {
 
 impl Iterations {
     pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Option<Iterations>> {
-        let found = match by_range(timeline, ranks, window)? {
-            None => by_collective(timeline, ranks, window)?,
-            found => found,
+        // A range that is a small part of each iteration marks them too, but not where they begin.
+        let searches: [&dyn Fn() -> Result<Option<Candidate>>; 3] =
+            [&|| by_range(timeline, ranks, window, 0.5), &|| by_collective(timeline, ranks, window), &|| {
+                by_range(timeline, ranks, window, 0.0)
+            }];
+        searches
+            .iter()
+            .find_map(|search| search().map(|found| Iterations::new(found?)).transpose())
+            .transpose()
+    }
+
+    /// `None` unless enough of them are alike.
+    fn new((name, source, stride, edges): Candidate) -> Option<Iterations> {
+        let each = |pair: &[RunTime]| Iteration {
+            start_ns: pair[0].0,
+            duration_ns: pair[1] - pair[0],
+            late_rank: None,
+            late_ns: None,
         };
-        Ok(found.and_then(|(name, source, stride, edges)| {
-            let each = |pair: &[RunTime]| Iteration {
-                start_ns: pair[0].0,
-                duration_ns: pair[1] - pair[0],
-                late_rank: None,
-                late_ns: None,
-            };
-            let each: Vec<Iteration> = edges.windows(2).map(each).collect();
-            let typical = |from: usize| median(each[from..].iter().map(|it| it.duration_ns));
-            // The second half is what a steady one looks like.
-            let limit = SLOW * typical(each.len() / 2)? as f64;
-            let warmup = each[..each.len() / 2].iter().take_while(|it| it.duration_ns as f64 > limit).count();
-            Some(Iterations { name, source, stride, warmup, median_ns: typical(warmup)?, each })
-        }))
+        let each: Vec<Iteration> = edges.windows(2).map(each).collect();
+        let typical = |from: usize| median(each[from..].iter().map(|it| it.duration_ns));
+        // The second half is what a steady one looks like.
+        let limit = SLOW * typical(each.len() / 2)? as f64;
+        let warmup = each[..each.len() / 2].iter().take_while(|it| it.duration_ns as f64 > limit).count();
+        let median_ns = typical(warmup)?;
+        let alike = each[warmup..]
+            .iter()
+            .filter(|it| (median_ns / 2..=2 * median_ns).contains(&it.duration_ns))
+            .count();
+        (alike >= LEAST && 2 * alike >= each.len() - warmup).then_some(Iterations {
+            name,
+            source,
+            stride,
+            warmup,
+            median_ns,
+            each,
+        })
     }
 
     /// When the first that is not warm-up begins.
@@ -96,7 +115,7 @@ impl Iterations {
 }
 
 /// A name, what it names, the stride, and the moments between iterations.
-type Found = Option<(String, IterationSource, usize, Vec<RunTime>)>;
+type Candidate = (String, IterationSource, usize, Vec<RunTime>);
 
 /// How often something came, and when.
 #[derive(Clone, Copy)]
@@ -117,7 +136,13 @@ fn count<K: std::hash::Hash + Eq>(all: &mut FxHashMap<K, Repeats>, key: K, start
     }
 }
 
-fn by_range(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Found> {
+/// The range must fill `least_share` of the time from its first start to its last end.
+fn by_range(
+    timeline: &Timeline,
+    ranks: &[Rank],
+    window: &Window,
+    least_share: f64,
+) -> Result<Option<Candidate>> {
     let has_ranges = |rank: &&Rank| timeline.tracks(rank).iter().any(|track| track.kind == Kind::Range);
     let Some(rank) = ranks.iter().find(has_ranges) else { return Ok(None) };
     let mut words = Vocabulary::new(timeline);
@@ -138,6 +163,7 @@ fn by_range(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Foun
     let mut all = FxHashMap::default();
     each_range(&mut |key, start, end| count(&mut all, key, start, end))?;
     all.retain(|_, it| it.count >= LEAST && is_main_loop(timeline, ranks, window, it));
+    all.retain(|_, it| it.time_ns as f64 >= least_share * (it.last - it.first) as f64);
     let most_ns = all.values().map(|it| it.time_ns).max().unwrap_or(0);
     // Of those that cover about the whole loop: the outermost, unless it is something like an epoch.
     let wide = all.into_iter().filter(|(_, it)| 10 * it.time_ns >= 8 * most_ns);
@@ -165,7 +191,7 @@ fn is_main_loop(timeline: &Timeline, ranks: &[Rank], window: &Window, repeats: &
     share * window.measure(repeats.first, repeats.last) >= window.length_ns()
 }
 
-fn by_collective(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Found> {
+fn by_collective(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Option<Candidate>> {
     let Some(step) = ranks.first().map(|rank| rank.step) else { return Ok(None) };
     let key = |it: &Collective| (Reverse(it.ranks), it.communicator, it.name, it.bytes);
     let in_window = || -> Result<_> {

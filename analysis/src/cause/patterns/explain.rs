@@ -69,7 +69,7 @@ impl Suspect {
             let at = site.site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
             sentences.push(format!("Most waiting is in {}{at}.", brief(&site.call)));
         }
-        let below_clock_bound = self.is_below_clock_bound(subject);
+        let below_clock_bound = self.is_below_clock_bound(subject, late_ns);
         if below_clock_bound {
             sentences.push(
                 "Each delay is within what the nodes' clocks may be wrong by, so the saving is uncertain."
@@ -122,10 +122,10 @@ impl Suspect {
         let time = |ns: f64| duration(ns as i64);
         if let Pattern::SlowLink(link) = &self.pattern {
             return vec![format!(
-                "The quickest of {} under {} bytes between {} took {}. Between other nodes it takes {}.",
+                "The quickest of {} under {} bytes {} took {}. Between other nodes it takes {}.",
                 counted(self.instances, "message"),
                 link.below_bytes,
-                link.nodes.join(" and "),
+                link.phrase(),
                 duration(link.flight_ns),
                 duration(link.usual_ns)
             )];
@@ -178,7 +178,7 @@ impl Suspect {
         let is_before_launch = focus.is_some_and(|it| it.label.name.starts_with("on the host before"));
         match (&self.pattern, answer) {
             (Pattern::SlowLink(_), _) => {
-                return format!("Run again with --exclude={} to confirm it, and tell the site which two nodes they are.", nodes[0]);
+                return format!("Run again with --exclude={} to confirm it, and report the fault to the site.", nodes[0]);
             }
             (Pattern::SlowNode, _) => {
                 return format!(
@@ -211,10 +211,10 @@ impl Suspect {
         .into()
     }
 
-    fn is_below_clock_bound(&self, subject: &Subject) -> bool {
+    fn is_below_clock_bound(&self, subject: &Subject, late_ns: Option<i64>) -> bool {
         let each_ns = match &self.pattern {
             Pattern::SlowLink(link) => link.flight_ns - link.usual_ns,
-            _ => self.excess_ns() as i64 / i64::from(self.instances.max(1)),
+            _ => (self.excess_ns() as i64 / i64::from(self.instances.max(1))).max(late_ns.unwrap_or(0)),
         };
         let used: BTreeSet<&str> = subject.seen.iter().map(|&place| &subject.ranks[place].node[..]).collect();
         let mut nodes = subject.timeline.nodes.iter().filter(|node| used.contains(&node.name[..]));

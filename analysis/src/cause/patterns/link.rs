@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 use super::super::Subject;
 use super::change::Change;
 use super::{Pattern, Suspect, Trial, least_ns};
-use crate::graph::Node;
-use crate::statistics::median;
+use crate::graph::{Node, NodeId};
 
 /// How many times slower than the median pair of nodes.
 const SLOW: i64 = 3;
@@ -22,7 +21,7 @@ const MOST_ENTRIES: usize = 1 << 21;
 pub struct Flights {
     /// By world rank, the place of the first rank of its node.
     nodes: Vec<usize>,
-    /// By size class and pair of nodes, the least and the count.
+    /// By size class, sending node and receiving node, the least and the count.
     quickest: FxHashMap<(u32, u32, u32), (i64, u32)>,
 }
 
@@ -40,7 +39,7 @@ impl Flights {
     pub fn add(&mut self, message: &Matched) {
         let [from, to] =
             [message.channel.sender, message.channel.receiver].map(|rank| self.nodes[rank as usize] as u32);
-        let key = (message.bytes.unwrap_or(0).max(256).ilog2(), from.min(to), from.max(to));
+        let key = (message.bytes.unwrap_or(0).max(256).ilog2(), from, to);
         if from != to && (self.quickest.len() < MOST_ENTRIES || self.quickest.contains_key(&key)) {
             let (least_ns, count) = self.quickest.entry(key).or_insert((i64::MAX, 0));
             (*least_ns, *count) =
@@ -51,7 +50,8 @@ impl Flights {
 
 #[derive(Clone)]
 pub struct SlowLink {
-    pub nodes: [String; 2],
+    /// Its two ends, or the one node that several slow links have in common.
+    pub nodes: Vec<String>,
     /// The messages are smaller than this.
     pub below_bytes: u64,
     pub flight_ns: i64,
@@ -61,39 +61,73 @@ pub struct SlowLink {
 impl SlowLink {
     /// A node's length if the link were like the others.
     pub fn shorten(&self, subject: &Subject, node: &Node) -> i64 {
-        let is_on = |place: usize, end: usize| {
-            subject.ranks.get(place).is_some_and(|rank| rank.node == self.nodes[end])
+        let host = |place: usize| subject.ranks.get(place).map(|rank| &rank.node);
+        let crosses = |need: &NodeId| {
+            let ends = [host(node.id.place()), host(need.place())];
+            ends[0] != ends[1]
+                && !ends.contains(&None)
+                && self.nodes.iter().all(|end| ends.contains(&Some(end)))
         };
-        let crosses = |end: usize| {
-            is_on(node.id.place(), end) && node.needs.iter().any(|it| is_on(it.place(), 1 - end))
-        };
-        match node.own_ns > self.usual_ns && (crosses(0) || crosses(1)) {
+        // A call that was quick shows that it was its receiver that was late, and not the message.
+        match 2 * node.own_ns > self.flight_ns && node.needs.iter().any(crosses) {
             true => (node.own_ns - (self.flight_ns - self.usual_ns)).max(self.usual_ns),
             false => node.own_ns,
         }
     }
+
+    /// Completes "messages …".
+    pub fn phrase(&self) -> String {
+        let start = if self.nodes.len() == 1 { "to or from" } else { "between" };
+        format!("{start} {}", self.nodes.join(" and "))
+    }
 }
 
-/// The pair of nodes that could have lost the most time.
+/// One size of message from one node to another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Pair {
+    least_ns: i64,
+    count: u32,
+    ends: [u32; 2],
+}
+
+/// The link that could have lost the most time.
 pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
-    let mut classes: BTreeMap<u32, Vec<(i64, u32, [u32; 2])>> = BTreeMap::new();
+    let mut classes: BTreeMap<u32, Vec<Pair>> = BTreeMap::new();
     for (&(class, from, to), &(least_ns, count)) in
         flights.quickest.iter().filter(|it| it.1.1 >= LEAST_MESSAGES)
     {
-        classes.entry(class).or_default().push((least_ns, count, [from, to]));
+        classes.entry(class).or_default().push(Pair { least_ns, count, ends: [from, to] });
     }
-    let suspects = classes.iter().filter(|(_, pairs)| pairs.len() >= 3).filter_map(|(&class, pairs)| {
-        let (usual_ns, &(flight_ns, count, ends)) =
-            (median(pairs.iter().map(|it| it.0))?, pairs.iter().max()?);
-        let lost_ns = (flight_ns - usual_ns).saturating_mul(count.into());
-        (flight_ns >= SLOW * usual_ns && lost_ns >= least_ns(subject))
-            .then_some((lost_ns, class, ends, count, flight_ns, usual_ns))
-    });
-    let (_, class, ends, count, flight_ns, usual_ns) = suspects.max()?;
-    let nodes = ends.map(|place| subject.ranks[place as usize].node.clone());
-    let places =
-        subject.seen.iter().copied().filter(|&place| nodes.contains(&subject.ranks[place].node)).collect();
-    let link = SlowLink { nodes, below_bytes: 2u64.saturating_pow(class + 1), flight_ns, usual_ns };
+    let suspects =
+        classes.into_iter().filter(|(_, pairs)| pairs.len() >= 3).filter_map(|(class, mut pairs)| {
+            pairs.sort_unstable();
+            let usual_ns = pairs[(pairs.len() - 1) / 2].least_ns;
+            let (slow, worst) =
+                (&pairs[pairs.partition_point(|it| it.least_ns <= SLOW * usual_ns)..], *pairs.last()?);
+            let is_same = |pair: &Pair| worst.ends.iter().all(|end| pair.ends.contains(end));
+            let is_in_all =
+                |end: &u32| !slow.iter().all(is_same) && slow.iter().all(|pair| pair.ends.contains(end));
+            let (ends, slow) = match worst.ends.into_iter().find(is_in_all) {
+                Some(end) => (vec![end], slow),
+                None => (worst.ends.into(), slow.get(slow.len().checked_sub(1)?..)?),
+            };
+            let count = slow.iter().map(|pair| pair.count).fold(0, u32::saturating_add);
+            let nodes = ends.into_iter().map(|place| subject.ranks[place as usize].node.clone()).collect();
+            let link = SlowLink {
+                nodes,
+                below_bytes: 2u64.saturating_pow(class + 1),
+                flight_ns: slow[0].least_ns,
+                usual_ns,
+            };
+            Some(((link.flight_ns - usual_ns).saturating_mul(count.into()), count, link))
+        });
+    let (_, count, link) = suspects.filter(|it| it.0 >= least_ns(subject)).max_by_key(|it| it.0)?;
+    let places = subject
+        .seen
+        .iter()
+        .copied()
+        .filter(|&place| link.nodes.contains(&subject.ranks[place].node))
+        .collect();
     let changes = [Change::Link(link.clone()), Change::Link(link.clone())];
     Some((Suspect::new(Pattern::SlowLink(link), places, Vec::new(), Vec::new(), count), changes))
 }
