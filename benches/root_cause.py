@@ -140,7 +140,7 @@ def lammps(profiler: Profiler) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rankscope")
-    parser.add_argument("--launcher", default="srun --mpi=pmix -N4", help="without the number of ranks")
+    parser.add_argument("--launcher", default="srun --mpi=pmix --kill-on-bad-exit -N4", help="without the number of ranks")
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--healthy", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)

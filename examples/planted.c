@@ -24,7 +24,8 @@ static void note(int line) {
     line_before_delay = 0;
     last_line = line;
 }
-#define AT(call) (note(__LINE__), call)
+/* The statement after the call keeps it from becoming a jump, which would leave no trace of its line. */
+#define AT(call) (note(__LINE__), call, sink++)
 
 static double cpu_ms(void) {
     struct timespec now;
@@ -133,6 +134,8 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
+    /* Open MPI can crash if a message reaches a rank that is still in MPI_Init. */
+    doze(50);
     MPI_Comm_split(WORLD, rank % 2, rank, &half);
     left = (rank + size - 1) % size, right = (rank + 1) % size, is_master = chosen == master && rank == 0;
     for (step = 0; step < STEPS; step++) chosen();

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 /// The probe folds polls that are no further apart than this.
 const SHORT_GAP_NS: i64 = 2_000;
-/// A loop that has polled this often without a pause does not work between polls: it was interrupted.
-const TIGHT_LOOP: u64 = 16;
+/// A loop that is mostly back within this time does no work between its polls.
+const QUICK_NS: i64 = 10_000;
 
 const POLLS: [&str; 8] = [
     "MPI_Test",
@@ -28,8 +28,27 @@ const POLLS: [&str; 8] = [
 #[derive(Default)]
 pub struct Polling {
     names: SmallVec<[StringId; 8]>,
-    /// The sites of loops that samples show to be asleep between polls.
-    sleepy: Vec<StringId>,
+    /// The sites of the loops that only poll.
+    idle: Vec<StringId>,
+}
+
+/// The gaps between the polls at one site.
+#[derive(Default)]
+struct Loop {
+    quick: u64,
+    slow: u64,
+    /// The samples in the slow ones, by state.
+    weights: [i64; State::ALL.len()],
+}
+
+impl Loop {
+    /// Either it sleeps, or its few slow gaps are interruptions and no work.
+    fn is_idle(&self) -> bool {
+        let [running, asleep] = [State::Running, State::Asleep].map(|state| self.weights[state as usize]);
+        let all: i64 = self.weights.iter().sum();
+        2 * asleep > all - self.weights[State::Runnable as usize]
+            || self.quick >= 4 * self.slow && 2 * running <= all
+    }
 }
 
 /// A poll that found nothing.
@@ -38,37 +57,37 @@ pub struct Miss {
     pub end: RunTime,
     thread: Option<u32>,
     site: StringId,
-    is_tight: bool,
+    repeats: u64,
 }
 
 impl Polling {
-    fn names(timeline: &Timeline) -> SmallVec<[StringId; 8]> {
-        POLLS.iter().filter_map(|name| timeline.find_string(name)).collect()
-    }
-
     pub fn of(timeline: &Timeline, rank: &Rank) -> Result<Polling> {
-        let mut polling = Polling { names: Polling::names(timeline), sleepy: Vec::new() };
-        let mut samples = timeline.samples(rank).peekable();
-        if polling.names.is_empty() || samples.peek().is_none() {
+        let names = POLLS.iter().filter_map(|name| timeline.find_string(name)).collect();
+        let mut polling = Polling { names, idle: Vec::new() };
+        if polling.names.is_empty() {
             return Ok(polling);
         }
-        // By site, the weight of the samples between polls, and of those that are asleep.
-        let (mut gaps, mut last) = (FxHashMap::<StringId, (i64, i64)>::default(), None::<Miss>);
+        let (mut loops, mut last) = (FxHashMap::<StringId, Loop>::default(), None::<Miss>);
+        let mut samples = timeline.samples(rank).peekable();
         for call in timeline.events(rank, |track| track.kind == Kind::Mpi) {
             let (track, call) = call?;
-            let miss = last.filter(|miss| polling.is_again(miss, &track, &call));
-            while let Some(sample) = samples.next_if(|it| it.as_ref().is_ok_and(|it| it.time < call.start)) {
+            let miss = std::mem::replace(&mut last, polling.miss(&track, &call));
+            let Some(miss) = miss.filter(|miss| polling.is_again(miss, &track, &call)) else { continue };
+            let (sums, gap_ns) = (loops.entry(call.site).or_default(), call.start - miss.end);
+            sums.quick += miss.repeats + u64::from(gap_ns <= QUICK_NS);
+            if gap_ns <= QUICK_NS {
+                continue;
+            }
+            sums.slow += 1;
+            while let Some(sample) = samples.next_if(|it| it.as_ref().map_or(true, |it| it.time < call.start))
+            {
                 let sample = sample?;
-                if miss.is_some_and(|miss| sample.time >= miss.end && miss.thread == Some(sample.thread)) {
-                    let (all, asleep) = gaps.entry(call.site).or_default();
-                    *all += if sample.state == State::Runnable { 0 } else { sample.weight_ns };
-                    *asleep += if sample.state == State::Asleep { sample.weight_ns } else { 0 };
+                if sample.time >= miss.end && miss.thread == Some(sample.thread) {
+                    sums.weights[sample.state as usize] += sample.weight_ns;
                 }
             }
-            last = polling.miss(&track, &call);
         }
-        polling.sleepy =
-            gaps.into_iter().filter(|(_, (all, asleep))| 2 * asleep > *all).map(|(site, _)| site).collect();
+        polling.idle = loops.into_iter().filter(|(_, it)| it.is_idle()).map(|(site, _)| site).collect();
         Ok(polling)
     }
 
@@ -78,7 +97,7 @@ impl Polling {
             end: call.end,
             thread: track.thread,
             site: call.site,
-            is_tight: call.count() >= TIGHT_LOOP,
+            repeats: call.repeats,
         })
     }
 
@@ -87,7 +106,8 @@ impl Polling {
     pub fn bridges(&self, miss: &Miss, track: &Track, next: &Event) -> bool {
         let is_short = || next.start - miss.end <= SHORT_GAP_NS && miss.thread == track.thread;
         self.names.contains(&next.name) && is_short()
-            || self.is_again(miss, track, next) && (miss.is_tight || self.sleepy.contains(&miss.site))
+            || self.is_again(miss, track, next)
+                && (self.idle.contains(&miss.site) || next.start - miss.end <= QUICK_NS)
     }
 
     fn is_again(&self, miss: &Miss, track: &Track, next: &Event) -> bool {

@@ -102,6 +102,7 @@ fn verdict(report: &Report) -> String {
 fn remedy(finding: &Finding) -> String {
     let who = numbered("rank", finding.ranks.clone());
     match finding.kind {
+        FindingKind::SharedCores => format!("Giving {who} cores of their own"),
         FindingKind::Straggler
         | FindingKind::Imbalance
         | FindingKind::GrowingImbalance

@@ -95,13 +95,16 @@ impl Pool {
         let extras = State::ALL.map(|state| (self.extra(|it| it == state), state));
         let (most, state) = extras.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
         // More work on a shared core also means more waiting for the core.
-        let is_work = state == State::Running || state == State::Runnable && extras[0].0 >= 0.2 * excess_ns;
-        if is_work {
-            let (function, line) =
-                self.function(timeline, State::Running).filter(|_| extras[0].0 >= 0.2 * excess_ns)?;
-            return Some(Answer::Function(function, line));
+        let late =
+            |state| self.0.iter().filter(|(key, _)| key.0 == state).map(|(_, [late, _])| late).sum::<f64>();
+        let slowdown = 1.0 + late(State::Runnable) / late(State::Running).max(1.0);
+        let (running, is_on_core) = (extras[0].0, matches!(state, State::Running | State::Runnable));
+        if is_on_core && running >= 0.05 * excess_ns && running * slowdown >= 0.4 * excess_ns {
+            return self
+                .function(timeline, State::Running)
+                .map(|(function, line)| Answer::Function(function, line));
         }
-        (most >= 0.4 * excess_ns)
+        (state != State::Running && most >= 0.4 * excess_ns)
             .then(|| Answer::Elsewhere(state, self.function(timeline, state).map(|it| it.0)))
     }
 

@@ -284,6 +284,12 @@ fn samples_name_the_function_or_the_way_of_being_off_the_cpu() {
     assert_eq!(&report.causes[0].functions[0].function, "burn");
     assert_eq!(place(&spending(State::Running, &["burn util.c:3", "relax app.c:20", "main"])), "burn");
 
+    let on_a_shared_core = with_extra(false, |program| {
+        program.spend(2, State::Running, &["remesh", "main"], 15);
+        program.spend(2, State::Runnable, &[], 45);
+    });
+    assert_eq!(place(&on_a_shared_core), "remesh");
+
     for (state, words) in
         [(State::Asleep, "asleep"), (State::Io, "waiting for files"), (State::Runnable, "sharing a core")]
     {

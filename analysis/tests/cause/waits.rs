@@ -107,6 +107,8 @@ fn polls_are_waiting_unless_there_is_work_between_them() {
     };
     let miss = |start, end| mpi("MPI_Test", start, end).at_line(9);
     assert_eq!(with(vec![miss(10, 50).folding(9000)]), (39, 59));
+    let slowly = (0..4000).map(|poll| miss(10_000 + 10 * poll, 10_004 + 10 * poll).in_micros());
+    assert_eq!(with(slowly.collect()), (39, 59));
     // The loop loses its core for a while.
     assert_eq!(with(vec![miss(10, 20).folding(2000), miss(30, 45).folding(3000)]), (39, 59));
     let between = |state| {

@@ -37,6 +37,19 @@ pub struct Column {
 }
 
 impl Column {
+    /// A rank's first instance may follow another call, or lie before the window. That it has one
+    /// fewer for that is no imbalance.
+    fn make_up_for_edges(&mut self) {
+        let most = self.counts.iter().copied().max().unwrap_or(0);
+        for place in 0..self.counts.len() {
+            let count = self.counts[place];
+            if self.in_step.is_some() && self.bins >= 4 && count > 0 && most - count <= 1 + most / 50 {
+                self.totals[place] =
+                    (i128::from(self.totals[place]) * i128::from(most) / i128::from(count)) as i64;
+            }
+        }
+    }
+
     pub fn time_ns(&self, place: usize, bin: usize) -> i64 {
         if self.cells.is_empty() { self.totals[place] } else { self.cells[place * self.bins + bin] }
     }
@@ -62,13 +75,15 @@ impl Column {
 
     /// A rank's time in each of so many parts of the run, which are no more than the bins.
     pub fn slices(&self, place: usize, count: usize) -> impl Iterator<Item = f64> {
+        let all_ns: i64 = (0..self.bins).map(|bin| self.time_ns(place, bin)).sum();
         (0..count).map(move |slice| {
             let bins = slice * self.bins / count..(slice + 1) * self.bins / count;
             let (time_ns, instances) = bins.fold((0, 0), |sum, bin| {
                 (sum.0 + self.time_ns(place, bin), sum.1 + self.instances(place, bin))
             });
             let each = if instances > 0 {
-                time_ns as f64 / f64::from(instances) * f64::from(self.counts[place])
+                let made_up = self.totals[place] as f64 / all_ns.max(1) as f64;
+                time_ns as f64 / f64::from(instances) * f64::from(self.counts[place]) * made_up
             } else {
                 self.totals[place] as f64
             };
@@ -141,7 +156,10 @@ impl Table {
                 Ok(())
             })?;
         }
-        table.columns.iter_mut().zip(cells).for_each(|(column, cells)| column.cells = cells);
+        for (column, cells) in table.columns.iter_mut().zip(cells) {
+            column.cells = cells;
+            column.make_up_for_edges();
+        }
         Ok(table)
     }
 
