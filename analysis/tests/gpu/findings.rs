@@ -137,9 +137,10 @@ fn only_the_transfer_that_nothing_hides_is_exposed_communication() {
 }
 
 #[test]
-fn waiting_for_a_rank_with_no_data_cannot_be_told_from_transfer() {
+fn waiting_for_a_rank_with_no_data_is_not_taken_for_transfer() {
     let strokes = [kernel("gemm", 1, 0, 200), kernel("ncclKernel_AllReduce", 2, 200, 1000)];
-    assert_says(&report(Timeline::sketch().rank(1, strokes)), ExposedCommunication, &["may include waiting"]);
+    let report = report(Timeline::sketch().rank(1, strokes));
+    assert_eq!((found(&report), report.ranks[0].waited_ns), (vec![], Some(800 * MS)));
 }
 
 /// Bursts of kernels of 5 µs, launched 50 µs apart, and after each a long kernel that starts at once.

@@ -18,14 +18,9 @@ pub fn find(job: &Job, waits: &[NcclWait]) -> Option<Finding> {
         kernels.filter(|(key, _)| key.2 == Class::Communication).map(|(key, sum)| (key.0, sum.time_ns)),
     );
     let compute_ns = saving.mean(saving.ranks.iter().map(|rank| rank.compute_ns));
-    let step = job.timeline.steps.iter().find(|step| step.step == saving.ranks[0].rank.step);
-    let waiting = if step.is_some_and(|step| step.ranks as usize > job.ranks.len()) {
-        "may include waiting for the ranks that have no data"
-    } else {
-        "leaves out waiting for late ranks"
-    };
     let text = format!(
-        "On {}, NCCL moves data for {} while nothing computes{}. That {waiting}. Compute takes {}.",
+        "On {}, NCCL moves data for {} while nothing computes{}. That leaves out waiting for late ranks. \
+         Compute takes {}.",
         saving.each(),
         duration(saving.ns),
         kernel.map(|name| format!(", mostly in {}", job.name(name))).unwrap_or_default(),
