@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::position::{Position, State, Wait, summarise};
+use anyhow::Result;
+use rankscope_trace::Timeline;
+
+use crate::gpu_position::longest_ended_ns;
+use crate::position::{Position, Site, State, Wait, summarise};
 use crate::rank_time::RankTime;
 use crate::words::capitalised;
 use crate::{Finding, FindingKind};
@@ -13,8 +17,16 @@ const LEAST_HANG_NS: i64 = 2_000_000_000;
 
 type Waits<'a> = BTreeMap<u32, &'a Wait>;
 
-pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
-    let limit_ns = times.iter().map(|time| time.last_call.longest_ns).fold(LEAST_HANG_NS, i64::max);
+pub fn find(timeline: &Timeline, times: &[RankTime], positions: &[Position]) -> Result<Option<Finding>> {
+    let mut limit_ns = times.iter().map(|time| time.last_call.longest_ns).fold(LEAST_HANG_NS, i64::max);
+    let is_on_gpu = |it: &Position| matches!(&it.state, State::Inside(wait) if wait.site != Site::Mpi);
+    if let Some(time) = times.first().filter(|_| positions.iter().any(is_on_gpu)) {
+        limit_ns = limit_ns.max(longest_ended_ns(timeline, timeline.ranks_of(time.rank.step))?);
+    }
+    Ok(longer_than(limit_ns, positions))
+}
+
+fn longer_than(limit_ns: i64, positions: &[Position]) -> Option<Finding> {
     let inside = || {
         positions
             .iter()
@@ -31,6 +43,9 @@ pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
     let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
     let mut causes: BTreeSet<u32> =
         awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
+    let is_stuck_by_itself =
+        |(it, wait): &(&Position, &Wait)| wait.site == Site::GpuWork && it.for_ns >= Some(limit_ns);
+    causes.extend(inside().filter(is_stuck_by_itself).map(|(it, _)| it.rank));
     let mut text = capitalised(&summarise(positions).join("; ")) + ".";
     let cycles = cycles(&waits);
     for (index, cycle) in cycles.iter().enumerate() {
@@ -44,9 +59,22 @@ pub fn find(times: &[RankTime], positions: &[Position]) -> Option<Finding> {
         }
     }
     let own_call = causes.iter().find_map(|rank| waits.get(rank));
-    let place = Some(own_call.map_or(longest_wait, |wait| wait).call.clone());
+    let Wait { call, site, .. } = own_call.map_or(longest_wait, |wait| wait);
+    let next_step = match site {
+        Site::Mpi => None,
+        Site::GpuWork => Some(
+            "Look for a loop or a barrier that the kernel cannot leave. cuda-gdb -p PID shows where its threads are.",
+        ),
+        Site::NcclKernel if !causes.is_empty() => {
+            Some("Check that every rank makes the same NCCL calls in the same order.")
+        }
+        Site::NcclKernel | Site::NcclCall => Some(
+            "Check that all ranks make this call with the same sizes. NCCL_DEBUG=WARN shows faults of the network.",
+        ),
+    };
+    let place = Some(call.clone());
     let finding = Finding::new(FindingKind::Hang, causes.into_iter().collect(), place, longest.for_ns?, text);
-    Some(Finding { is_deadlock: !cycles.is_empty(), ..finding })
+    Some(Finding { is_deadlock: !cycles.is_empty(), next_step: next_step.map(String::from), ..finding })
 }
 
 /// Cycles of ranks that could not go on even if everybody else did their part.

@@ -5,6 +5,7 @@ mod differences;
 mod efficiency;
 mod finding;
 mod gpu;
+mod gpu_position;
 mod graph;
 mod groups;
 mod hang;
@@ -71,8 +72,9 @@ pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMu
         causes.exposed_nccl_wait_ns.iter().map(|&exposed_ns| gpu::NcclWait { exposed_ns }).collect();
     let gpu = gpu::analyse(timeline, ranks, &window, &nccl_waits)?;
     gpu.complete(&mut rank_reports);
-    let positions = position::describe(timeline, &times);
-    let hang = hang::find(&times, &positions);
+    let positions = position::describe(timeline, &times)?;
+    position::complete(&positions, &mut rank_reports);
+    let hang = hang::find(timeline, &times, &positions)?;
     let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
     let findings: Vec<Finding> = causes
         .findings

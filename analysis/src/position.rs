@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use rankscope_trace::timeline::{Outcome, Pending, Rank};
-use rankscope_trace::{Ending, Event, Role, RunTime, Timeline};
+use rankscope_trace::{Ending, Event, Kind, Role, RunTime, Timeline, nccl};
 use rustc_hash::FxHashMap;
 
+use crate::RankReport;
+use crate::gpu_position::GpuPosition;
 use crate::rank_time::RankTime;
 use crate::words::{duration, numbered};
 
@@ -70,10 +73,12 @@ pub struct Position {
     /// For how long.
     pub for_ns: Option<i64>,
     is_live: bool,
+    /// The GPU work or NCCL call that it is in, and for how long.
+    on_gpu: Option<(String, i64)>,
 }
 
 pub enum State {
-    /// In an MPI call.
+    /// In an MPI or NCCL call, or held up by GPU work that does not end.
     Inside(Wait),
     /// Running its own code.
     Outside,
@@ -89,11 +94,30 @@ pub struct Wait {
     /// Whether any one of them would do.
     pub needs_only_one: bool,
     pub is_collective: bool,
+    pub site: Site,
 }
 
-/// The position of each rank that used MPI.
-pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Vec<Position> {
-    let times: Vec<&RankTime> = times.iter().filter(|time| time.mpi_ns.is_some()).collect();
+/// What sort of thing a rank is in.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Site {
+    #[default]
+    Mpi,
+    NcclCall,
+    NcclKernel,
+    /// GPU work of its own, which waits for nobody.
+    GpuWork,
+}
+
+/// The position of each rank that used MPI or NCCL, and if any GPU is stuck, of each that used one.
+pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>> {
+    let of_gpus = times.iter().map(|time| Ok((time.rank.rank, GpuPosition::of(timeline, time.rank)?)));
+    let gpus: FxHashMap<u32, GpuPosition> = of_gpus.collect::<Result<_>>()?;
+    let is_any_stuck = gpus.values().any(|gpu| gpu.inside().is_some());
+    let has_position = |time: &&RankTime| {
+        let gpu = &gpus[&time.rank.rank];
+        time.mpi_ns.is_some() || gpu.last_call.is_some() || is_any_stuck && time.rank.active
+    };
+    let times: Vec<&RankTime> = times.iter().filter(has_position).collect();
     let mut pending: FxHashMap<u32, Vec<&Pending>> = FxHashMap::default();
     for operation in
         timeline.pending.iter().filter(|it| times.first().is_some_and(|time| time.rank.step == it.step))
@@ -103,36 +127,105 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Vec<Position> {
     let last_call = |time: &RankTime| {
         time.last_call.inside(time.rank).map(|(call, _)| call.name).or(time.last_call.returned.map(|it| it.0))
     };
-    let unfinalized = times.iter().filter(|time| last_call(time) != timeline.find_string("MPI_Finalize"));
+    let unfinalized = times
+        .iter()
+        .filter(|time| time.mpi_ns.is_some() && last_call(time) != timeline.find_string("MPI_Finalize"));
     let unfinalized: Vec<u32> = unfinalized.map(|time| time.rank.rank).take(Pending::MOST_AWAITED).collect();
     let step_end = times.iter().map(|time| time.rank.end_ns).max().unwrap_or_default();
 
     let position = |time: &&RankTime| {
         let rank = time.rank;
         let is_live = rank.ending == Ending::Open && timeline.job.outcome == Outcome::Running;
-        let after = time
-            .last_call
-            .returned
-            .map_or(String::new(), |(name, _)| format!(", after {}", timeline.string(name)));
+        let (gpu, pending) = (&gpus[&rank.rank], pending.get(&rank.rank).map_or(&[][..], Vec::as_slice));
+        let last_nccl = gpu.last_call.as_ref().map(|call| (call.name, call.end));
+        let returned = time.last_call.returned.into_iter().chain(last_nccl).max_by_key(|&(_, end)| end);
+        let after = returned.map_or(String::new(), |(name, _)| format!(", after {}", timeline.string(name)));
+        let outside = match (time.mpi_ns, last_nccl) {
+            (Some(_), None) => "outside MPI",
+            (Some(_), Some(_)) => "outside MPI and NCCL",
+            (None, Some(_)) => "outside NCCL",
+            (None, None) => "on the host",
+        };
         let (state, phrase, since) = match time.last_call.inside(rank) {
             _ if rank.ending != Ending::Open && step_end - rank.end_ns > 1_000_000_000 => {
                 let how = if rank.ending == Ending::Exited { "exited" } else { "killed" };
                 (State::Gone, format!("gone ({how}{after})"), None)
             }
             Some((call, since)) => {
-                let (wait, phrase) =
-                    wait(timeline, call, pending.get(&rank.rank).map_or(&[], Vec::as_slice), &unfinalized);
+                let (wait, phrase) = wait(timeline, call, pending, &unfinalized);
                 (State::Inside(wait), phrase, Some(since))
             }
-            None if rank.ending == Ending::Exited => (State::Gone, format!("gone (exited{after})"), None),
-            None if rank.detail_end_ns.is_some() => (State::Outside, "outside MPI".into(), None),
-            None => {
-                (State::Outside, format!("outside MPI{after}"), time.last_call.returned.map(|(_, end)| end))
+            None if gpu.inside().is_some() => {
+                let (wait, phrase) = wait_on_gpu(timeline, gpu, pending, &gpus);
+                (State::Inside(wait), phrase, gpu.inside().map(|(_, since)| since))
             }
+            None if rank.ending == Ending::Exited => (State::Gone, format!("gone (exited{after})"), None),
+            None if rank.detail_end_ns.is_some() => (State::Outside, outside.into(), None),
+            None => (
+                State::Outside,
+                format!("{outside}{after}"),
+                returned.map(|(_, end)| end).or(gpu.worked_until),
+            ),
         };
-        Position { rank: rank.rank, state, phrase, for_ns: since.map(|since| rank.end_ns - since), is_live }
+        let on_gpu = gpu.inside().map(|(it, since)| (timeline.string(it.name).into(), rank.end_ns - since));
+        Position {
+            rank: rank.rank,
+            state,
+            phrase,
+            for_ns: since.map(|since| rank.end_ns - since),
+            is_live,
+            on_gpu,
+        }
     };
-    times.iter().map(position).collect()
+    Ok(times.iter().map(position).collect())
+}
+
+/// Gives the ranks that are in no MPI call the kernel or NCCL call that they are in. Both are in order.
+pub fn complete(positions: &[Position], reports: &mut [RankReport]) {
+    for position in positions {
+        if let Ok(index) = reports.binary_search_by_key(&position.rank, |report| report.rank)
+            && let report @ RankReport { last_call: None, .. } = &mut reports[index]
+        {
+            (report.last_call, report.last_call_ns) = position.on_gpu.clone().unzip();
+        }
+    }
+}
+
+fn wait_on_gpu(
+    timeline: &Timeline,
+    gpu: &GpuPosition,
+    pending: &[&Pending],
+    others: &FxHashMap<u32, GpuPosition>,
+) -> (Wait, String) {
+    let name = gpu.inside().map_or("", |(event, _)| timeline.string(event.name));
+    let mut wait = Wait { call: name.into(), site: Site::GpuWork, ..Wait::default() };
+    let Some((track, work)) = &gpu.stuck_work else {
+        return (Wait { site: Site::NcclCall, ..wait }, format!("in {name}"));
+    };
+    // A template's arguments can fill a screen, and a summary splits a phrase at its first comma.
+    let short = name.split(['<', '(']).next().filter(|it| !it.is_empty()).unwrap_or(name);
+    let subject = format!("in the {} {short}", if track.kind == Kind::Kernel { "kernel" } else { "GPU's" });
+    if work.operations.is_empty() && !nccl::is_kernel(name) {
+        return (wait, subject);
+    }
+    let own: Vec<&&Pending> = pending.iter().filter(|it| it.name == name).collect();
+    let mut absent: Vec<u32> = own.iter().flat_map(|it| it.waiting_for.iter().flatten().copied()).collect();
+    absent.sort_unstable();
+    absent.dedup();
+    let are_all_there = absent.is_empty() && !own.is_empty() && own.iter().all(|it| it.waiting_for.is_some());
+    // CUPTI may still be holding the kernel of a rank that has made its call.
+    absent.retain(|rank| others.get(rank).is_none_or(|it| !it.is_behind));
+    let why = match absent.len() {
+        0 if are_all_there => ", which every rank in it has started".into(),
+        0 => String::new(),
+        count => {
+            let whose = if count == 1 { "its own" } else { "theirs" };
+            format!(", waiting for {}, which never started {whose}", numbered("rank", absent.iter().copied()))
+        }
+    };
+    (wait.site, wait.awaited) = (Site::NcclKernel, absent);
+    wait.is_collective = own.iter().any(|it| it.role.is_collective());
+    (wait, subject + &why)
 }
 
 fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[u32]) -> (Wait, String) {

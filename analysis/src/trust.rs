@@ -9,7 +9,7 @@ use crate::Trust;
 use crate::rank_time::RankTime;
 use crate::words::{counted, duration, numbered};
 
-const LOSSES: [(Loss, &str); 4] = [
+const LOSSES: [(Loss, &str); 5] = [
     (
         Loss::Overflow,
         "events came faster than they could be saved, or the run directory was full. Those stretches are left \
@@ -20,6 +20,11 @@ const LOSSES: [(Loss, &str); 4] = [
         "part of the journal is damaged. That stretch is left out and later messages are not matched",
     ),
     (Loss::Cupti, "CUPTI did not deliver some GPU work. Where it is known when, that stretch is left out"),
+    (
+        Loss::Untimed,
+        "a kernel ran for so long that it was taken for stuck, which cost the times of the work that was queued \
+         then. That stretch is left out. To keep it, set profile.hang_timeout to over twice the longest kernel",
+    ),
     (
         Loss::Probe,
         "some calls were not recorded, so no messages are matched. Either the spool had no room for another \
@@ -66,6 +71,7 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
     }
     warnings.extend(notes.into_iter().map(|(note, ranks)| format!("{}: {note}", numbered("rank", ranks))));
 
+    warnings.extend(other_tool(times));
     if let Some(end) = ranks().filter_map(|rank| rank.detail_end_ns).min() {
         warnings.push(format!(
             "the size budget was spent {} into the run. The timeline and the figures end there, and only totals go on. \
@@ -104,6 +110,18 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
         },
         warnings,
     }
+}
+
+fn other_tool(times: &[RankTime]) -> Option<String> {
+    let since =
+        |rank: &Rank| Some((rank.rank, rank.gaps.iter().find(|gap| gap.cause == Loss::OtherTool)?.start));
+    let taken: Vec<_> = times.iter().filter_map(|time| since(time.rank)).collect();
+    Some(format!(
+        "{}: another tool, such as torch.profiler, took CUPTI. GPU work is missing from {} into the run, and the \
+         figures end there. MPI, NCCL and NVTX calls are still in the timeline",
+        numbered("rank", taken.iter().map(|it| it.0)),
+        duration(taken.iter().map(|it| it.1).min()?.0)
+    ))
 }
 
 /// Without samples, a loop that sleeps between polls cannot be told from one that works between them.

@@ -44,6 +44,8 @@ pub enum Command {
     Check(job_file::CheckArguments),
     /// Try what rankscope needs on this machine
     Doctor(doctor::Arguments),
+    /// Be one rank of a small GPU job with a planted imbalance
+    GpuDemo(gpu_demo::Arguments),
     /// Print a completion script
     Completions {
         /// The shell that it is for
@@ -76,6 +78,7 @@ impl Command {
             Command::Init(arguments) => job_file::init(arguments),
             Command::Check(arguments) => job_file::check(arguments),
             Command::Agent(arguments) => agent::execute(arguments),
+            Command::GpuDemo(arguments) => gpu_demo::execute(arguments),
             Command::Trial(arguments) => trial::execute(arguments),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -9,7 +9,7 @@ use rankscope_spool::settings::Settings;
 use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, budget, clock, journal};
 
 use crate::lane::SpareLanes;
-use crate::{identity, keeper, loader, mpi, nvtx};
+use crate::{cupti, identity, keeper, loader, mpi, nvtx};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
 const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
@@ -25,6 +25,8 @@ pub struct Recorder {
     pub settings: Settings,
     pub spool: &'static Spool,
     pub spare_lanes: SpareLanes,
+    /// Whether the report has been told why this process shows no GPU work.
+    pub has_explained_gpus: AtomicBool,
     awake: bool,
     directory: SpoolDirectory,
     definitions: Mutex<Producer<'static>>,
@@ -47,6 +49,7 @@ pub fn on_exit() {
     if recorder.awake {
         recorder.define_new_modules();
     }
+    cupti::absence::explain(recorder);
     recorder.save_for_exit();
 }
 
@@ -56,6 +59,11 @@ extern "C" fn on_fork_in_child() {
     WAKING.store(false, Relaxed);
     LOADED_NS.store(clock::now_ns(), Relaxed);
     mpi::forget();
+}
+
+/// When this process began.
+pub fn loaded_ns() -> u64 {
+    LOADED_NS.load(Relaxed)
 }
 
 /// This process's recorder, if it has one.
@@ -106,12 +114,14 @@ impl Recorder {
             spare_lanes: SpareLanes::default(),
             settings,
             spool,
+            has_explained_gpus: AtomicBool::new(false),
             awake,
             directory,
         }));
         let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
         recorder.define(&Definition::Process(identity::describe(start_ns, awake, wants_samples)));
         nvtx::warn_if_displaced(recorder);
+        cupti::absence::explain(recorder);
         recorder.save_unless_attended();
         CURRENT.store(recorder, Release);
         Some(recorder)

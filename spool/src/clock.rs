@@ -6,6 +6,11 @@ pub fn now_ns() -> u64 {
     read(libc::CLOCK_MONOTONIC_RAW)
 }
 
+/// Nanoseconds since the Unix epoch.
+pub fn wall_ns() -> u64 {
+    read(libc::CLOCK_REALTIME)
+}
+
 /// One instant on both clocks: raw nanoseconds, and nanoseconds since the Unix epoch.
 pub fn raw_and_wall_ns() -> (u64, u64) {
     // The quickest of three is unlikely to have been preempted between its reads.

@@ -54,6 +54,13 @@ pub enum Definition {
     },
     /// A GPU that the process can see.
     Gpu(GpuDevice),
+    /// The recording of GPU work, which is on at first, was switched.
+    GpuTracing {
+        /// When.
+        time_ns: u64,
+        /// To what.
+        state: crate::gpu::Tracing,
+    },
     /// A place that OpenACC records refer to by number.
     OpenaccPlace(crate::openacc::Place),
     /// What the process passed to `exit`, or returned from `main`.

@@ -37,7 +37,8 @@ impl Drain {
     pub fn pass(&mut self, spool: &Spool, journal: &mut Writer) -> io::Result<bool> {
         let (alive, exited_ns, time_ns) = (spool.owner_is_alive(), spool.exited_ns(), now_ns());
         let detail_end_ns = spool.detail_end_ns();
-        let (mut read, mut waiting_since_ns) = (Vec::new(), time_ns);
+        let (mut read, mut waiting_since_ns) =
+            (Vec::new(), spool.gpu_stall_ns().unwrap_or(time_ns).min(time_ns));
         self.packed.clear();
         // Definitions are read last, so that they cover all the records of this pass.
         let rings: Vec<_> = spool.rings().enumerate().collect();

@@ -10,7 +10,10 @@
 //! | 1, a copy | bytes, `direction:memory kinds`, and between GPUs `source:destination` |
 //! | 2, a memset | bytes |
 //! | `GpuWork`, 3 | how many records CUPTI lost |
+//! | `GpuWork`, 4 to 6 | as 0 to 2, for work that had not ended |
 //! | `GpuCall`, 0 for the runtime and 1 for the driver | correlation, name, thread |
+
+use serde::{Deserialize, Serialize};
 
 use crate::record::{Header, Kind};
 
@@ -18,6 +21,19 @@ const KERNEL: u16 = 0;
 const COPY: u16 = 1;
 const MEMSET: u16 = 2;
 const LOST: u16 = 3;
+const RUNNING: u16 = 4;
+
+/// Whether GPU work is being recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tracing {
+    /// It is.
+    On,
+    /// Not until the capture window opens.
+    OutsideWindow,
+    /// Never again: another tool has taken CUPTI.
+    OtherTool,
+}
 
 /// Something that CUPTI reported, with times on the raw clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +51,8 @@ pub struct Record {
 pub enum Activity {
     /// Work on a GPU.
     Work(Work),
+    /// Work that was launched after the record's start, and was running or queued at its end.
+    Running(Work),
     /// A call on the host.
     Call(Call),
     /// This many records were dropped or had no times. It is no [`Kind::Lost`], after which a reader
@@ -139,13 +157,14 @@ impl Record {
         words.clear();
         words.extend([0, self.start_ns, self.end_ns]);
         let (kind, detail) = match self.activity {
-            Activity::Work(work) => {
+            Activity::Work(work) | Activity::Running(work) => {
                 words.extend([
                     work.correlation.into(),
                     join(work.device, work.stream),
                     join(work.graph, work.node),
                 ]);
-                (Kind::GpuWork, work.task.write(words))
+                let is_running = matches!(self.activity, Activity::Running(_));
+                (Kind::GpuWork, work.task.write(words) | if is_running { RUNNING } else { 0 })
             }
             Activity::Call(call) => {
                 words.extend([call.correlation, call.name, call.thread].map(u64::from));
@@ -165,8 +184,9 @@ impl Record {
         let activity = match (Header(header).kind()?, Header(header).detail(), body) {
             (Kind::GpuWork, LOST, &[count]) => Activity::Lost(count),
             (Kind::GpuWork, detail, &[correlation, place, graph, ref rest @ ..]) => {
-                let ((device, stream), task) = (halves(place), Task::read(detail, rest)?);
-                Activity::Work(Work {
+                let ((device, stream), task) = (halves(place), Task::read(detail & !RUNNING, rest)?);
+                let activity = if detail & RUNNING == 0 { Activity::Work } else { Activity::Running };
+                activity(Work {
                     correlation: correlation as u32,
                     device,
                     stream,
@@ -274,6 +294,14 @@ mod tests {
             work(Task::Memset { bytes: 1 << 41 }),
             Activity::Call(Call { api: Api::Driver, name: 15, thread: 16, correlation: 17 }),
             Activity::Lost(18),
+            Activity::Running(Work {
+                correlation: 1,
+                device: 2,
+                stream: 3,
+                graph: 0,
+                node: 0,
+                task: Task::Memset { bytes: 4 },
+            }),
         ] {
             let record = Record { start_ns: 100, end_ns: 200, activity };
             record.write(&mut words);

@@ -66,7 +66,7 @@ pub struct Frame {
     pub exited_ns: u64,
     /// Events so far of threads that had no ring.
     pub unrecorded: u64,
-    /// The longest that any of its threads had been in one call, or polling in vain.
+    /// The longest that any of its threads had been in one call or polling in vain, or its GPU stuck.
     pub waiting_ns: u64,
 }
 

@@ -6,6 +6,7 @@
 //! only once the write has succeeded.
 
 pub mod budget;
+pub mod capture;
 pub mod clock;
 mod definition;
 mod directory;

@@ -3,6 +3,8 @@
 use std::env;
 use std::path::PathBuf;
 
+use crate::capture::Capture;
+
 /// The run directory. Without it the probe does nothing.
 pub const RUN_DIR: &str = "RANKSCOPE_RUN_DIR";
 /// Letters and digits that keep this run's spools apart from other runs' on a node.
@@ -13,6 +15,10 @@ pub const BUFFER: &str = "RANKSCOPE_BUFFER";
 pub const BUDGET: &str = "RANKSCOPE_BUDGET";
 /// The sources to record, separated by commas. All of them if unset.
 pub const SOURCES: &str = "RANKSCOPE_SOURCES";
+/// The [`Capture`] window, as JSON. Anything else means the whole run.
+pub const CAPTURE: &str = "RANKSCOPE_CAPTURE";
+/// Nanoseconds without progress that count as a hang. Anything else means that the user has not said.
+pub const HANG_TIMEOUT: &str = "RANKSCOPE_HANG_TIMEOUT";
 /// Where spools go, in place of `/dev/shm`.
 pub const SPOOL_ROOT: &str = "RANKSCOPE_SPOOL_DIR";
 /// The pid of a process whose children are ranks although no launcher started them.
@@ -38,6 +44,10 @@ pub struct Settings {
     pub buffer_bytes: u64,
     /// See [`BUDGET`].
     pub budget_bytes: Option<u64>,
+    /// See [`CAPTURE`].
+    pub capture: Option<Capture>,
+    /// See [`HANG_TIMEOUT`].
+    pub hang_timeout_ns: Option<u64>,
     sources: Option<String>,
 }
 
@@ -54,6 +64,8 @@ impl Settings {
             run_id: env::var(RUN_ID).unwrap_or_default(),
             buffer_bytes: env::var(BUFFER).ok().and_then(|v| v.parse().ok()).unwrap_or(DEFAULT_BUFFER_BYTES),
             budget_bytes: env::var(BUDGET).ok().and_then(|v| v.parse().ok()),
+            capture: env::var(CAPTURE).ok().and_then(|json| serde_json::from_str(&json).ok()),
+            hang_timeout_ns: env::var(HANG_TIMEOUT).ok().and_then(|v| v.parse().ok()),
             sources: env::var(SOURCES).ok(),
         })
     }

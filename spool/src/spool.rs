@@ -28,6 +28,7 @@ const ALLOWANCE: usize = 9;
 const WRITTEN_AT: usize = 10;
 const DETAIL_END: usize = 11;
 const SAMPLE_ALLOWANCE: usize = 15;
+const GPU_STALL: usize = 14;
 /// A count and a time for each slot.
 const TOTALS: usize = 16;
 
@@ -228,6 +229,15 @@ impl Spool {
 
     pub(crate) fn unrecorded(&self) -> u64 {
         self.field(UNRECORDED).load(Relaxed)
+    }
+
+    /// Says since when GPU work has been stuck, so that frames tell the watchdog. Zero withdraws it.
+    pub fn set_gpu_stall(&self, since_ns: u64) {
+        self.field(GPU_STALL).store(since_ns, Relaxed);
+    }
+
+    pub(crate) fn gpu_stall_ns(&self) -> Option<u64> {
+        Some(self.field(GPU_STALL).load(Relaxed)).filter(|&since_ns| since_ns > 0)
     }
 
     /// Sets how many bytes of journal the process may take up with its events.

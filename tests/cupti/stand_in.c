@@ -245,6 +245,12 @@ int cuptiActivityEnable(uint32_t kind) {
   return SUCCESS;
 }
 
+int cuptiActivityDisable(uint32_t kind) {
+  if (kind >= KINDS) return INVALID_PARAMETER;
+  kind_enabled[kind] = false;
+  return SUCCESS;
+}
+
 static int enable_call(int domain, uint32_t id, uint8_t enable) {
   require(number_setting("REPLAY_VERSION", 130001) >= FIRST_LEAN_VERSION, "this version cannot enable one call");
   if (id >= CALLS) return INVALID_PARAMETER;

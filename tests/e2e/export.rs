@@ -63,6 +63,39 @@ fn the_command_line_chooses_step_ranks_and_time() {
 }
 
 #[test]
+fn perfetto_shows_gpu_readings_as_counters() {
+    use rankscope_trace::{GpuReading, Throttle};
+    require!(Tool("python"), Program("node"));
+    let lab = Lab::local();
+    let reading = |time, power_mw, energy_mj, throttle| GpuReading {
+        time,
+        power_mw: Some(power_mw),
+        energy_mj: Some(energy_mj),
+        throttle: Some(throttle),
+        ..GpuReading::default()
+    };
+    let readings = [
+        (2, 70_000, 9_000, Throttle::IDLE),
+        (4, 700_500, 9_250, Throttle::POWER_CAP),
+        (6, 0, 9_500, Throttle(0)),
+    ];
+    let sketch = Timeline::sketch().rank(0, [kernel("a", 7, 1, 9)]);
+    let timeline =
+        sketch.monitoring("GPU-0", readings.map(|(a, b, c, d)| reading(a, b, c, d))).build().unwrap();
+    export_perfetto(&timeline, &Selection::default(), &mut File::create(lab.path("trace")).unwrap()).unwrap();
+    let query = "SELECT name, group_concat(format('%d:%g', ts / 1000000, value), ' ') FROM
+        (SELECT * FROM counter JOIN counter_track ON counter_track.id = track_id ORDER BY ts) GROUP BY 1";
+    assert_eq!(
+        query_perfetto(&lab, &lab.path("trace"), [query])[0],
+        json!([
+            ["GPU 0 energy (J)", "2:0 4:0.25 6:0.5"],
+            ["GPU 0 power (W)", "2:70 4:700.5 6:0"],
+            ["GPU 0 throttled by the power cap", "4:1 6:0"]
+        ])
+    );
+}
+
+#[test]
 fn perfetto_shows_each_rank_thread_and_stream() {
     require!(Tool("python"), Program("node"));
     let lab = Lab::local();

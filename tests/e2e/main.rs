@@ -6,6 +6,7 @@ mod cupti;
 mod endings;
 mod export;
 mod faults;
+mod gpu_control;
 mod gpu_findings;
 mod gpu_script;
 mod hotspots;

@@ -67,7 +67,7 @@ fn the_probe_exports_only_its_entry_points() {
         .collect();
     assert!(exported.contains(&"MPI_Send"), "{listing}");
     let is_entry = |name: &str| {
-        ["MPI_", "PMPI_", "nccl", "acc_register_library", "InitializeInjection", "_mcleanup"]
+        ["MPI_", "PMPI_", "nccl", "cupti", "acc_register_library", "InitializeInjection", "_mcleanup"]
             .iter()
             .any(|it| name.starts_with(it))
     };

@@ -8,7 +8,7 @@ COMMON = $(wildcard *.h) Makefile
 
 $(shell mkdir -p $(OUT))
 
-all: $(OUT)/gpu-script
+all: $(OUT)/gpu-script $(OUT)/libnvidia-ml.so.1
 
 $(OUT)/libcupti.so.13: gpu.c cupti.c exchange.c $(COMMON)
 	$(LIBRARY)
@@ -16,5 +16,11 @@ $(OUT)/libcupti.so.13: gpu.c cupti.c exchange.c $(COMMON)
 $(OUT)/libnccl.so.2: nccl.c $(OUT)/libcupti.so.13 $(COMMON)
 	$(LIBRARY)
 
-$(OUT)/gpu-script: commands.c script.c $(OUT)/libnccl.so.2 $(OUT)/libcupti.so.13 $(COMMON)
-	mpicc $(FLAGS) -o $@ $(filter-out %.h Makefile,$^) -ldl
+$(OUT)/libcuda.so.1: driver.c $(OUT)/libcupti.so.13 $(COMMON)
+	$(LIBRARY)
+
+$(OUT)/libnvidia-ml.so.1: nvml.c $(COMMON)
+	$(LIBRARY)
+
+$(OUT)/gpu-script: commands.c script.c rival.c $(OUT)/libcuda.so.1 $(OUT)/libnccl.so.2 $(OUT)/libcupti.so.13 $(COMMON)
+	mpicc $(FLAGS) -Wl,--no-as-needed -o $@ $(filter-out %.h Makefile,$^) -ldl

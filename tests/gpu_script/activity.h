@@ -25,3 +25,5 @@ void activity_starts(Activity *activity, uint64_t start_ns);
 void activity_ends(Activity *activity, uint64_t end_ns);
 
 void activity_of_call(CUpti_ActivityKind api, uint32_t id, uint32_t correlation, uint64_t start_ns, uint64_t end_ns);
+// Calls the subscriber back, if it has asked for this function.
+void tell_subscriber(CUpti_CallbackDomain domain, uint32_t id, CUpti_ApiCallbackSite site);

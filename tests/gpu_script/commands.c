@@ -8,6 +8,7 @@
 #include "exchange.h"
 #include "gpu.h"
 #include "node.h"
+#include "rival.h"
 #include "script.h"
 
 #define IS(name) (strcmp(word(s, 0), name) == 0)
@@ -86,6 +87,8 @@ static bool run_cuda(const Statement *s) {
   else if (IS("device")) gpu_set_device(NUMBER(1));
   else if (IS("call_time")) gpu_set_call_time(NUMBER(1));
   else if (IS("cuda_init")) gpu_init();
+  else if (IS("profiler")) gpu_profile(has_word(s, "start"));
+  else if (IS("rival")) has_word(s, "start") ? rival_start(has_word(s, "hidden")) : rival_stop();
   else if (IS("capture")) {
     gpu_begin_capture();
     run_block(s->block);

@@ -10,12 +10,18 @@ enum { CALLS = 2048 };
 
 struct Activity {
   Activity *next;
-  size_t size;
+  uint8_t *times;            // where they go in its buffer; null in a record without times
   uint64_t start_ns, end_ns; // zero until known
-  size_t times_at;           // zero in a record without times
   bool is_given_up;          // by a forced flush, before it had an end
-  _Alignas(8) uint8_t bytes[];
 };
+
+// A record takes its place in the client's buffer at once, and gets its times there as that is handed back.
+typedef struct Buffer {
+  struct Buffer *next;
+  uint8_t *bytes;
+  size_t size, filled;
+  Activity *activities;
+} Buffer;
 
 static const struct {
   CUpti_CallbackDomain domain;
@@ -34,6 +40,7 @@ static const struct {
     RUNTIME(cudaStreamEndCapture_v10000),
     RUNTIME(cudaGraphLaunch_v10000),
     {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx, "cuLaunchKernelEx"},
+    {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, "cuLaunchKernel"},
 };
 
 static _Atomic bool kind_enabled[CUPTI_ACTIVITY_KIND_COUNT], runtime_enabled[CALLS], driver_enabled[CALLS];
@@ -42,20 +49,26 @@ static CUpti_TimestampCallbackFunc client_clock;
 static CUpti_BuffersCallbackRequestFunc request_buffer;
 static CUpti_BuffersCallbackCompleteFunc complete_buffer;
 
-// The records that have not been delivered, oldest first. So work comes before the call that caused it.
+// The buffers that have not been handed back, oldest first. Work comes before the call that caused it.
 static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER, flushing = PTHREAD_MUTEX_INITIALIZER;
-static Activity *held, **held_end = &held;
+static Buffer *held, **held_end = &held, *filling;
 
-static Activity *hold(const void *record, size_t size, size_t times_at) {
-  Activity *activity = calloc(1, sizeof *activity + size);
-  activity->size = size, activity->times_at = times_at;
-  memcpy(activity->bytes, record, size);
+static Activity *hold(const void *record, size_t size, size_t times_at, uint64_t start_ns, uint64_t end_ns) {
+  if (!request_buffer) return NULL;
+  Activity *activity = calloc(1, sizeof *activity);
   pthread_mutex_lock(&holding);
-  *held_end = activity, held_end = &activity->next;
+  if (!filling || filling->filled + size > filling->size) {
+    *held_end = filling = calloc(1, sizeof *filling), held_end = &filling->next;
+    request_buffer(&filling->bytes, &filling->size, &(size_t){0});
+    REQUIRE(filling->bytes && filling->size >= size, "the client gave no usable buffer");
+  }
+  uint8_t *place = memcpy(filling->bytes + filling->filled, record, size);
+  *activity = (Activity){filling->activities, times_at ? place + times_at : NULL, start_ns, end_ns, false};
+  filling->filled += size, filling->activities = activity;
   pthread_mutex_unlock(&holding);
   return activity;
 }
-#define HOLD_TIMED(record) hold(&record, sizeof record, offsetof(__typeof__(record), start))
+#define HOLD_TIMED(record) hold(&record, sizeof record, offsetof(__typeof__(record), start), 0, 0)
 #define ORIGIN(origin)                                                                     \
   .deviceId = origin.device, .contextId = origin.device + 1, .streamId = origin.stream, \
   .correlationId = origin.correlation, .graphId = origin.graph,                         \
@@ -123,9 +136,7 @@ void activity_of_call(CUpti_ActivityKind api, uint32_t id, uint32_t correlation,
   if (!kind_enabled[api] && !(api == CUPTI_ACTIVITY_KIND_RUNTIME ? runtime_enabled : driver_enabled)[id]) return;
   uint32_t thread = has_system_thread_ids ? (uint32_t)gettid() : (uint32_t)pthread_self();
   CUpti_ActivityAPI record = {.kind = api, .cbid = id, .threadId = thread, .correlationId = correlation};
-  Activity *activity = HOLD_TIMED(record);
-  activity_starts(activity, start_ns);
-  activity_ends(activity, end_ns);
+  hold(&record, sizeof record, offsetof(CUpti_ActivityAPI, start), start_ns, end_ns);
 }
 
 // The figures are those that an H100 gave in tests/cupti/recordings.
@@ -150,7 +161,7 @@ static void hold_device(int device) {
       .computeCapabilityMajor = 9,
   };
   node_gpu_uuid(gpu_index_on_node(device), (unsigned char *)record.uuid.bytes);
-  hold(&record, sizeof record, 0);
+  hold(&record, sizeof record, 0, 0, 0);
 }
 
 static uint64_t wall_ns(void) {
@@ -165,48 +176,46 @@ static int64_t client_lead_ns(void) {
   return before <= client && client <= after ? 0 : client - after;
 }
 
-// Takes the records that are due off the list, as copies with their times filled in.
-static Activity *take_due(bool forced) {
-  Activity *due = NULL, **due_end = &due;
+static bool has_ended(const Activity *activity, uint64_t now_ns) {
+  return !activity->times || (activity->end_ns && activity->end_ns <= now_ns);
+}
+
+// Takes the buffers that are due off the list, with the times filled in of all that has ended.
+static Buffer *take_due(bool forced) {
+  Buffer *due = NULL, **due_end = &due;
   int64_t lead_ns = client_lead_ns();
-  uint64_t now_ns = raw_ns();
   pthread_mutex_lock(&holding);
+  uint64_t now_ns = raw_ns();
   for (held_end = &held; *held_end;) {
-    Activity *activity = *held_end;
-    bool has_ended = !activity->times_at || (activity->end_ns && activity->end_ns <= now_ns);
-    if (!has_ended && !forced) {
-      held_end = &activity->next;
+    Buffer *buffer = *held_end;
+    bool is_complete = true;
+    for (Activity *it = buffer->activities; it; it = it->next) is_complete &= has_ended(it, now_ns);
+    if (!is_complete && !forced) {
+      held_end = &buffer->next;
       continue;
     }
-    *held_end = activity->next;
-    Activity *copy = memcpy(malloc(sizeof *copy + activity->size), activity, sizeof *copy + activity->size);
-    if (has_ended && copy->times_at)
-      memcpy(copy->bytes + copy->times_at, (uint64_t[]){copy->start_ns + lead_ns, copy->end_ns + lead_ns}, 16);
-    if (activity->times_at && !activity->end_ns) activity->is_given_up = true;
-    else free(activity);
-    copy->next = NULL, *due_end = copy, due_end = &copy->next;
+    for (Activity *it = buffer->activities, *next; it; it = next) {
+      next = it->next;
+      if (it->times && has_ended(it, now_ns)) memcpy(it->times, (uint64_t[]){it->start_ns + lead_ns, it->end_ns + lead_ns}, 16);
+      if (it->times && !it->end_ns) it->is_given_up = true;
+      else free(it);
+    }
+    if (buffer == filling) filling = NULL;
+    *held_end = buffer->next, buffer->next = NULL, *due_end = buffer, due_end = &buffer->next;
   }
   pthread_mutex_unlock(&holding);
   return due;
 }
 
+// Buffers go to whoever registered last, even those that another client lent.
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   if (!request_buffer) return CUPTI_ERROR_INVALID_OPERATION;
   pthread_mutex_lock(&flushing);
-  uint8_t *buffer = NULL;
-  size_t size = 0, filled = 0, max_records;
-  for (Activity *due = take_due(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED), *next; due; due = next) {
-    if (filled + due->size > size) {
-      if (buffer) complete_buffer(NULL, 0, buffer, size, filled);
-      request_buffer(&buffer, &size, &max_records);
-      REQUIRE(buffer && size >= due->size, "the client gave no usable buffer");
-      filled = 0;
-    }
-    memcpy(buffer + filled, due->bytes, due->size);
-    filled += due->size, next = due->next;
+  for (Buffer *due = take_due(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED), *next; due; due = next) {
+    complete_buffer(NULL, 0, due->bytes, due->size, due->filled);
+    next = due->next;
     free(due);
   }
-  if (buffer) complete_buffer(NULL, 0, buffer, size, filled);
   pthread_mutex_unlock(&flushing);
   return CUPTI_SUCCESS;
 }
@@ -265,6 +274,31 @@ CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
   return CUPTI_SUCCESS;
 }
 
+static CUpti_CallbackFunc subscriber;
+static bool callback_enabled[CUPTI_CB_DOMAIN_SIZE][CALLS];
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *user) {
+  if (subscriber || user || getenv("GPU_SCRIPT_SUBSCRIBED")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  subscriber = callback, *handle = (CUpti_SubscriberHandle)&subscriber;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  if (handle != (CUpti_SubscriberHandle)&subscriber) return CUPTI_ERROR_INVALID_PARAMETER;
+  subscriber = NULL, memset(callback_enabled, 0, sizeof callback_enabled);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  if (handle != (CUpti_SubscriberHandle)&subscriber) return CUPTI_ERROR_INVALID_PARAMETER;
+  callback_enabled[domain][id] = enable;
+  return CUPTI_SUCCESS;
+}
+
+void tell_subscriber(CUpti_CallbackDomain domain, uint32_t id, CUpti_ApiCallbackSite site) {
+  if (subscriber && callback_enabled[domain][id]) subscriber(NULL, domain, id, &(CUpti_CallbackData){.callbackSite = site});
+}
+
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *dropped) {
   *dropped = 0;
   return context || stream ? CUPTI_ERROR_INVALID_PARAMETER : CUPTI_SUCCESS;
@@ -277,7 +311,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 }
 
 CUptiResult cuptiGetVersion(uint32_t *version) {
-  *version = CUPTI_API_VERSION;
+  *version = FIRST_NUMBER(CUPTI_API_VERSION, "GPU_SCRIPT_CUPTI_VERSION");
   return CUPTI_SUCCESS;
 }
 

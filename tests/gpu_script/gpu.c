@@ -250,8 +250,8 @@ void gpu_launch(GpuStream stream, GpuKernel kernel) {
   kernel.name = strdup(kernel.name);
   if (size) kernel.meetings = memcpy(malloc(size), kernel.meetings, size);
   submit(call, (Work){.kind = KERNEL, .stream = or_default(stream), .kernel = kernel});
-  if (kernel.through_driver)
-    activity_of_call(CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx, call.correlation, call.start_ns, raw_ns());
+  uint32_t id = kernel.with_plain_launch ? CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel : CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx;
+  if (kernel.through_driver) activity_of_call(CUPTI_ACTIVITY_KIND_DRIVER, id, call.correlation, call.start_ns, raw_ns());
   else END_CALL(call, cudaLaunchKernel_v7000);
 }
 
@@ -285,6 +285,16 @@ void gpu_device_synchronize(void) {
   Call call = begin_call();
   for (int number = 0; number < STREAMS; number++) await_stream(gpu_stream(number));
   END_CALL(call, cudaDeviceSynchronize_v3020);
+}
+
+void gpu_profile(bool on) {
+  gpu_init();
+  uint32_t outer = on ? CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStart_v4000 : CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStop_v4000;
+  uint32_t inner = on ? CUPTI_DRIVER_TRACE_CBID_cuProfilerStart : CUPTI_DRIVER_TRACE_CBID_cuProfilerStop;
+  tell_subscriber(CUPTI_CB_DOMAIN_RUNTIME_API, outer, CUPTI_API_ENTER);
+  tell_subscriber(CUPTI_CB_DOMAIN_DRIVER_API, inner, CUPTI_API_ENTER);
+  tell_subscriber(CUPTI_CB_DOMAIN_DRIVER_API, inner, CUPTI_API_EXIT);
+  tell_subscriber(CUPTI_CB_DOMAIN_RUNTIME_API, outer, CUPTI_API_EXIT);
 }
 
 void gpu_set_call_time(uint64_t ns) { call_ns = ns; }

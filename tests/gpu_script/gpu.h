@@ -26,6 +26,7 @@ typedef struct {
   int grid[3], block[3]; // a zero counts as 1
   int registers, static_shared_bytes, dynamic_shared_bytes;
   bool through_driver; // launched by cuLaunchKernelEx, and not by cudaLaunchKernel
+  bool with_plain_launch; // and then by cuLaunchKernel
   const GpuMeeting *meetings; // copied
   int meeting_count;
 } GpuKernel;
@@ -55,6 +56,9 @@ void gpu_memset(GpuStream stream, uint64_t bytes, uint64_t duration_ns);
 void gpu_stream_wait(GpuStream stream, GpuStream other);
 void gpu_stream_synchronize(GpuStream stream);
 void gpu_device_synchronize(void);
+
+// cudaProfilerStart or cudaProfilerStop, in a runtime that is linked statically.
+void gpu_profile(bool on);
 
 // In between, work for any stream goes into a graph.
 void gpu_begin_capture(void);

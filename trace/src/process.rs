@@ -94,6 +94,9 @@ pub enum Loss {
     Uncaptured,
     /// Another tool, such as `torch.profiler`, took CUPTI. MPI, NCCL and NVTX calls are not affected.
     OtherTool,
+    /// GPU work seemed stuck and was fetched without its times, but then it ended. NCCL's kernels are
+    /// there all the same, with no length.
+    Untimed,
     /// The time between two windows of an imported trace.
     Untraced,
     /// An imported file ends too early.
@@ -103,7 +106,7 @@ pub enum Loss {
 impl Loss {
     /// Whether only GPU work and CUDA calls are missing.
     pub fn is_of_gpu(self) -> bool {
-        matches!(self, Loss::Cupti | Loss::Uncaptured | Loss::OtherTool)
+        matches!(self, Loss::Cupti | Loss::Uncaptured | Loss::OtherTool | Loss::Untimed)
     }
 
     /// Whether nothing was being recorded, so that no event counts as lost.

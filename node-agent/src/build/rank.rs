@@ -250,6 +250,9 @@ impl Builder {
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),
+            Definition::GpuTracing { time_ns, state } => {
+                self.gpu.pauses.switch(NodeTime::from_ns(time_ns), state)
+            }
             Definition::OpenaccPlace(place) => self.openacc.define(&mut self.writer, place),
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),

@@ -1,5 +1,7 @@
 //! `rankscope doctor`: tries each thing that a run needs, by doing it.
 
+mod gpu;
+
 use std::net::{Ipv4Addr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,12 +14,12 @@ use rankscope_spool::SpoolDirectory;
 use rankscope_trace::Timeline;
 use rankscope_trace::timeline::ClockMethod;
 
-use super::{print, trial};
+use super::print;
 use crate::exit::Exit;
 use crate::launch::install::{CACHE_DIR, Installed, PROBE};
 use crate::run_dir::RunDir;
-use crate::shell;
 use crate::slurm::{Allocation, Site};
+use crate::{shell, trials};
 
 #[derive(clap::Args)]
 #[command(after_help = "To try the compute nodes too: salloc -N2 rankscope doctor")]
@@ -65,7 +67,9 @@ pub fn execute(Arguments { dir }: Arguments) -> Result<Exit> {
     show("spools", spools())?;
     show("MPI", mpi(folder))?;
     show("Slurm", slurm())?;
-    show("CUPTI", cupti(folder))?;
+    let (cupti, nvml) = gpu::check(folder);
+    show("CUPTI", cupti)?;
+    nvml.map_or(Ok(()), |nvml| show("NVML", nvml))?;
     show("perf events", perf_events())?;
     let nodes = Allocation::current().map(|allocation| allocation.nodes[0]);
     let across = nodes.map(|nodes| {
@@ -143,17 +147,7 @@ fn spools() -> Verdict {
 }
 
 fn mpi(folder: &Path) -> Verdict {
-    const NAMES: [&str; 4] = ["libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi.so"];
-    let prefix = ["mpirun", "mpicc"]
-        .into_iter()
-        .find_map(shell::find)
-        .and_then(|it| Some(it.parent()?.parent()?.to_owned()));
-    let beside = prefix
-        .iter()
-        .flat_map(|prefix| ["lib", "lib64"].map(|lib| NAMES.map(|name| prefix.join(lib).join(name))))
-        .flatten();
-    let beside = beside.filter(|path| path.exists()).map(|path| path.to_string_lossy().into_owned());
-    let Some(library) = beside.chain(NAMES.map(String::from)).find(|name| trial::load(name)) else {
+    let Some(library) = trials::mpi::find() else {
         return Absent("no MPI library was found. Load your MPI module, and try again".into());
     };
     match try_out(folder, &["mpi", &library])
@@ -177,19 +171,6 @@ fn slurm() -> Verdict {
             "it is installed, but no controller answers. Check SLURM_CONF; until then jobs run here".into(),
         ),
         (None, None) => Absent("not installed, so jobs run on this machine or through mpirun".into()),
-    }
-}
-
-fn cupti(folder: &Path) -> Verdict {
-    if std::env::var_os("RANKSCOPE_CUPTI").is_none() && !trial::load("libcuda.so.1") {
-        return Absent("there is no NVIDIA driver here. For GPU jobs, try again on a GPU node".into());
-    }
-    match try_out(folder, &["cupti"]) {
-        Ok(_) => Works("it loads and accepts our settings".into()),
-        Err(error) => Fails(
-            format!("{error:#}"),
-            "Load your CUDA module, or set RANKSCOPE_CUPTI to a libcupti.so. PyTorch brings its own.".into(),
-        ),
     }
 }
 

@@ -5,6 +5,7 @@ pub mod attach;
 pub mod doctor;
 pub mod export;
 pub mod hotspots;
+pub mod gpu_demo;
 pub mod import;
 pub mod job_file;
 pub mod report;

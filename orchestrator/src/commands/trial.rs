@@ -1,8 +1,14 @@
 //! Tiny programs that `doctor` profiles, so that it needs no compiler.
 
-use std::ffi::{CStr, CString, c_void};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+
+use crate::trials::gpu::Spinner;
+use crate::trials::mpi::World;
+
+/// How long the trial's kernel runs.
+pub const KERNEL_TIME: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,38 +21,20 @@ pub struct Arguments {
 enum Trial {
     Mpi,
     Cupti,
+    Kernel,
 }
 
 pub fn execute(Arguments { what, library }: Arguments) -> Result<()> {
     match what {
-        Trial::Mpi => {
-            ensure!(load(&library.unwrap_or_default()), "the library does not load");
-            ensure!(call(c"MPI_Init")? == 0 && call(c"MPI_Finalize")? == 0, "MPI did not start");
+        Trial::Mpi => World::start(&library.unwrap_or_default())?.finish(),
+        // SAFETY: it takes nothing. The CUDA driver would call it just so.
+        Trial::Cupti => unsafe { crate::trials::call(c"InitializeInjection", [0, 0]) }.map(drop),
+        Trial::Kernel => {
+            let mut gpu = Spinner::on_gpu_for(0)?;
+            gpu.launch(KERNEL_TIME)?;
+            gpu.wait()?;
+            ensure!(gpu.finished()? == 1, "the kernel was launched, but did not run");
+            Ok(())
         }
-        // As the CUDA driver would.
-        Trial::Cupti => drop(call(c"InitializeInjection")?),
-    }
-    Ok(())
-}
-
-/// Whether a library loads. It stays loaded.
-pub fn load(library: &str) -> bool {
-    let Ok(name) = CString::new(library) else { return false };
-    // SAFETY: the library is one that the user's own programs would load.
-    !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) }.is_null()
-}
-
-fn call(name: &CStr) -> Result<i32> {
-    type Function = unsafe extern "C" fn(*mut c_void, *mut c_void) -> i32;
-    // SAFETY: each function that is named above takes two pointers that may be null, or nothing.
-    unsafe {
-        let function = std::mem::transmute::<*mut c_void, Option<Function>>(libc::dlsym(
-            libc::RTLD_DEFAULT,
-            name.as_ptr(),
-        ));
-        Ok(function.with_context(|| format!("{name:?} is not loaded"))?(
-            std::ptr::null_mut(),
-            std::ptr::null_mut(),
-        ))
     }
 }

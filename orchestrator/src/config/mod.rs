@@ -4,6 +4,7 @@
 //! (`tree`), to a [`Job`]. Serde is not used for this: a derived reader turns `3.10` into `3.1` wherever a
 //! value may take more than one form, and has lost the line by the time a value is found to be wrong.
 
+mod capture;
 mod error;
 mod job;
 mod mapping;

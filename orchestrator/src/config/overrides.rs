@@ -1,12 +1,13 @@
 //! The `profile` settings as command-line options, for jobs that have no file of ours.
 
+use super::capture::CaptureOptions;
 use super::profile::{self, Profile};
 
 /// Options that override a job's `profile` section.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Profile")]
 pub struct ProfileOptions {
-    /// Warn when a rank has waited in MPI for this long, as in 90s or 10m
+    /// Warn when a rank has waited in MPI or NCCL, or a kernel has run, for this long, as in 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = |text: &str| profile::seconds(text).ok_or(profile::TIME))]
     hang_timeout: Option<f64>,
     /// Also cancel the job then
@@ -21,6 +22,8 @@ pub struct ProfileOptions {
     /// Start no agents; each rank saves its own data
     #[arg(long)]
     no_agent: bool,
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 impl ProfileOptions {
@@ -32,6 +35,7 @@ impl ProfileOptions {
             size_budget_bytes: self.size_budget.or(profile.size_budget_bytes),
             buffer_bytes: self.buffer.unwrap_or(profile.buffer_bytes),
             agent: profile.agent && !self.no_agent,
+            capture: self.capture.window().or_else(|| profile.capture.clone()),
             ..*profile
         }
     }

@@ -1,11 +1,12 @@
 //! The `profile` section: what to measure, and within which limits.
 
 use jiff::SignedDuration;
+use rankscope_spool::capture::Capture;
 use serde::{Deserialize, Serialize};
 
 use super::error::Problem;
-use super::mapping;
 use super::tree::Node;
+use super::{capture, mapping};
 
 pub(super) const KEYS: &[&str] = &[
     "mpi",
@@ -19,6 +20,7 @@ pub(super) const KEYS: &[&str] = &[
     "size_budget",
     "hang_timeout",
     "cancel_on_hang",
+    "capture",
 ];
 pub(super) const RING: &str = "a size from 64KiB to 1GiB";
 pub(super) const SIZE: &str = "a size above zero, like `500MiB` or `2G`";
@@ -50,6 +52,8 @@ pub struct Profile {
     pub hang_timeout_s: Option<f64>,
     /// Whether a hang cancels the job, besides being reported.
     pub cancel_on_hang: bool,
+    /// The part of the run in which GPU work is recorded, if not all of it.
+    pub capture: Option<Capture>,
 }
 
 impl Default for Profile {
@@ -66,6 +70,7 @@ impl Default for Profile {
             size_budget_bytes: None,
             hang_timeout_s: None,
             cancel_on_hang: false,
+            capture: None,
         }
     }
 }
@@ -88,6 +93,7 @@ impl Profile {
                 "size_budget" => profile.size_budget_bytes = Some(node.convert(key, SIZE, bytes)?),
                 "hang_timeout" => profile.hang_timeout_s = Some(node.convert(key, TIME, seconds)?),
                 "cancel_on_hang" => profile.cancel_on_hang = node.boolean(key)?,
+                "capture" => profile.capture = capture::read(node)?,
                 _ => return Err(entry.unknown(KEYS)),
             }
         }

@@ -70,6 +70,25 @@ struct Profile {
     hang_timeout: Option<Scalar>,
     /// Cancel the job when it hangs. Off by default.
     cancel_on_hang: Option<Switch>,
+    /// Record GPU work in a part of the run only.
+    capture: Option<Capture>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Capture {
+    /// Begin this long after each rank has started, such as 10m.
+    delay: Option<Scalar>,
+    /// End after this long at most, such as 30s.
+    duration: Option<Scalar>,
+    /// Go by the iterations of the NVTX range of this name.
+    range: Option<Scalar>,
+    /// How many iterations of the range to let pass first. 0 by default.
+    skip: Option<Scalar>,
+    /// How many iterations of the range to record. By default, all the rest.
+    iterations: Option<Count>,
+    /// Go by the program's calls to cudaProfilerStart and cudaProfilerStop.
+    cuda_profiler: Option<Switch>,
 }
 
 #[derive(JsonSchema)]

@@ -73,6 +73,7 @@ sweep: {matrix: {steps: [200, 400]}, repeats: 5}
         setup: vec!["module load openmpi".into()],
         env: vec![("OMP_NUM_THREADS".into(), "1".into())],
         profile: Profile {
+            capture: None,
             mpi: false,
             gpu: false,
             nccl: false,
@@ -404,6 +405,7 @@ fn the_schema_has_the_readers_keys() {
     };
     assert_eq!(keys("/properties"), job::KEYS);
     assert_eq!(keys("/definitions/Profile/properties"), profile::KEYS);
+    assert_eq!(keys("/definitions/Capture/properties"), capture::KEYS);
     assert_eq!(keys("/definitions/Sweep/properties"), sweep::KEYS);
 }
 
@@ -424,5 +426,32 @@ proptest! {
         if let Err(error) = read(&text) {
             prop_assert!(!error.to_string().contains(|c: char| c.is_control() && c != '\n'));
         }
+    }
+}
+
+#[test]
+fn a_capture_window_has_one_trigger() {
+    use rankscope_spool::capture::{Capture, Trigger};
+    let window = |text: &str| job(&format!("profile: {{capture: {{{text}}}}}")).profile.capture;
+    let capture = |trigger, duration_ns| Some(Capture { trigger, duration_ns });
+    assert_eq!(
+        window("delay: 10m, duration: 0.5"),
+        capture(Trigger::Delay(600_000_000_000), Some(500_000_000))
+    );
+    assert_eq!(window("duration: 2s"), capture(Trigger::Delay(0), Some(2_000_000_000)));
+    assert_eq!(window("cuda_profiler: true"), capture(Trigger::CudaProfiler, None));
+    let range = Trigger::Range { name: "a step".into(), skip: 0, iterations: Some(3) };
+    assert_eq!(window("iterations: 3, skip: 0, range: a step"), capture(range, None));
+    assert_eq!([window(""), window("cuda_profiler: false")], [None, None]);
+    for (text, refusal) in [
+        (
+            "delay: 1s, range: step",
+            "2:32: only one of `delay`, `range` and `cuda_profiler` can open the window",
+        ),
+        ("skip: 2", "2:21: `skip` counts an NVTX range. Name one, as in `range: step`"),
+        ("range: a, skip: -1", "2:37: `skip` must be a whole number, not `-1`"),
+        ("dealy: 1s", "2:21: unknown key `dealy`. Did you mean `delay`?"),
+    ] {
+        assert_refused(&format!("profile: {{capture: {{{text}}}}}"), refusal);
     }
 }

@@ -37,6 +37,11 @@ pub fn variables(
         (settings::SLURM_JOBS, slurm_jobs),
         (settings::BUFFER, profile.buffer_bytes.to_string()),
         (settings::BUDGET, profile.size_budget_bytes.map_or("default".into(), |bytes| bytes.to_string())),
+        (settings::CAPTURE, serde_json::to_string(&profile.capture).unwrap_or_default()),
+        (
+            settings::HANG_TIMEOUT,
+            profile.hang_timeout_s.map_or("none".into(), |s| ((s * 1e9) as u64).to_string()),
+        ),
         (settings::SOURCES, sources.chain(["ranks"]).collect::<Vec<_>>().join(",")),
         injection("CUDA_INJECTION64_PATH"),
         injection(settings::NVTX_INJECTION),

@@ -2,6 +2,8 @@
 //! tracing those as well adds about a fifth to a training step.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rankscope_spool::gpu::Api;
 
@@ -11,32 +13,55 @@ use super::library::{Cupti, kind};
 const ID_LIMIT: u32 = 2048;
 
 /// The functions that launch, copy, set or wait, by the numbers that this CUPTI gives them.
-pub struct Calls(HashMap<(Api, u32), String>);
+pub struct Calls {
+    names: HashMap<(Api, u32), String>,
+    /// Whether CUPTI has had to be asked for every call.
+    are_all_enabled: AtomicBool,
+}
 
 impl Calls {
     pub fn of(cupti: &Cupti) -> Calls {
         let ids =
             [Api::Runtime, Api::Driver].into_iter().flat_map(|api| (1..ID_LIMIT).map(move |id| (api, id)));
         let named = ids.filter_map(|(api, id)| Some(((api, id), cupti.call_name(api, id)?)));
-        Calls(named.filter(|(_, name)| is_wanted(name)).collect())
+        Calls {
+            names: named.filter(|(_, name)| is_wanted(name)).collect(),
+            are_all_enabled: AtomicBool::new(false),
+        }
     }
 
     /// `None` for a function that is not recorded.
     pub fn name(&self, api: Api, id: u32) -> Option<&str> {
-        self.0.get(&(api, id)).map(String::as_str)
+        self.names.get(&(api, id)).map(String::as_str)
     }
 
     /// Enables them one by one where CUPTI can. Elsewhere it reports every call, and the others
     /// are left out when its buffers are read.
     pub fn enable(&self, cupti: &Cupti) -> Result<(), String> {
-        if self.0.is_empty() {
+        if self.names.is_empty() {
             return Err("CUPTI gave no names for them".into());
         }
-        if !self.0.keys().all(|&(api, id)| cupti.enable_call(api, id)) {
+        if !self.names.keys().all(|&(api, id)| cupti.enable_call(api, id, true)) {
+            self.are_all_enabled.store(true, Relaxed);
             cupti.enable(kind::RUNTIME)?;
             cupti.enable(kind::DRIVER)?;
         }
         Ok(())
+    }
+
+    pub fn disable(&self, cupti: &Cupti) {
+        for &(api, id) in self.names.keys() {
+            cupti.enable_call(api, id, false);
+        }
+        if self.are_all_enabled.load(Relaxed) {
+            cupti.disable(kind::RUNTIME);
+            cupti.disable(kind::DRIVER);
+        }
+    }
+
+    /// Whether enabling and disabling them leaves the other calls as they are.
+    pub fn are_enabled_singly(&self) -> bool {
+        !self.are_all_enabled.load(Relaxed)
     }
 }
 

@@ -7,10 +7,14 @@ use std::time::Duration;
 use rankscope_spool::clock;
 
 use super::Tracer;
+use super::buffers::Flush;
+use super::stall::Stalls;
 use crate::recorder::lock;
 use crate::{contained, keeper};
 
 const PERIOD: Duration = Duration::from_millis(200);
+/// After this much silence, we check that CUPTI is still ours.
+const SILENCE_NS: u64 = 1_000_000_000;
 /// `exit` may come from a signal handler that interrupted CUPTI with a lock held. The last flush
 /// then never returns, and the job has to end all the same.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -34,13 +38,16 @@ pub struct Flusher {
 }
 
 impl Flusher {
-    pub fn is_exiting(&self) -> bool {
-        *lock(&self.phase) == Phase::Exiting
-    }
-
     fn set(&self, phase: Phase) {
         *lock(&self.phase) = phase;
         self.changed.notify_all();
+    }
+
+    /// Returns the phase before. The thread may end by itself at any moment, so this is one step.
+    fn begin_exit(&self) -> Phase {
+        let mut phase = lock(&self.phase);
+        self.changed.notify_all();
+        if *phase == Phase::Idle { Phase::Idle } else { std::mem::replace(&mut phase, Phase::Exiting) }
     }
 
     /// Whether `phase` ended within `limit`.
@@ -53,7 +60,7 @@ impl Flusher {
 pub fn start(tracer: &'static Tracer) {
     tracer.flusher.set(Phase::Running);
     let work = move || {
-        contained(|| run(tracer));
+        contained(|| Rounds::new(tracer).run());
         tracer.flusher.set(Phase::Idle);
     };
     if !keeper::spawn("rankscope-gpu", work) {
@@ -63,43 +70,110 @@ pub fn start(tracer: &'static Tracer) {
 }
 
 pub fn finish(tracer: &Tracer) {
-    let phase = *lock(&tracer.flusher.phase);
+    let phase = tracer.flusher.begin_exit();
     match phase {
+        _ if tracer.switch.is_given_up() => {}
         Phase::Running => {
-            tracer.flusher.set(Phase::Exiting);
             if !tracer.flusher.outlast(Phase::Exiting, EXIT_PATIENCE) {
                 tracer
                     .recorder
                     .warn("the last GPU records are missing: CUPTI did not hand them over at exit");
             }
         }
-        Phase::Unattended => {
-            tracer.flusher.set(Phase::Exiting);
-            flush(tracer, true, tracer.recorder.spool.key().created_ns, &mut false);
-        }
+        Phase::Unattended => Rounds::new(tracer).last(),
         Phase::Idle | Phase::Exiting => {}
     }
 }
 
-fn run(tracer: &Tracer) {
-    let (mut since_ns, mut has_warned) = (tracer.recorder.spool.key().created_ns, false);
-    loop {
-        let is_last = tracer.flusher.outlast(Phase::Running, PERIOD);
-        let now_ns = clock::now_ns();
-        flush(tracer, is_last, since_ns, &mut has_warned);
-        if is_last {
-            return;
-        }
-        since_ns = now_ns;
-    }
+/// What the thread remembers from one flush to the next.
+struct Rounds<'a> {
+    tracer: &'a Tracer,
+    stalls: Stalls,
+    /// Whether the watchdog has been told of a stall.
+    is_stalled: bool,
+    flushed_ns: u64,
+    has_warned: bool,
 }
 
-fn flush(tracer: &Tracer, forced: bool, since_ns: u64, has_warned: &mut bool) {
-    if let Err(reason) = tracer.cupti.flush(forced)
-        && !std::mem::replace(has_warned, true)
-    {
-        tracer.recorder.warn(format!("GPU records may be missing: {reason}"));
+impl<'a> Rounds<'a> {
+    fn new(tracer: &'a Tracer) -> Rounds<'a> {
+        Rounds {
+            tracer,
+            stalls: Stalls::new(tracer.recorder.settings.hang_timeout_ns),
+            is_stalled: false,
+            flushed_ns: tracer.recorder.spool.key().created_ns,
+            has_warned: false,
+        }
     }
-    let dropped = tracer.cupti.take_dropped();
-    lock(&tracer.sink).count_lost(Some(since_ns), dropped);
+
+    fn run(mut self) {
+        let tracer = self.tracer;
+        while !tracer.switch.is_given_up() {
+            let until_switch = tracer.follow_window().map(|ns| ns.saturating_sub(clock::now_ns()));
+            let rest = until_switch.map_or(PERIOD, |ns| PERIOD.min(Duration::from_nanos(ns)));
+            if tracer.flusher.outlast(Phase::Running, rest) {
+                return self.last();
+            }
+            self.round();
+        }
+        tracer.recorder.spool.set_gpu_stall(0);
+    }
+
+    fn round(&mut self) {
+        let Tracer { buffers, canary, recorder, sink, .. } = self.tracer;
+        self.flush(Flush::Ordinary);
+        if self.is_stalled && lock(sink).stalled_ns.is_none() {
+            self.is_stalled = false;
+            self.stalls.note_false_alarm();
+            recorder.spool.set_gpu_stall(0);
+        }
+        let now_ns = clock::now_ns();
+        if let Some((loan, since_ns)) = self.stalls.look(buffers, now_ns) {
+            self.force(Flush::Stall);
+            if buffers.loans().contains(&loan) && buffers.moved_ns() < now_ns && !self.has_warned {
+                // Nothing but another tool's callback can have had it.
+                self.tracer.give_up(buffers.complete_until_ns());
+            } else if !self.is_stalled && lock(sink).stalled_ns.is_some() {
+                self.is_stalled = true;
+                recorder.spool.set_gpu_stall(since_ns);
+            }
+        } else if canary.is_untried() && self.flushed_ns - recorder.spool.key().created_ns < SILENCE_NS
+            || self.stalls.is_quiet() && now_ns.saturating_sub(buffers.moved_ns()) > SILENCE_NS
+        {
+            drop(self.tracer.switch.hold().filter(|_| self.is_still_ours()));
+        }
+    }
+
+    fn last(mut self) {
+        self.force(Flush::Exit);
+    }
+
+    /// Another tool would lose the times of its running work by this, so it is for our CUPTI alone.
+    fn force(&mut self, why: Flush) {
+        if let Some(_unchanging) = self.tracer.switch.hold()
+            && self.is_still_ours()
+        {
+            self.flush(why);
+        }
+    }
+
+    fn is_still_ours(&self) -> bool {
+        let Tracer { buffers, calls, canary, .. } = self.tracer;
+        let is_taken = calls.are_enabled_singly() && canary.is_silenced(buffers);
+        !(is_taken && self.tracer.give_up(buffers.complete_until_ns()))
+    }
+
+    fn flush(&mut self, why: Flush) {
+        let (tracer, now_ns) = (self.tracer, clock::now_ns());
+        if tracer.switch.is_given_up() {
+            return;
+        }
+        if let Err(reason) = tracer.flush(why)
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            tracer.recorder.warn(format!("GPU records may be missing: {reason}"));
+        }
+        let dropped = tracer.cupti.take_dropped();
+        lock(&tracer.sink).count_lost(Some(std::mem::replace(&mut self.flushed_ns, now_ns)), dropped);
+    }
 }

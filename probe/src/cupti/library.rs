@@ -4,7 +4,10 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
 use std::ptr::{NonNull, null, null_mut};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+use rankscope_spool::clock;
 use rankscope_spool::gpu::Api;
 
 use crate::loader;
@@ -22,28 +25,40 @@ pub mod kind {
 
 /// What `cuptiGetVersion` gives: 18 for 11.8 to 12.1, up to 28 for 12.9, then 13xxyy for 13.xx.
 const VERSIONS: Range<u32> = 18..140_000;
+/// The layouts of records have been checked up to 13.5.
+const FIRST_UNTESTED_VERSION: u32 = 130_600;
 /// 12.6. The functions that enable single calls exist in 12.5 too, but were not tried there.
 const FIRST_LEAN_VERSION: u32 = 24;
 
 const SUCCESS: Status = 0;
 const NO_MORE_RECORDS: Status = 12;
+const DEFAULT_THREAD_IDS: u32 = 0;
 const SYSTEM_THREAD_IDS: u32 = 1;
+
+/// A clock cannot be unregistered, so for the next tool ours turns into CUPTI's default.
+static TELLS_WALL_TIME: AtomicBool = AtomicBool::new(false);
 
 type Status = u32;
 type EnableCall = unsafe extern "C" fn(u32, u8) -> Status;
-pub type Clock = extern "C" fn() -> u64;
+type Clock = extern "C" fn() -> u64;
+pub type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type TakeBack = extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
 /// A loaded CUPTI of a version whose records we can read. It is never unloaded.
 pub struct Cupti {
     path: String,
+    version: u32,
+    library: AtomicPtr<c_void>,
+    /// Null unless we hold the one subscription.
+    subscriber: AtomicPtr<c_void>,
     result_string: unsafe extern "C" fn(Status, *mut *const c_char) -> Status,
     callback_name: unsafe extern "C" fn(u32, u32, *mut *const c_char) -> Status,
     register_clock: unsafe extern "C" fn(Clock) -> Status,
     set_thread_id_type: unsafe extern "C" fn(u32) -> Status,
     register_buffers: unsafe extern "C" fn(Lend, TakeBack) -> Status,
     enable: unsafe extern "C" fn(u32) -> Status,
+    disable: unsafe extern "C" fn(u32) -> Status,
     enable_runtime_call: Option<EnableCall>,
     enable_driver_call: Option<EnableCall>,
     flush: unsafe extern "C" fn(u32) -> Status,
@@ -66,6 +81,11 @@ unsafe fn function<F>(library: NonNull<c_void>, path: &str, name: &CStr) -> Resu
 pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a [u8]> {
     // SAFETY: by the caller's promise.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_bytes())
+}
+
+/// Its `CUpti_CallbackDomain`.
+fn domain(api: Api) -> u32 {
+    if api == Api::Runtime { 2 } else { 1 }
 }
 
 impl Cupti {
@@ -99,19 +119,94 @@ impl Cupti {
             set_thread_id_type: find!(c"cuptiSetThreadIdType")?,
             register_buffers: find!(c"cuptiActivityRegisterCallbacks")?,
             enable: find!(c"cuptiActivityEnable")?,
+            disable: find!(c"cuptiActivityDisable")?,
             enable_runtime_call: find!(c"cuptiActivityEnableRuntimeApi").ok().filter(|_| is_lean),
             enable_driver_call: find!(c"cuptiActivityEnableDriverApi").ok().filter(|_| is_lean),
             flush: find!(c"cuptiActivityFlushAll")?,
             next_record: find!(c"cuptiActivityGetNextRecord")?,
             dropped: find!(c"cuptiActivityGetNumDroppedRecords")?,
+            version,
+            library: AtomicPtr::new(library.as_ptr()),
+            subscriber: AtomicPtr::default(),
             path,
         })
     }
 
-    /// Puts all times, the GPU's included, on `clock`.
-    pub fn use_clock(&self, clock: Clock) -> Result<(), String> {
+    /// What to tell the user about a release that is newer than any whose records we have checked.
+    pub fn doubt(&self) -> Option<String> {
+        (self.version >= FIRST_UNTESTED_VERSION).then(|| {
+            format!(
+                "CUPTI {}.{} is newer than 13.5, the last that rankscope was checked against. Its records were \
+                 read as that release's, so GPU figures may be wrong. RANKSCOPE_CUPTI chooses another",
+                self.version / 10_000,
+                self.version / 100 % 100
+            )
+        })
+    }
+
+    /// The address of any of its functions.
+    pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        loader::lookup(self.library.load(SeqCst), name)
+    }
+
+    /// # Safety
+    /// As for [`function`].
+    unsafe fn rarely_used<F>(&self, name: &CStr) -> Result<F, String> {
+        let library = NonNull::new(self.library.load(SeqCst)).ok_or("CUPTI is not loaded")?;
+        // SAFETY: by the caller's promise.
+        unsafe { function(library, &self.path, name) }
+    }
+
+    /// Has `callback` called within these calls. It fails if another tool has subscribed.
+    pub fn subscribe(
+        &self,
+        callback: Callback,
+        calls: impl Iterator<Item = (Api, u32)>,
+    ) -> Result<(), String> {
+        type Subscribe = unsafe extern "C" fn(*mut *mut c_void, Callback, *mut c_void) -> Status;
+        type Enable = unsafe extern "C" fn(u32, *mut c_void, u32, u32) -> Status;
+        // SAFETY: the types follow CUPTI's declarations, and our code is never unloaded.
+        unsafe {
+            let subscribe: Subscribe = self.rarely_used(c"cuptiSubscribe")?;
+            let enable: Enable = self.rarely_used(c"cuptiEnableCallback")?;
+            let mut subscriber = null_mut();
+            self.check("cuptiSubscribe", subscribe(&mut subscriber, callback, null_mut()))?;
+            self.subscriber.store(subscriber, SeqCst);
+            calls
+                .map(|(api, id)| enable(1, subscriber, domain(api), id))
+                .try_for_each(|status| self.check("cuptiEnableCallback", status))
+                .inspect_err(|_| self.unsubscribe())
+        }
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        !self.subscriber.load(SeqCst).is_null()
+    }
+
+    pub fn unsubscribe(&self) {
+        type Unsubscribe = unsafe extern "C" fn(*mut c_void) -> Status;
+        if let Some(subscriber) = NonNull::new(self.subscriber.swap(null_mut(), SeqCst)) {
+            // SAFETY: the type follows CUPTI's declaration, and the handle is used up here.
+            let _ = unsafe {
+                self.rarely_used::<Unsubscribe>(c"cuptiUnsubscribe").map(|it| it(subscriber.as_ptr()))
+            };
+        }
+    }
+
+    /// Undoes [`Cupti::use_raw_clock`] and [`Cupti::use_kernel_thread_ids`].
+    pub fn restore_defaults(&self) {
+        TELLS_WALL_TIME.store(true, SeqCst);
+        // SAFETY: takes only a number.
+        unsafe { (self.set_thread_id_type)(DEFAULT_THREAD_IDS) };
+    }
+
+    /// Puts all times, the GPU's included, on our clock.
+    pub fn use_raw_clock(&self) -> Result<(), String> {
+        extern "C" fn now_ns() -> u64 {
+            if TELLS_WALL_TIME.load(SeqCst) { clock::wall_ns() } else { clock::now_ns() }
+        }
         // SAFETY: our code is never unloaded.
-        self.check("cuptiActivityRegisterTimestampCallback", unsafe { (self.register_clock)(clock) })
+        self.check("cuptiActivityRegisterTimestampCallback", unsafe { (self.register_clock)(now_ns) })
     }
 
     /// Without this a thread is half of its `pthread_self`, which matches no other source's.
@@ -131,16 +226,21 @@ impl Cupti {
         self.check("cuptiActivityEnable", unsafe { (self.enable)(kind) })
     }
 
-    /// Asks for the records of one function. False if this CUPTI cannot or will not.
-    pub fn enable_call(&self, api: Api, id: u32) -> bool {
+    pub fn disable(&self, kind: u32) {
+        // SAFETY: takes only a number.
+        unsafe { (self.disable)(kind) };
+    }
+
+    /// Switches the records of one function. False if this CUPTI cannot or will not.
+    pub fn enable_call(&self, api: Api, id: u32, on: bool) -> bool {
         let enable = if api == Api::Runtime { self.enable_runtime_call } else { self.enable_driver_call };
         // SAFETY: takes only numbers.
-        enable.is_some_and(|enable| unsafe { enable(id, 1) } == SUCCESS)
+        enable.is_some_and(|enable| unsafe { enable(id, on.into()) } == SUCCESS)
     }
 
     /// The name of the function that records know by `id`.
     pub fn call_name(&self, api: Api, id: u32) -> Option<String> {
-        let (domain, mut name) = (if api == Api::Runtime { 2 } else { 1 }, null());
+        let (domain, mut name) = (domain(api), null());
         // SAFETY: `name` is a valid place to write, and stays null or becomes a constant string.
         let name = unsafe { ((self.callback_name)(domain, id, &mut name) == SUCCESS).then(|| text(name))?? };
         Some(String::from_utf8_lossy(name).into_owned())

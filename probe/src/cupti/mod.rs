@@ -3,26 +3,32 @@
 //! The CUDA driver calls [`InitializeInjection`] while it starts. From then on CUPTI fills buffers
 //! that we lend it, and hands them back on its own thread or ours, never within a launch.
 
+pub mod absence;
 mod buffers;
 mod calls;
+mod canary;
+pub mod capture;
 mod decode;
 mod flusher;
 mod library;
+mod other_tools;
 mod search;
 mod sink;
+mod stall;
+mod switch;
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use rankscope_spool::clock;
-
 use self::buffers::Buffers;
 use self::calls::Calls;
+use self::canary::Canary;
 use self::flusher::Flusher;
 use self::library::{Cupti, kind};
 use self::sink::Sink;
+use self::switch::Switch;
 use crate::contained;
 use crate::recorder::{self, Recorder};
 
@@ -36,6 +42,8 @@ struct Tracer {
     buffers: Buffers,
     sink: Mutex<Sink>,
     flusher: Flusher,
+    switch: Switch,
+    canary: Canary,
 }
 
 /// The entry point for `CUDA_INJECTION64_PATH`. It always reports success, so that CUDA starts as it
@@ -66,48 +74,35 @@ fn tracer() -> Option<&'static Tracer> {
 }
 
 fn start(recorder: &'static Recorder) -> Result<(), String> {
-    extern "C" fn now_ns() -> u64 {
-        clock::now_ns()
+    if other_tools::has_come() {
+        return Err("another tool, such as torch.profiler, took CUPTI first".into());
     }
     let cupti = search::load()?;
+    cupti.doubt().into_iter().for_each(|doubt| recorder.warn(doubt));
     let ring = recorder.spool.add_ring().ok_or("the spool has no room for its records")?;
     // Records of a kind that was enabled before this would stay on the wall clock.
-    cupti.use_clock(now_ns)?;
+    cupti.use_raw_clock()?;
     if let Err(reason) = cupti.use_kernel_thread_ids() {
         recorder.warn(format!("the thread numbers of CUDA calls are not the kernel's: {reason}"));
     }
     let tracer = TRACER.get_or_init(|| Tracer {
         recorder,
         calls: Calls::of(&cupti),
+        canary: Canary::new(),
         cupti,
+        switch: Switch::default(),
         buffers: Buffers::default(),
         sink: Mutex::new(Sink::new(recorder, ring)),
         flusher: Flusher::default(),
     });
     tracer.cupti.use_buffers(buffers::lend, buffers::take_back)?;
-    tracer.enable()?;
+    tracer.cupti.enable(kind::DEVICE)?;
+    tracer.canary.enable(&tracer.cupti);
+    capture::listen(tracer);
+    tracer.follow_window();
     flusher::start(tracer);
     // Exit handlers run last to first, so this one runs while CUPTI and the driver are still whole.
     // SAFETY: the library is never unloaded.
     unsafe { libc::atexit(on_exit) };
     Ok(())
-}
-
-impl Tracer {
-    fn enable(&self) -> Result<(), String> {
-        // Copies without the kernels between them would show a busy GPU as idle.
-        self.cupti.enable(kind::DEVICE)?;
-        self.cupti.enable(kind::CONCURRENT_KERNEL)?;
-        for (what, outcome) in [
-            ("GPU copies", self.cupti.enable(kind::MEMCPY)),
-            ("copies between GPUs", self.cupti.enable(kind::PEER_MEMCPY)),
-            ("GPU memsets", self.cupti.enable(kind::MEMSET)),
-            ("CUDA calls", self.calls.enable(&self.cupti)),
-        ] {
-            if let Err(reason) = outcome {
-                self.recorder.warn(format!("{what} were not recorded: {reason}"));
-            }
-        }
-        Ok(())
-    }
 }

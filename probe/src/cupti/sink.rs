@@ -21,11 +21,13 @@ pub struct Sink {
     names: HashMap<Box<[u8]>, u32>,
     words: Vec<u64>,
     next_save_ns: u64,
+    /// When work was last found running, unless anything has ended since.
+    pub stalled_ns: Option<u64>,
 }
 
 impl Sink {
     pub fn new(recorder: &'static Recorder, ring: Producer<'static>) -> Sink {
-        Sink { recorder, ring, names: HashMap::new(), words: Vec::new(), next_save_ns: 0 }
+        Sink { recorder, ring, names: HashMap::new(), words: Vec::new(), next_save_ns: 0, stalled_ns: None }
     }
 
     /// The number of a name, which is defined on its first use.
@@ -39,15 +41,30 @@ impl Sink {
         })
     }
 
-    /// Returns false for a record without usable times. CUPTI gives zeros for work that a forced
-    /// flush found running, and when the GPU had no memory for timing it.
-    pub fn add(&mut self, decoded: Decoded) -> bool {
+    /// Gives back what has no usable times. CUPTI gives zeros for work that a forced flush found
+    /// running, and when the GPU had no memory for timing it.
+    pub fn add(&mut self, decoded: Decoded) -> Option<Activity> {
         match decoded {
             Decoded::Device(device) => self.recorder.define(&Definition::Gpu(device)),
-            Decoded::Timed(record) if (1..=record.end_ns).contains(&record.start_ns) => self.push(record, 1),
-            Decoded::Timed(_) => return false,
+            Decoded::Timed(record) if (1..=record.end_ns).contains(&record.start_ns) => {
+                self.stalled_ns.take_if(|stalled_ns| record.end_ns > *stalled_ns);
+                self.push(record, 1);
+            }
+            Decoded::Timed(record) => return Some(record.activity),
         }
-        true
+        None
+    }
+
+    /// Records something that began after `since_ns`, and has not ended.
+    pub fn add_running(&mut self, activity: Activity, since_ns: u64) {
+        let end_ns = clock::now_ns();
+        match activity {
+            Activity::Work(work) => {
+                self.stalled_ns = Some(end_ns);
+                self.push(Record { start_ns: since_ns, end_ns, activity: Activity::Running(work) }, 1);
+            }
+            _ => self.count_lost(None, 1),
+        }
     }
 
     /// Records that `count` events were lost between `since_ns` and now, or else just now.

@@ -10,10 +10,14 @@ use rankscope_spool::nvtx::{Action, MAX_WORDS, Record};
 use super::SOURCE;
 use super::kept::{Handle, Kept};
 use super::text::Text;
+use crate::cupti::capture;
 use crate::lane::{self, Lane};
 
 /// Ranges within this many others are counted as lost. Only a program that forgets to pop has any.
 const MAX_DEPTH: usize = 1024;
+
+/// The started ranges that the capture window counts. A pipeline may have several open at once.
+static COUNTED_IDS: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
 
 /// The ranges that a thread has pushed. Each domain has a stack of its own.
 pub struct Ranges {
@@ -29,6 +33,8 @@ struct Open {
     start_ns: u64,
     /// How many of its domain are open around it.
     depth: u64,
+    /// Whether the capture window counts it.
+    is_counted: bool,
 }
 
 impl Default for Ranges {
@@ -74,7 +80,19 @@ fn record_closing(lane: &mut Lane, action: Action, start_ns: u64, end_ns: u64, n
     }
 }
 
+/// Tells the capture window of a range that it counts. Opening it takes a while, which is no part of the range.
+#[inline(always)]
+fn count_begin(name: Text) -> bool {
+    let wanted = SOURCE.recorder().and_then(capture::counted_range);
+    let is_counted = wanted.is_some_and(|wanted| name.read(|name| capture::is_iteration(name, wanted)));
+    if is_counted {
+        capture::range_begins();
+    }
+    is_counted
+}
+
 pub fn push(domain: Handle, name: Text) {
+    let is_counted = count_begin(name);
     with_lane(1, |lane| {
         let ranges = &mut lane.ranges;
         if ranges.open.len() == MAX_DEPTH {
@@ -85,7 +103,7 @@ pub fn push(domain: Handle, name: Text) {
         let start_ns = lane.clock.now_ns().max(ranges.latest_start_ns + 1);
         let depth = ranges.innermost(domain).map_or(0, |index| ranges.open[index].depth + 1);
         ranges.latest_start_ns = start_ns;
-        ranges.open.push(Open { domain, start_ns, depth });
+        ranges.open.push(Open { domain, start_ns, depth, is_counted });
         record_named(lane, Action::Push, start_ns, depth, domain, name);
     });
 }
@@ -105,6 +123,9 @@ fn close(lane: &mut Lane, index: usize) {
     let end_ns = lane.clock.now_ns().max(lane.ranges.latest_start_ns);
     let open = lane.ranges.open.remove(index);
     record_closing(lane, Action::Pop, open.start_ns, end_ns, (index < lane.ranges.open.len()).into());
+    if open.is_counted {
+        capture::range_ends();
+    }
 }
 
 /// For a thread that ends.
@@ -124,7 +145,12 @@ pub fn start(domain: Handle, name: Text) -> u64 {
         record_named(lane, Action::Start, start_ns, 0, domain, name);
         start_ns
     };
-    with_lane(1, begin).unwrap_or(0)
+    let is_counted = count_begin(name);
+    let id = with_lane(1, begin).unwrap_or(0);
+    if is_counted {
+        let _ = COUNTED_IDS.iter().any(|slot| slot.compare_exchange(0, id, Relaxed, Relaxed).is_ok());
+    }
+    id
 }
 
 pub fn end(id: u64) {
@@ -134,6 +160,10 @@ pub fn end(id: u64) {
         let now_ns = clock::now_ns();
         if (1..now_ns + LEEWAY_NS).contains(&id) {
             record_closing(lane, Action::End, id, now_ns, 0);
+            let take = |slot: &AtomicU64| slot.load(Relaxed) == id && slot.swap(0, Relaxed) == id;
+            if COUNTED_IDS.iter().any(take) {
+                capture::range_ends();
+            }
         }
     });
 }

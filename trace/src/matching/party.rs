@@ -41,7 +41,10 @@ impl Party {
             rank,
             has_mpi,
             gpus: gpus.len(),
-            trusted_until: [first(|cause| !cause.is_of_gpu()), first(|cause| !cause.is_pause())],
+            trusted_until: [
+                first(|cause| !cause.is_of_gpu()),
+                first(|cause| !cause.is_pause() && cause != Loss::Untimed),
+            ],
             joins_late: gaps.clone().any(|(_, cause)| cause == Loss::Uncaptured),
             nccl_from: None,
         }

@@ -13,16 +13,30 @@ pub struct Details {
     launch: Option<Launch>,
     route: Option<Route>,
     graph: u32,
+    timing: Timing,
+}
+
+/// Where the times of a piece of work come from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Timing {
+    /// From CUPTI.
+    Measured,
+    /// From its launch, and the return of the call that waited for it.
+    Estimated,
+    /// Nowhere. It is there to keep count.
+    Unknown,
+    /// It has not ended, and so many more pieces wait behind it.
+    Stuck(u64),
 }
 
 impl Details {
-    pub fn of(work: &Work) -> Details {
+    pub fn of(work: &Work, timing: Timing) -> Details {
         let (launch, route) = match work.task {
             Task::Kernel { launch, .. } => (Some(launch), None),
             Task::Copy { route, .. } => (None, Some(route)),
             Task::Memset { .. } => (None, None),
         };
-        Details { launch, route, graph: work.graph }
+        Details { launch, route, graph: work.graph, timing }
     }
 
     /// `None` if there is nothing to say.
@@ -48,6 +62,12 @@ impl Details {
         if self.graph != 0 {
             set("graph", json!(self.graph));
         }
+        match self.timing {
+            Timing::Measured => None,
+            Timing::Estimated => set("times", json!("estimated")),
+            Timing::Unknown => set("times", json!("unknown")),
+            Timing::Stuck(queued) => set("queued", json!(queued)),
+        };
         (!object.is_empty()).then(|| Value::Object(object).to_string())
     }
 }

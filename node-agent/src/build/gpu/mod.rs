@@ -2,6 +2,9 @@
 
 mod details;
 mod nesting;
+mod pauses;
+mod stalls;
+mod untimed;
 
 use std::collections::BTreeMap;
 
@@ -12,8 +15,10 @@ use rankscope_symbols::cuda_names as names;
 use rankscope_trace::{Event, Gap, Gpu, Kind, Loss, NodeTime, ProcessInfo, RankWriter, StringId, Track};
 use rustc_hash::FxHashMap;
 
-use self::details::Details;
+use self::details::{Details, Timing};
 use self::nesting::{OuterCalls, TimedCall};
+use self::pauses::Pauses;
+use self::stalls::Stalls;
 use super::nccl::{self, NcclEvents};
 
 #[derive(Default)]
@@ -26,6 +31,8 @@ pub struct GpuEvents {
     devices: BTreeMap<u32, Gpu>,
     calls: OuterCalls,
     gaps: Vec<Gap>,
+    pub pauses: Pauses,
+    stalls: Stalls,
 }
 
 impl GpuEvents {
@@ -41,26 +48,51 @@ impl GpuEvents {
         let Some(record) = Record::read(record) else { return Ok(()) };
         let (start, end) = (NodeTime::from_ns(record.start_ns), NodeTime::from_ns(record.end_ns));
         match record.activity {
-            Activity::Work(work) => self.add_work(writer, start, end, work),
+            Activity::Work(work) => {
+                self.end_stall_by_work(writer, &work, start, end)?;
+                self.add_work(writer, start, end, work, Timing::Measured)
+            }
+            Activity::Running(work) => {
+                self.stalls.add(work, start, end);
+                Ok(())
+            }
             Activity::Call(call) => {
                 let is_launch =
                     || self.texts.get(&call.name).is_some_and(|(name, _)| name.contains("LaunchKernel"));
                 let middle = NodeTime(start.0.midpoint(end.0));
                 self.nccl.add_cuda_call(writer, (call.thread, middle), call.correlation.into(), is_launch)?;
+                self.end_stalls_by_call(writer, &call, start, end)?;
                 let due = self.calls.add(TimedCall { start, end, call });
                 due.map_or(Ok(()), |call| self.add_call(writer, call))
             }
             Activity::Lost(events) => {
-                self.gaps.push(Gap { start, end: end.max(start), events: Some(events), cause: Loss::Cupti });
+                match self
+                    .gaps
+                    .last_mut()
+                    .filter(|last| last.cause == Loss::Cupti && (last.start..=last.end).contains(&start))
+                {
+                    // A job that drops records for hours has one gap, and not one for each flush.
+                    Some(last) => {
+                        (last.end, last.events) =
+                            (last.end.max(end), last.events.map(|it| it.saturating_add(events)))
+                    }
+                    None => self.gaps.push(Gap {
+                        start,
+                        end: end.max(start),
+                        events: Some(events),
+                        cause: Loss::Cupti,
+                    }),
+                }
                 Ok(())
             }
         }
     }
 
     pub fn finish(mut self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
+        self.add_stuck_work(writer, info)?;
         std::mem::take(&mut self.calls).finish().try_for_each(|call| self.add_call(writer, call))?;
         self.nccl.finish(writer, info.detail_end.is_none().then_some(info.end))?;
-        if !self.gaps.is_empty() {
+        if self.gaps.iter().any(|gap| gap.cause == Loss::Cupti) {
             info.warnings.push(
                 "CUPTI dropped GPU records or gave them no times, as it does for work that is still running at \
                  exit. They are counted as lost"
@@ -68,6 +100,7 @@ impl GpuEvents {
             );
         }
         info.gaps.extend(self.gaps);
+        self.pauses.finish(info);
         info.gpus = self.devices.into_values().collect();
         Ok(())
     }
@@ -78,7 +111,9 @@ impl GpuEvents {
         start: NodeTime,
         end: NodeTime,
         work: Work,
+        timing: Timing,
     ) -> Result<()> {
+        self.pauses.note_work(start);
         let (kind, name, bytes) = match work.task {
             Task::Kernel { name, .. } => (Kind::Kernel, self.name(writer, name, names::kernel), None),
             Task::Copy { bytes, route } => {
@@ -88,10 +123,11 @@ impl GpuEvents {
         };
         let details = *self
             .details
-            .entry(Details::of(&work))
+            .entry(Details::of(&work, timing))
             .or_insert_with_key(|details| details.to_json().map_or(StringId(0), |json| writer.intern(&json)));
         let correlation = work.correlation.into();
-        let event = Event { name, start, end, bytes, correlation, details, ..Event::default() };
+        let unfinished = matches!(timing, Timing::Stuck(_));
+        let event = Event { name, start, end, bytes, correlation, details, unfinished, ..Event::default() };
         let track = Track::on_stream(kind, work.device, work.stream);
         self.nccl.add_work(
             writer,
@@ -127,7 +163,7 @@ mod tests {
 
         #[test]
         fn damaged_records_still_give_a_database_that_opens(
-            records in vec((any::<bool>(), 0..5u16, vec(prop_oneof![0..3u64, any::<u64>()], 0..12)), 400),
+            records in vec((any::<bool>(), 0..8u16, vec(prop_oneof![0..3u64, any::<u64>()], 0..12)), 400),
         ) {
             let folder = tempfile::tempdir().unwrap();
             let (mut writer, mut gpu) = (RankWriter::create(folder.path()).unwrap(), GpuEvents::default());

@@ -37,6 +37,11 @@ impl OuterCalls {
         (self.held.len() > WINDOW).then(|| self.release()).flatten()
     }
 
+    /// When a recent call with this correlation began.
+    pub fn start_of(&self, correlation: u32) -> Option<NodeTime> {
+        self.held.iter().rev().find(|timed| timed.call.correlation == correlation).map(|timed| timed.start)
+    }
+
     /// The calls that are still held.
     pub fn finish(mut self) -> impl Iterator<Item = TimedCall> {
         (0..self.held.len()).filter_map(move |_| self.release())

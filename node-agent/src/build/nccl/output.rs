@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_spool::nccl::{Entry, IN_PROGRESS, SUCCESS};
-use rankscope_trace::{Event, Kind, NodeTime, RankWriter, StringId, Track};
+use rankscope_trace::{Event, Kind, NodeTime, RankWriter, Role, StringId, Track};
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 
@@ -91,6 +91,12 @@ impl Output {
         let is_known = |transfer: &Transfer| transfer.place.is_some() || *transfer == Transfer::auxiliary();
         if !transfers.is_empty() && transfers.iter().all(is_known) {
             event.operations = transfers.iter().map(|transfer| transfer.operation).collect();
+            // A kernel whose times are unknown has no length, and must not bound the clocks.
+            for operation in
+                event.operations.iter_mut().filter(|it| it.role == Role::AllToAll && event.start == event.end)
+            {
+                operation.role = Role::Collective;
+            }
             let key = (event.details, transfers.iter().map(|transfer| transfer.name).collect());
             event.details = *self.work_details.entry(key).or_insert_with_key(|(own, names)| {
                 let mut object: Map<_, _> = serde_json::from_str(writer.string(*own)).unwrap_or_default();

@@ -1,0 +1,90 @@
+//! Events for the work whose times a forced flush gave up.
+
+use anyhow::Result;
+use rankscope_spool::gpu::{Call, Task, Work};
+use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, nccl};
+
+use super::details::Timing;
+use super::stalls::{End, Stall};
+use super::{GpuEvents, names};
+
+impl GpuEvents {
+    pub(super) fn end_stall_by_work(
+        &mut self,
+        writer: &mut RankWriter,
+        work: &Work,
+        start: NodeTime,
+        end: NodeTime,
+    ) -> Result<()> {
+        self.stalls
+            .after_work(work, start, end)
+            .map_or(Ok(()), |(stall, end)| self.add_ended(writer, stall, end))
+    }
+
+    pub(super) fn end_stalls_by_call(
+        &mut self,
+        writer: &mut RankWriter,
+        call: &Call,
+        start: NodeTime,
+        end: NodeTime,
+    ) -> Result<()> {
+        let name = || self.texts.get(&call.name).map_or("", |(text, _)| text.as_str());
+        let ended = self.stalls.after_call(name, start, end);
+        ended.into_iter().try_for_each(|(stall, end)| self.add_ended(writer, stall, end))
+    }
+
+    /// What nothing has shown to be over by the end of the data.
+    pub(super) fn add_stuck_work(&mut self, writer: &mut RankWriter, info: &ProcessInfo) -> Result<()> {
+        for stall in self.stalls.take_open() {
+            let start = self.start_of(&stall);
+            // With CUPTI off, no sign of its end could have come.
+            if self.pauses.begin_earlier(start) {
+                continue;
+            }
+            if info.ending == Ending::Exited && info.exit_code.is_none_or(|code| code == 0) {
+                self.add_ended(writer, stall, End { time: info.end, is_exact: false })?;
+            } else {
+                self.add_work(writer, start, info.end, stall.work[0], Timing::Stuck(stall.count - 1))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_ended(
+        &mut self,
+        writer: &mut RankWriter,
+        stall: Stall,
+        End { time, is_exact }: End,
+    ) -> Result<()> {
+        let start = self.start_of(&stall);
+        let end = time.max(start);
+        if is_exact && stall.is_one_kernel() {
+            let copies = Some(stall.count - 1).filter(|&count| count > 0);
+            self.gaps.extend(copies.map(|count| Gap {
+                start: end,
+                end,
+                events: Some(count),
+                cause: Loss::Untimed,
+            }));
+            return self.add_work(writer, start, end, stall.work[0], Timing::Estimated);
+        }
+        self.gaps.push(Gap { start, end, events: Some(stall.count), cause: Loss::Untimed });
+        // Collectives match by their order, so one that is left out would spoil all that follow.
+        for (place, work) in (0..).zip(stall.work) {
+            if self.is_collective(&work) {
+                let time = NodeTime(start.0 + place);
+                self.add_work(writer, time, time, work, Timing::Unknown)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_collective(&self, work: &Work) -> bool {
+        let Task::Kernel { name, .. } = work.task else { return false };
+        self.texts.get(&name).is_some_and(|(text, _)| nccl::is_kernel(&names::kernel(text)))
+    }
+
+    fn start_of(&self, stall: &Stall) -> NodeTime {
+        self.stalls.start_of(stall, self.calls.start_of(stall.work[0].correlation))
+    }
+}
