@@ -17,6 +17,13 @@
     printf("\"}\n");                                                \
   } while (0)
 #define TIMES "\"start\":%lu,\"end\":%lu"
+// For a record with one string, its name.
+#define PRINT_NAMED(kind, record, text, ...)                                             \
+  do {                                                                                   \
+    char strings[64];                                                                    \
+    sprintf(strings, "\"%zu\":\"%s\"", offsetof(__typeof__(record), name), text);        \
+    PRINT(kind, record, strings, __VA_ARGS__);                                           \
+  } while (0)
 #define ZEROED(type, name) type name; memset(&name, 0, sizeof name)
 
 // Each UUID counts up from its first byte. An instance of 0 has none.
@@ -26,9 +33,7 @@ static void device(int id, int visible, int partitioned, int card, int instance)
   r.id = id, r.isCudaVisible = visible, r.isMigEnabled = partitioned;
   r.gpuInstanceId = 5, r.computeInstanceId = 6;
   for (int i = 0; i < 16; i++) r.uuid.bytes[i] = card + i, r.migUuid.bytes[i] = instance ? instance + i : 0;
-  char strings[64];
-  sprintf(strings, "\"%zu\":\"Composed GPU\"", offsetof(CUpti_ActivityDevice6, name));
-  PRINT("DEVICE", r, strings, "\"id\":%d", id);
+  PRINT_NAMED("DEVICE", r, "Composed GPU", "\"id\":%d", id);
 }
 
 static void call(CUpti_ActivityKind kind, int id, const char *name, int correlation, uint64_t start, uint64_t end) {
@@ -39,14 +44,16 @@ static void call(CUpti_ActivityKind kind, int id, const char *name, int correlat
 #define DRIVER(name, ...) call(CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_DRIVER_TRACE_CBID_##name, #name, __VA_ARGS__)
 #define RUNTIME(name, ...) call(CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_RUNTIME_TRACE_CBID_##name, #name, __VA_ARGS__)
 
+// The fields that a graph's copy and memset share.
+#define IN_GRAPH(r, from, to) \
+  r.start = from, r.end = to, r.correlationId = 3, r.graphId = 8, r.deviceId = 1, r.contextId = 10, r.streamId = 14
+
 static void kernel(int device, int correlation, uint64_t start, uint64_t end) {
   ZEROED(CUpti_ActivityKernel13, r);
   r.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
   r.deviceId = device, r.contextId = 9, r.streamId = 7, r.correlationId = correlation, r.start = start, r.end = end;
   r.gridX = r.gridY = r.gridZ = r.blockX = r.blockY = r.blockZ = 1;
-  char strings[64];
-  sprintf(strings, "\"%zu\":\"_Z4spinx\"", offsetof(CUpti_ActivityKernel13, name));
-  PRINT("CONCURRENT_KERNEL", r, strings, TIMES, start, end);
+  PRINT_NAMED("CONCURRENT_KERNEL", r, "_Z4spinx", TIMES, start, end);
 }
 
 int main(void) {
@@ -70,13 +77,11 @@ int main(void) {
   ZEROED(CUpti_ActivityMemcpy7, copy);
   copy.kind = CUPTI_ACTIVITY_KIND_MEMCPY, copy.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
   copy.srcKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, copy.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
-  copy.bytes = 64, copy.start = 5000, copy.end = 6000, copy.correlationId = 3, copy.graphId = 8;
-  copy.deviceId = 1, copy.contextId = 10, copy.streamId = 14;
+  copy.bytes = 64, IN_GRAPH(copy, 5000, 6000);
   PRINT("MEMCPY", copy, "", TIMES, copy.start, copy.end);
   ZEROED(CUpti_ActivityMemset5, fill);
   fill.kind = CUPTI_ACTIVITY_KIND_MEMSET;
-  fill.bytes = 32, fill.start = 6000, fill.end = 7000, fill.correlationId = 3, fill.graphId = 8;
-  fill.deviceId = 1, fill.contextId = 10, fill.streamId = 14;
+  fill.bytes = 32, IN_GRAPH(fill, 6000, 7000);
   PRINT("MEMSET", fill, "", TIMES, fill.start, fill.end);
 
   RUNTIME(cudaLaunchKernel_ptsz_v7000, 4, 7100, 7400);
