@@ -66,25 +66,25 @@ impl GpuEvents {
                 due.map_or(Ok(()), |call| self.add_call(writer, call))
             }
             Activity::Lost(events) => {
-                match self
-                    .gaps
-                    .last_mut()
-                    .filter(|last| last.cause == Loss::Cupti && (last.start..=last.end).contains(&start))
-                {
-                    // A job that drops records for hours has one gap, and not one for each flush.
-                    Some(last) => {
-                        (last.end, last.events) =
-                            (last.end.max(end), last.events.map(|it| it.saturating_add(events)))
-                    }
-                    None => self.gaps.push(Gap {
-                        start,
-                        end: end.max(start),
-                        events: Some(events),
-                        cause: Loss::Cupti,
-                    }),
-                }
+                self.add_loss(start, end.max(start), events);
                 Ok(())
             }
+        }
+    }
+
+    fn add_loss(&mut self, start: NodeTime, end: NodeTime, events: u64) {
+        // The flush that finds a stall may cut off the call that waits for it, which spoils no kernel.
+        let cause = if start == end && self.stalls.is_any_open() { Loss::Untimed } else { Loss::Cupti };
+        match self
+            .gaps
+            .last_mut()
+            .filter(|last| last.cause == cause && (last.start..=last.end).contains(&start))
+        {
+            // A job that drops records for hours has one gap, and not one for each flush.
+            Some(last) => {
+                (last.end, last.events) = (last.end.max(end), last.events.map(|it| it.saturating_add(events)))
+            }
+            None => self.gaps.push(Gap { start, end, events: Some(events), cause }),
         }
     }
 

@@ -89,6 +89,10 @@ impl Stalls {
         over.iter().filter_map(|device| self.open.remove(device)).map(|stall| (stall, end)).collect()
     }
 
+    pub fn is_any_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     /// Those that nothing has shown to be over.
     pub fn take_open(&mut self) -> Vec<Stall> {
         std::mem::take(&mut self.open).into_values().collect()
