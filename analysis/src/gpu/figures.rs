@@ -32,6 +32,8 @@ pub struct Figures {
     /// The causes that are known. `None` until the launch of some work has been seen.
     pub idle: Option<IdleCauses>,
     first: Option<RunTime>,
+    /// The time within the span in which work was not being recorded, which is no part of it.
+    pub unrecorded_ns: i64,
     all: Union,
     kernels: Union,
     by_class: [Union; 3],
@@ -55,7 +57,7 @@ impl Figures {
     }
 
     pub fn report(&self, gpu: &Gpu) -> GpuReport {
-        let span_ns = self.span().map_or(0, |(first, last)| last - first);
+        let span_ns = self.span().map_or(0, |(first, last)| last - first) - self.unrecorded_ns;
         let [compute_ns, communication_ns, memory_ns] = self.by_class.map(|union| union.length_ns);
         let hidden_ns = compute_ns + communication_ns - self.kernels.length_ns;
         let idle_ns = span_ns - self.all.length_ns;

@@ -1,7 +1,7 @@
 //! Why a GPU had nothing to do.
 
-use rankscope_trace::RunTime;
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Loss, RunTime};
 
 use super::host::Call;
 use crate::IdleCauses;
@@ -44,8 +44,21 @@ pub struct Missing {
 
 impl Missing {
     pub fn of(rank: &Rank) -> Missing {
-        let mut stretches: Vec<_> =
-            rank.gaps.iter().filter(|gap| gap.end > gap.start).map(|gap| (gap.start, gap.end)).collect();
+        Missing::by_cause(rank, |_| true)
+    }
+
+    /// Only those in which GPU work was not being recorded at all.
+    pub fn pauses_of(rank: &Rank) -> Missing {
+        Missing::by_cause(rank, |cause| cause.is_pause() || cause == Loss::Untimed)
+    }
+
+    fn by_cause(rank: &Rank, counts: impl Fn(Loss) -> bool) -> Missing {
+        let mut stretches: Vec<_> = rank
+            .gaps
+            .iter()
+            .filter(|gap| gap.end > gap.start && counts(gap.cause))
+            .map(|gap| (gap.start, gap.end))
+            .collect();
         stretches.sort_unstable();
         for index in 1..stretches.len() {
             stretches[index].1 = stretches[index].1.max(stretches[index - 1].1);

@@ -42,6 +42,7 @@ struct Pass<'a> {
     timeline: &'a Timeline,
     window: &'a Window,
     missing: Missing,
+    pauses: Missing,
     open_ranges: OpenRanges<'a>,
     host: Host,
     gpus: BTreeMap<u32, Usage>,
@@ -54,8 +55,18 @@ impl<'a> RankUsage<'a> {
     pub fn of(timeline: &Timeline, rank: &'a Rank, window: &Window) -> Result<RankUsage<'a>> {
         let (missing, open_ranges) = (Missing::of(rank), OpenRanges::of(timeline, rank));
         let (host, gpus, ranges, kernels, kernels_and_mpi) = Default::default();
-        let mut pass =
-            Pass { timeline, window, missing, open_ranges, host, gpus, ranges, kernels, kernels_and_mpi };
+        let mut pass = Pass {
+            timeline,
+            window,
+            missing,
+            pauses: Missing::pauses_of(rank),
+            open_ranges,
+            host,
+            gpus,
+            ranges,
+            kernels,
+            kernels_and_mpi,
+        };
 
         // Two streams, so that a call comes before work that starts in the same nanosecond.
         let mut calls = timeline.events(rank, |it| matches!(it.kind, Kind::CudaApi | Kind::Mpi)).peekable();
@@ -116,6 +127,12 @@ impl Pass<'_> {
         let launch = self.host.calls.get(work.correlation).copied();
 
         let usage = self.gpus.entry(track.device.unwrap_or_default()).or_default();
+        if let Some((_, last)) = usage.figures.span()
+            && last < work.start
+            && self.pauses.touches(last, work.start)
+        {
+            usage.figures.unrecorded_ns += work.start - last;
+        }
         if let Some(launch) = &launch {
             usage.add_idle(work, launch, &self.host, &self.missing, window);
         }

@@ -18,8 +18,7 @@ use rankscope_analysis::words::counted;
 use rankscope_node_agent::pings::Meeting;
 use rankscope_spool::journal;
 
-use super::job_gpus::{self, Group};
-use super::{mpirun, signals};
+use super::{job_gpus, mpirun, signals};
 use crate::messages::Progress;
 use crate::run_dir::RunDir;
 use crate::slurm::{Allocation, Site};
@@ -46,14 +45,13 @@ pub struct Agents {
 impl Agents {
     /// Returns when all are ready, so that no rank starts before its agent.
     pub fn start(dir: &RunDir, run_id: &str, placement: Placement) -> Result<Agents> {
-        let by_gpus = match placement {
-            Placement::Slurm(allocation) => Site::here().and_then(|site| job_gpus::groups(site, allocation)),
+        let for_gpus = match placement {
+            Placement::Slurm(allocation) => Site::here().and_then(|site| job_gpus::options(site, allocation)),
             Placement::Hosts(_) => None,
         };
+        let launch = |options: &[String]| Agents::launch(dir, run_id, launchers(placement, options)?);
         // A site may refuse such a step, and agents that see too few GPUs are better than none.
-        let with_gpus =
-            by_gpus.and_then(|it| Agents::launch(dir, run_id, launchers(placement, Some(it)).ok()?).ok());
-        with_gpus.map_or_else(|| Agents::launch(dir, run_id, launchers(placement, None)?), Ok)
+        for_gpus.and_then(|options| launch(&options).ok()).map_or_else(|| launch(&[]), Ok)
     }
 
     fn launch(dir: &RunDir, run_id: &str, launchers: Vec<Launcher>) -> Result<Agents> {
@@ -123,7 +121,7 @@ impl Drop for Agents {
 /// it starts if that is known.
 type Launcher = (Command, &'static str, Option<u32>);
 
-fn launchers(placement: Placement, by_gpus: Option<Vec<Group>>) -> Result<Vec<Launcher>> {
+fn launchers(placement: Placement, options: &[String]) -> Result<Vec<Launcher>> {
     let binary = std::env::current_exe()?;
     let allocation = match placement {
         Placement::Slurm(allocation) => allocation,
@@ -137,7 +135,7 @@ fn launchers(placement: Placement, by_gpus: Option<Vec<Group>>) -> Result<Vec<La
     };
     let site = Site::here().context("`scontrol show config` failed")?;
     ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
-    let step = |(component, Group { nodes, options }): (usize, Group)| {
+    let step = |(component, &nodes): (usize, &u32)| {
         let mut srun = Command::new("srun");
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
@@ -172,6 +170,5 @@ fn launchers(placement: Placement, by_gpus: Option<Vec<Group>>) -> Result<Vec<La
         srun.args(options).arg(&binary);
         (srun, "srun", Some(nodes))
     };
-    let plain = || allocation.nodes.iter().map(|&nodes| Group { nodes, options: Vec::new() }).collect();
-    Ok(by_gpus.unwrap_or_else(plain).into_iter().enumerate().map(step).collect())
+    Ok(allocation.nodes.iter().enumerate().map(step).collect())
 }

@@ -35,15 +35,14 @@ fn the_program_opens_and_closes_windows_and_the_time_between_is_not_idle() {
 }
 
 #[test]
-fn a_window_by_the_clock_holds_the_kernels_launched_in_it_and_all_mpi_calls() {
+fn a_window_by_the_clock_holds_the_kernels_launched_in_it() {
     require!(Tool("nvidia"));
     let lab = Lab::local().with_gpus();
-    lab.write("script", "repeat 100 { kernel k 20ms; sync; mpi_barrier }");
-    lab.write("job.yaml", "command: gpu-script script\nlauncher: mpirun\nranks: 1\nprofile: {capture: {delay: 1s, duration: 500ms}}");
+    lab.write("script", "repeat 100 { kernel k 20ms; sync }");
+    lab.write("job.yaml", "command: gpu-script script\nprofile: {capture: {delay: 1s, duration: 500ms}}");
     lab.ok("rankscope run job.yaml -o run");
     let run = lab.run("run");
     run.assert_whole(1);
-    assert_eq!(run.calls(0)["MPI_Barrier"], 100);
     // Half a second has room for 25 of them. A busy machine opens and closes the window late.
     let since_start = "SELECT min(events.start_ns - ranks.start_ns) FROM events, ranks WHERE kind = 'kernel'";
     assert!(run.number(since_start) >= 1_000_000_000);
@@ -58,6 +57,7 @@ fn a_window_that_never_opens_says_so_and_leaves_the_rest_of_the_report() {
     lab.ok("rankscope run -o run --capture-delay 1h -- gpu-script -e 'kernel k 50ms; sync; mpi_barrier'");
     let run = lab.run("run");
     assert_eq!((kernels(&run), gaps(&run)), (String::new(), vec![]));
+    assert_eq!(run.calls(0)["MPI_Barrier"], 1);
     assert!(run.warnings().contains("the capture window never opened"));
     assert!(run.report["window_ns"].as_i64() >= Some(50_000_000));
     for options in [
@@ -85,7 +85,7 @@ fn a_window_of_iterations_holds_just_those_and_still_names_the_straggler() {
     lab.ok("rankscope run -o run --capture-range step --capture-skip 4 --capture-iterations 12 -- mpirun -np 4 gpu-script script");
     let run = lab.run("run");
     run.assert_whole(4);
-    let counts = "SELECT name, count(*) FROM events WHERE name IN ('inside', 'outside', 'load', 'ncclAllReduce') GROUP BY 1";
+    let counts = "SELECT name, count(*) FROM events WHERE name IN ('inside', 'outside', 'load') OR kind = 'nccl' AND bytes GROUP BY 1";
     assert_eq!(run.rows(counts), ["inside 48", "load 80", "ncclAllReduce 80"]);
     assert_eq!(run.rows("SELECT collectives, unmatched FROM steps"), ["12 0"]);
     assert_eq!(run.report["findings"][0]["ranks"], serde_json::json!([2]));

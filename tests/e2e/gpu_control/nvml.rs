@@ -11,11 +11,11 @@ const VALUES: &str = "utilisation_percent, memory_utilisation_percent, memory_us
 fn the_agents_read_all_of_the_jobs_gpus_and_no_others_on_one_clock() {
     require!(Cluster, Tool("nvidia"));
     let lab = Lab::on_cluster().with_gpus();
-    // The job has two GPUs on one node and one on the other, of four that NVML shows on each. Its
+    // The job has two GPUs on each node, of four that NVML shows there. Its
     // ranks all use the first, and are killed.
     lab.write("script", "kernel k 1ms; sync; sleep 1s; on 0 { sleep 200ms; kill } else { sleep 1000s }");
     lab.sh(&format!(
-        "{WITH_DRIVER} GPU_SCRIPT_NVML=0=throttled,1=idle salloc -Q -N2 -n3 --gpus-per-task=1 \
+        "{WITH_DRIVER} GPU_SCRIPT_NVML=0=throttled,1=idle salloc -Q -N2 --ntasks-per-node=2 --gpus-per-task=1 \
          rankscope run -o run -- srun -K env CUDA_VISIBLE_DEVICES=0 gpu-script script"
     ));
     let run = lab.run("run");
@@ -24,12 +24,12 @@ fn the_agents_read_all_of_the_jobs_gpus_and_no_others_on_one_clock() {
     );
     assert_eq!(
         run.rows(&by_gpu),
-        ["0 2 97 41 30 990 2619 700000 88 the power cap, temperature", "1 1 0 0 0 345 2619 70000 30 "]
+        ["0 2 97 41 30 990 2619 700000 88 the power cap, temperature", "1 2 0 0 0 345 2619 70000 30 "]
     );
-    let listed = "SELECT substr(uuid, -1), device IN (SELECT device FROM events), properties ->> 'max_clock_mhz',
+    let listed = "SELECT DISTINCT substr(uuid, -1), device IN (SELECT device FROM events WHERE kind = 'kernel'), properties ->> 'max_clock_mhz',
         properties ->> 'power_limit_mw', properties ->> 'memory_bytes' FROM gpus WHERE substr(uuid, -1) = '1'";
-    assert_eq!(run.rows(listed), [format!("1 - 1980 700000 {}", 80u64 << 30)]);
-    assert_eq!(run.number("SELECT count(*) FROM gpus"), 3);
+    assert_eq!(run.rows(listed), [format!("1 0 1980 700000 {}", 80u64 << 30)]);
+    assert_eq!(run.number("SELECT count(*) FROM gpus"), 4);
     // The stand-in's energy counts the wall clock, at 700 mJ a millisecond. The nodes' own clocks are seconds apart.
     let spread_ms =
         "SELECT max(lead) - min(lead) FROM (SELECT min(energy_mj / 700 - time_ns / 1000000) AS lead
