@@ -76,6 +76,13 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
                 inner[inner.len() - 1]
             );
         }
+        if !dir.timeline().exists() && dir.file("report.json").exists() {
+            refuse!(
+                "{} has no timeline or rank databases left, as after a sweep's `keep` nights. Its report.json and \
+                 report.html are kept as they are",
+                dir.shown()
+            );
+        }
         if Timeline::open(&dir.timeline()).is_ok_and(|timeline| !timeline.ranks.is_empty()) {
             refuse!("{} has no rank databases left to merge, so its timeline is kept as it is", dir.shown());
         }

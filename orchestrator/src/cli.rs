@@ -38,6 +38,12 @@ pub enum Command {
     Export(export::Arguments),
     /// Make a run from PyTorch profiler, Nsight Systems, nvprof or gprof files
     Import(import::Arguments),
+    /// Run a matrix of jobs, add it to a history, and say what got slower and why
+    Sweep(sweep::Arguments),
+    /// Show the trends in a sweep directory, or accept a regression
+    History(history::Arguments),
+    /// Say what changed between two runs
+    Compare(compare::Arguments),
     /// Write a starter YAML file
     Init(job_file::InitArguments),
     /// Validate a YAML file, and show what it would run
@@ -56,6 +62,8 @@ pub enum Command {
     #[command(hide = true)]
     Supervise(supervise::Arguments),
     #[command(hide = true)]
+    SweepRun(sweep::RunArguments),
+    #[command(hide = true)]
     Trial(trial::Arguments),
 }
 
@@ -67,6 +75,10 @@ impl Command {
             Command::Exec(arguments) => return attach::exec(arguments),
             Command::Doctor(arguments) => return doctor::execute(arguments),
             Command::Supervise(arguments) => return supervise::execute(arguments),
+            Command::Sweep(arguments) => return sweep::execute(arguments),
+            Command::SweepRun(arguments) => return sweep::run(arguments),
+            Command::History(arguments) => history::execute(arguments),
+            Command::Compare(arguments) => compare::execute(arguments),
             Command::Env(arguments) => attach::env(arguments),
             Command::Merge(arguments) => report::merge(arguments),
             Command::Report(arguments) => report::report(arguments),

@@ -10,6 +10,7 @@ mod messages;
 mod run_dir;
 mod shell;
 mod slurm;
+mod sweep;
 mod trials;
 
 use std::io::ErrorKind;

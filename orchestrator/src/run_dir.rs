@@ -31,6 +31,10 @@ pub struct Manifest {
     pub stage: Stage,
     pub outcome: Outcome,
     pub exit_code: Option<i32>,
+    /// From the start of the job's first process to its end.
+    pub launch_ns: Option<i64>,
+    /// Whether `profile.cancel_on_hang` ended it.
+    pub was_cancelled_for_hang: bool,
     pub slurm_job_id: Option<String>,
     /// The host and pid of the process that watches the job.
     pub supervisor: Option<(String, u32)>,

@@ -21,4 +21,5 @@ mod openacc;
 mod portability;
 mod root_cause;
 mod support;
+mod sweeps;
 mod torchrun;

@@ -169,7 +169,7 @@ fn the_other_example_files_run() {
     lab.ok("cp -r \"$REPOSITORY\"/{configs,examples} .");
     assert_eq!(
         lab.ok("ls configs/*.yaml | xargs"),
-        "configs/gpu-demo.yaml configs/lammps-slab.yaml configs/laptop.yaml configs/starter.yaml\n"
+        "configs/gpu-demo.yaml configs/lammps-scaling.yaml configs/lammps-slab.yaml configs/laptop.yaml configs/starter.yaml\n"
     );
     lab.ok("rankscope run configs/laptop.yaml -o laptop");
     assert_eq!(lab.run("laptop").report["findings"][0]["ranks"], json!([2]));

@@ -29,6 +29,10 @@ nvmlReturn_t nvmlInit_v2(void) { return FIRST_NUMBER(NVML_SUCCESS, "GPU_SCRIPT_N
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) { return *count = node_gpu_count(), NVML_SUCCESS; }
 
+nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned length) {
+  return snprintf(text, length, "580.65.06"), NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
   *device = (nvmlDevice_t)(intptr_t)(index + 1);
   return is("forbidden", *device) ? NVML_ERROR_NO_PERMISSION : NVML_SUCCESS;

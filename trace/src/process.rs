@@ -140,6 +140,9 @@ pub struct Gpu {
     /// In a timeline, the node that it is in.
     #[serde(default)]
     pub node: String,
+    /// The version of its driver, where NVML gave it.
+    #[serde(default)]
+    pub driver: Option<String>,
     /// Sizes and limits.
     pub properties: BTreeMap<String, u64>,
 }

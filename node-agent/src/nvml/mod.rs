@@ -130,6 +130,7 @@ fn describe(index: u32, device: &Device) -> Result<Gpu, NvmlError> {
         device: index,
         uuid: device.uuid()?,
         name: device.name().unwrap_or_default(),
+        driver: device.nvml().sys_driver_version().ok(),
         properties: limits.into_iter().filter_map(|(name, value)| Some((name.into(), value.ok()?))).collect(),
         ..Gpu::default()
     })

@@ -49,5 +49,12 @@ pub fn check(CheckArguments { file }: CheckArguments) -> Result<()> {
         plan.needs_allocation.then(|| format!("  queues: sbatch {}", shell::join(&plan.sbatch_options))),
     );
     lines.extend([format!("  runs:   {}", plan.launch), format!("  in:     {}", job.folder.display())]);
+    if config::has_sweep(&file)? {
+        let sweep = config::load_sweep(&file)?;
+        let points = rankscope_analysis::words::counted(sweep.points.len(), "point");
+        lines.push(format!(
+            "  sweep:  {points}, of which this is the first. `rankscope sweep --dry-run` lists them"
+        ));
+    }
     print(lines.iter().map(|line| printable(line) + "\n").collect::<String>())
 }

@@ -2,9 +2,11 @@
 
 pub mod agent;
 pub mod attach;
+pub mod compare;
 pub mod doctor;
 pub mod export;
 pub mod gpu_demo;
+pub mod history;
 pub mod hotspots;
 pub mod import;
 pub mod job_file;
@@ -13,6 +15,7 @@ pub mod run;
 pub mod sql;
 pub mod submit;
 pub mod supervise;
+pub mod sweep;
 pub mod trial;
 
 use std::io::Write;

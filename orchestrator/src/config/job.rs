@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::error::{Problem, quoted};
+use super::fill::Filler;
 use super::mapping::{self, Entry};
 use super::profile::{self, Profile};
 use super::slurm::{self, SlurmOption};
@@ -62,27 +63,43 @@ pub enum Launcher {
     None,
 }
 
-impl Job {
-    pub(super) fn read(root: &Node, default_name: String, folder: PathBuf) -> Result<Self, Problem> {
-        if !matches!(root.value, Value::Mapping(_)) {
-            let found = root.describe();
-            let message = format!("a job file is made of lines like `command: ./app`, but this is {found}");
-            return Err(root.place.problem(message));
-        }
-        let mut entries = mapping::entries(root, "")?;
-        entries.retain(|entry| !entry.key.starts_with(SPARE_KEY_PREFIX));
-        // Before anything else, since a misspelt `sweep` or `command` explains the errors that would follow.
-        if let Some(entry) = entries.iter().find(|entry| !KEYS.contains(&entry.key.as_str())) {
-            return Err(unknown_key(entry));
-        }
+/// The keys of a file.
+pub(super) fn top_level(root: &Node) -> Result<Vec<Entry<'_>>, Problem> {
+    if !matches!(root.value, Value::Mapping(_)) {
+        let found = root.describe();
+        let message = format!("a job file is made of lines like `command: ./app`, but this is {found}");
+        return Err(root.place.problem(message));
+    }
+    let mut entries = mapping::entries(root, "")?;
+    entries.retain(|entry| !entry.key.starts_with(SPARE_KEY_PREFIX));
+    // Before anything else, since a misspelt `sweep` or `command` explains the errors that would follow.
+    match entries.iter().find(|entry| !KEYS.contains(&entry.key.as_str())) {
+        Some(entry) => Err(unknown_key(entry)),
+        None => Ok(entries),
+    }
+}
 
+impl Job {
+    /// The job at the first point of the file's matrix, if it has one.
+    pub(super) fn read(root: &Node, default_name: String, folder: PathBuf) -> Result<Self, Problem> {
+        let entries = top_level(root)?;
+        let matrix = sweep::Section::read(&entries)?.matrix;
+        Self::at(root, &entries, Filler::for_run(&matrix.points(1)?[0]), default_name, folder)
+    }
+
+    /// The job at the point that `filler` has the values of.
+    pub(super) fn at(
+        root: &Node,
+        entries: &[Entry],
+        mut filler: Filler,
+        default_name: String,
+        folder: PathBuf,
+    ) -> Result<Self, Problem> {
         let find = |key: &str| entries.iter().find(|entry| entry.key == key);
-        let mut point =
-            find("sweep").map(|entry| sweep::Point::first(entry.node)).transpose()?.unwrap_or_default();
         let mut given = |key: &str| -> Result<Option<Node>, Problem> {
             let Some(entry) = find(key) else { return Ok(None) };
             let mut node = entry.node.clone();
-            point.fill(&mut node)?;
+            filler.fill(key, &mut node)?;
             Ok(Some(node).filter(|node| !node.is_null()))
         };
         let no_command = || match find("command") {

@@ -6,16 +6,21 @@
 
 mod capture;
 mod error;
+mod fill;
 mod job;
 mod mapping;
+mod matrix;
 mod overrides;
 mod placeholder;
 mod profile;
 mod schema;
+mod shell_text;
 mod slurm;
 mod source;
 mod spelling;
 mod sweep;
+#[cfg(test)]
+mod sweep_tests;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -31,18 +36,38 @@ pub use overrides::ProfileOptions;
 pub use profile::Profile;
 pub use schema::schema;
 pub use slurm::SlurmOption;
+pub use sweep::{Sweep, SweepSettings};
 
 /// Reads and checks a job file. Runs nothing, and reads no other file.
 pub fn load(path: &Path) -> Result<Job, ConfigError> {
+    load_as(path, Job::read)
+}
+
+/// The same for every point of the file's matrix.
+pub fn load_sweep(path: &Path) -> Result<Sweep, ConfigError> {
+    load_as(path, Sweep::read)
+}
+
+/// Whether a file has a `sweep` section.
+pub fn has_sweep(path: &Path) -> Result<bool, ConfigError> {
+    load_as(path, |root, _, _| {
+        Ok(job::top_level(root)?.iter().any(|it| it.key == "sweep" && !it.node.is_null()))
+    })
+}
+
+/// Makes something of a file's tree, its stem and its folder.
+type Reader<T> = fn(&tree::Node, String, PathBuf) -> Result<T, Problem>;
+
+fn load_as<T>(path: &Path, read: Reader<T>) -> Result<T, ConfigError> {
     let without_text = |problem| ConfigError::new(path, "", problem);
     let text = source::read(path).map_err(without_text)?;
     let folder = source::folder(path).map_err(without_text)?;
-    parse(path, folder, &text)
+    parse(path, folder, &text, read)
 }
 
-fn parse(path: &Path, folder: PathBuf, text: &str) -> Result<Job, ConfigError> {
+fn parse<T>(path: &Path, folder: PathBuf, text: &str, read: Reader<T>) -> Result<T, ConfigError> {
     let stem = error::printable(&path.file_stem().unwrap_or_default().to_string_lossy());
-    tree::parse(text).and_then(|root| Job::read(&root, stem, folder)).map_err(|problem| {
+    tree::parse(text).and_then(|root| read(&root, stem, folder)).map_err(|problem| {
         // Whatever YAML makes of a script, its complaint would be beside the point.
         let problem = if source::is_script(text) {
             Problem::of_file(

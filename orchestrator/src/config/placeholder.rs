@@ -46,3 +46,13 @@ pub(super) fn mask(text: &str) -> String {
 pub(super) fn unmask(text: &str) -> String {
     text.replace(MASKS[0], "{").replace(MASKS[1], "}")
 }
+
+/// The text with each placeholder replaced by what `spell` makes of its name.
+pub(super) fn replace_all(text: &str, spell: impl Fn(&str) -> String) -> String {
+    let (mut replaced, mut done) = (String::new(), 0);
+    for (range, name) in find_all(text) {
+        replaced.extend([&text[done..range.start], &spell(name)]);
+        done = range.end;
+    }
+    replaced + &text[done..]
+}

@@ -95,9 +95,53 @@ struct Capture {
 #[schemars(deny_unknown_fields)]
 struct Sweep {
     /// The values of each parameter. A single run takes the first.
-    matrix: Option<BTreeMap<String, Scalars>>,
-    /// How many times a sweep runs each point.
+    matrix: Option<BTreeMap<String, Choices>>,
+    /// Points to leave out, each as the values of some parameters.
+    exclude: Option<Vec<BTreeMap<String, Choices>>>,
+    /// How many times a sweep measures each point. 5 by default.
     repeats: Option<Count>,
+    /// Runs of each point that come first and are not measured. None by default.
+    warmup: Option<u32>,
+    /// Lines that bash runs before anything is queued.
+    build: Option<Scalars>,
+    /// The most runs at once. By default 4 on Slurm, and 1 without.
+    parallel: Option<Count>,
+    /// How often a run is started again after a node failure or pre-emption. 2 by default.
+    retries: Option<u32>,
+    /// The most tasks in a job array. By default the site's limit.
+    array_size: Option<Count>,
+    /// Figures of merit to take from the job's output, by name.
+    figures: Option<BTreeMap<String, Figure>>,
+    /// Judge the ranks' wall time, or the window without start-up and shut-down. wall by default.
+    #[schemars(extend("enum" = ["wall", "window", null]))]
+    time: Option<String>,
+    /// The smallest change that gets a verdict. 2% by default.
+    #[schemars(pattern(r"^[0-9.]+ *%$"))]
+    threshold: Option<String>,
+    /// Whether the problem is fixed, or grows with the ranks. strong by default.
+    #[schemars(extend("enum" = ["strong", "weak", null]))]
+    scaling: Option<String>,
+    /// How many nights keep their timelines. 7 by default.
+    keep: Option<u32>,
+    /// A string for the shell, which gets the verdicts on stdin when a point has regressed.
+    on_regression: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Figure {
+    /// A regular expression for a line of output, with parentheses around the number.
+    pattern: String,
+    /// The direction in which it improves.
+    #[schemars(extend("enum" = ["higher", "lower"]))]
+    better: String,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+enum Choices {
+    One(Scalar),
+    Many(Vec<Scalars>),
 }
 
 #[derive(JsonSchema)]

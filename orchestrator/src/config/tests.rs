@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 
 fn read(text: &str) -> Result<Job, ConfigError> {
-    parse(Path::new("job.yaml"), PathBuf::from("/jobs"), text)
+    parse(Path::new("job.yaml"), PathBuf::from("/jobs"), text, Job::read)
 }
 
 /// The job whose file is `command: app` on line 1, then `rest`.
@@ -407,6 +407,7 @@ fn the_schema_has_the_readers_keys() {
     assert_eq!(keys("/definitions/Profile/properties"), profile::KEYS);
     assert_eq!(keys("/definitions/Capture/properties"), capture::KEYS);
     assert_eq!(keys("/definitions/Sweep/properties"), sweep::KEYS);
+    assert_eq!(keys("/definitions/Figure/properties"), sweep::FIGURE_KEYS);
 }
 
 #[test]

@@ -130,11 +130,15 @@ fn sbatch(wrapped: &[u8], source: &Path, options: &[OsString], arguments: &[OsSt
     if !output.status.success() && output.stdout.is_empty() {
         refuse!("Slurm did not accept the job, for the reason above");
     }
-    // Some sites' filters print a banner first.
     let text = String::from_utf8_lossy(&output.stdout);
-    let is_id = |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());
-    match text.lines().rev().filter_map(|line| line.trim().split(';').next()).find(is_id) {
+    match job_id_in(&text) {
         Some(job_id) => Ok(job_id.into()),
         None => bail!("sbatch gave no job id, only: {}", text.trim()),
     }
+}
+
+/// The id in what `sbatch --parsable` printed. Some sites' filters print a banner first.
+pub fn job_id_in(text: &str) -> Option<&str> {
+    let is_id = |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());
+    text.lines().rev().filter_map(|line| line.trim().split(';').next()).find(is_id)
 }

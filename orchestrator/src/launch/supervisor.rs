@@ -81,11 +81,13 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     }
 
     let early = supervisor.signals.try_iter().find(is_order_to_stop);
+    let began = Instant::now();
     let exit = match early.map_or_else(|| Ok(command.spawn()), Err) {
         Ok(Ok(child)) => supervisor.wait(child, hook, is_batch),
         Ok(Err(error)) => cannot_start(&command, &error),
         Err(Received { signal, .. }) => Exit::Signal(signal),
     };
+    supervisor.manifest.launch_ns = began.elapsed().as_nanos().try_into().ok();
     supervisor.conclude(exit, is_batch);
     Ok(exit)
 }
@@ -161,6 +163,7 @@ impl Supervisor<'_> {
             return;
         }
         self.was_told_to_stop = true;
+        self.manifest.was_cancelled_for_hang = true;
         self.warn("the job was cancelled after profile.hang_timeout".into());
         // A batch script would go on to its next line. Otherwise the allocation is the user's to keep.
         let own_job = std::env::var("SLURM_JOB_ID").ok().filter(|_| is_batch);

@@ -29,7 +29,7 @@ fn the_agents_read_all_of_the_jobs_gpus_and_no_others_on_one_clock() {
     let listed = "SELECT DISTINCT substr(uuid, -1), device IN (SELECT device FROM events WHERE kind = 'kernel'), properties ->> 'max_clock_mhz',
         properties ->> 'power_limit_mw', properties ->> 'memory_bytes' FROM gpus WHERE substr(uuid, -1) = '1'";
     assert_eq!(run.rows(listed), [format!("1 0 1980 700000 {}", 80u64 << 30)]);
-    assert_eq!(run.number("SELECT count(*) FROM gpus"), 4);
+    assert_eq!(run.rows("SELECT driver, count(*) FROM gpus GROUP BY 1"), ["580.65.06 4"]);
     // The stand-in's energy counts the wall clock, at 700 mJ a millisecond. The nodes' own clocks are seconds apart.
     let spread_ms =
         "SELECT max(lead) - min(lead) FROM (SELECT min(energy_mj / 700 - time_ns / 1000000) AS lead

@@ -199,7 +199,7 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if self.on_cluster {
             // A job that a failed test left behind would hold the nodes.
-            let own = "squeue -h -o '%i %Z' | awk -v dir=\"$PWD\" 'index($2, dir) == 1 { print $1 }'";
+            let own = "squeue -h -o '%F %Z' | awk -v dir=\"$PWD\" 'index($2, dir) == 1 { print $1 }'";
             let _ = self.command(&format!("{own} | xargs -r scancel")).output();
         }
         if std::thread::panicking() {

@@ -22,6 +22,7 @@ pub fn write(used: &[Gpu], nodes: &[NodeFile], alignment: &Alignment, connection
                 gpus.push(Gpu { device: gpus.len() as u32, node: node.host.clone(), ..seen.gpu.clone() });
             }
             if let Some(gpu) = devices.get(&seen.gpu.uuid).map(|&device| &mut gpus[device]) {
+                gpu.driver.clone_from(&seen.gpu.driver);
                 for (name, &value) in &seen.gpu.properties {
                     gpu.properties.entry(name.clone()).or_insert(value);
                 }

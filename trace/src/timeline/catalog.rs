@@ -20,7 +20,8 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE ranks (id INTEGER PRIMARY KEY, step INT, rank INT, node TEXT, pid INT, command TEXT,
             active BOOLEAN, mpi_library TEXT, start_ns INT, end_ns INT, ending TEXT, gaps JSON_TEXT,
             detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT);
-        CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, properties JSON_TEXT);
+        CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, driver TEXT,
+            properties JSON_TEXT);
         CREATE TABLE gpu_blocks (device INT, first_ns INT, data BLOB);
         CREATE INDEX gpu_blocks_in_order ON gpu_blocks (device, first_ns);
         CREATE TABLE communicators (id INTEGER PRIMARY KEY, parent INT, label TEXT, members JSON_TEXT, remote JSON_TEXT);

@@ -1,0 +1,301 @@
+//! One night of one sweep, judged against those before it. Every output is made from this.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::slow_node::{self, Placed};
+use crate::statistics::{self, Doubt, Judgement, Series, Verdict};
+use crate::store::{StoredPoint, StoredRun};
+use crate::{Better, Commit, Curve, Difference, History, Night, SlowNode, Timing, explanation, scaling};
+
+/// The name of the measure that every point has.
+pub(crate) const TIME: &str = "time";
+/// Trends show this many nights, or as many as have about `MAX_TREND_VALUES` values.
+const MAX_TREND_NIGHTS: usize = 90;
+const MAX_TREND_VALUES: usize = 30_000;
+
+/// The content of `verdict.json`. Scripts rely on these names.
+#[derive(Clone, Debug, Serialize)]
+pub struct Assessment {
+    /// The version of this layout.
+    pub format: u32,
+    /// The night that is judged.
+    pub night: Night,
+    /// Its points, in the order of the matrix.
+    pub points: Vec<PointAssessment>,
+    /// Nodes that slowed runs of several points, or many runs of one.
+    pub slow_nodes: Vec<SlowNode>,
+    /// Its scaling curves.
+    pub scaling: Vec<Curve>,
+    /// The nights that trends show, in order.
+    #[serde(skip)]
+    pub(crate) recent: Vec<Night>,
+}
+
+/// One point.
+#[derive(Clone, Debug, Serialize)]
+pub struct PointAssessment {
+    /// As in `n=2 steps=200`.
+    pub label: String,
+    /// Its parameters.
+    pub parameters: BTreeMap<String, String>,
+    /// The worst of its measures' verdicts.
+    pub verdict: Verdict,
+    /// What changed, since when and why; or why there is no answer. `None` if there is nothing to say.
+    pub text: Option<String>,
+    /// When the change began.
+    pub since: Option<Since>,
+    /// How tonight's profile differs from the baseline's, if the point has changed.
+    pub difference: Option<Difference>,
+    /// The node that explains the change, if one does.
+    pub slow_node: Option<SlowNode>,
+    /// Its time in seconds, and then its figures of merit.
+    pub measures: Vec<Measure>,
+    /// The measures for which no run gave a value above zero.
+    pub unmeasured: Vec<String>,
+    /// How many of tonight's runs completed.
+    pub runs_completed: usize,
+    /// Why each of the others did not.
+    pub failures: Vec<String>,
+    /// A typical run of tonight, relative to the history's directory.
+    pub run: Option<String>,
+    /// One of the baseline, if the point has changed.
+    pub baseline_run: Option<String>,
+    #[serde(skip)]
+    pub(crate) id: i64,
+    #[serde(skip)]
+    pub(crate) tonight: Vec<StoredRun>,
+}
+
+/// The beginning of a change.
+#[derive(Clone, Debug, Serialize)]
+pub struct Since {
+    /// Its first night.
+    pub night: u32,
+    /// That night's commit.
+    pub commit: Option<Commit>,
+    /// The point's night before that.
+    pub previous_night: u32,
+    /// And its commit. The change lies after it.
+    pub previous_commit: Option<Commit>,
+}
+
+/// One number of a point.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measure {
+    /// `time`, or the name of a figure of merit.
+    pub name: String,
+    /// Its direction.
+    pub better: Better,
+    /// Its verdict.
+    #[serde(flatten)]
+    pub judgement: Judgement,
+    /// The recent nights' numbers and medians, in order.
+    pub trend: Vec<(u32, f64)>,
+    /// The runs of those nights: the night, the value and the run directory.
+    #[serde(skip)]
+    pub(crate) runs: Vec<(u32, f64, Option<String>)>,
+    #[serde(skip)]
+    pub(crate) source: Source,
+}
+
+/// Where a measure's values come from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Source {
+    Profile(Timing),
+    /// For a job none of whose ranks were captured.
+    Launch,
+    Figure(String),
+}
+
+impl Source {
+    /// `None` unless the run completed and the value has a logarithm.
+    pub fn value(&self, run: &StoredRun) -> Option<f64> {
+        let seconds = |ns: Option<i64>| ns.map(|ns| ns as f64 / 1e9);
+        let value = match self {
+            Source::Profile(Timing::Wall) => seconds(run.summary.wall_ns),
+            Source::Profile(Timing::Window) => seconds(run.summary.window_ns),
+            Source::Launch => seconds(run.launch_ns),
+            Source::Figure(name) => run.figures.get(name).copied(),
+        };
+        value.filter(|&value| run.failure.is_none() && value > 0.0)
+    }
+}
+
+impl PointAssessment {
+    /// The measure that gives the point its verdict.
+    pub fn deciding(&self) -> Option<&Measure> {
+        self.measures.iter().min_by_key(|measure| measure.judgement.verdict)
+    }
+
+    pub(crate) fn completed(&self) -> impl Iterator<Item = &StoredRun> {
+        self.tonight.iter().filter(|run| run.failure.is_none())
+    }
+
+    /// Tonight's runs against the baseline of one of its measures.
+    pub(crate) fn placed(&self, measure: &Measure) -> Vec<Placed<'_>> {
+        let excess = |run| {
+            Some((measure.source.value(run)? / measure.judgement.baseline?).ln() * measure.better.sign())
+        };
+        self.tonight
+            .iter()
+            .filter_map(|run| Some(Placed { nodes: &run.summary.nodes, excess: excess(run)? }))
+            .collect()
+    }
+}
+
+impl Assessment {
+    /// The latest night of each sweep.
+    pub fn latest(history: &History) -> Result<Vec<Assessment>> {
+        let last = |sweep: String| history.nights(&sweep).map(|mut nights| nights.pop()).transpose();
+        history.sweeps()?.into_iter().filter_map(last).map(|night| Assessment::of(history, &night?)).collect()
+    }
+
+    /// Judges a night that is in the history. It holds the runs of one point at a time.
+    pub fn of(history: &History, night: &Night) -> Result<Assessment> {
+        let mut nights = history.nights(&night.sweep)?;
+        nights.retain(|it| it.number <= night.number);
+        let stored = history.points(&night.sweep, Some(night.number))?;
+        let (mut series, mut drafts) = (Vec::new(), Vec::new());
+        for point in &stored {
+            drafts.push(Draft::read(history, point, &nights, stored.len(), &mut series)?);
+        }
+        let mut judgements = statistics::judge(&series, night.criteria.threshold).into_iter();
+        let mut points: Vec<PointAssessment> =
+            drafts.into_iter().map(|it| it.judged(&mut judgements)).collect();
+
+        let timed = points.iter().filter_map(|point| {
+            let time = point.measures.iter().find(|it| it.name == TIME)?;
+            let noise = time.judgement.repeat_noise.hypot(time.judgement.night_noise);
+            Some((point.placed(time), (3.0 * noise).max(night.criteria.threshold.ln_1p())))
+        });
+        let slow_nodes = slow_node::of_night(&timed.collect::<Vec<_>>());
+        for point in &mut points {
+            explanation::explain(history, &nights, point)?;
+        }
+        let shown =
+            points.iter().flat_map(|it| &it.measures).filter_map(|it| Some(it.trend.first()?.0)).min();
+        nights.retain(|it| it.number >= shown.unwrap_or(night.number));
+        Ok(Assessment {
+            format: 1,
+            night: night.clone(),
+            scaling: scaling::curves(&points, night.criteria.scaling),
+            points,
+            slow_nodes,
+            recent: nights,
+        })
+    }
+
+    /// The points with this verdict.
+    pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &PointAssessment> {
+        self.points.iter().filter(move |point| point.verdict == verdict)
+    }
+
+    /// How many runs failed.
+    pub fn failed_runs(&self) -> usize {
+        self.points.iter().map(|point| point.failures.len()).sum()
+    }
+}
+
+/// A point before the verdicts, which need all points at once.
+struct Draft {
+    point: PointAssessment,
+    measures: Vec<Unjudged>,
+}
+
+struct Unjudged {
+    name: String,
+    better: Better,
+    source: Source,
+    runs: Vec<(u32, f64, Option<String>)>,
+}
+
+impl Draft {
+    /// Adds a series for each of its measures. `nights` ends with tonight.
+    fn read(
+        history: &History,
+        point: &StoredPoint,
+        nights: &[Night],
+        points: usize,
+        series: &mut Vec<Series>,
+    ) -> Result<Draft> {
+        let Some(night) = nights.last() else { anyhow::bail!("the night is not in the history") };
+        let runs = history.runs(point.id, night.number)?;
+        let tonight = &runs[runs.partition_point(|run| run.night < night.number)..];
+        let has = |source: &Source| tonight.iter().any(|run| source.value(run).is_some());
+        let time = Some(Source::Profile(night.criteria.time)).filter(has).unwrap_or(Source::Launch);
+        let figures = night
+            .criteria
+            .figures
+            .iter()
+            .map(|(name, better)| (name.as_str(), *better, Source::Figure(name.clone())));
+        let values_a_night = points * tonight.len() * (1 + night.criteria.figures.len());
+        let shown = (MAX_TREND_VALUES / values_a_night.max(1)).clamp(2, MAX_TREND_NIGHTS);
+        let first_shown = nights[nights.len().saturating_sub(shown)].number;
+
+        let (mut measures, mut unmeasured) = (Vec::new(), Vec::new());
+        for (at, (name, better, source)) in
+            [(TIME, Better::Lower, time)].into_iter().chain(figures).enumerate()
+        {
+            if !has(&source) {
+                unmeasured.push(name.to_owned());
+                continue;
+            }
+            let values: Vec<(&StoredRun, f64)> =
+                runs.iter().filter_map(|run| Some((run, source.value(run)?))).collect();
+            let by_night = values.chunk_by(|a, b| a.0.night == b.0.night);
+            series.push(Series {
+                measure: at,
+                better,
+                nights: by_night
+                    .map(|runs| (runs[0].0.night, runs.iter().map(|it| it.1).collect()))
+                    .collect(),
+                baseline_from: history.baseline_from(point.id, name, night.number)?,
+            });
+            let recent = values.iter().filter(|it| it.0.night >= first_shown);
+            let runs = recent.map(|(run, value)| (run.night, *value, run.path.clone())).collect();
+            measures.push(Unjudged { name: name.into(), better, source, runs });
+        }
+        let failures: Vec<String> = tonight.iter().filter_map(|run| run.failure.clone()).collect();
+        let point = PointAssessment {
+            label: point.label.clone(),
+            parameters: point.parameters.clone(),
+            verdict: Verdict::Failed,
+            text: None,
+            since: None,
+            difference: None,
+            slow_node: None,
+            measures: Vec::new(),
+            unmeasured,
+            runs_completed: tonight.len() - failures.len(),
+            failures,
+            run: None,
+            baseline_run: None,
+            id: point.id,
+            tonight: tonight.to_vec(),
+        };
+        Ok(Draft { point, measures })
+    }
+
+    fn judged(self, judgements: &mut impl Iterator<Item = Judgement>) -> PointAssessment {
+        let mut point = self.point;
+        for (Unjudged { name, better, source, runs }, mut judgement) in
+            self.measures.into_iter().zip(judgements)
+        {
+            // The few runs that got through are not a fair sample, and have no others to outvote an outlier.
+            let valued = point.tonight.iter().filter(|run| source.value(run).is_some()).count();
+            let is_news =
+                judgement.change_points.first().is_some_and(|&night| night == point.tonight[0].night);
+            if is_news && 2 * valued < point.tonight.len() {
+                (judgement.verdict, judgement.doubt) = (Verdict::Inconclusive, Some(Doubt::TooFewRuns));
+            }
+            let nightly = runs.chunk_by(|a, b| a.0 == b.0);
+            let trend =
+                nightly.filter_map(|runs| Some((runs[0].0, statistics::median(runs.iter().map(|it| it.1))?)));
+            point.measures.push(Measure { name, better, judgement, trend: trend.collect(), runs, source });
+        }
+        point
+    }
+}

@@ -1,0 +1,162 @@
+//! Scaling curves, and the efficiency factor that gives way along each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rankscope_analysis::words::{counted, percent};
+use serde::Serialize;
+
+use crate::statistics::median;
+use crate::store::StoredRun;
+use crate::{Efficiencies, PointAssessment, Scaling};
+
+/// A curve that keeps this much of its efficiency has nothing to explain.
+const GOOD_ENOUGH: f64 = 0.9;
+
+/// Points that differ only in their numbers of ranks or nodes, and in what goes with those.
+#[derive(Clone, Debug, Serialize)]
+pub struct Curve {
+    /// The parameters that they share, as in `steps=200`; empty if there are none.
+    pub label: String,
+    /// What the ideal is.
+    pub scaling: Scaling,
+    /// Smallest first; at least two.
+    pub points: Vec<CurvePoint>,
+    /// The factor that has lost most at the largest size, if the efficiency there is below 90%.
+    pub gives_way: Option<&'static str>,
+    /// The same in words.
+    pub text: String,
+}
+
+/// One size, as the medians of tonight's runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct CurvePoint {
+    /// The point's label.
+    pub point: String,
+    /// Its ranks.
+    pub ranks: u32,
+    /// Its nodes.
+    pub nodes: u32,
+    /// The window's length, which is what the efficiencies divide.
+    pub time_ns: i64,
+    /// How much more work it does in a second than the smallest size.
+    pub speedup: f64,
+    /// That over the growth in ranks. It is the product of `computation` and the change in parallel efficiency.
+    pub efficiency: f64,
+    /// The useful time that the smallest size needs for this work, over what this size needs.
+    pub computation: Option<f64>,
+    /// The POP efficiencies at this size.
+    pub factors: Efficiencies,
+}
+
+/// Tonight's curves.
+pub(crate) fn curves(points: &[PointAssessment], scaling: Scaling) -> Vec<Curve> {
+    let sized: Vec<(&PointAssessment, Size)> =
+        points.iter().filter_map(|it| Some((it, Size::of(it)?))).collect();
+    let names: Vec<&String> = sized.first().map(|it| it.0.parameters.keys().collect()).unwrap_or_default();
+    let value =
+        |point: &PointAssessment, name: &String| point.parameters.get(name).cloned().unwrap_or_default();
+    let distinct = |a: &String, b: &String| {
+        sized.iter().map(|it| (value(it.0, a), value(it.0, b))).collect::<BTreeSet<_>>().len()
+    };
+    let varied: Vec<&String> = names.iter().copied().filter(|name| distinct(name, name) > 1).collect();
+    let (mut curves, mut seen) = (Vec::new(), BTreeSet::new());
+    for axis in &varied {
+        // Exclusions can tie one parameter to another, as a weak-scaling problem's size is tied to its ranks.
+        let is_tied =
+            |name: &String| [distinct(axis, axis), distinct(name, name)] == [distinct(axis, name); 2];
+        let fixed: Vec<&String> = varied.iter().copied().filter(|name| !is_tied(name)).collect();
+        let mut groups: BTreeMap<Vec<String>, Vec<usize>> = BTreeMap::new();
+        for (at, (point, _)) in sized.iter().enumerate() {
+            groups.entry(fixed.iter().map(|name| value(point, name)).collect()).or_default().push(at);
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_key(|group| group.1[0]);
+        for (values, mut members) in groups {
+            let size = |&at: &usize| (sized[at].1.ranks, sized[at].1.nodes);
+            members.sort_by_key(size);
+            let grows = members.len() > 1 && members.windows(2).all(|pair| size(&pair[0]) != size(&pair[1]));
+            if grows && seen.insert(members.clone()) {
+                let label = crate::Point(fixed.iter().map(|&name| name.clone()).zip(values).collect());
+                let label = if fixed.is_empty() { String::new() } else { label.label() };
+                curves.push(curve(label, members.iter().map(|&at| &sized[at]).collect(), scaling));
+            }
+        }
+    }
+    curves
+}
+
+struct Size {
+    ranks: u32,
+    nodes: u32,
+    time_ns: f64,
+    useful_ns: Option<f64>,
+    factors: Efficiencies,
+}
+
+impl Size {
+    fn of(point: &PointAssessment) -> Option<Size> {
+        let typical = |value: fn(&StoredRun) -> Option<f64>| median(point.completed().filter_map(value));
+        Some(Size {
+            ranks: typical(|run| run.ranks.map(f64::from))? as u32,
+            nodes: typical(|run| Some(run.summary.nodes.len() as f64))? as u32,
+            time_ns: typical(|run| Some(run.summary.window_ns? as f64)).filter(|&ns| ns > 0.0)?,
+            useful_ns: typical(|run| Some(run.useful_ns? as f64)).filter(|&ns| ns > 0.0),
+            factors: Efficiencies {
+                parallel: typical(|run| run.summary.efficiency.parallel),
+                load_balance: typical(|run| run.summary.efficiency.load_balance),
+                communication: typical(|run| run.summary.efficiency.communication),
+                serialisation: typical(|run| run.summary.efficiency.serialisation),
+                transfer: typical(|run| run.summary.efficiency.transfer),
+            },
+        })
+    }
+}
+
+fn curve(label: String, members: Vec<&(&PointAssessment, Size)>, scaling: Scaling) -> Curve {
+    let first = &members[0].1;
+    let point = |(point, size): &&(&PointAssessment, Size)| {
+        let growth = f64::from(size.ranks) / f64::from(first.ranks);
+        let work = if scaling == Scaling::Weak { growth } else { 1.0 };
+        let speedup = work * first.time_ns / size.time_ns;
+        CurvePoint {
+            point: point.label.clone(),
+            ranks: size.ranks,
+            nodes: size.nodes,
+            time_ns: size.time_ns as i64,
+            speedup,
+            efficiency: speedup / growth,
+            computation: first.useful_ns.zip(size.useful_ns).map(|(first, own)| work * first / own),
+            factors: size.factors,
+        }
+    };
+    let points: Vec<CurvePoint> = members.iter().map(point).collect();
+    let (first, last) = (&points[0], &points[points.len() - 1]);
+    let weakest = weakest_factor(first, last).filter(|_| last.efficiency < GOOD_ENOUGH);
+    let size = |it: &CurvePoint| {
+        if first.ranks == last.ranks { counted(it.nodes, "node") } else { counted(it.ranks, "rank") }
+    };
+    let mut text = format!("{} efficient from {} to {}", percent(last.efficiency), size(first), size(last));
+    if let Some((name, from, to)) = weakest {
+        text += &format!(": {name} gives way, from {} to {}", percent(from), percent(to));
+    }
+    Curve { label, scaling, gives_way: weakest.map(|it| it.0), text, points }
+}
+
+/// The factor that has kept least of itself, with its first and last values.
+fn weakest_factor(first: &CurvePoint, last: &CurvePoint) -> Option<(&'static str, f64, f64)> {
+    let factor =
+        |name, of: fn(&CurvePoint) -> Option<f64>| Some((name, of(first).filter(|&it| it > 0.0)?, of(last)?));
+    let weakest = |factors: &[Option<(&'static str, f64, f64)>]| {
+        factors.iter().flatten().copied().min_by(|a, b| (a.2 / a.1).total_cmp(&(b.2 / b.1)))
+    };
+    let main = weakest(&[
+        factor("computation", |it| it.computation),
+        factor("load balance", |it| it.factors.load_balance),
+        factor("communication", |it| it.factors.communication),
+    ])?;
+    let within = [
+        factor("serialisation", |it| it.factors.serialisation),
+        factor("transfer", |it| it.factors.transfer),
+    ];
+    weakest(&within).filter(|_| main.0 == "communication").or(Some(main))
+}

@@ -1,0 +1,149 @@
+//! Questions for the history.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rusqlite::{Row, params};
+use serde::de::DeserializeOwned;
+
+use super::History;
+use crate::{Commit, Efficiencies, Night, Part, Summary};
+
+/// A point as the history knows it.
+pub(crate) struct StoredPoint {
+    pub id: i64,
+    pub label: String,
+    pub parameters: BTreeMap<String, String>,
+}
+
+/// A run without the bulk of its profile: its summary has no ranks and no parts.
+#[derive(Clone, Debug)]
+pub(crate) struct StoredRun {
+    pub id: i64,
+    pub night: u32,
+    pub repeat: u32,
+    pub definition: String,
+    pub failure: Option<String>,
+    pub attempts: u32,
+    pub path: Option<String>,
+    pub launch_ns: Option<i64>,
+    pub useful_ns: Option<i64>,
+    pub ranks: Option<u32>,
+    pub summary: Summary,
+    pub figures: BTreeMap<String, f64>,
+}
+
+impl History {
+    /// The names of its sweeps, in order.
+    pub fn sweeps(&self) -> Result<Vec<String>> {
+        self.all("SELECT DISTINCT sweep FROM nights ORDER BY 1", [], |row| Ok(row.get(0)?))
+    }
+
+    /// A sweep's nights, in order.
+    pub fn nights(&self, sweep: &str) -> Result<Vec<Night>> {
+        self.all("SELECT * FROM nights WHERE sweep = ? ORDER BY number", [sweep], |row| {
+            let (id, dirty): (Option<String>, Option<bool>) = (row.get("git_commit")?, row.get("dirty")?);
+            Ok(Night {
+                sweep: sweep.into(),
+                number: row.get("number")?,
+                started: row.get("started")?,
+                commit: id.map(|id| Commit { id, dirty: dirty.unwrap_or(false) }),
+                criteria: parsed(row, "criteria")?,
+            })
+        })
+    }
+
+    /// The mean of how long a point's launches took on its latest night with any, and of how many nodes they had.
+    pub fn latest_cost(&self, sweep: &str, point: &crate::Point) -> Result<Option<(f64, f64)>> {
+        let query =
+            "SELECT avg(launch_ns), avg(json_array_length(nodes)) FROM runs JOIN points ON points.id = point
+            WHERE sweep = ? AND parameters = ? AND failure IS NULL AND launch_ns IS NOT NULL
+            GROUP BY night ORDER BY night DESC LIMIT 1";
+        let key = serde_json::to_string(&point.by_name())?;
+        Ok(self.all(query, params![sweep, key], |row| Ok((row.get(0)?, row.get(1)?)))?.pop())
+    }
+
+    /// The points of one night in their order, or else all of the sweep's.
+    pub(crate) fn points(&self, sweep: &str, night: Option<u32>) -> Result<Vec<StoredPoint>> {
+        let query = "SELECT points.id, label, parameters FROM nights JOIN runs ON night = nights.id
+            JOIN points ON points.id = point WHERE nights.sweep = ?1 AND (?2 IS NULL OR number = ?2)
+            GROUP BY points.id ORDER BY min(runs.id)";
+        self.all(query, params![sweep, night], |row| {
+            Ok(StoredPoint { id: row.get(0)?, label: row.get(1)?, parameters: parsed(row, "parameters")? })
+        })
+    }
+
+    /// A point's runs up to a night, in order.
+    pub(crate) fn runs(&self, point: i64, last_night: u32) -> Result<Vec<StoredRun>> {
+        let query = "SELECT runs.*, number,
+                (SELECT json_group_object(name, value) FROM figures WHERE run = runs.id) AS figures
+            FROM runs JOIN nights ON nights.id = night WHERE point = ? AND number <= ? ORDER BY number, repeat";
+        self.all(query, params![point, last_night], |row| {
+            Ok(StoredRun {
+                id: row.get("id")?,
+                night: row.get("number")?,
+                repeat: row.get("repeat")?,
+                definition: row.get("definition")?,
+                failure: row.get("failure")?,
+                attempts: row.get("attempts")?,
+                path: row.get("path")?,
+                launch_ns: row.get("launch_ns")?,
+                useful_ns: row.get("useful_ns")?,
+                ranks: row.get("ranks")?,
+                figures: parsed(row, "figures")?,
+                summary: Summary {
+                    wall_ns: row.get("wall_ns")?,
+                    window_ns: row.get("window_ns")?,
+                    nodes: parsed(row, "nodes")?,
+                    gpu: row.get("gpu")?,
+                    driver: row.get("driver")?,
+                    mpi: row.get("mpi")?,
+                    efficiency: Efficiencies {
+                        parallel: row.get("parallel")?,
+                        load_balance: row.get("load_balance")?,
+                        communication: row.get("communication")?,
+                        serialisation: row.get("serialisation")?,
+                        transfer: row.get("transfer")?,
+                    },
+                    ..Summary::default()
+                },
+            })
+        })
+    }
+
+    /// A run's whole summary.
+    pub(crate) fn summary(&self, run: &StoredRun) -> Result<Summary> {
+        let ranks =
+            self.all("SELECT ranks FROM run_ranks WHERE run = ?", [run.id], |row| parsed(row, "ranks"));
+        let parts = self.all("SELECT * FROM parts WHERE run = ?", [run.id], |row| {
+            Ok(Part {
+                kind: serde_json::from_value(row.get::<_, String>("kind")?.into())?,
+                name: row.get("name")?,
+                calls: row.get::<_, Option<i64>>("calls")?.map(i64::unsigned_abs),
+                total_ns: row.get("total_ns")?,
+                by_rank: parsed(row, "by_rank")?,
+            })
+        });
+        Ok(Summary { ranks: ranks?.pop().unwrap_or_default(), parts: parts?, ..run.summary.clone() })
+    }
+
+    /// The night from which a measure's baseline was last started afresh, up to `last_night`; or zero.
+    pub(crate) fn baseline_from(&self, point: i64, measure: &str, last_night: u32) -> Result<u32> {
+        let query = "SELECT coalesce(max(from_night), 0) FROM acceptances
+            WHERE point = ? AND measure = ? AND from_night <= ?";
+        Ok(self.connection.query_row(query, params![point, measure, last_night], |row| row.get(0))?)
+    }
+
+    fn all<T>(
+        &self,
+        query: &str,
+        parameters: impl rusqlite::Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.connection.prepare(query)?.query_and_then(parameters, read)?.collect()
+    }
+}
+
+fn parsed<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
+    Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
+}

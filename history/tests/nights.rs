@@ -1,0 +1,223 @@
+//! Made-up nights with a planted cause, through the database to each output.
+
+use rankscope_history::statistics::Verdict;
+use rankscope_history::*;
+use rankscope_trace::Timeline;
+use rankscope_trace::sketch::{barrier, kernel};
+
+const MS: i64 = 1_000_000;
+
+/// A run in which rank `r` is on `nodes[r]` and spends `relax[r]` in `relax`, 600 ms in `assemble`, and the rest
+/// waiting for the slowest.
+fn run(point: &str, repeat: u32, nodes: &[&str], relax: &[i64]) -> Run {
+    let longest = relax.iter().max().unwrap();
+    let part = |kind, name: &str, time: &dyn Fn(i64) -> i64| {
+        let by_rank: Vec<(u32, i64)> = (0..).zip(relax.iter().map(|&own| time(own) * MS)).collect();
+        Part { kind, name: name.into(), calls: None, total_ns: by_rank.iter().map(|it| it.1).sum(), by_rank }
+    };
+    let rank = |(rank, (node, own)): (u32, (&&str, &i64))| RankSummary {
+        rank,
+        node: node.to_string(),
+        useful_ns: Some((600 + own) * MS),
+    };
+    let wall_ns = Some((600 + longest + i64::from(repeat)) * MS);
+    let mean = relax.iter().sum::<i64>() as f64 / relax.len() as f64;
+    let summary = Summary {
+        wall_ns,
+        window_ns: Some((600 + longest) * MS),
+        nodes: Vec::from_iter(std::collections::BTreeSet::from_iter(nodes.iter().map(|it| it.to_string()))),
+        efficiency: Efficiencies {
+            load_balance: Some((600.0 + mean) / (600 + longest) as f64),
+            communication: Some(1.0),
+            ..Default::default()
+        },
+        ranks: (0..).zip(nodes.iter().zip(relax)).map(rank).collect(),
+        parts: vec![
+            part(PartKind::Function, "relax", &|own| own),
+            part(PartKind::Function, "assemble", &|_| 600),
+            part(PartKind::Mpi, "MPI_Allreduce", &|own| longest - own + 10),
+        ],
+        ..Default::default()
+    };
+    Run { point: Point(vec![("p".into(), point.into())]), repeat, summary, ..Default::default() }
+}
+
+/// The verdict on the last of the nights. Night 7 has the commit `7777777`.
+fn last_of(nights: u32, criteria: Criteria, runs: impl Fn(u32) -> Vec<Run>) -> Assessment {
+    let dir = tempfile::tempdir().unwrap();
+    let add = |history: &History, number: u32| {
+        let commit = Some(Commit { id: number.to_string().repeat(40), dirty: false });
+        let started = format!("2026-03-0{number}T01:00:00+00:00");
+        let night = Night { sweep: "s".into(), number, started, commit, criteria: criteria.clone() };
+        history.add_night(&night, runs(number).into_iter().map(Ok)).unwrap()
+    };
+    History::update(dir.path(), |history| Ok((1..=nights).map(|number| add(history, number)).last().unwrap()))
+        .unwrap()
+}
+
+/// The sentence on night 8 for one point of four ranks, two to a node.
+fn sentence(relax: impl Fn(u32) -> [i64; 4], change: impl Fn(u32, &mut Run)) -> String {
+    let night = |night| {
+        let mut runs: Vec<Run> =
+            (1..=5).map(|repeat| run("a", repeat, &["n1", "n1", "n2", "n2"], &relax(night))).collect();
+        runs.iter_mut().for_each(|run| change(night, run));
+        runs
+    };
+    last_of(8, Criteria::default(), night).points[0].text.clone().unwrap_or_default()
+}
+
+#[test]
+fn the_work_that_grew_is_named_and_not_the_waiting() {
+    let from_night_7 = |slow: [i64; 4]| move |night| if night >= 7 { slow } else { [400; 4] };
+    assert_eq!(
+        sentence(from_night_7([524; 4]), |_, _| ()),
+        "12% slower since 7777777: `relax` +31% on all ranks"
+    );
+    assert_eq!(
+        sentence(from_night_7([400, 600, 400, 400]), |_, _| ()),
+        "20% slower since 7777777: `relax` +50% on rank 1"
+    );
+    assert_eq!(
+        sentence(from_night_7([200; 4]), |_, _| ()),
+        "20% faster since 7777777: `relax` -50% on all ranks"
+    );
+    let new_driver =
+        |night, run: &mut Run| run.summary.driver = Some(if night >= 7 { "580" } else { "570" }.into());
+    assert_eq!(
+        sentence(from_night_7([400, 400, 600, 600]), new_driver),
+        "20% slower since 7777777: `relax` +50% on ranks 2-3 (node n2); the GPU driver changed from 570 to 580"
+    );
+    // Functions that were not sampled before have not grown from nothing.
+    let sampled_late =
+        |night, run: &mut Run| run.summary.parts.retain(|it| night >= 7 || it.kind == PartKind::Mpi);
+    assert_eq!(
+        sentence(from_night_7([400, 600, 400, 400]), sampled_late),
+        "20% slower since 7777777: time outside communication +20% on rank 1"
+    );
+}
+
+#[test]
+fn a_second_regression_does_not_hide_behind_the_first() {
+    let twice =
+        |night| if night == 8 { [800, 800, 800, 1080] } else { [if night >= 6 { 800 } else { 400 }; 4] };
+    let text = sentence(twice, |_, _| ());
+    assert!(text.starts_with("68% slower since 6666666"), "{text}");
+    assert!(text.ends_with("the latest step is +20% since 8888888: `relax` +35% on rank 3"), "{text}");
+}
+
+#[test]
+fn a_slow_node_is_named() {
+    let night = |nodes: [&'static str; 5], points: u32| {
+        last_of(6, Criteria::default(), move |night| {
+            let of_point = |point: u32| {
+                let relax = move |node| if night == 6 && node == "n3" { 700 } else { 400 };
+                (1..)
+                    .zip(nodes)
+                    .map(move |(repeat, node)| run(&point.to_string(), repeat, &[node], &[relax(node)]))
+            };
+            (0..points).flat_map(of_point).collect()
+        })
+    };
+    let most = night(["n3", "n1", "n3", "n2", "n3"], 1);
+    let text = "30% slower since 6666666: only runs on node n3 are slow (3 of 3 there, 0 of 2 elsewhere)";
+    assert_eq!((most.points[0].verdict, most.points[0].text.as_deref()), (Verdict::Regressed, Some(text)));
+    let few = night(["n1", "n2", "n3", "n4", "n1"], 4);
+    assert_eq!(few.with(Verdict::Unchanged).count(), 4);
+    assert!(
+        render::terminal(&few, ".")
+            .contains("Only runs on node n3 are slow (4 of 4 there, 0 of 16 elsewhere).")
+    );
+}
+
+#[test]
+fn failed_runs_are_no_regression_and_a_lost_figure_is_no_all_clear() {
+    let fail = |run: &mut Run| run.failure = Some("a node failed".into());
+    assert_eq!(
+        sentence(
+            |night| [if night == 8 { 9000 } else { 400 }; 4],
+            |night, run| if night == 8 {
+                fail(run)
+            }
+        ),
+        ""
+    );
+    let lone = sentence(
+        |night| [if night == 8 { 900 } else { 400 }; 4],
+        |night, run| {
+            if night == 8 && run.repeat > 1 {
+                fail(run)
+            }
+        },
+    );
+    assert_eq!(lone, "50% slower, but too few of its runs gave a value");
+    let criteria = Criteria { figures: vec![("rate".into(), Better::Higher)], ..Criteria::default() };
+    assert_eq!(
+        last_of(2, criteria, |_| vec![run("a", 1, &["n1"], &[400])]).points[0].verdict,
+        Verdict::Inconclusive
+    );
+}
+
+#[test]
+fn a_kernel_is_named_from_a_timeline_and_nccl_is_not() {
+    let summary = |slow: i64| {
+        let rank = |own: i64| {
+            [
+                kernel("stencil", 1, 0, own),
+                kernel("ncclDevKernel_AllReduce", 1, own, slow + 5),
+                barrier(slow + 5, slow + 6),
+            ]
+        };
+        let timeline = Timeline::sketch().rank(0, rank(100)).rank(1, rank(slow)).build().unwrap();
+        let report = serde_json::to_vec(&rankscope_analysis::analyse(&timeline, None).unwrap()).unwrap();
+        Summary::of(&timeline, &report).unwrap()
+    };
+    let cause = Difference::between(&[summary(100)], &[summary(150)], true).cause.unwrap();
+    assert_eq!((cause.kind, cause.text()), (PartKind::Kernel, "`stencil` +50% on rank 1".into()));
+}
+
+#[test]
+fn a_curve_names_the_factor_that_gives_way() {
+    let curve = |scaling, relax: [&'static [i64]; 2]| {
+        let night = move |_| {
+            relax.map(|relax| run(&relax.len().to_string(), 1, &vec!["n1"; relax.len()], relax)).into()
+        };
+        last_of(1, Criteria { scaling, ..Criteria::default() }, night).scaling.remove(0)
+    };
+    // 4,000 ms of work take 2,000 ms on the one rank of four that has half of it.
+    let uneven = curve(Scaling::Strong, [&[3400], &[1400, 100, 50, 50]]);
+    assert_eq!((uneven.points[1].speedup, uneven.points[1].computation), (2.0, Some(1.0)));
+    assert_eq!(uneven.text, "50% efficient from 1 rank to 4 ranks: load balance gives way, from 100% to 50%");
+    let weak = curve(Scaling::Weak, [&[400], &[650; 4]]);
+    assert_eq!((weak.points[1].efficiency, weak.gives_way), (0.8, Some("computation")));
+    assert_eq!(curve(Scaling::Weak, [&[400], &[400; 4]]).gives_way, None);
+}
+
+#[test]
+fn a_value_stays_text_in_every_format() {
+    let odd = "<b>|@all&\x1b[2J`";
+    let assessment =
+        last_of(2, Criteria::default(), |night| vec![run(odd, 1, &["n1"], &[400 * i64::from(night).pow(4)])]);
+    let markdown = render::markdown(&assessment);
+    assert!(markdown.contains("- p=\\<b\\>\\|@\u{200b}all\\&\\\\u{1b}\\[2J\\` **regressed**"), "{markdown}");
+    for text in [render::junit(&assessment), render::html(std::slice::from_ref(&assessment))] {
+        assert!(text.contains("p=&lt;b&gt;|@all&amp;\\u{1b}[2J`") && !text.contains('\x1b'));
+    }
+    assert!(!(render::terminal(&assessment, ".") + &render::verdicts_csv(&assessment)).contains('\x1b'));
+}
+
+#[test]
+fn writers_at_once_lose_nothing_and_one_that_fails_changes_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let add = |number: u32, runs: Vec<anyhow::Result<Run>>| {
+        History::update(dir.path(), |it| {
+            it.add_night(&Night { number, ..Night::default() }, runs.into_iter())
+        })
+        .is_ok()
+    };
+    let good = || Ok(run("a", 1, &["n1"], &[400]));
+    std::thread::scope(|scope| {
+        (1..=6).for_each(|number| drop(scope.spawn(move || assert!(add(number, vec![good()])))))
+    });
+    assert!(!add(7, vec![good(), Err(anyhow::anyhow!("the disk is full"))]));
+    assert_eq!(History::open(dir.path()).unwrap().unwrap().nights("").unwrap().len(), 6);
+}

@@ -1,0 +1,47 @@
+//! `rankscope compare`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rankscope_analysis::analyse;
+use rankscope_history::Summary;
+use rankscope_history::render::{Comparison, RunFacts};
+
+use super::{print, report};
+use crate::exit::refuse;
+use crate::run_dir::RunDir;
+use crate::sweep::outcome::{self, Outcome};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The earlier run: a run directory, or its timeline.db
+    before: PathBuf,
+    /// The later one
+    after: PathBuf,
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(Arguments { before, after, json }: Arguments) -> Result<()> {
+    let comparison = Comparison::of(read(&before)?, read(&after)?);
+    print(if json { serde_json::to_string_pretty(&comparison)? + "\n" } else { comparison.terminal() })
+}
+
+fn read(run: &Path) -> Result<(RunFacts, Summary)> {
+    let (summary, ending) = match outcome::summary(run) {
+        // A sweep's run has its summary even after its timeline is pruned.
+        Some(summary) => (summary, RunDir::open(run)?.manifest()?.outcome),
+        None => {
+            let timeline = report::open(run)?;
+            let report = analyse(&timeline, None)?;
+            (Summary::of(&timeline, &serde_json::to_vec(&report)?)?, report.job.outcome)
+        }
+    };
+    if summary.wall_ns.is_none() {
+        refuse!("{} has no ranks to compare. `rankscope report` says why", run.display());
+    }
+    let commit = Outcome::read(run).and_then(|outcome| outcome.commit);
+    let ending = serde_json::to_value(ending)?.as_str().unwrap_or_default().to_owned();
+    Ok((RunFacts::new(run.display().to_string(), commit, ending, &summary), summary))
+}

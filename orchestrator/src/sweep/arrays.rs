@@ -1,0 +1,278 @@
+//! Runs a night as Slurm job arrays.
+//!
+//! A run that completes says so in a file. Slurm is asked, seldom, only to learn of the runs that will not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::batches::Batch;
+use super::folders::Attempts;
+use super::outcome::{Ending, Outcome};
+use super::queue::{self, Queue, Refusal, Task};
+use super::schedule::{RunId, Schedule};
+use super::tally::Tally;
+use crate::messages;
+use crate::slurm::{self, Site};
+
+/// How long a shared file system may take to show what another node wrote.
+const FILE_DELAY: Duration = Duration::from_secs(90);
+/// Parts of the reasons for which a task would be pending for ever. Many sites accept such jobs.
+#[rustfmt::skip]
+const HOPELESS: &[&str] = &[
+    "PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints", "InvalidAccount", "InvalidQOS",
+    "DependencyNeverSatisfied", "PerJob", "QOSMin",
+];
+/// The reasons that need no remark.
+const USUAL: &[&str] =
+    &["None", "Priority", "Resources", "Dependency", "JobArrayTaskLimit", "BeginTime", "Prolog", "Cleaning"];
+
+/// What follows from the end of a task whose run has not completed.
+#[derive(Debug, PartialEq)]
+enum Fate {
+    Fail(String),
+    Retry(String),
+}
+
+/// `state` is Slurm's, until it forgets the task; `ending` is the run's own, if it lived to write one.
+fn fate(state: Option<&str>, ending: Option<Ending>) -> Fate {
+    let retry = |what: &str| Fate::Retry(what.into());
+    match (state, ending.as_ref().and_then(Ending::failure)) {
+        (_, Some(why)) if ending == Some(Ending::Hung) => Fate::Fail(why),
+        (Some("TIMEOUT" | "DEADLINE"), _) => Fate::Fail("it reached its time limit".into()),
+        (Some("OUT_OF_MEMORY"), _) => Fate::Fail("it ran out of memory".into()),
+        // These come before the run's own view, which is only that its ranks died.
+        (Some("NODE_FAIL" | "BOOT_FAIL"), _) => retry("a node failed"),
+        (Some("PREEMPTED"), _) => retry("it was pre-empted"),
+        (Some("CANCELLED"), _) => retry("it was cancelled"),
+        (_, Some(why)) => Fate::Fail(why),
+        _ if ending.is_some() => retry("it was stopped by a signal"),
+        _ => retry("it left no outcome; the logs in the night's `batches` may say why"),
+    }
+}
+
+struct Driver<'a> {
+    tally: Tally<'a>,
+    batches: BTreeMap<u32, Batch>,
+    /// For each run that a batch is to see to, that batch and the index of its task.
+    places: BTreeMap<RunId, (u32, usize)>,
+    array_size: usize,
+    /// Since when a task has been known to have ended well, with no outcome to be seen.
+    awaited: BTreeMap<RunId, Instant>,
+    /// The runs whose tasks were hopeless at the last look. One look is not enough, while a node reboots.
+    doubted: BTreeSet<RunId>,
+    /// What has been said once, and is not said again.
+    said: BTreeSet<String>,
+}
+
+pub fn run(tally: Tally, wanted_size: Option<u32>) -> Result<()> {
+    let batches = Batch::read_all(tally.night);
+    let tasks = batches.iter().flat_map(|(&number, batch)| {
+        batch.runs.iter().enumerate().map(move |(at, &run)| (run, (number, at)))
+    });
+    let mut driver = Driver {
+        tally,
+        places: tasks.collect(),
+        batches,
+        array_size: queue::array_size(Site::here()).min(wanted_size.map_or(usize::MAX, |it| it as usize)),
+        awaited: BTreeMap::new(),
+        doubted: BTreeSet::new(),
+        said: BTreeSet::new(),
+    };
+    let began = Instant::now();
+    let (mut next_look, mut last_success) = (began, began);
+    loop {
+        driver.tally.update()?;
+        if !driver.tally.is_finished() && Instant::now() >= next_look {
+            match driver.look()? {
+                None => last_success = Instant::now(),
+                Some(trouble) if last_success.elapsed() > queue::PATIENCE => {
+                    bail!(
+                        "Slurm has been of no use for an hour ({trouble}). Run the same command again to resume"
+                    )
+                }
+                Some(trouble) => driver.say_once(format!("waiting for Slurm ({})", trouble.trim())),
+            }
+            next_look = Instant::now() + queue::pause(began.elapsed());
+        }
+        if driver.tally.is_finished() {
+            return Ok(());
+        }
+        thread::sleep(queue::pause(began.elapsed()) / 10);
+    }
+}
+
+/// Takes a night's jobs out of the queue.
+pub fn cancel(schedule: &Schedule) -> Result<()> {
+    let failure =
+        |why: String| anyhow!("cannot cancel the jobs of night {}: {}", schedule.night.number, why.trim());
+    let queue = Queue::read(&schedule.job_prefix).map_err(failure)?;
+    // The last first, so that none is freed to start by the end of the one that it waits for.
+    let ids: BTreeSet<(usize, &String)> =
+        queue.live().map(|task| (task.job_id.len(), &task.job_id)).collect();
+    ids.into_iter().rev().try_for_each(|(_, id)| slurm::cancel(id)).map_err(failure)
+}
+
+impl Driver<'_> {
+    /// Asks Slurm once, deals with the tasks that have ended, and queues what is not queued. Returns the
+    /// trouble, if there is any that may pass.
+    fn look(&mut self) -> Result<Option<String>> {
+        let queue = match Queue::read(&self.tally.schedule.job_prefix) {
+            Ok(queue) => queue,
+            Err(trouble) => return Ok(Some(trouble)),
+        };
+        // After the queue, so that a task that was gone from it has written all that it will.
+        let attempts = self.tally.update()?;
+        for (&number, batch) in self.batches.iter_mut().filter(|(_, batch)| !batch.is_queued) {
+            let has_run = batch.runs.iter().any(|&run| attempts.of(run).any(|attempt| attempt.0 == number));
+            if has_run || !queue.of_batch(number).is_empty() {
+                batch.is_queued = true;
+                batch.save(self.tally.night, number)?;
+            }
+        }
+        for (_, run) in self.tally.open() {
+            let Some(&(batch, index)) = self.places.get(&run).filter(|it| self.batches[&it.0].is_queued)
+            else {
+                continue;
+            };
+            match queue.task(batch, index) {
+                Some(task) if task.is_live() => self.check_live(run, task)?,
+                task => self.conclude(run, batch, task.map(|it| it.state.as_str()), &attempts)?,
+            }
+        }
+        self.submit(&queue)
+    }
+
+    fn check_live(&mut self, run: RunId, task: &Task) -> Result<()> {
+        let reason = task.reason.replace(' ', "_");
+        // Slurm holds a task whose node could not start it, until somebody releases it.
+        let is_held = reason.ends_with("requeued_held");
+        if task.state != "PENDING" || !(is_held || HOPELESS.iter().any(|part| reason.contains(part))) {
+            self.doubted.remove(&run);
+            if task.state == "PENDING" && !USUAL.contains(&reason.as_str()) && self.said.len() < 10 {
+                self.say_once(format!("job {} is pending: {}", task.job_id, task.reason));
+            }
+            return Ok(());
+        }
+        let id = task.index.map_or(task.job_id.clone(), |index| format!("{}_{index}", task.job_id));
+        if self.doubted.insert(run) || slurm::cancel(&id).is_err() {
+            return Ok(());
+        }
+        self.doubted.remove(&run);
+        self.places.remove(&run);
+        match is_held {
+            true => self.tally.interrupt(run, "its node could not start it"),
+            false => self.tally.fail(run, &format!("Slurm would never start it ({reason})")),
+        }
+    }
+
+    fn conclude(&mut self, run: RunId, batch: u32, state: Option<&str>, attempts: &Attempts) -> Result<()> {
+        let attempt = attempts.of(run).rfind(|attempt| attempt.0 == batch);
+        let ending = attempt.and_then(|(_, path)| Outcome::read(path)).map(|outcome| outcome.ending);
+        let is_on_its_way = state == Some("COMPLETED") && ending.is_none();
+        if ending == Some(Ending::Completed)
+            || (is_on_its_way && self.awaited.entry(run).or_insert_with(Instant::now).elapsed() < FILE_DELAY)
+        {
+            return Ok(());
+        }
+        self.awaited.remove(&run);
+        self.places.remove(&run);
+        match fate(state, ending) {
+            Fate::Fail(why) => self.tally.fail(run, &why),
+            Fate::Retry(what) => self.tally.interrupt(run, &what),
+        }
+    }
+
+    fn submit(&mut self, queue: &Queue) -> Result<Option<String>> {
+        let (night, schedule) = (self.tally.night, self.tally.schedule);
+        let mut lanes: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        for (&number, batch) in &self.batches {
+            let ids: BTreeSet<&String> =
+                queue.of_batch(number).iter().filter(|it| it.is_live()).map(|it| &it.job_id).collect();
+            lanes.entry(batch.lane).or_default().extend(ids.into_iter().cloned());
+        }
+        // One whose fate is unknown is queued again as it is: its tasks cannot run twice.
+        let unsure: Vec<u32> = self.batches.iter().filter(|it| !it.1.is_queued).map(|it| *it.0).collect();
+        let unsure: Vec<(Option<u32>, Batch)> =
+            unsure.into_iter().filter_map(|it| Some((Some(it), Batch::read(night, it)?))).collect();
+        let unplaced: Vec<RunId> =
+            self.tally.open().into_iter().map(|it| it.1).filter(|it| !self.places.contains_key(it)).collect();
+        let fresh = Batch::group(schedule, &unplaced, self.array_size).into_iter().map(|batch| (None, batch));
+
+        for (number, mut batch) in unsure.into_iter().chain(fresh) {
+            let number = number.unwrap_or(self.batches.keys().next_back().map_or(1, |last| last + 1));
+            batch.save(night, number)?;
+            let lane = lanes.entry(batch.lane).or_default();
+            // Each waits for the one before it, so a few are enough even if some of them are cancelled.
+            let answer = queue::submit(&batch.prepare(
+                night,
+                schedule,
+                number,
+                &lane[lane.len().saturating_sub(8)..],
+            )?);
+            batch.is_queued = !matches!(answer, Err(Refusal::Passing(_)));
+            let tasks = batch.runs.len();
+            match &answer {
+                Ok(job_id) => lane.push(job_id.clone()),
+                Err(Refusal::Passing(_)) => {}
+                Err(Refusal::Full(_)) => {
+                    batch.runs.iter().for_each(|run| _ = self.places.remove(run));
+                    self.batches.remove(&number);
+                    std::fs::remove_file(night.file(&format!("batches/{number}.json")))?;
+                }
+                Err(Refusal::Lasting(why)) => batch
+                    .runs
+                    .iter()
+                    .try_for_each(|&run| self.tally.fail(run, &format!("Slurm refused it ({why})")))?,
+            }
+            if !matches!(answer, Err(Refusal::Full(_))) {
+                batch.save(night, number)?;
+                self.places.extend(batch.runs.iter().enumerate().map(|(index, &run)| (run, (number, index))));
+                self.batches.insert(number, batch);
+            }
+            match answer {
+                // Our own jobs will make room as they end.
+                Err(Refusal::Full(_)) if lanes.values().any(|lane| !lane.is_empty()) => return Ok(None),
+                Err(Refusal::Full(why)) => {
+                    self.array_size = tasks.div_ceil(2);
+                    return Ok(Some(why));
+                }
+                Err(Refusal::Passing(why)) => return Ok(Some(why)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn say_once(&mut self, text: String) {
+        if self.said.insert(text.clone()) {
+            messages::note(text);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_not_the_runs_own_fault_is_retried() {
+        let is_retried = |state, ending| matches!(fate(state, ending), Fate::Retry(_));
+        let crashed = || Some(Ending::Failed("exit code 1".into()));
+        for state in ["NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "CANCELLED"] {
+            assert!(
+                [None, crashed(), Some(Ending::Interrupted)]
+                    .into_iter()
+                    .all(|it| is_retried(Some(state), it))
+            );
+            assert!(!is_retried(Some(state), Some(Ending::Hung)));
+        }
+        for state in ["TIMEOUT", "OUT_OF_MEMORY"] {
+            assert!(!is_retried(Some(state), Some(Ending::Interrupted)) && !is_retried(Some(state), None));
+        }
+        assert!(!is_retried(Some("FAILED"), crashed()) && !is_retried(None, crashed()));
+        assert!(is_retried(None, None) && is_retried(None, Some(Ending::Interrupted)));
+    }
+}

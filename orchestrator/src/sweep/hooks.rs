@@ -1,0 +1,74 @@
+//! The user's own commands: `build` before a night, and `on_regression` after it.
+
+use std::io::{Seek, Write};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rankscope_history::statistics::Verdict;
+use rankscope_history::{Assessment, render};
+use rankscope_report::printable;
+
+use super::folders::{NightDir, SweepDir};
+use super::outputs;
+use crate::config::Sweep;
+use crate::messages;
+
+/// A notification that hangs would hold up every later night.
+const LONGEST_NOTIFICATION: Duration = Duration::from_secs(300);
+/// Unlike `set -e`, this spares the insides of functions such as `module`.
+const STOP_AT_FAILURE: &str =
+    r#"trap 'status=$?; echo "rankscope: build failed at: $BASH_COMMAND" >&2; exit $status' ERR"#;
+
+/// Stdout is the verdict's alone, so the command's goes to stderr.
+fn bash(sweep: &Sweep, code: &str) -> Command {
+    let mut bash = Command::new("bash");
+    bash.args(["-c", code, "rankscope"])
+        .current_dir(&sweep.folder)
+        .stdin(Stdio::null())
+        .stdout(std::io::stderr());
+    bash
+}
+
+pub fn build(sweep: &Sweep) -> Result<()> {
+    for code in &sweep.builds {
+        messages::note("building");
+        let status =
+            bash(sweep, &format!("{STOP_AT_FAILURE}\n{code}")).status().context("cannot run bash")?;
+        ensure!(status.success(), "`sweep.build` failed with {status}, so nothing was run");
+    }
+    Ok(())
+}
+
+/// Its failure is reported, and changes neither the verdict nor the exit code.
+pub fn on_regression(sweep: &Sweep, assessment: &Assessment, dir: &SweepDir, night: &NightDir) {
+    let regressed: Vec<_> = assessment.with(Verdict::Regressed).collect();
+    let Some(code) = sweep.settings.on_regression.as_ref().filter(|_| !regressed.is_empty()) else { return };
+    let notify = || -> Result<()> {
+        let mut text = tempfile::tempfile_in(night.path())?;
+        text.write_all(outputs::text(assessment, dir.path()).as_bytes())?;
+        text.rewind()?;
+        let mut command = bash(sweep, code);
+        command.stdin(text).env("RANKSCOPE_TRENDS", dir.path().join(outputs::TRENDS));
+        command.env(
+            "RANKSCOPE_SUBJECT",
+            printable(&format!("{}: {}", sweep.name, render::headline(assessment))),
+        );
+        command
+            .env("RANKSCOPE_JSON", night.file(outputs::JSON))
+            .env("RANKSCOPE_MARKDOWN", night.file(outputs::MARKDOWN));
+        let (mut child, began) = (command.spawn()?, Instant::now());
+        while began.elapsed() < LONGEST_NOTIFICATION {
+            if let Some(status) = child.try_wait()? {
+                ensure!(status.success(), "it ended with {status}");
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        child.kill().and_then(|()| child.wait())?;
+        bail!("it was stopped after five minutes")
+    };
+    if let Err(error) = notify() {
+        messages::note(format!("`on_regression` failed: {error:#}"));
+    }
+}

@@ -1,0 +1,57 @@
+//! Runs a night on this machine.
+
+use std::collections::VecDeque;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+
+use anyhow::{Context, Result};
+use rankscope_history::Lease;
+
+use super::folders::{self, NightDir};
+use super::outcome;
+use super::tally::Tally;
+
+pub fn run(mut tally: Tally) -> Result<()> {
+    // The same file even if a build has replaced the program since.
+    let program =
+        std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
+    let (ended, endings) = mpsc::channel();
+    for is_warmup in [true, false] {
+        let mut waiting: VecDeque<_> =
+            tally.open().into_iter().filter(|it| it.1.is_warmup == is_warmup).collect();
+        let mut running = 0;
+        while running > 0 || !waiting.is_empty() {
+            while running < tally.schedule.parallel
+                && let Some((place, run)) = waiting.pop_front()
+            {
+                let mut command = Command::new(&program);
+                command.arg("sweep-run").arg(tally.night.path()).arg(format!("--place={place}"));
+                let mut child = command
+                    .stdin(Stdio::null())
+                    .stdout(Stdio::null())
+                    .spawn()
+                    .context("cannot start a run")?;
+                let ended = ended.clone();
+                std::thread::spawn(move || ended.send((place, run, child.wait())));
+                running += 1;
+            }
+            let (place, run, status) = endings.recv()?;
+            running -= 1;
+            let attempts = tally.update()?;
+            match outcome::latest(run, &attempts).map(|ending| ending.failure()) {
+                _ if !tally.is_open(run) => {}
+                Some(Some(why)) => tally.fail(run, &why)?,
+                Some(None) => tally.interrupt(run, "it was stopped by a signal")?,
+                None => tally.interrupt(run, &format!("it left no outcome ({})", status?))?,
+            }
+            waiting.extend(tally.is_open(run).then_some((place, run)));
+        }
+    }
+    Ok(())
+}
+
+/// Waits for the runs that a killed sweep left behind, which would disturb a new night's.
+pub fn await_strays(night: &NightDir) -> Result<()> {
+    let locks = night.file(".locks");
+    folders::names(&locks).try_for_each(|name| Lease::acquire(&locks.join(name), |_| ()).map(drop))
+}

@@ -1,0 +1,137 @@
+//! Runs a night of a sweep, from its build to its verdict. `docs/sweeps.md` describes it for users.
+//!
+//! All state is in the night's folder, and each run writes its own outcome there. So the process that
+//! conducts a night can die at any moment, and the next one carries on from the files.
+
+mod arrays;
+pub mod attempt;
+mod batches;
+mod cost;
+mod environment;
+mod figures;
+mod folders;
+mod hooks;
+mod local;
+pub mod outcome;
+mod outputs;
+mod queue;
+mod retention;
+mod schedule;
+mod tally;
+
+use anyhow::{Result, ensure};
+pub use cost::dry_run;
+pub use environment::leave_allocation;
+use folders::NightDir;
+pub use folders::SweepDir;
+pub use outputs::{Outputs, text, write_trends};
+use rankscope_analysis::words::counted;
+use rankscope_history::{Assessment, History, Lease};
+pub use schedule::Schedule;
+use tally::Tally;
+
+use crate::config::Sweep;
+use crate::messages;
+
+/// Resumes the night that was interrupted, or else runs a new one as `draft` has it.
+pub fn conduct(sweep: &Sweep, draft: Schedule, dir: &SweepDir, outputs: &Outputs) -> Result<Assessment> {
+    outputs.prepare()?;
+    // A history that cannot be read is better found out now than after the night's runs.
+    History::open(dir.path())?;
+    let last_done = dir.nights().into_iter().rfind(NightDir::is_done).map(|night| night.number);
+    let lease = Lease::acquire(&dir.lock(), |holder| {
+        messages::note(format!(
+            "{holder} is running this sweep. Waiting for its verdict, or to take over if it has died"
+        ));
+    })?;
+
+    let latest = dir.nights().pop().filter(|night| Some(night.number) > last_done);
+    let (night, schedule) = match latest.map(|night| night.schedule().map(|it| (night, it))).transpose()? {
+        Some((night, schedule)) if schedule.continues(&draft, environment::commit(&sweep.folder)) => {
+            if !night.is_done() {
+                messages::note(format!("resuming night {} of {}", night.number, sweep.name));
+            }
+            (night, schedule)
+        }
+        other => {
+            if let Some((night, schedule)) = other.filter(|(night, _)| !night.is_done()) {
+                abandon(dir, &night, &schedule)?;
+            }
+            begin(sweep, draft, dir)?
+        }
+    };
+
+    if night.is_done() {
+        let assessment = record(dir, &night, &schedule, false)?;
+        return outputs.deliver(&assessment, dir).map(|()| assessment);
+    }
+    let tally = Tally::new(&night, &schedule, sweep.settings.retries, &lease);
+    if schedule.on_slurm {
+        arrays::run(tally, sweep.settings.array_size)?;
+    } else {
+        local::run(tally)?;
+    }
+    ensure!(lease.is_held(), "another process has taken over this sweep");
+    let assessment = record(dir, &night, &schedule, false)?;
+    outputs::save(&assessment, dir, &night)?;
+    let delivered = outputs.deliver(&assessment, dir);
+    hooks::on_regression(sweep, &assessment, dir, &night);
+    night.mark_done()?;
+    retention::prune(dir, &assessment, sweep.settings.keep);
+    delivered.map(|()| assessment)
+}
+
+fn begin(sweep: &Sweep, draft: Schedule, dir: &SweepDir) -> Result<(NightDir, Schedule)> {
+    hooks::build(sweep)?;
+    let recorded = History::open(dir.path())?.map(|history| history.nights(&sweep.name)).transpose()?;
+    let numbers = recorded.iter().flatten().map(|night| night.number);
+    let number = numbers.chain(dir.nights().iter().map(|night| night.number)).max().unwrap_or(0) + 1;
+    // After the build, which may have pulled.
+    let schedule = draft.begun(number, environment::commit(&sweep.folder));
+    let night = dir.begin(&schedule)?;
+    messages::note(format!(
+        "night {number} of {}: {} of {}, {} at a time {}. If this is interrupted, the same command resumes it",
+        sweep.name,
+        counted(schedule.order.len(), "run"),
+        counted(schedule.points.len(), "point"),
+        schedule.parallel,
+        if schedule.on_slurm { "through Slurm" } else { "on this machine" }
+    ));
+    Ok((night, schedule))
+}
+
+/// The rest of its runs would measure other code than its first did.
+fn abandon(dir: &SweepDir, night: &NightDir, schedule: &Schedule) -> Result<()> {
+    messages::note(format!(
+        "night {} was interrupted, and the file or the commit has changed since. The runs that it finished go into \
+         the history, and the others are dropped",
+        night.number
+    ));
+    if schedule.on_slurm {
+        arrays::cancel(schedule)?;
+    } else {
+        local::await_strays(night)?;
+    }
+    let attempts = night.attempts();
+    if schedule.measured().any(|run| outcome::is_settled(night, run, &attempts)) {
+        record(dir, night, schedule, true)?;
+    }
+    night.mark_done()
+}
+
+/// Adds the night to the history, unless it is there, and judges it.
+fn record(dir: &SweepDir, night: &NightDir, schedule: &Schedule, is_partial: bool) -> Result<Assessment> {
+    History::update(dir.path(), |history| {
+        if history.nights(&schedule.night.sweep)?.iter().any(|it| it.number == night.number) {
+            return Assessment::of(history, &schedule.night);
+        }
+        let (attempts, mut remarks) = (night.attempts(), std::collections::BTreeSet::new());
+        let runs =
+            schedule.measured().filter(|&run| !is_partial || outcome::is_settled(night, run, &attempts));
+        let runs =
+            runs.map(|run| Ok(outcome::for_history(dir, night, schedule, run, &attempts, &mut remarks)));
+        let assessment = history.add_night(&schedule.night, runs);
+        remarks.iter().take(10).for_each(messages::note);
+        assessment
+    })
+}

@@ -1,0 +1,120 @@
+//! Where a night's verdict goes.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rankscope_history::statistics::Verdict;
+use rankscope_history::{Assessment, History, Lease, render};
+use rankscope_report::printable;
+
+use super::folders::{NightDir, SweepDir};
+use crate::commands::print;
+use crate::exit::refuse;
+use crate::{run_dir, shell};
+
+pub const TRENDS: &str = "trends.html";
+pub const JSON: &str = "verdict.json";
+pub const MARKDOWN: &str = "verdict.md";
+
+type Format = fn(&Assessment) -> String;
+
+/// The copies that are wanted, besides those in the night's folder.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Outputs")]
+pub struct Outputs {
+    /// Also write the verdicts as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Also write them as Markdown, for a pull request
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Also write them as CSV
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Print them as JSON, in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+impl Outputs {
+    fn files(&self) -> impl Iterator<Item = (&PathBuf, Format)> {
+        let all: [(_, Format); 3] = [
+            (&self.junit, render::junit),
+            (&self.markdown, render::markdown),
+            (&self.csv, render::verdicts_csv),
+        ];
+        all.into_iter().filter_map(|(path, format)| Some((path.as_ref()?, format)))
+    }
+
+    /// Finds out now, and not in the morning, whether the files can be written.
+    pub fn prepare(&self) -> Result<()> {
+        for (path, _) in self.files() {
+            let is_new = !path.exists();
+            let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+            if let Err(error) = made.and_then(|()| fs::File::options().create(true).append(true).open(path)) {
+                refuse!("cannot write {}: {error}", path.display());
+            }
+            if is_new {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn deliver(&self, assessment: &Assessment, dir: &SweepDir) -> Result<()> {
+        let written = self.files().try_for_each(|(path, format)| {
+            fs::write(path, format(assessment)).with_context(|| format!("cannot write {}", path.display()))
+        });
+        match print(if self.json { json(assessment) } else { text(assessment, &dir.shown()) }) {
+            // A reader that has gone away must not turn the exit code of a regression into success.
+            Err(error)
+                if error
+                    .downcast_ref::<std::io::Error>()
+                    .is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) =>
+            {
+                written
+            }
+            printed => printed.and(written),
+        }
+    }
+}
+
+/// The verdict for a terminal, with what to do next.
+pub fn text(assessment: &Assessment, dir: &Path) -> String {
+    let typed = shell::quote(&dir.to_string_lossy());
+    let mut lines = vec![format!("  Trends: {}", dir.join(TRENDS).display())];
+    if assessment.with(Verdict::Regressed).next().is_some() {
+        let sweep = shell::quote(&assessment.night.sweep);
+        lines.push(format!("  If the change is meant: rankscope history {typed} --sweep {sweep} --accept"));
+    }
+    render::terminal(assessment, &typed)
+        + "\n"
+        + &lines.iter().map(|line| printable(line) + "\n").collect::<String>()
+}
+
+fn json(assessment: &Assessment) -> String {
+    serde_json::to_string_pretty(assessment).unwrap_or_default() + "\n"
+}
+
+/// Writes every format into the night's folder, and the trend page.
+pub fn save(assessment: &Assessment, dir: &SweepDir, night: &NightDir) -> Result<()> {
+    let formats: [(_, Format); 4] = [
+        (JSON, json),
+        (MARKDOWN, render::markdown),
+        ("verdict.csv", render::verdicts_csv),
+        ("junit.xml", render::junit),
+    ];
+    formats
+        .into_iter()
+        .try_for_each(|(name, format)| run_dir::replace(&night.file(name), format(assessment).as_bytes()))?;
+    write_trends(dir.path())
+}
+
+pub fn write_trends(dir: &Path) -> Result<()> {
+    // So that of two sweeps, the one that read the history later also writes later.
+    let _lease = Lease::acquire(&dir.join(".locks/trends"), |_| ())?;
+    let history = History::open(dir)?.context("the history is gone")?;
+    run_dir::replace(&dir.join(TRENDS), render::html(&Assessment::latest(&history)?).as_bytes())
+}

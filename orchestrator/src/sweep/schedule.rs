@@ -1,0 +1,157 @@
+//! `schedule.json`: all that a night will run, fixed when it begins. Its runs never read the YAML file.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rand::seq::SliceRandom;
+use rankscope_history::{Commit, Night, Point};
+use rankscope_spool::settings::file_name_part;
+use serde::{Deserialize, Serialize};
+
+use super::queue;
+use crate::config::{Job, Launcher, Profile, Sweep};
+use crate::launch::plan::{self, Plan};
+use crate::messages;
+
+pub const FORMAT: u32 = 1;
+const PARALLEL_ON_SLURM: u32 = 4;
+/// The sweep names its jobs, to find them again, and keeps their output, to read figures from it.
+const OWN_OPTIONS: [&str; 4] = ["job-name", "output", "error", "open-mode"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Schedule {
+    pub format: u32,
+    pub night: Night,
+    /// Starts the names of the night's Slurm jobs, and of no others.
+    pub job_prefix: String,
+    pub on_slurm: bool,
+    pub parallel: u32,
+    /// For each of the night's figures.
+    pub patterns: Vec<String>,
+    pub points: Vec<PlannedPoint>,
+    /// The warm-up runs and then the others, each shuffled so that a slow hour does not fall on one point.
+    pub order: Vec<RunId>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct PlannedPoint {
+    pub point: Point,
+    pub name: String,
+    pub script: String,
+    /// The command line that starts its ranks.
+    pub words: Vec<String>,
+    pub is_bare: bool,
+    pub profile: Profile,
+    /// Points with equal options can share an array.
+    pub sbatch_options: Vec<String>,
+    pub definition: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunId {
+    /// Its place among the points.
+    pub point: usize,
+    pub is_warmup: bool,
+    /// Counts from 1.
+    pub repeat: u32,
+}
+
+impl RunId {
+    /// `p3-r2`, or `p3-w1` for a warm-up run.
+    pub fn name(self) -> String {
+        format!("p{}-{}{}", self.point + 1, if self.is_warmup { 'w' } else { 'r' }, self.repeat)
+    }
+}
+
+impl Schedule {
+    /// For a night that has no number yet. A dry run may be for another machine.
+    pub fn draft(sweep: &Sweep, is_local: bool, is_dry: bool) -> Result<Schedule> {
+        let may_want_slurm =
+            |job: &Job| !job.slurm.is_empty() || job.launcher.is_none_or(|it| it == Launcher::Srun);
+        if !is_local && !is_dry && sweep.points.iter().any(|(_, job)| may_want_slurm(job)) {
+            queue::await_controller()?;
+        }
+        let plan =
+            |job| Plan::of(job, false).or_else(|error| if is_dry { Plan::of(job, true) } else { Err(error) });
+        let plans = sweep.points.iter().map(|(_, job)| plan(job)).collect::<Result<Vec<Plan>>>()?;
+        let on_slurm = !is_local && plans.iter().any(|plan| plan.needs_allocation);
+        let mut notes: BTreeSet<String> = plans.iter().flat_map(|plan| plan.notes.clone()).collect();
+        let options = sweep.points.iter().flat_map(|(_, job)| &job.slurm);
+        let unused = options.filter(|option| on_slurm && OWN_OPTIONS.contains(&option.name.as_str()));
+        notes.extend(
+            unused.map(|option| format!("`slurm.{}` is not used, since a sweep sets it itself", option.name)),
+        );
+        notes.iter().for_each(messages::note);
+
+        let settings = &sweep.settings;
+        let runs = |is_warmup, count| {
+            let of_point = |point| (1..=count).map(move |repeat| RunId { point, is_warmup, repeat });
+            let mut runs: Vec<RunId> = (0..plans.len()).flat_map(of_point).collect();
+            runs.shuffle(&mut rand::rng());
+            runs
+        };
+        Ok(Schedule {
+            format: FORMAT,
+            night: Night {
+                sweep: sweep.name.clone(),
+                criteria: settings.criteria.clone(),
+                ..Night::default()
+            },
+            job_prefix: format!("{}.{:08x}.", file_name_part(&sweep.name), rand::random::<u32>()),
+            on_slurm,
+            parallel: settings.parallel.unwrap_or(if on_slurm { PARALLEL_ON_SLURM } else { 1 }),
+            patterns: settings.patterns.clone(),
+            order: [runs(true, settings.warmup), runs(false, settings.repeats)].concat(),
+            points: sweep
+                .points
+                .iter()
+                .zip(plans)
+                .map(|((point, job), plan)| planned(point, job, plan))
+                .collect(),
+        })
+    }
+
+    pub fn begun(mut self, number: u32, commit: Option<Commit>) -> Schedule {
+        let started = jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z").to_string();
+        self.night = Night { number, started, commit, ..self.night };
+        self
+    }
+
+    /// Whether finishing this night does what `draft` asks for, with the code that is now checked out.
+    pub fn continues(&self, draft: &Schedule, commit: Option<Commit>) -> bool {
+        let runs = |schedule: &Schedule| schedule.order.iter().copied().collect::<BTreeSet<_>>();
+        // The runs themselves may write to tracked files, so only the hash counts.
+        self.night.commit.as_ref().map(|it| &it.id) == commit.as_ref().map(|it| &it.id)
+            && (self.on_slurm, &self.points, &self.patterns)
+                == (draft.on_slurm, &draft.points, &draft.patterns)
+            && self.night.criteria.figures == draft.night.criteria.figures
+            && runs(self) == runs(draft)
+    }
+
+    /// The runs that go into the history, by point and repeat.
+    pub fn measured(&self) -> impl Iterator<Item = RunId> + use<> {
+        self.order.iter().copied().filter(|run| !run.is_warmup).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// `n=2 (run 3)`.
+    pub fn describe(&self, run: RunId) -> String {
+        let kind = if run.is_warmup { "warm-up run" } else { "run" };
+        format!("{} ({kind} {})", self.points[run.point].point.label(), run.repeat)
+    }
+}
+
+fn planned(point: &Point, job: &Job, plan: Plan) -> PlannedPoint {
+    let is_own = |option: &String| OWN_OPTIONS.contains(&option[2..].split('=').next().unwrap_or_default());
+    // Without the folder, which is another one in each CI job.
+    let definition = serde_json::json!([plan.launch, job.setup, job.env, plan.sbatch_options]).to_string();
+    PlannedPoint {
+        point: point.clone(),
+        name: if point.0.is_empty() { job.name.clone() } else { format!("{} {}", job.name, point.label()) },
+        words: plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default(),
+        script: plan.script,
+        is_bare: plan.is_bare,
+        profile: job.profile.clone(),
+        sbatch_options: plan.sbatch_options.into_iter().filter(|option| !is_own(option)).collect(),
+        definition: format!("{:08x}", crc32fast::hash(definition.as_bytes())),
+    }
+}
