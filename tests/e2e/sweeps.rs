@@ -245,7 +245,7 @@ fn a_regression_stands_until_it_is_accepted() {
     lab.ok(&format!("rankscope compare {old} history/nights/rates/0005/runs/p1-r1.1/timeline.db"));
     assert_eq!(lab.ok("rankscope history history --csv").lines().count(), 1 + 5 * 4);
     assert_eq!(
-        verdict(&lab, "rankscope history history --night 2 --json").1[0]["points"][1]["verdict"],
+        verdict(&lab, "rankscope history history --night 2 --json").1[0]["points"][1]["measures"][1]["verdict"],
         "unchanged"
     );
 }
