@@ -38,13 +38,13 @@ fn a_node_with_a_throttled_network_is_named() {
     struct Throttle<'a>(&'a Lab);
     impl Drop for Throttle<'_> {
         fn drop(&mut self) {
-            self.0.sh("\"$REPOSITORY/slurm/cluster.sh\" enter n3 tc qdisc del dev eth0 root");
+            self.0.on_node("n3", "tc qdisc del dev eth0 root");
         }
     }
     let lab = Lab::on_cluster();
     lab.compile("examples/patterns.c");
     let _throttle = Throttle(&lab);
-    lab.ok("\"$REPOSITORY/slurm/cluster.sh\" enter n3 tc qdisc add dev eth0 root tbf rate 20mbit burst 4k latency 1s");
+    lab.on_node("n3", "tc qdisc add dev eth0 root tbf rate 20mbit burst 4k latency 1s");
     let run = lab.profile("srun --mpi=pmix -N4 ./patterns link");
     let first = &run.report["findings"][0];
     assert_eq!((&first["kind"], &first["where"]), (&json!("slow_link"), &json!("n3")), "{first}");
