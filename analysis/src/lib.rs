@@ -139,7 +139,16 @@ pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMu
 
 /// The largest saving first, each with its share of the window.
 fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Finding> {
+    // A slow GPU makes its rank a straggler. That finding has the replay, and this one the reason.
+    let late: Vec<_> =
+        findings.iter().filter(|it| it.worst.is_some()).map(|it| (it.ranks.clone(), it.saving_ns)).collect();
     for finding in &mut findings {
+        let same =
+            late.iter().find(|(ranks, _)| finding.kind == FindingKind::SlowGpu && *ranks == finding.ranks);
+        if let Some(&(_, saving_ns)) = same {
+            finding.saving_ns = finding.saving_ns.min(saving_ns);
+            finding.text += " This is why it is late, so the two savings do not add up.";
+        }
         finding.saving_share = (window_ns > 0).then(|| finding.saving_ns as f64 / window_ns as f64);
     }
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));

@@ -11,7 +11,9 @@ impl Lab {
     pub fn with_gpus(self) -> Lab {
         let built = format!("{}/gpu-script", env!("CARGO_TARGET_TMPDIR"));
         let built = shlex::try_quote(&built).unwrap();
-        self.ok(&format!(r#"make -s -C "$REPOSITORY/tests/gpu_script" OUT={built} && cp {built}/* bin"#));
+        self.ok(&format!(
+            r#"flock {built}.lock make -s -C "$REPOSITORY/tests/gpu_script" OUT={built} && cp {built}/* bin"#
+        ));
         self
     }
 
