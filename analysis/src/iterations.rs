@@ -63,15 +63,18 @@ pub struct Iteration {
 
 impl Iterations {
     pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Option<Iterations>> {
-        // A range that is a small part of each iteration marks them too, but not where they begin.
-        let searches: [&dyn Fn() -> Result<Option<Candidate>>; 3] =
-            [&|| by_range(timeline, ranks, window, 0.5), &|| by_collective(timeline, ranks, window), &|| {
-                by_range(timeline, ranks, window, 0.0)
-            }];
-        searches
-            .iter()
-            .find_map(|search| search().map(|found| Iterations::new(found?)).transpose())
-            .transpose()
+        let in_ranges =
+            |least_share| Ok(by_range(timeline, ranks, window, least_share)?.and_then(Iterations::new));
+        let span = |it: &Iterations| it.each[it.warmup..].iter().map(|it| it.duration_ns).sum::<i64>();
+        match (in_ranges(0.5)?, by_collective(timeline, ranks, window)?.and_then(Iterations::new)) {
+            // A short loop with ranges, such as an evaluation, may follow a long one without.
+            (Some(ranges), Some(collectives)) if 2 * span(&ranges) < span(&collectives) => {
+                Ok(Some(collectives))
+            }
+            (Some(found), _) | (None, Some(found)) => Ok(Some(found)),
+            // A range that is a small part of each iteration marks them too, but not where they begin.
+            (None, None) => in_ranges(0.0),
+        }
     }
 
     /// `None` unless enough of them are alike.

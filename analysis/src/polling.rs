@@ -8,8 +8,6 @@ use rankscope_trace::{Event, Kind, RunTime, State, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-/// The probe folds polls that are no further apart than this.
-const SHORT_GAP_NS: i64 = 2_000;
 /// A loop that is mostly back within this time does no work between its polls.
 const QUICK_NS: i64 = 10_000;
 
@@ -28,11 +26,11 @@ const POLLS: [&str; 8] = [
 #[derive(Default)]
 pub struct Polling {
     names: SmallVec<[StringId; 8]>,
-    /// The sites of the loops that only poll.
-    idle: Vec<StringId>,
+    /// The pairs of sites between which a loop does no work.
+    idle: Vec<(StringId, StringId)>,
 }
 
-/// The gaps between the polls at one site.
+/// The gaps from a miss at one site to the next poll, at the same site or another.
 #[derive(Default)]
 struct Loop {
     quick: u64,
@@ -67,13 +65,13 @@ impl Polling {
         if polling.names.is_empty() {
             return Ok(polling);
         }
-        let (mut loops, mut last) = (FxHashMap::<StringId, Loop>::default(), None::<Miss>);
+        let (mut loops, mut last) = (FxHashMap::<(StringId, StringId), Loop>::default(), None::<Miss>);
         let mut samples = timeline.samples(rank).peekable();
         for call in timeline.events(rank, |track| track.kind == Kind::Mpi) {
             let (track, call) = call?;
             let miss = std::mem::replace(&mut last, polling.miss(&track, &call));
             let Some(miss) = miss.filter(|miss| polling.is_again(miss, &track, &call)) else { continue };
-            let (sums, gap_ns) = (loops.entry(call.site).or_default(), call.start - miss.end);
+            let (sums, gap_ns) = (loops.entry((miss.site, call.site)).or_default(), call.start - miss.end);
             sums.quick += miss.repeats + u64::from(gap_ns <= QUICK_NS);
             if gap_ns <= QUICK_NS {
                 continue;
@@ -87,7 +85,13 @@ impl Polling {
                 }
             }
         }
-        polling.idle = loops.into_iter().filter(|(_, it)| it.is_idle()).map(|(site, _)| site).collect();
+        // A gap is part of a loop only if misses also lead away from its end and up to its beginning.
+        let is_in_loop = |&(from, to): &(StringId, StringId)| {
+            let others = || loops.keys().filter(|it| it.0 != it.1);
+            from == to || others().any(|it| it.0 == to) && others().any(|it| it.1 == from)
+        };
+        polling.idle =
+            loops.iter().filter(|(_, it)| it.is_idle()).map(|(&sites, _)| sites).filter(is_in_loop).collect();
         Ok(polling)
     }
 
@@ -104,14 +108,12 @@ impl Polling {
     /// Whether the time from a miss to the next call is waiting.
     #[inline]
     pub fn bridges(&self, miss: &Miss, track: &Track, next: &Event) -> bool {
-        let is_short = || next.start - miss.end <= SHORT_GAP_NS && miss.thread == track.thread;
-        self.names.contains(&next.name) && is_short()
-            || self.is_again(miss, track, next)
-                && (self.idle.contains(&miss.site) || next.start - miss.end <= QUICK_NS)
+        self.is_again(miss, track, next)
+            && (next.start - miss.end <= QUICK_NS || self.idle.contains(&(miss.site, next.site)))
     }
 
     fn is_again(&self, miss: &Miss, track: &Track, next: &Event) -> bool {
-        miss.thread == track.thread && miss.site == next.site && self.names.contains(&next.name)
+        miss.thread == track.thread && self.names.contains(&next.name)
     }
 
     /// A rank's MPI calls, with each run of misses made part of the poll that ends it.

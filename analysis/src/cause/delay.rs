@@ -14,6 +14,7 @@ use crate::statistics::Shares;
 
 /// How many communicators a rank's last meeting is remembered for.
 const MEETINGS: usize = 8;
+const MOST_WEIGHTS: usize = 64;
 
 /// What is remembered of a node.
 #[derive(Clone, Copy)]
@@ -125,7 +126,7 @@ impl Delays {
             early: history(),
             pairs: FxHashMap::default(),
             meetings: vec![SmallVec::new(); graph.places],
-            blames: Tape::default(),
+            blames: Tape::keeping(1 << 16),
             unexplained_ns: 0,
         }
     }
@@ -165,8 +166,8 @@ impl Delays {
                 began: node.began,
                 until: wait.until.min(node.time),
                 length_ns: wait.counted_ns[0],
-                excesses: self.late.touched.iter().map(excess).filter(|&(_, ns)| ns > 0).collect(),
-                waits: self.late.waits.clone(),
+                excesses: largest(self.late.touched.iter().map(excess).filter(|&(_, ns)| ns > 0).collect()),
+                waits: largest(self.late.waits.clone()),
                 unknown_ns: self.late.unknown_ns,
             })?;
             if wait.meeting.is_none() {
@@ -214,6 +215,19 @@ impl Delays {
         })?;
         Ok(costs)
     }
+}
+
+/// The largest weights, made to add up to what all did. A master has a wait for every worker.
+fn largest<K>(mut weights: SmallVec<[(K, i64); 2]>) -> SmallVec<[(K, i64); 2]> {
+    if weights.len() > MOST_WEIGHTS {
+        let whole = weights.iter().map(|it| it.1).sum();
+        weights.select_nth_unstable_by_key(MOST_WEIGHTS, |it| std::cmp::Reverse(it.1));
+        weights.truncate(MOST_WEIGHTS);
+        weights.shrink_to_fit();
+        let mut shares = Shares::new(whole, weights.iter().map(|it| it.1).sum());
+        weights.iter_mut().for_each(|it| it.1 = shares.take(it.1));
+    }
+    weights
 }
 
 fn note(worst: &mut Option<Worst>, blame: &Blame, caused_ns: i64) {

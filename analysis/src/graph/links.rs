@@ -12,6 +12,8 @@ use crate::vocabulary::{self, Meaning};
 
 /// No MPI library sends a message of this size before its receive is posted.
 const RENDEZVOUS_BYTES: u64 = 256 << 10;
+/// Every library sends a smaller one at once. A larger one may move only while both ends are in MPI.
+const EAGER_BYTES: u64 = 1 << 10;
 
 /// Is told of every match while the graph is built.
 pub trait Observer {
@@ -46,8 +48,10 @@ type SendKey = (u32, u64, u32);
 
 /// Either of these may be read first.
 enum Handshake {
-    Completed(NodeId),
-    Posted { post: Point, bytes: u64 },
+    /// The start and end of the call that completed the send.
+    Completed(Point, NodeId),
+    /// The receive's post, and the same two for the call that completed it.
+    Posted { post: Point, completion: Option<(Point, NodeId)>, bytes: u64 },
 }
 
 pub struct Links<'a> {
@@ -121,7 +125,7 @@ impl<'a> Links<'a> {
             (draft.unmatched, draft.is_blind) = (expected.unmatched, expected.is_blind);
         }
         for (request, receiver) in expected.sends {
-            self.shake(send_key(start.id, request, receiver), Handshake::Completed(end.id), lanes);
+            self.shake(send_key(start.id, request, receiver), Handshake::Completed(start, end.id), lanes);
         }
     }
 
@@ -146,7 +150,7 @@ impl<'a> Links<'a> {
     /// Forgets the sends whose end is on the tape and that no receive has taken.
     pub fn forget_written(&mut self, lanes: &Lanes) {
         self.handshakes.retain(|_, half| match half {
-            Handshake::Completed(end) => !lanes.is_written(*end),
+            Handshake::Completed(_, end) => !lanes.is_written(*end),
             Handshake::Posted { post, .. } => !lanes.is_written(post.id),
         });
     }
@@ -161,19 +165,30 @@ impl<'a> Links<'a> {
         for probe in probes {
             lanes.get(probe).into_iter().for_each(|it| tie(it, sent, WaitKind::LateSender));
         }
+        let mut completion = None;
         if let Some(draft) = lanes.get(Point::from(message.received).id) {
+            completion = draft.node.from.map(|id| (Point { id, time: draft.node.began }, draft.node.id));
             count_match(draft);
             tie(draft, sent, WaitKind::LateSender);
         }
         let key = send_key(sent.id, message.request, message.channel.receiver);
-        self.shake(key, Handshake::Posted { post, bytes }, lanes);
+        self.shake(key, Handshake::Posted { post, completion, bytes }, lanes);
     }
 
     fn shake(&mut self, key: SendKey, half: Handshake, lanes: &mut Lanes) {
         use Handshake::{Completed, Posted};
         match (self.handshakes.remove(&key), half) {
-            (Some(Completed(end)), Posted { post, bytes })
-            | (Some(Posted { post, bytes }), Completed(end)) => {
+            (Some(Completed(start, end)), Posted { post, completion, bytes })
+            | (Some(Posted { post, completion, bytes }), Completed(start, end)) => {
+                if let Some((other_start, other_end)) = completion.filter(|_| bytes > EAGER_BYTES) {
+                    for (end, partner, kind) in
+                        [(other_end, start, WaitKind::LateSender), (end, other_start, WaitKind::LateReceiver)]
+                    {
+                        let is_during =
+                            |it: &&mut Draft| it.node.began < partner.time && partner.time < it.node.time;
+                        lanes.get(end).filter(is_during).into_iter().for_each(|it| tie(it, partner, kind));
+                    }
+                }
                 let Some(draft) = lanes.get(end) else { return };
                 if post.time < draft.node.time && (post.time > draft.node.began || bytes >= RENDEZVOUS_BYTES)
                 {

@@ -33,7 +33,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(places: usize) -> Writer {
-        let (nodes, activities) = (Tape::default(), Activities::default());
+        let (nodes, activities) = (Tape::keeping(1 << 19), Activities::default());
         Writer {
             graph: Graph { nodes, activities, places, last: None, exposed_nccl_wait_ns: vec![0; places] },
             ranks: (0..places).map(|_| RankState::default()).collect(),

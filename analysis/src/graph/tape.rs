@@ -8,9 +8,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const CHUNK: usize = if cfg!(test) { 4 } else { 1 << 14 };
-/// How many chunks stay in memory as they are.
-const KEPT: usize = if cfg!(test) { 2 } else { 32 };
+const CHUNK: usize = 1 << 14;
 const TROUBLE: &str =
     "the analysis of a long run needs room in the temporary folder; set TMPDIR to a larger one";
 
@@ -20,19 +18,19 @@ enum Chunk<T> {
 }
 
 pub struct Tape<T> {
+    kept: usize,
     chunks: Vec<Chunk<T>>,
     open: Vec<T>,
     file: Option<File>,
     written: u64,
 }
 
-impl<T> Default for Tape<T> {
-    fn default() -> Tape<T> {
-        Tape { chunks: Vec::new(), open: Vec::new(), file: None, written: 0 }
-    }
-}
-
 impl<T: Serialize + DeserializeOwned> Tape<T> {
+    /// About the first `kept` items stay in memory.
+    pub fn keeping(kept: usize) -> Tape<T> {
+        Tape { kept, chunks: Vec::new(), open: Vec::new(), file: None, written: 0 }
+    }
+
     #[inline]
     pub fn push(&mut self, item: T) -> Result<()> {
         self.open.push(item);
@@ -41,7 +39,7 @@ impl<T: Serialize + DeserializeOwned> Tape<T> {
 
     #[cold]
     fn close_chunk(&mut self) -> Result<()> {
-        if self.chunks.len() < KEPT {
+        if self.chunks.len() < self.kept / CHUNK {
             self.chunks.push(Chunk::Kept(std::mem::replace(&mut self.open, Vec::with_capacity(CHUNK))));
             return Ok(());
         }
@@ -89,14 +87,14 @@ mod tests {
 
     #[test]
     fn a_tape_longer_than_its_memory_reads_the_same_both_ways() {
-        let (mut tape, mut read) = (Tape::default(), Vec::new());
-        (0..103i64).for_each(|item| tape.push(-item).unwrap());
+        let (mut tape, mut read) = (Tape::keeping(2 * CHUNK), Vec::new());
+        (0..100_003i64).for_each(|item| tape.push(-item).unwrap());
         assert!(tape.file.is_some());
         let mut keep = |item: &i64| {
             read.push(-item);
             Ok(())
         };
         tape.forward(&mut keep).and_then(|()| tape.backward(&mut keep)).unwrap();
-        assert!(read.into_iter().eq((0..103).chain((0..103).rev())));
+        assert!(read.into_iter().eq((0..100_003).chain((0..100_003).rev())));
     }
 }

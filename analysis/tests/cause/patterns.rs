@@ -319,3 +319,45 @@ fn a_killed_run_still_names_its_straggler() {
     };
     assert_eq!(blamed(&report(program.sketch_as(&[0, 1, 2], killed))), [(Straggler, vec![1])]);
 }
+
+#[test]
+fn two_ranks_that_hide_each_other_share_what_fixing_both_saves() {
+    let mut program = Program::new(4, 0);
+    for _ in 0..20 {
+        program.all_work(|rank| if rank == 1 { 40 } else { 10 });
+        program.collective(Role::OneToAll, &program.everybody(), 0, 1);
+        program.all_work(|rank| if rank == 3 { 40 } else { 10 });
+        program.allreduce(2);
+    }
+    let report = report(program.sketch());
+    let mut found = blamed(&report);
+    found.sort_by_key(|it| it.1.clone());
+    assert_eq!(found, [(Straggler, vec![1]), (Straggler, vec![3])]);
+    // Steps of 50 would take the mean, 35.
+    assert!((report.findings.iter().map(|it| it.saving_ns / MS).sum::<i64>() - 300).abs() <= 15);
+}
+
+#[test]
+fn serial_work_before_a_send_is_not_taken_for_the_receivers_own() {
+    let mut program = Program::new(2, 0);
+    for _ in 0..20 {
+        program.all_work(|_| 10);
+        program.allreduce(1);
+        program.work(0, 40);
+        program.message(0, 1, 2);
+    }
+    let report = report(program.sketch());
+    assert_eq!((blamed(&report), savings(&report)), (vec![(Serial, vec![0])], (400, 800)));
+}
+
+#[test]
+fn a_worker_that_is_dealt_more_tasks_is_a_straggler() {
+    let mut program = Program::new(4, 0);
+    for round in 0..60 {
+        let workers = || (1..4).filter(move |&worker| worker == 3 || round < 20);
+        workers().for_each(|worker| program.message(0, worker, 1));
+        workers().for_each(|worker| program.work(worker, 10));
+        workers().for_each(|worker| program.message(worker, 0, 3));
+    }
+    assert_eq!(blamed(&report(program.sketch())), [(Straggler, vec![3])]);
+}

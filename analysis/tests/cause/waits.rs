@@ -235,3 +235,36 @@ fn a_run_longer_than_the_memory_for_it_gives_the_same_answer() {
     let (shared, removed) = crate::savings(&report);
     assert_eq!((shared / 100, removed / 100, &report.findings[0].ranks[..]), (2 * 500, 3 * 500, &[1][..]));
 }
+
+#[test]
+fn a_large_message_waits_for_its_partner_to_come_back_to_mpi() {
+    let with = |bytes| {
+        let rank = |peer, back| {
+            let post =
+                |name, role, request| mpi(name, 1, 1).with(role, Post, Rank(peer), request).moving(bytes);
+            let all = mpi("MPI_Waitall", back, 52).with(Role::Receive, Complete, Rank(peer), 1).with(
+                Role::Send,
+                Complete,
+                Rank(peer),
+                2,
+            );
+            vec![post("MPI_Irecv", Role::Receive, 1), post("MPI_Isend", Role::Send, 2), all.moving(bytes)]
+        };
+        let report = ranks([rank(1, 20), rank(0, 50)]);
+        (kinds(&report), caused(&report))
+    };
+    assert_eq!((with(65536), with(8)), (([30, 0, 0, 0], vec![0, 30]), ([0; 4], vec![0, 0])));
+}
+
+#[test]
+fn a_loop_may_poll_at_two_sites_but_one_look_before_a_sleep_is_no_loop() {
+    let with = |lines: [u32; 4]| {
+        let post = mpi("MPI_Irecv", 1, 1).with(Role::Receive, Post, Rank(0), 1);
+        let polls =
+            [10, 20, 30, 40].into_iter().zip(lines).map(|(at, line)| mpi("MPI_Test", at, at).at_line(line));
+        let hit = mpi("MPI_Test", 50, 51).at_line(lines[2]).with(Role::Receive, Complete, Rank(0), 1);
+        let strokes = [post].into_iter().chain(polls).chain([hit, sampled(State::Asleep, &["main"], 10, 50)]);
+        waited(&ranks([vec![send(1, 49, 50)], strokes.collect()]))[1]
+    };
+    assert_eq!([with([8, 9, 8, 9]), with([8, 9, 9, 9])], [39, 29]);
+}

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::Moment;
 use crate::{Communicator, CommunicatorId, Operation, Peer, Phase, Role};
@@ -108,7 +107,7 @@ pub struct Mailboxes {
     expected: Vec<bool>,
     queues: FxHashMap<Channel, Queue>,
     /// Receives that are posted and not complete, in order.
-    open: FxHashMap<Pattern, SmallVec<[Posting; 1]>>,
+    open: FxHashMap<Pattern, VecDeque<Posting>>,
     open_wildcards: usize,
     /// Completed receives whose place in their channel depends on what an earlier one turns out to
     /// have taken, by that one's rank and serial.
@@ -139,7 +138,7 @@ impl Mailboxes {
         if operation.peer != Peer::Nobody {
             let pattern = Pattern::of(receiver, operation);
             self.open_wildcards += usize::from(pattern.is_wild());
-            self.open.entry(pattern).or_default().push(posting);
+            self.open.entry(pattern).or_default().push_back(posting);
         }
     }
 
@@ -166,7 +165,9 @@ impl Mailboxes {
             && let Entry::Occupied(mut open) = self.open.entry(Pattern::of(receiver, posted))
         {
             self.open_wildcards -= usize::from(open.key().is_wild());
-            open.get_mut().retain(|other| other.serial != posting.serial);
+            if let Ok(place) = open.get().binary_search_by_key(&posting.serial, |other| other.serial) {
+                open.get_mut().remove(place);
+            }
             if open.get().is_empty() {
                 open.remove();
             }
@@ -189,7 +190,7 @@ impl Mailboxes {
         let patterns =
             Pattern::accepting(channel).into_iter().take(if self.open_wildcards > 0 { 4 } else { 1 });
         patterns
-            .filter_map(|pattern| self.open.get(&pattern)?.first().copied())
+            .filter_map(|pattern| self.open.get(&pattern)?.front().copied())
             .min_by_key(|open| open.serial)
     }
 

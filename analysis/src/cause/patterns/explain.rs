@@ -69,6 +69,9 @@ impl Suspect {
             let at = site.site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
             sentences.push(format!("Most waiting is in {}{at}.", brief(&site.call)));
         }
+        sentences.extend(
+            self.is_hidden.then(|| "A fix saves time only together with the other findings'.".into()),
+        );
         let below_clock_bound = self.is_below_clock_bound(subject, late_ns);
         if below_clock_bound {
             sentences.push(

@@ -17,7 +17,10 @@ pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mu
         .iter()
         .position(|it| it.counts[master] == 0 && workers.iter().all(|&place| it.counts[place] > 0))?;
     let tasks = Some(&table.columns[index]).filter(|it| it.in_step.is_none())?;
-    is_taken[index] = true;
+    // If the totals differ, the tasks were not handed out as workers came free.
+    let most_ns = workers.iter().map(|&place| tasks.totals[place]).max()? as f64;
+    is_taken[index] = most_ns <= 1.15 * tasks.mean_ns(workers);
+    let tasks = Some(tasks).filter(|_| is_taken[index])?;
 
     let each_ns = |place: usize| tasks.totals[place] as f64 / f64::from(tasks.counts[place]);
     let mut sorted: Vec<f64> = workers.iter().map(|&place| each_ns(place)).collect();

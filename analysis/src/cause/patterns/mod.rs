@@ -62,6 +62,8 @@ pub struct Suspect {
     /// How often the largest part comes.
     instances: u32,
     recurs: bool,
+    /// Whether its savings hold only if another is fixed too.
+    is_hidden: bool,
     saving_ns: i64,
     saving_if_removed_ns: i64,
 }
@@ -78,7 +80,17 @@ impl Suspect {
         instances: u32,
     ) -> Suspect {
         let recurs = !matches!(pattern, Pattern::Episode | Pattern::Jitter);
-        Suspect { pattern, places, others, parts, instances, recurs, saving_ns: 0, saving_if_removed_ns: 0 }
+        Suspect {
+            pattern,
+            places,
+            others,
+            parts,
+            instances,
+            recurs,
+            is_hidden: false,
+            saving_ns: 0,
+            saving_if_removed_ns: 0,
+        }
     }
 
     fn excess_ns(&self) -> f64 {
@@ -109,7 +121,7 @@ pub fn find(subject: &Subject, evidence: &Evidence) -> Result<Vec<Suspect>> {
 
     if !trials.is_empty() {
         let changes: Vec<&Change> = trials.iter().flat_map(|(_, changes)| changes).collect();
-        let (mut replay, mut cursor) = (Replay::new(subject.graph, changes.len()), Cursor::new(&table));
+        let (mut replay, mut cursor) = (Replay::new(subject.graph, changes.len() + 2), Cursor::new(&table));
         subject.graph.nodes.forward(|node| {
             let cell = cursor.next(node, subject.window);
             replay.add(node, |lengths| {
@@ -117,13 +129,41 @@ pub fn find(subject: &Subject, evidence: &Evidence) -> Result<Vec<Suspect>> {
                     .iter_mut()
                     .zip(&changes)
                     .for_each(|(length, it)| *length = it.apply(subject, node, cell));
+                let (each, together) = lengths.split_at_mut(changes.len());
+                for (index, length) in each.iter().enumerate().filter(|(index, _)| trials[index / 2].0.recurs)
+                {
+                    together[index % 2] =
+                        (together[index % 2] + length - node.own_ns).max(node.own_ns.min(0));
+                }
             });
             Ok(())
         })?;
-        for ((suspect, _), savings) in trials.into_iter().zip(replay.savings().chunks(2)) {
-            suspects.push(Suspect { saving_ns: savings[0], saving_if_removed_ns: savings[1], ..suspect });
-        }
+        let savings = replay.savings();
+        let judged = |((suspect, _), savings): (Trial, &[i64])| Suspect {
+            saving_ns: savings[0],
+            saving_if_removed_ns: savings[1],
+            ..suspect
+        };
+        let mut tried: Vec<Suspect> = trials.into_iter().zip(savings.chunks(2)).map(judged).collect();
+        share_hidden_savings(subject, &mut tried, &savings[savings.len() - 2..]);
+        suspects.extend(tried);
     }
     suspects.retain(|suspect| suspect.matters(subject, suspect.saving_ns));
     Ok(suspects)
+}
+
+/// Of two ranks that are equally late, fixing one saves nothing. What fixing all would save beyond the
+/// sum of each is shared among such suspects, by their excess.
+fn share_hidden_savings(subject: &Subject, suspects: &mut [Suspect], together: &[i64]) {
+    let is_hidden = |it: &Suspect| it.recurs && !it.matters(subject, it.saving_ns);
+    let shown = || suspects.iter().filter(|it| it.recurs && !is_hidden(it));
+    let left_ns = together[0] - shown().map(|it| it.saving_ns).sum::<i64>();
+    let left_if_removed_ns = together[1] - shown().map(|it| it.saving_if_removed_ns).sum::<i64>();
+    let excess_ns: f64 = suspects.iter().filter(|it| is_hidden(it)).map(Suspect::excess_ns).sum();
+    for suspect in suspects.iter_mut().filter(|it| is_hidden(it) && it.excess_ns() > 0.0) {
+        let share = |ns: i64| (ns.max(0) as f64 * suspect.excess_ns() / excess_ns) as i64;
+        (suspect.saving_ns, suspect.saving_if_removed_ns) =
+            (share(left_ns), share(left_if_removed_ns.max(left_ns)));
+        suspect.is_hidden = true;
+    }
 }

@@ -37,6 +37,23 @@ pub struct Column {
 }
 
 impl Column {
+    fn of(evidence: &Evidence, id: ActivityId) -> Column {
+        let efforts = || (0..evidence.work.efforts.len()).map(|place| evidence.work.effort(place, id));
+        Column {
+            activities: vec![id],
+            counts: efforts().map(|it| it.count).collect(),
+            totals: efforts().map(|it| it.time_ns).collect(),
+            caused: evidence.costs.caused.iter().map(|it| it.get(&id).copied().unwrap_or(0)).collect(),
+            bins: 1,
+            in_step: None,
+            cells: Vec::new(),
+        }
+    }
+
+    fn is_large(&self, window: &Window) -> bool {
+        self.totals.iter().any(|&ns| ns >= window.length_ns() / 500)
+    }
+
     /// A rank's first instance may follow another call, or lie before the window. That it has one
     /// fewer for that is no imbalance.
     fn make_up_for_edges(&mut self) {
@@ -125,17 +142,10 @@ impl Table {
         longest.truncate(MOST_CELLS / graph.places / 2);
 
         let (workers, column_of) = (subject.others(master.as_slice()), vec![None; graph.activities.count()]);
-        let mut table = Table { columns: Vec::new(), master, workers, column_of, places: graph.places };
-        for (id, ns) in longest {
-            let is_large = 500 * ns >= window.length_ns();
-            table.add(
-                evidence,
-                id,
-                is_large && matches!(graph.activities.get(id), Activity::Code { .. }),
-                subject,
-            );
-        }
-        let is_large = |column: &&mut Column| column.totals.iter().any(|ns| 500 * ns >= window.length_ns());
+        let columns = longest.into_iter().map(|(id, _)| Column::of(evidence, id)).collect();
+        let mut table = Table { columns, master, workers, column_of, places: graph.places };
+        table.join_counterparts(subject);
+        let is_large = |column: &&mut Column| column.is_large(window);
         let large: Vec<&mut Column> = table.columns.iter_mut().take(DETAILED).filter(is_large).collect();
         let most_bins = (MOST_CELLS / graph.places / large.len().max(1)).clamp(1, 1 << 14);
         large.into_iter().for_each(|column| cut_into_bins(column, &table.workers, most_bins));
@@ -163,36 +173,43 @@ impl Table {
         Ok(table)
     }
 
-    /// Code joins the column that is most like it among those of which none of its ranks has any.
-    fn add(&mut self, evidence: &Evidence, id: ActivityId, may_join: bool, subject: &Subject) {
-        let efforts: Vec<_> = (0..self.places).map(|place| evidence.work.effort(place, id)).collect();
-        let typical =
-            |times: &mut dyn Iterator<Item = i64>| median(times.filter(|&ns| ns > 0)).unwrap_or(1) as f64;
-        let own_ns = typical(&mut efforts.iter().map(|it| it.time_ns));
-        let is_masters = |count: &dyn Fn(usize) -> u32| self.master.is_some_and(|master| count(master) > 0);
-        let fits = |column: &Column| {
+    /// Joins large columns of code that no rank has both of, those that are most alike first.
+    fn join_counterparts(&mut self, subject: &Subject) {
+        let may_join = |column: &Column| {
             matches!(subject.graph.activities.get(column.activities[0]), Activity::Code { .. })
-                && !is_masters(&|place| column.counts[place] + efforts[place].count)
-                && column.counts.iter().zip(&efforts).all(|(&count, effort)| count == 0 || effort.count == 0)
+                && column.is_large(subject.window)
+                && self.master.is_none_or(|master| column.counts[master] == 0)
+                && self.workers.iter().any(|&place| column.counts[place] == 0)
         };
-        let distance = |column: &Column| (typical(&mut column.totals.iter().copied()) / own_ns).ln().abs();
-        let candidates = self.columns.iter().enumerate().take(if may_join { 4 * DETAILED } else { 0 });
-        let nearest =
-            candidates.filter(|(_, it)| fits(it)).min_by(|a, b| distance(a.1).total_cmp(&distance(b.1)));
-        let index = nearest.map(|(index, _)| index).unwrap_or_else(|| {
-            let (counts, totals, caused) = (vec![0; self.places], vec![0; self.places], vec![0; self.places]);
-            let (activities, cells) = Default::default();
-            self.columns.push(Column { activities, counts, totals, caused, bins: 1, in_step: None, cells });
-            self.columns.len() - 1
-        });
-        let column = &mut self.columns[index];
-        column.activities.push(id);
-        for (place, effort) in efforts.iter().enumerate() {
-            column.counts[place] += effort.count;
-            column.totals[place] += effort.time_ns;
-            column.caused[place] += evidence.costs.caused[place].get(&id).unwrap_or(&0);
+        let typical = |column: &Column| {
+            (median(column.totals.iter().copied().filter(|&ns| ns > 0)).unwrap_or(1) as f64).ln()
+        };
+        let candidates = self.columns.iter().enumerate().filter(|(_, it)| may_join(it)).take(4 * DETAILED);
+        let candidates: Vec<(usize, f64)> = candidates.map(|(index, it)| (index, typical(it))).collect();
+        let mut pairs: Vec<(f64, usize, usize)> = Vec::new();
+        for (place, a) in candidates.iter().enumerate() {
+            pairs.extend(candidates[place + 1..].iter().map(|b| ((a.1 - b.1).abs(), a.0, b.0)));
         }
-        self.column_of[id.0 as usize] = Some(index as u32);
+        pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let mut homes: Vec<usize> = (0..self.columns.len()).collect();
+        for (_, a, b) in pairs {
+            let (first, second) = (homes[a].min(homes[b]), homes[a].max(homes[b]));
+            let Ok([kept, other]) = self.columns.get_disjoint_mut([first, second]) else { continue };
+            if kept.counts.iter().zip(&other.counts).all(|(&a, &b)| a == 0 || b == 0) {
+                kept.activities.append(&mut other.activities);
+                for place in 0..self.places {
+                    kept.counts[place] += other.counts[place];
+                    kept.totals[place] += other.totals[place];
+                    kept.caused[place] += other.caused[place];
+                }
+                homes.iter_mut().filter(|home| **home == second).for_each(|home| *home = first);
+            }
+        }
+        self.columns.retain(|column| !column.activities.is_empty());
+        for (index, column) in (0..).zip(&self.columns) {
+            column.activities.iter().for_each(|id| self.column_of[id.0 as usize] = Some(index));
+        }
     }
 
     /// The ranks that could share a column's work. The master is one only if it has more than the others.
