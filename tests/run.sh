@@ -12,11 +12,13 @@ elif slurm/cluster.sh up 4; then
     trap 'slurm/cluster.sh down' EXIT
 fi
 
+status=0
 if cargo nextest --version >/dev/null 2>&1; then
-    cargo nextest run --workspace --locked --no-fail-fast "$@"
+    for profile in unit e2e; do
+        cargo nextest run --workspace --locked --no-fail-fast --no-tests=pass --profile $profile "$@" || status=1
+    done
 else
-    cargo test --workspace --locked --no-fail-fast "$@"
+    RUST_TEST_THREADS=1 cargo test --workspace --locked --no-fail-fast "$@" || status=1
 fi
-status=$?
 if [[ -s target/skipped-tests ]]; then sort -u target/skipped-tests; fi
 exit $status

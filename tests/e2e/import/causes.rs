@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{import, items};
-use crate::support::{Lab, Need, repository, require};
+use crate::support::{Lab, Need, data, repository, require};
 
 const HOUR_US: i64 = 3_600_000_000;
 /// By rank: none, up to 50 ms, and hours.
@@ -40,7 +40,8 @@ fn reports(set: &Path, unpack: &str) -> [Value; 3] {
             lab.write(&format!("traces/{place}.json"), &shifted(trace, shift_us));
         }
         let (run, _) = import(&lab, "traces");
-        run.assert_whole(traces.len() as u64);
+        let trust = &run.report["trust"];
+        assert_eq!([&trust["ranks_captured"], &trust["causality_violations"]], [traces.len(), 0]);
         run.report
     });
     for (report, shifts) in reports.iter().zip(SHIFTS_US) {
@@ -63,5 +64,14 @@ fn the_first_finding_names_the_rank_that_loads_slowly() {
     require!(Need::Program("zstd"));
     for report in reports(&repository().join("tests/kineto/ddp-h100"), "zstd -dc") {
         assert_eq!(items(&report["findings"][0]["ranks"]), [2], "{:#}", report["findings"]);
+    }
+}
+
+#[test]
+fn the_last_rank_of_a_public_job_causes_the_most_waiting() {
+    require!(Need::Data("kineto"));
+    for report in reports(&data().join("kineto/param-dlrm-8rank"), "gzip -dc") {
+        let worst = items(&report["ranks"]).iter().max_by_key(|rank| rank["caused_ns"].as_i64().unwrap());
+        assert_eq!(worst.unwrap()["rank"], 7);
     }
 }
