@@ -23,7 +23,7 @@ pub fn of_ranks(ranks: &[RankReport], window_ns: i64) -> Vec<RankGroup> {
             caused_ns: group.iter().map(|rank| rank.caused_ns).sum(),
         }
     };
-    cluster(measured.collect(), window_ns).into_iter().map(describe).collect()
+    cluster(measured.collect(), window_ns, MAX_GROUPS).into_iter().map(describe).collect()
 }
 
 pub fn of_gpus(ranks: &[RankReport]) -> Vec<GpuGroup> {
@@ -47,18 +47,18 @@ pub fn of_gpus(ranks: &[RankReport]) -> Vec<GpuGroup> {
         }
     };
     let longest = pairs.iter().map(|(_, (_, gpu))| gpu.span_ns).max().unwrap_or(0);
-    cluster(pairs, longest).into_iter().map(describe).collect()
+    cluster(pairs, longest, MAX_GROUPS / 2).into_iter().map(describe).collect()
 }
 
 /// Bands of equal width from the largest value down. Each keeps its items in their given order.
-fn cluster<T>(items: Vec<(i64, T)>, scale: i64) -> Vec<Vec<T>> {
+fn cluster<T>(items: Vec<(i64, T)>, scale: i64, bands: usize) -> Vec<Vec<T>> {
     if items.len() <= MAX_GROUPS {
         return items.into_iter().map(|(_, item)| vec![item]).collect();
     }
     let mut values: Vec<i64> = items.iter().map(|&(value, _)| value).collect();
     values.sort_unstable_by(|a, b| b.cmp(a));
     let width =
-        ((values[0] - values[values.len() - 1]) / MAX_GROUPS as i64 + 1).max((ALIKE * scale as f64) as i64);
+        ((values[0] - values[values.len() - 1]) / bands as i64 + 1).max((ALIKE * scale as f64) as i64);
     // Each band starts at a value, so that a tight bunch is not cut in two by an arbitrary edge.
     values.dedup_by(|value, top| *top - *value < width);
     let mut groups: Vec<Vec<T>> = values.iter().map(|_| Vec::new()).collect();

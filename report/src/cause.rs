@@ -11,11 +11,15 @@ const WIDTH: usize = 100;
 const INDENT: &str = "  ";
 const TOP_ROWS: usize = 3;
 
-/// Empty if nobody's waiting could be seen and nothing repeats.
-pub(crate) fn section(report: &Report) -> String {
+/// A line each for the iterations, the waits and the critical path, where there are any.
+pub(crate) fn summary(report: &Report) -> String {
     let lines = [report.iterations.as_ref().map(iterations), waits(report), critical_path(report)];
-    let lines: String = lines.iter().flatten().map(|line| paragraph(INDENT, line, WIDTH)).collect();
-    let parts = [causes(report), nccl(&report.nccl), lines];
+    lines.iter().flatten().map(|line| paragraph(INDENT, line, WIDTH)).collect()
+}
+
+/// The tables of causes and of NCCL's collectives.
+pub(crate) fn section(report: &Report) -> String {
+    let parts = [causes(report), nccl(&report.nccl)];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 

@@ -31,7 +31,7 @@ pub fn render(report: &Report) -> String {
         crate::placement::section(report),
         late_totals(report),
         other_steps(report),
-        efficiency(report) + &trust(report),
+        crate::cause::summary(report) + &efficiency(report) + &trust(report),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -212,7 +212,7 @@ fn spreads(what: &str, spreads: &[Spread]) -> String {
         ("on", Left),
     ];
     let mut table = Table::new(columns);
-    for spread in spreads.iter().take(TOP_ROWS) {
+    for spread in spreads.iter().take(TOP_ROWS).filter(|spread| spread.max_ns > 0) {
         table.add([
             shortened(spread.name.strip_prefix("void ").unwrap_or(&spread.name), 36),
             spread.count.to_string(),

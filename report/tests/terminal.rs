@@ -17,8 +17,13 @@ fn the_verdict_comes_first_and_the_trust_line_last() {
         lines[2],
         "50% of this job is spent waiting. Evening out rank 1 would save about 250 ms (25%)."
     );
-    assert!(lines.contains(&"0     n0    ██████░░░░░░░░░░░░░░░░░░  25%  250 ms  750 ms"), "{text}");
-    assert!(lines.contains(&"Parallel efficiency 50% = load balance 67% x communication 75%"));
+    assert!(
+        lines.contains(&"0     n0    ██████░░░░░░░░░░░░░░░░░░  25%  250 ms  750 ms  500 ms    0 ns"),
+        "{text}"
+    );
+    assert!(lines.contains(
+        &"Parallel efficiency 50% = load balance 67% x communication 75% (serialisation 100% x transfer 75%)"
+    ));
     assert_eq!(lines.last(), Some(&"2 of 2 ranks · no events lost · one clock"));
 }
 

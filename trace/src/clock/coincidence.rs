@@ -1,4 +1,4 @@
-//! Moments that are known to fall almost together on two nodes, as the ends of an NCCL all-reduce do.
+//! Moments that are known to fall almost together on two nodes, as the ends of an all-reduce do.
 //!
 //! They bound nothing. But where one rank is always late, the hard limits on its clock are lopsided,
 //! and their middle would hide half of its lateness.

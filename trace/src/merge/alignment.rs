@@ -88,7 +88,7 @@ impl Alignment {
     pub fn learn(&mut self, view: &StepView) -> Result<()> {
         let clocks = &self.clocks;
         view.sweep(clocks, &mut |found| {
-            if let Match::Collective(Library::Nccl, instance) = &found
+            if let Match::Collective(_, instance) = &found
                 && instance.role == Role::AllToAll
                 && let Some(hub) = instance.parts.iter().min_by_key(|part| part.rank)
             {

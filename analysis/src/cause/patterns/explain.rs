@@ -87,7 +87,13 @@ impl Suspect {
                 Some(it.label.name.clone())
             }
             (_, _, Some(Answer::Function(function, _))) => Some(function.clone()),
-            _ => focus.as_ref().map(|it| it.label.name.clone()),
+            _ => focus.as_ref().map(|it| {
+                if it.label.kind == ActivityKind::Code {
+                    brief(&it.label.name)
+                } else {
+                    it.label.name.clone()
+                }
+            }),
         };
         let next_step = self.next_step(focus.as_ref(), answer.as_ref(), &nodes);
         Finding {

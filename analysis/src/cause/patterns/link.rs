@@ -112,7 +112,9 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
                 None => (worst.ends.into(), slow.get(slow.len().checked_sub(1)?..)?),
             };
             let count = slow.iter().map(|pair| pair.count).fold(0, u32::saturating_add);
-            let nodes = ends.into_iter().map(|place| subject.ranks[place as usize].node.clone()).collect();
+            let mut nodes: Vec<String> =
+                ends.into_iter().map(|place| subject.ranks[place as usize].node.clone()).collect();
+            nodes.sort_unstable();
             let link = SlowLink {
                 nodes,
                 below_bytes: 2u64.saturating_pow(class + 1),

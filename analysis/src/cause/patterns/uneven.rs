@@ -46,14 +46,18 @@ impl Split {
 
 /// Marks the columns in which all ranks are evened out.
 pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mut [bool]) -> Vec<Trial> {
-    // An excess leads a search only as far as somebody waited for it.
+    // An excess leads a search only as far as somebody waited for it. A rank that is hidden behind a
+    // later one causes no waiting, but hardly waits either.
     let weight = |column: &Column| {
         let members = table.members(column);
         let mean_ns = column.mean_ns(&members) as i64;
         let above = members.iter().filter(|&&place| column.totals[place] > mean_ns);
         let (most_ns, caused_ns) =
             above.fold((0, 0), |it, &place| (column.totals[place].max(it.0), it.1 + column.caused[place]));
-        caused_ns.min(most_ns - mean_ns)
+        let is_just_in_time = |&place: &usize| {
+            column.totals[place] == most_ns && 2 * evidence.states.waited_ns(place) < most_ns - mean_ns
+        };
+        caused_ns.max(members.iter().any(is_just_in_time).into()).min(most_ns - mean_ns)
     };
     let mut leads: Vec<(i64, usize)> =
         table.columns.iter().map(weight).zip(0..).filter(|it| it.0 > 0).collect();
