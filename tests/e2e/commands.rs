@@ -92,7 +92,8 @@ fn open_mpis_own_way_of_passing_variables_still_works() {
 #[test]
 fn a_bare_program_keeps_its_input_output_signals_and_code() {
     let lab = Lab::local();
-    let job = "sh -c 'cat; grep -E \"^Sig(Blk|Ign)\" /proc/$$/status; ls /proc/$$/fd; exit 42'";
+    // The shell blocks signals while it starts a command, so it reads its own state first.
+    let job = "sh -c 'while read -r l; do case $l in Sig[BI]*) echo $l; esac; done </proc/$$/status; cat; ls /proc/$$/fd; exit 42'";
     let [plain, profiled] =
         ["", "rankscope run -o run --"].map(|ours| lab.sh(&format!("echo hello | nohup {ours} {job}")));
     assert_eq!(
