@@ -23,6 +23,8 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	target/tools/python/bin/ruff check --no-cache .
+	target/tools/python/bin/mypy --strict --no-warn-return-any --ignore-missing-imports --cache-dir target/mypy \
+		benches/*.py examples/*.py
 
 bench:
 	tests/install.sh bench
