@@ -3,11 +3,14 @@
 
 mod folded;
 pub mod import;
+mod parquet;
 mod perfetto;
 mod selection;
 mod sqlite;
+mod tables;
 
 pub use folded::export_folded;
-pub use perfetto::export_perfetto;
+pub use parquet::ParquetExport;
+pub use perfetto::{export_chrome, export_perfetto};
 pub use selection::Selection;
 pub use sqlite::export_sqlite;

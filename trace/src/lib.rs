@@ -14,6 +14,7 @@ pub mod nccl;
 mod node_file;
 mod process;
 mod rank_file;
+pub mod shelf;
 pub mod sketch;
 pub mod sql;
 mod storage;

@@ -1,8 +1,10 @@
-//! Perfetto's native trace format, with a process for each rank.
+//! A trace with a process for each rank, in Perfetto's native format or in Chrome's JSON.
 
 mod arguments;
 mod arrows;
 mod counters;
+mod json;
+mod messages;
 mod proto;
 mod row;
 mod writer;
@@ -17,21 +19,31 @@ use rankscope_trace::{Event, Loss, RunTime, Timeline, Track};
 
 use self::arguments::{Arguments, argument};
 use self::arrows::Arrows;
+use self::messages::Messages;
 use self::proto::{AnnotationValue, ProcessDescriptor, TrackDescriptor, TrackEvent};
 use self::row::Row;
-use self::writer::Writer;
+use self::writer::{End, Writer};
 use crate::Selection;
 
 /// Writes the chosen events as a trace for ui.perfetto.dev and Perfetto's trace processor. `out`
 /// needs no buffer of its own.
 pub fn export_perfetto(timeline: &Timeline, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    export(timeline, selection, Writer::protobuf(out)?)
+}
+
+/// Writes the same in Chrome's trace event format.
+pub fn export_chrome(timeline: &Timeline, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    export(timeline, selection, Writer::json(out)?)
+}
+
+fn export<'a>(timeline: &'a Timeline, selection: &Selection, writer: Writer<'a>) -> Result<()> {
     let (ranks, (from, to)) = (selection.ranks_in(timeline)?, selection.window()?);
-    let writer = Writer::start(out)?;
+    let messages = Messages::file(timeline, &ranks, from, to)?;
     let mut export = Export { timeline, from, to, writer, arguments: Arguments::default(), next_arrow: 1 };
     for &rank in &ranks {
         let process = export.add_process(rank)?;
         export.add_missing_data(rank, process)?;
-        export.add_events(rank, process)?;
+        export.add_events(rank, process, &messages)?;
     }
     export.add_gpu_counters(&ranks)?;
     export.writer.finish()
@@ -95,13 +107,13 @@ impl Export<'_> {
             let count = |events| argument("count", AnnotationValue::Uint(events), &mut self.writer.strings);
             let debug_annotations = events.map(count).into_iter().collect();
             let slice = TrackEvent { debug_annotations, ..self.slice("missing", name) };
-            row.add(&mut self.writer, start, end.max(start), slice)?;
+            row.add(&mut self.writer, start, End { time: end.max(start), arriving: Vec::new() }, slice)?;
         }
         row.finish(&mut self.writer)
     }
 
-    fn add_events(&mut self, rank: &Rank, process: u64) -> Result<()> {
-        let timeline = self.timeline;
+    fn add_events(&mut self, rank: &Rank, process: u64, messages: &Messages) -> Result<()> {
+        let (timeline, mut messages) = (self.timeline, messages.of(rank)?);
         let places: BTreeSet<Place> = timeline.tracks(rank).iter().map(Place::of).collect();
         let mut rows: BTreeMap<Place, Row> = places
             .into_iter()
@@ -117,11 +129,13 @@ impl Export<'_> {
             slice.debug_annotations = self.arguments.of(&event, timeline, &mut self.writer.strings);
             match event.correlation {
                 0 => {}
-                id if track.kind.is_on_gpu() => slice.terminating_flow_ids = arrows.arriving(id)?,
+                id if track.kind.is_on_gpu() => slice.terminating_flow_ids.extend(arrows.arriving(id)?),
                 id => slice.flow_ids.extend(arrows.leaving(id)),
             }
+            slice.flow_ids.extend(messages.leaving(&event)?);
+            let end = End { time: event.end, arriving: messages.arriving(&event)? };
             let row = rows.get_mut(&Place::of(&track)).expect("every track has a row");
-            row.add(&mut self.writer, event.start, event.end, slice)
+            row.add(&mut self.writer, event.start, end, slice)
         })?;
         self.next_arrow = arrows.next_id();
         rows.into_values().try_for_each(|row| row.finish(&mut self.writer))

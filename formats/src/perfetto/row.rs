@@ -8,7 +8,7 @@ use anyhow::Result;
 use rankscope_trace::RunTime;
 
 use super::proto::{TrackDescriptor, TrackEvent};
-use super::writer::Writer;
+use super::writer::{End, Writer};
 
 /// Some versions of Perfetto count depth in a byte.
 const MAX_DEPTH: usize = 250;
@@ -24,7 +24,7 @@ pub struct Row {
 struct Lane {
     track: u64,
     /// The ends of the open slices, innermost last.
-    open: Vec<RunTime>,
+    open: Vec<End>,
 }
 
 impl Row {
@@ -39,18 +39,14 @@ impl Row {
     }
 
     /// Slices must come in order of start, the outer first.
-    pub fn add(
-        &mut self,
-        writer: &mut Writer,
-        start: RunTime,
-        end: RunTime,
-        slice: TrackEvent,
-    ) -> Result<()> {
+    pub fn add(&mut self, writer: &mut Writer, start: RunTime, end: End, slice: TrackEvent) -> Result<()> {
         for lane in &mut self.lanes {
             lane.close_until(writer, start)?;
-            if lane.open.len() < self.max_depth && lane.open.last().is_none_or(|&outer| end <= outer) {
+            if lane.open.len() < self.max_depth && lane.open.last().is_none_or(|outer| end.time <= outer.time)
+            {
+                writer.begin(lane.track, start, slice, &end)?;
                 lane.open.push(end);
-                return writer.begin(lane.track, start, slice);
+                return Ok(());
             }
         }
         let track = writer.add_track(TrackDescriptor {
@@ -59,8 +55,9 @@ impl Row {
             sibling_order_rank: Some(self.place),
             ..Default::default()
         })?;
+        writer.begin(track, start, slice, &end)?;
         self.lanes.push(Lane { track, open: vec![end] });
-        writer.begin(track, start, slice)
+        Ok(())
     }
 
     pub fn finish(mut self, writer: &mut Writer) -> Result<()> {
@@ -71,7 +68,7 @@ impl Row {
 impl Lane {
     /// Ends may be written late: Perfetto sorts by time, and keeps the file's order among equals.
     fn close_until(&mut self, writer: &mut Writer, time: RunTime) -> Result<()> {
-        while let Some(end) = self.open.pop_if(|end| *end <= time) {
+        while let Some(end) = self.open.pop_if(|end| end.time <= time) {
             writer.end(self.track, end)?;
         }
         Ok(())

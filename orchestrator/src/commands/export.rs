@@ -1,11 +1,14 @@
 //! `rankscope export`.
 
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rankscope_formats::{Selection, export_folded, export_perfetto, export_sqlite};
+use rankscope_formats::{
+    ParquetExport, Selection, export_chrome, export_folded, export_perfetto, export_sqlite,
+};
 use rankscope_trace::{RunTime, Timeline};
 
 use crate::exit::refuse;
@@ -18,9 +21,12 @@ pub struct Arguments {
     /// What to write
     #[arg(long)]
     format: Format,
-    /// The file to write
+    /// The file to write. Parquet goes in a folder, with a file for each table, unless this ends in .parquet
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// The table for a single Parquet file [default: events]
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
     /// Only this launch
     #[arg(long, value_name = "N")]
     step: Option<u32>,
@@ -39,15 +45,22 @@ pub struct Arguments {
 enum Format {
     /// For ui.perfetto.dev
     Perfetto,
+    /// The same as JSON, for chrome://tracing and scripts
+    Chrome,
     /// Ordinary tables, for any SQLite client
     Sqlite,
+    /// The same tables, for DuckDB or Spark
+    Parquet,
     /// CPU time by stack, for flame-graph tools
     Folded,
 }
 
-pub fn execute(Arguments { run, format, output, step, ranks, from, to }: Arguments) -> Result<()> {
+pub fn execute(Arguments { run, format, output, table, step, ranks, from, to }: Arguments) -> Result<()> {
     if from.zip(to).is_some_and(|(from, to)| from > to) {
         refuse!("--from is later than --to");
+    }
+    if table.is_some() && !matches!(format, Format::Parquet) {
+        refuse!("--table goes with --format parquet");
     }
     let current = assemble::current(&run)?;
     let timeline = Timeline::open(&current.path)?;
@@ -63,30 +76,61 @@ pub fn execute(Arguments { run, format, output, step, ranks, from, to }: Argumen
     }
 
     let selection = Selection { step, ranks, from, to };
-    let write = || -> Result<()> {
-        let to_stream = |file: &std::fs::File| -> Result<()> {
-            let mut out = BufWriter::new(file);
-            match format {
-                Format::Folded => export_folded(&timeline, &selection, &mut out)?,
-                _ => export_perfetto(&timeline, &selection, &mut out)?,
-            }
-            Ok(out.flush()?)
-        };
-        // Renaming onto /dev/stdout or a pipe would replace it.
-        if output.metadata().is_ok_and(|it| !it.is_file())
-            || output.starts_with("/dev") && !output.starts_with("/dev/shm")
-        {
-            anyhow::ensure!(!matches!(format, Format::Sqlite), "a database needs an ordinary file");
-            return to_stream(&std::fs::File::options().write(true).open(&output)?);
+    match format {
+        Format::Perfetto => stream(&output, |out| export_perfetto(&timeline, &selection, out)),
+        Format::Chrome => stream(&output, |out| export_chrome(&timeline, &selection, out)),
+        Format::Folded => stream(&output, |out| export_folded(&timeline, &selection, out)),
+        Format::Parquet => parquet(&ParquetExport::new(&current.path, &selection)?, table, &output),
+        Format::Sqlite => write(&output, |_, path| {
+            export_sqlite(&current.path, &selection, path.context("a database needs an ordinary file")?)
+        }),
+    }
+}
+
+fn parquet(export: &ParquetExport, table: Option<String>, output: &Path) -> Result<()> {
+    let is_one_file =
+        table.is_some() || output.extension().is_some_and(|it| it == "parquet") || is_special(output);
+    if is_one_file && !output.is_dir() {
+        let table = table.as_deref().unwrap_or("events");
+        if !export.tables().contains(&table) {
+            refuse!("there is no table `{table}`. Choose one of {}", export.tables().join(", "));
         }
-        let draft = run_dir::draft(std::path::absolute(&output)?.parent().unwrap_or(Path::new("/")), &[])?;
-        match format {
-            Format::Perfetto | Format::Folded => to_stream(draft.as_file())?,
-            Format::Sqlite => export_sqlite(&current.path, &selection, draft.path())?,
+        return stream(output, |out| export.write(table, out));
+    }
+    if table.is_some() {
+        refuse!("{} is a folder. With --table, -o names a file", output.display());
+    }
+    std::fs::create_dir_all(output)
+        .with_context(|| format!("cannot make the folder {}", output.display()))?;
+    let write = |table| stream(&output.join(format!("{table}.parquet")), |out| export.write(table, out));
+    export.tables().into_iter().try_for_each(write)
+}
+
+fn stream(output: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+    write(output, |file, _| {
+        let mut out = BufWriter::new(file);
+        fill(&mut out)?;
+        Ok(out.flush()?)
+    })
+}
+
+/// An ordinary file is filled under another name, which `fill` gets, and appears whole or not at all.
+fn write(output: &Path, fill: impl FnOnce(&File, Option<&Path>) -> Result<()>) -> Result<()> {
+    let write = || {
+        if is_special(output) {
+            return fill(&File::options().write(true).open(output)?, None);
         }
-        Ok(draft.persist(&output).map(drop)?)
+        let draft = run_dir::draft(std::path::absolute(output)?.parent().unwrap_or(Path::new("/")), &[])?;
+        fill(draft.as_file(), Some(draft.path()))?;
+        Ok(draft.persist(output).map(drop)?)
     };
     write().with_context(|| format!("cannot write {}", output.display()))
+}
+
+/// Renaming onto /dev/stdout or a pipe would replace it.
+fn is_special(output: &Path) -> bool {
+    output.metadata().is_ok_and(|it| !it.is_file())
+        || output.starts_with("/dev") && !output.starts_with("/dev/shm")
 }
 
 pub(super) fn ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
