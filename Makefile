@@ -1,9 +1,10 @@
 # make demo    profile a small imbalanced MPI program on this machine
 # make test    run every test
 # make lint    check formatting, and run the linters
-# make bench   measure the cost of a call and of an event, beside EZTrace, and of sampling
+# make web     rebuild the report's page after a change in report/web
+# make bench   measure the cost of a call and of an event, beside EZTrace; sampling; and the viewer
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint web bench
 
 # Open MPI refuses to run as root unless told twice.
 export OMPI_ALLOW_RUN_AS_ROOT = 1
@@ -23,8 +24,17 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	target/tools/python/bin/ruff check --no-cache .
+	$(MAKE) report/web/node_modules
+	cd report/web && npm run --silent check
+
+web: report/web/node_modules
+	cd report/web && npm run --silent build
+
+report/web/node_modules: report/web/package-lock.json
+	cd report/web && npm ci --loglevel error --ignore-scripts --no-audit --no-fund
+	touch $@
 
 bench:
 	tests/install.sh bench
-	cargo build --release --locked
-	status=0; for bench in sampling overhead; do benches/$$bench.sh target/release/rankscope || status=1; done; exit $$status
+	cargo build --release --locked --bins --example halo
+	status=0; for bench in sampling viewer overhead; do benches/$$bench.sh target/release/rankscope || status=1; done; exit $$status

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rankscope_analysis::{Report, analyse};
+use rankscope_analysis::Report;
 use rankscope_node_agent::build::{self, Removal};
+use rankscope_report::{Index, MAX_HTML_BYTES, html};
 use rankscope_spool::journal;
 use rankscope_spool::settings::host_name;
 use rankscope_trace::merge::{Inputs, merge};
@@ -62,7 +63,7 @@ pub fn snapshot(dir: &RunDir) -> Result<Current> {
     Ok(Current { path, _folder: Some(folder) })
 }
 
-/// Writes the rank databases that are missing, then `timeline.db` and `report.json`.
+/// Writes the rank databases that are missing, then `timeline.db`, `report.json` and `report.html`.
 pub fn finish(dir: &RunDir) -> Result<Report> {
     let manifest = manifest(dir);
     let has_data =
@@ -110,8 +111,9 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
     }
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
-    let report = analyse(&Timeline::open(&dir.timeline())?, None)?;
+    let (index, report) = Index::build(&dir.timeline(), None, Some(&dir.file(run_dir::VIEW_INDEX)))?;
     run_dir::replace(&dir.file("report.json"), (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
+    run_dir::replace(&dir.file("report.html"), html(&index, MAX_HTML_BYTES)?.as_bytes())?;
     Ok(report)
 }
 

@@ -32,6 +32,8 @@ pub enum Command {
     Status(report::StatusArguments),
     /// Show CPU time by function and by line
     Hotspots(hotspots::Arguments),
+    /// Serve the timeline and the report to a browser, with full detail
+    View(view::Arguments),
     /// Query a run with read-only SQL
     Sql(sql::Arguments),
     /// Write a run in another tool's format
@@ -84,6 +86,7 @@ impl Command {
             Command::Report(arguments) => report::report(arguments),
             Command::Status(arguments) => report::status(arguments),
             Command::Hotspots(arguments) => hotspots::execute(arguments),
+            Command::View(arguments) => view::execute(arguments),
             Command::Sql(arguments) => sql::execute(arguments),
             Command::Export(arguments) => export::execute(arguments),
             Command::Import(arguments) => import::execute(arguments),

@@ -17,6 +17,8 @@ use crate::exit::refuse;
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "run.json";
+/// What `rankscope view` needs besides the timeline. It is made again if it is missing.
+pub const VIEW_INDEX: &str = "view.db";
 
 /// The content of `run.json`. It holds nothing from the job's environment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -160,7 +162,7 @@ impl RunDir {
         let is_in_use = |path: PathBuf| {
             path.exists() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
         };
-        [MANIFEST, "timeline.db", "report.json", "report.html", "ranks", "nodes", "journals"]
+        [MANIFEST, "timeline.db", "report.json", "report.html", VIEW_INDEX, "ranks", "nodes", "journals"]
             .into_iter()
             .any(|name| is_in_use(self.file(name)))
     }

@@ -1,9 +1,9 @@
-//! Exports, as Perfetto's own trace processor and Python's SQLite read them.
+//! Exports, as Perfetto's own trace processor, DuckDB and Python's SQLite read them.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use rankscope_formats::{Selection, export_perfetto, export_sqlite};
+use rankscope_formats::{Selection, export_chrome, export_perfetto, export_sqlite};
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::sketch::{MS, Sketch, barrier, kernel, mpi, on, recv, send};
 use rankscope_trace::{Communicator, CommunicatorId, Event, Gpu, Kind, Members, NodeTime, Operation, Peer};
@@ -20,7 +20,7 @@ const SLICES: &str = "(SELECT slice.id, process.name AS process, track.name AS t
     FROM slice JOIN process_track AS track ON track.id = track_id JOIN process USING (upid))";
 
 #[test]
-fn both_exports_of_a_real_run_agree_with_sql() {
+fn the_exports_of_a_real_run_agree_with_sql() {
     require!(Tool("python"), Program("node"), Program("mpirun"));
     let lab = Lab::local();
     lab.compile("examples/imbalance.c");
@@ -35,7 +35,23 @@ fn both_exports_of_a_real_run_agree_with_sql() {
         "SELECT process, track, name, count(*), sum(dur), sum(ts), sum(extract_arg(arg_set_id, 'debug.bytes'))
          FROM {SLICES} GROUP BY 1, 2, 3"
     );
-    let [sums, count] = query_perfetto(&lab, &lab.path("all.pftrace"), [&sums, "SELECT count(*) FROM slice"]);
+    let arrows = format!(
+        "SELECT a.process, b.process, a.ts, b.ts + b.dur FROM flow
+         JOIN {SLICES} AS a ON a.id = slice_out JOIN {SLICES} AS b ON b.id = slice_in ORDER BY 3, 4"
+    );
+    let queries = [&sums, "SELECT count(*) FROM slice", &arrows];
+    let answers = query_perfetto(&lab, &lab.path("all.pftrace"), queries);
+    lab.ok("rankscope export run0 --format chrome -o all.json");
+    let queries = queries.map(for_chrome);
+    assert_eq!(query_perfetto(&lab, &lab.path("all.json"), queries.each_ref().map(String::as_str)), answers);
+
+    let [sums, count, arrows] = answers;
+    let messages = rows(
+        "SELECT format('rank %d (%s)', sender, node), format('rank %d (%s)', receiver, node), send_ns, recv_ns
+         FROM messages, (SELECT node FROM ranks LIMIT 1) ORDER BY 3, 4",
+    );
+    assert!(messages.as_array().unwrap().len() >= 4 * 6);
+    assert_eq!(arrows, messages);
     let expected = rows(
         "SELECT format('rank %d (%s)', rank, node), 'main thread', name, count(*), sum(end_ns - start_ns),
          sum(start_ns), sum(bytes) FROM events GROUP BY 1, 2, 3",
@@ -49,6 +65,48 @@ fn both_exports_of_a_real_run_agree_with_sql() {
     let queries = tables.map(|table| format!("SELECT * FROM {table}"));
     let queries = queries.each_ref().map(String::as_str);
     assert_eq!(query_sqlite(&lab, &lab.path("all.db"), queries), queries.map(rows));
+
+    lab.ok("rankscope export run0 --format parquet -o tables");
+    let in_files =
+        tables.map(|table| format!("SELECT * FROM '{}/{table}.parquet'", lab.path("tables").display()));
+    assert_eq!(query_duckdb(&lab, &in_files), queries.map(rows));
+}
+
+#[test]
+fn duckdb_finds_the_same_counts_and_sums_in_a_part_of_a_run_that_fills_several_row_groups() {
+    require!(Tool("python"));
+    let lab = Lab::local();
+    crate::viewer::halo::Halo::new(4, 220_000).write(&lab.path("run")).unwrap();
+    let export = "rankscope export run --format parquet --ranks 1-3 --from 0.1";
+    lab.ok(&format!("{export} -o events.parquet && {export} --table gpu_readings -o readings"));
+    let (events, readings) = (lab.path("events.parquet"), lab.path("readings"));
+    let sums = "SELECT rank, kind, name, count(*), sum(end_ns - start_ns), sum(bytes), count(peer), max(details) FROM";
+    let power = "SELECT count(*), sum(power_mw), count(energy_mj) FROM";
+    let found = query_duckdb(
+        &lab,
+        &[
+            format!("{sums} '{}' GROUP BY 1, 2, 3 ORDER BY 1, 2, 3", events.display()),
+            format!("{power} read_parquet('{}')", readings.display()),
+            format!("SELECT count(DISTINCT row_group_id) FROM parquet_metadata('{}')", events.display()),
+        ],
+    );
+    let run = lab.run("run");
+    let rows = |query: String| -> Value {
+        run.sql(&query)
+            .iter()
+            .map(|row| row.as_object().unwrap().values().cloned().collect::<Value>())
+            .collect()
+    };
+    let expected = [
+        rows(format!("{sums} events WHERE rank > 0 AND end_ns >= 1e8 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3")),
+        rows(format!("{power} gpu_readings WHERE time_ns >= 1e8")),
+        json!([[2]]),
+    ];
+    assert_eq!(found, expected);
+
+    let refused = lab.sh(&format!("{export} --table event -o wrong.parquet"));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("there is no table `event`. Choose one of"));
+    assert_eq!((refused.status.code(), lab.path("wrong.parquet").exists()), (Some(2), false));
 }
 
 #[test]
@@ -219,7 +277,18 @@ fn perfetto_shows_arguments_and_an_arrow_from_a_launch_to_each_of_its_kernels() 
          JOIN {SLICES} AS a ON a.id = slice_out JOIN {SLICES} AS b ON b.id = slice_in GROUP BY 1, 2"
     );
     let trace = perfetto(&run.timeline(), &Selection::default());
-    let [tracks, arguments, arrows] = query_perfetto(&lab, trace.path(), [&tracks, &arguments, &arrows]);
+    let queries = [&*tracks, &arguments, &arrows];
+    let answers = query_perfetto(&lab, trace.path(), queries);
+    let (mut json, queries) = (NamedTempFile::new().unwrap(), queries.map(for_chrome));
+    export_chrome(&run.timeline(), &Selection::default(), &mut json).unwrap();
+    let [tracks, arguments, arrows] = answers;
+    let in_json = query_perfetto(&lab, json.path(), [&queries[0], &queries[2]]);
+    assert_eq!(in_json, [tracks.clone(), arrows.clone()]);
+    let events: Value = serde_json::from_slice(&std::fs::read(json.path()).unwrap()).unwrap();
+    let solve = events["traceEvents"].as_array().unwrap().iter().find(|it| it["name"] == "solve").unwrap();
+    let expected =
+        json!({"correlation": 1, "grid": "[8,1,1]", "registers": 32, "priority": -1, "occupancy": 0.5});
+    assert_eq!((&solve["dur"], &solve["args"]), (&json!(6000.0), &expected));
 
     let expected = json!([
         ["step 0 rank 0 (n0)", "GPU 0 (H100) stream 7"],
@@ -243,8 +312,10 @@ fn perfetto_shows_arguments_and_an_arrow_from_a_launch_to_each_of_its_kernels() 
         ["solve", "debug.registers", 32],
     ]);
     assert_eq!(arguments, expected);
-    // All six ranks use the same correlations, and no arrow may leave its own.
+    // All six ranks use the same correlations, and only a message's arrow may leave its own. Its
+    // receive begins before its send.
     let expected = json!([
+        ["MPI_Send", "MPI_Recv", 2, 0],
         ["cudaGraphLaunch", "node a", 6, 6],
         ["cudaGraphLaunch", "node b", 6, 6],
         ["cudaLaunchKernel", "solve", 6, 6],
@@ -396,6 +467,12 @@ impl TwoSteps {
     }
 }
 
+/// In Chrome's format a track is a thread, and arguments have another prefix.
+fn for_chrome(query: &str) -> String {
+    let of_threads = "JOIN thread_track ON thread_track.id = track_id JOIN thread AS track USING (utid)";
+    query.replace("JOIN process_track AS track ON track.id = track_id", of_threads).replace("debug.", "args.")
+}
+
 fn perfetto(timeline: &Timeline, selection: &Selection) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
     export_perfetto(timeline, selection, &mut file).unwrap();
@@ -422,6 +499,17 @@ fn query_sqlite<const N: usize>(lab: &Lab, database: &Path, queries: [&str; N]) 
     let script = "import json, sqlite3, sys
 for sql in sys.argv[2:]: print(json.dumps(sqlite3.connect(sys.argv[1]).execute(sql).fetchall()))";
     python(lab, &["-c", script], database, &queries).try_into().unwrap()
+}
+
+fn query_duckdb(lab: &Lab, queries: &[String]) -> Vec<Value> {
+    let script = "import duckdb, json, sys
+for sql in sys.argv[2:]: print(json.dumps(duckdb.connect(sys.argv[1]).execute(sql).fetchall()))";
+    python(
+        lab,
+        &["-c", script],
+        Path::new(":memory:"),
+        &queries.iter().map(String::as_str).collect::<Vec<_>>(),
+    )
 }
 
 /// Runs a script that reads a file and prints JSON values.

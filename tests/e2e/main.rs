@@ -23,3 +23,4 @@ mod root_cause;
 mod support;
 mod sweeps;
 mod torchrun;
+mod viewer;

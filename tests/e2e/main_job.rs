@@ -138,6 +138,9 @@ fn lammps_on_four_nodes_blames_only_the_ranks_that_hold_atoms() {
         .map(|it| it.as_u64().unwrap())
         .collect();
     assert!(!blamed.is_empty() && blamed.iter().all(|&rank| rank <= 3), "{blamed:?}");
+    let cards =
+        ["Efficiency", "Waiting over time", "Who sends to whom", "MPI calls", "Flame graph", "Clocks"];
+    crate::viewer::follow_first_finding(&lab, &run, "mpi", &cards);
 }
 
 #[test]

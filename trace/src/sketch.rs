@@ -175,6 +175,11 @@ impl Sketch {
 
     /// Writes and merges the ranks. The files are gone by the time this returns.
     pub fn build(self) -> Result<Timeline> {
+        self.build_at(&tempfile::tempdir()?.path().join("timeline.db"))
+    }
+
+    /// The same, with the timeline's file kept.
+    pub fn build_at(self, path: &std::path::Path) -> Result<Timeline> {
         let folder = tempfile::tempdir()?;
         let size = self.ranks.iter().map(|(process, _)| process.rank + 1).max().unwrap_or(0);
         let mut inputs =
@@ -234,9 +239,8 @@ impl Sketch {
             })?;
             inputs.nodes.push(path);
         }
-        let path = folder.path().join("timeline.db");
-        merge(inputs, &path, &|_, _| ())?;
-        Timeline::open(&path)
+        merge(inputs, path, &|_, _| ())?;
+        Timeline::open(path)
     }
 }
 

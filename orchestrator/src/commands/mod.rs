@@ -17,6 +17,7 @@ pub mod submit;
 pub mod supervise;
 pub mod sweep;
 pub mod trial;
+pub mod view;
 
 use std::io::Write;
 

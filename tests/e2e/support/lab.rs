@@ -113,7 +113,7 @@ impl Lab {
         bash.env("PATH", std::env::join_paths(path).unwrap())
             .env("HOME", self.folder.path())
             .env("SLURM_CONF", conf);
-        bash.env("CLUSTER_DIR", cluster_dir());
+        bash.env("CLUSTER_DIR", cluster_dir()).envs(std::env::var_os("CHROMIUM").map(|it| ("CHROMIUM", it)));
         bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
         bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
         // Over the test cluster's TCP, MPICH's default transport, UCX, now and then hangs by itself.
@@ -149,6 +149,12 @@ impl Lab {
         let output = self.sh(line);
         assert!(output.status.success(), "`{line}` failed with {}", output.status);
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Runs a script of `tests/browser` that must succeed, and returns its stdout. Needs the tool `browser`.
+    pub fn browse(&self, script: &str, arguments: &[&str]) -> String {
+        let quoted = arguments.iter().map(|it| format!(" '{}'", it.replace('\'', r"'\''")));
+        self.ok(&format!("node \"$REPOSITORY/tests/browser/{script}\"{}", quoted.collect::<String>()))
     }
 
     /// Runs a command line on a node of the cluster, outside Slurm.

@@ -1,0 +1,98 @@
+//! CPU samples as trees of stacks, for the flame graph.
+
+use anyhow::Result;
+use rankscope_analysis::Report;
+use rankscope_analysis::words::{capitalised, numbered};
+use rankscope_trace::{StackId, Timeline};
+
+use rankscope_trace::timeline::Rank;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::text::shortened;
+
+/// A tree keeps this many frames, the widest. What is cut counts as its caller's own time.
+const MAX_FRAMES: usize = 4000;
+const MAX_CHARACTERS: usize = 200;
+
+/// The CPU time of some ranks.
+#[derive(Serialize, Deserialize)]
+pub struct Flame {
+    title: String,
+    /// Depth, function, its file or module, and time. Each comes after its caller and that caller's
+    /// earlier callees. The first is the root.
+    frames: Vec<(usize, String, String, i64)>,
+}
+
+type Weights = FxHashMap<StackId, i64>;
+
+/// One for all ranks, and if the first finding blames some, one for them and one for the rest.
+pub fn of(timeline: &Timeline, ranks: &[Rank], report: &Report) -> Result<Vec<Flame>> {
+    let mut blamed = report.findings.first().map(|it| it.ranks.clone()).unwrap_or_default();
+    blamed.sort_unstable();
+    let weigh = |is_blamed: bool| {
+        let add = |mut weights: Weights, rank: &Rank| {
+            for sample in timeline.samples(rank) {
+                let sample = sample?;
+                if sample.state.is_on_cpu() {
+                    *weights.entry(sample.stack).or_default() += sample.weight_ns;
+                }
+            }
+            anyhow::Ok(weights)
+        };
+        let chosen = ranks.par_iter().filter(|it| blamed.binary_search(&it.rank).is_ok() == is_blamed);
+        chosen.try_fold(Weights::default, add).try_reduce(Weights::default, |a, b| Ok(joined(a, &b)))
+    };
+    let (theirs, others) = (weigh(true)?, weigh(false)?);
+    let mut all = vec![("All ranks".into(), joined(theirs.clone(), &others))];
+    if !theirs.is_empty() && !others.is_empty() {
+        all.extend([(capitalised(&numbered("rank", blamed.clone())), theirs), ("The others".into(), others)]);
+    }
+    all.retain(|(_, weights)| !weights.is_empty());
+    Ok(all.into_iter().map(|(title, weights)| flame(timeline, title, weights)).collect())
+}
+
+fn joined(mut weights: Weights, more: &Weights) -> Weights {
+    more.iter().for_each(|(&stack, ns)| *weights.entry(stack).or_default() += ns);
+    weights
+}
+
+#[derive(Default)]
+struct Node<'a> {
+    place: &'a str,
+    ns: i64,
+    callees: std::collections::BTreeMap<&'a str, usize>,
+}
+
+fn flame(timeline: &Timeline, title: String, weights: Weights) -> Flame {
+    let mut nodes = vec![Node::default()];
+    for (stack, ns) in weights {
+        let mut frames: Vec<(&str, &str)> =
+            timeline.frames(stack).map(|it| (it.function, it.file.unwrap_or(it.module))).collect();
+        if frames.is_empty() {
+            frames.push(("[kernel, or no stack]", ""));
+        }
+        let mut at = 0;
+        nodes[at].ns += ns;
+        for (function, path) in frames.into_iter().rev() {
+            let new = nodes.len();
+            at = *nodes[at].callees.entry(function).or_insert(new);
+            if at == new {
+                nodes.push(Node { place: path.rsplit('/').next().unwrap_or_default(), ..Node::default() });
+            }
+            nodes[at].ns += ns;
+        }
+    }
+    let mut widths: Vec<i64> = nodes.iter().map(|it| it.ns).collect();
+    widths.sort_unstable_by(|a, b| b.cmp(a));
+    let too_narrow = widths.get(MAX_FRAMES).copied().unwrap_or(0);
+    let (mut frames, mut to_do) = (Vec::new(), vec![(0, "all", 0)]);
+    while let Some((depth, function, at)) = to_do.pop() {
+        let Node { place, ns, callees } = &nodes[at];
+        frames.push((depth, shortened(function, MAX_CHARACTERS), shortened(place, MAX_CHARACTERS), *ns));
+        let wide = callees.iter().rev().filter(|&(_, &at)| nodes[at].ns > too_narrow);
+        to_do.extend(wide.map(|(&function, &at)| (depth + 1, function, at)));
+    }
+    Flame { title, frames }
+}

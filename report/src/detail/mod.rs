@@ -1,0 +1,155 @@
+//! The index behind the timeline viewer: the report, the waits, and each rank's levels of detail.
+//!
+//! It is a cache. Everything in it is made from `timeline.db`, and is made again if it is missing or stale.
+
+mod build;
+mod chunk;
+mod counters;
+mod flame;
+mod fold;
+mod heat;
+mod pyramid;
+mod queries;
+mod slice;
+mod source;
+mod totals;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+pub(crate) use chunk::{Chunk, Request};
+use rankscope_analysis::Report;
+use rankscope_trace::Timeline;
+use rankscope_trace::shelf::Shelf;
+use rankscope_trace::timeline::Rank;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+pub(crate) use totals::NameTotal;
+
+/// The keys of the two items that belong to no rank.
+const STAMP: i64 = -1;
+const OVERVIEW: i64 = -2;
+
+/// One step of a run, ready to be looked at.
+pub struct Index {
+    pub(crate) timeline: Timeline,
+    pub(crate) overview: Overview,
+    shelf: Shelf,
+    /// For each of the step's nodes, the places of its ranks and the numbers of its GPUs.
+    nodes: FxHashMap<String, (Vec<usize>, Vec<u32>)>,
+}
+
+/// What is known about the step as a whole.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Overview {
+    pub step: Option<u32>,
+    pub from: i64,
+    pub to: i64,
+    pub verdict: String,
+    /// As in `report.json`.
+    pub report: serde_json::Value,
+    /// In the order of the step's ranks.
+    pub ranks: Vec<RankOutline>,
+    pub heat: heat::HeatMap,
+    pub names: Vec<NameTotal>,
+    /// What the names of slices on the analysis's lanes stand for.
+    pub span_names: Vec<String>,
+    pub flames: Vec<flame::Flame>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RankOutline {
+    /// Those that hold anything.
+    pub lanes: Vec<u32>,
+    /// How many events and spans there are.
+    pub slices: u64,
+}
+
+/// What a rank has on the shelf.
+#[derive(Clone, Copy)]
+enum Key {
+    Pages,
+    Spans,
+    Messages,
+    Page(u32),
+}
+
+impl Key {
+    fn of(self, rank: &Rank) -> i64 {
+        let part = match self {
+            Key::Pages => 0,
+            Key::Spans => 1,
+            Key::Messages => 2,
+            Key::Page(number) => 3 + i64::from(number),
+        };
+        (rank.id as i64) << 33 | part
+    }
+}
+
+impl Index {
+    /// Analyses a step, or else the main one. The index is kept at `cache` if a file can be made there.
+    pub fn build(timeline_path: &Path, step: Option<u32>, cache: Option<&Path>) -> Result<(Index, Report)> {
+        let (stamp, timeline) = (stamp(timeline_path, step)?, Timeline::open(timeline_path)?);
+        let kept = cache.and_then(|path| Shelf::create(path).ok());
+        let is_kept = kept.is_some();
+        let mut shelf = kept.map_or_else(Shelf::temporary, Ok)?;
+        let (report, overview) = build::build(&timeline, step, &shelf)?;
+        if is_kept {
+            shelf.put(STAMP, stamp.as_bytes())?;
+            shelf.put(OVERVIEW, &zstd::bulk::compress(&serde_json::to_vec(&overview)?, 1)?)?;
+            shelf.publish()?;
+        } else {
+            shelf.forget_name();
+        }
+        Ok((Index::new(timeline, overview, shelf), report))
+    }
+
+    /// The index at `cache`, if it was made from this timeline for this step by this version.
+    pub fn cached(timeline_path: &Path, step: Option<u32>, cache: &Path) -> Option<Index> {
+        let shelf = Shelf::open(cache).ok()?;
+        if shelf.get(STAMP).ok()? != stamp(timeline_path, step).ok()?.as_bytes() {
+            return None;
+        }
+        let overview =
+            serde_json::from_slice(&zstd::decode_all(&shelf.get(OVERVIEW).ok()?[..]).ok()?).ok()?;
+        Some(Index::new(Timeline::open(timeline_path).ok()?, overview, shelf))
+    }
+
+    fn new(timeline: Timeline, overview: Overview, shelf: Shelf) -> Index {
+        let mut nodes: FxHashMap<String, (Vec<usize>, Vec<u32>)> = FxHashMap::default();
+        for (place, rank) in overview.step.iter().flat_map(|&step| timeline.ranks_of(step)).enumerate() {
+            nodes.entry(rank.node.clone()).or_default().0.push(place);
+        }
+        for gpu in &timeline.gpus {
+            nodes.entry(gpu.node.clone()).and_modify(|(_, gpus)| gpus.push(gpu.device));
+        }
+        Index { timeline, overview, shelf, nodes }
+    }
+
+    /// The step's captured ranks, in order.
+    pub(crate) fn ranks(&self) -> &[Rank] {
+        self.overview.step.map(|step| self.timeline.ranks_of(step)).unwrap_or_default()
+    }
+
+    /// A world rank's place among [`Index::ranks`].
+    pub(crate) fn place(&self, rank: u32) -> Option<usize> {
+        self.ranks().binary_search_by_key(&rank, |it| it.rank).ok()
+    }
+
+    fn source(&self, place: usize, is_summary: bool) -> source::Source<'_> {
+        source::Source {
+            timeline: &self.timeline,
+            shelf: &self.shelf,
+            rank: &self.ranks()[place],
+            is_summary,
+        }
+    }
+}
+
+fn stamp(timeline: &Path, step: Option<u32>) -> Result<String> {
+    let file = timeline.metadata().with_context(|| format!("cannot read {}", timeline.display()))?;
+    Ok(format!("{} {} {:?} {step:?}", env!("CARGO_PKG_VERSION"), file.len(), file.modified()?))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! The part of the page's data that is not events. `web/src/data/content.ts` declares the same.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::detail::Index;
+use crate::text::{printable, shortened};
+
+/// A longer text in the report is cut.
+const MAX_CHARACTERS: usize = 4000;
+
+/// How much of the run the page holds.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    /// It asks the server for what it needs.
+    Served,
+    /// Every event.
+    Whole,
+    /// Folded events, and single ones around the findings.
+    Overview,
+}
+
+/// Describes the ranks with these places. No list in the report keeps more than `most` entries.
+pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> Result<Value> {
+    let (overview, timeline) = (&index.overview, &index.timeline);
+    let mut devices = BTreeSet::new();
+    let describe = |&place: &usize| {
+        let rank = &index.ranks()[place];
+        let lanes = &overview.ranks[place].lanes;
+        let tracks = timeline.tracks(rank).iter().map(|it| json!([it.kind, it.thread, it.device, it.stream]));
+        let own_devices = index.devices(place);
+        devices.extend(own_devices.iter().copied());
+        let gaps = rank.gaps.iter().map(|it| json!([it.start, it.end, it.cause, it.cause.is_of_gpu()]));
+        let unsaved = rank.detail_end_ns.map(|start| json!([start, rank.end_ns, "size_budget", false]));
+        json!({
+            "rank": rank.rank, "node": rank.node, "pid": rank.pid, "start": rank.start_ns, "end": rank.end_ns,
+            "tracks": tracks.collect::<Value>(), "lanes": lanes, "devices": own_devices,
+            "gaps": gaps.take(most).chain(unsaved).collect::<Value>(),
+        })
+    };
+    let ranks: Value = places.iter().map(describe).collect();
+    let describe = |device: u32| {
+        let gpu = timeline.gpu(device)?;
+        let has_readings = timeline.gpu_readings(device).next().is_some();
+        Some(
+            json!({ "device": device, "name": gpu.name, "properties": gpu.properties, "has_readings": has_readings }),
+        )
+    };
+    let mut report = overview.report.clone();
+    // The ranks that the timeline shows are the ones to keep.
+    if let Some(all) = report["ranks"].as_array_mut().filter(|all| all.len() > most) {
+        let is_shown = |rank: &Value| {
+            let place = rank["rank"].as_u64().and_then(|rank| index.place(rank as u32));
+            place.is_some_and(|place| places.binary_search(&place).is_ok())
+        };
+        all.retain(is_shown);
+    }
+    let is_cut = cut(&mut report, most);
+    let mut content = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "extent": extent,
+        "are_lists_cut": is_cut,
+        "from": overview.from,
+        "to": overview.to,
+        "start_wall_ms": timeline.job.start_wall_ns / 1_000_000,
+        "verdict": overview.verdict,
+        "report": report,
+        "ranks_captured": index.ranks().len(),
+        "ranks": ranks,
+        "gpus": devices.into_iter().filter_map(describe).collect::<Value>(),
+        "span_names": overview.span_names,
+        "flames": overview.flames,
+    });
+    make_printable(&mut content);
+    content["heat"] = serde_json::to_value(&overview.heat)?;
+    Ok(content)
+}
+
+/// Returns whether any list was too long.
+fn cut(value: &mut Value, most: usize) -> bool {
+    match value {
+        Value::Array(items) => {
+            let is_cut = items.len() > most;
+            items.truncate(most);
+            items.iter_mut().fold(is_cut, |is_cut, item| cut(item, most) | is_cut)
+        }
+        Value::Object(fields) => fields.values_mut().fold(false, |is_cut, field| cut(field, most) | is_cut),
+        _ => false,
+    }
+}
+
+fn make_printable(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = shortened(&printable(text), MAX_CHARACTERS),
+        Value::Array(items) => items.iter_mut().for_each(make_printable),
+        Value::Object(fields) => fields.values_mut().for_each(make_printable),
+        _ => {}
+    }
+}

@@ -1,0 +1,41 @@
+//! What the page reads: a header of JSON, and the bytes of some chunks.
+//!
+//! A packet is the header's length as four bytes, least first; the header as a zstd frame; and then each
+//! chunk's bytes. `web/src/data/packet.ts` reads it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rankscope_trace::StringId;
+use serde_json::{Value, json};
+
+use crate::detail::{Chunk, Index, NameTotal};
+use crate::text::{printable, shortened};
+
+/// A longer name or description of an event is cut. Templated kernels reach tens of thousands.
+const MAX_CHARACTERS: usize = 2000;
+
+/// `content` is whatever else the page asked for, and `names` the totals within it.
+pub fn packet(index: &Index, content: Value, names: &[NameTotal], chunks: &[Chunk]) -> Result<Vec<u8>> {
+    let named = names.iter().filter(|it| it.kind.is_some()).map(|it| StringId(it.name));
+    let mut strings = BTreeMap::new();
+    for id in chunks.iter().flat_map(|it| it.strings.iter().copied()).chain(named) {
+        strings
+            .entry(id.0)
+            .or_insert_with(|| shortened(&printable(index.timeline.string(id)), MAX_CHARACTERS));
+    }
+    for &id in chunks.iter().flat_map(|it| &it.sites) {
+        strings.entry(id.0).or_insert_with(|| shortened(&printable(&site(index, id)), MAX_CHARACTERS));
+    }
+    let header = json!({ "content": content, "names": names, "strings": strings, "chunks": chunks });
+    let header = zstd::bulk::compress(&serde_json::to_vec(&header)?, 3)?;
+    let mut packet = u32::try_from(header.len())?.to_le_bytes().to_vec();
+    packet.extend(header);
+    chunks.iter().for_each(|chunk| packet.extend(&chunk.data));
+    Ok(packet)
+}
+
+/// The function and line, where they are known.
+fn site(index: &Index, id: StringId) -> String {
+    index.timeline.site(id).map_or_else(|| index.timeline.string(id).into(), |frame| frame.to_string())
+}

@@ -1,0 +1,69 @@
+// What made ranks wait, where they waited, and what the run's length depends on.
+
+import type { Run } from "../data/run";
+import { type Child, el } from "../dom";
+import { toAddress, wholeRun } from "../timeline/view";
+import { card } from "../widgets/card";
+import { table } from "../widgets/table";
+import { count, duration, percent, ranges, spaced } from "../words";
+
+export function causes(run: Run): Child[] {
+  const { causes, critical_path, waits } = run.content.report;
+  const lit = toAddress(run, { ...wholeRun(run), path: true });
+  return [
+    causes.length > 0 &&
+      card(
+        "What made ranks wait",
+        "Each wait is followed back, through other ranks' waits, to the work that was late.",
+        table(
+          causes,
+          [
+            { title: "Activity", value: (it) => it.name },
+            { title: "Kind", value: (it) => spaced(it.kind) },
+            { title: "Mostly in", value: (it) => it.functions[0]?.function },
+            { title: "On ranks", value: (it) => ranges(it.ranks) },
+            { title: "Waiting caused", value: (it) => it.caused_ns, write: duration, bar: "caused" },
+          ],
+          8,
+        ),
+      ),
+    waits.sites.length > 0 &&
+      card(
+        "Where they waited",
+        "Summed over all ranks.",
+        table(
+          waits.sites,
+          [
+            { title: "Call", value: (it) => it.call },
+            { title: "Called from", value: (it) => it.site },
+            { title: "Kind of wait", value: (it) => spaced(it.kind) },
+            { title: "Waits", value: (it) => it.count, write: count },
+            { title: "Time", value: (it) => it.waited_ns, write: duration, bar: "waiting" },
+          ],
+          8,
+        ),
+      ),
+    critical_path &&
+      card(
+        "Critical path",
+        "The chain of work that the run's length depends on.",
+        table(
+          critical_path.activities,
+          [
+            { title: "Activity", value: (it) => it.name },
+            { title: "Kind", value: (it) => spaced(it.kind) },
+            { title: "On the path", value: (it) => it.time_ns, write: duration, bar: "useful" },
+            { title: "Share", value: (it) => it.share, write: percent },
+            {
+              title: "More than on the mean rank",
+              value: (it) => it.imbalance_ns,
+              write: duration,
+              bar: "caused",
+            },
+          ],
+          8,
+        ),
+        el("p", "", el("a", { href: lit }, "Light it up in the timeline →")),
+      ),
+  ];
+}

@@ -1,0 +1,43 @@
+// The efficiency tree, in which each figure is the product of those below it.
+
+import type { Report } from "../data/report";
+import { type Child, el } from "../dom";
+import { card } from "../widgets/card";
+import { duration, percent } from "../words";
+
+/** Below this, the POP model takes a factor to be worth looking into. */
+const GOOD = 0.8;
+
+type Branch = [depth: number, name: string, value: number | null, meaning: string];
+
+export function tree(branches: Branch[]): HTMLElement {
+  const line = ([depth, name, value, meaning]: Branch) => {
+    const backgroundColor = (value ?? 1) < GOOD ? "var(--waiting)" : "var(--compute)";
+    return [
+      el(
+        "div",
+        { className: depth ? "branch" : "root", style: { marginLeft: `${Math.max(0, depth * 18 - 12)}px` } },
+        name,
+        el("small", "", meaning),
+      ),
+      el("div", "meter", el("i", { style: { width: `${100 * (value ?? 0)}%`, backgroundColor } })),
+      el("b", { title: value === null ? "Not measured" : "" }, percent(value)),
+    ];
+  };
+  return el("div", "tree", ...branches.flatMap(line));
+}
+
+export function efficiency({ efficiency: it, window_ns, startup_ns, shutdown_ns }: Report): Child {
+  if (it.parallel === null) return null;
+  return card(
+    "Efficiency",
+    `Each is the product of those below it, and under 80% is orange. Measured over ${duration(window_ns)}, without start-up (${duration(startup_ns)}) and shut-down (${duration(shutdown_ns)}).`,
+    tree([
+      [0, "Parallel efficiency", it.parallel, "the share of time that is useful work"],
+      [1, "Load balance", it.load_balance, "100% if work is even"],
+      [1, "Communication", it.communication, "the busiest rank's useful share"],
+      [2, "Serialisation", it.serialisation, "100% if ranks never take turns"],
+      [2, "Transfer", it.transfer, "100% on an instant network"],
+    ]),
+  );
+}

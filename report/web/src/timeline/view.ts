@@ -1,0 +1,148 @@
+// What the timeline shows, and the address that says the same.
+
+import type { Finding } from "../data/report";
+import type { Run } from "../data/run";
+import { clamp, ranges } from "../words";
+
+/** A run with no more ranks than this starts with all of them open. */
+const FEW_RANKS = 4;
+/** Of those that wait for a late rank. `report/src/html/excerpt.rs` keeps the events of as many. */
+const MAX_WAITING = 7;
+const SHORTEST_NS = 50;
+
+export interface Selected {
+  rank: number;
+  lane: number;
+  start: number;
+}
+
+export interface Span {
+  from: number;
+  to: number;
+  ranks: number[];
+}
+
+export interface View {
+  from: number;
+  to: number;
+  /** Only these ranks, in this order. */
+  only: number[] | null;
+  open: Set<number>;
+  /** The rank at the top of the screen. */
+  top: number | null;
+  selected: Selected | null;
+  span: Span | null;
+  search: string;
+  /** Counted from 1. */
+  finding: number | null;
+  path: boolean;
+  arrows: boolean;
+  counters: boolean;
+}
+
+export function wholeRun({ content }: Run): View {
+  const open = new Set(content.ranks.length <= FEW_RANKS ? content.ranks.map((it) => it.rank) : []);
+  const [from, to] = [content.from, Math.max(content.to, content.from + SHORTEST_NS)];
+  const nothingChosen = { only: null, top: null, selected: null, span: null, finding: null };
+  return { from, to, open, ...nothingChosen, search: "", path: false, arrows: true, counters: true };
+}
+
+/** A time of the given length where the run allows, as near to the given start as it allows. */
+export function within({ content }: Run, from: number, to: number): { from: number; to: number } {
+  const whole = Math.max(content.to - content.from, SHORTEST_NS);
+  const length = Math.round(clamp(to - from, SHORTEST_NS, whole));
+  const start = Math.round(clamp((from + to - length) / 2, content.from, content.from + whole - length));
+  return { from: start, to: start + length };
+}
+
+/** A time with some room on either side. */
+export function around(run: Run, start: number, end: number, room: number): { from: number; to: number } {
+  const margin = (end > start ? end - start : 1000) * room;
+  return within(run, start - margin, end + margin);
+}
+
+/** A finding's worst instance, with the late rank above those that wait for it. */
+export function ofFinding(run: Run, finding: Finding): View {
+  const { worst } = finding;
+  const view = { ...wholeRun(run), finding: run.content.report.findings.indexOf(finding) + 1 };
+  const wanted = worst
+    ? [worst.rank, ...worst.waiting.slice(0, MAX_WAITING)]
+    : finding.ranks.slice(0, FEW_RANKS);
+  const only = [...new Set(wanted)].filter((rank) => run.rank(rank));
+  if (only.length === 0) return view;
+  if (only.length === 1 || !worst) {
+    // Whatever is wrong with a rank shows best beside one that is well.
+    const culprits = new Set([...finding.ranks, ...only]);
+    only.push(
+      ...run.content.ranks
+        .map((it) => it.rank)
+        .filter((it) => !culprits.has(it))
+        .slice(0, 3),
+    );
+  }
+  const time = worst && around(run, worst.start_ns, worst.end_ns, 0.25);
+  return { ...view, ...time, only, open: new Set(only.slice(0, 2)), counters: finding.kind === "slow_gpu" };
+}
+
+export function toAddress(run: Run, view: View): string {
+  const { from, to, only, open, top, selected, span, search, finding } = view;
+  const plain = wholeRun(run);
+  const sorted = (ranks: Set<number>) => ranges([...ranks].sort((a, b) => a - b));
+  const flag = (name: "path" | "arrows" | "counters") =>
+    view[name] === plain[name] ? null : Number(view[name]);
+  const fields = {
+    from,
+    to,
+    ranks: only && ranges(only),
+    open: sorted(open) === sorted(plain.open) ? null : sorted(open),
+    top,
+    event: selected && `${selected.rank}_${selected.lane}_${selected.start}`,
+    span: span && `${span.from}_${span.to}_${ranges(span.ranks)}`,
+    find: search || null,
+    finding,
+    path: flag("path"),
+    arrows: flag("arrows"),
+    counters: flag("counters"),
+  };
+  const given = Object.entries(fields).flatMap(([name, value]) =>
+    value === null ? [] : [[name, String(value)]],
+  );
+  return `#timeline?${new URLSearchParams(given).toString().replaceAll("%2C", ",")}`;
+}
+
+/** Whatever is missing or makes no sense is as in the whole run. */
+export function fromAddress(run: Run, query: URLSearchParams): View {
+  const view = wholeRun(run);
+  const number = (text: string | null | undefined) =>
+    text && /^-?\d{1,16}$/.test(text) ? Number(text) : null;
+  const ranks = (text: string) => {
+    const bounds = text.split(",").map((part) => part.split("-").map(number));
+    const chosen = bounds.flatMap(([first, last = first]) =>
+      run.content.ranks.filter(({ rank }) => first != null && last != null && rank >= first && rank <= last),
+    );
+    return [...new Set(chosen.map((it) => it.rank))];
+  };
+  const flag = (name: "path" | "arrows" | "counters") =>
+    query.has(name) ? query.get(name) === "1" : view[name];
+  const [from, to] = [number(query.get("from")) ?? view.from, number(query.get("to")) ?? view.to];
+  const [only, open] = [ranks(query.get("ranks") ?? ""), query.get("open")];
+  const [rank, lane, start] = (query.get("event") ?? "").split("_").map(number);
+  const [first, last, list = ""] = (query.get("span") ?? "").split("_");
+  const [spanFrom, spanTo] = [number(first), number(last)];
+  return {
+    ...(from < to ? within(run, from, to) : view),
+    only: only.length > 0 ? only : null,
+    open: open === null ? view.open : new Set(ranks(open)),
+    top: number(query.get("top")),
+    selected: rank != null && lane != null && start != null ? { rank, lane, start } : null,
+    span:
+      spanFrom !== null && spanTo !== null && spanFrom < spanTo
+        ? { from: spanFrom, to: spanTo, ranks: ranks(list) }
+        : null,
+    search: query.get("find") ?? "",
+    finding: number(query.get("finding")),
+    path: flag("path"),
+    arrows: flag("arrows"),
+    counters: flag("counters"),
+  };
+}

@@ -1,0 +1,89 @@
+// Ordinary charts, drawn by uPlot.
+
+import uPlot from "uplot";
+import { el, onWidth } from "../dom";
+import { type Hue, colour } from "../theme";
+import { withTip } from "./tooltip";
+
+export interface Chart {
+  /** What is along the bottom. */
+  across: string;
+  /** The label of the nth value. */
+  label: (nth: number) => string;
+  /** Later series are drawn over earlier ones, each from zero. */
+  series: { hue: Hue; values: (number | null)[] }[];
+  /** Writes a value on the vertical axis, with its unit. */
+  write: (value: number) => string;
+  tip: (nth: number) => string[];
+  onClick?: (nth: number) => void;
+  height?: number;
+  /** The top of the vertical axis, if it is not the largest value. */
+  most?: number;
+}
+
+/** With more values than this, bars have no gaps between them. */
+const FEW = 100;
+
+/** A bar for each value. Dragging zooms in, and a double click out again. */
+export function bars(chart: Chart): HTMLElement {
+  const [element, height] = [el("div", "chart"), chart.height ?? 190];
+  const length = chart.series[0]?.values.length ?? 0;
+  const axis = {
+    stroke: colour("faint"),
+    font: "11px system-ui, sans-serif",
+    labelFont: "12px system-ui, sans-serif",
+  };
+  const grid = { stroke: colour("line"), width: 1 };
+  const longest = Math.max(...[0, length >> 1, length - 1].map((nth) => chart.label(nth).length));
+  const paths = uPlot.paths.bars?.({ size: length <= FEW ? [0.8, 70, 1] : [1, Infinity, 1] });
+  const options = (width: number): uPlot.Options => ({
+    width,
+    height,
+    legend: { show: false },
+    cursor: { y: false, points: { show: false } },
+    scales: {
+      x: { time: false, range: (_, least, most) => [Math.round(least) - 0.5, Math.round(most) + 0.5] },
+      y: { range: (_, __, most) => [0, chart.most ?? (most > 0 ? most * 1.05 : 1)] },
+    },
+    axes: [
+      {
+        ...axis,
+        label: chart.across,
+        labelSize: 16,
+        size: 26,
+        space: 20 + 6 * longest,
+        incrs: [0, 1, 2, 3, 4, 5].flatMap((power) => [1, 2, 5].map((it) => it * 10 ** power)),
+        grid: { show: false },
+        ticks: { ...grid, size: 4 },
+        values: (_, places) => places.map((nth) => chart.label(nth)),
+      },
+      {
+        ...axis,
+        size: 62,
+        grid,
+        ticks: { show: false },
+        values: (_, values) => values.map((it) => chart.write(it)),
+      },
+    ],
+    series: [
+      {},
+      ...chart.series.map(({ hue }) => ({ fill: colour(hue), width: 0, paths, points: { show: false } })),
+    ],
+  });
+  let plot: uPlot | undefined;
+  element.style.height = `${height}px`;
+  onWidth(element, (width) => {
+    if (plot) return plot.setSize({ width, height });
+    const data: uPlot.AlignedData = [
+      Array.from({ length }, (_, nth) => nth),
+      ...chart.series.map((it) => it.values),
+    ];
+    const { over, cursor } = (plot = new uPlot(options(width), data, element));
+    withTip(over, () => (cursor.idx == null ? [] : chart.tip(cursor.idx)));
+    if (chart.onClick) over.style.cursor = "pointer";
+    over.onclick = () => {
+      if (cursor.idx != null) chart.onClick?.(cursor.idx);
+    };
+  });
+  return element;
+}

@@ -1,0 +1,108 @@
+// A grid of cells whose colour is their value, for the heat map and the communication matrix.
+
+import { contextOf, el, onWidth, surface } from "../dom";
+import { type Hue, colour, mix, pixel } from "../theme";
+import { withTip } from "./tooltip";
+
+export interface Grid {
+  rows: number;
+  columns: number;
+  /** From 0 to 1. */
+  value: (row: number, column: number) => number;
+  hue: Hue;
+  /** What 0 and 1 stand for. */
+  scale: [string, string];
+  /** The size of the cells' area, given the width that there is for it. */
+  size: (room: number) => [width: number, height: number];
+  rowLabel: (row: number) => string;
+  /** Labels along the bottom, each with its place from 0 to 1. */
+  columnLabels: (width: number) => [number, string][];
+  titles: { rows: string; columns: string };
+  tip: (row: number, column: number) => string[];
+  onClick?: (row: number, column: number) => void;
+}
+
+const [LEFT, TOP, BOTTOM] = [56, 18, 34];
+
+/** Of so many labels that each need some pixels, every how manieth there is room for. */
+export function stride(count: number, pixels: number, needed: number): number {
+  return 2 ** Math.max(0, Math.ceil(Math.log2((count * needed) / pixels)));
+}
+
+export function grid(given: Grid): HTMLElement {
+  const canvas = el("canvas");
+  const ramp = el("i", {
+    style: { background: `linear-gradient(to right, var(--page), var(--${given.hue}))` },
+  });
+  const element = el("div", "grid", canvas, el("div", "legend ramp", given.scale[0], ramp, given.scale[1]));
+  onWidth(element, (room) => {
+    const [width, height] = given.size(room - LEFT - 2);
+    const context = surface(canvas, LEFT + width + 2, TOP + height + BOTTOM);
+    const picture = cells(given, Math.min(given.rows, height));
+    context.drawImage(picture, LEFT, TOP, width, height);
+    context.fillStyle = colour("surface");
+    for (let row = 1; row < given.rows && height / given.rows >= 8; row++) {
+      context.fillRect(LEFT, TOP + Math.round((row * height) / given.rows), width, 1);
+    }
+    label(context, given, width, height);
+
+    const cellAt = ({ offsetX, offsetY }: MouseEvent): [number, number] | undefined => {
+      const [across, down] = [(offsetX - LEFT) / width, (offsetY - TOP) / height];
+      if (across < 0 || across >= 1 || down < 0 || down >= 1) return undefined;
+      const column = Math.floor(across * given.columns);
+      return [strongest(given, Math.floor(down * picture.height), picture.height, column), column];
+    };
+    withTip(canvas, (event) => {
+      const cell = cellAt(event);
+      canvas.style.cursor = cell && given.onClick ? "pointer" : "";
+      return cell ? given.tip(...cell) : [];
+    });
+    canvas.onclick = (event) => {
+      const cell = cellAt(event);
+      if (cell) given.onClick?.(...cell);
+    };
+  });
+  return element;
+}
+
+/** Of the rows that share a line of pixels, the one with the highest value, so that one bad rank still shows. */
+function strongest({ rows, value }: Grid, line: number, lines: number, column: number): number {
+  let best = Math.floor((line * rows) / lines);
+  for (let row = best + 1; row < Math.floor(((line + 1) * rows) / lines); row++) {
+    if (value(row, column) > value(best, column)) best = row;
+  }
+  return best;
+}
+
+function cells(given: Grid, lines: number): HTMLCanvasElement {
+  const [image, cold, hot] = [new ImageData(given.columns, lines), pixel("page"), pixel(given.hue)];
+  const pixels = new Uint32Array(image.data.buffer);
+  for (let cell = 0; cell < pixels.length; cell++) {
+    const column = cell % given.columns;
+    pixels[cell] = mix(
+      cold,
+      hot,
+      given.value(strongest(given, Math.floor(cell / given.columns), lines, column), column),
+    );
+  }
+  const canvas = el("canvas", { width: given.columns, height: lines });
+  contextOf(canvas).putImageData(image, 0, 0);
+  return canvas;
+}
+
+function label(context: CanvasRenderingContext2D, given: Grid, width: number, height: number): void {
+  Object.assign(context, { fillStyle: colour("faint"), strokeStyle: colour("line"), textAlign: "right" });
+  context.strokeRect(LEFT - 0.5, TOP - 0.5, width + 1, height + 1);
+  context.fillText(given.titles.rows, LEFT - 6, 6);
+  for (let row = 0; row < given.rows; row += stride(given.rows, height, 16)) {
+    context.fillText(given.rowLabel(row), LEFT - 6, TOP + ((row + 0.5) * height) / given.rows);
+  }
+  context.textAlign = "center";
+  context.fillText(given.titles.columns, LEFT + width / 2, TOP + height + 27);
+  for (const [place, text] of given.columnLabels(width)) {
+    const x = LEFT + place * width;
+    context.fillRect(Math.round(x), TOP + height, 1, 3);
+    if (x + context.measureText(text).width / 2 < LEFT + width + 2)
+      context.fillText(text, x, TOP + height + 11);
+  }
+}

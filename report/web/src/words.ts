@@ -1,0 +1,90 @@
+// Numbers as people write them, in the same way as the terminal report.
+
+/** What stands for a figure that was not measured. */
+export const UNKNOWN = "–";
+
+type Figure = number | null | undefined;
+
+const TIME_UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "µs"],
+  [1, "ns"],
+] as const;
+const BYTE_UNITS = [
+  [2 ** 40, "TiB"],
+  [2 ** 30, "GiB"],
+  [2 ** 20, "MiB"],
+  [2 ** 10, "KiB"],
+  [1, "B"],
+] as const;
+
+function threeDigits(value: number): string {
+  return value.toFixed(Number(Math.abs(value) < 99.95) + Number(Math.abs(value) < 9.995));
+}
+
+function timeUnit(ns: number): readonly [number, string] {
+  return TIME_UNITS.find(([size]) => Math.abs(ns) >= size * 0.9995) ?? [1, "ns"];
+}
+
+export function duration(ns: Figure): string {
+  if (ns == null) return UNKNOWN;
+  const [size, unit] = timeUnit(ns);
+  return `${size === 1 ? Math.round(ns) : threeDigits(ns / size)} ${unit}`;
+}
+
+/** A round time on an axis, with no more digits than it has. */
+export function tick(ns: number, largest = ns): string {
+  const [size, unit] = timeUnit(largest);
+  return `${Number((ns / size).toPrecision(12))} ${unit}`;
+}
+
+/** To the nanosecond, as SQL gives it. */
+export function exactly(ns: number): string {
+  return Math.abs(ns) < 1000 ? `${ns} ns` : `${duration(ns)} (${count(ns)} ns)`;
+}
+
+export function bytes(amount: Figure): string {
+  if (amount == null) return UNKNOWN;
+  const [size, unit] = BYTE_UNITS.find(([size]) => amount >= size) ?? [1, "B"];
+  const value = amount / size;
+  return `${Number.isInteger(value) || size === 1 ? Math.round(value) : threeDigits(value)} ${unit}`;
+}
+
+export function percent(ratio: Figure): string {
+  if (ratio == null) return UNKNOWN;
+  return ratio > 0 && ratio < 0.005 ? "<1%" : `${Math.round(ratio * 100)}%`;
+}
+
+export function count(amount: Figure): string {
+  return amount == null ? UNKNOWN : Math.round(amount).toLocaleString("en-US");
+}
+
+export function counted(amount: number, noun: string): string {
+  return `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+/** `2,0-1,7`, in the order given. */
+export function ranges(numbers: Iterable<number>): string {
+  const runs: [number, number][] = [];
+  for (const number of numbers) {
+    const last = runs.at(-1);
+    if (last?.[1] === number - 1) last[1] = number;
+    else runs.push([number, number]);
+  }
+  return runs.map(([first, last]) => (first === last ? `${first}` : `${first}-${last}`)).join(",");
+}
+
+/** `rank 2`, or `ranks 0-3`. */
+export function rankRange(first: number, last: number): string {
+  return first === last ? `rank ${first}` : `ranks ${first}-${last}`;
+}
+
+/** `late_sender` as `late sender`. */
+export function spaced(name: string): string {
+  return name.replaceAll("_", " ");
+}
+
+export function clamp(value: number, least: number, most: number): number {
+  return Math.max(least, Math.min(most, value));
+}
