@@ -146,7 +146,8 @@ fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Finding> {
     findings
 }
 
-fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&Step>> {
+/// The step that [`analyse`] reports on.
+pub fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&Step>> {
     let steps = &timeline.steps;
     let Some(wanted) = wanted else {
         let is_active = |step: &Step| timeline.ranks_of(step.step).iter().any(|rank| rank.active);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rankscope_analysis::Report;
+use rankscope_analysis::{Report, analyse};
 use rankscope_node_agent::build::{self, Removal};
 use rankscope_report::{Index, MAX_HTML_BYTES, html};
 use rankscope_spool::journal;
@@ -18,12 +18,15 @@ use rankscope_trace::{Ending, RankFile, Timeline};
 use tempfile::TempDir;
 
 use crate::exit::refuse;
-use crate::messages::Progress;
+use crate::messages::{Progress, note};
 use crate::run_dir::{self, Manifest, RunDir, Stage};
 use crate::slurm::{self, JobState};
 
 /// With nobody watching a job, it counts as running while its journals are written this often.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
+
+/// Under any size budget, `report.html` may take this much. Its script alone takes over half of it.
+const MIN_HTML_BYTES: usize = 256 << 10;
 
 /// A timeline that is up to date. One of a running job is a temporary file.
 pub struct Current {
@@ -89,6 +92,7 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
         }
     }
     let (id, is_open) = (manifest.id.clone(), manifest.stage == Stage::Open);
+    let budget = manifest.profile.size_budget_bytes;
     let mut job = job(dir, manifest);
     let removal = match job.outcome {
         Outcome::Running => Removal::Never,
@@ -111,9 +115,24 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
     }
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
-    let (index, report) = Index::build(&dir.timeline(), None, Some(&dir.file(run_dir::VIEW_INDEX)))?;
+    write_reports(dir, budget)
+}
+
+/// The page and its index are much larger than the report, which must not fail for their sake.
+fn write_reports(dir: &RunDir, size_budget: Option<u64>) -> Result<Report> {
+    // The events may have used the budget up, so it has no room for an index and little for the page.
+    let cache = size_budget.is_none().then(|| dir.file(run_dir::VIEW_INDEX));
+    let limit = size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
+    let (report, page) = match Index::build(&dir.timeline(), None, cache.as_deref()) {
+        Ok((index, report)) => (report, html(&index, limit)),
+        Err(error) => (analyse(&Timeline::open(&dir.timeline())?, None)?, Err(error)),
+    };
     run_dir::replace(&dir.file("report.json"), (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
-    run_dir::replace(&dir.file("report.html"), html(&index, MAX_HTML_BYTES)?.as_bytes())?;
+    if let Err(error) = page.and_then(|page| run_dir::replace(&dir.file("report.html"), page.as_bytes())) {
+        // One from an earlier merge would no longer be true.
+        let _ = fs::remove_file(dir.file("report.html"));
+        note(format!("no report.html: {error:#}. `rankscope merge` tries again"));
+    }
     Ok(report)
 }
 

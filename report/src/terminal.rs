@@ -60,7 +60,7 @@ fn title(report: &Report) -> String {
     parts.join(" · ") + "\n"
 }
 
-fn verdict(report: &Report) -> String {
+pub(crate) fn verdict(report: &Report) -> String {
     let so_far = if report.job.outcome == Outcome::Running { " so far" } else { "" };
     let text = match (report.findings.first(), report.efficiency.waiting) {
         (Some(hang), _) if hang.kind == FindingKind::Hang => {

@@ -4,15 +4,15 @@ import assert from "node:assert/strict";
 import { fileUrl, withPage } from "./harness.js";
 import { assertSelected, rankLabels, view, visitTabs, zoomToAndClick } from "./timeline.js";
 
-const { worst, event } = JSON.parse(process.argv[3]);
+const { nth, worst, event } = JSON.parse(process.argv[3]);
 
 await withPage(async (page) => {
   await page.goto(fileUrl(process.argv[2]));
-  await page.locator(".findings a").first().click();
+  await page.locator(".findings a").nth(nth).click();
   const sideBySide = [`rank ${worst.rank} late`, ...worst.waiting.map((rank) => `rank ${rank} waits`)];
   assert.deepEqual((await rankLabels(page)).slice(0, 2), sideBySide.slice(0, 2));
   const { from, to } = await view(page);
-  assert(from <= worst.start_ns && worst.end_ns <= to && to - from < 2 * (worst.end_ns - worst.start_ns), `${from} to ${to}`);
+  assert(from <= worst.start_ns && worst.end_ns <= to && to - from < 4 * (worst.end_ns - worst.start_ns), `${from} to ${to}`);
 
   await zoomToAndClick(page, event);
   await assertSelected(page, event);

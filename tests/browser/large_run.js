@@ -5,7 +5,7 @@ import { fileUrl, withPage } from "./harness.js";
 import { assertSelected, hueAt, pointAt, rankLabels, settled, view, zoomToAndClick } from "./timeline.js";
 
 const [file, served] = [fileUrl(process.argv[2]), process.argv[3]];
-const { straggler, near, far, longest, sum, span, totals } = JSON.parse(process.argv[4]);
+const { straggler, nth, near, far, longest, sum, span, totals } = JSON.parse(process.argv[4]);
 
 async function open(page, address) {
   await page.goto(address);
@@ -24,7 +24,7 @@ async function totalsShown(page) {
 async function checkFile(page) {
   await page.goto(file);
   assert.match(await page.innerText(".extent"), /too large for one file.*full detail around each finding/);
-  await page.locator(".findings a").first().click();
+  await page.locator(".findings a").nth(nth).click();
   assert.equal((await rankLabels(page))[0], `rank ${straggler} late`);
   await zoomToAndClick(page, near);
   await assertSelected(page, near);
@@ -75,9 +75,9 @@ async function checkEvents(page) {
   await assertSelected(page, longest[1]);
   await page.getByRole("button", { name: "›" }).click();
   await assertSelected(page, longest[2]);
-  for (const nth of [1, 0]) {
+  for (const earlier of [1, 0]) {
     await page.getByRole("button", { name: "‹" }).click();
-    await assertSelected(page, longest[nth]);
+    await assertSelected(page, longest[earlier]);
   }
 }
 

@@ -24,8 +24,8 @@ pub fn follow_first_finding(lab: &Lab, run: &Run, kind: &str, cards: &[&str]) {
     if !is_met(Tool("browser")) {
         return;
     }
-    let worst = &run.report["findings"][0]["worst"];
-    let expected = json!({"worst": worst, "event": longest_within(run, worst, kind)});
+    let (nth, worst) = first_instance(run);
+    let expected = json!({"nth": nth, "worst": worst, "event": longest_within(run, worst, kind)});
     let titles =
         lab.browse("first_finding.js", &[&format!("{}/report.html", run.name), &expected.to_string()]);
     for card in cards {
@@ -33,11 +33,17 @@ pub fn follow_first_finding(lab: &Lab, run: &Run, kind: &str, cards: &[&str]) {
     }
 }
 
-/// The view reaches a quarter of the instance's length past either end.
+/// The first finding that is about a late rank, and its worst instance. A slow GPU may come before it.
+fn first_instance<'a>(run: &'a Run) -> (usize, &'a Value) {
+    let instances = run.report["findings"].as_array().unwrap().iter().map(|it| &it["worst"]);
+    instances.enumerate().find(|(_, worst)| !worst.is_null()).expect("a finding with an instance")
+}
+
+/// The view begins 2.5 times the instance's length before it, and ends a quarter of that length after it.
 fn longest_within(run: &Run, worst: &Value, kind: &str) -> Value {
     let [rank, start, end] =
         ["rank", "start_ns", "end_ns"].map(|key| worst[key].as_i64().expect("an instance"));
-    let (from, to) = (start - (end - start) / 5, end + (end - start) / 5);
+    let (from, to) = (start - 2 * (end - start), end + (end - start) / 5);
     let query = format!(
         "{EVENT} WHERE rank = {rank} AND kind = '{kind}' AND (start_ns + end_ns) / 2 BETWEEN {from} AND {to}
          ORDER BY end_ns - start_ns DESC LIMIT 1"
@@ -65,7 +71,7 @@ fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
     let run = lab.run("run");
     assert!(lab.path("run/report.html").metadata().unwrap().len() < 10 << 20);
 
-    let (straggler, worst) = (halo.straggler, &run.report["findings"][0]["worst"]);
+    let (straggler, (nth, worst)) = (halo.straggler, first_instance(&run));
     let near = longest_within(&run, worst, "kernel");
     let (from, to) =
         (near["start_ns"].as_i64().unwrap() - 700_000, near["end_ns"].as_i64().unwrap() + 900_000);
@@ -87,6 +93,7 @@ fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
     );
     let expected = json!({
         "straggler": straggler,
+        "nth": nth,
         "near": near,
         "far": run.sql(&format!("{EVENT} WHERE rank = {other} AND name = 'pack_edges' LIMIT 1 OFFSET 1234"))[0],
         "longest": longest,

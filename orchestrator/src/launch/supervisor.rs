@@ -247,8 +247,10 @@ pub fn show_report(dir: &RunDir, report: Result<Report>) {
     match report {
         Ok(report) => {
             let place = rankscope_report::printable(&dir.shown());
-            let text = rankscope_report::render(&report);
-            messages::show(&format!("\n{text}  Saved in {place}\n  Timeline: {place}/report.html\n"));
+            messages::show(&format!("\n{}  Saved in {place}\n", rankscope_report::render(&report)));
+            if dir.file("report.html").exists() {
+                messages::show(&format!("  Timeline: {place}/report.html\n"));
+            }
         }
         Err(error) => messages::note(format!(
             "no report: {error:#}. To try again: rankscope merge {}",

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use rankscope_analysis::{Report, Span, SpanKind, analyse_with};
+use rankscope_analysis::{Finding, Report, Span, SpanKind, WorstInstance, analyse_with};
 use rankscope_trace::shelf::{Shelf, Sorter};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Kind, Timeline};
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::heat::{Grid, HeatMap};
 use super::slice::Lane;
 use super::source::{Source, SpanRow};
-use super::totals::Totals;
+use super::totals::{NameTotal, Totals};
 use super::{Key, Overview, RankOutline, pyramid};
 
 /// The search offers this many names, those that take most time.
@@ -70,20 +70,34 @@ pub fn build(timeline: &Timeline, step: Option<u32>, shelf: &Shelf) -> Result<(R
         rayon::join(file_messages, || ranks.par_iter().enumerate().map(outline).collect::<Result<Vec<_>>>());
     filed?;
 
+    let names = totals.into_inner().unwrap_or_else(PoisonError::into_inner).longest(MAX_NAMES);
+    let mut shown = report.clone();
+    for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none()) {
+        finding.worst = longest_event(timeline, finding, &names);
+    }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
     let overview = Overview {
         step: chosen.map(|step| step.step),
         from,
         to,
         verdict: crate::terminal::verdict(&report).split_whitespace().collect::<Vec<_>>().join(" "),
-        report: serde_json::to_value(&report)?,
+        report: serde_json::to_value(&shown)?,
         ranks: outlines?,
         heat: HeatMap::new(&numbers, &waiting, &caused, &communication),
-        names: totals.into_inner().unwrap_or_else(PoisonError::into_inner).longest(MAX_NAMES),
+        names,
         span_names: wait_kinds.into_iter().map(|(_, name)| name).collect(),
         flames: super::flame::of(timeline, ranks, &report)?,
     };
     Ok((report, overview))
+}
+
+/// Something to look at for a finding that is not about one rank's lateness: the longest of the kernels,
+/// copies or calls that it names.
+fn longest_event(timeline: &Timeline, finding: &Finding, names: &[NameTotal]) -> Option<WorstInstance> {
+    let name = timeline.find_string(finding.place.as_deref()?)?;
+    let (length, start_ns, rank) = names.iter().find(|it| it.name == name.0)?.longest;
+    let is_blamed = finding.ranks.is_empty() || finding.ranks.contains(&rank);
+    is_blamed.then(|| WorstInstance { start_ns, end_ns: start_ns + length, rank, waiting: Vec::new() })
 }
 
 fn span_name(kind: SpanKind) -> String {

@@ -121,7 +121,7 @@ function sizes({ sizes }: Communication): Child {
   );
   const chart = bars({
     across: "size, rounded up to a power of two",
-    height: 300,
+    height: 420,
     label: (nth) => bytes(limits[nth]),
     write: (it) =>
       Number.isInteger(it)

@@ -31,6 +31,8 @@ export function heatMap(run: Run): Child {
     cells: fromBase64(heat[it.name].cells),
   }));
   const filled = layers.filter(({ cells }) => cells.some((it) => it > 0));
+  // Among so many, one rank that does not wait is too thin to see. One that is waited for stands out.
+  if (rows.length > 256) filled.sort((a, b) => Number(b.name === "caused") - Number(a.name === "caused"));
   const body = el("div");
   const show = ({ cells, most, hue, write }: (typeof layers)[number]) => {
     const value = (row: number, column: number) => (cells[row * columns + column] ?? 0) / 255;

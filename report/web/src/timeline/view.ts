@@ -80,7 +80,10 @@ export function ofFinding(run: Run, finding: Finding): View {
         .slice(0, 3),
     );
   }
-  const time = worst && around(run, worst.start_ns, worst.end_ns, 0.25);
+  // What made a rank late began before anybody had to wait for it.
+  const length = worst ? Math.max(worst.end_ns - worst.start_ns, 1000) : 0;
+  const lead = worst?.waiting.length ? 2.5 : 0.25;
+  const time = worst && within(run, worst.start_ns - lead * length, worst.end_ns + 0.25 * length);
   return { ...view, ...time, only, open: new Set(only.slice(0, 2)), counters: finding.kind === "slow_gpu" };
 }
 

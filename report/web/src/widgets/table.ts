@@ -49,7 +49,7 @@ export function table<Item>(items: readonly Item[], allColumns: Column<Item>[], 
       shown += 200;
       draw();
     };
-    fill(more, shown < items.length && button(`Show more of ${count(items.length)}`, extend));
+    fill(more, shown < items.length && button(`Show more (${count(items.length - shown)} left)`, extend));
   };
   const headers = columns.map((column) => {
     const sort = () => {
