@@ -12,7 +12,7 @@ use rankscope_trace::{
     Communicator, CommunicatorId, Event, Gpu, GpuReading, Kind, Members, NodeFile, NodeGpu,
 };
 use rankscope_trace::{
-    NodeTime, NodeWriter, Operation, Peer, Phase, ProcessInfo, RankWriter, Role, Track, WallAnchor,
+    NodeTime, NodeWriter, Operation, Peer, Phase, Ping, ProcessInfo, RankWriter, Role, Track, WallAnchor,
 };
 use rayon::prelude::*;
 
@@ -29,6 +29,7 @@ const SUM_NS: i64 = 40 * US;
 const CALL_NS: i64 = 4 * US;
 const INIT_NS: i64 = 5000 * US;
 const READING_NS: usize = 100_000_000;
+const PING_NS: usize = 250_000_000;
 const PID: u32 = 4000;
 
 pub struct Halo {
@@ -200,7 +201,17 @@ impl Halo {
                 writer.add_reading(device, reading)?;
             }
         }
-        writer.finish(&NodeFile { host: host(node), wall: wall(node), gpus, ..NodeFile::default() })
+        // Agents form a tree with 32 children to a parent, and a packet takes 5 µs either way.
+        let ping = |(parent, time): (u32, i64)| Ping {
+            peer: host(parent),
+            sent: raw(node, time),
+            arrived: raw(parent, time + 5 * US),
+            answered: raw(parent, time + 6 * US),
+            returned: raw(node, time + 11 * US),
+        };
+        let times = (0..self.end()).step_by(PING_NS).chain([self.end()]);
+        let pings = times.filter_map(|time| Some((node.checked_sub(1)? / 32, time))).map(ping).collect();
+        writer.finish(&NodeFile { host: host(node), wall: wall(node), gpus, pings, ..NodeFile::default() })
     }
 }
 

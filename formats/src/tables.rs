@@ -33,12 +33,20 @@ impl Tables {
 
     /// Each column's name and declared type.
     pub fn columns(&self, table: &str) -> Result<Vec<(String, String)>> {
-        let mut columns = Vec::new();
+        let mut columns: Vec<(String, String)> = Vec::new();
         self.database.query(&format!("SELECT name, type FROM pragma_table_info('{table}')"), |_, row| {
             // Other tools' drivers do not know our name for text that holds JSON.
             columns.push((row[0].as_str()?.into(), row[1].as_str()?.replace("JSON_TEXT", "TEXT")));
             Ok(())
         })?;
+        // A view's column that is an expression has no declared type, and goes by its first value.
+        for (name, declared) in columns.iter_mut().filter(|(_, declared)| declared.is_empty()) {
+            let sql = format!("SELECT typeof([{name}]) FROM {table} WHERE [{name}] IS NOT NULL LIMIT 1");
+            self.database.query(&sql, |_, row| {
+                *declared = row[0].as_str()?.to_uppercase();
+                Ok(())
+            })?;
+        }
         Ok(columns)
     }
 

@@ -122,7 +122,8 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
 fn write_reports(dir: &RunDir, size_budget: Option<u64>) -> Result<Report> {
     // The events may have used the budget up, so it has no room for an index and little for the page.
     let cache = size_budget.is_none().then(|| dir.file(run_dir::VIEW_INDEX));
-    let limit = size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
+    let limit =
+        size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
     let (report, page) = match Index::build(&dir.timeline(), None, cache.as_deref()) {
         Ok((index, report)) => (report, html(&index, limit)),
         Err(error) => (analyse(&Timeline::open(&dir.timeline())?, None)?, Err(error)),

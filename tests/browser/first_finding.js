@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { fileUrl, withPage } from "./harness.js";
 import { assertSelected, rankLabels, view, visitTabs, zoomToAndClick } from "./timeline.js";
 
-const { nth, worst, event } = JSON.parse(process.argv[3]);
+const { nth = 0, worst, event } = JSON.parse(process.argv[3]);
 
 await withPage(async (page) => {
   await page.goto(fileUrl(process.argv[2]));

@@ -301,7 +301,12 @@ fn four_nodes_with_a_uuid_each_make_one_timeline_with_four_gpus() {
     }
     let spread_ns = moves.iter().max().unwrap() - moves.iter().min().unwrap();
     assert!(spread_ns < 200_000, "{spread_ns}");
-    crate::viewer::follow_first_finding(&lab, &run, "kernel", &["Kernels", "NCCL collectives", "Critical path"]);
+    crate::viewer::follow_first_finding(
+        &lab,
+        &run,
+        "kernel",
+        &["Kernels", "NCCL collectives", "Critical path"],
+    );
 
     // Rank 2 loads data for 30 ms longer in each of 12 steps, of which 2 are warm-up.
     let (first, iterations) = (&run.report["findings"][0], &run.report["iterations"]);

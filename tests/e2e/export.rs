@@ -37,7 +37,8 @@ fn the_exports_of_a_real_run_agree_with_sql() {
     );
     let arrows = format!(
         "SELECT a.process, b.process, a.ts, b.ts + b.dur FROM flow
-         JOIN {SLICES} AS a ON a.id = slice_out JOIN {SLICES} AS b ON b.id = slice_in ORDER BY 3, 4"
+         JOIN {SLICES} AS a ON a.id IN (slice_out, slice_in) AND a.name = 'MPI_Send'
+         JOIN {SLICES} AS b ON b.id = slice_out + slice_in - a.id ORDER BY 3, 4"
     );
     let queries = [&sums, "SELECT count(*) FROM slice", &arrows];
     let answers = query_perfetto(&lab, &lab.path("all.pftrace"), queries);
@@ -313,9 +314,9 @@ fn perfetto_shows_arguments_and_an_arrow_from_a_launch_to_each_of_its_kernels() 
     ]);
     assert_eq!(arguments, expected);
     // All six ranks use the same correlations, and only a message's arrow may leave its own. Its
-    // receive begins before its send.
+    // receive begins before its send, and Perfetto starts an arrow at the slice that begins first.
     let expected = json!([
-        ["MPI_Send", "MPI_Recv", 2, 0],
+        ["MPI_Recv", "MPI_Send", 2, 0],
         ["cudaGraphLaunch", "node a", 6, 6],
         ["cudaGraphLaunch", "node b", 6, 6],
         ["cudaLaunchKernel", "solve", 6, 6],

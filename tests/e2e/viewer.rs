@@ -65,11 +65,15 @@ fn serve(lab: &Lab, arguments: &str) -> (Started, String) {
 fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
     require!(Tool("browser"), Program("node"));
     let lab = Lab::local();
-    let halo = halo::Halo::new(16, 800_000);
+    let halo = halo::Halo::new(16, 200_000);
     halo.write(&lab.path("run")).unwrap();
+    // The page gets a sixteenth of a size budget, so this run is too large for it and still quick to make.
+    let mut manifest: Value = serde_json::from_str(&lab.read("run/run.json")).unwrap();
+    manifest["profile"] = json!({"size_budget_bytes": 16 << 20});
+    lab.write("run/run.json", &manifest.to_string());
     lab.ok("rankscope merge run");
     let run = lab.run("run");
-    assert!(lab.path("run/report.html").metadata().unwrap().len() < 10 << 20);
+    assert!(lab.path("run/report.html").metadata().unwrap().len() <= 1 << 20);
 
     let (straggler, (nth, worst)) = (halo.straggler, first_instance(&run));
     let near = longest_within(&run, worst, "kernel");
@@ -95,7 +99,7 @@ fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
         "straggler": straggler,
         "nth": nth,
         "near": near,
-        "far": run.sql(&format!("{EVENT} WHERE rank = {other} AND name = 'pack_edges' LIMIT 1 OFFSET 1234"))[0],
+        "far": run.sql(&format!("{EVENT} WHERE rank = {other} AND name = 'pack_edges' LIMIT 1 OFFSET 234"))[0],
         "longest": longest,
         "sum": sum[0],
         "span": format!("{from}_{to}_{straggler}"),
