@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rankscope_analysis::{Report, analyse};
 use rankscope_node_agent::build::{self, Removal};
+use rankscope_report::{Index, MAX_HTML_BYTES, html};
 use rankscope_spool::journal;
 use rankscope_spool::settings::host_name;
 use rankscope_trace::merge::{Inputs, merge};
@@ -17,12 +18,15 @@ use rankscope_trace::{Ending, RankFile, Timeline};
 use tempfile::TempDir;
 
 use crate::exit::refuse;
-use crate::messages::Progress;
+use crate::messages::{Progress, note};
 use crate::run_dir::{self, Manifest, RunDir, Stage};
 use crate::slurm::{self, JobState};
 
 /// With nobody watching a job, it counts as running while its journals are written this often.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
+
+/// Under any size budget, `report.html` may take this much. Its script alone takes over half of it.
+const MIN_HTML_BYTES: usize = 256 << 10;
 
 /// A timeline that is up to date. One of a running job is a temporary file.
 pub struct Current {
@@ -62,7 +66,7 @@ pub fn snapshot(dir: &RunDir) -> Result<Current> {
     Ok(Current { path, _folder: Some(folder) })
 }
 
-/// Writes the rank databases that are missing, then `timeline.db` and `report.json`.
+/// Writes the rank databases that are missing, then `timeline.db`, `report.json` and `report.html`.
 pub fn finish(dir: &RunDir) -> Result<Report> {
     let manifest = manifest(dir);
     let has_data =
@@ -88,6 +92,7 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
         }
     }
     let (id, is_open) = (manifest.id.clone(), manifest.stage == Stage::Open);
+    let budget = manifest.profile.size_budget_bytes;
     let mut job = job(dir, manifest);
     let removal = match job.outcome {
         Outcome::Running => Removal::Never,
@@ -110,8 +115,25 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
     }
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
-    let report = analyse(&Timeline::open(&dir.timeline())?, None)?;
+    write_reports(dir, budget)
+}
+
+/// The page and its index are much larger than the report, which must not fail for their sake.
+fn write_reports(dir: &RunDir, size_budget: Option<u64>) -> Result<Report> {
+    // The events may have used the budget up, so it has no room for an index and little for the page.
+    let cache = size_budget.is_none().then(|| dir.file(run_dir::VIEW_INDEX));
+    let limit =
+        size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
+    let (report, page) = match Index::build(&dir.timeline(), None, cache.as_deref()) {
+        Ok((index, report)) => (report, html(&index, limit)),
+        Err(error) => (analyse(&Timeline::open(&dir.timeline())?, None)?, Err(error)),
+    };
     run_dir::replace(&dir.file("report.json"), (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
+    if let Err(error) = page.and_then(|page| run_dir::replace(&dir.file("report.html"), page.as_bytes())) {
+        // One from an earlier merge would no longer be true.
+        let _ = fs::remove_file(dir.file("report.html"));
+        note(format!("no report.html: {error:#}. `rankscope merge` tries again"));
+    }
     Ok(report)
 }
 

@@ -248,6 +248,9 @@ pub fn show_report(dir: &RunDir, report: Result<Report>) {
         Ok(report) => {
             let place = rankscope_report::printable(&dir.shown());
             messages::show(&format!("\n{}  Saved in {place}\n", rankscope_report::render(&report)));
+            if dir.file("report.html").exists() {
+                messages::show(&format!("  Timeline: {place}/report.html\n"));
+            }
         }
         Err(error) => messages::note(format!(
             "no report: {error:#}. To try again: rankscope merge {}",
