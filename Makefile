@@ -15,8 +15,9 @@ demo:
 	cargo build --release --locked
 	target/release/rankscope run configs/laptop.yaml
 
+# The build is begun while the tools are fetched. If it lacked one, tests/run.sh tries again.
 test:
-	tests/install.sh test
+	cargo test --workspace --locked --no-run & tests/install.sh test; status=$$?; wait; exit $$status
 	tests/run.sh
 
 lint:
@@ -39,4 +40,5 @@ report/web/node_modules: report/web/package-lock.json
 bench:
 	tests/install.sh bench
 	cargo build --release --locked --bins --example halo
-	status=0; for bench in sampling viewer overhead; do benches/$$bench.sh target/release/rankscope || status=1; done; exit $$status
+	status=0; for bench in sampling viewer overhead; do benches/$$bench.sh target/release/rankscope || status=1; done; \
+	benches/root_cause.sh target/release/rankscope || status=1; exit $$status

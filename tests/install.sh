@@ -14,7 +14,7 @@ case ${1:-} in
         packages+=(slurm-wlm munge iproute2 nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
-    bench) packages+=(eztrace lammps) ;;
+    bench) packages+=(slurm-wlm munge iproute2 eztrace lammps) ;;
     *) echo "usage: $0 demo|test|bench" >&2; exit 2 ;;
 esac
 

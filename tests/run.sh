@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs the tests, with the Slurm cluster up if it can be, and lists those that were skipped.
-# Arguments go to the test runner.
+# Arguments go to the test runner. A command in MEANWHILE runs beside the tests that mostly wait.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
@@ -14,11 +14,19 @@ fi
 
 status=0
 if cargo nextest --version >/dev/null 2>&1; then
-    for profile in unit e2e; do
-        cargo nextest run --workspace --locked --no-fail-fast --no-tests=pass --profile $profile "$@" || status=1
-    done
+    # With these two files the runner needs no Cargo, whose lock the other command may hold.
+    cargo nextest list --workspace --locked --list-type binaries-only --message-format json >target/tests.json || exit
+    cargo metadata --locked --format-version 1 >target/packages.json || exit
+    built=(--binaries-metadata target/tests.json --cargo-metadata target/packages.json)
+    part() { cargo nextest run "${built[@]}" --no-fail-fast --no-tests=pass --profile "$@" || status=1; }
+    nice -n 19 bash -c "${MEANWHILE:-}" &
+    part waiting "$@"
+    wait $! || status=1
+    part unit "$@"
+    part timed "$@"
 else
     RUST_TEST_THREADS=1 cargo test --workspace --locked --no-fail-fast "$@" || status=1
+    bash -c "${MEANWHILE:-}" || status=1
 fi
 if [[ -s target/skipped-tests ]]; then sort -u target/skipped-tests; fi
 exit $status

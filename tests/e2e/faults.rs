@@ -111,15 +111,15 @@ fn with_no_agent_a_hundred_times_the_spool_is_kept_and_messages_align_wrong_wall
     require!(Cluster);
     let lab = lab();
     lab.ok("cc -shared -fPIC -o wall.so \"$REPOSITORY/tests/programs/wall_clock.c\"");
-    // 2,000 rounds of 1,700 calls of 64 bytes are 104 times this spool's two rings of 1 MiB.
+    // 2,000 rounds of 850 calls of 64 bytes are 104 times this spool's two rings of 512 KiB.
     let yaml =
-        "command: ./steady 2000 1700 12000\nlauncher_args: [--mpi=pmix]\nslurm: {nodes: 2, nodelist: [n1, n2]}
-setup: export LD_PRELOAD=$PWD/wall.so\nprofile: {agent: false, buffer: 1M}\n";
+        "command: ./steady 2000 850 6000\nlauncher_args: [--mpi=pmix]\nslurm: {nodes: 2, nodelist: [n1, n2]}
+setup: export LD_PRELOAD=$PWD/wall.so\nprofile: {agent: false, buffer: 512K}\n";
     lab.write("job.yaml", yaml);
     lab.ok("rankscope run job.yaml -o run");
     let run = lab.run("run");
     run.assert_whole(2);
-    assert_eq!(barriers(&run), ["3402000"; 2]);
+    assert_eq!(barriers(&run), ["1702000"; 2]);
     assert_aligned_by_messages(&lab, &run, "n2");
 }
 

@@ -111,13 +111,19 @@ pub fn find(subject: &Subject, evidence: &Evidence) -> Result<Vec<Suspect>> {
     if subject.seen.len() < 2 {
         return Ok(Vec::new());
     }
+    // Uneven work costs no more than the waiting that it causes.
+    let caused_ns: i64 = subject.seen.iter().map(|&place| evidence.costs.of_rank(place)).sum();
+    let link = link::find(subject, evidence.flights);
+    if caused_ns < least_ns(subject) && link.is_none() {
+        return Ok(Vec::new());
+    }
     let table = Table::new(subject, evidence, master::find(subject, evidence))?;
     let mut is_taken = vec![false; table.columns.len()];
     let mut suspects: Vec<Suspect> =
         farm::find(subject, evidence, &table, &mut is_taken).into_iter().collect();
     let mut trials = uneven::find(subject, evidence, &table, &mut is_taken);
     trials.extend(jitter::find(subject, evidence, &table, &is_taken, &trials));
-    trials.extend(link::find(subject, evidence.flights));
+    trials.extend(link);
 
     if !trials.is_empty() {
         let changes: Vec<&Change> = trials.iter().flat_map(|(_, changes)| changes).collect();
