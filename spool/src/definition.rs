@@ -63,6 +63,13 @@ pub enum Definition {
     },
     /// A place that OpenACC records refer to by number.
     OpenaccPlace(crate::openacc::Place),
+    /// The name that NVTX was given for a thread.
+    ThreadName {
+        /// The kernel's number for the thread.
+        thread: u32,
+        /// The name.
+        name: String,
+    },
     /// What the process passed to `exit`, or returned from `main`.
     ExitCode(u8),
     /// Something that could not be recorded, and why, for the report.

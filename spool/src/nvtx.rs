@@ -26,8 +26,6 @@ pub enum Action {
     End,
     /// An instant.
     Mark,
-    /// The thread with that number has a name.
-    NameThread,
 }
 
 /// One record, with times on the raw clock.
@@ -69,7 +67,7 @@ impl<'a> Record<'a> {
     pub fn read(words: &'a [u64]) -> Option<Record<'a>> {
         use Action::*;
         let &[header, start_ns, end_ns, number, ref text @ ..] = words else { return None };
-        let action = *[Push, Pop, Start, End, Mark, NameThread].get(usize::from(Header(header).detail()))?;
+        let action = *[Push, Pop, Start, End, Mark].get(usize::from(Header(header).detail()))?;
         // SAFETY: any word is eight valid bytes.
         let mut parts = unsafe { text.align_to::<u8>() }.1.split(|&byte| byte == 0);
         let [name, domain] = [(); 2].map(|()| parts.next().unwrap_or_default());

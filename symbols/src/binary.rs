@@ -169,26 +169,33 @@ impl Binary {
 
     fn table(&self) -> &SymbolTable {
         self.table.get_or_init(|| {
-            let (mut table, mut is_nvhpc) = (SymbolTable::default(), false);
+            let (mut table, mut functions, mut is_nvhpc) = (SymbolTable::default(), Vec::new(), false);
             for file in self.files().filter_map(Elf::file) {
-                for symbol in file.symbols().chain(file.dynamic_symbols()) {
+                // PyTorch's libraries have several hundred thousand, so only the names that matter are read.
+                let all = file.symbols().chain(file.dynamic_symbols());
+                for symbol in all.filter(|it| it.is_undefined() || it.kind() == SymbolKind::Text) {
                     let Some(name) = symbol.name().ok().filter(|name| !name.is_empty()) else { continue };
                     if symbol.is_undefined() {
                         is_nvhpc |= NVHPC_RUNTIME.iter().any(|it| name.starts_with(it));
                         table.is_fortran |= is_nvhpc || FORTRAN_RUNTIME.iter().any(|it| name.starts_with(it));
-                    } else if symbol.kind() == SymbolKind::Text {
+                    } else {
                         let range = symbol.address()..symbol.address().saturating_add(symbol.size());
-                        table.symbols.push(Symbol { range, name: name.into() });
+                        functions.push((range, name));
                     }
                 }
             }
-            let empty = table.symbols.iter().filter(|it| is_nvhpc && it.range.end - it.range.start <= 16);
-            table.nvhpc_modules = empty.filter_map(|it| Some(it.name.strip_suffix('_')?.into())).collect();
+            let empty = functions.iter().filter(|(range, _)| is_nvhpc && range.end - range.start <= 16);
+            table.nvhpc_modules =
+                empty.filter_map(|(_, name)| Some(name.strip_suffix('_')?.into())).collect();
+            functions.sort_unstable_by_key(|(range, _)| range.start);
             // Of several names, programs call `malloc` and not `__libc_malloc`, `MPI_Send` and not `PMPI_Send`.
-            let order =
-                |it: &Symbol| (it.range.start, it.range.is_empty(), it.name.starts_with('_'), it.name.len());
-            table.symbols.sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
-            table.symbols.dedup_by_key(|it| it.range.start);
+            let best = functions.chunk_by(|a, b| a.0.start == b.0.start).filter_map(|aliases| {
+                aliases
+                    .iter()
+                    .min_by_key(|(range, name)| (range.is_empty(), name.starts_with('_'), name.len(), *name))
+            });
+            table.symbols =
+                best.map(|(range, name)| Symbol { range: range.clone(), name: (*name).into() }).collect();
             let section = |name| self.elf.section(name);
             table.stubs =
                 [".plt", ".plt.sec", ".plt.got"].into_iter().filter_map(section).map(|it| it.0).collect();

@@ -12,6 +12,9 @@ use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegme
 /// The most that a compressed section may grow to.
 const MAX_SECTION_BYTES: u64 = 4 << 30;
 
+/// A file up to this size is copied, so that nothing which happens to it later matters.
+const MAX_COPIED_BYTES: u64 = 16 << 20;
+
 /// A part of a file, which keeps the file in memory.
 #[derive(Clone)]
 pub struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>, Range<usize>);
@@ -59,15 +62,21 @@ pub struct Elf {
     /// The file range and the address of each executable segment.
     segments: Vec<(Range<u64>, u64)>,
     build_id: Vec<u8>,
+    is_mapped: bool,
 }
 
 impl Elf {
-    /// Maps a file.
+    /// Reads a small file, and maps a large one.
     pub fn open(path: &Path) -> Result<Elf> {
+        let metadata = path.metadata()?;
         // Opening a pipe would block.
-        ensure!(path.metadata()?.is_file(), "it is not a file");
-        // SAFETY: linkers and installers replace a program's file, and do not write into it.
-        Elf::of(Bytes::new(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
+        ensure!(metadata.is_file(), "it is not a file");
+        if metadata.len() <= MAX_COPIED_BYTES {
+            return Elf::from_image(std::fs::read(path)?);
+        }
+        // SAFETY: a file is not written into while a process runs it. Who keeps it longer asks `is_mapped`.
+        let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+        Ok(Elf { is_mapped: true, ..Elf::of(Bytes::new(mapping))? })
     }
 
     /// Takes an image that has no file, as the vDSO.
@@ -83,7 +92,7 @@ impl Elf {
         });
         let (segments, build_id) =
             (segments.collect(), file.build_id().ok().flatten().unwrap_or_default().into());
-        Ok(Elf { bytes, segments, build_id })
+        Ok(Elf { bytes, segments, build_id, is_mapped: false })
     }
 
     pub(crate) fn file(&self) -> Option<ElfFile64<'_, LittleEndian>> {
@@ -92,6 +101,11 @@ impl Elf {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Whether it depends on its file, which then must not be written into while this is in use.
+    pub fn is_mapped(&self) -> bool {
+        self.is_mapped
     }
 
     /// What tells this build from every other. Empty if the linker wrote none.

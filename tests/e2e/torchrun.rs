@@ -37,8 +37,7 @@ fn the_example_trains_under_the_torchrun_launcher() {
     let lab = Lab::local();
     lab.write(
         "job.yaml",
-        "launcher: torchrun\nranks: 2\nlauncher_args: [--standalone]\nprofile: {cpu: false}
-command: $REPOSITORY/target/tools/pytorch/bin/python $REPOSITORY/examples/train.py --steps 4 --width 8 --length 8 --slow-rank 1",
+        "launcher: torchrun\nranks: 2\nlauncher_args: [--standalone]\ncommand: $REPOSITORY/target/tools/pytorch/bin/python $REPOSITORY/examples/train.py --steps 4 --width 8 --length 8 --slow-rank 1",
     );
     lab.ok(&format!("{WITH_PYTORCH} rankscope run job.yaml -o run"));
     let run = lab.run("run");
@@ -48,6 +47,7 @@ command: $REPOSITORY/target/tools/pytorch/bin/python $REPOSITORY/examples/train.
         run.number("SELECT min(end_ns - start_ns) FROM events WHERE name = 'load' AND rank = 1")
             >= 34_000_000
     );
+    assert!(lab.ok("rankscope export run --format folded -o stacks && cat stacks").contains("torch::"));
 }
 
 #[test]

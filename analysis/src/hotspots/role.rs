@@ -10,7 +10,7 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wait {
-    /// It is inside MPI, or on a thread of a communication library.
+    /// It is inside MPI or NCCL, or on a thread of a communication library.
     Mpi,
     /// It waits for a GPU.
     Gpu,
@@ -35,7 +35,8 @@ const LIBRARIES: [(Library, &str); 5] = [
     (
         Library::Communication,
         "libmpi libmpi_* libmpich* libmpifort* libmpicxx libopen-pal libopen-rte libpmix \
-         libpmi libpmi2 libmca_common_* mca_* libucp libucs libuct libuct_* libucc libfabric libpsm2 libhcoll",
+         libpmi libpmi2 libmca_common_* mca_* libucp libucs libuct libuct_* libucc libfabric libpsm2 libhcoll \
+         libnccl libnccl-* librccl librccl-*",
     ),
     (Library::OpenMp, "libgomp libomp libiomp5 libnvomp libcraymp"),
     (Library::GpuDriver, "libcuda libcudart libcupti"),
@@ -159,6 +160,9 @@ mod tests {
         for (stack, wait) in [
             ("sched_yield@libc.so.6 x@libopen-pal.so.40 MPI_Wait@libmpi.so.40 main@app", Some(Wait::Mpi)),
             ("x@/lib/openmpi/mca_btl_vader.so", Some(Wait::Mpi)),
+            ("sched_yield@libc.so.6 x@libnccl.so.2 start_thread@libc.so.6", Some(Wait::Mpi)),
+            ("x@libnccl-net-ofi.so", Some(Wait::Mpi)),
+            ("x@librccl.so.1", Some(Wait::Mpi)),
             ("x@libcuda.so.1 cudaStreamSynchronize@app step@app", Some(Wait::Gpu)),
             ("x@libcuda.so.1 cuMemcpyDtoH_v2@libcuda.so.1", Some(Wait::Gpu)),
             ("x@libcuda.so.1 cudaMemcpyAsync@libcudart.so.12 step@app", None),

@@ -1,57 +1,97 @@
 //! Tells a node's ranks from the processes that start them and from those that they start.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rankscope_spool::{Definition, Process, ProcessKey};
+use rankscope_spool::{Process, ProcessKey};
 
 use super::identity;
 use super::records::Frames;
+use super::uses::Uses;
 
 /// The processes that get no database.
 #[derive(Default)]
 pub struct Family {
-    /// Launchers, shells and wrappers that only started a rank, and a rank before it woke.
+    /// Launchers, shells and programs that only started ranks, and a rank before it woke.
     starters: BTreeSet<ProcessKey>,
     /// Processes that work for a rank, as a data loader's do.
     workers: BTreeSet<ProcessKey>,
-    /// By a rank's [`Life`], how many of its workers started CUDA.
-    gpu_workers: BTreeMap<Life, usize>,
+    /// The ranks that have a worker which started CUDA.
+    with_gpu_workers: BTreeSet<Life>,
+    /// The ranks that have a starter which ran kernels.
+    with_gpu_starters: BTreeSet<Life>,
 }
 
 /// A pid and a start, which a process keeps when it wakes and registers again.
 type Life = (u32, u64);
-type Member<'a> = (ProcessKey, Process, &'a Frames);
+
+struct Member<'a> {
+    key: ProcessKey,
+    process: &'a Process,
+    frames: &'a Frames,
+    /// Finding out may take a reading of all its records.
+    uses: OnceCell<Uses>,
+}
+
+impl Member<'_> {
+    fn life(&self) -> Life {
+        (self.key.pid, self.process.start_ns)
+    }
+
+    fn uses(&self) -> Uses {
+        *self.uses.get_or_init(|| Uses::of(self.frames))
+    }
+}
 
 impl Family {
     /// `processes` is in order of registration.
-    pub fn of(processes: &[Member]) -> Family {
+    pub fn of(processes: &[(ProcessKey, Process, &Frames)]) -> Family {
+        let members = processes.iter().map(|(key, process, frames)| Member {
+            key: *key,
+            process,
+            frames,
+            uses: OnceCell::new(),
+        });
+        Family::of_members(&members.collect::<Vec<_>>())
+    }
+
+    fn of_members(members: &[Member]) -> Family {
         let mut family = Family::default();
-        let lives: BTreeMap<Life, &Member> =
-            processes.iter().map(|it| ((it.0.pid, it.1.start_ns), it)).collect();
-        let mut employers: BTreeMap<Life, Life> = BTreeMap::new();
-        let mut by_start: Vec<_> = lives.iter().collect();
-        by_start.sort_by_key(|((_, start_ns), _)| *start_ns);
-        for (&life, (_, process, frames)) in by_start {
-            let Some((above, (key, ancestor, _))) = nearest_ancestor(&lives, process) else { continue };
+        let lives: BTreeMap<Life, &Member> = members.iter().map(|it| (it.life(), it)).collect();
+        let mut employers: BTreeMap<Life, &Member> = BTreeMap::new();
+        let mut by_start: Vec<&Member> = lives.values().copied().collect();
+        by_start.sort_by_key(|it| it.process.start_ns);
+        for member in by_start {
+            let Some(above) = nearest_ancestor(&lives, member.process) else { continue };
+            let (process, employer) = (member.process, employers.get(&above.life()).copied());
             if identity::is_torchrun_rank(&process.launcher)
-                && !identity::is_torchrun_rank(&ancestor.launcher)
+                && !identity::is_torchrun_rank(&above.process.launcher)
             {
                 // torchrun itself may have started CUDA, to count the GPUs.
-                family
-                    .starters
-                    .extend(process.ancestors.first().filter(|&&parent| parent == key.pid).map(|_| key));
-            } else if works_for(process, ancestor) || employers.contains_key(&above) {
-                let (communicates, has_gpu) = uses(frames);
-                if !communicates {
-                    let rank = employers.get(&above).copied().unwrap_or(above);
-                    employers.insert(life, rank);
-                    *family.gpu_workers.entry(rank).or_default() += usize::from(has_gpu);
+                if process.ancestors.first() == Some(&above.key.pid) {
+                    family.starters.insert(above.key);
                 }
+            } else if works_for(process, above.process) || employer.is_some() {
+                let (rank, uses) = (employer.unwrap_or(above), member.uses());
+                // gloo and a static NCCL are not seen, so the kernels have to show who does the job.
+                let is_rank = uses.communicates || uses.ran_kernels && !rank.uses().ran_kernels;
+                if !is_rank {
+                    employers.insert(member.life(), rank);
+                    family.with_gpu_workers.extend(uses.has_gpu.then_some(rank.life()));
+                    continue;
+                }
+            }
+            let ancestors = std::iter::successors(Some(above), |it| nearest_ancestor(&lives, it.process));
+            // Those that sleep are dealt with below. The limit is for damaged records, which may form a ring.
+            let awake = ancestors.take(process.ancestors.len()).filter(|it| it.process.awake);
+            for starter in awake.take_while(|it| only_started(it, member)) {
+                family.starters.insert(starter.key);
+                family.with_gpu_starters.extend(starter.uses().ran_kernels.then_some(member.life()));
             }
         }
 
         let mut asleep = BTreeMap::new();
-        for (key, process, _) in processes {
+        for Member { key, process, .. } in members {
             if employers.contains_key(&(key.pid, process.start_ns)) {
                 family.workers.insert(*key);
                 continue;
@@ -70,28 +110,42 @@ impl Family {
         !self.starters.contains(key) && !self.workers.contains(key)
     }
 
-    /// What the report should say about a rank's workers.
-    pub fn warning(&self, key: &ProcessKey, process: &Process) -> Option<String> {
-        self.gpu_workers.get(&(key.pid, process.start_ns)).filter(|&&count| count > 0).map(|_| {
-            "child processes also used CUDA. They are not ranks, so their GPU work is not in the profile"
-                .into()
-        })
+    /// What the report should say about a rank's workers and starters.
+    pub fn warnings(&self, key: &ProcessKey, process: &Process) -> Vec<String> {
+        let all = [
+            (
+                &self.with_gpu_workers,
+                "child processes also used CUDA. They are not ranks, so their GPU work is not in the profile",
+            ),
+            (
+                &self.with_gpu_starters,
+                "the process that started the ranks also ran kernels. It is not a rank, so they are not in the profile",
+            ),
+        ];
+        all.iter()
+            .filter(|(ranks, _)| ranks.contains(&(key.pid, process.start_ns)))
+            .map(|&(_, text)| text.into())
+            .collect()
     }
 }
 
 /// The closest one that registered, as it last did.
-fn nearest_ancestor<'a>(
-    lives: &BTreeMap<Life, &'a Member<'a>>,
-    process: &Process,
-) -> Option<(Life, &'a Member<'a>)> {
+fn nearest_ancestor<'a>(lives: &BTreeMap<Life, &'a Member<'a>>, process: &Process) -> Option<&'a Member<'a>> {
     process.ancestors.iter().find_map(|&pid| {
-        let (&life, &member) = lives.range((pid, 0)..=(pid, process.start_ns)).next_back()?;
+        let (_, &member) = lives.range((pid, 0)..=(pid, process.start_ns)).next_back()?;
         // Otherwise it only had the same pid.
-        member.2.ended_ns().is_none_or(|end_ns| end_ns >= process.start_ns).then_some((life, member))
+        member.frames.ended_ns().is_none_or(|end_ns| end_ns >= process.start_ns).then_some(member)
     })
 }
 
-/// Whether a process is a worker of its ancestor's, unless it uses MPI or NCCL itself.
+/// Whether an ancestor that woke, as by asking whether there is a GPU, left the job to this rank.
+fn only_started(ancestor: &Member, rank: &Member) -> bool {
+    let uses = rank.uses();
+    let has_a_job = uses.communicates || uses.ran_kernels && rank.process.is_offshoot;
+    has_a_job && !ancestor.uses().communicates && (uses.has_peers || !ancestor.uses().ran_kernels)
+}
+
+/// Whether a process is a worker of its ancestor's, unless what it does makes it a rank.
 fn works_for(process: &Process, ancestor: &Process) -> bool {
     let who = |it: &Process| (identity::launch(&it.launcher), identity::rank_and_size(&it.launcher));
     // A sleeping ancestor that no launcher started would leave a profile with nothing in it.
@@ -99,12 +153,52 @@ fn works_for(process: &Process, ancestor: &Process) -> bool {
     is_rank && who(process) == who(ancestor)
 }
 
-/// Whether a process used MPI or NCCL, and whether it used CUDA.
-fn uses(frames: &Frames) -> (bool, bool) {
-    let mut has_gpu = false;
-    let communicates = frames.definitions().any(|definition| {
-        has_gpu |= matches!(definition, Definition::Gpu(_));
-        matches!(definition, Definition::MpiFunctions(_) | Definition::NcclCommunicator { .. })
-    });
-    (communicates, has_gpu)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each process is its parent's pid and letters: `g` for starting CUDA, `k` for kernels, `c` for
+    /// communicating and `p` for having peers. Pids count from 1. Returns the ranks, and how many warnings each has.
+    fn ranks(launcher: &[(&str, &str)], tree: &[(u32, &str)]) -> Vec<(u32, usize)> {
+        let parent = |pid: &u32| Some(tree[*pid as usize - 1].0).filter(|&parent| parent > 0);
+        let describe = |(pid, (above, letters)): (u32, &(u32, &str))| Process {
+            start_ns: pid.into(),
+            ancestors: std::iter::successors(parent(&pid), parent).collect(),
+            launcher: launcher.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            awake: !letters.is_empty(),
+            is_offshoot: *above > 0,
+            ..Process::default()
+        };
+        let (processes, frames): (Vec<_>, _) = ((1..).zip(tree).map(describe).collect(), Frames::default());
+        let members: Vec<_> = (1..)
+            .zip(&processes)
+            .zip(tree)
+            .map(|((pid, process), (_, letters))| {
+                let [has_gpu, ran_kernels, communicates, has_peers] =
+                    ['g', 'k', 'c', 'p'].map(|it| letters.contains(it));
+                let uses = Uses { has_gpu, ran_kernels, communicates, has_peers }.into();
+                Member { key: ProcessKey { created_ns: pid.into(), pid }, process, frames: &frames, uses }
+            })
+            .collect();
+        let family = Family::of_members(&members);
+        let ranks = members.iter().filter(|it| family.is_rank(&it.key));
+        ranks.map(|it| (it.key.pid, family.warnings(&it.key, it.process).len())).collect()
+    }
+
+    #[test]
+    fn a_parent_that_woke_and_then_spawned_ranks_is_none() {
+        assert_eq!(ranks(&[], &[(0, "g"), (1, "gkcp"), (1, "gkcp")]), [(2, 0), (3, 0)]);
+        assert_eq!(ranks(&[], &[(0, "gk"), (1, "g"), (2, "gkcp")]), [(3, 1)]);
+        assert_eq!(ranks(&[], &[(0, "gkcp"), (1, "gkcp")]), [(1, 0), (2, 0)]);
+        assert_eq!(ranks(&[], &[(0, "gk"), (1, "c")]), [(1, 0), (2, 0)]);
+    }
+
+    #[test]
+    fn children_that_run_the_only_kernels_are_ranks() {
+        let srun = [("SLURM_STEP_ID", "0")];
+        assert_eq!(ranks(&[], &[(0, "g"), (1, "gk"), (1, "gk"), (2, "gk")]), [(2, 1), (3, 0)]);
+        assert_eq!(ranks(&srun, &[(0, ""), (1, "gk"), (1, "gk")]), [(2, 0), (3, 0)]);
+        assert_eq!(ranks(&srun, &[(0, ""), (1, "g")]), [(1, 1)]);
+        assert_eq!(ranks(&[], &[(0, "gk"), (1, "gk")]), [(1, 1)]);
+    }
 }

@@ -11,8 +11,12 @@ use rustc_hash::FxHashMap;
 use crate::binaries;
 use crate::sampling::batch::Code;
 
-/// Nobody can change their lines, and their debug files take longer to unpack than a short job runs.
-const C_LIBRARY: [&str; 6] = ["libc.so", "libc-2", "libm.so", "libm-2", "ld-", "libpthread"];
+/// The C library and CPython. Nobody can change their lines, which take longer to read than a short job runs.
+const RUNTIMES: [&str; 8] =
+    ["libc.so", "libc-2", "libm.so", "libm-2", "ld-", "libpthread", "libpython3", "python3"];
+
+/// By path, the build that a rank was seen to run.
+pub type Builds = FxHashMap<String, String>;
 
 #[derive(Default)]
 pub struct Namer {
@@ -45,6 +49,15 @@ impl Namer {
         self.codes.len() - 1
     }
 
+    /// The builds among the codes.
+    pub fn builds(&self) -> Builds {
+        let files = self.codes.iter().filter_map(|(code, _)| match code {
+            Code::File { path, build } => Some((path.clone(), build.clone())),
+            _ => None,
+        });
+        files.collect()
+    }
+
     /// From the outermost inward.
     pub fn frames(&mut self, writer: &mut RankWriter, code: usize, address: u64) -> &[FrameId] {
         self.known.entry((code, address)).or_insert_with(|| {
@@ -67,7 +80,7 @@ impl Namer {
 }
 
 /// Names a call site by file and address within it, which is the same on every rank, and finds its line.
-pub fn name_site(writer: &mut RankWriter, id: StringId, address: u64, modules: &[Module]) {
+pub fn name_site(writer: &mut RankWriter, id: StringId, address: u64, modules: &[Module], builds: &Builds) {
     let Some(module) = modules.iter().rfind(|module| (module.start..module.end).contains(&address)) else {
         return writer.set_string(id, format!("{address:#x}"));
     };
@@ -76,7 +89,7 @@ pub fn name_site(writer: &mut RankWriter, id: StringId, address: u64, modules: &
     // The sampler knows a library by the file that its links lead to.
     let path =
         std::fs::canonicalize(&module.path).map_or(module.path.clone(), |it| it.to_string_lossy().into());
-    let Ok(binary) = binaries::find(&path, None) else { return };
+    let Ok(binary) = binaries::find(&path, builds.get(&path).map(String::as_str)) else { return };
     let locations = binary.locate(address.wrapping_sub(1));
     // MPI's C++ bindings and Boost.MPI are inlined from headers.
     let is_own = |it: &&Location| {
@@ -89,7 +102,7 @@ pub fn name_site(writer: &mut RankWriter, id: StringId, address: u64, modules: &
 }
 
 fn locate(binary: &Binary, path: &str, address: u64) -> Vec<Location> {
-    if C_LIBRARY.iter().any(|name| file_name(path).starts_with(name)) {
+    if RUNTIMES.iter().any(|name| file_name(path).starts_with(name)) {
         return vec![binary.function_at(address)];
     }
     binary.locate(address)

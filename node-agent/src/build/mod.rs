@@ -15,6 +15,7 @@ mod openacc;
 mod rank;
 mod records;
 mod samples;
+mod uses;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -127,7 +128,7 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
     let build =
         |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| -> Result<()> {
             fs::create_dir_all(ranks_folder(out_dir))?;
-            rank::build(*key, process, frames, samples, family.warning(key, process), &ranks_folder(out_dir))
+            rank::build(*key, process, frames, samples, family.warnings(key, process), &ranks_folder(out_dir))
         };
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
         Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))

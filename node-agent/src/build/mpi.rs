@@ -7,6 +7,7 @@ use rankscope_spool::record::{Header, Kind};
 use rankscope_trace::{Event, NodeTime, RankWriter, StringId, Track};
 use rustc_hash::FxHashMap;
 
+use super::frames::Builds;
 use super::handles::Handles;
 
 #[derive(Default)]
@@ -105,7 +106,9 @@ impl MpiEvents {
         }
     }
 
-    pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module]) {
-        self.sites.iter().for_each(|(&address, &id)| super::frames::name_site(writer, id, address, modules));
+    pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module], builds: &Builds) {
+        self.sites
+            .iter()
+            .for_each(|(&address, &id)| super::frames::name_site(writer, id, address, modules, builds));
     }
 }

@@ -44,7 +44,7 @@ pub fn build(
     process: &Process,
     frames: &Frames,
     samples: &RankSamples,
-    warning: Option<String>,
+    warnings: Vec<String>,
     folder: &Path,
 ) -> Result<()> {
     let (rank, ranks) = identity::rank_and_size(&process.launcher);
@@ -61,7 +61,7 @@ pub fn build(
         start,
         end: start,
         wall: node_log::anchor(process.raw_and_wall_ns),
-        warnings: warning.into_iter().collect(),
+        warnings,
         ..ProcessInfo::default()
     };
     let (mpi, gpu, nvtx, openacc, modules, rings) = Default::default();
@@ -85,9 +85,9 @@ pub fn build(
             cause: Loss::Probe,
         });
     }
-    samples.write(&mut writer, &mut info)?;
-    mpi.name_sites(&mut writer, &modules);
-    identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.only_first_seat());
+    let builds = samples.write(&mut writer, &mut info)?;
+    mpi.name_sites(&mut writer, &modules, &builds);
+    identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.world_seat());
     nvtx.finish(&mut writer, &mut info)?;
     gpu.finish(&mut writer, &mut info)?;
     super::call_counts::add(folder.parent().unwrap_or(folder), &mut writer, &mut info);
@@ -254,6 +254,7 @@ impl Builder {
                 self.gpu.pauses.switch(NodeTime::from_ns(time_ns), state)
             }
             Definition::OpenaccPlace(place) => self.openacc.define(&mut self.writer, place),
+            Definition::ThreadName { thread, name } => self.nvtx.name_thread(thread, name),
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),
         }

@@ -71,13 +71,9 @@ impl Frames {
         self.entries.last().map_or(0, |(_, entry)| entry.frame.time_ns)
     }
 
-    /// Its definitions, some of them perhaps twice.
-    pub fn definitions(&self) -> impl Iterator<Item = Definition> + '_ {
-        self.payloads().flat_map(|(_, payload)| {
-            let words: Vec<u64> =
-                Unpacker(&payload).filter(|it| it.ring == 0).flat_map(|it| it.words).collect();
-            record::split(&words).filter_map(Definition::from_record).collect::<Vec<_>>()
-        })
+    /// The records of all its rings, in no useful order and some of them perhaps twice.
+    pub fn chunks(&self) -> impl Iterator<Item = Vec<u64>> + '_ {
+        self.payloads().flat_map(|(_, payload)| Unpacker(&payload).map(|it| it.words).collect::<Vec<_>>())
     }
 
     /// A time by which the process had ended, if it has.

@@ -1,5 +1,6 @@
 //! Puts the sampler's batches into the database of the rank that they belong to.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use rankscope_trace::cpu::{Method, Sampling};
 use rankscope_trace::{Ending, FrameId, NodeTime, ProcessInfo, RankWriter, Sample, StackId};
 use rustc_hash::FxHashMap;
 
-use super::frames::Namer;
+use super::frames::{Builds, Namer};
 use super::records::Frames;
 use crate::sampling::batch::Batch;
 
@@ -30,6 +31,26 @@ pub struct RankSamples<'a> {
     streams: Vec<&'a Stream<'a>>,
     during: Range<NodeTime>,
     is_wanted: bool,
+}
+
+/// What the sampler's numbers for stacks stand for. It numbers a stack again once it has forgotten it, so
+/// there may be millions. They are kept as runs, which only a lost batch breaks.
+#[derive(Default)]
+struct StackIds(BTreeMap<u64, Vec<StackId>>);
+
+impl StackIds {
+    fn insert(&mut self, number: u64, stack: StackId) {
+        match self.0.range_mut(..=number).next_back() {
+            Some((first, run)) if first + run.len() as u64 == number => run.push(stack),
+            _ => _ = self.0.insert(number, vec![stack]),
+        }
+    }
+
+    /// The empty stack for a number that is not known.
+    fn get(&self, number: u64) -> StackId {
+        let run = self.0.range(..=number).next_back();
+        run.and_then(|(first, run)| run.get((number - first) as usize)).copied().unwrap_or_default()
+    }
 }
 
 impl<'a> Stream<'a> {
@@ -70,14 +91,15 @@ pub fn assign<'a>(streams: &'a [Stream<'a>], ranks: &[(ProcessKey, &Process)]) -
 }
 
 impl RankSamples<'_> {
-    pub fn write(&self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
+    /// Returns the builds that the samples fell in.
+    pub fn write(&self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<Builds> {
         let (mut sampling, mut namer) = (Sampling::default(), Namer::default());
         // Each stack's caller and frame, and its time on the CPU.
         let mut tree: FxHashMap<StackId, (StackId, FrameId)> = FxHashMap::default();
         let mut weights: FxHashMap<StackId, i64> = FxHashMap::default();
         let mut busiest_ns = -1;
         for stream in &self.streams {
-            let (mut codes, mut stacks) = (FxHashMap::default(), FxHashMap::default());
+            let (mut codes, mut stacks) = (FxHashMap::default(), StackIds::default());
             let (mut reached, mut has_failed) = (NodeTime::from_ns(stream.key.created_ns), false);
             let (mut placement, mut cpu_ns) = (None, 0);
             for (frame, json) in stream.frames.payloads() {
@@ -89,7 +111,7 @@ impl RankSamples<'_> {
                     (u64::from(batch.stacks.earlier) + 1..).zip(batch.stacks.items)
                 {
                     let Some(&code) = codes.get(&u64::from(code)) else { continue };
-                    let mut stack = stacks.get(&u64::from(caller)).copied().unwrap_or_default();
+                    let mut stack = stacks.get(caller.into());
                     for &frame in namer.frames(writer, code, address) {
                         let caller = std::mem::take(&mut stack);
                         stack = writer.stack(caller, frame);
@@ -100,7 +122,7 @@ impl RankSamples<'_> {
                 for sample in
                     batch.threads.iter().flat_map(|it| it.iter()).filter(|it| self.during.contains(&it.time))
                 {
-                    let stack = stacks.get(&u64::from(sample.stack.0)).copied().unwrap_or_default();
+                    let stack = stacks.get(sample.stack.0.into());
                     if sample.state.is_on_cpu() {
                         *weights.entry(stack).or_default() += sample.weight_ns;
                         cpu_ns += sample.weight_ns;
@@ -141,7 +163,8 @@ impl RankSamples<'_> {
         rankscope_symbols::keep_hot_lines(writer, lines);
         let failure = sampling.failure.take().or_else(|| self.is_wanted.then(|| NO_AGENT.into()));
         sampling.failure = failure.filter(|_| sampling.method.is_none());
+        let builds = namer.builds();
         writer.set_sampling(Sampling { notes: namer.notes.into_iter().collect(), ..sampling });
-        Ok(())
+        Ok(builds)
     }
 }

@@ -13,11 +13,15 @@ use super::batch::{Code, Numbered};
 use super::perf_map::PerfMap;
 use super::procfs;
 use super::registers::{self, Cache, Registers, Unwinder};
-use crate::binaries;
+use crate::binaries::{self, Opened};
 
 const MAX_FRAMES: usize = 1024;
 /// A stack that has been misread is full of unknown addresses, so they are not all looked into.
+/// The period doubles, up to so many times, while rereading finds nothing new.
 const REREAD_PERIOD_NS: u64 = 200_000_000;
+const MOST_DOUBLINGS: u32 = 7;
+/// Past this many, known stacks and addresses are forgotten. One that comes again gets a new number.
+const MOST_REMEMBERED: usize = 100_000;
 
 /// Executable memory.
 #[derive(Clone, PartialEq)]
@@ -48,6 +52,9 @@ pub struct AddressSpace {
     pid: u32,
     mappings: BTreeMap<u64, (Mapping, Option<Content>)>,
     read_ns: u64,
+    vain_reads: u32,
+    /// Holding them shares them with the other processes that run them.
+    files: BTreeMap<u64, Arc<Opened>>,
     unwinder: Unwinder<Bytes>,
     perf_map: PerfMap,
     code_numbers: FxHashMap<Code, u32>,
@@ -64,6 +71,8 @@ impl AddressSpace {
             pid,
             mappings: BTreeMap::new(),
             read_ns: 0,
+            vain_reads: 0,
+            files: BTreeMap::new(),
             unwinder: Unwinder::new(),
             perf_map: PerfMap::new(pid),
             code_numbers: FxHashMap::default(),
@@ -76,18 +85,28 @@ impl AddressSpace {
 
     /// Learns of what was mapped while no event was there to report it.
     pub fn read_maps(&mut self) {
-        self.read_ns = now_ns();
-        procfs::code_in(&procfs::maps(self.pid).unwrap_or_default()).for_each(|mapping| self.map(mapping));
+        (self.read_ns, self.vain_reads) = (now_ns(), (self.vain_reads + 1).min(MOST_DOUBLINGS));
+        for mapping in procfs::code_in(&procfs::maps(self.pid).unwrap_or_default()) {
+            if !self.has(&mapping) {
+                self.vain_reads = 0;
+                self.map(mapping);
+            }
+        }
+    }
+
+    fn has(&self, mapping: &Mapping) -> bool {
+        self.mappings.get(&mapping.start).is_some_and(|(known, _)| known == mapping)
     }
 
     pub fn map(&mut self, mapping: Mapping) {
-        if self.mappings.get(&mapping.start).is_some_and(|(known, _)| *known == mapping) {
+        if self.has(&mapping) {
             return;
         }
         while let Some((&start, _)) =
             self.mappings.range(..mapping.end).next_back().filter(|(_, (old, _))| old.end > mapping.start)
         {
             self.mappings.remove(&start);
+            self.files.remove(&start);
             self.unwinder.remove_module(start);
         }
         self.mappings.insert(mapping.start, (mapping, None));
@@ -95,7 +114,8 @@ impl AddressSpace {
 
     /// The process has become another program.
     pub fn exec(&mut self) {
-        (self.mappings, self.unwinder, self.generated, self.read_ns) = Default::default();
+        (self.mappings, self.files, self.unwinder, self.generated, self.read_ns, self.vain_reads) =
+            Default::default();
     }
 
     /// Follows a stack for as far as `read` and the unwind tables reach.
@@ -125,6 +145,16 @@ impl AddressSpace {
             };
             next = caller.and_then(FrameAddress::from_return_address);
         }
+        self.number_stack(frames)
+    }
+
+    fn number_stack(&mut self, frames: &[(u32, u64)]) -> StackId {
+        if self.stack_numbers.len() > MOST_REMEMBERED {
+            self.stack_numbers.clear();
+        }
+        if self.generated.len() > MOST_REMEMBERED {
+            self.generated.clear();
+        }
         StackId(frames.iter().rev().fold(0, |caller, &(code, place)| {
             let node = (caller, code, place);
             *self.stack_numbers.entry(node).or_insert_with(|| self.stacks.push(node) + 1)
@@ -137,7 +167,7 @@ impl AddressSpace {
             (address < mapping.end).then_some((start, *content))
         };
         let (start, content) = find(self).or_else(|| {
-            (now_ns() - self.read_ns > REREAD_PERIOD_NS).then(|| self.read_maps())?;
+            (now_ns() - self.read_ns > REREAD_PERIOD_NS << self.vain_reads).then(|| self.read_maps())?;
             find(self)
         })?;
         content.or_else(|| {
@@ -154,13 +184,15 @@ impl AddressSpace {
             return Content::Generated;
         }
         let (name, mapped) = binaries::open_mapped(self.pid, &path);
-        let placed = mapped.and_then(|(elf, build)| {
-            Some((start.wrapping_sub(elf.address_of_code(offset..offset + (end - start))?), elf, build))
+        let placed = mapped.and_then(|file| {
+            Some((start.wrapping_sub(file.elf.address_of_code(offset..offset + (end - start))?), file))
         });
-        let Some((bias, elf, build)) = placed else {
+        let Some((bias, file)) = placed else {
             return Content::File(self.number(Code::Unreadable { path: name }), start.wrapping_sub(offset));
         };
-        self.unwinder.add_module(Module::new(String::new(), start..end, bias, unwind_tables(&elf)));
+        self.unwinder.add_module(Module::new(String::new(), start..end, bias, unwind_tables(&file.elf)));
+        let build = file.build.clone();
+        self.files.insert(start, file);
         Content::File(self.number(Code::File { path: name, build }), bias)
     }
 
@@ -194,5 +226,30 @@ fn unwind_tables(elf: &Arc<Elf>) -> ExplicitModuleSectionInfo<Bytes> {
         eh_frame_hdr_svma,
         eh_frame_hdr,
         ..ExplicitModuleSectionInfo::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn forgotten_stacks_get_new_numbers() {
+        let mut space = AddressSpace::new(0);
+        let last = (0..=MOST_REMEMBERED as u64).map(|place| space.number_stack(&[(0, place)])).max().unwrap();
+        space.stacks.take();
+        assert_eq!(space.number_stack(&[(0, 1), (0, 0)]), StackId(last.0 + 2));
+        assert_eq!(space.stacks.items, [(0, 0, 0), (last.0 + 1, 0, 1)]);
+        assert_eq!(space.stack_numbers.len(), 2);
+    }
+
+    #[test]
+    fn rereading_slows_down_until_it_finds_something() {
+        let mut space = AddressSpace::new(std::process::id());
+        (0..4).for_each(|_| space.read_maps());
+        assert_eq!(space.vain_reads, 3);
+        space.mappings.pop_first();
+        space.read_maps();
+        assert_eq!(space.vain_reads, 0);
     }
 }

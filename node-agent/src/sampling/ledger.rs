@@ -86,9 +86,13 @@ impl Ledger {
         (self.now_ns, self.place, self.seen) = (self.now_ns.max(time_ns), place.unwrap_or(self.place), None);
     }
 
+    pub fn is_blocked(&self) -> bool {
+        self.place == Place::Blocked
+    }
+
     /// Whether the thread is blocked, and nobody has looked where.
     pub fn wants_look(&self) -> bool {
-        self.place == Place::Blocked && self.seen.is_none()
+        self.is_blocked() && self.seen.is_none()
     }
 
     pub fn looked(&mut self, reason: State, stack: StackId) {

@@ -1,6 +1,6 @@
 //! One process that is being sampled: a rank, or something that a rank started.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::Sender;
 
 use rankscope_spool::clock::now_ns;
@@ -29,6 +29,8 @@ const CHILD_AGE_NS: u64 = 15_000_000;
 const MOST_ENDED: usize = 512;
 /// The probe's own threads have names that begin with this.
 const OWN_THREADS: &str = "rankscope";
+const NO_MEMORY: &str = "some threads were not sampled, or not all the time, for want of locked memory. Raise \
+                         `ulimit -l` or kernel.perf_event_mlock_kb";
 
 /// What all sampled processes share.
 pub struct Node {
@@ -37,6 +39,10 @@ pub struct Node {
     pub scratch: Vec<u64>,
     pub clock_offset_ns: i64,
     pub process_count: usize,
+    /// The main threads that were refused a ring. No other thread gets one before them.
+    starved: BTreeSet<u32>,
+    /// How many rings idle threads are to give up for those.
+    owed_rings: usize,
     cpus: usize,
     numa_nodes: Vec<(u32, CpuSet)>,
     batches: Sender<(Frame, Vec<u8>)>,
@@ -51,10 +57,31 @@ impl Node {
             scratch: Vec::new(),
             clock_offset_ns: procfs::clock_offset_ns(),
             process_count: 0,
+            starved: BTreeSet::new(),
+            owed_rings: 0,
             cpus,
             numa_nodes: procfs::numa_nodes(),
             batches,
         }
+    }
+
+    /// Main threads come first, or the pools of the first ranks would leave nothing for later ones.
+    fn attach(&mut self, thread: &mut Thread, id: u32, is_main: bool, period_ns: u64) -> Result<(), Refusal> {
+        let has_turn = is_main || self.starved.is_empty();
+        let outcome = if has_turn { thread.attach(period_ns, self) } else { Err(Refusal::NoMemory) };
+        thread.lacks_memory = matches!(outcome, Err(Refusal::NoMemory));
+        if is_main && thread.lacks_memory {
+            self.starved.insert(id);
+            self.owed_rings = (self.owed_rings + 1).min(self.starved.len());
+        } else {
+            self.stop_starving(id);
+        }
+        outcome
+    }
+
+    fn stop_starving(&mut self, id: u32) {
+        self.starved.remove(&id);
+        self.owed_rings = self.owed_rings.min(self.starved.len());
     }
 }
 
@@ -139,6 +166,9 @@ impl Process {
             }
             thread.reshape(period_ns, &mut self.space, node, &mut news);
         }
+        if node.owed_rings > 0 {
+            self.give_up_a_ring(node, &mut news);
+        }
         if now_ns >= self.next_survey_ns {
             self.next_survey_ns =
                 now_ns + ((now_ns - self.key.created_ns) / 4).clamp(SURVEY_NS.0, SURVEY_NS.1);
@@ -161,6 +191,9 @@ impl Process {
             self.threads.values_mut().for_each(|thread| thread.detach(node));
         }
         let has_ended = self.threads.is_empty();
+        if self.has_stopped || !self.threads.contains_key(&self.key.pid) {
+            node.stop_starving(self.key.pid);
+        }
         let was_missed = has_ended && self.ended.is_empty() && !self.ancestors.is_empty();
         if !self.has_stopped && !was_missed && (is_due || has_ended) {
             if let Some(main) = self.threads.get_mut(&self.key.pid).filter(|_| self.is_forbidden) {
@@ -188,6 +221,7 @@ impl Process {
 
     fn attach_new_threads(&mut self, period_ns: u64, node: &mut Node) {
         let (pid, is_first) = (self.key.pid, self.threads.is_empty());
+        self.retry_threads(period_ns, node);
         for id in procfs::threads(pid) {
             let found = (!self.threads.contains_key(&id)).then(|| procfs::name_and_state(pid, id)).flatten();
             let Some((name, state)) = found.filter(|(name, _)| !is_probes(pid, name)) else {
@@ -195,13 +229,10 @@ impl Process {
             };
             let mut thread = Thread::new(pid, id, state);
             let wanted = !self.is_forbidden && !self.has_stopped;
-            match wanted.then(|| thread.attach(period_ns, node)) {
+            match wanted.then(|| node.attach(&mut thread, id, id == pid, period_ns)) {
                 None | Some(Ok(())) => {}
                 Some(Err(Refusal::Gone)) => continue,
-                Some(Err(Refusal::NoMemory)) => self.note(
-                    "some threads were not sampled, for want of locked memory. Raise `ulimit -l` or \
-                     kernel.perf_event_mlock_kb",
-                ),
+                Some(Err(Refusal::NoMemory)) => self.note(NO_MEMORY),
                 Some(Err(Refusal::Forbidden(why))) if is_first && id == pid => {
                     (self.is_forbidden, self.batch.failure) = (true, Some(why));
                 }
@@ -214,6 +245,32 @@ impl Process {
         if is_first {
             self.space.read_maps();
         }
+    }
+
+    /// Tries again for those that have no ring: the main thread, and any other that is at work.
+    fn retry_threads(&mut self, period_ns: u64, node: &mut Node) {
+        let (pid, has_stopped) = (self.key.pid, self.has_stopped);
+        for (&id, thread) in self.threads.iter_mut().filter(|(_, it)| it.lacks_memory && !has_stopped) {
+            let is_due = !thread.has_ended && (id == pid || thread.is_running());
+            if is_due && node.attach(thread, id, id == pid, period_ns).is_ok() {
+                self.space.read_maps();
+            }
+        }
+    }
+
+    /// Takes the ring of the sleeping thread that has run least, if there is one.
+    fn give_up_a_ring(&mut self, node: &mut Node, news: &mut News) {
+        let others = self.threads.iter_mut().filter(|(id, _)| **id != self.key.pid).map(|(_, it)| it);
+        let idle = others.filter(|it| it.is_sampled() && !it.has_ended && it.ledger.is_blocked());
+        let Some(thread) = idle.min_by_key(|it| it.running_ns()) else { return };
+        let complete_ns = thread.drain(&mut self.space, node, news);
+        if !thread.has_ended {
+            thread.ledger.advance(complete_ns);
+        }
+        thread.detach(node);
+        thread.lacks_memory = true;
+        node.owed_rings -= 1;
+        self.note(NO_MEMORY);
     }
 
     fn note(&mut self, text: &str) {

@@ -24,6 +24,8 @@ pub struct Thread {
     event: Option<Event>,
     pub ledger: Ledger,
     pub has_ended: bool,
+    /// It was refused a ring, or had to give its own up.
+    pub lacks_memory: bool,
     is_crowded: bool,
     /// Rises with each stack that was deeper than its copy, and falls with each that was not.
     cut_short: u32,
@@ -55,6 +57,7 @@ impl Thread {
                 if id == pid { MAIN_PIECE_NS } else { u64::MAX },
             ),
             has_ended: false,
+            lacks_memory: false,
             is_crowded: false,
             cut_short: 0,
             looked_ns: 0,
@@ -66,6 +69,15 @@ impl Thread {
 
     pub fn is_sampled(&self) -> bool {
         self.event.is_some()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.place() == Some(Place::OnCpu)
+    }
+
+    /// Its CPU time at the last survey.
+    pub fn running_ns(&self) -> i64 {
+        self.placement.running_ns.unwrap_or(0)
     }
 
     pub fn has_unread_records(&self) -> bool {

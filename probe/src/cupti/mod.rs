@@ -17,7 +17,8 @@ mod sink;
 mod stall;
 mod switch;
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
@@ -66,6 +67,20 @@ pub extern "C" fn InitializeInjection() -> c_int {
 /// Takes in what CUPTI still holds. Later calls do nothing.
 pub extern "C" fn on_exit() {
     contained(|| tracer().map(flusher::finish));
+}
+
+/// CUPTI's number for a graph. It is asked only while it is ours, since any call would start one that is
+/// switched off, or that another tool has shut down.
+///
+/// # Safety
+/// `graph` is a `CUgraph`.
+pub unsafe fn graph_id(graph: *mut c_void) -> Option<u32> {
+    type GraphId = unsafe extern "C" fn(*mut c_void, *mut u32) -> c_int;
+    let tracer = tracer().filter(|tracer| !tracer.switch.is_given_up())?;
+    let (function, mut id) = (tracer.cupti.symbol(c"cuptiGetGraphId")?, 0);
+    // SAFETY: the type follows the declaration in cupti_activity.h, and `id` is a valid place to write.
+    let status = unsafe { std::mem::transmute::<NonNull<c_void>, GraphId>(function)(graph, &mut id) };
+    (status == 0 && id != 0).then_some(id)
 }
 
 /// `None` in a forked child too, which has neither our ring nor CUPTI's threads.

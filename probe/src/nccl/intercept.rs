@@ -114,7 +114,7 @@ impl<Forward: FnOnce() -> c_int> Call<Forward> {
         // SAFETY: NCCL is about to use both itself.
         let graph = contained(|| unsafe {
             communicators::prepare(self.recorder, self.binding, communicator);
-            graph::capturing(self.recorder, stream)
+            graph::capturing(stream)
         });
         let [communicator, stream, count] = [communicator, stream, count].map(|word| word as u64);
         self.entry =

@@ -1,15 +1,16 @@
-//! The path of every NVTX call. Once a thread has its lane, a call takes no lock, makes no system
-//! call and allocates nothing.
+//! The path of every NVTX call. Once a thread has its lane, a range or a mark takes no lock, makes no
+//! system call and allocates nothing.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rankscope_spool::clock;
 use rankscope_spool::nvtx::{Action, MAX_WORDS, Record};
+use rankscope_spool::{Definition, clock};
 
 use super::SOURCE;
 use super::kept::{Handle, Kept};
 use super::text::Text;
+use crate::contained;
 use crate::cupti::capture;
 use crate::lane::{self, Lane};
 
@@ -175,13 +176,19 @@ pub fn mark(domain: Handle, name: Text) {
     });
 }
 
+/// Takes no lane, since NCCL's own threads use NVTX for nothing else and would each hold a ring for life.
 pub fn name_thread(thread: u32, name: Text) {
-    with_lane(0, |lane| {
-        // NVTX asks for the kernel's number, but many programs give it half of `pthread_self`.
-        // SAFETY: takes no arguments.
-        let thread =
-            if thread == unsafe { libc::pthread_self() } as u32 { lane::thread_id() } else { thread };
-        let time_ns = lane.clock.now_ns();
-        record_named(lane, Action::NameThread, time_ns, thread.into(), None, name);
+    /// No budget applies to definitions, and a pool may name its thread after every task.
+    const MAX_NAMINGS: u64 = 16_384;
+    static NAMINGS: AtomicU64 = AtomicU64::new(0);
+    let Some(recorder) = SOURCE.recorder().filter(|_| NAMINGS.fetch_add(1, Relaxed) < MAX_NAMINGS) else {
+        return;
+    };
+    // NVTX asks for the kernel's number, but many programs give it half of `pthread_self`.
+    // SAFETY: takes no arguments.
+    let thread = if thread == unsafe { libc::pthread_self() } as u32 { lane::thread_id() } else { thread };
+    contained(|| {
+        let name = name.read(|name| String::from_utf8_lossy(name).into());
+        recorder.define(&Definition::ThreadName { thread, name });
     });
 }

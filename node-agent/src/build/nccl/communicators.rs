@@ -21,7 +21,8 @@ pub struct Communicators {
     ids: FxHashMap<(String, u32), CommunicatorId>,
     /// For each handle, since when it has meant what.
     meanings: FxHashMap<u64, Vec<(NodeTime, Option<Place>)>>,
-    first: Option<Seat>,
+    /// Its seat in the first of the largest communicators.
+    largest: Option<Seat>,
 }
 
 impl Communicators {
@@ -48,8 +49,8 @@ impl Communicators {
             None => writer.add_nccl_seat(label, rank, size)?,
         };
         self.ids.insert((label.clone(), rank), id);
-        if size > 1 {
-            self.first.get_or_insert(seat);
+        if size > self.largest.as_ref().map_or(1, |it| it.size) {
+            self.largest = Some(seat);
         }
         Ok(Place { id, rank, size, device })
     }
@@ -62,10 +63,11 @@ impl Communicators {
         meanings[meanings.partition_point(|&(since, _)| since - time <= LEEWAY_NS).checked_sub(1)?].1
     }
 
-    /// The process's seat in the first communicator that it shared, if it has only one there.
-    pub fn only_first_seat(&self) -> Option<&Seat> {
-        self.first
+    /// The process's seat in its largest communicator, if it has only one there. The first is often that
+    /// of a pipeline stage or of a tensor-parallel group.
+    pub fn world_seat(&self) -> Option<&Seat> {
+        self.largest
             .as_ref()
-            .filter(|first| self.ids.keys().filter(|(label, _)| *label == first.label).count() == 1)
+            .filter(|seat| self.ids.keys().filter(|(label, _)| *label == seat.label).count() == 1)
     }
 }

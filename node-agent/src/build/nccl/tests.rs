@@ -128,3 +128,13 @@ proptest! {
         prop_assert_eq!(rank.events(Kind::Kernel).len(), 400);
     }
 }
+
+#[test]
+fn the_world_is_the_first_of_the_largest_communicators() {
+    let Rank { folder: _folder, mut writer, mut nccl } = Rank::new();
+    for (label, rank, size) in [("nccl world", 5, 8), ("nccl reversed", 2, 8), ("nccl stage", 1, 4)] {
+        let seat = Seat { label: label.into(), rank, size, device: None };
+        nccl.communicators.define(&mut writer, NodeTime(0), 0, Some(seat)).unwrap();
+    }
+    assert_eq!(nccl.communicators.world_seat().map(|it| (it.rank, it.size)), Some((5, 8)));
+}

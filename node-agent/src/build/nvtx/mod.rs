@@ -64,15 +64,14 @@ impl NvtxEvents {
             }
             Action::End => (self.started.remove(&start), Form::Async),
             Action::Mark => (Some(open()), Form::Mark),
-            Action::NameThread => {
-                if self.thread_names.len() < MAX_THREAD_NAMES {
-                    self.thread_names
-                        .insert(record.number as u32, String::from_utf8_lossy(record.name).into());
-                }
-                return Ok(());
-            }
         };
         closed.map_or(Ok(()), |open| self.write(writer, &open, end, form, false))
+    }
+
+    pub fn name_thread(&mut self, thread: u32, name: String) {
+        if self.thread_names.len() < MAX_THREAD_NAMES {
+            self.thread_names.insert(thread, name);
+        }
     }
 
     pub fn note_loss(&mut self, end: NodeTime) {
