@@ -77,7 +77,9 @@ impl Family {
                 let is_rank = uses.communicates || uses.ran_kernels && !rank.uses().ran_kernels;
                 if !is_rank {
                     employers.insert(member.life(), rank);
-                    family.with_gpu_workers.extend(uses.has_gpu.then_some(rank.life()));
+                    // A forked worker may leave before CUPTI has named its GPU, but NVTX cannot have woken it.
+                    let has_gpu = uses.has_gpu || process.awake && process.is_offshoot;
+                    family.with_gpu_workers.extend(has_gpu.then_some(rank.life()));
                     continue;
                 }
             }
