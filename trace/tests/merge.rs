@@ -102,3 +102,17 @@ fn messages_that_no_clock_can_explain_are_counted_and_owned_up_to() {
     assert_eq!((timeline.steps[0].causality_violations, timeline.nodes[1].bound_ns), (1, None));
     assert!(timeline.job.warnings[0].contains("contradict any steady clock"));
 }
+
+#[test]
+fn a_receive_that_another_thread_posts_meanwhile_does_not_overtake_one_that_finished_first() {
+    let slow_post = mpi("MPI_Irecv", 1, 9).with(Role::Receive, Post, Rank(0), 2).on_thread(2);
+    let receives = [
+        mpi("MPI_Irecv", 0, 2).with(Role::Receive, Post, Rank(0), 1).on_thread(3),
+        slow_post,
+        recv(0, 3, 25),
+        wait(Rank(0), 2, 10, 35).on_thread(2),
+        wait(Rank(0), 1, 40, 41).on_thread(3),
+    ];
+    let run = Timeline::sketch().rank(0, [10, 20, 30].map(|at| send(1, at, at))).rank(1, receives);
+    assert_eq!(messages(run), [(0, 10, 41), (0, 20, 25), (0, 30, 35)]);
+}

@@ -110,8 +110,10 @@ pub struct Mailboxes {
     open: FxHashMap<Pattern, VecDeque<Posting>>,
     open_wildcards: usize,
     /// Completed receives whose place in their channel depends on what an earlier one turns out to
-    /// have taken, by that one's rank and serial.
-    held: FxHashMap<(u32, u64), Vec<(Channel, Half)>>,
+    /// have taken. They are in order of completion, except that each is before those that it precedes.
+    held: FxHashMap<Channel, VecDeque<Half>>,
+    /// By the rank and serial of such an earlier one, the channels that it holds up.
+    blocked: FxHashMap<(u32, u64), Vec<Channel>>,
     /// The probes that have seen a message which no receive has taken yet.
     probes: FxHashMap<Channel, Moment>,
     dropped: u64,
@@ -119,8 +121,8 @@ pub struct Mailboxes {
 
 impl Mailboxes {
     pub fn new(captured: Vec<bool>) -> Mailboxes {
-        let (queues, open, held, probes) = Default::default();
-        Mailboxes { expected: captured, queues, open, open_wildcards: 0, held, probes, dropped: 0 }
+        let (queues, open, held, blocked, probes) = Default::default();
+        Mailboxes { expected: captured, queues, open, open_wildcards: 0, held, blocked, probes, dropped: 0 }
     }
 
     /// Nothing more will be read from this rank, although it went on.
@@ -171,19 +173,42 @@ impl Mailboxes {
             if open.get().is_empty() {
                 open.remove();
             }
-            waiting = self.held.remove(&(receiver, posting.serial)).unwrap_or_default();
-            waiting.sort_by_key(|(_, half)| half.posting.serial);
+            waiting = self.blocked.remove(&(receiver, posting.serial)).unwrap_or_default();
         }
         let own = outcome.peer.rank().zip(outcome.tag).map(|(sender, tag)| {
             let channel = Channel { communicator: posted.communicator, sender, receiver, tag };
             (channel, Half { posting, time, bytes: outcome.bytes })
         });
-        for (channel, half) in own.into_iter().chain(waiting) {
-            match self.earliest_open(channel).filter(|open| open.precedes(&half.posting)) {
-                Some(open) => self.held.entry((receiver, open.serial)).or_default().push((channel, half)),
-                None => self.meet(channel, Role::Receive, half).map_or((), &mut found),
+        if let Some((channel, half)) = own {
+            if let Some(held) = self.held.get_mut(&channel) {
+                let unordered =
+                    held.iter().enumerate().rev().take_while(|(_, it)| !it.posting.precedes(&posting));
+                let first =
+                    unordered.filter(|(_, it)| posting.precedes(&it.posting)).map(|(place, _)| place).min();
+                held.insert(first.unwrap_or(held.len()), half);
+            } else if self.blocker(channel, &half).is_some() {
+                self.held.insert(channel, [half].into());
+                waiting.push(channel);
+            } else {
+                self.meet(channel, Role::Receive, half).map_or((), &mut found);
             }
         }
+        for channel in waiting {
+            let Some(mut held) = self.held.remove(&channel) else { continue };
+            while let Some(half) = held.pop_front() {
+                if let Some(open) = self.blocker(channel, &half) {
+                    held.push_front(half);
+                    self.held.insert(channel, held);
+                    self.blocked.entry((receiver, open.serial)).or_default().push(channel);
+                    break;
+                }
+                self.meet(channel, Role::Receive, half).map_or((), &mut found);
+            }
+        }
+    }
+
+    fn blocker(&self, channel: Channel, half: &Half) -> Option<Posting> {
+        self.earliest_open(channel).filter(|open| open.precedes(&half.posting))
     }
 
     fn earliest_open(&self, channel: Channel) -> Option<Posting> {
@@ -229,7 +254,7 @@ impl Mailboxes {
 
     pub fn unmatched(&self) -> u64 {
         let queued: usize = self.queues.values().map(|queue| 1 + queue.rest.len()).sum();
-        self.dropped + (queued + self.held.values().map(Vec::len).sum::<usize>()) as u64
+        self.dropped + (queued + self.held.values().map(VecDeque::len).sum::<usize>()) as u64
     }
 
     /// What is still in flight after the sweep.
@@ -237,7 +262,9 @@ impl Mailboxes {
         let mut sent: FxHashMap<Pattern, i64> = FxHashMap::default();
         let sends = self.queues.iter().filter(|(_, queue)| queue.role == Role::Send);
         let sends = sends.map(|(&channel, queue)| (channel, 1 + queue.rest.len() as i64));
-        for (channel, count) in sends.chain(self.held.values().flatten().map(|&(channel, _)| (channel, -1))) {
+        for (channel, count) in
+            sends.chain(self.held.iter().map(|(&channel, held)| (channel, -(held.len() as i64))))
+        {
             Pattern::accepting(channel)
                 .into_iter()
                 .for_each(|pattern| *sent.entry(pattern).or_default() += count);
