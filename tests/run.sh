@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the tests, with the Slurm cluster up if it can be, and lists those that were skipped.
+# Runs the tests, with two Slurm clusters up if they can be, and lists those that were skipped.
 # Arguments go to the test runner. A command in MEANWHILE runs beside the tests that mostly wait.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
@@ -9,7 +9,9 @@ rm -f target/skipped-tests
 if ((EUID != 0)); then
     echo "The test cluster needs root, so the tests that use Slurm will be skipped." >&2
 elif slurm/cluster.sh up 4; then
-    trap 'slurm/cluster.sh down' EXIT
+    second() { CLUSTER_NET='' CLUSTER_DIR=${CLUSTER_DIR:-/var/tmp/rankscope-cluster}-2 slurm/cluster.sh "$@"; }
+    trap 'slurm/cluster.sh down; second down' EXIT
+    second up 4 || second down
 fi
 
 status=0

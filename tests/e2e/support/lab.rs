@@ -32,7 +32,7 @@ pub struct Lab {
     folder: TempDir,
     on_cluster: bool,
     mpi: Mpi,
-    /// One test at a time has the cluster, and one this machine.
+    /// One test at a time has each cluster, and one this machine.
     _turn: File,
 }
 
@@ -48,8 +48,11 @@ impl Lab {
     }
 
     fn new(parent: &Path, on_cluster: bool) -> Lab {
-        let turn =
-            File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("turn-{on_cluster}"))).unwrap();
+        let turn = File::create(
+            Path::new(env!("CARGO_TARGET_TMPDIR"))
+                .join(format!("turn{}", parent.to_string_lossy().replace('/', "-"))),
+        )
+        .unwrap();
         turn.lock().unwrap();
         let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(parent).unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();

@@ -38,8 +38,12 @@ pub fn data() -> PathBuf {
     std::env::var_os("RANKSCOPE_TEST_DATA").map_or(repository().join("../shared/data"), PathBuf::from)
 }
 
+/// Where a second cluster is up beside the first, about half of the tests use that one.
 pub fn cluster_dir() -> PathBuf {
-    std::env::var_os("CLUSTER_DIR").map_or("/var/tmp/rankscope-cluster".into(), PathBuf::from)
+    let first = std::env::var("CLUSTER_DIR").unwrap_or("/var/tmp/rankscope-cluster".into());
+    let second = PathBuf::from(format!("{first}-2"));
+    let is_odd = std::thread::current().name().is_some_and(|name| name.len() % 2 == 1);
+    if is_odd && second.join("run").exists() { second } else { first.into() }
 }
 
 pub fn is_met(need: Need) -> bool {
