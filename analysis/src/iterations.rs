@@ -207,14 +207,16 @@ fn by_collective(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result
         count(&mut all, key(&collective), collective.last_leave, collective.last_leave);
     }
     all.retain(|_, it| it.count >= LEAST && is_main_loop(timeline, ranks, window, it));
+    // A few that set the job up may be spread over longer than the loop of a short run.
+    if all.values().any(|it| it.count >= 2 * LEAST) {
+        all.retain(|_, it| it.count >= 2 * LEAST);
+    }
     let longest = all.values().map(|it| it.last - it.first).max().unwrap_or(0);
     all.retain(|_, it| 2 * (it.last - it.first) >= longest);
     // What comes once an iteration is what most collectives have in common.
     let mut votes: FxHashMap<usize, usize> = FxHashMap::default();
     all.values().for_each(|it| *votes.entry(it.count).or_default() += 1);
-    let order = |&(key, it): &(_, Repeats)| {
-        (Reverse(votes[&it.count]), it.count < 2 * LEAST, it.count, Reverse(it.last), key)
-    };
+    let order = |&(key, it): &(_, Repeats)| (Reverse(votes[&it.count]), it.count, Reverse(it.last), key);
     let Some((chosen, repeats)) = all.into_iter().min_by_key(order) else { return Ok(None) };
 
     let ends = || -> Result<_> {

@@ -40,7 +40,12 @@ fn causes(report: &Report) -> String {
             duration(cause.caused_ns),
         ]);
     }
-    if causes.is_empty() { String::new() } else { table.render(INDENT) }
+    // With one cause, the first finding has said it all.
+    if causes.len() <= usize::from(!report.findings.is_empty()) {
+        String::new()
+    } else {
+        table.render(INDENT)
+    }
 }
 
 fn nccl(rows: &[NcclCollective]) -> String {
