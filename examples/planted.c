@@ -20,7 +20,7 @@ static int last_line, line_before_delay;
 static volatile double sink;
 
 static void note(int line) {
-    if (line_before_delay && step == STEPS / 2) printf("delay between lines %d and %d\n", line_before_delay, line);
+    if (line_before_delay && step == STEPS / 2 + 1) printf("delay between lines %d and %d\n", line_before_delay, line);
     line_before_delay = 0;
     last_line = line;
 }

@@ -35,6 +35,10 @@ pub struct Polling {
 struct Loop {
     quick: u64,
     slow: u64,
+    /// The time in the polls and the gaps.
+    all_ns: i64,
+    /// The time for which samples show it running in the slow gaps. A sample itself makes a gap slow.
+    working_ns: i64,
     /// The samples in the slow ones, by state.
     weights: [i64; State::ALL.len()],
 }
@@ -42,16 +46,17 @@ struct Loop {
 impl Loop {
     /// Either it sleeps, or its few slow gaps are interruptions and no work.
     fn is_idle(&self) -> bool {
-        let [running, asleep] = [State::Running, State::Asleep].map(|state| self.weights[state as usize]);
+        let asleep = self.weights[State::Asleep as usize];
         let all: i64 = self.weights.iter().sum();
         2 * asleep > all - self.weights[State::Runnable as usize]
-            || self.quick >= 4 * self.slow && 2 * running <= all
+            || self.quick >= 4 * self.slow && 5 * self.working_ns <= self.all_ns
     }
 }
 
 /// A poll that found nothing.
 #[derive(Clone, Copy)]
 pub struct Miss {
+    start: RunTime,
     pub end: RunTime,
     thread: Option<u32>,
     site: StringId,
@@ -72,6 +77,7 @@ impl Polling {
             let miss = std::mem::replace(&mut last, polling.miss(&track, &call));
             let Some(miss) = miss.filter(|miss| polling.is_again(miss, &track, &call)) else { continue };
             let (sums, gap_ns) = (loops.entry((miss.site, call.site)).or_default(), call.start - miss.end);
+            sums.all_ns += call.start - miss.start;
             sums.quick += miss.repeats + u64::from(gap_ns <= QUICK_NS);
             if gap_ns <= QUICK_NS {
                 continue;
@@ -82,6 +88,8 @@ impl Polling {
                 let sample = sample?;
                 if sample.time >= miss.end && miss.thread == Some(sample.thread) {
                     sums.weights[sample.state as usize] += sample.weight_ns;
+                    sums.working_ns +=
+                        if sample.state == State::Running { sample.weight_ns.min(gap_ns) } else { 0 };
                 }
             }
         }
@@ -98,6 +106,7 @@ impl Polling {
     #[inline]
     pub fn miss(&self, track: &Track, call: &Event) -> Option<Miss> {
         (call.operations.is_empty() && self.names.contains(&call.name)).then_some(Miss {
+            start: call.start,
             end: call.end,
             thread: track.thread,
             site: call.site,

@@ -109,6 +109,11 @@ fn polls_are_waiting_unless_there_is_work_between_them() {
     assert_eq!(with(vec![miss(10, 50).folding(9000)]), (39, 59));
     let slowly = (0..4000).map(|poll| miss(10_000 + 10 * poll, 10_004 + 10 * poll).in_micros());
     assert_eq!(with(slowly.collect()), (39, 59));
+    // Taking a sample makes a gap of its own.
+    let sample = sampled(State::Running, &["main"], 20, 21);
+    let around =
+        [miss(10_000, 20_480).folding(2000).in_micros(), miss(20_520, 50_000).folding(3000).in_micros()];
+    assert_eq!(with(around.into_iter().chain([sample]).collect()), (39, 59));
     // The loop loses its core for a while.
     assert_eq!(with(vec![miss(10, 20).folding(2000), miss(30, 45).folding(3000)]), (39, 59));
     let between = |state| {

@@ -190,7 +190,7 @@ impl Mailboxes {
                 self.held.insert(channel, [half].into());
                 waiting.push(channel);
             } else {
-                self.meet(channel, Role::Receive, half).map_or((), &mut found);
+                self.meet(channel, Role::Receive, half).into_iter().for_each(&mut found);
             }
         }
         for channel in waiting {
@@ -202,7 +202,7 @@ impl Mailboxes {
                     self.blocked.entry((receiver, open.serial)).or_default().push(channel);
                     break;
                 }
-                self.meet(channel, Role::Receive, half).map_or((), &mut found);
+                self.meet(channel, Role::Receive, half).into_iter().for_each(&mut found);
             }
         }
     }
