@@ -270,10 +270,15 @@ fn efficiency(report: &Report) -> String {
     });
     let warmup = report.warmup_ns.filter(|&ns| ns > 0).map(|ns| format!(", {} of warm-up", duration(ns)));
     let (factors, warmup) = (factors.unwrap_or_default(), warmup.unwrap_or_default());
-    format!(
-        "{INDENT}Parallel efficiency {parallel} = load balance {balance} x communication {communication}{factors}\n\
-         {INDENT}Measured over {window}, apart from {startup} of start-up{warmup} and {shutdown} of shut-down\n"
-    )
+    let lines = [
+        format!(
+            "Parallel efficiency {parallel} = load balance {balance} x communication {communication}{factors}"
+        ),
+        format!(
+            "Measured over {window}, apart from {startup} of start-up{warmup} and {shutdown} of shut-down"
+        ),
+    ];
+    lines.map(|line| paragraph(INDENT, &line, WIDTH)).concat()
 }
 
 fn trust(report: &Report) -> String {
