@@ -165,9 +165,9 @@ fn ranks(report: &Report) -> String {
         let filled = ((group.useful_share * BAR as f64).round() as usize).min(BAR);
         let who = ranges(group.ranks.clone());
         table.add([
-            if who.chars().count() > 24 { counted(group.ranks.len(), "rank") } else { who },
+            if who.chars().count() > 14 { counted(group.ranks.len(), "rank") } else { who },
             match &group.nodes[..] {
-                [one] => shortened(one, 16),
+                [one] => shortened(one, 14),
                 several => counted(several.len(), "node"),
             },
             "█".repeat(filled) + &"░".repeat(BAR - filled),

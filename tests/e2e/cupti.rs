@@ -316,11 +316,11 @@ fn four_nodes_with_a_uuid_each_make_one_timeline_with_four_gpus() {
     let late: Vec<_> =
         iterations["each"].as_array().unwrap().iter().map(|it| it["late_rank"].as_u64()).collect();
     assert_eq!((late, &iterations["warmup"]), ([&[None; 2][..], &[Some(2); 10]].concat(), &json!(2)));
-    assert!(run.report["warmup_ns"].as_i64() > run.report["window_ns"].as_i64());
+    // In the recording, the second all-reduce ends 2.23 s after the first collective.
+    assert_eq!(run.report["warmup_ns"].as_i64().unwrap() / 100_000_000, 22);
     let blames_others =
         |it: &&serde_json::Value| it["saving_if_removed_ns"].is_i64() && it["ranks"] != json!([2]);
     assert_eq!(run.report["findings"].as_array().unwrap().iter().find(blames_others), None);
-    eprintln!("{}", lab.ok("rankscope report run*"));
 }
 
 #[test]
