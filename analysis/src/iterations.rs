@@ -91,11 +91,11 @@ impl Iterations {
         let limit = SLOW * typical(each.len() / 2)? as f64;
         let warmup = each[..each.len() / 2].iter().take_while(|it| it.duration_ns as f64 > limit).count();
         let median_ns = typical(warmup)?;
-        let alike = each[warmup..]
-            .iter()
-            .filter(|it| (median_ns / 2..=2 * median_ns).contains(&it.duration_ns))
-            .count();
-        (alike >= LEAST && 2 * alike >= each.len() - warmup).then_some(Iterations {
+        let steady = || each[warmup..].iter().map(|it| it.duration_ns);
+        let alike = || steady().filter(|ns| (median_ns / 2..=2 * median_ns).contains(ns));
+        // Collectives in bursts before and after a loop that has none are alike too.
+        let fills_the_loop = 4 * alike().sum::<i64>() >= steady().sum();
+        (alike().count() >= LEAST.max(steady().count().div_ceil(2)) && fills_the_loop).then_some(Iterations {
             name,
             source,
             stride,

@@ -63,3 +63,13 @@ fn a_long_first_phase_on_cpus_is_judged_and_not_set_apart() {
     let report = report(program.sketch());
     assert_eq!((report.warmup_ns, blamed(&report)), (Some(0), vec![(Straggler, vec![1])]));
 }
+
+#[test]
+fn collectives_before_and_after_a_loop_that_has_none_are_no_iterations() {
+    let mut program = Program::new(2, 0);
+    for step in 0..13 {
+        program.all_work(|_| if step == 6 { 5000 } else { 2 });
+        program.allreduce(1);
+    }
+    assert!(report(program.sketch()).iterations.is_none());
+}
