@@ -20,7 +20,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parent.parent / "target" / "tools"
-HTA_PACKAGES = ["holistictraceanalysis==0.5.0", "pandas<3"]
+HTA = "holistictraceanalysis==0.5.0"
+# What it imports. It also asks for JupyterLab, which is most of the installation.
+HTA_NEEDS = ["pandas<3", "plotly", "networkx", "psutil", "pydot", "pyyaml"]
 # Prints the seconds of its load and analyses, which leave out Python's start and its imports.
 HTA_PROGRAM = """
 import sys, time
@@ -41,6 +43,7 @@ class Cost:
     """What a command took. The memory is that of its largest process."""
 
     seconds: float
+    cpu_seconds: float
     mib: float
     output: str
 
@@ -56,7 +59,7 @@ def measure(*command: str | Path) -> Cost:
         errors.seek(0)
         if child.returncode != 0:
             sys.exit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')[-3000:]}")
-        return Cost(seconds, usage.ru_maxrss / 1024, output.read().decode())
+        return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read().decode())
 
 
 def read_trace(path: Path) -> bytes:
@@ -95,8 +98,11 @@ def install_hta() -> Path:
     prefix = TOOLS / "hta"
     if not (prefix / ".complete").exists():
         subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
-        subprocess.run([prefix / "bin" / "pip", "install", "-q", *HTA_PACKAGES], check=True)
-        (prefix / ".complete").write_text(" ".join(HTA_PACKAGES))
+        for packages in (HTA_NEEDS, ["--no-deps", HTA]):
+            subprocess.run([prefix / "bin" / "pip", "install", "-q", "--no-compile", *packages], check=True)
+        # Python compiles what is used now, and not while it is timed.
+        subprocess.run([prefix / "bin" / "python", "-c", "import hta.trace_analysis"], check=True)
+        (prefix / ".complete").write_text(" ".join([HTA, *HTA_NEEDS]))
     return prefix / "bin" / "python"
 
 
@@ -104,21 +110,22 @@ def import_and_report(rankscope: Path, traces: Path, run: Path) -> Cost:
     shutil.rmtree(run, ignore_errors=True)
     costs = [measure(rankscope, "import", traces, "-o", run), measure(rankscope, "report", run)]
     events = measure(rankscope, "sql", run, "SELECT count(*) FROM events").output.split()[-1]
-    return Cost(sum(cost.seconds for cost in costs), max(cost.mib for cost in costs), events)
+    seconds, cpu_seconds = (sum(cost.seconds for cost in costs), sum(cost.cpu_seconds for cost in costs))
+    return Cost(seconds, cpu_seconds, max(cost.mib for cost in costs), events)
 
 
-def speed(rankscope: Path, traces: Path, run: Path, rounds: int) -> bool:
-    python = install_hta()
+def speed(rankscope: Path, python: Path, traces: Path, run: Path, rounds: int) -> bool:
     ours, theirs = [], []
     for _ in range(rounds):
         ours.append(import_and_report(rankscope, traces, run))
         hta = measure(python, "-c", HTA_PROGRAM, traces)
-        theirs.append(Cost(float(hta.output.split()[-1]), hta.mib, ""))
+        theirs.append(Cost(float(hta.output.split()[-1]), hta.cpu_seconds, hta.mib, ""))
     seconds = [statistics.median(cost.seconds for cost in costs) for costs in (ours, theirs)]
+    cpu = [statistics.median(cost.cpu_seconds for cost in costs) for costs in (ours, theirs)]
     mib = [max(cost.mib for cost in costs) for costs in (ours, theirs)]
     print(f"{ours[0].output} events imported; the median of {rounds} rounds, and the most memory")
-    print(f"rankscope {seconds[0]:8.2f} s {mib[0]:6.0f} MiB")
-    print(f"HTA       {seconds[1]:8.2f} s {mib[1]:6.0f} MiB")
+    print(f"rankscope {seconds[0]:8.2f} s {cpu[0]:8.2f} s of CPU {mib[0]:6.0f} MiB")
+    print(f"HTA       {seconds[1]:8.2f} s {cpu[1]:8.2f} s of CPU {mib[1]:6.0f} MiB")
     print(f"{seconds[1] / seconds[0]:.1f} times as fast, in {mib[0] / mib[1]:.2f} of the memory")
     return seconds[1] >= 15 * seconds[0] and 3 * mib[0] <= mib[1]
 
@@ -126,7 +133,9 @@ def speed(rankscope: Path, traces: Path, run: Path, rounds: int) -> bool:
 def memory(rankscope: Path, traces: Path, run: Path) -> bool:
     cost = import_and_report(rankscope, traces, run)
     size = (traces / "long.json").stat().st_size
-    print(f"{size / 1e9:.2f} GB, {cost.output} events: {cost.seconds:.1f} s, {cost.mib:.0f} MiB")
+    print(
+        f"{size / 1e9:.2f} GB, {cost.output} events: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.mib:.0f} MiB"
+    )
     return cost.mib < 500
 
 
@@ -145,13 +154,16 @@ def main() -> None:
     elif options.prepare:
         write_long(read_trace(options.trace), options.gigabytes * 1e9, options.prepare)
     else:
+        python = install_hta() if options.mode == "speed" else None
         with tempfile.TemporaryDirectory() as work:
-            rankscope, traces, run = options.rankscope.resolve(), Path(work, "traces"), Path(work, "run")
+            rankscope, traces, run = (options.rankscope.resolve(), Path(work, "traces"), Path(work, "run"))
             traces.mkdir()
             # A child's peak memory starts at its parent's, so the large texts are handled apart.
             measure(sys.executable, *sys.argv, "--prepare", traces)
-            if options.mode == "speed":
-                is_met = speed(rankscope, traces, run, options.rounds)
+            # Else the first database to be committed waits for the traces to reach the disk.
+            os.sync()
+            if python:
+                is_met = speed(rankscope, python, traces, run, options.rounds)
             else:
                 is_met = memory(rankscope, traces, run)
         sys.exit(None if is_met else "Missed a target.")
