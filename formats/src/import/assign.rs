@@ -1,6 +1,7 @@
 //! Decides which rank each process is, and which of them share a clock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use anyhow::{Result, bail, ensure};
 use rankscope_trace::Members;
@@ -20,10 +21,19 @@ pub enum RankSource {
 }
 
 /// What is known of the job as a whole.
-pub struct World {
+pub struct World<'a> {
     pub size: u32,
     /// The members of each MPI communicator, as far as their files are there.
     pub groups: BTreeMap<GroupKey, Members>,
+    traces: &'a [Trace],
+    epoch_ns: OnceLock<Option<i64>>,
+}
+
+impl World<'_> {
+    /// What the other files' times count from, for one that was cut off before it said so.
+    pub fn epoch_ns(&self) -> Option<i64> {
+        *self.epoch_ns.get_or_init(|| self.traces.iter().find_map(|trace| trace.reader.epoch_ns()))
+    }
 }
 
 pub struct Assigned<'a> {
@@ -36,7 +46,7 @@ pub struct Assigned<'a> {
 }
 
 /// The ranks, in order.
-pub fn ranks(traces: &[Trace]) -> Result<(World, Vec<Assigned<'_>>)> {
+pub fn ranks(traces: &[Trace]) -> Result<(World<'_>, Vec<Assigned<'_>>)> {
     let is_unnamed = |trace: &&Trace| matches!(&trace.processes[..], [Process { rank: None, .. }]);
     let names: Vec<String> = traces.iter().filter(is_unnamed).map(Trace::name).collect();
     let mut counted = file_name::counted_ranks(&names).unwrap_or_default().into_iter();
@@ -67,16 +77,19 @@ pub fn ranks(traces: &[Trace]) -> Result<(World, Vec<Assigned<'_>>)> {
         }
     }
     let mut free = (0..).filter(|rank| !taken.contains(rank));
-    let mut latest: BTreeMap<Option<u32>, (u32, &Process)> = BTreeMap::new();
+    // In containers, processes on several hosts have one pid.
+    let mut latest: BTreeMap<Option<u32>, (u32, Vec<&Process>)> = BTreeMap::new();
     for (trace, process) in unnumbered {
-        let earlier = latest.get(&process.pid).filter(|(_, earlier)| are_windows(earlier, process));
-        let rank = earlier.map(|&(rank, _)| rank).or_else(|| free.next()).unwrap_or_default();
-        latest.insert(process.pid, (rank, process));
-        add(rank, RankSource::Order, (trace, process));
+        let (rank, windows) = latest.entry(process.pid).or_default();
+        if windows.is_empty() || !windows.iter().all(|earlier| are_windows(earlier, process)) {
+            (*rank, *windows) = (free.next().unwrap_or_default(), Vec::new());
+        }
+        windows.push(process);
+        add(*rank, RankSource::Order, (trace, process));
     }
 
     let mut ranks: Vec<Assigned> = ranks.into_values().collect();
-    let world = World { size: size(&ranks)?, groups: groups(&ranks) };
+    let world = World { size: size(&ranks)?, groups: groups(&ranks), traces, epoch_ns: OnceLock::new() };
     name_nodes(&mut ranks);
     Ok((world, ranks))
 }

@@ -5,13 +5,14 @@ use std::cell::Cell;
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::Write as _;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::source::Source;
 
@@ -20,8 +21,8 @@ const MAX_VALUE_BYTES: i32 = 16 << 20;
 
 pub struct Database {
     connection: Connection,
-    /// Views are left out, since one may never end.
-    tables: FxHashSet<String>,
+    /// With each, whether it begins before any cut. Views are left out, since one may never end.
+    tables: FxHashMap<String, bool>,
     is_damaged: Cell<bool>,
 }
 
@@ -31,7 +32,25 @@ pub struct Row<'a> {
     taken: usize,
 }
 
-/// Makes a plain copy of a compressed database in `folder`. SQLite cannot read a stream.
+/// Whether a plain database needs [`unpack`] all the same. SQLite would fill the rest of the page with
+/// zeros, and so make up rows.
+pub fn ends_within_page(path: &Path) -> Result<bool> {
+    let file = File::open(path)?;
+    Ok(whole_pages_bytes(&file)? != file.metadata()?.len())
+}
+
+/// A file that has not even one page keeps its length, since an empty one would be a valid database.
+fn whole_pages_bytes(file: &File) -> Result<u64> {
+    let (length, mut field) = (file.metadata()?.len(), [0; 2]);
+    file.read_at(&mut field, SIGNATURE.len() as u64)?;
+    let page = match u16::from_be_bytes(field) {
+        0 | 1 => 1 << 16,
+        bytes => u64::from(bytes),
+    };
+    Ok(if length < page { length } else { length - length % page })
+}
+
+/// Makes a plain copy of a database's whole pages in `folder`. SQLite cannot read a stream.
 pub fn unpack(path: &Path, folder: &Path) -> Result<PathBuf> {
     let failure = || format!("cannot unpack it into {}", folder.display());
     let (mut file, plain): (File, _) =
@@ -40,6 +59,7 @@ pub fn unpack(path: &Path, folder: &Path) -> Result<PathBuf> {
     while let length @ 1.. = source.fill(&mut buffer) {
         file.write_all(&buffer[..length]).with_context(failure)?;
     }
+    file.set_len(whole_pages_bytes(&file)?).with_context(failure)?;
     // A cut shows when the missing pages are read, but wrong bytes would not.
     let damage = source.failure.filter(|it| it.kind() != std::io::ErrorKind::UnexpectedEof);
     damage.map_or(Ok(plain), |error| Err(error).context("it is damaged"))
@@ -58,12 +78,12 @@ impl Database {
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
         // Despite its name, the first is what lets SQLite read a file that is shorter than it says.
         connection.execute_batch("PRAGMA writable_schema = ON; PRAGMA trusted_schema = OFF")?;
-        let (mut database, mut tables) = (
-            Database { connection, tables: FxHashSet::default(), is_damaged: Cell::new(false) },
-            FxHashSet::default(),
-        );
+        let mut database =
+            Database { connection, tables: FxHashMap::default(), is_damaged: Cell::new(false) };
+        let mut tables = FxHashMap::default();
         database.each("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0", |row| {
-            tables.extend(row.text().map(String::from));
+            let name = row.text().unwrap_or_default();
+            tables.insert(name.to_string(), database.connection.table_exists(None, &*name) == Ok(true));
             Ok(())
         })?;
         ensure!(
@@ -75,7 +95,7 @@ impl Database {
     }
 
     pub fn has(&self, table: &str) -> bool {
-        self.tables.contains(table)
+        self.tables.contains_key(table)
     }
 
     /// Whether a query has ended early.
@@ -91,11 +111,15 @@ impl Database {
     /// A query for some columns of a table, which gives null for a column that this release lacks
     /// and no rows for such a table.
     pub fn select(&self, table: &str, columns: &str) -> String {
+        let is_readable = self.tables.get(table) == Some(&true);
+        if self.has(table) && !is_readable {
+            self.is_damaged.set(true);
+        }
         let has =
-            |column: &str| self.has(table) && self.connection.column_exists(None, table, column) == Ok(true);
+            |column: &str| is_readable && self.connection.column_exists(None, table, column) == Ok(true);
         let column = |name| if has(name) { format!("\"{name}\"") } else { format!("NULL AS \"{name}\"") };
         let columns: Vec<String> = columns.split_whitespace().map(column).collect();
-        let source = if self.has(table) { format!("FROM \"{table}\"") } else { "WHERE 0".into() };
+        let source = if is_readable { format!("FROM \"{table}\"") } else { "WHERE 0".into() };
         format!("SELECT {} {source}", columns.join(", "))
     }
 
@@ -186,7 +210,14 @@ impl<'a> StringTable<'a> {
     pub fn get(&self, id: Option<i64>) -> String {
         let read = |id| {
             let mut statement = self.database.connection.prepare_cached(&self.query).ok()?;
-            statement.query_row([id], |row| Ok(Row { row, taken: 0 }.text().map(String::from))).ok()?
+            let found = statement.query_row([id], |row| Ok(Row { row, taken: 0 }.text().map(String::from)));
+            if found
+                .as_ref()
+                .is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt))
+            {
+                self.database.is_damaged.set(true);
+            }
+            found.ok()?
         };
         id.and_then(read).unwrap_or_default()
     }

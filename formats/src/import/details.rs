@@ -34,7 +34,10 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Takes a row's grid, block, registers, static and dynamic shared memory, and graph.
+    pub const COLUMNS: &str = "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory \
+                               dynamicSharedMemory graphId";
+
+    /// Takes a row's [`Launch::COLUMNS`].
     pub fn from_row(row: &mut Row) -> Launch {
         Launch {
             grid: row.dimensions(),

@@ -35,8 +35,17 @@ pub fn marked_rank(text: &str) -> Option<u32> {
         let is_word = |before: &str| marker.len() > 1 || !before.ends_with(char::is_alphabetic);
         before.is_some_and(|it| is_word(it) && !it.trim_end_matches(['-', '_']).ends_with("local"))
     };
-    let mut marked = MARKERS.iter().flat_map(|marker| fields.iter().filter(|it| follows(it.0, marker)));
-    marked.find_map(|&(_, number)| as_rank(number))
+    // Hosts have names such as `r3i0n5`, for their rack and slot.
+    let is_host = |place: usize| {
+        fields.get(place + 1).is_some_and(|(words, number)| {
+            number.is_some() && words.len() == 1 && words.starts_with(char::is_alphabetic)
+        })
+    };
+    MARKERS.iter().find_map(|&marker| {
+        let is_marked =
+            |&place: &usize| follows(fields[place].0, marker) && !(marker == "r" && is_host(place));
+        (0..fields.len()).filter(is_marked).find_map(|place| as_rank(fields[place].1))
+    })
 }
 
 /// The ranks of files whose names have a field that tells them apart and counts from zero, as in
@@ -63,6 +72,7 @@ mod tests {
             ("worker0_Rank-12.json", Some(12)),
             ("local_rank1_rank9.json", Some(9)),
             ("gmon.r5.4711", Some(5)),
+            ("r3i0n5_4711.1623212756351.pt.trace.json", None),
             ("MPI Rank 2", Some(2)),
             ("cluster4_200691.1758927066581847260.pt.trace.json", None),
             ("nsysai-h100-2gpu-1s.sqlite", None),

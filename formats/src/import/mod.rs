@@ -4,8 +4,10 @@
 //! then assigned, and each rank is streamed into its database. Both stages run in parallel.
 
 mod assign;
+mod cupti;
 mod database;
 mod details;
+mod doubts;
 mod file_name;
 mod gmon;
 mod inputs;
@@ -69,8 +71,12 @@ pub struct ImportedRank {
     pub source: RankSource,
     /// Its windows.
     pub files: Vec<PathBuf>,
+    /// Its pid, if the files say that at the outset.
+    pub pid: Option<u32>,
     /// How many events they held.
     pub events: u64,
+    first_step: Option<u64>,
+    is_cut: bool,
 }
 
 /// Writes a database for each rank. `progress` gets how many are done, out of how many.
@@ -110,7 +116,8 @@ pub fn import(request: &Request, progress: &(dyn Fn(u64, u64) + Sync)) -> Result
     }
     for trace in &traces {
         if trace.processes.is_empty() {
-            warnings.push(format!("{}: left out, for it has no CUDA, NVTX or MPI event", trace.name()));
+            let cut = if trace.is_cut { " before it is cut off" } else { "" };
+            warnings.push(format!("{}: left out, for it has no CUDA, NVTX or MPI event{cut}", trace.name()));
         }
         warnings.extend(trace.warnings.iter().map(|text| format!("{}: {text}", trace.name())));
     }
@@ -123,32 +130,35 @@ pub fn import(request: &Request, progress: &(dyn Fn(u64, u64) + Sync)) -> Result
         result
     };
     let mut ranks: Vec<ImportedRank> = assigned.par_iter().map(read).collect::<Result<_>>()?;
-    let empty: Vec<PathBuf> = ranks.extract_if(.., |it| it.events == 0).flat_map(|it| it.files).collect();
+    let empty: Vec<ImportedRank> = ranks.extract_if(.., |it| it.events == 0).collect();
+    let is_cut = empty.iter().any(|it| it.is_cut) || traces.iter().any(|it| it.is_cut);
+    let reason = format!(
+        "there is no whole event of a kind that rankscope reads{}",
+        if is_cut { " before the data is cut off" } else { "" }
+    );
     let all: Vec<PathBuf> = traces.iter().map(|it| it.path.clone()).collect();
-    ensure!(!ranks.is_empty(), "{}: there is no whole event of a kind that rankscope reads", listed(&all));
+    ensure!(!ranks.is_empty(), "{}: {reason}", listed(&all));
     if !empty.is_empty() {
-        warnings.push(format!("{}: left out, for there is not one whole event", listed(&empty)));
+        let files: Vec<PathBuf> = empty.into_iter().flat_map(|it| it.files).collect();
+        warnings.push(format!("{}: left out, for {reason}", listed(&files)));
     }
-    if ranks.iter().any(|rank| rank.files.len() != ranks[0].files.len()) {
-        warnings.push(
-            "the ranks have different numbers of windows, so their collectives may be paired wrongly. Import \
-             only the windows that all of them have"
-                .into(),
-        );
-    }
+    warnings.extend(doubts::different_stretches(&ranks).into_iter().chain(doubts::copies(&assigned)));
     Ok(Imported { format: first.format, ranks, ranks_expected: world.size, ignored, warnings })
 }
 
 fn read_rank(assigned: &Assigned, world: &World, folder: &Path) -> Result<ImportedRank> {
-    let mut recording = Recording::create(folder, assigned, world)?;
+    let (mut recording, mut is_cut) = (Recording::create(folder, assigned, world)?, false);
     for (trace, process) in &assigned.windows {
         recording.begin_window(&trace.path);
         let read = trace.reader.read(process, world, &mut recording);
         read.with_context(|| format!("cannot import {}", trace.path.display()))?;
+        is_cut |= recording.window.cut.is_some();
         recording.end_window()?;
     }
     let files = assigned.windows.iter().map(|(trace, _)| trace.path.clone()).collect();
-    Ok(ImportedRank { rank: assigned.rank, source: assigned.source, files, events: recording.finish()? })
+    let (pid, first_step) = (assigned.windows[0].1.pid, recording.first_step);
+    let events = recording.finish()?;
+    Ok(ImportedRank { rank: assigned.rank, source: assigned.source, files, pid, events, first_step, is_cut })
 }
 
 fn listed(paths: &[PathBuf]) -> String {

@@ -10,7 +10,7 @@ use rankscope_trace::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::assign::{Assigned, World};
+use super::assign::{Assigned, RankSource, World};
 use super::details::Details;
 
 /// A longer name is cut.
@@ -25,14 +25,19 @@ const MAX_COMMUNICATORS: usize = 1 << 16;
 pub struct Recording {
     writer: RankWriter,
     info: ProcessInfo,
+    source: RankSource,
     details: FxHashMap<Details, StringId>,
     text_bytes: usize,
     tracks: FxHashSet<Track>,
+    /// The latest of each kind, which saves most look-ups.
+    latest_tracks: [Option<Track>; 8],
     communicators: FxHashMap<(String, Members), CommunicatorId>,
     events: u64,
     windows: Vec<Window>,
     /// The one that is being read.
     pub window: Window,
+    /// The lowest number of a profiler step.
+    pub first_step: Option<u64>,
 }
 
 /// What one file holds of a rank.
@@ -42,17 +47,30 @@ pub struct Window {
     span: Option<(NodeTime, NodeTime)>,
     last_on_gpu: Option<NodeTime>,
     timeless: u64,
+    /// How many events could not be read.
+    pub malformed: u64,
     pub pid: Option<u32>,
     pub command: Option<String>,
     pub wall: WallAnchor,
     /// How the file ends too early, if it does.
     pub cut: Option<String>,
+    /// When the first event began that the cut is known to have cost.
+    pub missing_from: Option<NodeTime>,
 }
 
 impl Window {
     /// The latest end so far.
     pub fn end(&self) -> Option<NodeTime> {
         self.span.map(|(_, end)| end)
+    }
+
+    /// That of the file, without its folder.
+    pub fn name(&self) -> String {
+        self.file.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    pub fn has_gpu_work(&self) -> bool {
+        self.last_on_gpu.is_some()
     }
 }
 
@@ -71,13 +89,16 @@ impl Recording {
         Ok(Recording {
             writer,
             info,
+            source: assigned.source,
             details,
             text_bytes: 0,
             tracks,
+            latest_tracks: Default::default(),
             communicators,
             events: 0,
             windows,
             window,
+            first_step: None,
         })
     }
 
@@ -161,7 +182,8 @@ impl Recording {
         if track.kind.is_on_gpu() {
             window.last_on_gpu = window.last_on_gpu.max(Some(end));
         }
-        if self.tracks.insert(track) {
+        let latest = &mut self.latest_tracks[track.kind as usize % self.latest_tracks.len()];
+        if latest.replace(track) != Some(track) && self.tracks.insert(track) {
             ensure!(
                 self.tracks.len() <= MAX_TRACKS,
                 "it has over {MAX_TRACKS} threads and streams in one process"
@@ -188,9 +210,11 @@ impl Recording {
     /// Fails unless the file and the earlier ones are windows of one process.
     pub fn end_window(&mut self) -> Result<()> {
         let window = std::mem::take(&mut self.window);
-        let name = window.file.file_name().unwrap_or_default().to_string_lossy();
         if let Some(cut) = &window.cut {
-            self.warn(&format!("{name} {cut}. What comes before is imported, and events are missing"));
+            self.warn(&format!(
+                "{} {cut}. What comes before is imported, and events are missing",
+                window.name()
+            ));
         }
         let Some((start, end)) = window.span else { return Ok(()) };
         for other in &self.windows {
@@ -202,9 +226,14 @@ impl Recording {
                 Some((first, last)) if start < last && first < end => "they overlap in time",
                 _ => continue,
             };
+            let advice = match self.source {
+                RankSource::Name => {
+                    "That number is from their names. If they are two ranks, put `rankN` in each"
+                }
+                _ => "Import each job's files by themselves",
+            };
             bail!(
-                "{} and {} both claim to be rank {}, and are not consecutive windows of it: {objection}. \
-                 Import each job's files by themselves",
+                "{} and {} both claim to be rank {}, and are not consecutive windows of it: {objection}. {advice}",
                 other.file.display(),
                 window.file.display(),
                 self.info.rank
@@ -214,9 +243,27 @@ impl Recording {
             self.warn("some events have no times, or impossible ones. They are counted as lost");
             self.info.gaps.push(Gap { start: end, end, events: Some(window.timeless), cause: Loss::Cupti });
         }
+        if window.malformed > 0 {
+            self.warn(
+                "some events are not valid JSON, as when a name has quotes in it. They are counted as lost",
+            );
+            self.info.gaps.push(Gap {
+                start: end,
+                end,
+                events: Some(window.malformed),
+                cause: Loss::Truncated,
+            });
+        }
         if window.cut.is_some() {
+            if self.info.ranks > 1 && window.has_gpu_work() {
+                self.warn(
+                    "the figures of all ranks end where this one's data breaks off. Import the others \
+                     alone to see theirs in full",
+                );
+            }
             // The host's events come first in a file, and go on after the GPU's were cut off.
-            let start = window.last_on_gpu.unwrap_or(end);
+            let whole_until = |last: NodeTime| window.missing_from.map_or(last, |it| it.clamp(start, last));
+            let start = window.last_on_gpu.map_or(end, whole_until);
             self.info.gaps.push(Gap { start, end, events: None, cause: Loss::Truncated });
         }
         self.windows.push(window);

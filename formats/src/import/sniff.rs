@@ -34,8 +34,11 @@ pub fn survey(path: &Path, scratch: &Path, program: Option<&Arc<Program>>) -> Re
     let length = source.fill(&mut head);
     match (&head[..length], source.failure) {
         ([], Some(error)) => bail!(Foreign(format!("cut off or damaged at its very start ({error})"))),
-        (head, _) if head.trim_ascii_start().starts_with(b"{") => kineto::survey(path),
-        (head, _) if head.starts_with(database::SIGNATURE) && source.is_compressed => {
+        (head, _) if begins_json(head) => kineto::survey(path),
+        (head, _)
+            if head.starts_with(database::SIGNATURE)
+                && (source.is_compressed || database::ends_within_page(path)?) =>
+        {
             survey_database(path, &database::unpack(path, scratch)?)
         }
         (head, _) if head.starts_with(database::SIGNATURE) => survey_database(path, path),
@@ -52,6 +55,12 @@ pub fn survey(path: &Path, scratch: &Path, program: Option<&Arc<Program>>) -> Re
     }
 }
 
+/// An object, or an array of them as PyTorch 1.8.0 wrote.
+fn begins_json(head: &[u8]) -> bool {
+    let head = head.trim_ascii_start();
+    head.strip_prefix(b"[").map_or(head, <[u8]>::trim_ascii_start).starts_with(b"{")
+}
+
 fn survey_database(path: &Path, plain: &Path) -> Result<Trace> {
     let database = Database::open(plain)?;
     let mut trace = match () {
@@ -62,6 +71,7 @@ fn survey_database(path: &Path, plain: &Path) -> Result<Trace> {
         }
         _ => bail!(Foreign("an SQLite database that neither Nsight Systems nor nvprof wrote".into())),
     };
+    trace.is_cut = database.is_damaged();
     let log = [plain.as_os_str(), "-wal".as_ref()].join(OsStr::new(""));
     if std::fs::metadata(log).is_ok_and(|it| it.len() > 0) {
         trace
@@ -72,7 +82,7 @@ fn survey_database(path: &Path, plain: &Path) -> Result<Trace> {
 }
 
 fn guess(head: &[u8]) -> &'static str {
-    const SIGNATURES: [(&[u8], &str); 14] = [
+    const SIGNATURES: [(&[u8], &str); 15] = [
         (b"\x7fELF", "a program or a library"),
         (b"PK\x03\x04", "a zip archive, which must be unpacked first"),
         (b"BZh", "a bzip2 file, which `bunzip2` unpacks"),
@@ -86,6 +96,7 @@ fn guess(head: &[u8]) -> &'static str {
         (b"PAR1", "a Parquet file"),
         (b"\x89PNG", "an image"),
         (b"%PDF", "a PDF document"),
+        (b"version https://git-lfs", "a pointer of Git LFS, whose file `git lfs pull` fetches"),
         (b"#!", "a script"),
     ];
     if let Some((_, what)) = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
@@ -95,9 +106,6 @@ fn guess(head: &[u8]) -> &'static str {
     match head.trim_ascii_start() {
         [] => "empty",
         _ if head.get(257..262) == Some(b"ustar") => "a tar archive, which must be unpacked first",
-        [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
-            "a JSON array, such as a Chrome trace that `torch.profiler` did not write"
-        }
         [b'<', ..] if is_text => "HTML or XML",
         _ if is_text => "text",
         _ if matches!(head, [0x80, 2..=5, ..]) => "a Python pickle",

@@ -15,6 +15,8 @@ pub struct Trace {
     /// Those that are worth a rank, in the order in which to number them. They share a clock.
     pub processes: Vec<Process>,
     pub warnings: Vec<String>,
+    /// Whether the survey already found it cut off.
+    pub is_cut: bool,
     pub reader: Box<dyn Reader>,
 }
 
@@ -25,7 +27,14 @@ impl Trace {
         processes: Vec<Process>,
         reader: impl Reader + 'static,
     ) -> Trace {
-        Trace { path: path.into(), format, processes, warnings: Vec::new(), reader: Box::new(reader) }
+        Trace {
+            path: path.into(),
+            format,
+            processes,
+            warnings: Vec::new(),
+            is_cut: false,
+            reader: Box::new(reader),
+        }
     }
 
     /// Its name without the folder.
@@ -72,4 +81,9 @@ pub struct Membership {
 /// Streams a process's events.
 pub trait Reader: Send + Sync {
     fn read(&self, process: &Process, world: &World, out: &mut Recording) -> Result<()>;
+
+    /// What the times count from, if the tool has that the same in all files of a job.
+    fn epoch_ns(&self) -> Option<i64> {
+        None
+    }
 }

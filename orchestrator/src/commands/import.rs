@@ -89,7 +89,7 @@ fn describe(Imported { format, ranks, ranks_expected, ignored, .. }: &Imported) 
         note(format!("ignored {}", counted(ignored.len() - MOST_LISTED, "more file")));
     }
     let events = counted(ranks.iter().map(|rank| rank.events).sum::<u64>(), "event");
-    note(format!("{format}: {events} of {} of {}", ranks.len(), counted(*ranks_expected, "rank")));
+    note(format!("{format}: {events} from {} of {}", ranks.len(), counted(*ranks_expected, "rank")));
     let mut by_source: BTreeMap<RankSource, Vec<u32>> = BTreeMap::new();
     ranks.iter().for_each(|rank| by_source.entry(rank.source).or_default().push(rank.rank));
     for (source, numbers) in by_source {
@@ -106,6 +106,7 @@ fn describe(Imported { format, ranks, ranks_expected, ignored, .. }: &Imported) 
     for rank in ranks.iter().filter(|it| !is_obvious(it.source, it.files.len())).take(MOST_LISTED) {
         let windows =
             if rank.files.len() > 1 { format!("{} windows, from ", rank.files.len()) } else { String::new() };
-        note(format!("rank {}: {windows}{}", rank.rank, rank.files[0].display()));
+        let process = rank.pid.map(|pid| format!("pid {pid} in ")).unwrap_or_default();
+        note(format!("rank {}: {windows}{process}{}", rank.rank, rank.files[0].display()));
     }
 }

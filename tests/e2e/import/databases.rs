@@ -109,6 +109,15 @@ fn a_database_is_only_read_and_one_that_is_cut_off_yields_what_it_holds() {
     let (run, _) = import(&lab, "cut");
     assert!(run.warnings().contains("cut is cut off"), "{}", run.warnings());
     assert!((1..3442 + 904 + 22 + 5796 + 16782).contains(&run.number("SELECT count(*) FROM events")));
+    // The part of a page that is left has a row of a third process in it, if the rest is read as zeros.
+    lab.ok("head -c 400777 whole >cut");
+    assert_eq!(import(&lab, "cut").0.rows("SELECT pid FROM ranks"), ["111", "112"]);
+    // Here the table of copies would begin after the cut.
+    lab.ok(&format!(
+        "zstd -dq <'{}/nsys/pipit-cloverleaf.sqlite.zst' >late; truncate -s 100000 late",
+        data().display()
+    ));
+    assert_refused(&lab, "late", &["no whole event", "cut off"]);
     assert_refused(&lab, "whole in", &["one tool's files", "Nsight Systems export", "nvprof database"]);
 }
 

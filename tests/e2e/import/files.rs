@@ -79,6 +79,59 @@ fn two_files_of_one_rank_must_be_windows_of_one_process() {
     lab.write("unnamed/step0.json", &trace("", 5, &[100]));
     lab.write("unnamed/step1.json", &trace("", 5, &[900]));
     assert_eq!(import(&lab, "unnamed").0.rows("SELECT rank, count(*) FROM events GROUP BY rank"), ["0 4"]);
+
+    for (name, start) in [("a.1", 100), ("a.2", 900), ("b.1", 101), ("b.2", 901)] {
+        lab.write(&format!("containers/{name}"), &trace("", 5, &[start]));
+    }
+    let (run, said) = import(&lab, "containers");
+    assert_eq!(run.rows("SELECT rank, count(*) FROM events GROUP BY rank"), ["0 4", "1 4"]);
+    assert!(said.contains("rank 1: 2 windows, from pid 5 in containers/b.1"), "{said}");
+
+    lab.write("worker3_a", &trace("", 5, &[100]));
+    lab.write("worker3_b", &trace("", 6, &[100]));
+    assert_refused(&lab, "worker3_a worker3_b", &["rank 3", "from their names"]);
+}
+
+#[test]
+fn files_that_may_not_belong_together_get_a_warning() {
+    let lab = Lab::local();
+    lab.write("twice/trace.json", &trace("", 5, &[100]));
+    lab.ok("gzip -k twice/trace.json");
+    let warnings = import(&lab, "twice").0.warnings();
+    assert!(warnings.contains("trace.json and trace.json.gz have the same pid and times"), "{warnings}");
+
+    for (name, rank, step) in [("early", 0, 9), ("same", 1, 9), ("late", 1, 19)] {
+        let range = format!(
+            r#", {{"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#{step}", "pid": 5, "tid": 5, "ts": 90, "dur": 30}}]}}"#
+        );
+        lab.write(name, &trace(&rank_of(rank, 2), 5, &[100]).replace("]}", &range));
+    }
+    let warnings = import(&lab, "early late").0.warnings();
+    assert!(
+        warnings.contains("rank 0 begins with ProfilerStep#9 and rank 1 with ProfilerStep#19"),
+        "{warnings}"
+    );
+    assert!(!import(&lab, "early same").0.warnings().contains("ProfilerStep"));
+}
+
+#[test]
+fn a_file_that_is_cut_off_before_its_base_time_takes_that_of_the_others() {
+    let lab = Lab::local();
+    let whole = |rank, starts: &[i64]| {
+        trace(&rank_of(rank, 2), 5, starts).replace("]}", r#"], "baseTimeNanoseconds": 1711964646000000000}"#)
+    };
+    let cut = |rank| whole(rank, &[900, 1000]).split("\"ts\": 998").next().unwrap().to_owned();
+    lab.write("whole", &whole(0, &[100]));
+    lab.write("next_window", &cut(0));
+    lab.write("other_rank", &cut(1));
+    for cut in ["next_window", "other_rank"] {
+        let (run, _) = import(&lab, &format!("whole {cut}"));
+        assert_eq!(
+            run.rows("SELECT start_ns / 1000 FROM events WHERE kind = 'kernel'"),
+            ["2", "802"],
+            "{cut}"
+        );
+    }
 }
 
 #[test]
@@ -103,7 +156,12 @@ fn a_trace_that_is_cut_off_yields_what_it_holds() {
         assert!(run.report["trust"]["events_lost"].is_null());
     }
     lab.write("header", &whole[..130]);
-    assert_refused(&lab, "header", &["header", "no whole event"]);
+    assert_refused(&lab, "header", &["header", "no whole event", "cut off"]);
+
+    lab.write("tail", &whole[..whole.len() - 1]);
+    let (run, _) = import(&lab, "tail");
+    assert!(run.warnings().contains("all its events come before that"), "{}", run.warnings());
+    assert_eq!(run.report["trust"]["events_lost"], 0);
 }
 
 #[test]
@@ -123,6 +181,34 @@ fn what_kineto_writes_is_read_even_where_it_is_not_json() {
         run.rows("SELECT name, start_ns, end_ns, bytes, details ->> 'source' FROM events ORDER BY name"),
         [r#""é" 5250 9250 - -"#, r"C:\data 5250 9250 - -", "Memcpy HtoD 0 1 8 pageable"]
     );
+}
+
+#[test]
+fn an_event_with_stray_quotes_costs_only_itself() {
+    let lab = Lab::local();
+    let whole = trace(&rank_of(0, 1), 1, &[100, 200, 300]);
+    let broken = whole.replacen("cudaLaunchKernel", r#"print("a"#, 1).replacen(
+        "\"correlation\": 2",
+        r#""x": "a "b" c""#,
+        1,
+    );
+    lab.write("quotes", &broken);
+    let (run, _) = import(&lab, "quotes");
+    assert_eq!(run.rows("SELECT kind, count(*) FROM events GROUP BY kind"), ["cuda_api 1", "kernel 3"]);
+    assert_eq!(run.report["trust"]["events_lost"], 2);
+    assert!(run.warnings().contains("not valid JSON"), "{}", run.warnings());
+}
+
+#[test]
+fn the_events_may_be_a_bare_array() {
+    let lab = Lab::local();
+    let whole = trace("", 1, &[100, 200]);
+    lab.write("bare", &whole[whole.find('[').unwrap()..whole.len() - 1]);
+    let (run, _) = import(&lab, "bare");
+    run.assert_whole(1);
+    assert_eq!(run.number("SELECT count(*) FROM events"), 4);
+    lab.write("records", r#"[{"loss": 0.5}, {"loss": 0.4}]"#);
+    assert_refused(&lab, "records", &["none of the PyTorch profiler's events"]);
 }
 
 #[test]

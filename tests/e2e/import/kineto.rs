@@ -65,6 +65,33 @@ fn gpu_figures_equal_those_of_holistic_trace_analysis() {
     assert_eq!(compared, 12);
 }
 
+/// Its file has `"grid": [512, 1, 1], "block": [512, 128, 1]`, though no block has over 1,024 threads.
+#[test]
+fn rocm_counts_a_grid_in_threads_and_calls_it_the_block() {
+    require!(Need::Data("kineto"));
+    let lab = Lab::local();
+    let (run, _) = import(&lab, &format!("'{}/kineto/aorta-mi350x-single'", data().display()));
+    assert_eq!(
+        run.rows("SELECT details ->> 'grid', details ->> 'block' FROM events WHERE kind = 'kernel' AND correlation IN (40, 45, 46)"),
+        ["[2048,1,1] [256,1,1]", "[1,1,1] [256,1,1]", "[1,128,1] [512,1,1]"]
+    );
+}
+
+/// The backward thread's kernels come first in the file, so the cut takes the two broadcasts that
+/// follow the first all-reduce, and leaves the later all-reduces.
+#[test]
+fn collectives_are_not_paired_past_one_that_a_cut_took() {
+    require!(Need::Program("zstd"));
+    let lab = Lab::local();
+    lab.ok("mkdir in; cp \"$REPOSITORY\"/tests/kineto/ddp-h100/*.zst in; zstd -dq --rm in/*rank1*
+            truncate -s $(($(wc -c <in/kineto-rank1.json) * 85 / 100)) in/kineto-rank1.json");
+    let (run, _) = import(&lab, "in");
+    assert!(run.number("SELECT count(*) FROM events WHERE rank = 1 AND name GLOB 'nccl*AllReduce*'") > 2);
+    assert_eq!(run.rows("SELECT name FROM collectives"), ["ncclDevKernel_AllReduce_Sum_bf16_RING_LL"]);
+    assert_eq!(run.report["trust"]["causality_violations"], 0);
+    assert!(run.warnings().contains("Import the others alone"), "{}", run.warnings());
+}
+
 /// The expected values are those in the text of the trace.
 #[test]
 fn a_job_keeps_its_launches_collectives_and_nanoseconds_through_every_command() {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use rankscope_trace::{Event, Kind, NodeTime, StringId, Track, WallAnchor};
 use rustc_hash::FxHashMap;
 
-use super::collective::{Call, Groups};
-use super::entry::{Class, Entry, identifier};
+use super::collective::{Groups, is_nccl};
+use super::entry::{Class, Entry, Field};
 use super::header::Header;
 use super::json::{self, Cursor};
 use crate::import::details::{Details, Launch, MEMORY_KINDS, OPERATOR};
@@ -14,6 +14,8 @@ use crate::import::spelling;
 
 /// A time below this, which is four years, does not count from the Unix epoch.
 const RELATIVE_NS: i64 = 1 << 57;
+/// No GPU has more threads in a block.
+const MAX_BLOCK_THREADS: u64 = 1024;
 
 pub struct Converter<'a> {
     header: &'a Header,
@@ -24,59 +26,66 @@ pub struct Converter<'a> {
     groups: Groups,
     /// What is added to each time, which the first one decides.
     shift_ns: Option<i64>,
+    /// Whether `grid` has shown to be the block, and `block` all the threads, as under ROCm 7.
+    counts_threads: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Named {
     name: StringId,
     details: StringId,
-    /// Other kernels inherit the arguments of a collective, such as the copies around it.
     is_nccl: bool,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(header: &'a Header, world_size: u32, out: &'a mut Recording) -> Converter<'a> {
         let (names, groups) = Default::default();
-        Converter { header, world_size, out, names, groups, shift_ns: None }
+        Converter { header, world_size, out, names, groups, shift_ns: None, counts_threads: false }
     }
 
     #[inline]
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let Some(class) = entry.class() else {
-            if entry.name == b"process_name" && self.out.window.command.is_none() {
-                self.out.window.command =
-                    entry.argument(b"name").map(|it| json::text(it).chars().take(255).collect());
+            if entry[Field::Name] == b"process_name" && self.out.window.command.is_none() {
+                self.out.window.command = Some(json::text(entry[Field::Label]).chars().take(255).collect());
             }
             return Ok(());
         };
-        let named = self.named(class, entry.name);
+        let named = self.named(class, entry[Field::Name]);
         let (start, end) = self.times(entry).unwrap_or_default();
         let mut event = Event { name: named.name, start, end, details: named.details, ..Event::default() };
         if class.is_on_gpu() {
             return self.add_work(class, named, entry, event);
         }
         if self.out.window.pid.is_none() {
-            self.out.window.pid = identifier(entry.pid);
+            self.out.window.pid = entry.identifier(Field::Pid);
         }
         let kind = if class == Class::Call { Kind::CudaApi } else { Kind::Range };
         if class == Class::Call {
-            event.correlation = entry.argument(b"correlation").and_then(unsigned).unwrap_or(0);
+            event.correlation = entry.number(Field::Correlation).unwrap_or(0);
         }
-        self.out.add(Track::on_thread(kind, identifier(entry.tid).unwrap_or(0)), event)
+        self.out.add(Track::on_thread(kind, entry.identifier(Field::Tid).unwrap_or(0)), event)
     }
 
-    /// Ties the times to the wall clock, by a base that may have come after the events.
-    pub fn finish(self, base_ns: Option<i64>) {
-        if let Some(shift_ns) = self.shift_ns.filter(|&it| it != 0) {
-            let wall_ns = base_ns.unwrap_or(0).clamp(0, 1 << 61);
-            self.out.window.wall = WallAnchor { raw: NodeTime(shift_ns), wall_ns };
+    /// Ties the times to the wall clock, by a base that may have come after the events. `missing_from`
+    /// is in the file's own time.
+    pub fn finish(self, base_ns: Option<i64>, missing_from: Option<i64>) {
+        let (Some(shift_ns), window) = (self.shift_ns, &mut self.out.window) else { return };
+        window.missing_from = missing_from.map(|ns| NodeTime(ns.saturating_add(shift_ns)));
+        if shift_ns != 0 {
+            window.wall =
+                WallAnchor { raw: NodeTime(shift_ns), wall_ns: base_ns.unwrap_or(0).clamp(0, 1 << 61) };
         }
+    }
+
+    /// Whether the times count from a base.
+    pub fn is_relative(&self) -> bool {
+        self.shift_ns.is_some_and(|it| it != 0)
     }
 
     #[inline]
     fn times(&mut self, entry: &Entry) -> Option<(NodeTime, NodeTime)> {
-        // CUPTI gives these times to work that it could not time.
-        let (start, end) = entry.times().filter(|&times| times != (0, 0))?;
+        let (start, end) = entry.times()?;
         let base_ns = self.header.base_ns.filter(|&base| (RELATIVE_NS..1 << 61).contains(&base));
         // A relative time may be negative, which a node's is not.
         let first = || if start < RELATIVE_NS { base_ns.unwrap_or(RELATIVE_NS) } else { 0 };
@@ -91,43 +100,49 @@ impl<'a> Converter<'a> {
         entry: &Entry,
         mut event: Event<NodeTime>,
     ) -> Result<()> {
-        let (mut device, mut stream, mut launch, mut call) = (None, None, Launch::default(), Call::default());
-        for (key, value) in entry.arguments() {
-            match key {
-                b"device" | b"inDevice" => device = identifier(value),
-                b"stream" => stream = identifier(value),
-                b"correlation" => event.correlation = unsigned(value).unwrap_or(0),
-                b"bytes" if class != Class::Kernel => event.bytes = unsigned(value),
-                b"grid" => launch.grid = dimensions(value),
-                b"block" => launch.block = dimensions(value),
-                b"registers per thread" => launch.registers = unsigned(value),
-                // Kineto gives only the sum of the two kinds, which is also all that occupancy depends on.
-                b"shared memory" => {
-                    launch.static_shared_bytes = unsigned(value);
-                    launch.dynamic_shared_bytes = launch.static_shared_bytes.and(Some(0));
-                }
-                b"graph id" => launch.graph = unsigned(value).filter(|&graph| graph != 0),
-                _ if named.is_nccl => call.learn(key, value),
-                _ => {}
-            }
-        }
-        if named.is_nccl {
-            let job = (self.header, self.world_size);
-            let known = self.groups.operation(&call, &json::text(entry.name), job, self.out)?;
-            launch.nccl = known.map(|(name, _)| name);
-            event.operations.extend(known.map(|(_, operation)| operation));
-        }
+        event.correlation = entry.number(Field::Correlation).unwrap_or(0);
         let kind = match class {
             Class::Copy => Kind::Memcpy,
             Class::Fill => Kind::Memset,
             _ => Kind::Kernel,
         };
         if kind == Kind::Kernel {
+            let mut launch = self.launch(entry);
+            if named.is_nccl {
+                let known = self.groups.operation(entry, (self.header, self.world_size), self.out)?;
+                launch.nccl = known.map(|(name, _)| name);
+                event.operations.extend(known.map(|(_, operation)| operation));
+            }
             event.details = self.out.details(Details::Kernel(launch));
+        } else {
+            event.bytes = entry.number(Field::Bytes);
         }
-        let device = device.or_else(|| identifier(entry.pid)).unwrap_or(0);
-        let stream = stream.or_else(|| identifier(entry.tid)).unwrap_or(0);
+        let device = entry.identifier(Field::Device).or_else(|| entry.identifier(Field::Pid)).unwrap_or(0);
+        let stream = entry.identifier(Field::Stream).or_else(|| entry.identifier(Field::Tid)).unwrap_or(0);
         self.out.add(Track::on_stream(kind, device, stream), event)
+    }
+
+    fn launch(&mut self, entry: &Entry) -> Launch {
+        let (mut grid, mut block) = (dimensions(entry[Field::Grid]), dimensions(entry[Field::Block]));
+        if let (Some(first), Some(second)) = (grid, block) {
+            let threads = second.iter().fold(1u64, |product, &side| product.saturating_mul(side.into()));
+            self.counts_threads |= threads > MAX_BLOCK_THREADS;
+            if self.counts_threads {
+                let blocks = std::array::from_fn(|axis| second[axis].div_ceil(first[axis].max(1)));
+                (grid, block) = (Some(blocks), Some(first));
+            }
+        }
+        // Kineto gives only the sum of the two kinds, which is also all that occupancy depends on.
+        let shared_bytes = entry.number(Field::SharedMemory);
+        Launch {
+            grid,
+            block,
+            registers: entry.number(Field::Registers),
+            static_shared_bytes: shared_bytes,
+            dynamic_shared_bytes: shared_bytes.and(Some(0)),
+            graph: entry.number(Field::Graph).filter(|&graph| graph != 0),
+            nccl: None,
+        }
     }
 
     #[inline]
@@ -144,6 +159,8 @@ impl<'a> Converter<'a> {
     #[cold]
     fn spell(&mut self, class: Class, text: &str) -> Named {
         let out = &mut *self.out;
+        let step = text.strip_prefix("ProfilerStep#").and_then(|it| it.parse().ok());
+        out.first_step = out.first_step.into_iter().chain(step).min();
         let (name, details) = match class {
             Class::Kernel => (spelling::kernel(text), StringId(0)),
             Class::Fill => ("Memset".into(), StringId(0)),
@@ -155,9 +172,7 @@ impl<'a> Converter<'a> {
             _ if is_operator(class, text) => (text.into(), out.json(OPERATOR)),
             _ => (text.into(), StringId(0)),
         };
-        let is_nccl =
-            class == Class::Kernel && ["nccl", "rccl", "msccl"].iter().any(|it| name.starts_with(it));
-        Named { name: out.name(&name), details, is_nccl }
+        Named { name: out.name(&name), details, is_nccl: class == Class::Kernel && is_nccl(&name) }
     }
 }
 
@@ -188,13 +203,9 @@ fn copy(text: &str) -> (&str, Option<Details>) {
     (name, memories.trim_end_matches(')').split_once(" -> ").map(route))
 }
 
-#[inline]
-fn unsigned<T: TryFrom<i64>>(raw: &[u8]) -> Option<T> {
-    json::integer(raw)?.try_into().ok()
-}
-
 fn dimensions(raw: &[u8]) -> Option<[u32; 3]> {
     let mut cursor = Cursor::new(raw.strip_prefix(b"[")?);
-    let mut next = || cursor.has_next(b']').ok()?.then(|| unsigned(cursor.value().ok()?))?;
+    let mut next =
+        || cursor.has_next(b']').ok()?.then(|| json::integer(cursor.value().ok()?)?.try_into().ok())?;
     Some([next()?, next()?, next()?])
 }

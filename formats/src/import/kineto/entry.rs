@@ -1,18 +1,106 @@
-//! One item of `traceEvents`, as slices of the buffer. A field that it lacks is empty.
+//! One item of `traceEvents`, as slices of the buffer.
 
-use super::json::{self, Cursor, Stop};
+use std::ops::{Index, IndexMut};
 
-#[derive(Default)]
-pub struct Entry<'a> {
-    pub phase: &'a [u8],
-    pub category: &'a [u8],
-    pub name: &'a [u8],
-    pub pid: &'a [u8],
-    pub tid: &'a [u8],
-    pub start: &'a [u8],
-    pub duration: &'a [u8],
-    /// Most events' are of no use, so they are left for [`Entry::arguments`].
-    arguments: &'a [u8],
+use super::json;
+
+/// The values of an event and of its `args` that are of use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Phase,
+    Category,
+    Name,
+    Pid,
+    Tid,
+    Start,
+    Duration,
+    /// The name that a metadata event gives.
+    Label,
+    Device,
+    Stream,
+    Correlation,
+    Bytes,
+    Grid,
+    Block,
+    Registers,
+    SharedMemory,
+    Graph,
+    Collective,
+    ElementsIn,
+    ElementsOut,
+    Datatype,
+    Group,
+    GroupRanks,
+    GroupSize,
+    Peer,
+    /// Takes all the rest.
+    Unused,
+}
+
+impl Field {
+    pub fn of_event(key: &[u8]) -> Field {
+        match key {
+            b"ph" => Field::Phase,
+            b"cat" => Field::Category,
+            b"name" => Field::Name,
+            b"pid" => Field::Pid,
+            b"tid" => Field::Tid,
+            b"ts" => Field::Start,
+            b"dur" => Field::Duration,
+            _ => Field::Unused,
+        }
+    }
+
+    pub fn of_argument(key: &[u8]) -> Field {
+        match key {
+            b"name" => Field::Label,
+            b"device" | b"inDevice" => Field::Device,
+            b"stream" => Field::Stream,
+            b"correlation" => Field::Correlation,
+            b"bytes" => Field::Bytes,
+            b"grid" => Field::Grid,
+            b"block" => Field::Block,
+            b"registers per thread" => Field::Registers,
+            b"shared memory" => Field::SharedMemory,
+            b"graph id" => Field::Graph,
+            b"Collective name" => Field::Collective,
+            b"In msg nelems" => Field::ElementsIn,
+            b"Out msg nelems" => Field::ElementsOut,
+            b"dtype" => Field::Datatype,
+            b"Process Group Name" => Field::Group,
+            b"Process Group Ranks" => Field::GroupRanks,
+            b"Group size" => Field::GroupSize,
+            b"Src Rank" | b"Dst Rank" => Field::Peer,
+            _ => Field::Unused,
+        }
+    }
+}
+
+/// A field that it lacks is empty.
+#[derive(Debug, PartialEq)]
+pub struct Entry<'a>([&'a [u8]; Field::Unused as usize + 1]);
+
+impl Default for Entry<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        Entry([&[]; _])
+    }
+}
+
+impl<'a> Index<Field> for Entry<'a> {
+    type Output = &'a [u8];
+
+    #[inline]
+    fn index(&self, field: Field) -> &&'a [u8] {
+        &self.0[field as usize]
+    }
+}
+
+impl<'a> IndexMut<Field> for Entry<'a> {
+    #[inline]
+    fn index_mut(&mut self, field: Field) -> &mut &'a [u8] {
+        &mut self.0[field as usize]
+    }
 }
 
 /// The events that are imported.
@@ -37,32 +125,12 @@ impl Class {
     }
 }
 
-impl<'a> Entry<'a> {
-    #[inline]
-    pub fn scan(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
-        cursor.expect(b'{')?;
-        while let Some(key) = cursor.next_key()? {
-            let value = cursor.value()?;
-            match key {
-                b"ph" => self.phase = value,
-                b"cat" => self.category = value,
-                b"name" => self.name = value,
-                b"pid" => self.pid = value,
-                b"tid" => self.tid = value,
-                b"ts" => self.start = value,
-                b"dur" => self.duration = value,
-                b"args" => self.arguments = value,
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
+impl Entry<'_> {
     /// `None` for arrows, memory samples, the profiler's own work, and the copies of the host's
     /// annotations and waits that it draws on the streams.
     #[inline]
     pub fn class(&self) -> Option<Class> {
-        match (self.phase == b"X").then_some(self.category)? {
+        match (self[Field::Phase] == b"X").then_some(self[Field::Category])? {
             b"cpu_op" => Some(Class::Operator),
             b"Operator" => Some(Class::OperatorOrAnnotation),
             b"user_annotation" => Some(Class::Annotation),
@@ -75,29 +143,24 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Its start and end in nanoseconds.
+    /// Its start and end in nanoseconds. `None` also for the zeros of work that CUPTI could not time.
     #[inline]
     pub fn times(&self) -> Option<(i64, i64)> {
-        let start = json::nanoseconds(self.start)?;
-        Some((start, start.checked_add(json::nanoseconds(self.duration)?)?))
+        let start = json::nanoseconds(self[Field::Start])?;
+        Some((start, start.checked_add(json::nanoseconds(self[Field::Duration])?)?))
+            .filter(|&it| it != (0, 0))
     }
 
-    /// The keys and values of its `args`.
     #[inline]
-    pub fn arguments(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let mut cursor = Cursor::new(self.arguments.strip_prefix(b"{").unwrap_or_default());
-        std::iter::from_fn(move || Some((cursor.next_key().ok()??, cursor.value().ok()?)))
+    pub fn number<T: TryFrom<i64>>(&self, field: Field) -> Option<T> {
+        json::integer(self[field])?.try_into().ok()
     }
 
-    pub fn argument(&self, wanted: &[u8]) -> Option<&'a [u8]> {
-        self.arguments().find(|&(key, _)| key == wanted).map(|(_, value)| value)
+    /// A pid, thread or stream, which may be written as `7`, `"7"` or `"stream 7"`. A thread that the
+    /// profiler does not know goes by the low half of its address, which may be negative.
+    #[inline]
+    pub fn identifier(&self, field: Field) -> Option<u32> {
+        let last_word = || json::integer(self[field].rsplit(|&byte| byte == b' ').next()?);
+        json::integer(self[field]).or_else(last_word).map(|it| it as u32)
     }
-}
-
-/// A pid, thread or stream, which may be written as `7`, `"7"` or `"stream 7"`. A thread that the
-/// profiler does not know goes by the low half of its address, which may be negative.
-#[inline]
-pub fn identifier(raw: &[u8]) -> Option<u32> {
-    let number = json::integer(raw).or_else(|| json::integer(raw.rsplit(|&byte| byte == b' ').next()?));
-    number.map(|it| it as u32)
 }

@@ -17,6 +17,7 @@ pub enum Stop {
     Deep,
 }
 
+#[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     bytes: &'a [u8],
     pub at: usize,
@@ -25,6 +26,12 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8]) -> Cursor<'a> {
         Cursor { bytes, at: 0 }
+    }
+
+    /// What has not been taken.
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.bytes[self.at..]
     }
 
     /// The next byte that is not white space, which is not taken.
@@ -81,10 +88,10 @@ impl<'a> Cursor<'a> {
                 self.at += 1;
                 return self.rest_of_string();
             }
-            b'{' | b'[' => self.skip_nested()?,
+            b'{' | b'[' => self.at = self.end_of_nested()?,
             _ => {
-                let is_end = |&byte: &u8| byte <= b' ' || matches!(byte, b',' | b'}' | b']');
-                self.at += self.bytes[start..].iter().position(is_end).ok_or(Stop::Short)?;
+                let is_end = |word| below(word, b'!') | matching(word, b',') | matching(curly(word), b'}');
+                self.at = find(self.bytes, start, is_end)?;
             }
         }
         Ok(&self.bytes[start..self.at])
@@ -103,12 +110,9 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn skip_nested(&mut self) -> Result<(), Stop> {
-        // A square bracket differs from the curly one in this bit.
-        let is_structure = |word| {
-            let folded = word | (ONES * 0x20);
-            matching(word, b'"') | matching(folded, b'{') | matching(folded, b'}')
-        };
+    fn end_of_nested(mut self) -> Result<usize, Stop> {
+        let is_structure =
+            |word| matching(word, b'"') | matching(curly(word), b'{') | matching(curly(word), b'}');
         let mut depth = 0;
         loop {
             self.at = find(self.bytes, self.at, is_structure)? + 1;
@@ -116,7 +120,7 @@ impl<'a> Cursor<'a> {
                 b'"' => drop(self.rest_of_string()?),
                 b'{' | b'[' if depth == MAX_DEPTH => return Err(Stop::Deep),
                 b'{' | b'[' => depth += 1,
-                _ if depth == 1 => return Ok(()),
+                _ if depth == 1 => return Ok(self.at),
                 _ => depth -= 1,
             }
         }
@@ -125,11 +129,22 @@ impl<'a> Cursor<'a> {
 
 const ONES: u64 = u64::MAX / 0xff;
 
-/// Has its lowest set bit in the first of eight bytes that equals `byte`.
+/// Has its lowest set bit in the first of eight bytes that is less than `limit`, which is ASCII.
+#[inline(always)]
+fn below(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7)
+}
+
+/// The same for the first that equals `byte`.
 #[inline(always)]
 fn matching(word: u64, byte: u8) -> u64 {
-    let difference = word ^ (ONES * u64::from(byte));
-    difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    below(word ^ (ONES * u64::from(byte)), 1)
+}
+
+/// Turns square brackets into curly ones, from which they differ in one bit.
+#[inline(always)]
+fn curly(word: u64) -> u64 {
+    word | (ONES * 0x20)
 }
 
 /// The first byte from `at` on that `test` marks, looking at eight at a time.
@@ -157,15 +172,29 @@ pub fn integer(raw: &[u8]) -> Option<i64> {
     if !(1..=19).contains(&digits.len()) {
         return None;
     }
+    let (eights, rest) = digits.as_chunks();
+    let add_eight = |sum: u64, digits: &[u8; 8]| Some(sum * 100_000_000 + eight_digits(*digits)?);
     let add = |sum: u64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'));
-    Some(sign * i64::try_from(digits.iter().try_fold(0, add)?).ok()?)
+    Some(sign * i64::try_from(rest.iter().try_fold(eights.iter().try_fold(0, add_eight)?, add)?).ok()?)
+}
+
+/// Joins neighbours into numbers of two, four and then eight digits.
+#[inline(always)]
+fn eight_digits(digits: [u8; 8]) -> Option<u64> {
+    let ones = u64::from_le_bytes(digits) ^ (ONES * u64::from(b'0'));
+    if (ones | ones.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
+        return None;
+    }
+    let twos = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }
 
 /// A number of microseconds in nanoseconds, exact for up to three decimals.
 #[inline]
 pub fn nanoseconds(raw: &[u8]) -> Option<i64> {
     let exact = || {
-        let Some(point) = raw.iter().rposition(|&byte| byte == b'.') else {
+        let Ok(point) = find(raw, 0, |word| matching(word, b'.')) else {
             return integer(raw)?.checked_mul(1000);
         };
         let decimals = Some(&raw[point + 1..]).filter(|it| it.iter().all(u8::is_ascii_digit))?;
@@ -215,6 +244,12 @@ mod tests {
             for cut in 0..json.len() - 1 {
                 prop_assert_eq!(Cursor::new(&json.as_bytes()[..cut]).value(), Err(Stop::Short));
             }
+        }
+
+        #[test]
+        fn an_integer_is_what_the_standard_library_reads(text in "-?[0-9]{0,18}[0-9/:.é]?[0-9]{0,9}") {
+            let is_short = text.trim_start_matches('-').len() < 20;
+            prop_assert_eq!(integer(text.as_bytes()), text.parse().ok().filter(|_| is_short));
         }
     }
 

@@ -5,6 +5,8 @@ mod convert;
 mod entry;
 mod header;
 mod json;
+mod layouts;
+mod missing;
 mod stream;
 
 use std::path::{Path, PathBuf};
@@ -12,13 +14,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use self::convert::Converter;
-use self::entry::identifier;
+use self::entry::Field;
 use self::header::Header;
 use self::stream::{Cut, Stream};
 use super::assign::World;
 use super::recording::Recording;
 use super::sniff::Foreign;
 use super::trace::{Process, Reader, Trace};
+
+const UNORDERED: &str = "PyTorch does not write GPU work in order of time, so a trace that is cut off may lack \
+                         some from any moment, and its GPU seem more idle than it was";
 
 struct Kineto {
     path: PathBuf,
@@ -33,10 +38,8 @@ pub fn survey(path: &Path) -> Result<Trace> {
         has_events = stream.members(|key, value| header.learn(key, value))?;
         if has_events && header.rank.is_none() {
             stream.events(|entry| {
-                if let Some((class, (start, end))) =
-                    entry.class().zip(entry.times()).filter(|it| it.1 != (0, 0))
-                {
-                    process.pid = process.pid.or(identifier(entry.pid).filter(|_| !class.is_on_gpu()));
+                if let Some((class, (start, end))) = entry.class().zip(entry.times()) {
+                    process.pid = process.pid.or(entry.identifier(Field::Pid).filter(|_| !class.is_on_gpu()));
                     process.cover(start, end);
                 }
                 Ok(())
@@ -51,7 +54,9 @@ pub fn survey(path: &Path) -> Result<Trace> {
         Err(error) if has_events && !error.is::<Cut>() => return Err(error),
         _ if header.is_kineto || process.span.is_some() => {}
         Err(error) => bail!(Foreign(format!("some other JSON, and {error}"))),
-        Ok(()) => bail!(Foreign("a Chrome trace with none of the PyTorch profiler's events".into())),
+        Ok(()) => {
+            bail!(Foreign("a Chrome trace or an array with none of the PyTorch profiler's events".into()))
+        }
     }
     (process.rank, process.ranks, process.host) = (header.rank, header.ranks, header.host.clone());
     Ok(Trace::new(path, "PyTorch profiler trace", vec![process], Kineto { path: path.into(), header }))
@@ -69,11 +74,35 @@ impl Reader for Kineto {
             }
             stream.check_end()
         })();
-        converter.finish(header.base_ns);
+        let cut = read.err().map(|error| error.downcast::<Cut>()).transpose()?;
+        let lacks_events = cut.is_some() && !stream.has_read_events();
+        let lacks_base = cut.is_some() && header.base_ns.is_none() && converter.is_relative();
+        let missing_from =
+            if lacks_events && world.size > 1 { missing::first_collective(&self.path)? } else { None };
+        converter.finish(if lacks_base { world.epoch_ns() } else { header.base_ns }, missing_from);
         header.gpus.into_iter().for_each(|gpu| out.describe(gpu));
-        if let Err(error) = read {
-            out.window.cut = Some(error.downcast::<Cut>()?.0);
+        out.window.malformed = stream.malformed;
+        if lacks_events && out.window.has_gpu_work() {
+            out.warn(UNORDERED);
+        }
+        match cut {
+            Some(Cut(how)) if lacks_events || stream.is_damaged() => out.window.cut = Some(how),
+            Some(Cut(how)) => {
+                out.warn(&format!("{} {how}, but all its events come before that", out.window.name()))
+            }
+            None => {}
         }
         Ok(())
+    }
+
+    fn epoch_ns(&self) -> Option<i64> {
+        self.header.base_ns.or_else(|| {
+            let (mut stream, mut header) = (Stream::open(&self.path).ok()?, Header::default());
+            stream.members(|_, _| ()).ok()?;
+            stream.events(|_| Ok(())).ok()?;
+            // The base may lie before a cut.
+            let _ = stream.members(|key, value| header.learn(key, value));
+            header.base_ns
+        })
     }
 }

@@ -7,12 +7,15 @@ use anyhow::{Result, bail};
 
 use super::entry::Entry;
 use super::json::{Cursor, MAX_DEPTH, Stop};
+use super::layouts::Layouts;
 use crate::import::source::Source;
 
 /// Small enough that what was just unpacked is still in the cache when it is scanned.
-const FIRST_BUFFER: usize = 128 << 10;
+const FIRST_BUFFER: usize = 256 << 10;
 /// The longest event, or value beside the events, and so the longest string.
 const MAX_VALUE_BYTES: usize = 16 << 20;
+/// With more than this before the next event, the damage is not that of one.
+const MAX_MALFORMED_BYTES: usize = 64 << 10;
 
 /// The error for a file that cannot be read to its end, which says how that is.
 #[derive(Debug)]
@@ -32,20 +35,37 @@ pub struct Stream {
     unread: std::ops::Range<usize>,
     /// How much of the content lies before the buffer.
     passed: u64,
+    /// Whether it is just the array of events, with no object around it.
+    is_bare: bool,
+    has_read_events: bool,
+    /// How many events were passed over, since they are not JSON.
+    pub malformed: u64,
+}
+
+enum Step {
+    Visited(Result<()>),
+    Malformed,
+    End,
 }
 
 impl Stream {
-    /// Opens a file and enters its outer object.
+    /// Opens a file and enters its outer object or array.
     pub fn open(path: &Path) -> Result<Stream> {
-        let mut stream =
-            Stream { source: Source::open(path)?, buffer: vec![0; FIRST_BUFFER], unread: 0..0, passed: 0 };
-        stream.scan(|cursor| cursor.expect(b'{'))?;
+        let (source, buffer) = (Source::open(path)?, vec![0; FIRST_BUFFER]);
+        let (unread, passed, is_bare, has_read_events, malformed) = Default::default();
+        let mut stream = Stream { source, buffer, unread, passed, is_bare, has_read_events, malformed };
+        stream.is_bare = stream.scan(|cursor| cursor.peek())? == b'[';
+        let opening = if stream.is_bare { b'[' } else { b'{' };
+        stream.scan(|cursor| cursor.expect(opening))?;
         Ok(stream)
     }
 
     /// Shows `visit` each member of the outer object, up to the events or the end. Says whether it
     /// stopped at the events.
     pub fn members(&mut self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<bool> {
+        if self.is_bare {
+            return Ok(!self.has_read_events);
+        }
         loop {
             let stopped = self.scan(|cursor| match cursor.next_key()? {
                 None => Ok(Some(false)),
@@ -60,25 +80,68 @@ impl Stream {
 
     /// Shows `visit` each event.
     pub fn events(&mut self, mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
-        let mut next = |cursor: &mut Cursor| {
+        let mut layouts = Layouts::default();
+        let mut step = |cursor: &mut Cursor| {
             if !cursor.has_next(b']')? {
-                return Ok(None);
+                return Ok(Step::End);
             }
-            let mut entry = Entry::default();
-            entry.scan(cursor)?;
-            Ok(Some(visit(&entry)))
+            let (start, mut entry) = (cursor.at, Entry::default());
+            match layouts.scan(cursor, &mut entry) {
+                Ok(()) => Ok(Step::Visited(visit(&entry))),
+                Err(Stop::Syntax) => {
+                    cursor.at = start;
+                    Ok(Step::Malformed)
+                }
+                Err(stop) => Err(stop),
+            }
         };
-        while let Some(result) = self.scan(&mut next)? {
-            result?;
+        while !self.has_read_events {
+            match self.scan(&mut step)? {
+                Step::Visited(result) => result?,
+                Step::Malformed => self.pass_over_event()?,
+                Step::End => self.has_read_events = true,
+            }
         }
         Ok(())
     }
 
+    /// Whether it got to the end of the events.
+    pub fn has_read_events(&self) -> bool {
+        self.has_read_events
+    }
+
+    /// Whether compressed data was found to be wrong, which may have been so for a while.
+    pub fn is_damaged(&self) -> bool {
+        self.source.failure.as_ref().is_some_and(|error| error.kind() != ErrorKind::UnexpectedEof)
+    }
+
+    /// Kineto does not escape the quotes in a name. That must not cost the GPU's work, which comes last.
+    #[cold]
+    fn pass_over_event(&mut self) -> Result<()> {
+        let place = self.passed + self.unread.start as u64;
+        let found = self.scan(|cursor| {
+            for _ in 0..MAX_MALFORMED_BYTES {
+                cursor.at += 1;
+                match cursor.rest() {
+                    [] => return Err(Stop::Short),
+                    // A hole in the file, which may have held many events.
+                    [0, ..] => break,
+                    [b'{', rest @ ..] if rest.trim_ascii_start().starts_with(b"\"ph\"") => return Ok(()),
+                    _ => {}
+                }
+            }
+            Err(Stop::Syntax)
+        });
+        found.map_err(|_| Cut(format!("stops being JSON in the event at byte {place}")))?;
+        self.malformed += 1;
+        Ok(())
+    }
+
     /// Reads on to the checksum of a compressed file, which alone shows some kinds of damage.
-    pub fn check_end(mut self) -> Result<()> {
+    pub fn check_end(&mut self) -> Result<()> {
         self.source.fill(&mut self.buffer);
-        match self.source.failure {
-            Some(error) if error.kind() != ErrorKind::UnexpectedEof => {
+        match &self.source.failure {
+            Some(error) if self.is_damaged() => {
                 bail!(Cut(format!("is damaged ({error})")))
             }
             _ => Ok(()),
@@ -126,8 +189,7 @@ impl Stream {
         }
         let place = self.passed + kept as u64;
         bail!(Cut(match &self.source.failure {
-            Some(error) if error.kind() != ErrorKind::UnexpectedEof =>
-                format!("is damaged after {place} bytes ({error})"),
+            Some(error) if self.is_damaged() => format!("is damaged after {place} bytes ({error})"),
             _ => format!("is cut off after {place} bytes"),
         }))
     }

@@ -1,10 +1,10 @@
 //! Kernels, copies, fills and CUDA calls.
 
 use anyhow::Result;
-use rankscope_trace::{Event, Kind, NodeTime, StringId, Track};
+use rankscope_trace::{Kind, StringId, Track};
 
 use super::{Tables, thread};
-use crate::import::database::Row;
+use crate::import::cupti::{Work, timed};
 use crate::import::details::{Details, Launch};
 use crate::import::name_cache::NameCache;
 use crate::import::recording::Recording;
@@ -22,21 +22,14 @@ pub const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
 const BACKTRACE: i64 = 67;
 
 pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
-    let mut names = NameCache::default();
-    let launch =
-        "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory";
-    let columns = format!("demangledName shortName {launch} graphId");
-    work(tables, (KERNELS, Kind::Kernel), &columns, out, |row, event, out| {
-        let ids: [Option<i64>; 2] = [row.number(), row.number()];
-        let id = ids[0].or(ids[1]);
-        event.name = names.get(id, out, |out| out.name(&spelling::kernel(&tables.strings.get(id))));
-        let launch = Launch::from_row(row);
-        event.details = out.details(Details::Kernel(launch));
-    })?;
+    let select = &|table: &str, columns: &str| tables.select(table, "globalPid", columns);
+    let work =
+        Work { database: tables.database, strings: &tables.strings, select, epoch_ns: tables.epoch_ns };
+    work.kernels(KERNELS, &["demangledName", "shortName"], out)?;
 
     let mut names = NameCache::default();
     let columns = "bytes copyKind srcKind dstKind srcDeviceId dstDeviceId";
-    work(tables, (COPIES, Kind::Memcpy), columns, out, |row, event, out| {
+    work.read((COPIES, Kind::Memcpy), columns, out, |row, event, out| {
         event.bytes = row.number();
         // Migrations of unified memory have numbers of their own.
         let direction = match row.number().unwrap_or(0) {
@@ -52,13 +45,10 @@ pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
         event.details = out.details(Details::Copy { source, destination, peers });
     })?;
 
-    let name = out.name("Memset");
-    work(tables, (FILLS, Kind::Memset), "bytes", out, |row, event, _| {
-        (event.name, event.bytes) = (name, row.number())
-    })?;
+    work.fills(FILLS, out)?;
 
     let mut names = NameCache::default();
-    work(tables, (GRAPHS, Kind::Kernel), "graphId", out, |row, event, out| {
+    work.read((GRAPHS, Kind::Kernel), "graphId", out, |row, event, out| {
         let graph = row.id();
         event.name = names.get(graph, out, |out| {
             out.warn(
@@ -72,29 +62,12 @@ pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
     calls(tables, out)
 }
 
-/// Reads a table of GPU work. `complete` gets the further `columns`.
-fn work(
-    tables: &Tables,
-    (table, kind): (&str, Kind),
-    columns: &str,
-    out: &mut Recording,
-    mut complete: impl FnMut(&mut Row, &mut Event<NodeTime>, &mut Recording),
-) -> Result<()> {
-    let columns = format!("start end correlationId deviceId streamId {columns}");
-    tables.database.each(&tables.select(table, "globalPid", &columns), |row| {
-        let mut event = timed(tables, row);
-        let track = Track::on_stream(kind, row.id(), row.id());
-        complete(row, &mut event, out);
-        out.add(track, event)
-    })
-}
-
 fn calls(tables: &Tables, out: &mut Recording) -> Result<()> {
     let (mut names, mut backtrace) = (NameCache::default(), None::<StringId>);
     tables.database.each(
         &tables.select(CALLS, "globalTid", "start end correlationId nameId eventClass"),
         |row| {
-            let (mut event, id) = (timed(tables, row), row.number());
+            let (mut event, id) = (timed(row, tables.epoch_ns), row.number());
             event.name = names.get(id, out, |out| out.name(&spelling::call(&tables.strings.get(id))));
             if row.number() == Some(BACKTRACE) {
                 event.correlation = 0;
@@ -103,9 +76,4 @@ fn calls(tables: &Tables, out: &mut Recording) -> Result<()> {
             out.add(Track::on_thread(Kind::CudaApi, thread(row)), event)
         },
     )
-}
-
-fn timed(tables: &Tables, row: &mut Row) -> Event<NodeTime> {
-    let [start, end] = [(); 2].map(|()| tables.time(row).unwrap_or_default());
-    Event { start, end, correlation: row.id().into(), ..Event::default() }
 }

@@ -1,10 +1,11 @@
 //! Kernels, copies, fills and CUDA calls. Their times count from the Unix epoch.
 
 use anyhow::Result;
-use rankscope_trace::{Event, Kind, NodeTime, Track};
+use rankscope_trace::{Kind, Track};
 
-use crate::import::database::{Database, Row, StringTable};
-use crate::import::details::{Details, Launch};
+use crate::import::cupti::{Work, timed};
+use crate::import::database::{Database, StringTable};
+use crate::import::details::Details;
 use crate::import::name_cache::NameCache;
 use crate::import::recording::Recording;
 use crate::import::spelling;
@@ -15,20 +16,16 @@ const CALLS: [(&str, &str); 2] =
     [("RUNTIME", include_str!("runtime_calls.txt")), ("DRIVER", include_str!("driver_calls.txt"))];
 
 pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> Result<()> {
-    let mut names = NameCache::default();
-    let launch =
-        "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory";
+    let select =
+        &|table: &str, columns: &str| database.select(&format!("CUPTI_ACTIVITY_KIND_{table}"), columns);
+    let work = Work { database, strings, select, epoch_ns: 0 };
     for table in ["CONCURRENT_KERNEL", "KERNEL", "CDP_KERNEL"] {
-        work(database, (table, Kind::Kernel), &format!("name {launch} graphId"), out, |row, event, out| {
-            let id = row.number();
-            event.name = names.get(id, out, |out| out.name(&spelling::kernel(&strings.get(id))));
-            event.details = out.details(Details::Kernel(Launch::from_row(row)));
-        })?;
+        work.kernels(table, &["name"], out)?;
     }
     let mut names = NameCache::default();
     for table in ["MEMCPY", "MEMCPY2"] {
         let columns = "bytes copyKind srcKind dstKind srcDeviceId dstDeviceId";
-        work(database, (table, Kind::Memcpy), columns, out, |row, event, out| {
+        work.read((table, Kind::Memcpy), columns, out, |row, event, out| {
             event.bytes = row.number();
             let direction = row.number().unwrap_or(0);
             event.name = names.get(direction, out, |out| out.name(spelling::copy(direction)));
@@ -37,15 +34,12 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
                 out.details(Details::Copy { source, destination, peers: row.number().zip(row.number()) });
         })?;
     }
-    let name = out.name("Memset");
-    work(database, ("MEMSET", Kind::Memset), "bytes", out, |row, event, _| {
-        (event.name, event.bytes) = (name, row.number())
-    })?;
+    work.fills("MEMSET", out)?;
 
     for (api, functions) in CALLS {
-        let (table, mut names) = (format!("CUPTI_ACTIVITY_KIND_{api}"), NameCache::default());
-        database.each(&database.select(&table, "start end correlationId cbid threadId"), |row| {
-            let (mut event, id) = (timed(row), row.id());
+        let mut names = NameCache::default();
+        database.each(&select(api, "start end correlationId cbid threadId"), |row| {
+            let (mut event, id) = (timed(row, 0), row.id());
             event.name = names.get(id, out, |out| {
                 match functions.split_whitespace().nth((id as usize).wrapping_sub(1)) {
                     Some(function) => out.name(function),
@@ -56,26 +50,4 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
         })?;
     }
     Ok(())
-}
-
-/// Reads a table of GPU work. `complete` gets the further `columns`.
-fn work(
-    database: &Database,
-    (table, kind): (&str, Kind),
-    columns: &str,
-    out: &mut Recording,
-    mut complete: impl FnMut(&mut Row, &mut Event<NodeTime>, &mut Recording),
-) -> Result<()> {
-    let columns = format!("start end correlationId deviceId streamId {columns}");
-    database.each(&database.select(&format!("CUPTI_ACTIVITY_KIND_{table}"), &columns), |row| {
-        let mut event = timed(row);
-        let track = Track::on_stream(kind, row.id(), row.id());
-        complete(row, &mut event, out);
-        out.add(track, event)
-    })
-}
-
-fn timed(row: &mut Row) -> Event<NodeTime> {
-    let [start, end] = [(); 2].map(|()| NodeTime(row.number().unwrap_or(0)));
-    Event { start, end, correlation: row.id().into(), ..Event::default() }
 }

@@ -1,0 +1,62 @@
+//! The tables of CUPTI's records, as far as Nsight Systems and nvprof have them alike.
+
+use anyhow::Result;
+use rankscope_trace::{Event, Kind, NodeTime, Track};
+
+use super::database::{Database, Row, StringTable};
+use super::details::{Details, Launch};
+use super::name_cache::NameCache;
+use super::recording::Recording;
+use super::spelling;
+
+/// One process's GPU work.
+pub struct Work<'a> {
+    pub database: &'a Database,
+    pub strings: &'a StringTable<'a>,
+    /// Makes the query for some columns of the process's rows in a table.
+    pub select: &'a dyn Fn(&str, &str) -> String,
+    /// What the times count from.
+    pub epoch_ns: i64,
+}
+
+impl Work<'_> {
+    /// Reads a table. `complete` gets the further `columns`.
+    pub fn read(
+        &self,
+        (table, kind): (&str, Kind),
+        columns: &str,
+        out: &mut Recording,
+        mut complete: impl FnMut(&mut Row, &mut Event<NodeTime>, &mut Recording),
+    ) -> Result<()> {
+        let columns = format!("start end correlationId deviceId streamId {columns}");
+        self.database.each(&(self.select)(table, &columns), |row| {
+            let mut event = timed(row, self.epoch_ns);
+            let track = Track::on_stream(kind, row.id(), row.id());
+            complete(row, &mut event, out);
+            out.add(track, event)
+        })
+    }
+
+    /// A kernel goes by the first of the columns `names` that it has.
+    pub fn kernels(&self, table: &str, names: &[&str], out: &mut Recording) -> Result<()> {
+        let (columns, mut known) = (format!("{} {}", names.join(" "), Launch::COLUMNS), NameCache::default());
+        self.read((table, Kind::Kernel), &columns, out, |row, event, out| {
+            let id = names.iter().fold(None, |id, _| id.or(row.number()));
+            event.name = known.get(id, out, |out| out.name(&spelling::kernel(&self.strings.get(id))));
+            event.details = out.details(Details::Kernel(Launch::from_row(row)));
+        })
+    }
+
+    pub fn fills(&self, table: &str, out: &mut Recording) -> Result<()> {
+        let name = out.name("Memset");
+        self.read((table, Kind::Memset), "bytes", out, |row, event, _| {
+            (event.name, event.bytes) = (name, row.number())
+        })
+    }
+}
+
+/// Takes a row's start, end and correlation.
+pub fn timed(row: &mut Row, epoch_ns: i64) -> Event<NodeTime> {
+    let [start, end] = [(); 2].map(|()| NodeTime(row.number().map_or(0, |ns| epoch_ns.saturating_add(ns))));
+    Event { start, end, correlation: row.id().into(), ..Event::default() }
+}

@@ -1,0 +1,37 @@
+//! Signs that the ranks' files do not belong together as they are taken to.
+
+use rustc_hash::FxHashMap;
+
+use super::ImportedRank;
+use super::assign::{Assigned, RankSource};
+
+/// Collectives are paired by their order, so all ranks must cover the same part of the job.
+pub fn different_stretches(ranks: &[ImportedRank]) -> Option<String> {
+    let mut steps = ranks.iter().filter_map(|it| Some((it.rank, it.first_step?)));
+    let how = if let Some((rank, step)) = steps.next()
+        && let Some((other_rank, other)) = steps.find(|&(_, other)| other != step)
+    {
+        format!("rank {rank} begins with ProfilerStep#{step} and rank {other_rank} with ProfilerStep#{other}")
+    } else if ranks.iter().any(|rank| rank.files.len() != ranks[0].files.len()) {
+        "the ranks have different numbers of windows".into()
+    } else {
+        return None;
+    };
+    Some(format!(
+        "{how}, so their collectives may be paired wrongly. Import only the windows that all ranks have"
+    ))
+}
+
+/// A trace beside its compressed copy claims no rank twice if it claims none.
+pub fn copies(ranks: &[Assigned]) -> Option<String> {
+    let mut seen = FxHashMap::default();
+    ranks.iter().filter(|rank| rank.source == RankSource::Order).find_map(|rank| {
+        let (trace, process) = rank.windows[0];
+        let first = seen.insert((process.pid?, process.span?), trace)?;
+        Some(format!(
+            "{} and {} have the same pid and times, and count as two ranks. If one is a copy, import without it",
+            first.name(),
+            trace.name()
+        ))
+    })
+}
