@@ -291,6 +291,8 @@ impl Draft {
             if is_news && 2 * valued < point.tonight.len() {
                 (judgement.verdict, judgement.doubt) = (Verdict::Inconclusive, Some(Doubt::TooFewRuns));
             }
+            (judgement.value, judgement.baseline) =
+                (rounded(judgement.value), judgement.baseline.map(rounded));
             let nightly = runs.chunk_by(|a, b| a.0 == b.0);
             let trend =
                 nightly.filter_map(|runs| Some((runs[0].0, statistics::median(runs.iter().map(|it| it.1))?)));
@@ -298,4 +300,9 @@ impl Draft {
         }
         point
     }
+}
+
+/// Without the error that a logarithm and its inverse leave, by which a figure of 20 would be 19.999999999999996.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.11e}").parse().unwrap_or(value)
 }

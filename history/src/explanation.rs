@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::assessment::TIME;
-use crate::render::wording::{amount, signed_percent};
+use crate::render::wording::{amount, list, signed_percent};
 use crate::statistics::{Doubt, Verdict};
 use crate::store::StoredRun;
 use crate::{Difference, History, Measure, Night, PointAssessment, Since, Summary, slow_node};
@@ -110,6 +110,11 @@ fn explain_change(
     if before.first().zip(after.first()).is_some_and(|(old, new)| old.definition != new.definition) {
         difference.circumstances.push("the job file was edited".into());
     }
+    if is_worse && point.slow_node.is_none() {
+        let is_baseline = |run: &&StoredRun| judgement.baseline_nights.binary_search(&run.night).is_ok();
+        let slow: Vec<&StoredRun> = runs.iter().filter(|run| run.night >= first).collect();
+        difference.circumstances.extend(untried_nodes(&slow, runs.iter().filter(is_baseline)));
+    }
     let cause =
         point.slow_node.as_ref().map(|it| it.text()).or(difference.cause.as_ref().map(|it| it.text()));
     let mut clauses =
@@ -140,6 +145,16 @@ fn explain_change(
     point.baseline_run = typical(measure, before.iter().copied().filter(|run| run.night == before[0].night));
     (point.text, point.difference) = (Some(clauses.join("; ")), Some(difference));
     Ok(())
+}
+
+/// Slurm tends to give a night's runs the same nodes. Then no fast run is left to tell a slow node from slow code.
+fn untried_nodes<'a>(slow: &[&StoredRun], baseline: impl Iterator<Item = &'a StoredRun>) -> Option<String> {
+    let mut nodes = slow.first()?.summary.nodes.clone();
+    nodes.retain(|node| slow.iter().all(|run| run.summary.nodes.contains(node)));
+    baseline.for_each(|run| nodes.retain(|node| !run.summary.nodes.contains(node)));
+    let noun = if nodes.len() == 1 { "node" } else { "nodes" };
+    (!nodes.is_empty())
+        .then(|| format!("every run since then used {noun} {}, and none of the baseline's did", list(&nodes)))
 }
 
 /// The commit, unless the night before had the same one and it cannot be to blame.

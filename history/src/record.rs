@@ -52,6 +52,7 @@ impl std::fmt::Display for Commit {
 
 /// What is judged, and how strictly.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Criteria {
     /// The smallest change that gets a verdict, as a ratio: 0.02 is 2%.
     pub threshold: f64,
@@ -135,8 +136,6 @@ impl Point {
 /// One measured run of a point.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
-    /// Which.
-    pub point: Point,
     /// Counts from 1 within its point and night.
     pub repeat: u32,
     /// A hash of the job as it was run, which shows when the file was edited.

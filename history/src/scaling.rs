@@ -74,7 +74,13 @@ pub(crate) fn curves(points: &[PointAssessment], scaling: Scaling) -> Vec<Curve>
         for (values, mut members) in groups {
             let size = |&at: &usize| (sized[at].1.ranks, sized[at].1.nodes);
             members.sort_by_key(size);
-            let grows = members.len() > 1 && members.windows(2).all(|pair| size(&pair[0]) != size(&pair[1]));
+            // Slurm may spread the same ranks over more nodes unasked, and that makes no curve of unlike problems.
+            let sets_nodes = |&at: &usize| sized[at].1.has_nodes_from(&value(sized[at].0, axis));
+            let differ = |pair: &[usize]| match (size(&pair[0]), size(&pair[1])) {
+                (small, large) if small.0 == large.0 => small.1 != large.1 && pair.iter().all(sets_nodes),
+                _ => true,
+            };
+            let grows = members.len() > 1 && members.windows(2).all(differ);
             if grows && seen.insert(members.clone()) {
                 let label = crate::Point(fixed.iter().map(|&name| name.clone()).zip(values).collect());
                 let label = if fixed.is_empty() { String::new() } else { label.label() };
@@ -94,6 +100,13 @@ struct Size {
 }
 
 impl Size {
+    /// Whether a parameter's value is its number of nodes, or of ranks on each.
+    fn has_nodes_from(&self, value: &str) -> bool {
+        value
+            .parse::<u32>()
+            .is_ok_and(|it| it == self.nodes || (it > 0 && self.ranks.div_ceil(it) == self.nodes))
+    }
+
     fn of(point: &PointAssessment) -> Option<Size> {
         let typical = |value: fn(&StoredRun) -> Option<f64>| median(point.completed().filter_map(value));
         Some(Size {

@@ -1,5 +1,7 @@
 //! Made-up nights with a planted cause, through the database to each output.
 
+use std::os::unix::fs::PermissionsExt;
+
 use rankscope_history::statistics::Verdict;
 use rankscope_history::*;
 use rankscope_trace::Timeline;
@@ -9,7 +11,7 @@ const MS: i64 = 1_000_000;
 
 /// A run in which rank `r` is on `nodes[r]` and spends `relax[r]` in `relax`, 600 ms in `assemble`, and the rest
 /// waiting for the slowest.
-fn run(point: &str, repeat: u32, nodes: &[&str], relax: &[i64]) -> Run {
+fn run(point: &str, repeat: u32, nodes: &[&str], relax: &[i64]) -> (Point, Run) {
     let longest = relax.iter().max().unwrap();
     let part = |kind, name: &str, time: &dyn Fn(i64) -> i64| {
         let by_rank: Vec<(u32, i64)> = (0..).zip(relax.iter().map(|&own| time(own) * MS)).collect();
@@ -39,11 +41,11 @@ fn run(point: &str, repeat: u32, nodes: &[&str], relax: &[i64]) -> Run {
         ],
         ..Default::default()
     };
-    Run { point: Point(vec![("p".into(), point.into())]), repeat, summary, ..Default::default() }
+    (Point(vec![("p".into(), point.into())]), Run { repeat, summary, ..Default::default() })
 }
 
 /// The verdict on the last of the nights. Night 7 has the commit `7777777`.
-fn last_of(nights: u32, criteria: Criteria, runs: impl Fn(u32) -> Vec<Run>) -> Assessment {
+fn last_of(nights: u32, criteria: Criteria, runs: impl Fn(u32) -> Vec<(Point, Run)>) -> Assessment {
     let dir = tempfile::tempdir().unwrap();
     let add = |history: &History, number: u32| {
         let commit = Some(Commit { id: number.to_string().repeat(40), dirty: false });
@@ -58,9 +60,9 @@ fn last_of(nights: u32, criteria: Criteria, runs: impl Fn(u32) -> Vec<Run>) -> A
 /// The sentence on night 8 for one point of four ranks, two to a node.
 fn sentence(relax: impl Fn(u32) -> [i64; 4], change: impl Fn(u32, &mut Run)) -> String {
     let night = |night| {
-        let mut runs: Vec<Run> =
+        let mut runs: Vec<_> =
             (1..=5).map(|repeat| run("a", repeat, &["n1", "n1", "n2", "n2"], &relax(night))).collect();
-        runs.iter_mut().for_each(|run| change(night, run));
+        runs.iter_mut().for_each(|(_, run)| change(night, run));
         runs
     };
     last_of(8, Criteria::default(), night).points[0].text.clone().unwrap_or_default()
@@ -86,6 +88,10 @@ fn the_work_that_grew_is_named_and_not_the_waiting() {
     assert_eq!(
         sentence(from_night_7([400, 400, 600, 600]), new_driver),
         "20% slower since 7777777: `relax` +50% on ranks 2-3 (node n2); the GPU driver changed from 570 to 580"
+    );
+    assert!(
+        sentence(|night| [if night >= 7 { 2000 } else { 1 }; 4], |_, _| ())
+            .ends_with("`relax` x2000 on all ranks")
     );
     // Functions that were not sampled before have not grown from nothing.
     let sampled_late =
@@ -127,6 +133,12 @@ fn a_slow_node_is_named() {
         render::terminal(&few, ".")
             .contains("Only runs on node n3 are slow (4 of 4 there, 0 of 16 elsewhere).")
     );
+    let moved = last_of(6, Criteria::default(), |night| {
+        let (nodes, relax) = if night == 6 { (["n1", "n3"], [400, 700]) } else { (["n1", "n2"], [400; 2]) };
+        (1..=5).map(|repeat| run("a", repeat, &nodes, &relax)).collect()
+    });
+    let text = moved.points[0].text.as_deref().unwrap();
+    assert!(text.ends_with("; every run since then used node n3, and none of the baseline's did"), "{text}");
 }
 
 #[test]
@@ -193,6 +205,18 @@ fn a_curve_names_the_factor_that_gives_way() {
 }
 
 #[test]
+fn nodes_make_a_curve_only_where_the_matrix_chose_them() {
+    let curves = |on_one: &str, on_two: &str| {
+        let night = |_| {
+            vec![run(on_one, 1, &["n1"; 4], &[400; 4]), run(on_two, 1, &["n1", "n1", "n2", "n2"], &[400; 4])]
+        };
+        last_of(1, Criteria::default(), night).scaling.len()
+    };
+    // The values are nodes, ranks on a node, and two sizes of a problem.
+    assert_eq!([curves("1", "2"), curves("4", "2"), curves("1000", "8000")], [1, 1, 0]);
+}
+
+#[test]
 fn a_value_stays_text_in_every_format() {
     let odd = "<b>|@all&\x1b[2J`";
     let assessment =
@@ -208,7 +232,7 @@ fn a_value_stays_text_in_every_format() {
 #[test]
 fn writers_at_once_lose_nothing_and_one_that_fails_changes_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    let add = |number: u32, runs: Vec<anyhow::Result<Run>>| {
+    let add = |number: u32, runs: Vec<anyhow::Result<(Point, Run)>>| {
         History::update(dir.path(), |it| {
             it.add_night(&Night { number, ..Night::default() }, runs.into_iter())
         })
@@ -220,4 +244,9 @@ fn writers_at_once_lose_nothing_and_one_that_fails_changes_nothing() {
     });
     assert!(!add(7, vec![good(), Err(anyhow::anyhow!("the disk is full"))]));
     assert_eq!(History::open(dir.path()).unwrap().unwrap().nights("").unwrap().len(), 6);
+
+    let file = History::file(dir.path());
+    std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o660)).unwrap();
+    assert!(add(7, vec![good()]));
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o660);
 }

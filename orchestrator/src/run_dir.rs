@@ -37,6 +37,8 @@ pub struct Manifest {
     pub launch_ns: Option<i64>,
     /// Whether `profile.cancel_on_hang` ended it.
     pub was_cancelled_for_hang: bool,
+    /// Whether a signal asked it to stop. A job that then exits with 0 has completed, though perhaps not its work.
+    pub was_told_to_stop: bool,
     pub slurm_job_id: Option<String>,
     /// The host and pid of the process that watches the job.
     pub supervisor: Option<(String, u32)>,

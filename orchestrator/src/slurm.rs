@@ -10,15 +10,20 @@ pub struct Site(BTreeMap<String, String>);
 impl Site {
     /// `None` if Slurm is not installed, or has no controller to talk to.
     pub fn here() -> Option<&'static Site> {
-        static SITE: OnceLock<Option<Site>> = OnceLock::new();
-        let ask = || {
-            let text = ask("scontrol", &["show", "config"]).ok()?;
-            let entry = |line: &str| {
-                line.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()))
-            };
-            Some(Site(text.lines().filter_map(entry).collect()))
-        };
-        SITE.get_or_init(ask).as_ref()
+        static FIRST_ANSWER: OnceLock<Option<&Site>> = OnceLock::new();
+        *FIRST_ANSWER.get_or_init(|| Site::ask().ok())
+    }
+
+    /// The same with Slurm's complaint. It asks afresh until Slurm has answered once.
+    pub fn ask() -> Result<&'static Site, String> {
+        static SITE: OnceLock<Site> = OnceLock::new();
+        if let Some(site) = SITE.get() {
+            return Ok(site);
+        }
+        let text = ask("scontrol", &["show", "config"])?;
+        let entry =
+            |line: &str| line.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()));
+        Ok(SITE.get_or_init(|| Site(text.lines().filter_map(entry).collect())))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

@@ -1,6 +1,5 @@
 // The trend page of a history with two sweeps: LAMMPS's scaling, and `rates`, which regressed on its second night.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { fileUrl, withPage } from "./harness.js";
 
 await withPage(async (page) => {
@@ -27,8 +26,13 @@ await withPage(async (page) => {
   assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "a phone scrolls sideways");
 
   // Each dot leads to the report of its own run.
-  const link = await lammps.locator("figure.trend a").first().getAttribute("href");
-  assert.match(link, /\/report\.html$/);
-  const report = new URL(link.replace(/html$/, "json"), page.url());
-  assert.equal(JSON.parse(readFileSync(report)).job.name, "slab-scaling ranks=1");
+  await page.setViewportSize({ width: 1280, height: 720 });
+  await lammps.locator("figure.trend", { hasText: "ranks=2 · timesteps/s" }).locator("a circle").click();
+  await page.getByRole("heading", { name: "slab-scaling ranks=2" }).waitFor();
+  await page.goBack();
+
+  // So does the regression's link to a run from before it.
+  await rates.getByRole("link", { name: "before" }).click();
+  await page.getByRole("heading", { name: "rates tag=" }).waitFor();
+  assert.match(page.url(), /\/nights\/rates\/0001\/runs\/p2-r[12]\.1\/report\.html/);
 });

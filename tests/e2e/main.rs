@@ -22,5 +22,7 @@ mod portability;
 mod root_cause;
 mod support;
 mod sweeps;
+mod sweeps_on_slurm;
+mod sweeps_stored;
 mod torchrun;
 mod viewer;

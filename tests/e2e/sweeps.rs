@@ -10,13 +10,13 @@ use crate::support::{Lab, eventually, require};
 const GIT: &str = "git -c user.name=test -c user.email=test@example.org";
 
 /// The exit code of a command, and its stdout as JSON.
-fn verdict(lab: &Lab, line: &str) -> (i32, Value) {
+pub fn verdict(lab: &Lab, line: &str) -> (i32, Value) {
     let output = lab.sh(line);
     (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
 /// The rows that SQLite's own library reads from a history, with spaces between their values.
-fn rows(lab: &Lab, query: &str) -> Vec<String> {
+pub fn rows(lab: &Lab, query: &str) -> Vec<String> {
     lab.write("query.py", "import sqlite3, sys\nfor row in sqlite3.connect('history/history.db').execute(sys.argv[1]): print(*row)");
     lab.ok(&format!("python3 query.py \"{query}\"")).lines().map(String::from).collect()
 }
@@ -198,7 +198,7 @@ fn write_rates(lab: &Lab, second: &str) {
         &format!(
             "command: |
   printf '%s\\n' \"{{{{ tag }}}}\" >> seen; sleep 0.03
-  if [[ {{{{ tag }}}} == plain ]]; then echo rate 5; else echo rate $(< rate); fi
+  if [[ {{{{ tag }}}} == plain ]]; then echo rate 5; else cat rate > /dev/null && echo rate $(< rate); fi
 launcher: none
 profile: {{agent: false}}
 sweep:
@@ -235,19 +235,54 @@ fn a_regression_stands_until_it_is_accepted() {
     let with_timelines =
         || lab.ok("ls history/nights/rates/*/runs/*/timeline.db | cut -d/ -f4 | uniq | xargs");
     assert_eq!(with_timelines(), "0002 0003 0004\n");
+    assert_eq!(lab.ok("find history/nights/rates/0001 -name '*.db'"), "");
+    // A night on which the point fails has not ended the regression.
+    assert_eq!(lab.sh("rm rate; rankscope sweep rates.yaml -o history").status.code(), Some(1));
+    assert_eq!((with_timelines(), night(10).0), ("0002 0003 0005\n".into(), 3));
     assert_eq!(lab.sh("rankscope history history --accept tag=other").status.code(), Some(2));
     assert!(!lab.ok("rankscope history history --accept").contains("regressed"));
-    assert_eq!((night(10).0, with_timelines()), (0, "0005\n".into()));
+    assert_eq!((night(10).0, with_timelines()), (0, "0007\n".into()));
     let old = "history/nights/rates/0001/runs/p1-r1.1";
     let report = lab.read(&format!("{old}/report.json"));
     assert_eq!(lab.sh(&format!("rankscope report {old}")).status.code(), Some(2));
     assert!(!report.is_empty() && lab.read(&format!("{old}/report.json")) == report);
-    lab.ok(&format!("rankscope compare {old} history/nights/rates/0005/runs/p1-r1.1/timeline.db"));
-    assert_eq!(lab.ok("rankscope history history --csv").lines().count(), 1 + 5 * 4);
-    assert_eq!(
-        verdict(&lab, "rankscope history history --night 2 --json").1[0]["points"][1]["measures"][1]["verdict"],
-        "unchanged"
-    );
+    lab.ok(&format!("rankscope compare {old} history/nights/rates/0007/runs/p1-r1.1/timeline.db"));
+    assert_eq!(lab.ok("rankscope history history --csv").lines().count(), 1 + 7 * 4);
+    // An acceptance does not rewrite the nights before it.
+    let then = |night| {
+        let found = verdict(&lab, &format!("rankscope history history --night {night} --json")).1;
+        found[0]["points"][1]["measures"][1]["verdict"].clone()
+    };
+    assert_eq!([then(2), then(3)], ["unchanged", "regressed"]);
+}
+
+#[test]
+fn a_run_that_leaves_gracefully_on_ctrl_c_is_not_measured() {
+    require!(Program("python3"));
+    let lab = Lab::local();
+    lab.write("worker", "#!/bin/bash\ntrap 'sleep 0.5; exit 0' INT\necho start >> ledger\nuntil [[ -e go ]]; do sleep 0.1; done\necho end >> ledger\n");
+    lab.write("s.yaml", "command: ./worker\nprofile: {agent: false}\nsweep: {repeats: 1}");
+    let first = lab.start("exec rankscope sweep s.yaml -o history");
+    lab.await_file("ledger");
+    first.signal_group(libc::SIGINT);
+    first.wait();
+    lab.await_file("history/nights/s/0001/runs/p1-r1.1/outcome.json");
+    lab.ok("touch go; rankscope sweep s.yaml -o history");
+    assert_eq!(lab.read("ledger"), "start\nstart\nend\n");
+    assert_eq!(rows(&lab, "SELECT attempts, path FROM runs"), ["2 nights/s/0001/runs/p1-r1.2"]);
+}
+
+#[test]
+fn a_build_that_changes_the_file_changes_tonights_runs() {
+    let lab = Lab::local();
+    let file = |word| {
+        format!(
+            "command: echo {word} > ran\nprofile: {{agent: false}}\nsweep: {{repeats: 1, build: cp pulled s.yaml}}"
+        )
+    };
+    lab.write("s.yaml", &file("old"));
+    lab.write("pulled", &file("new"));
+    assert_eq!(lab.ok("rankscope sweep s.yaml -o history >&2 && cat ran"), "new\n");
 }
 
 #[test]

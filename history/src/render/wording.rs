@@ -16,11 +16,12 @@ pub fn amount(change: f64) -> String {
 }
 
 pub fn signed_percent(change: f64) -> String {
-    // An interval from almost no evidence has no end that is worth printing.
-    if change > 999.0 {
-        return "+∞".into();
+    match change {
+        // An interval from almost no evidence has no end that is worth printing.
+        1e9.. => "+∞".into(),
+        999.0.. => format!("x{:.0}", change + 1.0),
+        _ => format!("{}{}", if change < 0.0 { '-' } else { '+' }, amount(change)),
     }
-    format!("{}{}", if change < 0.0 { '-' } else { '+' }, amount(change))
 }
 
 pub fn shortened(text: &str, width: usize) -> String {

@@ -53,13 +53,17 @@ impl History {
             let mut builder = tempfile::Builder::new();
             builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(0o666));
             let mut draft = builder.tempfile_in(dir)?;
-            let is_new = match File::open(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => true,
-                old => std::io::copy(&mut old?, draft.as_file_mut()).map(|_| false)?,
+            let access = match File::open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                old => {
+                    let mut old = old?;
+                    std::io::copy(&mut old, draft.as_file_mut())?;
+                    Some(old.metadata()?.permissions())
+                }
             };
             let history = History::connect(draft.path(), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
             history.connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
-            if is_new {
+            if access.is_none() {
                 history.connection.pragma_update(None, "application_id", APPLICATION_ID)?;
                 history.connection.pragma_update(None, "user_version", FORMAT)?;
                 history.connection.execute_batch(include_str!("schema.sql"))?;
@@ -68,6 +72,8 @@ impl History {
             let result = change(&history)?;
             history.connection.execute_batch("COMMIT")?;
             drop(history);
+            // Whoever could read it still can, whatever this writer's umask. Some file systems have no modes.
+            let _ = access.map(|access| draft.as_file().set_permissions(access));
             draft.as_file().sync_all()?;
             ensure!(lease.is_held(), "another process has taken it over. Run the command again");
             draft.persist(&path)?;

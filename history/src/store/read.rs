@@ -1,13 +1,13 @@
 //! Questions for the history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rusqlite::{Row, params};
 use serde::de::DeserializeOwned;
 
 use super::History;
-use crate::{Commit, Efficiencies, Night, Part, Summary};
+use crate::{Commit, Efficiencies, Night, Part, Run, Summary};
 
 /// A point as the history knows it.
 pub(crate) struct StoredPoint {
@@ -16,21 +16,24 @@ pub(crate) struct StoredPoint {
     pub parameters: BTreeMap<String, String>,
 }
 
-/// A run without the bulk of its profile: its summary has no ranks and no parts.
+/// A run in its place in the history, without the bulk of its profile: its summary has no ranks and no parts.
 #[derive(Clone, Debug)]
 pub(crate) struct StoredRun {
     pub id: i64,
     pub night: u32,
-    pub repeat: u32,
-    pub definition: String,
-    pub failure: Option<String>,
-    pub attempts: u32,
-    pub path: Option<String>,
-    pub launch_ns: Option<i64>,
-    pub useful_ns: Option<i64>,
+    /// How many ranks its whole summary has.
     pub ranks: Option<u32>,
-    pub summary: Summary,
-    pub figures: BTreeMap<String, f64>,
+    /// Their useful time together.
+    pub useful_ns: Option<i64>,
+    run: Run,
+}
+
+impl std::ops::Deref for StoredRun {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
 }
 
 impl History {
@@ -79,17 +82,13 @@ impl History {
                 (SELECT json_group_object(name, value) FROM figures WHERE run = runs.id) AS figures
             FROM runs JOIN nights ON nights.id = night WHERE point = ? AND number <= ? ORDER BY number, repeat";
         self.all(query, params![point, last_night], |row| {
-            Ok(StoredRun {
-                id: row.get("id")?,
-                night: row.get("number")?,
+            let run = Run {
                 repeat: row.get("repeat")?,
                 definition: row.get("definition")?,
                 failure: row.get("failure")?,
                 attempts: row.get("attempts")?,
                 path: row.get("path")?,
                 launch_ns: row.get("launch_ns")?,
-                useful_ns: row.get("useful_ns")?,
-                ranks: row.get("ranks")?,
                 figures: parsed(row, "figures")?,
                 summary: Summary {
                     wall_ns: row.get("wall_ns")?,
@@ -107,7 +106,9 @@ impl History {
                     },
                     ..Summary::default()
                 },
-            })
+            };
+            let (ranks, useful_ns) = (row.get("ranks")?, row.get("useful_ns")?);
+            Ok(StoredRun { id: row.get("id")?, night: row.get("number")?, ranks, useful_ns, run })
         })
     }
 
@@ -127,11 +128,28 @@ impl History {
         Ok(Summary { ranks: ranks?.pop().unwrap_or_default(), parts: parts?, ..run.summary.clone() })
     }
 
-    /// The night from which a measure's baseline was last started afresh, up to `last_night`; or zero.
+    /// The night from which a measure's baseline starts, by what had been accepted on `last_night`; or zero.
     pub(crate) fn baseline_from(&self, point: i64, measure: &str, last_night: u32) -> Result<u32> {
         let query = "SELECT coalesce(max(from_night), 0) FROM acceptances
-            WHERE point = ? AND measure = ? AND from_night <= ?";
+            WHERE point = ? AND measure = ? AND on_night <= ?";
         Ok(self.connection.query_row(query, params![point, measure, last_night], |row| row.get(0))?)
+    }
+
+    /// The nights on either side of each regression that still stands, among the points of a night. One on
+    /// which a point failed or was inconclusive has not ended its regression.
+    pub fn nights_around_regressions(&self, night: &Night) -> Result<BTreeSet<u32>> {
+        let query = "SELECT previous_night, since_night FROM (
+                SELECT verdict, previous_night, since_night FROM nights JOIN verdicts ON nights.id = night
+                WHERE sweep = ? AND point = ? AND verdict NOT IN ('failed', 'inconclusive')
+                ORDER BY number DESC LIMIT 1)
+            WHERE verdict = 'regressed' AND since_night IS NOT NULL";
+        let mut nights = BTreeSet::new();
+        for point in self.points(&night.sweep, Some(night.number))? {
+            let sides = self
+                .all(query, params![night.sweep, point.id], |row| Ok([row.get::<_, u32>(0)?, row.get(1)?]))?;
+            nights.extend(sides.into_iter().flatten());
+        }
+        Ok(nights)
     }
 
     fn all<T>(

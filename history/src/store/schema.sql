@@ -1,3 +1,4 @@
+-- Format 1. Any change to this file is a new format, and needs a step that brings older histories up to it.
 CREATE TABLE nights (
     id INTEGER PRIMARY KEY, sweep TEXT NOT NULL, number INT NOT NULL, started TEXT NOT NULL,
     git_commit TEXT, dirty BOOLEAN, criteria JSON_TEXT NOT NULL,
@@ -23,7 +24,8 @@ CREATE TABLE parts (
 CREATE INDEX parts_by_run ON parts (run);
 CREATE TABLE verdicts (
     night INT NOT NULL REFERENCES nights, point INT NOT NULL REFERENCES points, verdict TEXT NOT NULL,
-    measure TEXT, change REAL, low REAL, high REAL, text TEXT,
+    measure TEXT, change REAL, low REAL, high REAL, text TEXT, since_night INT, previous_night INT,
     PRIMARY KEY (night, point));
 CREATE TABLE acceptances (
-    point INT NOT NULL REFERENCES points, measure TEXT NOT NULL, from_night INT NOT NULL, accepted TEXT NOT NULL);
+    point INT NOT NULL REFERENCES points, measure TEXT NOT NULL, from_night INT NOT NULL,
+    on_night INT NOT NULL, accepted TEXT NOT NULL);

@@ -7,11 +7,15 @@ use serde_json::to_string as json;
 
 use super::History;
 use crate::statistics::Verdict;
-use crate::{Assessment, Night, PointAssessment, Run};
+use crate::{Assessment, Night, Point, PointAssessment, Run};
 
 impl History {
     /// Adds a night with its runs, one at a time, and its verdicts. The points keep the order of their first runs.
-    pub fn add_night(&self, night: &Night, runs: impl Iterator<Item = Result<Run>>) -> Result<Assessment> {
+    pub fn add_night(
+        &self,
+        night: &Night,
+        runs: impl Iterator<Item = Result<(Point, Run)>>,
+    ) -> Result<Assessment> {
         let commit = night.commit.as_ref();
         self.connection.execute(
             "INSERT INTO nights VALUES (NULL, ?, ?, ?, ?, ?, ?)",
@@ -26,10 +30,12 @@ impl History {
         )?;
         let night_id = self.connection.last_insert_rowid();
         for run in runs {
-            self.add_run(night, night_id, &run?)?;
+            let (point, run) = run?;
+            self.add_run(night, night_id, &point, &run)?;
         }
         let assessment = Assessment::of(self, night)?;
-        let mut insert = self.connection.prepare("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
+        let mut insert =
+            self.connection.prepare("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         for point in &assessment.points {
             let measure = point.deciding();
             let effect = measure.and_then(|it| it.judgement.effect);
@@ -41,16 +47,18 @@ impl History {
                 effect.map(|it| it.change),
                 effect.map(|it| it.low),
                 effect.map(|it| it.high),
-                point.text
+                point.text,
+                point.since.as_ref().map(|it| it.night),
+                point.since.as_ref().map(|it| it.previous_night)
             ])?;
         }
         Ok(assessment)
     }
 
-    fn add_run(&self, night: &Night, night_id: i64, run: &Run) -> Result<()> {
+    fn add_run(&self, night: &Night, night_id: i64, point: &Point, run: &Run) -> Result<()> {
         let point: i64 = self.connection.query_row(
             "INSERT INTO points VALUES (NULL, ?1, ?2, ?3) ON CONFLICT DO UPDATE SET label = ?3 RETURNING id",
-            params![night.sweep, json(&run.point.by_name())?, run.point.label()],
+            params![night.sweep, json(&point.by_name())?, point.label()],
             |row| row.get(0),
         )?;
         let (summary, efficiency) = (&run.summary, &run.summary.efficiency);
@@ -111,8 +119,8 @@ impl History {
                 continue;
             }
             let from = measure.judgement.change_points.last().unwrap_or(&night.number);
-            let insert = "INSERT INTO acceptances VALUES (?, ?, ?, ?)";
-            self.connection.execute(insert, params![point.id, measure.name, from, now])?;
+            let insert = "INSERT INTO acceptances VALUES (?, ?, ?, ?, ?)";
+            self.connection.execute(insert, params![point.id, measure.name, from, night.number, now])?;
             has_accepted = true;
         }
         Ok(has_accepted)

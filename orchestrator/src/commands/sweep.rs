@@ -8,7 +8,7 @@ use rankscope_history::statistics::Verdict;
 use super::print;
 use crate::config;
 use crate::exit::Exit;
-use crate::sweep::{self, Outputs, Schedule, SweepDir};
+use crate::sweep::{self, Outputs, Request, Schedule, SweepDir};
 
 const REGRESSION: Exit = Exit::Code(3);
 
@@ -50,11 +50,11 @@ pub fn execute(Arguments { file, output, dry_run, local, outputs }: Arguments) -
         sweep::leave_allocation();
     }
     let dir = SweepDir::of(output.as_deref(), &sweep.name)?;
-    let schedule = Schedule::draft(&sweep, local, dry_run)?;
     if dry_run {
+        let schedule = Schedule::draft(&sweep, local, true)?;
         return print(sweep::dry_run(&sweep, &schedule, &dir)?).map(|()| Exit::SUCCESS);
     }
-    let assessment = sweep::conduct(&sweep, schedule, &dir, &outputs)?;
+    let assessment = sweep::conduct(Request::new(&file, sweep, local)?, &dir, &outputs)?;
     Ok(match assessment.with(Verdict::Regressed).next() {
         Some(_) => REGRESSION,
         None => Exit::Code((assessment.failed_runs() > 0).into()),

@@ -226,7 +226,7 @@ impl Supervisor<'_> {
     }
 
     fn record_end(&mut self, exit: Exit, outcome: Outcome) {
-        self.manifest.outcome = outcome;
+        (self.manifest.outcome, self.manifest.was_told_to_stop) = (outcome, self.was_told_to_stop);
         (self.manifest.stage, self.manifest.exit_code) = (Stage::Collecting, Some(exit.code()));
         self.save();
     }

@@ -3,12 +3,14 @@
 //! A run that completes says so in a file. Slurm is asked, seldom, only to learn of the runs that will not.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::batches::Batch;
+use super::batches::{Ahead, Batch};
+use super::complaint;
 use super::folders::Attempts;
 use super::outcome::{Ending, Outcome};
 use super::queue::{self, Queue, Refusal, Task};
@@ -36,11 +38,14 @@ enum Fate {
     Retry(String),
 }
 
-/// `state` is Slurm's, until it forgets the task; `ending` is the run's own, if it lived to write one.
-fn fate(state: Option<&str>, ending: Option<Ending>) -> Fate {
+/// `state` is Slurm's, until it forgets the task; `ending` is the run's own, if it lived to write one;
+/// and `log` has what the task printed before its run began.
+fn fate(state: Option<&str>, ending: Option<Ending>, log: &Path) -> Fate {
     let retry = |what: &str| Fate::Retry(what.into());
     match (state, ending.as_ref().and_then(Ending::failure)) {
         (_, Some(why)) if ending == Some(Ending::Hung) => Fate::Fail(why),
+        _ if ending == Some(Ending::Preempted) => retry("it was pre-empted"),
+        _ if ending == Some(Ending::Suspended) => retry("it was suspended for a while"),
         (Some("TIMEOUT" | "DEADLINE"), _) => Fate::Fail("it reached its time limit".into()),
         (Some("OUT_OF_MEMORY"), _) => Fate::Fail("it ran out of memory".into()),
         // These come before the run's own view, which is only that its ranks died.
@@ -49,7 +54,11 @@ fn fate(state: Option<&str>, ending: Option<Ending>) -> Fate {
         (Some("CANCELLED"), _) => retry("it was cancelled"),
         (_, Some(why)) => Fate::Fail(why),
         _ if ending.is_some() => retry("it was stopped by a signal"),
-        _ => retry("it left no outcome; the logs in the night's `batches` may say why"),
+        _ if !log.exists() => retry("it left no log, as when the nodes cannot see the sweep's directory"),
+        _ => {
+            let words = complaint::in_log(log).map(|words| format!(" ({words})"));
+            Fate::Retry(format!("it left no outcome{}", words.unwrap_or_default()))
+        }
     }
 }
 
@@ -139,7 +148,7 @@ impl Driver<'_> {
             };
             match queue.task(batch, index) {
                 Some(task) if task.is_live() => self.check_live(run, task)?,
-                task => self.conclude(run, batch, task.map(|it| it.state.as_str()), &attempts)?,
+                task => self.conclude(run, (batch, index), task.map(|it| it.state.as_str()), &attempts)?,
             }
         }
         self.submit(&queue)
@@ -168,7 +177,13 @@ impl Driver<'_> {
         }
     }
 
-    fn conclude(&mut self, run: RunId, batch: u32, state: Option<&str>, attempts: &Attempts) -> Result<()> {
+    fn conclude(
+        &mut self,
+        run: RunId,
+        (batch, index): (u32, usize),
+        state: Option<&str>,
+        attempts: &Attempts,
+    ) -> Result<()> {
         let attempt = attempts.of(run).rfind(|attempt| attempt.0 == batch);
         let ending = attempt.and_then(|(_, path)| Outcome::read(path)).map(|outcome| outcome.ending);
         let is_on_its_way = state == Some("COMPLETED") && ending.is_none();
@@ -179,7 +194,7 @@ impl Driver<'_> {
         }
         self.awaited.remove(&run);
         self.places.remove(&run);
-        match fate(state, ending) {
+        match fate(state, ending, &Batch::log(self.tally.night, batch, index)) {
             Fate::Fail(why) => self.tally.fail(run, &why),
             Fate::Retry(what) => self.tally.interrupt(run, &what),
         }
@@ -187,11 +202,11 @@ impl Driver<'_> {
 
     fn submit(&mut self, queue: &Queue) -> Result<Option<String>> {
         let (night, schedule) = (self.tally.night, self.tally.schedule);
-        let mut lanes: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        let mut lanes: BTreeMap<usize, Vec<Ahead>> = BTreeMap::new();
         for (&number, batch) in &self.batches {
             let ids: BTreeSet<&String> =
                 queue.of_batch(number).iter().filter(|it| it.is_live()).map(|it| &it.job_id).collect();
-            lanes.entry(batch.lane).or_default().extend(ids.into_iter().cloned());
+            lanes.entry(batch.lane).or_default().extend(ids.into_iter().map(|id| batch.ahead(id)));
         }
         // One whose fate is unknown is queued again as it is: its tasks cannot run twice.
         let unsure: Vec<u32> = self.batches.iter().filter(|it| !it.1.is_queued).map(|it| *it.0).collect();
@@ -205,17 +220,11 @@ impl Driver<'_> {
             let number = number.unwrap_or(self.batches.keys().next_back().map_or(1, |last| last + 1));
             batch.save(night, number)?;
             let lane = lanes.entry(batch.lane).or_default();
-            // Each waits for the one before it, so a few are enough even if some of them are cancelled.
-            let answer = queue::submit(&batch.prepare(
-                night,
-                schedule,
-                number,
-                &lane[lane.len().saturating_sub(8)..],
-            )?);
+            let answer = queue::submit(&batch.prepare(night, schedule, number, &batch.waits_for(lane))?);
             batch.is_queued = !matches!(answer, Err(Refusal::Passing(_)));
             let tasks = batch.runs.len();
             match &answer {
-                Ok(job_id) => lane.push(job_id.clone()),
+                Ok(job_id) => lane.push(batch.ahead(job_id)),
                 Err(Refusal::Passing(_)) => {}
                 Err(Refusal::Full(_)) => {
                     batch.runs.iter().for_each(|run| _ = self.places.remove(run));
@@ -259,7 +268,7 @@ mod tests {
 
     #[test]
     fn only_what_is_not_the_runs_own_fault_is_retried() {
-        let is_retried = |state, ending| matches!(fate(state, ending), Fate::Retry(_));
+        let is_retried = |state, ending| matches!(fate(state, ending, Path::new("")), Fate::Retry(_));
         let crashed = || Some(Ending::Failed("exit code 1".into()));
         for state in ["NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "CANCELLED"] {
             assert!(
@@ -271,6 +280,13 @@ mod tests {
         }
         for state in ["TIMEOUT", "OUT_OF_MEMORY"] {
             assert!(!is_retried(Some(state), Some(Ending::Interrupted)) && !is_retried(Some(state), None));
+        }
+        for state in ["COMPLETED", "FAILED", "TIMEOUT"] {
+            assert!(
+                [Ending::Preempted, Ending::Suspended]
+                    .into_iter()
+                    .all(|it| is_retried(Some(state), Some(it)))
+            );
         }
         assert!(!is_retried(Some("FAILED"), crashed()) && !is_retried(None, crashed()));
         assert!(is_retried(None, None) && is_retried(None, Some(Ending::Interrupted)));

@@ -1,7 +1,6 @@
 //! One attempt at one run, in a process of its own that outlives the sweep's.
 
 use std::fs;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -10,20 +9,16 @@ use rankscope_history::{Lease, Summary};
 use rankscope_trace::{Timeline, timeline};
 
 use super::batches::Batch;
-use super::figures;
 use super::folders::NightDir;
 use super::outcome::{self, Ending, Outcome};
 use super::schedule::{RunId, Schedule};
+use super::{complaint, figures};
 use crate::exit::Exit;
 use crate::launch::batch::OUTPUT_FILES;
 use crate::launch::install::Installed;
 use crate::launch::supervisor::{self, Launch};
-use crate::messages;
 use crate::run_dir::{Manifest, RunDir, Stage};
-
-/// How much of the end of a failed run's stderr is searched for its complaint.
-const TAIL_BYTES: u64 = 16 << 10;
-const LONGEST_COMPLAINT: usize = 200;
+use crate::{messages, slurm};
 
 /// As a task of one of the night's arrays.
 pub fn as_task(night: &Path, batch: u32) -> Result<Exit> {
@@ -73,11 +68,17 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     let manifest = dir.manifest()?;
     let logs = OUTPUT_FILES.map(|(_, name)| dir.logs().join(name));
     let ending = match manifest.outcome {
-        timeline::Outcome::Completed => Ending::Completed,
         _ if manifest.was_cancelled_for_hang => Ending::Hung,
+        // Many programs answer Ctrl-C with a checkpoint and an exit code of 0.
+        timeline::Outcome::Completed if manifest.was_told_to_stop => Ending::Interrupted,
+        timeline::Outcome::Completed => Ending::Completed,
         timeline::Outcome::Killed => Ending::Interrupted,
-        _ => Ending::Failed(format!("exit code {}{}", exit.code(), complaint(&logs[1]).unwrap_or_default())),
+        _ => {
+            let words = complaint::in_log(&logs[1]).map(|words| format!(" ({words})"));
+            Ending::Failed(format!("exit code {}{}", exit.code(), words.unwrap_or_default()))
+        }
     };
+    let ending = schedule.on_slurm.then(disturbance).flatten().unwrap_or(ending);
     let (figures, mut remarks) = figures::read(&logs, &schedule.night.criteria.figures, &schedule.patterns)?;
     let summary =
         summarise(dir).map_err(|error| remarks.push(format!("a run has no profile: {error:#}"))).ok();
@@ -91,16 +92,35 @@ fn summarise(dir: &RunDir) -> Result<Summary> {
     Summary::of(&Timeline::open(&dir.timeline())?, &fs::read(dir.file("report.json"))?)
 }
 
-/// The job's last words, before those of its launcher.
-fn complaint(stderr: &Path) -> Option<String> {
-    let (mut file, mut tail) = (fs::File::open(stderr).ok()?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
-    file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
-    let tail = String::from_utf8_lossy(&tail);
-    let lines = || tail.lines().map(str::trim).filter(|line| !line.is_empty());
-    // Open MPI puts its own between lines of dashes.
-    let own = lines().take_while(|line| !line.starts_with("-----"));
-    let own = own.filter(|line| !line.starts_with("srun: ") && !line.starts_with("slurmstepd: ")).last();
-    let line = own.or_else(|| lines().find(|line| !line.starts_with("-----")))?;
-    Some(format!(" ({})", line.chars().take(LONGEST_COMPLAINT).collect::<String>()))
+/// What Slurm did to this task that spoils its time. Its state will not say: a task that ends within the grace
+/// time of a pre-emption, or after a suspension, may be `COMPLETED` or `FAILED` like any other.
+fn disturbance() -> Option<Ending> {
+    let variable = |name| std::env::var(name).ok();
+    // The last task of an array has the array's own id, which stands for all of them.
+    let task = variable("SLURM_ARRAY_JOB_ID").zip(variable("SLURM_ARRAY_TASK_ID"));
+    let id = task.map(|(array, index)| format!("{array}_{index}")).or_else(|| variable("SLURM_JOB_ID"))?;
+    disturbance_in(&slurm::ask("scontrol", &["show", "job", &id]).ok()?)
+}
+
+fn disturbance_in(description: &str) -> Option<Ending> {
+    let is_set = |key| {
+        description.split_whitespace().find_map(|it| it.strip_prefix(key)).is_some_and(|it| it != "None")
+    };
+    let marks = [("PreemptTime=", Ending::Preempted), ("SuspendTime=", Ending::Suspended)];
+    marks.into_iter().find(|mark| is_set(mark.0)).map(|mark| mark.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_that_could_have_been_preempted_has_not_been() {
+        let after = |time| {
+            disturbance_in(&format!(
+                "PreemptEligibleTime=2026-03-01T01:00:00 PreemptTime={time}\n   SuspendTime=None SecsPreSuspend=0"
+            ))
+        };
+        assert_eq!([after("None"), after("2026-03-01T01:02:03")], [None, Some(Ending::Preempted)]);
+    }
 }

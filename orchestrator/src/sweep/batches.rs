@@ -1,9 +1,10 @@
 //! A night's job arrays, and how they share one limit on the runs at once.
 //!
-//! Slurm limits only each array by itself. So the limit is divided among lanes, and the arrays of a lane wait
-//! for each other. That holds with nobody watching, as after a lost login.
+//! Slurm limits only each array by itself. So the limit is divided among lanes, and an array waits for
+//! those in its lane that leave no room for it. That holds with nobody watching, as after a lost login.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::folders::{self, NightDir};
 use super::schedule::{RunId, Schedule};
 use crate::{run_dir, shell};
+
+/// An array waits for this many earlier ones at least, in case some of them are cancelled.
+const LEAST_AWAITED: usize = 8;
 
 /// One array. It is written down before `sbatch` is called, so that none is ever queued and forgotten.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +26,14 @@ pub struct Batch {
     pub runs: Vec<RunId>,
     /// Whether Slurm is known to have taken it.
     pub is_queued: bool,
+}
+
+/// An array that is in the queue, as a later one in its lane sees it.
+pub struct Ahead {
+    job_id: String,
+    /// How many runs it can have going at once.
+    places: u32,
+    is_warmup: bool,
 }
 
 impl Batch {
@@ -53,16 +65,50 @@ impl Batch {
         }
         let limit = schedule.parallel as usize;
         let lanes = shapes.len().min(limit);
-        let chunks = groups
-            .iter()
-            .flat_map(|(&(_, shape), runs)| runs.chunks(size.max(1)).map(move |it| (shape % lanes, it)));
+        // The shapes take turns, so that under a limit on queued jobs the first does not keep out the rest.
+        let mut chunks: BTreeMap<(bool, usize, usize), (usize, &[RunId])> = BTreeMap::new();
+        for (&(is_measured, shape), runs) in &groups {
+            let own = runs.chunks(size.max(1)).enumerate();
+            chunks.extend(own.map(|(turn, runs)| ((is_measured, turn, shape), (shape % lanes, runs))));
+        }
         let batch = |(lane, runs): (usize, &[RunId])| Batch {
             lane,
             width: (limit / lanes + usize::from(lane < limit % lanes)) as u32,
             runs: runs.into(),
             is_queued: false,
         };
-        chunks.map(batch).collect()
+        chunks.into_values().map(batch).collect()
+    }
+
+    pub fn ahead(&self, job_id: &str) -> Ahead {
+        Ahead { job_id: job_id.into(), places: self.places(), is_warmup: self.runs[0].is_warmup }
+    }
+
+    fn places(&self) -> u32 {
+        self.width.min(self.runs.len() as u32)
+    }
+
+    /// The jobs that must end before it starts, of those in its lane, which are oldest first. It may run beside
+    /// the latest as far as the lane's width goes, so that small arrays still fill the lane.
+    pub fn waits_for<'a>(&self, lane: &'a [Ahead]) -> Vec<&'a str> {
+        let (mut earlier, mut taken) = (lane.iter().rev().peekable(), self.places());
+        while let Some(beside) =
+            earlier.next_if(|it| it.places <= self.width - taken && (self.runs[0].is_warmup || !it.is_warmup))
+        {
+            taken += beside.places;
+        }
+        // Those beyond a lane's width have ended before the first of these could start.
+        let (mut awaited, mut covered) = (Vec::new(), 0);
+        while let Some(it) = earlier.next_if(|_| awaited.len() < LEAST_AWAITED || covered < self.width) {
+            awaited.push(it.job_id.as_str());
+            covered += it.places;
+        }
+        awaited
+    }
+
+    /// What a task printed, apart from its run.
+    pub fn log(night: &NightDir, number: u32, index: usize) -> PathBuf {
+        night.file(&format!("batches/{number}.{index}.log"))
     }
 
     /// Writes its script, and returns the arguments for `sbatch`. It is to start after the jobs in `after`.
@@ -71,7 +117,7 @@ impl Batch {
         night: &NightDir,
         schedule: &Schedule,
         number: u32,
-        after: &[String],
+        after: &[&str],
     ) -> Result<Vec<String>> {
         let program = std::env::current_exe()?;
         // The kernel marks the path when an upgrade has replaced the file.
@@ -92,7 +138,8 @@ impl Batch {
         arguments.extend(
             (self.runs.len() > 1).then(|| format!("--array=0-{}%{}", self.runs.len() - 1, self.width)),
         );
-        let log = format!("{}/batches/{number}.%j.log", folder.replace('%', "%%"));
+        let index = if self.runs.len() > 1 { "%a" } else { "0" };
+        let log = format!("{}/batches/{number}.{index}.log", folder.replace('%', "%%"));
         arguments.extend([
             format!("--job-name={}{number}", schedule.job_prefix),
             format!("--output={log}"),
@@ -101,5 +148,31 @@ impl Batch {
             script.to_string_lossy().into(),
         ]);
         Ok(arguments)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What an array waits for in a lane of four, behind those named 0, 1 and so on. A size below zero is a warm-up's.
+    fn awaited(earlier: &[i32], size: i32) -> String {
+        let batch = |size: i32| {
+            let run = RunId { point: 0, is_warmup: size < 0, repeat: 1 };
+            Batch { lane: 0, width: 4, runs: vec![run; size.unsigned_abs() as usize], is_queued: true }
+        };
+        let lane: Vec<Ahead> =
+            earlier.iter().enumerate().map(|(at, &size)| batch(size).ahead(&at.to_string())).collect();
+        batch(size).waits_for(&lane).join(" ")
+    }
+
+    #[test]
+    fn small_arrays_run_side_by_side_as_far_as_the_limit_goes() {
+        assert_eq!(awaited(&[1, 1, 1], 1), "");
+        assert_eq!(awaited(&[1, 1, 1, 1, 1], 1), "1 0");
+        assert_eq!(awaited(&[2, 2], 2), "0");
+        assert_eq!(awaited(&[1, 9], 1), "1 0");
+        assert_eq!(awaited(&[1], 9), "0");
+        assert_eq!((awaited(&[-1], -1), awaited(&[-1, 1], 1)), ("".into(), "0".into()));
     }
 }

@@ -116,9 +116,9 @@ impl NightDir {
 
     pub fn schedule(&self) -> Result<Schedule> {
         let read = || -> Result<Schedule> {
-            let schedule: Schedule = serde_json::from_slice(&fs::read(self.file(SCHEDULE))?)?;
-            ensure!(schedule.format <= schedule::FORMAT, "a newer rankscope wrote it");
-            Ok(schedule)
+            let json: serde_json::Value = serde_json::from_slice(&fs::read(self.file(SCHEDULE))?)?;
+            ensure!(json["format"].as_u64() <= Some(schedule::FORMAT.into()), "a newer rankscope wrote it");
+            Ok(serde_json::from_value(json)?)
         };
         read().with_context(|| {
             format!("cannot read {}. To give up that night, remove its folder", self.file(SCHEDULE).display())

@@ -6,6 +6,7 @@
 mod arrays;
 pub mod attempt;
 mod batches;
+mod complaint;
 mod cost;
 mod environment;
 mod figures;
@@ -15,6 +16,7 @@ mod local;
 pub mod outcome;
 mod outputs;
 mod queue;
+mod request;
 mod retention;
 mod schedule;
 mod tally;
@@ -27,17 +29,19 @@ pub use folders::SweepDir;
 pub use outputs::{Outputs, text, write_trends};
 use rankscope_analysis::words::counted;
 use rankscope_history::{Assessment, History, Lease};
+pub use request::Request;
 pub use schedule::Schedule;
 use tally::Tally;
 
 use crate::config::Sweep;
 use crate::messages;
 
-/// Resumes the night that was interrupted, or else runs a new one as `draft` has it.
-pub fn conduct(sweep: &Sweep, draft: Schedule, dir: &SweepDir, outputs: &Outputs) -> Result<Assessment> {
+/// Resumes the night that was interrupted, or else runs a new one as `request` has it.
+pub fn conduct(request: Request, dir: &SweepDir, outputs: &Outputs) -> Result<Assessment> {
     outputs.prepare()?;
     // A history that cannot be read is better found out now than after the night's runs.
     History::open(dir.path())?;
+    request.check_place(dir)?;
     let last_done = dir.nights().into_iter().rfind(NightDir::is_done).map(|night| night.number);
     let lease = Lease::acquire(&dir.lock(), |holder| {
         messages::note(format!(
@@ -46,20 +50,27 @@ pub fn conduct(sweep: &Sweep, draft: Schedule, dir: &SweepDir, outputs: &Outputs
     })?;
 
     let latest = dir.nights().pop().filter(|night| Some(night.number) > last_done);
-    let (night, schedule) = match latest.map(|night| night.schedule().map(|it| (night, it))).transpose()? {
-        Some((night, schedule)) if schedule.continues(&draft, environment::commit(&sweep.folder)) => {
-            if !night.is_done() {
-                messages::note(format!("resuming night {} of {}", night.number, sweep.name));
+    let request = request.refreshed()?;
+    let (sweep, night, schedule) =
+        match latest.map(|night| night.schedule().map(|it| (night, it))).transpose()? {
+            Some((night, schedule))
+                if schedule.continues(&request.draft, environment::commit(&request.sweep.folder)) =>
+            {
+                if !night.is_done() {
+                    messages::note(format!("resuming night {} of {}", night.number, request.sweep.name));
+                }
+                (request.sweep, night, schedule)
             }
-            (night, schedule)
-        }
-        other => {
-            if let Some((night, schedule)) = other.filter(|(night, _)| !night.is_done()) {
-                abandon(dir, &night, &schedule)?;
+            other => {
+                if let Some((night, schedule)) = other.filter(|(night, _)| !night.is_done()) {
+                    abandon(dir, &night, &schedule)?;
+                }
+                hooks::build(&request.sweep)?;
+                let Request { sweep, draft, .. } = request.refreshed()?;
+                let (night, schedule) = begin(&sweep, draft, dir)?;
+                (sweep, night, schedule)
             }
-            begin(sweep, draft, dir)?
-        }
-    };
+        };
 
     if night.is_done() {
         let assessment = record(dir, &night, &schedule, false)?;
@@ -75,14 +86,15 @@ pub fn conduct(sweep: &Sweep, draft: Schedule, dir: &SweepDir, outputs: &Outputs
     let assessment = record(dir, &night, &schedule, false)?;
     outputs::save(&assessment, dir, &night)?;
     let delivered = outputs.deliver(&assessment, dir);
-    hooks::on_regression(sweep, &assessment, dir, &night);
+    hooks::on_regression(&sweep, &assessment, dir, &night);
     night.mark_done()?;
-    retention::prune(dir, &assessment, sweep.settings.keep);
+    if let Err(error) = retention::prune(dir, &assessment.night, sweep.settings.keep) {
+        messages::note(format!("cannot prune old nights: {error:#}"));
+    }
     delivered.map(|()| assessment)
 }
 
 fn begin(sweep: &Sweep, draft: Schedule, dir: &SweepDir) -> Result<(NightDir, Schedule)> {
-    hooks::build(sweep)?;
     let recorded = History::open(dir.path())?.map(|history| history.nights(&sweep.name)).transpose()?;
     let numbers = recorded.iter().flatten().map(|night| night.number);
     let number = numbers.chain(dir.nights().iter().map(|night| night.number)).max().unwrap_or(0) + 1;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
-use rankscope_history::{Commit, Run, Summary};
+use rankscope_history::{Commit, Point, Run, Summary};
 use serde::{Deserialize, Serialize};
 
 use super::folders::{Attempts, NightDir, SweepDir, read_json, write_json};
@@ -31,6 +31,10 @@ pub enum Ending {
     Hung,
     /// Stopped from outside. It cannot know by whom.
     Interrupted,
+    /// Slurm had told it to make way, so it may have left early, whatever its exit code.
+    Preempted,
+    /// Slurm paused it, and its time includes the pause.
+    Suspended,
 }
 
 impl Ending {
@@ -39,7 +43,7 @@ impl Ending {
         match self {
             Ending::Failed(why) => Some(why.clone()),
             Ending::Hung => Some("it hung, and was cancelled after `profile.hang_timeout`".into()),
-            Ending::Completed | Ending::Interrupted => None,
+            Ending::Completed | Ending::Interrupted | Ending::Preempted | Ending::Suspended => None,
         }
     }
 }
@@ -84,14 +88,13 @@ pub fn for_history(
     run: RunId,
     attempts: &Attempts,
     remarks: &mut BTreeSet<String>,
-) -> Run {
+) -> (Point, Run) {
     let (point, counted) = (&schedule.points[run.point], completed(run, attempts));
     let path = counted.as_ref().map(|it| it.0).or(attempts.of(run).next_back().map(|it| it.1));
     let failure = counted.is_none().then(|| night.failure(run).unwrap_or("its outcome is lost".into()));
     let outcome = counted.map(|it| it.1);
     remarks.extend(outcome.iter().flat_map(|it| it.remarks.clone()));
-    Run {
-        point: point.point.clone(),
+    let run = Run {
         repeat: run.repeat,
         definition: point.definition.clone(),
         failure,
@@ -100,5 +103,6 @@ pub fn for_history(
         launch_ns: outcome.as_ref().and_then(|it| it.launch_ns),
         summary: path.and_then(summary).unwrap_or_default(),
         figures: outcome.map(|it| it.figures).unwrap_or_default(),
-    }
+    };
+    (point.point.clone(), run)
 }

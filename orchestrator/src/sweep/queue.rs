@@ -17,7 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(3600);
 const PASSING: &[&str] = &[
     "timed out", "unable to contact", "connection refused", "connection reset", "connection failure", "standby mode",
     "zero bytes were transmitted", "transport endpoint", "communication", "send failure", "receive failure",
-    "try again", "temporarily",
+    "try again", "temporarily", "authentication", "unexpected message", "insane message", "i/o error writing",
 ];
 /// Those that speak of how many jobs are queued.
 const FULL: &[&str] =
@@ -43,11 +43,17 @@ impl Refusal {
             .lines()
             .map(|line| line.trim().trim_start_matches("sbatch: ").trim_start_matches("error: "));
         let text = lines.filter(|line| !line.is_empty()).take(4).collect::<Vec<_>>().join("; ");
-        let says = |parts: &[&str]| parts.iter().any(|part| complaint.to_lowercase().contains(part));
-        match (says(FULL), says(PASSING)) {
-            (true, _) => Refusal::Full(text),
+        let complaint = complaint.to_lowercase();
+        let says = |words: &str, parts: &[&str]| parts.iter().any(|part| words.contains(part));
+        // What comes before Slurm's own verdict is the site's, whose "try again" means with another job.
+        let verdict = complaint.rsplit("submission failed:").next().unwrap_or_default();
+        match text.as_str() {
+            "" => Refusal::Passing("the command ended without a word".into()),
+            _ if says(&complaint, FULL) => Refusal::Full(text),
             // A machine that has the commands and no cluster looks for one in DNS, which may time out.
-            (_, true) if !says(&["configuration source"]) => Refusal::Passing(text),
+            _ if says(verdict, PASSING) && !complaint.contains("configuration source") => {
+                Refusal::Passing(text)
+            }
             _ => Refusal::Lasting(text),
         }
     }
@@ -67,11 +73,7 @@ pub fn submit(arguments: &[String]) -> Result<String, Refusal> {
 pub fn await_controller() -> Result<()> {
     let began = Instant::now();
     for round in 0.. {
-        let Err(Refusal::Passing(why)) =
-            slurm::ask("scontrol", &["show", "config"]).map_err(|it| Refusal::of(&it))
-        else {
-            break;
-        };
+        let Err(Refusal::Passing(why)) = Site::ask().map_err(|it| Refusal::of(&it)) else { break };
         if began.elapsed() > PATIENCE {
             bail!("Slurm has not answered for an hour ({why}). To run without it, add --local");
         }
@@ -175,6 +177,14 @@ mod tests {
         );
         assert_eq!(
             kind("QOSMaxWallDurationPerJobLimit\nsbatch: error: Job violates accounting/QOS policy"),
+            "lasting"
+        );
+        assert_eq!(failed("Protocol authentication error"), "passing");
+        assert!(matches!(Refusal::of(""), Refusal::Passing(_)));
+        assert_eq!(
+            kind(
+                "Name an account and try again\nsbatch: error: Batch job submission failed: Unspecified error"
+            ),
             "lasting"
         );
         assert_eq!(failed("Requested node configuration is not available"), "lasting");

@@ -3,18 +3,18 @@
 use std::fs;
 use std::io::ErrorKind;
 
-use rankscope_history::Assessment;
-use rankscope_history::statistics::Verdict;
+use anyhow::{Context, Result};
+use rankscope_history::{History, Night};
 
 use super::folders::SweepDir;
-use crate::messages;
+use crate::{messages, run_dir};
 
 const PRUNED: &str = "pruned";
 
 /// Prunes all but the last `keep` nights, and the two on either side of a regression that still stands.
-pub fn prune(dir: &SweepDir, assessment: &Assessment, keep: u32) {
-    let evidence = assessment.with(Verdict::Regressed).filter_map(|point| point.since.as_ref());
-    let evidence: Vec<u32> = evidence.flat_map(|since| [since.previous_night, since.night]).collect();
+pub fn prune(dir: &SweepDir, tonight: &Night, keep: u32) -> Result<()> {
+    let evidence =
+        History::open(dir.path())?.context("the history is gone")?.nights_around_regressions(tonight)?;
     for night in dir.nights().iter().rev().skip(keep as usize) {
         if evidence.contains(&night.number) || !night.is_done() || night.file(PRUNED).exists() {
             continue;
@@ -23,11 +23,14 @@ pub fn prune(dir: &SweepDir, assessment: &Assessment, keep: u32) {
         let removals = attempts.all().flat_map(|run| {
             let folders =
                 ["ranks", "nodes", "journals", "probe"].map(|name| fs::remove_dir_all(run.join(name)));
-            folders.into_iter().chain([fs::remove_file(run.join("timeline.db"))])
+            folders
+                .into_iter()
+                .chain(["timeline.db", run_dir::VIEW_INDEX].map(|name| fs::remove_file(run.join(name))))
         });
         match removals.filter_map(Result::err).filter(|error| error.kind() != ErrorKind::NotFound).last() {
             Some(error) => messages::note(format!("cannot prune {}: {error}", night.path().display())),
             None => drop(fs::write(night.file(PRUNED), "")),
         }
     }
+    Ok(())
 }

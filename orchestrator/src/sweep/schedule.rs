@@ -66,9 +66,7 @@ impl RunId {
 impl Schedule {
     /// For a night that has no number yet. A dry run may be for another machine.
     pub fn draft(sweep: &Sweep, is_local: bool, is_dry: bool) -> Result<Schedule> {
-        let may_want_slurm =
-            |job: &Job| !job.slurm.is_empty() || job.launcher.is_none_or(|it| it == Launcher::Srun);
-        if !is_local && !is_dry && sweep.points.iter().any(|(_, job)| may_want_slurm(job)) {
+        if !is_local && !is_dry && may_want_slurm(sweep) {
             queue::await_controller()?;
         }
         let plan =
@@ -138,6 +136,11 @@ impl Schedule {
         let kind = if run.is_warmup { "warm-up run" } else { "run" };
         format!("{} ({kind} {})", self.points[run.point].point.label(), run.repeat)
     }
+}
+
+pub fn may_want_slurm(sweep: &Sweep) -> bool {
+    let wants = |job: &Job| !job.slurm.is_empty() || job.launcher.is_none_or(|it| it == Launcher::Srun);
+    sweep.points.iter().any(|(_, job)| wants(job))
 }
 
 fn planned(point: &Point, job: &Job, plan: Plan) -> PlannedPoint {
