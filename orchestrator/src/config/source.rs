@@ -22,7 +22,18 @@ pub(super) fn read(path: &Path) -> Result<String, Problem> {
         Place::after(&String::from_utf8_lossy(&bytes[..error.valid_up_to()]))
             .problem("the file is not UTF-8 text. Save it as UTF-8")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    Ok(text.split_inclusive('\n').map(with_plain_spaces).collect())
+}
+
+/// Text that was copied from a web page has no-break spaces, which YAML takes for letters. Those in a line's
+/// indentation and after its key become spaces, and those in its value stay.
+fn with_plain_spaces(line: &str) -> String {
+    const SPACES: [char; 2] = [' ', '\u{a0}'];
+    let content = line.trim_start_matches([' ', '\u{a0}', '-']);
+    let after_key = content.trim_start_matches(|c: char| c.is_alphanumeric() || "-_/.".contains(c));
+    let value = after_key.strip_prefix(':').map_or(content, |it| it.trim_start_matches(SPACES));
+    line[..line.len() - value.len()].replace(SPACES, " ") + value
 }
 
 /// The folder that holds `path`. A link to a job file counts as lying where the link does.

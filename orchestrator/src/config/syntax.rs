@@ -10,6 +10,10 @@ const REMEDIES: &[(&str, &str)] = &[
     ),
     ("trailing content", "Text that starts with a quote needs the other kind of quotes around all of it"),
     ("unknown anchor", "Define the anchor earlier, or put quotes around text that starts with `*`"),
+    (
+        "unexpected character: ``",
+        "Remove the ``` lines of Markdown, or put quotes around text that starts with a backtick",
+    ),
     ("while parsing a flow", "Close the bracket, or put quotes around an item that has brackets of its own"),
 ];
 

@@ -456,3 +456,12 @@ fn a_capture_window_has_one_trigger() {
         assert_refused(&format!("profile: {{capture: {{{text}}}}}"), refusal);
     }
 }
+
+#[test]
+fn text_copied_from_a_web_page_is_read_or_explained() {
+    let pasted = "command:~app a~b\nenv:\n~ A:~ 1\nsetup:\n~~-~true\n".replace('~', "\u{a0}");
+    let job = load_bytes(pasted.as_bytes()).unwrap();
+    assert_eq!(job.command, Command::Shell("app a\u{a0}b".into()));
+    assert_eq!((env_values(&job), job.setup.clone()), (vec!["1"], vec!["true".to_owned()]));
+    assert!(headline(read("```yaml\ncommand: app\n```").unwrap_err()).contains("Remove the ``` lines"));
+}
