@@ -119,6 +119,14 @@ fn the_command_line_chooses_step_ranks_and_time() {
     let [events] =
         query_sqlite(&lab, &lab.path("part.db"), ["SELECT step, rank, name FROM events ORDER BY 2, 3"]);
     assert_eq!(events, json!([[1, 0, "MPI_Send"], [1, 0, "MPI_Test"], [1, 2, "MPI_Test"]]));
+
+    for (choice, reason) in
+        [("--step 2", "no step 2"), ("--ranks 9", "no such rank"), ("--from 111", "past the end")]
+    {
+        let refused = lab.sh(&format!("rankscope export timeline.db --format chrome -o none.json {choice}"));
+        assert!(String::from_utf8_lossy(&refused.stderr).contains(reason), "{choice}");
+        assert_eq!((refused.status.code(), lab.path("none.json").exists()), (Some(2), false));
+    }
 }
 
 #[test]

@@ -21,7 +21,9 @@ pub struct Messages(Shelf);
 
 impl Messages {
     pub fn file(timeline: &Timeline, ranks: &[&Rank], from: RunTime, to: RunTime) -> Result<Messages> {
-        let (shelf, mut id) = (Shelf::temporary()?, FIRST_ID);
+        let (mut shelf, mut id) = (Shelf::temporary()?, FIRST_ID);
+        // An export that is interrupted must not leave this behind.
+        shelf.forget_name();
         let mut ends = Sorter::<3>::new(&shelf);
         for ranks in ranks.chunk_by(|a, b| a.step == b.step) {
             let keys: FxHashMap<u32, i64> = ranks.iter().map(|it| (it.rank, key(it))).collect();

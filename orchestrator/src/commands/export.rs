@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rankscope_analysis::words::duration;
 use rankscope_formats::{
     ParquetExport, Selection, export_chrome, export_folded, export_perfetto, export_sqlite,
 };
@@ -68,8 +69,17 @@ pub fn execute(Arguments { run, format, output, table, step, ranks, from, to }: 
         step.is_none_or(|step| step == rank.step)
             && ranks.as_ref().is_none_or(|all| all.iter().any(|range| range.contains(&rank.rank)))
     };
-    if !timeline.ranks.iter().any(is_chosen) {
+    if let Some(step) = step.filter(|&step| step as usize >= timeline.steps.len()) {
+        refuse!("there is no step {step}: this run has {}, counted from 0", timeline.steps.len());
+    }
+    let Some(end) = timeline.ranks.iter().filter(|rank| is_chosen(rank)).map(|rank| rank.end_ns).max() else {
         refuse!("there is nothing to export: the run has no such rank");
+    };
+    if from.is_some_and(|from| from > end) {
+        refuse!(
+            "there is nothing to export: --from is past the end, at {}. A bare number is seconds",
+            duration(end.0)
+        );
     }
     if output.canonicalize().is_ok_and(|output| current.path.canonicalize().is_ok_and(|own| own == output)) {
         refuse!("{} is the run's own timeline. Choose another file with -o", output.display());
