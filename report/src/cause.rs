@@ -5,16 +5,14 @@ use rankscope_analysis::{Iterations, NcclCollective, Report};
 
 use crate::Align::{Left, Right};
 use crate::Table;
-use crate::text::{paragraph, shortened};
+use crate::text::{INDENT, paragraph, shortened};
 
-const WIDTH: usize = 100;
-const INDENT: &str = "  ";
 const TOP_ROWS: usize = 3;
 
 /// A line each for the iterations, the waits and the critical path, where there are any.
 pub(crate) fn summary(report: &Report) -> String {
     let lines = [report.iterations.as_ref().map(iterations), waits(report), critical_path(report)];
-    lines.iter().flatten().map(|line| paragraph(INDENT, line, WIDTH)).collect()
+    lines.iter().flatten().map(|line| paragraph(INDENT, line)).collect()
 }
 
 /// The tables of causes and of NCCL's collectives.

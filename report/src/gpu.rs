@@ -5,10 +5,8 @@ use rankscope_analysis::{GpuSummary, KernelRow, Occupancy, OccupancyLimit, OverR
 
 use crate::Align::{Left, Right};
 use crate::Table;
-use crate::text::{paragraph, shortened};
+use crate::text::{INDENT, paragraph, shortened};
 
-const WIDTH: usize = 100;
-const INDENT: &str = "  ";
 const TOP_ROWS: usize = 4;
 /// What is left of a line once the other columns have their room.
 const KERNEL_NAME: usize = 24;
@@ -50,7 +48,7 @@ fn efficiency(gpu: &GpuSummary, window_ns: i64) -> String {
     if let Some(waiting_ns) = gpu.waiting_for_gpu_ns.filter(|&ns| ns > 0) {
         text += &format!(" A host waits {} for its GPU.", duration(waiting_ns));
     }
-    product.unwrap_or_default() + &paragraph(INDENT, &text, WIDTH)
+    product.unwrap_or_default() + &paragraph(INDENT, &text)
 }
 
 fn kernels(rows: &[KernelRow]) -> String {

@@ -5,11 +5,9 @@ use rankscope_analysis::words::{capitalised, counted, duration, numbered, percen
 use rankscope_analysis::{OverRanks, Report};
 
 use crate::Align::{Left, Right};
-use crate::text::{paragraph, shortened};
+use crate::text::{INDENT, WIDTH, paragraph, shortened};
 use crate::{Table, printable};
 
-const WIDTH: usize = 100;
-const INDENT: &str = "  ";
 /// Less is a stray sample or two.
 const LEAST_SHARE: f64 = 0.002;
 const MOST_FRAMES: usize = 24;
@@ -20,7 +18,7 @@ const FEW_SAMPLES: u64 = 10;
 pub fn render_hotspots(profile: &CpuProfile, rows: usize) -> String {
     let Some(cpu) = &profile.cpu else { return notes(profile) };
     let sections = [
-        paragraph(INDENT, &summary(cpu), WIDTH),
+        paragraph(INDENT, &summary(cpu)),
         functions(profile, cpu, rows),
         callers(&profile.hotspots, rows.min(8)),
         lines(&profile.hot_lines, cpu, rows),
@@ -176,7 +174,7 @@ fn time_cells(time: OverRanks, cpu: &CpuTime) -> Vec<String> {
 }
 
 fn notes(profile: &CpuProfile) -> String {
-    profile.sampling_notes.iter().take(6).map(|note| paragraph("  note: ", note, WIDTH)).collect()
+    profile.sampling_notes.iter().take(6).map(|note| paragraph("  note: ", note)).collect()
 }
 
 fn tenths(share: f64) -> String {

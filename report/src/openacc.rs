@@ -5,9 +5,8 @@ use rankscope_analysis::{OpenaccRegion, Report};
 
 use crate::Align::{Left, Right};
 use crate::Table;
-use crate::text::shortened;
+use crate::text::{INDENT, shortened};
 
-const INDENT: &str = "  ";
 const TOP_ROWS: usize = 10;
 
 /// Empty if no rank used OpenACC.

@@ -5,11 +5,9 @@ use rankscope_analysis::{Finding, FindingKind, Report, Spread};
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
-use crate::text::{paragraph, shortened};
+use crate::text::{INDENT, paragraph, shortened};
 use crate::{Table, printable};
 
-const WIDTH: usize = 100;
-const INDENT: &str = "  ";
 const BAR: usize = 24;
 const TOP_ROWS: usize = 3;
 const OTHER_STEPS: usize = 5;
@@ -95,7 +93,7 @@ pub(crate) fn verdict(report: &Report) -> String {
         (_, None) => crate::hotspots::verdict(report)
             .unwrap_or_else(|| format!("There is no MPI or GPU activity to judge{so_far}.")),
     };
-    paragraph(INDENT, &text, WIDTH)
+    paragraph(INDENT, &text)
 }
 
 /// Completes "… would save".
@@ -123,8 +121,8 @@ fn findings(report: &Report) -> String {
                 Some(savings) => format!("{} {savings}", it.text),
                 None => it.text.clone(),
             };
-            let next_step = it.next_step.iter().map(|text| paragraph("     Next: ", text, WIDTH));
-            paragraph(&format!("{INDENT}{number}. "), &text, WIDTH) + &next_step.collect::<String>()
+            let next_step = it.next_step.iter().map(|text| paragraph("     Next: ", text));
+            paragraph(&format!("{INDENT}{number}. "), &text) + &next_step.collect::<String>()
         })
         .collect()
 }
@@ -144,7 +142,7 @@ fn positions(report: &Report) -> String {
     }
     let heading = if report.job.outcome == Outcome::Running { "Now" } else { "At the end" };
     format!("{INDENT}{heading}:\n")
-        + &report.positions.iter().map(|it| paragraph("    ", it, WIDTH)).collect::<String>()
+        + &report.positions.iter().map(|it| paragraph("    ", it)).collect::<String>()
 }
 
 fn ranks(report: &Report) -> String {
@@ -252,7 +250,7 @@ fn other_steps(report: &Report) -> String {
     if list.is_empty() {
         String::new()
     } else {
-        paragraph(INDENT, &format!("Other steps, for --step: {}", list.join(", ")), WIDTH)
+        paragraph(INDENT, &format!("Other steps, for --step: {}", list.join(", ")))
     }
 }
 
@@ -278,7 +276,7 @@ fn efficiency(report: &Report) -> String {
             "Measured over {window}, apart from {startup} of start-up{warmup} and {shutdown} of shut-down"
         ),
     ];
-    lines.map(|line| paragraph(INDENT, &line, WIDTH)).concat()
+    lines.map(|line| paragraph(INDENT, &line)).concat()
 }
 
 fn trust(report: &Report) -> String {
@@ -301,7 +299,7 @@ fn trust(report: &Report) -> String {
                 .then(|| format!("{} out of order", counted(trust.causality_violations, "message"))),
         );
     }
-    let warnings = trust.warnings.iter().take(12).map(|warning| paragraph("  warning: ", warning, WIDTH));
+    let warnings = trust.warnings.iter().take(12).map(|warning| paragraph("  warning: ", warning));
     let more = (trust.warnings.len() > 12)
         .then(|| format!("{INDENT}report.json has {} more\n", counted(trust.warnings.len() - 12, "warning")));
     (!parts.is_empty())

@@ -1,11 +1,18 @@
 //! Users' text on a terminal.
 
+/// The columns that a report fills.
+pub(crate) const WIDTH: usize = 100;
+/// What stands before every line but the title.
+pub(crate) const INDENT: &str = "  ";
+
 /// The text with control characters spelled out, so that a kernel's or a host's name cannot move
 /// the cursor, recolour the screen or reverse what follows.
 pub fn printable(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().flat_map(|c| if is_unsafe(c) { c.escape_default().collect() } else { vec![c] }).collect()
+    let mut shown = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_unsafe(c) { shown.extend(c.escape_default()) } else { shown.push(c) });
+    shown
 }
 
 /// At most `width` characters, with an ellipsis for what is cut.
@@ -18,9 +25,9 @@ pub(crate) fn shortened(text: &str, width: usize) -> String {
 }
 
 /// A paragraph that begins with `first` and hangs below it.
-pub(crate) fn paragraph(first: &str, text: &str, width: usize) -> String {
+pub(crate) fn paragraph(first: &str, text: &str) -> String {
     let indent = " ".repeat(first.chars().count());
-    let options = textwrap::Options::new(width).initial_indent(first).subsequent_indent(&indent);
+    let options = textwrap::Options::new(WIDTH).initial_indent(first).subsequent_indent(&indent);
     let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(&printable(text), options) + "\n"
 }
