@@ -29,11 +29,13 @@ function watch() {
   window.firstDrawn = window.drawn();
 }
 
-async function measure(page, title, address) {
-  await page.goto("about:blank");
+/** How long the page takes from its address to its first picture. */
+async function open(page, address) {
   await page.goto(`${address}#timeline`);
-  report(`${title}, first paint`, [await page.evaluate(() => window.firstDrawn)], FIRST_PAINT_MS);
+  return page.evaluate(() => window.firstDrawn);
+}
 
+async function move(page, title) {
   const time = async (act) => {
     await page.evaluate(() => {
       const next = new Promise((seen) => ["wheel", "keydown"].map((it) => addEventListener(it, seen, { once: true })));
@@ -63,13 +65,24 @@ async function measure(page, title, address) {
 await withPage(
   async (page) => {
     await page.addInitScript(watch);
-    await measure(page, "report.html", fileUrl(`${run}/report.html`));
+    await page.goto("about:blank");
+    report("report.html, first paint", [await open(page, fileUrl(`${run}/report.html`))], FIRST_PAINT_MS);
+    await move(page, "report.html");
+
+    await page.goto("about:blank");
     const began = performance.now();
-    const server = spawn(rankscope, ["view", run], { stdio: ["ignore", "pipe", "inherit"] });
+    const server = spawn(rankscope, ["view", run], { stdio: ["ignore", "pipe", "pipe"] });
+    let notes = "";
+    server.stderr.on("data", (text) => (notes += text));
     try {
-      const [address] = /http:\S+/.exec(await once(server.stdout, "data"));
-      console.log(`rankscope view, from the command to its address: ${Math.round(performance.now() - began)} ms`);
-      await measure(page, "rankscope view", address);
+      const [address] = /http:\S+/.exec(await Promise.race([once(server.stdout, "data"), once(server, "close")])) ?? [];
+      if (!address) throw new Error(notes);
+      const started = performance.now() - began;
+      report("rankscope view, from the command to first paint", [started + (await open(page, address))], FIRST_PAINT_MS);
+      // Until then, a rank that comes on screen is read first, which takes longer than a move may.
+      while (/indexing/.test(notes) && !/are indexed|cannot be shown/.test(notes)) await once(server.stderr, "data");
+      if (/indexing/.test(notes)) console.log(`rankscope view, all ranks indexed: ${Math.round(performance.now() - began)} ms`);
+      await move(page, "rankscope view");
     } finally {
       server.kill();
     }

@@ -29,6 +29,12 @@ async function checkFile(page) {
   await zoomToAndClick(page, near);
   await assertSelected(page, near);
 
+  // Every rank that a finding leads to is there in full, also those that are only shown for comparison.
+  await page.goto(file);
+  await page.locator(".findings a", { hasText: "slow GPU" }).click();
+  assert((await rankLabels(page)).length > 1);
+  assert.doesNotMatch(await page.innerText(".notice"), /folds/);
+
   await open(page, `${file}#timeline?from=${far.start_ns}&to=${far.end_ns}&span=${far.start_ns}_${far.end_ns}_${far.rank}`);
   assert.match(await page.innerText(".notice"), /This file folds events/);
   assert.match(await page.innerText(".details"), /only an overview/);

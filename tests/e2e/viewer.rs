@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use rankscope_trace::merge::{Inputs, merge};
-use rankscope_trace::sketch::{barrier, kernel, on, running};
+use rankscope_trace::sketch::{Sketch, barrier, kernel, on, running};
 use rankscope_trace::{Kind, Timeline, Track};
 use serde_json::{Value, json};
 
@@ -79,12 +79,13 @@ fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
     let near = longest_within(&run, worst, "kernel");
     let (from, to) =
         (near["start_ns"].as_i64().unwrap() - 700_000, near["end_ns"].as_i64().unwrap() + 900_000);
-    // No finding's instance is about the one rank that is neither late nor among the first to wait.
+    // No finding's instance is about the one rank that is neither late nor among the first to wait. The first
+    // three are shown beside a slow GPU.
     let mut shown = run.report["findings"].as_array().unwrap().iter().flat_map(|it| {
         it["worst"]["waiting"].as_array().into_iter().flatten().take(7).chain([&it["worst"]["rank"]])
     });
     let shown: Vec<u64> = shown.by_ref().filter_map(Value::as_u64).collect();
-    let other = (0..16).find(|rank| !shown.contains(rank)).unwrap();
+    let other = (3..16).rfind(|rank| !shown.contains(rank)).unwrap();
     let stencils = format!("{EVENT} WHERE rank = {straggler} AND kind = 'kernel' AND name LIKE 'stencil%'");
     let longest = run.sql(&format!(
         "WITH s AS MATERIALIZED (SELECT *, row_number() OVER (ORDER BY start_ns) AS n FROM ({stencils}))
@@ -136,6 +137,17 @@ fn names_that_look_like_markup_or_terminal_escapes_are_shown_as_text() {
 }
 
 #[test]
+fn one_late_rank_among_hundreds_shows_in_every_panel() {
+    require!(Tool("browser"), Program("node"));
+    let lab = Lab::local();
+    let strokes = |work| [running(&["app::physics::solve", "main"], 0, work), barrier(work, 21)];
+    let rank = |run: Sketch, rank| run.rank(rank, strokes(if rank == 201 { 20 } else { 2 }));
+    (0..300).fold(Timeline::sketch(), rank).build_at(&lab.path("timeline.db")).unwrap();
+    lab.ok("rankscope view timeline.db -o page.html");
+    lab.browse("panels.js", &["page.html", "201", "300"]);
+}
+
+#[test]
 fn the_server_answers_only_its_own_user_and_says_how_to_reach_it() {
     let lab = Lab::local();
     halo::Halo::new(2, 0).write(&lab.path("run")).unwrap();
@@ -162,6 +174,8 @@ fn the_server_answers_only_its_own_user_and_says_how_to_reach_it() {
         (&*page, &*own, 200),
         (&page, "Host: 127.0.0.1:9\r\n", 200),
         (&format!("{chunks}&token={token}"), &own, 200),
+        (&format!("/names?token={token}"), &own, 200),
+        ("/names", &own, 403),
         ("/", &own, 403),
         ("/?token=", &own, 403),
         (&wrong, &own, 403),

@@ -9,7 +9,7 @@ use rankscope_spool::settings::host_name;
 
 use super::print;
 use crate::exit::refuse;
-use crate::messages::Progress;
+use crate::messages::{Progress, note};
 use crate::{assemble, run_dir};
 
 #[derive(clap::Args)]
@@ -56,8 +56,18 @@ pub fn execute(Arguments { run, port, step, output }: Arguments) -> Result<()> {
     let index = index(&run, &current, step)?;
     // Files that are open stay readable, and this way a running job's snapshot is not left behind.
     drop(current);
+    let unread = index.unread_ranks();
+    if unread > 0 {
+        note(format!(
+            "indexing {unread} more ranks in the background. Until then, a new rank takes a moment to show"
+        ));
+    }
     print(directions(server.port()?, &token))?;
-    server.serve(&index)
+    server.serve(&index, |outcome| match outcome {
+        Ok(()) if unread > 0 => note("all ranks are indexed"),
+        Ok(()) => {}
+        Err(error) => note(format!("some ranks or arrows cannot be shown: {error:#}")),
+    })
 }
 
 fn index(run: &Path, current: &assemble::Current, step: Option<u32>) -> Result<Index> {

@@ -1,79 +1,68 @@
-//! Makes a step's index: one run of the analysis, then one pass over each rank.
-
-use std::sync::{Mutex, PoisonError};
+//! Makes a step's index: one run of the analysis, then one pass over as many ranks as a file can show.
 
 use anyhow::Result;
-use rankscope_analysis::{Finding, Report, Span, SpanKind, WorstInstance, analyse_with};
+use rankscope_analysis::{Finding, Report, Span, SpanKind, analyse_with};
 use rankscope_trace::shelf::{Shelf, Sorter};
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Kind, Timeline};
+use rankscope_trace::{RunTime, Timeline};
 use rayon::prelude::*;
 
 use super::heat::{Grid, HeatMap};
+use super::outline::{self, RankOutline};
 use super::slice::Lane;
 use super::source::{Source, SpanRow};
-use super::totals::{NameTotal, Totals};
-use super::{Key, Overview, RankOutline, pyramid};
+use super::totals::{MAX_NAMES, Totals};
+use super::{Key, Overview, instances};
 
-/// The search offers this many names, those that take most time.
-const MAX_NAMES: usize = 5000;
+/// Ranks are read until they have given this many events and waits. The others wait for `rankscope view`.
+pub const ENOUGH_SLICES: u64 = 4_000_000;
+/// The ranks that the timeline opens on.
+const FIRST_SCREEN: usize = 24;
+/// Read whatever their size.
+const LEAST_RANKS: usize = 64;
+/// How many are read side by side.
+const BATCH: usize = 32;
+const SPANS_AT_ONCE: usize = 1 << 15;
 
-/// Start, end, sender, and bytes or −1. A message is filed under its receiver.
-pub type MessageRow = [i64; 4];
-
-pub fn build(timeline: &Timeline, step: Option<u32>, shelf: &Shelf) -> Result<(Report, Overview)> {
+pub fn build(
+    timeline: &Timeline,
+    step: Option<u32>,
+    shelf: &Shelf,
+    enough_slices: u64,
+) -> Result<(Report, Overview)> {
     let chosen = rankscope_analysis::choose_step(timeline, step)?;
     let ranks = chosen.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
     let (from, to) = chosen.map_or((0, 0), |step| (step.start_ns.0, step.end_ns.0));
-    let place = |rank: u32| ranks.binary_search_by_key(&rank, |it| it.rank).ok();
     let [waiting, caused, communication] = [(); 3].map(|()| Grid::new(ranks.len(), from, to));
 
-    let (mut spans, mut stored) = (Sorter::new(shelf), Ok(()));
-    let mut wait_kinds: Vec<(SpanKind, String)> = Vec::new();
-    let report = analyse_with(timeline, step, &mut |span: Span| {
-        let Some(own) = place(span.rank).filter(|_| stored.is_ok() && span.end > span.start) else { return };
-        let kind = wait_kinds.iter().position(|(kind, _)| *kind == span.kind).unwrap_or_else(|| {
-            wait_kinds.push((span.kind, span_name(span.kind)));
-            wait_kinds.len() - 1
-        });
-        let lane = Lane::of_span(span.kind == SpanKind::CriticalPath, span.on_gpu);
-        if let Some(cause) = span.cause.filter(|_| lane.is_wait()).and_then(place) {
-            caused.add(cause, span.start.0, span.end.0);
-        }
-        let row: SpanRow =
-            [span.start.0, span.end.0, lane.0.into(), kind as i64, span.cause.map_or(-1, i64::from)];
-        stored = spans.add(Key::Spans.of(&ranks[own]), row);
-    })?;
-    stored.and_then(|()| spans.flush())?;
+    let (report, span_kinds) = analyse(timeline, step, ranks, shelf)?;
+    let mut shown = for_the_page(report.clone());
+    read_waits(shelf, ranks, (&waiting, &caused), &mut shown.findings)?;
 
-    let file_messages = || -> Result<()> {
-        let Some(step) = chosen else { return Ok(()) };
-        let mut messages = Sorter::new(shelf);
-        for message in timeline.messages(step.step)? {
-            let message = message?;
-            let Some(receiver) = place(message.receiver) else { continue };
-            let bytes = message.bytes.map_or(-1, |it| it as i64);
-            let row: MessageRow = [message.sent.0, message.received.0, message.sender.into(), bytes];
-            messages.add(Key::Messages.of(&ranks[receiver]), row)?;
+    let mut outlines: Vec<Option<RankOutline>> = ranks.iter().map(|_| None).collect();
+    let (order, needed) = reading_order(ranks, &shown.findings);
+    let (mut totals, mut count, mut slices) = (Totals::default(), 0, 0);
+    for batch in order.chunks(BATCH) {
+        if count >= needed && slices >= enough_slices {
+            break;
         }
-        messages.flush()
-    };
-    let totals = Mutex::new(Totals::default());
-    let outline = |(place, rank): (usize, &Rank)| -> Result<RankOutline> {
-        let source = Source { timeline, shelf, rank, is_summary: false };
-        let (outline, own) = pass(source, place, &waiting, &communication)?;
-        let mut totals = totals.lock().unwrap_or_else(PoisonError::into_inner);
-        *totals = std::mem::take(&mut *totals).merged(own);
-        Ok(outline)
-    };
-    let (filed, outlines) =
-        rayon::join(file_messages, || ranks.par_iter().enumerate().map(outline).collect::<Result<Vec<_>>>());
-    filed?;
+        let read = |&place: &usize| {
+            let source = Source { timeline, shelf, rank: &ranks[place], is_summary: false };
+            outline::read(source, shelf, Some(communication.line(place)))
+        };
+        for (&place, (outline, own)) in
+            batch.iter().zip(batch.par_iter().map(read).collect::<Result<Vec<_>>>()?)
+        {
+            (totals, count, slices) = (totals.merged(own), count + 1, slices + outline.slices);
+            outlines[place] = Some(outline);
+        }
+    }
+    // Ranks that were not read would seem never to communicate.
+    let communication = if count == ranks.len() { communication } else { Grid::new(ranks.len(), from, to) };
 
-    let names = totals.into_inner().unwrap_or_else(PoisonError::into_inner).longest(MAX_NAMES);
-    let mut shown = report.clone();
+    let names = totals.longest(MAX_NAMES);
     for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none()) {
-        finding.worst = longest_event(timeline, finding, &names);
+        finding.worst = instances::longest_event(timeline, finding, &names);
     }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
     let overview = Overview {
@@ -81,23 +70,116 @@ pub fn build(timeline: &Timeline, step: Option<u32>, shelf: &Shelf) -> Result<(R
         from,
         to,
         verdict: crate::terminal::verdict(&report).split_whitespace().collect::<Vec<_>>().join(" "),
-        report: serde_json::to_value(&shown)?,
-        ranks: outlines?,
+        report: serde_json::to_value(shown)?,
+        ranks: outlines,
         heat: HeatMap::new(&numbers, &waiting, &caused, &communication),
         names,
-        span_names: wait_kinds.into_iter().map(|(_, name)| name).collect(),
+        span_names: span_kinds.into_iter().map(span_name).collect(),
         flames: super::flame::of(timeline, ranks, &report)?,
     };
     Ok((report, overview))
 }
 
-/// Something to look at for a finding that is not about one rank's lateness: the longest of the kernels,
-/// copies or calls that it names.
-fn longest_event(timeline: &Timeline, finding: &Finding, names: &[NameTotal]) -> Option<WorstInstance> {
-    let name = timeline.find_string(finding.place.as_deref()?)?;
-    let (length, start_ns, rank) = names.iter().find(|it| it.name == name.0)?.longest;
-    let is_blamed = finding.ranks.is_empty() || finding.ranks.contains(&rank);
-    is_blamed.then(|| WorstInstance { start_ns, end_ns: start_ns + length, rank, waiting: Vec::new() })
+/// Files the analysis's spans by rank, on a thread beside it. A span's name is its place in the list of kinds.
+fn analyse(
+    timeline: &Timeline,
+    step: Option<u32>,
+    ranks: &[Rank],
+    shelf: &Shelf,
+) -> Result<(Report, Vec<SpanKind>)> {
+    let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Span>>(4);
+    let file = move || {
+        let (mut sorter, mut kinds) = (Sorter::new(shelf), Vec::new());
+        for span in batches.iter().flatten().filter(|span| span.end > span.start) {
+            let Some(own) = place(ranks, span.rank) else { continue };
+            let kind = kinds.iter().position(|&kind| kind == span.kind).unwrap_or_else(|| {
+                kinds.push(span.kind);
+                kinds.len() - 1
+            });
+            let lane = Lane::of_span(span.kind == SpanKind::CriticalPath, span.on_gpu);
+            let row: SpanRow =
+                [span.start.0, span.end.0, lane.0.into(), kind as i64, span.cause.map_or(-1, i64::from)];
+            sorter.add(Key::Spans.of(&ranks[own]), row)?;
+        }
+        sorter.flush().map(|()| kinds)
+    };
+    std::thread::scope(|scope| {
+        let (filing, mut batch) = (std::thread::Builder::new().spawn_scoped(scope, file)?, Vec::new());
+        // If nobody listens, the filing has failed and will say why.
+        let send = move |batch| drop(sender.send(batch));
+        let report = analyse_with(timeline, step, &mut |span| {
+            batch.push(span);
+            if batch.len() == SPANS_AT_ONCE {
+                send(std::mem::take(&mut batch));
+            }
+        });
+        send(batch);
+        drop(send);
+        let kinds = filing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok((report?, kinds?))
+    })
+}
+
+/// A world rank's place among those that were captured. Mostly all were.
+#[inline]
+pub fn place(ranks: &[Rank], rank: u32) -> Option<usize> {
+    match ranks.get(rank as usize) {
+        Some(it) if it.rank == rank => Some(rank as usize),
+        _ => ranks.binary_search_by_key(&rank, |it| it.rank).ok(),
+    }
+}
+
+/// Without the long lists that the page does not show.
+fn for_the_page(mut report: Report) -> Report {
+    report.ranks.iter_mut().for_each(|rank| rank.waits = None);
+    let (rank_groups, gpu_groups, placement, kernels) = Default::default();
+    Report { rank_groups, gpu_groups, placement, kernels, ..report }
+}
+
+/// Fills the heat maps of waiting, and finds who else waits in each finding's instance.
+fn read_waits(
+    shelf: &Shelf,
+    ranks: &[Rank],
+    (waiting, caused): (&Grid, &Grid),
+    findings: &mut [Finding],
+) -> Result<()> {
+    let mut all: Vec<_> = findings.iter_mut().filter_map(|it| it.worst.as_mut()).collect();
+    let read = |(own, rank): (usize, &Rank)| {
+        let (mut line, mut joined) = (waiting.line(own), Vec::new());
+        for row in shelf.rows(Key::Spans.of(rank), RunTime(i64::MIN), RunTime(i64::MAX))? {
+            let row @ [start, end, lane, _, cause]: SpanRow = row?;
+            if !Lane(lane as u32).is_wait() {
+                continue;
+            }
+            line.add(start, end);
+            if let Some(cause) = cause.try_into().ok().and_then(|cause| place(ranks, cause)) {
+                caused.add(cause, start, end);
+            }
+            joined.extend((0..all.len()).filter(|&nth| instances::is_part_of(all[nth], &row)));
+        }
+        Ok(joined)
+    };
+    let joined: Vec<Vec<usize>> = ranks.par_iter().enumerate().map(read).collect::<Result<_>>()?;
+    for (rank, joined) in ranks.iter().zip(joined) {
+        joined.into_iter().for_each(|nth| instances::add_waiting(all[nth], rank.rank));
+    }
+    Ok(())
+}
+
+/// Every place once, and how many of them must be read: those of the findings, the first screenful, and
+/// then the others in an order that is evenly spread wherever it is cut.
+fn reading_order(ranks: &[Rank], findings: &[Finding]) -> (Vec<usize>, usize) {
+    let mut is_listed = vec![false; ranks.len()];
+    let mut is_new = |&place: &usize| place < ranks.len() && !std::mem::replace(&mut is_listed[place], true);
+    let of_findings = findings.iter().take(instances::MAX_FINDINGS).flat_map(instances::ranks);
+    let first = of_findings.filter_map(|rank| place(ranks, rank)).chain(0..FIRST_SCREEN);
+    let mut order: Vec<usize> = first.filter(&mut is_new).collect();
+    let needed = order.len().max(LEAST_RANKS);
+    // A stride of a power of two would pick the same rank of every node, and the golden ratio picks all.
+    let mut others: Vec<usize> = (0..ranks.len()).filter(&mut is_new).collect();
+    others.sort_unstable_by_key(|&place| (place as u32).wrapping_mul(0x9e37_79b9));
+    order.extend(others);
+    (order, needed)
 }
 
 fn span_name(kind: SpanKind) -> String {
@@ -108,38 +190,4 @@ fn span_name(kind: SpanKind) -> String {
         SpanKind::CriticalPath => None,
     }
     .unwrap_or_else(|| "critical path".into())
-}
-
-fn pass(source: Source, place: usize, waiting: &Grid, communication: &Grid) -> Result<(RankOutline, Totals)> {
-    let Source { timeline, shelf, rank, .. } = source;
-    let tracks = timeline.tracks(rank);
-    let (mut pages, mut totals) = (pyramid::Builder::new(source), Totals::default());
-    let (mut is_used, mut slices) = (Vec::new(), 0);
-    // A rank can wait on a thread and on its GPU at once, and that time counts once.
-    let (mut waited_until, mut communicated_until) = (i64::MIN, i64::MIN);
-    source.read(i64::MIN, i64::MAX, |slice| {
-        let lane = slice.lane;
-        let kind = lane.track().map(|place| tracks[place].kind);
-        let heat = |grid: &Grid, until: &mut i64| {
-            if slice.end > *until {
-                grid.add(place, slice.start.max(*until), slice.end);
-                *until = slice.end;
-            }
-        };
-        if lane.is_wait() {
-            heat(waiting, &mut waited_until);
-        } else if kind == Some(Kind::Mpi) || lane.is_communication() {
-            heat(communication, &mut communicated_until);
-        }
-        if kind.is_some() {
-            totals.add(kind, rank.rank, slice, slice.busy);
-        }
-        is_used.resize(is_used.len().max(lane.0 as usize + 1), false);
-        is_used[lane.0 as usize] = true;
-        slices += 1;
-        pages.add(slice).map(|()| true)
-    })?;
-    shelf.put(Key::Pages.of(rank), &serde_json::to_vec(&pages.finish()?)?)?;
-    let lanes = (0..).zip(is_used).filter_map(|(lane, is_used)| is_used.then_some(lane)).collect();
-    Ok((RankOutline { lanes, slices }, totals))
 }

@@ -5,13 +5,14 @@
 //! column in turn; the number of messages and each of their columns.
 
 use anyhow::Result;
-use rankscope_trace::{RunTime, StringId};
+use rankscope_trace::StringId;
+use rayon::prelude::*;
 use serde::Serialize;
 
-use super::build::MessageRow;
 use super::counters::{self, Counters};
+use super::messages::MessageRow;
 use super::slice::Slice;
-use super::{Index, Key, pyramid};
+use super::{Index, pyramid};
 
 /// Folded times are rounded to this fraction of the resolution, which halves their size.
 const UNITS_PER_RESOLUTION: i64 = 16;
@@ -43,6 +44,9 @@ pub struct Chunk {
     is_summary: bool,
     has_messages: bool,
     counters: Vec<Counters>,
+    /// The rank's lanes, if the page has only a guess at them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lanes: Option<Vec<u32>>,
     /// The length of `data`.
     bytes: usize,
     #[serde(skip)]
@@ -63,21 +67,28 @@ impl Chunk {
 }
 
 impl Index {
+    /// For a file, which asks once for all that it wants.
+    pub(crate) fn chunks(&self, requests: &[Request]) -> Result<Vec<Chunk>> {
+        let messages = self.messages_of(requests)?;
+        requests.par_iter().zip(messages).map(|(&request, messages)| self.pack(request, messages)).collect()
+    }
+
+    /// For the server, which asks again and again.
     pub(crate) fn chunk(&self, request: Request) -> Result<Chunk> {
-        let Request { place, from, to, resolution, is_summary, most_messages } = request;
-        let (source, rank) = (self.source(place, is_summary), &self.ranks()[place]);
+        self.pack(request, self.filed_messages(request)?)
+    }
+
+    fn pack(&self, request: Request, messages: Option<Vec<MessageRow>>) -> Result<Chunk> {
+        let Request { place, from, to, resolution, is_summary, .. } = request;
+        let (rank, (outline, _)) = (&self.ranks()[place], self.outline(place)?);
         let mut slices = self.slices(request)?;
         slices.sort_by_key(|slice| slice.lane);
-        let rows = self.shelf.rows(Key::Messages.of(rank), RunTime(from), RunTime(to))?;
-        let mut messages: Vec<MessageRow> =
-            rows.take(most_messages.saturating_add(1)).collect::<Result<_>>()?;
-        let has_messages = messages.len() <= most_messages;
-        messages.retain(|_| has_messages);
+        let (has_messages, messages) = (messages.is_some(), messages.unwrap_or_default());
 
         let devices = if is_summary { Vec::new() } else { self.devices(place) };
         let coarsest = resolution.max((to - from) / 4096);
         let counters =
-            devices.into_iter().map(|it| counters::between(source.timeline, it, from, to, coarsest));
+            devices.into_iter().map(|it| counters::between(&self.timeline, it, from, to, coarsest));
         let mut counters: Vec<Counters> = counters.collect::<Result<_>>()?;
         counters.retain(|it| !it.times.is_empty());
 
@@ -91,6 +102,7 @@ impl Index {
             is_summary,
             has_messages,
             counters,
+            lanes: self.overview.ranks[place].is_none().then(|| outline.lanes.clone()),
             bytes: data.len(),
             data,
             strings: distinct(events().flat_map(|it| [StringId(it.name), it.details])),
@@ -100,8 +112,7 @@ impl Index {
 
     pub(super) fn slices(&self, request: Request) -> Result<Vec<Slice>> {
         let source = self.source(request.place, request.is_summary);
-        let pages: Vec<pyramid::Page> = serde_json::from_slice(&self.shelf.get(Key::Pages.of(source.rank))?)?;
-        pyramid::read(source, &pages, request.from, request.to, request.resolution)
+        pyramid::read(source, self.outline(request.place)?.1, request.from, request.to, request.resolution)
     }
 
     /// The GPUs whose counters are shown with a rank: its own, and with a node's first rank those

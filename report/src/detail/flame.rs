@@ -3,9 +3,8 @@
 use anyhow::Result;
 use rankscope_analysis::Report;
 use rankscope_analysis::words::{capitalised, numbered};
-use rankscope_trace::{StackId, Timeline};
-
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Frame, StackId, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -15,6 +14,7 @@ use crate::text::shortened;
 /// A tree keeps this many frames, the widest. What is cut counts as its caller's own time.
 const MAX_FRAMES: usize = 4000;
 const MAX_CHARACTERS: usize = 200;
+const PROBE: &str = "librankscope.so";
 
 /// The CPU time of some ranks.
 #[derive(Serialize, Deserialize)]
@@ -58,6 +58,23 @@ fn joined(mut weights: Weights, more: &Weights) -> Weights {
     weights
 }
 
+/// Frames, the innermost first. Of a stretch within the probe only the function that was called stays, and
+/// not even that if it goes on to the library's function of the same name.
+fn without_wrappers<'a>(frames: impl Iterator<Item = Frame<'a>>) -> Vec<Frame<'a>> {
+    let (mut kept, mut frames) = (Vec::<Frame>::new(), frames.peekable());
+    let is_ours = |frame: &Frame| frame.module_name() == PROBE;
+    while let Some(frame) = frames.next() {
+        let is_repeated = || {
+            kept.last()
+                .is_some_and(|it| it.function.strip_prefix('P').unwrap_or(it.function) == frame.function)
+        };
+        if !(is_ours(&frame) && (frames.peek().is_some_and(is_ours) || is_repeated())) {
+            kept.push(frame);
+        }
+    }
+    kept
+}
+
 #[derive(Default)]
 struct Node<'a> {
     place: &'a str,
@@ -68,8 +85,9 @@ struct Node<'a> {
 fn flame(timeline: &Timeline, title: String, weights: Weights) -> Flame {
     let mut nodes = vec![Node::default()];
     for (stack, ns) in weights {
-        let mut frames: Vec<(&str, &str)> =
-            timeline.frames(stack).map(|it| (it.function, it.file.unwrap_or(it.module))).collect();
+        let mut frames: Vec<(&str, &str)> = (without_wrappers(timeline.frames(stack)).into_iter())
+            .map(|it| (it.function, it.file.unwrap_or(it.module)))
+            .collect();
         if frames.is_empty() {
             frames.push(("[kernel, or no stack]", ""));
         }
@@ -95,4 +113,24 @@ fn flame(timeline: &Timeline, title: String, weights: Weights) -> Flame {
         to_do.extend(wide.map(|(&function, &at)| (depth + 1, function, at)));
     }
     Flame { title, frames }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrapped_call_shows_once() {
+        let shown = |stack: &str| {
+            let frames = stack.split(' ').map(|name| match name.strip_prefix('*') {
+                Some(name) => Frame::named(name, "/cache/librankscope.so"),
+                None => Frame::named(name, "app"),
+            });
+            without_wrappers(frames).iter().map(|it| it.function).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(shown("poll MPI_Wait *0x1 *0x2 *MPI_Wait main"), "poll MPI_Wait main");
+        assert_eq!(shown("PMPI_Wait *MPI_Wait main"), "PMPI_Wait main");
+        assert_eq!(shown("clock_gettime *0x1 *MPI_Wait main"), "clock_gettime MPI_Wait main");
+        assert_eq!(shown("solve solve main"), "solve solve main");
+    }
 }

@@ -18,6 +18,24 @@ pub struct Grid {
     cells: Vec<AtomicI64>,
 }
 
+/// One rank's part of a grid. A rank can wait on a thread and on its GPU at once, and that time counts once.
+pub struct Line<'a> {
+    grid: &'a Grid,
+    place: usize,
+    until: i64,
+}
+
+impl Line<'_> {
+    /// Stretches must come in order of start.
+    #[inline]
+    pub fn add(&mut self, start: i64, end: i64) {
+        if end > self.until {
+            self.grid.add(self.place, start.max(self.until), end);
+            self.until = end;
+        }
+    }
+}
+
 /// A byte for each cell, row by row, in base64.
 #[derive(Serialize, Deserialize)]
 pub struct Layer {
@@ -44,6 +62,10 @@ impl Grid {
         let ranks_per_row = ranks.div_ceil(MAX_ROWS).max(1);
         let cells = (0..ranks.div_ceil(ranks_per_row) * COLUMNS).map(|_| AtomicI64::new(0)).collect();
         Grid { from, column_ns: (to - from).max(0) / COLUMNS as i64 + 1, ranks, ranks_per_row, cells }
+    }
+
+    pub fn line(&self, place: usize) -> Line<'_> {
+        Line { grid: self, place, until: i64::MIN }
     }
 
     /// Adds a stretch of time to the rank with this place in the step.

@@ -1,4 +1,4 @@
-//! The index behind the timeline viewer: the report, the waits, and each rank's levels of detail.
+//! The index behind the timeline viewer: the report, the waits, and ranks' levels of detail.
 //!
 //! It is a cache. Everything in it is made from `timeline.db`, and is made again if it is missing or stale.
 
@@ -8,8 +8,12 @@ mod counters;
 mod flame;
 mod fold;
 mod heat;
+mod instances;
+mod messages;
+mod outline;
 mod pyramid;
 mod queries;
+mod rest;
 mod slice;
 mod source;
 mod totals;
@@ -18,6 +22,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 pub(crate) use chunk::{Chunk, Request};
+pub(crate) use instances::{MAX_FINDINGS, MAX_WAITING};
+pub(crate) use outline::RankOutline;
 use rankscope_analysis::Report;
 use rankscope_trace::Timeline;
 use rankscope_trace::shelf::Shelf;
@@ -35,6 +41,7 @@ pub struct Index {
     pub(crate) timeline: Timeline,
     pub(crate) overview: Overview,
     shelf: Shelf,
+    rest: rest::Rest,
     /// For each of the step's nodes, the places of its ranks and the numbers of its GPUs.
     nodes: FxHashMap<String, (Vec<usize>, Vec<u32>)>,
 }
@@ -48,21 +55,14 @@ pub(crate) struct Overview {
     pub verdict: String,
     /// As in `report.json`.
     pub report: serde_json::Value,
-    /// In the order of the step's ranks.
-    pub ranks: Vec<RankOutline>,
+    /// In the order of the step's ranks. Of a large run, only some have been read.
+    pub ranks: Vec<Option<RankOutline>>,
     pub heat: heat::HeatMap,
+    /// Over the ranks that have been read.
     pub names: Vec<NameTotal>,
     /// What the names of slices on the analysis's lanes stand for.
     pub span_names: Vec<String>,
     pub flames: Vec<flame::Flame>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct RankOutline {
-    /// Those that hold anything.
-    pub lanes: Vec<u32>,
-    /// How many events and spans there are.
-    pub slices: u64,
 }
 
 /// What a rank has on the shelf.
@@ -89,11 +89,20 @@ impl Key {
 impl Index {
     /// Analyses a step, or else the main one. The index is kept at `cache` if a file can be made there.
     pub fn build(timeline_path: &Path, step: Option<u32>, cache: Option<&Path>) -> Result<(Index, Report)> {
+        Index::build_from(timeline_path, step, cache, build::ENOUGH_SLICES)
+    }
+
+    fn build_from(
+        timeline_path: &Path,
+        step: Option<u32>,
+        cache: Option<&Path>,
+        enough_slices: u64,
+    ) -> Result<(Index, Report)> {
         let (stamp, timeline) = (stamp(timeline_path, step)?, Timeline::open(timeline_path)?);
         let kept = cache.and_then(|path| Shelf::create(path).ok());
         let is_kept = kept.is_some();
         let mut shelf = kept.map_or_else(Shelf::temporary, Ok)?;
-        let (report, overview) = build::build(&timeline, step, &shelf)?;
+        let (report, overview) = build::build(&timeline, step, &shelf, enough_slices)?;
         if is_kept {
             shelf.put(STAMP, stamp.as_bytes())?;
             shelf.put(OVERVIEW, &zstd::bulk::compress(&serde_json::to_vec(&overview)?, 1)?)?;
@@ -123,7 +132,7 @@ impl Index {
         for gpu in &timeline.gpus {
             nodes.entry(gpu.node.clone()).and_modify(|(_, gpus)| gpus.push(gpu.device));
         }
-        Index { timeline, overview, shelf, nodes }
+        Index { timeline, rest: rest::Rest::new(&overview), overview, shelf, nodes }
     }
 
     /// The step's captured ranks, in order.
@@ -133,7 +142,7 @@ impl Index {
 
     /// A world rank's place among [`Index::ranks`].
     pub(crate) fn place(&self, rank: u32) -> Option<usize> {
-        self.ranks().binary_search_by_key(&rank, |it| it.rank).ok()
+        build::place(self.ranks(), rank)
     }
 
     fn source(&self, place: usize, is_summary: bool) -> source::Source<'_> {

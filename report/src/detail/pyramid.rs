@@ -6,11 +6,13 @@
 
 use anyhow::Result;
 use rankscope_trace::RunTime;
+use rankscope_trace::shelf::Shelf;
+use rankscope_trace::timeline::Rank;
 use serde::{Deserialize, Serialize};
 
 use super::Key;
 use super::fold::Folder;
-use super::slice::{Slice, WIDTH};
+use super::slice::{COLUMNS, Slice};
 use super::source::Source;
 
 /// The slices below a leaf.
@@ -22,7 +24,7 @@ const BUCKETS: i64 = 128;
 
 /// A page holds the slices that start from `first` to `last_start`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Page {
+struct Page {
     /// `None` for a rank with so little that it is always read whole.
     number: Option<u32>,
     first: i64,
@@ -39,7 +41,8 @@ impl Page {
 
 /// Builds a rank's pages from its slices, which come in order of start.
 pub struct Builder<'a> {
-    source: Source<'a>,
+    rank: &'a Rank,
+    shelf: &'a Shelf,
     leaf: Vec<Slice>,
     /// For each level, the pages that have no parent yet, with their slices.
     orphans: Vec<Vec<(Page, Vec<Slice>)>>,
@@ -47,8 +50,8 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(source: Source<'a>) -> Builder<'a> {
-        Builder { source, leaf: Vec::new(), orphans: Vec::new(), pages: 0 }
+    pub fn new(rank: &'a Rank, shelf: &'a Shelf) -> Builder<'a> {
+        Builder { rank, shelf, leaf: Vec::new(), orphans: Vec::new(), pages: 0 }
     }
 
     #[inline]
@@ -61,10 +64,11 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// The pages that have no parent, in order of time.
-    pub fn finish(mut self) -> Result<Vec<Page>> {
+    /// Stores the tree, whose roots are the pages with no parent, in order of time.
+    pub fn finish(mut self) -> Result<()> {
         self.close_leaf(self.pages > 0)?;
-        Ok(self.orphans.into_iter().rev().flatten().map(|(page, _)| page).collect())
+        let roots: Vec<Page> = self.orphans.into_iter().rev().flatten().map(|(page, _)| page).collect();
+        self.shelf.put(Key::Pages.of(self.rank), &serde_json::to_vec(&roots)?)
     }
 
     fn close_leaf(&mut self, is_stored: bool) -> Result<()> {
@@ -88,7 +92,7 @@ impl<'a> Builder<'a> {
         below.for_each(|slice| folder.add(slice));
         let slices = folder.finish();
         let mut rows: Vec<_> = slices.iter().map(|it| it.to_row()).collect();
-        self.source.shelf.add(Key::Page(self.pages).of(self.source.rank), &mut rows)?;
+        self.shelf.add(Key::Page(self.pages).of(self.rank), &mut rows)?;
         page.number = Some(self.pages);
         self.pages += 1;
 
@@ -111,16 +115,17 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The slices that touch the time from `from` to `to`, folded at `resolution`.
-pub fn read(source: Source, pages: &[Page], from: i64, to: i64, resolution: i64) -> Result<Vec<Slice>> {
+/// The slices that touch the time from `from` to `to`, folded at `resolution`. The pages are on `shelf`.
+pub fn read(source: Source, shelf: &Shelf, from: i64, to: i64, resolution: i64) -> Result<Vec<Slice>> {
+    let pages: Vec<Page> = serde_json::from_slice(&shelf.get(Key::Pages.of(source.rank))?)?;
     let mut parts = Vec::new();
-    plan(pages, from, to, resolution, &mut parts);
+    plan(&pages, from, to, resolution, &mut parts);
     let (mut folder, tracks) = (Folder::new(resolution), source.timeline.tracks(source.rank));
     for part in parts {
         match part {
             Part::Page(number) => {
                 let key = Key::Page(number).of(source.rank);
-                for row in source.shelf.rows::<WIDTH>(key, RunTime(from), RunTime(to))? {
+                for row in shelf.rows::<COLUMNS>(key, RunTime(from), RunTime(to))? {
                     let slice = Slice::from_row(row?);
                     let track = slice.lane.track().map(|place| tracks.get(place));
                     if track.is_none_or(|track| track.is_some_and(|it| source.shows(it))) {

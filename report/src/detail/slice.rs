@@ -38,7 +38,7 @@ impl Lane {
 }
 
 /// The number of integers in a stored slice.
-pub const WIDTH: usize = 14;
+pub const COLUMNS: usize = 14;
 
 /// A stretch of a lane. What follows `busy` is only known for a single event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl Slice {
         }
     }
 
-    pub fn to_row(self) -> [i64; WIDTH] {
+    pub fn to_row(self) -> [i64; COLUMNS] {
         let optional = |value: Option<u64>| value.map_or(0, |it| it.saturating_add(1) as i64);
         [
             self.start,
@@ -105,7 +105,7 @@ impl Slice {
         ]
     }
 
-    pub fn from_row(row: [i64; WIDTH]) -> Slice {
+    pub fn from_row(row: [i64; COLUMNS]) -> Slice {
         let optional = |column: usize| (row[column] as u64).checked_sub(1);
         Slice {
             start: row[0],

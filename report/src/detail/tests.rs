@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use rankscope_trace::merge::{Inputs, merge};
-use rankscope_trace::{Event, Kind, NodeTime, ProcessInfo, RankWriter, Track};
+use rankscope_trace::sketch::{barrier, kernel, recv, send};
+use rankscope_trace::{Event, Kind, NodeTime, ProcessInfo, RankWriter, Timeline, Track};
 use tempfile::TempDir;
 
 use super::slice::Slice;
@@ -100,4 +101,70 @@ fn an_index_is_used_again_only_for_the_same_timeline_and_step() {
     assert!(Index::cached(&timeline, Some(0), &cache).is_none());
     std::fs::File::open(&timeline).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     assert!(Index::cached(&timeline, None, &cache).is_none());
+}
+
+#[test]
+fn a_large_run_is_read_in_part_and_the_rest_when_it_is_shown() {
+    let folder = TempDir::new().unwrap();
+    let (path, late) = (folder.path().join("timeline.db"), 157);
+    let work = |rank| if rank == late { 900 } else { 100 };
+    let strokes = |rank| [kernel("k", 7, 0, work(rank)), barrier(work(rank), 901)];
+    (0..200).fold(Timeline::sketch(), |run, rank| run.rank(rank, strokes(rank))).build_at(&path).unwrap();
+    let index = Index::build_from(&path, None, None, 0).unwrap().0;
+    let is_read = |place: usize| index.overview.ranks[place].is_some();
+    assert_eq!(index.unread_ranks(), 200 - 64);
+    assert!(is_read(late as usize) && (0..24).all(is_read));
+    assert!((0..200).step_by(20).all(|first| (first..first + 20).any(is_read)));
+
+    crate::html(&index, crate::MAX_HTML_BYTES).unwrap();
+    assert_eq!(index.unread_ranks(), 200 - 64, "a file needs no more");
+    let place = (0..200).rfind(|&place| !is_read(place)).unwrap();
+    let request = Request { place, from: 0, to: LENGTH, resolution: 0, is_summary: false, most_messages: 0 };
+    let mut lengths: Vec<i64> = index.slices(request).unwrap().iter().map(|it| it.busy / 1_000_000).collect();
+    lengths.sort_unstable();
+    assert_eq!(
+        lengths,
+        [0, 0, 100, 800, 801],
+        "MPI_Init and MPI_Finalize, its kernel, its wait and its barrier"
+    );
+
+    index.read_the_rest().unwrap();
+    let (names, ranks) = index.names();
+    let kernels = names.iter().find(|it| it.kind == Some(Kind::Kernel)).unwrap();
+    assert_eq!((ranks, kernels.count, kernels.time_ns), (200, 200, (199 * 100 + 900) * 1_000_000));
+}
+
+#[test]
+fn an_instance_has_every_rank_that_waits_in_it() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("timeline.db");
+    // In the first barrier rank 1 waits longest of all, and the others wait less than they do in the second.
+    let entries = [[800, 1500], [10, 1500], [800, 1500], [900, 1900]];
+    let strokes = |[first, second]: [i64; 2]| [barrier(first, 901), barrier(second, 1901)];
+    let run = (0..).zip(entries).fold(Timeline::sketch(), |run, (rank, it)| run.rank(rank, strokes(it)));
+    run.build_at(&path).unwrap();
+    let index = Index::build(&path, None, None).unwrap().0;
+    let worst = &index.overview.report["findings"][0]["worst"];
+    let mut waiting: Vec<u32> = serde_json::from_value(worst["waiting"].clone()).unwrap();
+    waiting.sort_unstable();
+    assert_eq!((worst["rank"].as_u64(), waiting), (Some(3), vec![0, 1, 2]));
+}
+
+#[test]
+fn a_file_and_the_server_get_the_same_messages() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("timeline.db");
+    let run = Timeline::sketch().rank(0, [10, 20, 30].map(|at| send(1, at, at + 1)));
+    run.rank(1, [10, 20, 30].map(|at| recv(0, at, at + 2))).build_at(&path).unwrap();
+    let index = Index::build(&path, None, None).unwrap().0;
+    index.read_the_rest().unwrap();
+    let ms = 1_000_000;
+    for (most_messages, expected) in [(2, Some(vec![20 * ms, 30 * ms])), (1, None)] {
+        let request =
+            Request { place: 1, from: 15 * ms, to: LENGTH, resolution: 0, is_summary: false, most_messages };
+        for rows in [index.messages_of(&[request]).unwrap().remove(0), index.filed_messages(request).unwrap()]
+        {
+            assert_eq!(rows.map(|rows| rows.iter().map(|row| row[0]).collect::<Vec<_>>()), expected);
+        }
+    }
 }

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::slice::Slice;
 
+/// The search offers this many names, those that take most time.
+pub const MAX_NAMES: usize = 5000;
+
 /// The events that share a kind and a name, or the waits of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NameTotal {
@@ -19,8 +22,16 @@ pub struct NameTotal {
     pub longest: (i64, i64, u32),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Totals(FxHashMap<(Option<Kind>, u32), NameTotal>);
+
+impl FromIterator<NameTotal> for Totals {
+    fn from_iter<Parts: IntoIterator<Item = NameTotal>>(parts: Parts) -> Totals {
+        let mut totals = Totals::default();
+        parts.into_iter().for_each(|part| totals.join(part));
+        totals
+    }
+}
 
 impl Totals {
     /// Counts a slice whole, and `time_ns` of its length.

@@ -27,9 +27,8 @@ pub enum Extent {
 pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> Result<Value> {
     let (overview, timeline) = (&index.overview, &index.timeline);
     let mut devices = BTreeSet::new();
-    let describe = |&place: &usize| {
+    let describe = |(&place, lanes): (&usize, Vec<u32>)| {
         let rank = &index.ranks()[place];
-        let lanes = &overview.ranks[place].lanes;
         let tracks = timeline.tracks(rank).iter().map(|it| json!([it.kind, it.thread, it.device, it.stream]));
         let own_devices = index.devices(place);
         devices.extend(own_devices.iter().copied());
@@ -41,7 +40,7 @@ pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> 
             "gaps": gaps.take(most).chain(unsaved).collect::<Value>(),
         })
     };
-    let ranks: Value = places.iter().map(describe).collect();
+    let ranks: Value = places.iter().zip(index.lanes(places)).map(describe).collect();
     let describe = |device: u32| {
         let gpu = timeline.gpu(device)?;
         let has_readings = timeline.gpu_readings(device).next().is_some();
@@ -67,13 +66,14 @@ pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> 
         "to": overview.to,
         "start_wall_ms": timeline.job.start_wall_ns / 1_000_000,
         "verdict": overview.verdict,
-        "report": report,
         "ranks_captured": index.ranks().len(),
-        "ranks": ranks,
+        "ranks_named": overview.ranks.iter().flatten().count(),
         "gpus": devices.into_iter().filter_map(describe).collect::<Value>(),
         "span_names": overview.span_names,
         "flames": overview.flames,
     });
+    // Within the macro, these would be copied.
+    (content["report"], content["ranks"]) = (report, ranks);
     make_printable(&mut content);
     content["heat"] = serde_json::to_value(&overview.heat)?;
     Ok(content)

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use serde_json::Value;
 
 use super::content::{Extent, content};
 use super::packet::packet;
-use crate::detail::{Chunk, Index, Request};
+use crate::detail::{Chunk, Index, MAX_FINDINGS, MAX_WAITING, RankOutline, Request};
 
 /// What a single event and a folded slice take in the file, about.
 const EVENT_BYTES: usize = 7;
@@ -15,9 +16,8 @@ const FOLD_BYTES: usize = 5;
 const MIN_BUCKETS: usize = 96;
 /// What it takes to list a rank and to report on it.
 const RANK_BYTES: usize = 200;
-const MAX_FINDINGS: usize = 12;
-/// Of those that wait for a late rank. The page shows the same ones.
-const MAX_WAITING: usize = 7;
+/// Where nobody waits for a finding's rank, the page shows it beside this many that are well.
+const COMPARED: usize = 3;
 
 /// A packet of at most `limit` bytes, unless not even the report's outline fits in that.
 pub fn excerpt(index: &Index, limit: usize) -> Result<Vec<u8>> {
@@ -34,51 +34,58 @@ pub fn excerpt(index: &Index, limit: usize) -> Result<Vec<u8>> {
 
 fn attempt(index: &Index, budget: usize) -> Result<Vec<u8>> {
     let overview = &index.overview;
-    let (from, to, ranks) = (overview.from, overview.to, &overview.ranks);
+    let (from, to) = (overview.from, overview.to);
     let names = &overview.names[..overview.names.len().min(budget / 1000)];
-    let most_listed = (budget / RANK_BYTES / 2).max(64);
+    let most_listed = (budget / RANK_BYTES).max(64);
     let whole =
         |place| Request { place, from, to, resolution: 0, is_summary: false, most_messages: usize::MAX };
+    let read: Vec<(usize, &RankOutline)> =
+        overview.ranks.iter().enumerate().filter_map(|(place, it)| Some((place, it.as_ref()?))).collect();
 
-    let slices = ranks.iter().map(|it| it.slices as usize).sum::<usize>();
-    if slices * EVENT_BYTES + ranks.len() * RANK_BYTES <= budget {
-        let places: Vec<usize> = (0..ranks.len()).collect();
-        let chunks = chunks(index, places.iter().map(|&place| whole(place)).collect())?;
+    let slices = read.iter().map(|(_, it)| it.slices as usize).sum::<usize>();
+    if read.len() == overview.ranks.len() && slices * EVENT_BYTES + read.len() * RANK_BYTES <= budget {
+        let places: Vec<usize> = (0..read.len()).collect();
+        let chunks = index.chunks(&places.iter().map(|&place| whole(place)).collect::<Vec<_>>())?;
         return packet(index, content(index, &places, most_listed, Extent::Whole)?, names, &chunks);
     }
 
-    let mut chunks = chunks(index, around_findings(index, budget / 3)?)?;
+    let mut chunks = index.chunks(&around_findings(index, budget / 3)?)?;
     let left = (budget * 7 / 8).saturating_sub(chunks.iter().map(Chunk::size).sum());
-    let lanes = ranks.iter().map(|it| it.lanes.len()).sum::<usize>().div_ceil(ranks.len().max(1)).max(1);
-    let room = left / (MIN_BUCKETS * lanes * FOLD_BYTES + RANK_BYTES);
-    let places = chosen_places(index, room.max(1));
-    let per_rank = (left / places.len().max(1)).saturating_sub(RANK_BYTES);
-    let folded = |&place: &usize| {
-        if ranks[place].slices as usize * EVENT_BYTES <= per_rank {
+    let lanes = read.iter().map(|(_, it)| it.lanes.len()).sum::<usize>().div_ceil(read.len().max(1)).max(1);
+    // A rank with few events needs less than an overview would.
+    let needed = (MIN_BUCKETS * lanes * FOLD_BYTES).min(slices * EVENT_BYTES / read.len().max(1));
+    let chosen = chosen(index, &read, (left / (needed + RANK_BYTES)).max(1));
+    let per_rank = (left / chosen.len().max(1)).saturating_sub(RANK_BYTES);
+    let folded = |&(place, outline): &(usize, &RankOutline)| {
+        if outline.slices as usize * EVENT_BYTES <= per_rank {
             return whole(place);
         }
-        let buckets = (per_rank / FOLD_BYTES / ranks[place].lanes.len().max(1)).max(1);
+        let buckets = (per_rank / FOLD_BYTES / outline.lanes.len().max(1)).max(1);
         Request { resolution: (to - from) / buckets as i64 + 1, most_messages: 0, ..whole(place) }
     };
-    chunks.extend(self::chunks(index, places.iter().map(folded).collect())?);
+    chunks.extend(index.chunks(&chosen.iter().map(folded).collect::<Vec<_>>())?);
+    let places: Vec<usize> = chosen.iter().map(|it| it.0).collect();
     packet(index, content(index, &places, most_listed, Extent::Overview)?, names, &chunks)
 }
 
-fn chunks(index: &Index, requests: Vec<Request>) -> Result<Vec<Chunk>> {
-    requests.into_par_iter().map(|request| index.chunk(request)).collect()
-}
-
-/// The worst instance of a finding: its time, and the places of the late rank and of those that wait.
+/// The worst instance of a finding: its time, and the places of the late rank and of those beside it.
 fn instances(index: &Index) -> Vec<(i64, i64, Vec<usize>)> {
     let instance = |finding: &Value| {
         let worst = &finding["worst"];
         let waiting = worst["waiting"].as_array().into_iter().flatten().take(MAX_WAITING);
         let ranks = [&worst["rank"]].into_iter().chain(waiting);
-        let places = ranks.filter_map(|rank| index.place(rank.as_u64()? as u32)).collect();
+        let place = |rank: &Value| index.place(rank.as_u64()? as u32);
+        let mut places: Vec<usize> = ranks.filter_map(place).collect();
+        if let [only] = places[..] {
+            let blamed: FxHashSet<_> =
+                finding["ranks"].as_array()?.iter().filter_map(place).chain([only]).collect();
+            let is_well = |place: &usize| index.overview.ranks[*place].is_some() && !blamed.contains(place);
+            places.extend((0..index.ranks().len()).filter(is_well).take(COMPARED));
+        }
         Some((worst["start_ns"].as_i64()?, worst["end_ns"].as_i64()?, places))
     };
     let findings = index.overview.report["findings"].as_array().into_iter().flatten();
-    findings.filter_map(instance).take(MAX_FINDINGS).collect()
+    findings.take(MAX_FINDINGS).filter_map(instance).collect()
 }
 
 /// Single events for as long around each instance as fits. An instance that has too many by itself is folded.
@@ -101,18 +108,23 @@ fn around_findings(index: &Index, budget: usize) -> Result<Vec<Request>> {
                 return Ok(request);
             }
         }
-        let buckets = most / index.overview.ranks[place].lanes.len().max(1) + 1;
+        let lanes = index.overview.ranks[place].as_ref().map_or(0, |it| it.lanes.len());
+        let buckets = most / lanes.max(1) + 1;
         Ok(Request { resolution: 2 * length / buckets as i64 + 1, ..around(length / 2) })
     };
     wanted.into_par_iter().map(request).collect()
 }
 
-/// In order: the ranks of the findings' instances, and about `room` others that are evenly spread.
-fn chosen_places(index: &Index, room: usize) -> Vec<usize> {
-    let count = index.ranks().len();
-    let spread = (0..room.min(count)).map(|nth| nth * count / room.min(count));
-    let mut places: Vec<usize> = instances(index).into_iter().flat_map(|it| it.2).chain(spread).collect();
-    places.sort_unstable();
-    places.dedup();
-    places
+/// Of the ranks that were read, in order: those of the findings' instances, and about `room` others that are
+/// evenly spread.
+fn chosen<'a>(
+    index: &Index,
+    read: &[(usize, &'a RankOutline)],
+    room: usize,
+) -> Vec<(usize, &'a RankOutline)> {
+    let of_findings: Vec<usize> = instances(index).into_iter().flat_map(|it| it.2).collect();
+    let is_chosen = |&(nth, (place, _)): &(usize, &(usize, _))| {
+        nth * room % read.len() < room || of_findings.contains(place)
+    };
+    read.iter().enumerate().filter(is_chosen).map(|(_, &it)| it).collect()
 }

@@ -27,7 +27,8 @@ pub fn packet(index: &Index, content: Value, names: &[NameTotal], chunks: &[Chun
     for &id in chunks.iter().flat_map(|it| &it.sites) {
         strings.entry(id.0).or_insert_with(|| shortened(&printable(&site(index, id)), MAX_CHARACTERS));
     }
-    let header = json!({ "content": content, "names": names, "strings": strings, "chunks": chunks });
+    let mut header = json!({ "names": names, "strings": strings, "chunks": chunks });
+    header["content"] = content;
     let header = zstd::bulk::compress(&serde_json::to_vec(&header)?, 3)?;
     let mut packet = u32::try_from(header.len())?.to_le_bytes().to_vec();
     packet.extend(header);

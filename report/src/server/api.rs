@@ -16,6 +16,7 @@ const MAX_RANKS: usize = 512;
 const MAX_BUCKETS: i64 = 16_384;
 /// More arrows than this to one rank would hide what is behind them.
 const MAX_MESSAGES: usize = 400;
+const MAX_THREADS: usize = 8;
 /// Any two times within this can be subtracted.
 const MAX_TIME: i64 = 1 << 60;
 
@@ -36,6 +37,7 @@ pub fn answer(index: &Index, request: &Request) -> Response {
     let packet = match request.path.as_str() {
         "/chunks" => query.chunks(),
         "/totals" => query.totals(),
+        "/names" => query.names(),
         "/find" => query.find(),
         _ => return Response::refusal("404 Not Found", "There is no such page."),
     };
@@ -72,7 +74,17 @@ impl Query<'_> {
 
     fn totals(&self) -> Result<Vec<u8>> {
         let (from, to) = self.window()?;
-        packet(self.index, Value::Null, &self.index.totals(&self.places("ranks")?, from, to)?, &[])
+        let places = self.places("ranks")?;
+        // This may read every event of the run, and on the shared threads no chunk would be made meanwhile.
+        let threads =
+            rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
+        let totals = threads.build()?.install(|| self.index.totals(&places, from, to))?;
+        packet(self.index, Value::Null, &totals, &[])
+    }
+
+    fn names(&self) -> Result<Vec<u8>> {
+        let (names, ranks) = self.index.names();
+        packet(self.index, ranks.into(), &names, &[])
     }
 
     fn find(&self) -> Result<Vec<u8>> {

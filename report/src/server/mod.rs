@@ -32,8 +32,8 @@ impl Server {
         Ok(self.listener.local_addr()?.port())
     }
 
-    /// Answers until the process is stopped.
-    pub fn serve(&self, index: &Index) -> Result<()> {
+    /// Answers until the process is stopped. Meanwhile it completes the index, and tells `indexed` how that went.
+    pub fn serve(&self, index: &Index, indexed: impl FnOnce(Result<()>) + Send) -> Result<()> {
         let (page, connections) = (crate::html::served_page(index)?, AtomicUsize::new(0));
         let answer = |request: &Request| match self.refusal(request) {
             Some(refusal) => refusal,
@@ -41,6 +41,7 @@ impl Server {
             None => api::answer(index, request),
         };
         std::thread::scope(|scope| {
+            scope.spawn(|| indexed(index.read_the_rest()));
             for stream in self.listener.incoming() {
                 let Ok(stream) = stream else {
                     // Out of files, most likely, until a connection ends.

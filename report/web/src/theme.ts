@@ -34,7 +34,7 @@ const DARK: Record<Hue, string> = {
   waiting: "#e69f00",
   caused: "#ff8a50",
   copy: "#cc79a7",
-  launch: "#9bd3f5",
+  launch: "#7fb0cc",
   range: "#625d52",
   path: "#f0e442",
 };
@@ -79,7 +79,9 @@ export function shade(base: Pixel, name: string): Pixel {
 
 /** Black or white, whichever reads better on a colour. */
 export function ink(on: Pixel): string {
-  return 0.3 * (on & 0xff) + 0.59 * ((on >> 8) & 0xff) + 0.11 * ((on >> 16) & 0xff) > 118 ? "#000" : "#fff";
+  const light = (shift: number) => (((on >> shift) & 0xff) / 255) ** 2.2;
+  // At this luminance the two have the same contrast.
+  return 0.2126 * light(0) + 0.7152 * light(8) + 0.0722 * light(16) > 0.179 ? "#000" : "#fff";
 }
 
 /** Applies the system's theme, now and when it changes. Returns what switches to the other one. */

@@ -33,10 +33,12 @@ export function duration(ns: Figure): string {
   return `${size === 1 ? Math.round(ns) : threeDigits(ns / size)} ${unit}`;
 }
 
-/** A round time on an axis, with no more digits than it has. */
-export function tick(ns: number, largest = ns): string {
+/** A round time on an axis, with the digits that the step between its marks needs. */
+export function tick(ns: number, largest = ns, step = ns): string {
+  if (ns === 0) return "0";
   const [size, unit] = timeUnit(largest);
-  return `${Number((ns / size).toPrecision(12))} ${unit}`;
+  const decimals = (step / size).toFixed(9).replace(/0*$/, "").split(".")[1];
+  return `${(ns / size).toFixed(decimals?.length)} ${unit}`;
 }
 
 /** To the nanosecond, as SQL gives it. */
@@ -83,6 +85,19 @@ export function rankRange(first: number, last: number): string {
 /** `late_sender` as `late sender`. */
 export function spaced(name: string): string {
   return name.replaceAll("_", " ");
+}
+
+/** A name without as many of its outer scopes, which say least, as it takes to fit in so many letters. */
+export function unscoped(name: string, letters: number): string {
+  const scope =
+    name.length > letters ? /^(void |\w+::|\(anonymous namespace\)::)/.exec(name)?.[0] : undefined;
+  return scope ? unscoped(name.slice(scope.length), letters) : name;
+}
+
+/** The same, and cut if that is not enough. */
+export function fitted(name: string, letters: number): string {
+  const rest = unscoped(name, letters);
+  return rest.length <= letters ? rest : `${rest.slice(0, letters - 1)}…`;
 }
 
 export function clamp(value: number, least: number, most: number): number {

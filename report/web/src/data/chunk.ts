@@ -17,6 +17,8 @@ export interface ChunkHeader {
   is_summary: boolean;
   has_messages: boolean;
   counters: Counters[];
+  /** The rank's lanes, if the page began with a guess at them. */
+  lanes?: number[];
   bytes: number;
 }
 
@@ -60,10 +62,9 @@ class Reader {
     }
   }
 
-  /** A value for each row that has one, and zero for the others. */
-  column(rows: number, has: (row: number) => boolean = () => true): Float64Array {
+  column(rows: number): Float64Array {
     const values = new Float64Array(rows);
-    for (let row = 0; row < rows; row++) if (has(row)) values[row] = this.next();
+    for (let row = 0; row < rows; row++) values[row] = this.next();
     return values;
   }
 }
@@ -81,27 +82,33 @@ export class Lane {
   readonly correlations: Float64Array;
   /** The latest end so far, which unlike the ends is in order even if slices overlap. */
   private readonly reach: Float64Array;
+  /** What only single events have, and each row's place in it. Far out there are hardly any. */
   private readonly rest: Float64Array[];
+  private readonly places: Int32Array;
 
   constructor(reader: Reader, unit: number) {
     const rows = reader.next();
     const folded = (this.folded = reader.column(rows));
-    const isSingle = (row: number) => folded[row] === 0;
-    this.starts = reader.column(rows);
-    this.ends = reader.column(rows);
+    const starts = (this.starts = reader.column(rows));
+    const ends = (this.ends = reader.column(rows));
     this.names = reader.column(rows);
-    this.shares = reader.column(rows, (row) => !isSingle(row));
-    this.rest = Array.from({ length: 6 }, () => reader.column(rows, isSingle));
-    this.correlations = reader.column(rows, isSingle);
+    this.shares = new Float64Array(rows);
     this.reach = new Float64Array(rows);
-    for (let row = 0, end = 0, reach = -Infinity, correlation = 0; row < rows; row++) {
-      const scale = isSingle(row) ? 1 : unit;
-      const start = (this.starts[row] = end + signed(this.starts[row] ?? 0) * scale);
-      end = this.ends[row] = start + (this.ends[row] ?? 0) * scale;
+    this.places = new Int32Array(rows);
+    let singles = 0;
+    for (let row = 0, end = 0, reach = -Infinity; row < rows; row++) {
+      const isSingle = folded[row] === 0;
+      const scale = isSingle ? 1 : unit;
+      const start = (starts[row] = end + signed(starts[row] ?? 0) * scale);
+      end = ends[row] = start + (ends[row] ?? 0) * scale;
       reach = this.reach[row] = Math.max(reach, end);
-      this.shares[row] = isSingle(row) ? 1 : (this.shares[row] ?? 0) / 127;
-      if (isSingle(row))
-        correlation = this.correlations[row] = correlation + signed(this.correlations[row] ?? 0);
+      this.shares[row] = isSingle ? 1 : reader.next() / 127;
+      this.places[row] = isSingle ? singles++ : -1;
+    }
+    this.rest = Array.from({ length: 6 }, () => reader.column(singles));
+    this.correlations = new Float64Array(rows);
+    for (let row = 0, correlation = 0; row < rows; row++) {
+      if (folded[row] === 0) this.correlations[row] = correlation += signed(reader.next());
     }
   }
 
@@ -122,7 +129,9 @@ export class Lane {
   }
 
   slice(row: number): Slice {
-    const [calls = 0, bytes, peer, tag, site = 0, details = 0] = this.rest.map((column) => column[row]);
+    const [calls = 0, bytes, peer, tag, site = 0, details = 0] = this.rest.map(
+      (column) => column[this.places[row] ?? -1],
+    );
     return {
       start: this.starts[row] ?? 0,
       end: this.ends[row] ?? 0,

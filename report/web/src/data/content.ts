@@ -60,6 +60,8 @@ export interface Content {
   verdict: string;
   report: Report;
   ranks_captured: number;
+  /** How many ranks the totals by name cover. */
+  ranks_named: number;
   /** Those that the timeline can show, in order. */
   ranks: Rank[];
   gpus: Gpu[];

@@ -9,6 +9,10 @@ export class EmbeddedRun extends Run {
     return undefined;
   }
 
+  loadNames(): undefined {
+    return undefined;
+  }
+
   totals(ranks: number[], from: number, to: number): Promise<NameTotal[] | null> {
     const totals = new Map<string, NameTotal>();
     for (const rank of ranks.flatMap((it) => this.rank(it) ?? [])) {

@@ -125,6 +125,7 @@ export interface Report {
   }[];
   window_ns: Figure;
   startup_ns: Figure;
+  warmup_ns: Figure;
   shutdown_ns: Figure;
   efficiency: Record<"parallel" | "load_balance" | "communication" | "serialisation" | "transfer", Figure>;
   ranks: RankReport[];

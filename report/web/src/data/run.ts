@@ -27,7 +27,11 @@ export interface Found {
 export abstract class Run {
   readonly content: Content;
   /** Those that take most time. */
-  readonly names: NameTotal[];
+  names: NameTotal[];
+  /** How many ranks their figures cover. */
+  ranksNamed: number;
+  /** Counts the corrections to ranks' lanes. */
+  layout = 0;
   private readonly ranks: Map<number, Rank>;
   private readonly strings = new Map<number, string>();
   protected readonly chunks = new Map<number, Chunk[]>();
@@ -35,12 +39,16 @@ export abstract class Run {
   constructor(packet: Packet) {
     this.content = packet.content as Content;
     this.names = packet.names;
+    this.ranksNamed = this.content.ranks_named;
     this.ranks = new Map(this.content.ranks.map((rank) => [rank.rank, rank]));
     this.take(packet);
   }
 
   /** Fetches what these ranks lack at a width in pixels. `undefined` if they lack nothing. */
   abstract load(shown: Shown[], from: number, to: number, width: number): Promise<void> | undefined;
+
+  /** Brings the names up to date. `undefined` if there is no more to learn. */
+  abstract loadNames(): Promise<void> | undefined;
 
   /** Exact totals, with each length cut to the time. `null` if the events are not at hand. */
   abstract totals(ranks: number[], from: number, to: number): Promise<NameTotal[] | null>;
@@ -84,7 +92,10 @@ export abstract class Run {
   protected take({ strings, chunks }: Packet): void {
     for (const [id, text] of Object.entries(strings)) this.strings.set(Number(id), text);
     for (const chunk of chunks) {
-      const { rank } = chunk.header;
+      const { rank, lanes } = chunk.header;
+      const own = this.ranks.get(rank);
+      if (own && lanes && lanes.join() !== own.lanes.join())
+        [own.lanes, this.layout] = [lanes, this.layout + 1];
       const earlier = this.chunks.get(rank) ?? [];
       // The map's order is that of last use.
       this.chunks.delete(rank);

@@ -37,6 +37,13 @@ export class ServedRun extends Run {
     }).then(() => this.forgetOldChunks());
   }
 
+  loadNames(): Promise<void> | undefined {
+    if (this.ranksNamed === this.content.ranks_captured) return undefined;
+    return this.ask("names", {}).then(({ names, content }) => {
+      [this.names, this.ranksNamed] = [names, content as number];
+    });
+  }
+
   async totals(ranks: number[], from: number, to: number): Promise<NameTotal[]> {
     return (await this.ask("totals", { ranks: ranges(ranks), from, to })).names;
   }
@@ -49,7 +56,7 @@ export class ServedRun extends Run {
     const query = new URLSearchParams(location.search);
     for (const [name, value] of Object.entries(parameters)) query.set(name, String(value));
     const response = await fetch(`${what}?${query.toString()}`).catch(() => {
-      throw new Error("The server does not answer. Are `rankscope view` and the ssh tunnel still running?");
+      throw new Error("The server does not answer. Are “rankscope view” and the ssh tunnel still running?");
     });
     if (!response.ok) throw new Error(await response.text());
     const packet = readPacket(new Uint8Array(await response.arrayBuffer()));

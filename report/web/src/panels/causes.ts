@@ -7,6 +7,12 @@ import { card } from "../widgets/card";
 import { table } from "../widgets/table";
 import { count, duration, percent, ranges, spaced } from "../words";
 
+/** A list that is too long to read says how long it is. */
+function someRanks(ranks: number[]): string {
+  const list = ranges(ranks);
+  return list.length <= 24 ? list : `${list.split(",", 3).join()},… (${count(ranks.length)} in all)`;
+}
+
 export function causes(run: Run): Child[] {
   const { causes, critical_path, waits } = run.content.report;
   const lit = toAddress(run, { ...wholeRun(run), path: true });
@@ -18,10 +24,10 @@ export function causes(run: Run): Child[] {
         table(
           causes,
           [
-            { title: "Activity", value: (it) => it.name },
+            { title: "Activity", value: (it) => it.name, wraps: true },
             { title: "Kind", value: (it) => spaced(it.kind) },
             { title: "Mostly in", value: (it) => it.functions[0]?.function },
-            { title: "On ranks", value: (it) => ranges(it.ranks) },
+            { title: "On ranks", value: (it) => someRanks(it.ranks) },
             { title: "Waiting caused", value: (it) => it.caused_ns, write: duration, bar: "caused" },
           ],
           8,
@@ -35,7 +41,7 @@ export function causes(run: Run): Child[] {
           waits.sites,
           [
             { title: "Call", value: (it) => it.call },
-            { title: "Called from", value: (it) => it.site },
+            { title: "Called from", value: (it) => it.site?.replace(/^in /, "") },
             { title: "Kind of wait", value: (it) => spaced(it.kind) },
             { title: "Waits", value: (it) => it.count, write: count },
             { title: "Time", value: (it) => it.waited_ns, write: duration, bar: "waiting" },
@@ -46,16 +52,17 @@ export function causes(run: Run): Child[] {
     critical_path &&
       card(
         "Critical path",
-        "The chain of work that the run's length depends on.",
+        "The chain of work that the run's length depends on. Its excess is what the path takes beyond the mean rank.",
         table(
           critical_path.activities,
           [
-            { title: "Activity", value: (it) => it.name },
+            { title: "Activity", value: (it) => it.name, wraps: true },
             { title: "Kind", value: (it) => spaced(it.kind) },
             { title: "On the path", value: (it) => it.time_ns, write: duration, bar: "useful" },
             { title: "Share", value: (it) => it.share, write: percent },
             {
-              title: "More than on the mean rank",
+              title: "Excess",
+              help: "How much more it takes on the path than on the mean rank",
               value: (it) => it.imbalance_ns,
               write: duration,
               bar: "caused",

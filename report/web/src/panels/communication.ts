@@ -7,7 +7,7 @@ import { beside, card, choice } from "../widgets/card";
 import { bars } from "../widgets/chart";
 import { grid, stride } from "../widgets/grid";
 import { table } from "../widgets/table";
-import { bytes, count, counted, duration, rankRange } from "../words";
+import { bytes, clamp, count, counted, duration, rankRange } from "../words";
 import { nameColumn, spreadColumns } from "./links";
 
 const MEASURES = [
@@ -29,12 +29,15 @@ export function communication(run: Run): Child[] {
     mpi_calls.length > 0 &&
       card(
         "MPI calls",
-        "Time within the measured window, waiting included.",
-        table(mpi_calls, [
-          nameColumn(run, "Function", (it) => it.name),
-          { title: "Calls", value: (it) => it.count, write: count },
-          ...spreadColumns(run),
-        ]),
+        "A rank's time within the measured window, waiting included.",
+        table(
+          [...mpi_calls].sort((a, b) => b.mean_ns - a.mean_ns),
+          [
+            nameColumn(run, "Function", (it) => it.name),
+            { title: "Calls", value: (it) => it.count, write: count },
+            ...spreadColumns(run),
+          ],
+        ),
       ),
     nccl.length > 0 &&
       card(
@@ -76,7 +79,7 @@ function matrix({ matrix, ranks_per_block: block }: Communication, expected: num
       hue,
       scale: ["0", write(most)],
       size: (room) => {
-        const length = side * Math.min(64, Math.floor(Math.min(room, 384) / side));
+        const length = side * clamp(Math.floor(Math.min(room, 384) / side), 3, 64);
         return [length, length];
       },
       rowLabel: (row) => `${row * block}`,
@@ -111,17 +114,16 @@ function matrix({ matrix, ranks_per_block: block }: Communication, expected: num
 }
 
 function sizes({ sizes }: Communication): Child {
-  const largest = sizes.at(-1)?.up_to_bytes ?? 0;
-  const limits = [
-    0,
-    ...Array.from({ length: 63 }, (_, power) => 2 ** power).filter((it) => it <= largest * 2),
-  ];
+  const [least, most] = [sizes[0]?.up_to_bytes ?? 0, sizes.at(-1)?.up_to_bytes ?? 0];
+  const powers = Array.from({ length: 63 }, (_, power) => 2 ** power);
+  const limits = [0, ...powers].filter((it) => it >= least / 4 && it <= Math.max(most, 1) * 4);
   const classes = limits.map(
     (limit) => sizes.find((it) => it.up_to_bytes === limit) ?? { up_to_bytes: limit, count: 0, bytes: 0 },
   );
   const chart = bars({
     across: "size, rounded up to a power of two",
-    height: 420,
+    up: "messages",
+    height: 440,
     label: (nth) => bytes(limits[nth]),
     write: (it) =>
       Number.isInteger(it)

@@ -3,15 +3,18 @@
 import type { Flame } from "../data/content";
 import type { Run } from "../data/run";
 import { type Child, el, fill, onWidth, surface } from "../dom";
-import { css, ink, pixel, shade } from "../theme";
+import { type Hue, css, ink, mix, pixel, shade } from "../theme";
 import { card, choice } from "../widgets/card";
+import { legend } from "../widgets/legend";
 import { table } from "../widgets/table";
 import { withTip } from "../widgets/tooltip";
-import { count, duration, percent } from "../words";
+import { count, duration, fitted, percent } from "../words";
 
-const ROW = 18;
+const ROW = 19;
 /** A frame that is narrower than this many pixels is not drawn. */
-const NARROWEST = 1;
+const NARROWEST = 3;
+/** How much of its hue a frame has. Names must be easy to read on hundreds of them. */
+const STRENGTH = 0.5;
 const LIBRARY = /^(lib)?(mpi|open-(pal|rte)|pmix|mca_|fabric|uc[pst]|nccl)/;
 
 interface Frame {
@@ -27,7 +30,7 @@ export function cpu(run: Run): Child[] {
   const { flames, report } = run.content;
   const body = el("div");
   const about =
-    "Callers are above what they call, and width is CPU time. Blue is within MPI or NCCL, which spin while they wait. Click a frame to zoom in, and one above it to go back.";
+    "Callers are above what they call, and width is CPU time. Click a frame to zoom in, and one above it to go back.";
   return [
     flames.length > 0 &&
       card(
@@ -39,13 +42,17 @@ export function cpu(run: Run): Child[] {
           (it) => fill(body, flameGraph(it)),
         ),
         body,
+        legend([
+          ["compute", "the program and its libraries"],
+          ["transfer", "within MPI or NCCL, which spin while they wait"],
+        ]),
       ),
     report.hotspots.length > 0 &&
       card(
         "Hottest functions",
         "Shares of all ranks' work, without the time that they spin in MPI.",
         table(report.hotspots, [
-          { title: "Function", value: (it) => it.function },
+          { title: "Function", value: (it) => it.function, wraps: true },
           {
             title: "Where",
             value: (it) => it.file && [it.file.split("/").at(-1), it.line].filter(Boolean).join(":"),
@@ -82,18 +89,14 @@ function flameGraph(flame: Flame): HTMLElement {
     const context = surface(canvas, width, ROW * (1 + Math.max(...shown.map((it) => it.depth))));
     for (const { depth, name, start, ns, isCommunication } of shown) {
       const [left, room] = [x(start), x(start + ns) - x(start)];
-      const own = shade(pixel(depth === 0 ? "useful" : isCommunication ? "transfer" : "compute"), name);
+      const hue: Hue = depth === 0 ? "useful" : isCommunication ? "transfer" : "compute";
+      const own = mix(pixel("surface"), shade(pixel(hue), name), STRENGTH);
       context.fillStyle = css(own);
-      context.fillRect(left, depth * ROW, Math.max(room - 1, 0.7), ROW - 1);
+      context.fillRect(left, depth * ROW, room - 1, ROW - 1);
       const letters = Math.floor((room - 8) / 6.3);
       context.fillStyle = ink(own);
-      if (letters >= 4)
-        context.fillText(
-          name.length > letters ? `${name.slice(0, letters - 1)}…` : name,
-          left + 4,
-          (depth + 0.5) * ROW,
-          room - 8,
-        );
+      const label = depth === 0 ? `${flame.title}: ${duration(ns)} on the CPU` : name;
+      if (letters >= 4) context.fillText(fitted(label, letters), left + 4, (depth + 0.5) * ROW, room - 8);
     }
   };
   const at = ({ offsetX, offsetY }: MouseEvent) => {

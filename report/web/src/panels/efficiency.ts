@@ -27,11 +27,12 @@ export function tree(branches: Branch[]): HTMLElement {
   return el("div", "tree", ...branches.flatMap(line));
 }
 
-export function efficiency({ efficiency: it, window_ns, startup_ns, shutdown_ns }: Report): Child {
+export function efficiency({ efficiency: it, window_ns, startup_ns, warmup_ns, shutdown_ns }: Report): Child {
   if (it.parallel === null) return null;
+  const warmup = warmup_ns ? `, warm-up (${duration(warmup_ns)})` : "";
   return card(
     "Efficiency",
-    `Each is the product of those below it, and under 80% is orange. Measured over ${duration(window_ns)}, without start-up (${duration(startup_ns)}) and shut-down (${duration(shutdown_ns)}).`,
+    `Each is the product of those below it, and under 80% is orange. Measured over ${duration(window_ns)}, without start-up (${duration(startup_ns)})${warmup} and shut-down (${duration(shutdown_ns)}).`,
     tree([
       [0, "Parallel efficiency", it.parallel, "the share of time that is useful work"],
       [1, "Load balance", it.load_balance, "100% if work is even"],

@@ -33,7 +33,7 @@ export function gpu(run: Run): Child[] {
     kernels.length > 0 &&
       card(
         "Kernels",
-        "A row for each kernel in each of its shapes. NCCL's kernels spin while they wait.",
+        "A row for each kernel in each of its shapes, with its time on a rank. NCCL's kernels spin while they wait.",
         table(kernels, [
           nameColumn(run, "Kernel", (it) => it.name),
           { title: "Launches", value: (it) => it.count, write: count },
@@ -59,7 +59,7 @@ export function gpu(run: Run): Child[] {
     ranges.some((it) => it.name !== null) &&
       card(
         "GPU work by range",
-        "Counted against the innermost range that launched it.",
+        "Counted against the innermost range that launched it. Mean, least and most are of a rank's time.",
         table(
           ranges,
           [

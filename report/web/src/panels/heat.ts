@@ -3,7 +3,7 @@
 import { fromBase64 } from "../data/packet";
 import type { Run } from "../data/run";
 import { type Child, el, fill } from "../dom";
-import { ticks } from "../timeline/axis";
+import { stepOf, ticks } from "../timeline/axis";
 import { card, choice } from "../widgets/card";
 import { grid } from "../widgets/grid";
 import { clamp, duration, percent, rankRange, tick } from "../words";
@@ -31,28 +31,32 @@ export function heatMap(run: Run): Child {
     cells: fromBase64(heat[it.name].cells),
   }));
   const filled = layers.filter(({ cells }) => cells.some((it) => it > 0));
-  // Among so many, one rank that does not wait is too thin to see. One that is waited for stands out.
-  if (rows.length > 256) filled.sort((a, b) => Number(b.name === "caused") - Number(a.name === "caused"));
   const body = el("div");
   const show = ({ cells, most, hue, write }: (typeof layers)[number]) => {
-    const value = (row: number, column: number) => (cells[row * columns + column] ?? 0) / 255;
+    // The scale ends at the highest cell, or a run that waits a tenth of its time would be all pale.
+    const highest = cells.reduce((a, b) => Math.max(a, b));
+    const top = (most * highest) / 255;
+    const value = (row: number, column: number) => (cells[row * columns + column] ?? 0) / highest;
     const picture = grid({
       rows: rows.length,
       columns,
       value,
       hue,
-      scale: ["0", write(most)],
+      scale: ["0", write(top)],
       size: (room) => [
         room,
-        rows.length > 256 ? 342 : rows.length * clamp(Math.floor(260 / rows.length), 1, 24),
+        rows.length > 86 ? 342 : rows.length * clamp(Math.floor(342 / rows.length), 3, 24),
       ],
       rowLabel: (row) => `${rows[row]?.[0] ?? ""}`,
       columnLabels: (width) =>
-        ticks(from, from + length, width).map((it) => [(it - from) / length, tick(it, from + length)]),
+        ticks(from, from + length, width).map((it, _, all) => [
+          (it - from) / length,
+          tick(it, from + length, stepOf(all)),
+        ]),
       titles: { rows: "rank", columns: "time since the run began" },
       tip: (row, column) => [
         `${rankRange(...(rows[row] ?? [0, 0]))} at ${duration(from + column * column_ns)}`,
-        write(value(row, column) * most),
+        write(value(row, column) * top),
       ],
       onClick: (row, column) =>
         go(
@@ -65,8 +69,8 @@ export function heatMap(run: Run): Child {
     });
     fill(body, picture);
   };
-  const about =
-    "Click to open the timeline there. A wait counts against the rank that is waited for, which may itself be waiting.";
+  const shared = rows.length > 114 ? " Of ranks that share a line, the one least like all others shows." : "";
+  const about = `Click to open the timeline there. A rank that is waited for may itself be waiting.${shared}`;
   return (
     filled.length > 0 &&
     card(

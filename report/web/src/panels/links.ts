@@ -5,7 +5,10 @@ import type { Run } from "../data/run";
 import { type Child, el } from "../dom";
 import { type View, toAddress, wholeRun, within } from "../timeline/view";
 import type { Column } from "../widgets/table";
-import { duration } from "../words";
+import { duration, unscoped } from "../words";
+
+/** About what fits in a table beside its figures. */
+const NAME_LETTERS = 40;
 
 /** The whole run or a time of it, with a rank open at the top. */
 export function viewOf(run: Run, rank: number | null, time?: [number, number]): View {
@@ -30,7 +33,7 @@ export function nameColumn<Item extends OverRanks>(
 ): Column<Item> {
   const cell = (item: Item) => {
     const href = toAddress(run, { ...viewOf(run, item.max_rank), search: name(item).slice(0, 200) });
-    return el("a", { href, className: "name", title: name(item) }, name(item));
+    return el("a", { href, className: "name", title: name(item) }, unscoped(name(item), NAME_LETTERS));
   };
   return { title, value: name, cell };
 }
@@ -40,7 +43,7 @@ export function spreadColumns(run: Run): Column<OverRanks>[] {
   const on = (ns: number, rank: number) =>
     el("span", "", duration(ns), el("small", "", " on ", rankLink(run, rank, `rank ${rank}`)));
   return [
-    { title: "Mean a rank", value: (it) => it.mean_ns, write: duration, bar: "useful" },
+    { title: "Mean", value: (it) => it.mean_ns, write: duration, bar: "useful" },
     { title: "Least", value: (it) => it.min_ns, write: duration, cell: (it) => on(it.min_ns, it.min_rank) },
     { title: "Most", value: (it) => it.max_ns, write: duration, cell: (it) => on(it.max_ns, it.max_rank) },
   ];

@@ -67,7 +67,7 @@ export function quality(run: Run): Child[] {
     steps.length > 1 &&
       card(
         "Steps",
-        `This page is about step ${count(step)}. \`rankscope view --step N\` shows another.`,
+        `This page is about step ${count(step)}. “rankscope view --step N” shows another.`,
         table(steps, [
           { title: "Step", value: (it) => it.step, write: count },
           { title: "Command", value: (it) => it.command },

@@ -11,9 +11,12 @@ import { duration, percent, tick } from "../words";
 import { go, rankLink, viewOf } from "./links";
 
 export function rankBars(run: Run): Child {
-  const { ranks, window_ns } = run.content.report;
+  const { ranks, window_ns, findings } = run.content.report;
   if (!window_ns || ranks.every((it) => it.useful_ns === null)) return null;
+  const blamed = new Set(findings[0]?.ranks);
+  const marked = ranks.flatMap((it, nth) => (blamed.has(it.rank) && blamed.size < ranks.length ? nth : []));
   const shared = {
+    marked,
     across: "rank",
     label: (nth: number) => `${ranks[nth]?.rank ?? ""}`,
     onClick: (nth: number) => go(run, viewOf(run, ranks[nth]?.rank ?? null)),
@@ -58,7 +61,7 @@ export function rankBars(run: Run): Child {
   ];
   return card(
     "Ranks",
-    "",
+    `${marked.length > 0 ? "▼ marks what the first finding blames. " : ""}Click a bar to see its rank.`,
     choice(
       charts,
       (it) => it.title,

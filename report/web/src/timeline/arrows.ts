@@ -7,6 +7,8 @@ import type { Hit, Scene } from "./scene";
 
 /** More of one sort than this would hide the events, and only the selected event's are drawn. */
 const MAX_ARROWS = 160;
+/** Arrows whose ends are within this many pixels of each other are drawn as one. */
+const APART = 5;
 
 interface End {
   rank: number;
@@ -33,7 +35,11 @@ export function paintArrows(
     const all = scene.view.arrows ? sort(scene, scene.view.from, scene.view.to) : [];
     isCrowded ||= all === null;
     context.globalAlpha = 0.4;
-    for (const arrow of all ?? []) paint(context, scene, arrow, "text", 1);
+    // A hundred launches in a few pixels would add up to a black beam.
+    const place = (arrow: Arrow) =>
+      arrow.map(({ rank, time }) => `${rank} ${Math.round(scene.x(time) / APART)}`).join();
+    const distinct = new Map(all?.map((arrow) => [place(arrow), arrow]));
+    for (const arrow of distinct.values()) paint(context, scene, arrow, "text", 1);
     context.globalAlpha = 1;
     const near =
       selected?.slice.folded === 0 ? sort(scene, selected.slice.start, selected.slice.end, selected) : [];

@@ -21,6 +21,11 @@ export function ticks(from: number, to: number, width: number): number[] {
   return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, nth) => (first + nth) * step);
 }
 
+/** The distance between marks. */
+export function stepOf([first = 0, second = 2 * first]: number[]): number {
+  return second - first;
+}
+
 /** What the axis counts from. Far into a run, whole times would need more digits than there is room for. */
 export function origin({ from, to }: { from: number; to: number }): number {
   const unit = 1000 ** Math.ceil(Math.log10(to - from) / 3);
@@ -57,9 +62,10 @@ export function paintAxis(context: CanvasRenderingContext2D, scene: Scene, waiti
 
   const zero = origin(view);
   context.fillStyle = colour("faint");
-  for (const time of ticks(view.from, view.to, width)) {
+  const marks = ticks(view.from, view.to, width);
+  for (const time of marks) {
     const x = Math.round(scene.x(time));
-    const label = `${zero ? "+" : ""}${tick(time - zero, view.to - zero)}`;
+    const label = `${zero ? "+" : ""}${tick(time - zero, view.to - zero, stepOf(marks))}`;
     context.fillRect(x, MAP_HEIGHT + 6, 1, AXIS_HEIGHT - 6);
     if (x + 4 + context.measureText(label).width < width)
       context.fillText(label, x + 4, MAP_HEIGHT + AXIS_HEIGHT / 2 + 1);

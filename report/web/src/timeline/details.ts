@@ -76,6 +76,8 @@ function extras(json: string): [string, string][] {
     const write = (name: string, value: unknown) => {
       if (typeof value === "number" && /bytes|memory/.test(name)) return bytes(value);
       if (typeof value === "number" && name.endsWith("_ns")) return duration(value);
+      if (Array.isArray(value) && value.every(Number.isFinite) && /^(grid|block|cluster)/.test(name))
+        return value.join(" × ");
       return typeof value === "string" ? value : JSON.stringify(value);
     };
     const label = (name: string) =>
@@ -97,7 +99,7 @@ export function spanTitle({ from, to, ranks }: Span): Child {
 
 export function describeTotals(run: Run, span: Span, totals: NameTotal[] | null): Child {
   if (!totals)
-    return el("p", "", "This file has only an overview of that time. `rankscope view` gives its totals.");
+    return el("p", "", "This file has only an overview of that time. “rankscope view” gives its totals.");
   const all = (span.to - span.from) * span.ranks.length;
   return table(totals, [
     { title: "Name", value: (it) => run.nameOf(it) },

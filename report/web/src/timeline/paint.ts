@@ -1,9 +1,9 @@
 // What lies below and above the slices' colours: grid, names, counters, missing data and selections.
 
-import type { EventLane } from "../data/lanes";
+import { type EventLane, GPU_PATH, HOST_PATH } from "../data/lanes";
 import { eachSlice } from "../data/run";
 import { colour, ink, pixel } from "../theme";
-import { clamp } from "../words";
+import { clamp, duration, fitted } from "../words";
 import { ticks } from "./axis";
 import { colourer } from "./raster";
 import { COUNTERS, type Row } from "./rows";
@@ -56,13 +56,17 @@ function paintNames(context: CanvasRenderingContext2D, scene: Scene, row: Row, l
     const isInWait = ({ start, end }: typeof slice) =>
       scene.x(start) <= left + 10 && scene.x(end) >= left + 30;
     const isOnWait = !scene.isMatch && scene.waitsIn({ rank: row.rank, lane, slice }).some(isInWait);
-    context.fillStyle = scene.view.path
-      ? colour("text")
-      : ink(isOnWait ? pixel("waiting") : colourOf(slice.name));
-    const name = scene.run.string(slice.name);
-    const shown = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
+    const isFaded = scene.view.path && !isOnPath(scene, row, lane, scene.time(left + 10));
+    context.fillStyle = isFaded ? colour("text") : ink(isOnWait ? pixel("waiting") : colourOf(slice.name));
+    const shown = fitted(scene.run.string(slice.name), letters);
     context.fillText(shown, left + 4, top + height / 2 + 0.5, right - left - 6);
   });
+}
+
+function isOnPath(scene: Scene, { rank }: Row, { isOnGpu }: EventLane, time: number): boolean {
+  let isFound = false;
+  eachSlice(scene.between(rank.rank, time, time), isOnGpu ? GPU_PATH : HOST_PATH, () => (isFound = true));
+  return isFound;
 }
 
 /** A counter's readings in view, each of which holds until the next. */
@@ -131,6 +135,16 @@ export function paintMarks(context: CanvasRenderingContext2D, scene: Scene, sele
   for (const time of worst ? [worst.start_ns, worst.end_ns] : []) {
     const bottom = Math.min(scene.height, scene.rows.height - scene.scroll);
     for (let y = 0; y < bottom; y += 8) context.fillRect(x(time), y, 1, 5);
+  }
+  if (worst && scene.scroll === 0) {
+    // In the first node's row, which is otherwise empty.
+    const [left, right] = [Math.max(x(worst.start_ns), 0), Math.min(x(worst.end_ns), scene.width)];
+    const words = `${worst.waiting.length > 0 ? "worst wait" : "longest"}: ${duration(worst.end_ns - worst.start_ns)}`;
+    if (right - left > words.length * LETTER_PIXELS) {
+      context.textAlign = "center";
+      context.fillText(words, (left + right) / 2, 8);
+      context.textAlign = "left";
+    }
   }
   if (span) {
     const ranks = new Set(span.ranks);

@@ -12,6 +12,8 @@ const LEAST_SHARE = 0.35;
 /** How much colour is left in what is off the critical path, or does not match the search. */
 const DIMMED = 0.22;
 const PATH_PIXELS = 3;
+/** From one stripe to the next. */
+const HATCH = 6;
 
 export function hueOf({ kind, isCommunication }: EventLane): Hue {
   if (isCommunication || kind === "nccl") return "transfer";
@@ -201,10 +203,14 @@ class Painter {
     if (top >= bottom) return bottom;
     const { width, height } = this.scene;
     const own = strength < 1 ? mix(this.hues.surface, colour, strength) : colour;
-    const stripe = isHatched ? mix(own, this.hues.surface, 0.35) : own;
-    for (let y = Math.max(top, 0); y < bottom && y < height; y++) {
-      this.pixels[y * width + x] = (x + y) % 6 === 0 ? stripe : own;
-    }
+    const { pixels } = this;
+    const first = Math.max(top, 0);
+    const end = Math.min(bottom, height) * width;
+    for (let at = first * width + x; at < end; at += width) pixels[at] = own;
+    if (!isHatched) return top;
+    const stripe = mix(own, this.hues.surface, 0.35);
+    const firstStripe = first + HATCH - 1 - ((x + first + HATCH - 1) % HATCH);
+    for (let at = firstStripe * width + x; at < end; at += HATCH * width) pixels[at] = stripe;
     return top;
   }
 }

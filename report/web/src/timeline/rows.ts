@@ -18,6 +18,9 @@ export const COUNTERS = [
 /** From the outside in, as calls nest. */
 const KIND_ORDER: Kind[] = ["range", "openacc", "mpi", "nccl", "cuda_api"];
 const HEIGHTS = { node: 16, rank: 18, rankWithGpu: 24, lanes: 17, counter: 19 };
+/** Up to so many ranks leave room for higher rows. */
+const FEW = 12;
+const ROOMY = { ...HEIGHTS, rank: 32, rankWithGpu: 32 };
 
 type What =
   | { type: "node" }
@@ -35,13 +38,14 @@ export class Rows {
 
   constructor(run: Run, view: View) {
     const hasReadings = new Set(run.content.gpus.filter((it) => it.has_readings).map((it) => it.device));
+    const heights = (view.only ?? run.content.ranks).length <= FEW ? ROOMY : HEIGHTS;
     let node: string | undefined;
     for (const rank of view.only?.flatMap((it) => run.rank(it) ?? []) ?? byNode(run.content.ranks)) {
       if (rank.node !== node) this.add(rank, (node = rank.node), HEIGHTS.node, { type: "node" });
       const lanes = eventLanes(rank);
       const [host, gpu] = [lanes.filter((it) => it.kind === "mpi"), lanes.filter((it) => it.isOnGpu)];
       this.places.set(rank.rank, this.all.length);
-      this.add(rank, `rank ${rank.rank}`, HEIGHTS[gpu.length ? "rankWithGpu" : "rank"], {
+      this.add(rank, `rank ${rank.rank}`, heights[gpu.length ? "rankWithGpu" : "rank"], {
         type: "rank",
         host,
         gpu,

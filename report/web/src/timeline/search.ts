@@ -4,7 +4,7 @@ import type { NameTotal } from "../data/content";
 import { KIND_NAMES } from "../data/lanes";
 import type { Found } from "../data/run";
 import { button, el, fill } from "../dom";
-import { count, counted, duration } from "../words";
+import { count, counted, duration, unscoped } from "../words";
 import type { Timeline } from "./timeline";
 import { around, within } from "./view";
 
@@ -33,7 +33,14 @@ export class Search {
       timeline.change({ search: isPlace ? "" : this.input.value });
       this.suggest();
     };
-    this.input.onfocus = () => this.suggest();
+    this.input.onfocus = () => {
+      this.suggest();
+      const names = timeline.run.loadNames();
+      if (names)
+        timeline.during(
+          names.then(() => (document.activeElement === this.input ? this.suggest() : undefined)),
+        );
+    };
     this.input.onblur = () => fill(this.list);
     this.input.onkeydown = (event) => {
       if (event.key !== "Enter") return;
@@ -70,12 +77,12 @@ export class Search {
     const [{ run }, names] = [this.timeline, this.names()];
     const places = this.places().map(({ rank, label }) => button(label, () => this.goTo(rank)));
     const listed = names.slice(0, MAX_LISTED).map((total) => {
-      const figures = `${total.kind ? KIND_NAMES[total.kind] : ""} · ${count(total.count)} × · ${duration(total.time_ns)}`;
+      const figures = `${total.kind ? KIND_NAMES[total.kind] : ""} · ${counted(total.count, "time")} · ${duration(total.time_ns)}`;
       const onclick = () => this.goToLongest(total);
       return el(
         "button",
         { onclick, title: "Go to the longest" },
-        el("span", "name", run.nameOf(total)),
+        el("span", "name", unscoped(run.nameOf(total), 80)),
         el("small", "", figures),
       );
     });
@@ -83,7 +90,12 @@ export class Search {
       names.length > MAX_LISTED && el("small", "", `and ${counted(names.length - MAX_LISTED, "other name")}`);
     const none =
       this.input.value !== "" && places.length + names.length === 0 && el("small", "", "No such name");
-    fill(this.list, ...places, ...listed, more, none);
+    const { ranksNamed, content } = run;
+    const isPartial = names.length > 0 && ranksNamed < content.ranks_captured;
+    const extent =
+      isPartial &&
+      el("small", "", `Counted on ${count(ranksNamed)} of ${counted(content.ranks_captured, "rank")}`);
+    fill(this.list, ...places, ...listed, more, none, extent);
   }
 
   private goTo(rank: number): void {

@@ -5,7 +5,7 @@ import type { Run } from "../data/run";
 import { type Child, button, el, fill, surface } from "../dom";
 import type { Hue } from "../theme";
 import { legend } from "../widgets/legend";
-import { duration, tick } from "../words";
+import { count, counted, duration, tick } from "../words";
 import { paintArrows } from "./arrows";
 import { AXIS_HEIGHT, MAP_HEIGHT, origin, paintAxis, waitingOverTime } from "./axis";
 import { describeEvent, describeTotals, spanTitle } from "./details";
@@ -21,7 +21,6 @@ import { type View, around, toAddress, wholeRun } from "./view";
 const HELP =
   "Wheel or W S: zoom · drag or A D: pan · Shift+drag: totals · F: fit the selection · 0: whole run · click a rank to open it";
 const MEANINGS: [Hue, string][] = [
-  ["useful", "outside MPI"],
   ["compute", "compute"],
   ["waiting", "waiting"],
   ["transfer", "transfer"],
@@ -40,6 +39,8 @@ export class Timeline {
   isSelecting = false;
 
   private rows: Rows;
+  /** The run's layout that the rows were made from. */
+  private layout = 0;
   private readonly waiting: number[];
   private readonly raster = new Raster();
   private readonly search = new Search(this);
@@ -169,6 +170,10 @@ export class Timeline {
   }
 
   private frame(): void {
+    if (this.layout !== this.run.layout) {
+      [this.rows, this.layout] = [new Rows(this.run, this.view), this.run.layout];
+      delete this.made.labels;
+    }
     this.labels.style.height = this.track.style.height = `${this.rows.height}px`;
     if (this.pendingScroll !== undefined) this.scroller.scrollTop = this.pendingScroll;
     this.pendingScroll = undefined;
@@ -216,9 +221,14 @@ export class Timeline {
   private notice(scene: Scene, isCrowded: boolean): string {
     const segments = scene.shown().flatMap(({ rank }) => scene.segments(rank));
     const coarsest = Math.max(0, ...segments.map(({ chunk }) => chunk.header.resolution));
-    if (this.run.content.extent === "overview" && coarsest > 3 * scene.nsPerPixel) {
-      return `This file folds events under ${duration(coarsest)} here. \`rankscope view\` shows them all.`;
-    }
+    const { extent, ranks, ranks_captured } = this.run.content;
+    const isSample = ranks.length < ranks_captured && !this.view.only;
+    const limits = [
+      ...(isSample ? [`has ${count(ranks.length)} of ${counted(ranks_captured, "rank")}`] : []),
+      ...(coarsest > 3 * scene.nsPerPixel ? [`folds events under ${duration(coarsest)} here`] : []),
+    ];
+    if (extent === "overview" && limits.length > 0)
+      return `This file ${limits.join(" and ")}. “rankscope view” shows all.`;
     if (this.rows.all.length === 0) return "No rank was captured.";
     return isCrowded ? "Zoom in for arrows." : "";
   }
@@ -268,8 +278,10 @@ export class Timeline {
     };
     fill(
       this.banner,
-      text !== undefined && el("p", { title: text }, el("b", "", `Finding ${finding ?? 0}. `), text),
-      only && button("Show all ranks", showAll),
+      text !== undefined &&
+        el("p", { className: "lines", title: text }, el("b", "", `Finding ${finding ?? 0}. `), text),
+      only &&
+        button(only.length < this.run.content.ranks.length ? "Show all ranks" : "Order by node", showAll),
     );
   }
 
@@ -287,6 +299,8 @@ export class Timeline {
       return el("label", "", input, label);
     };
     const hues = new Set<Hue>(["useful", "waiting", ...ranks.flatMap((rank) => eventLanes(rank).map(hueOf))]);
+    const hasMpi = ranks.some(({ tracks }) => tracks.some(([kind]) => kind === "mpi"));
+    const meanings: [Hue, string][] = [["useful", hasMpi ? "outside MPI" : "on the host"], ...MEANINGS];
     return el(
       "div",
       "toolbar",
@@ -296,7 +310,7 @@ export class Timeline {
       span_names.includes("critical path") && toggle("path", "Critical path"),
       toggle("arrows", "Arrows"),
       gpus.some((it) => it.has_readings) && toggle("counters", "Counters"),
-      legend(MEANINGS.filter(([hue]) => hues.has(hue))),
+      legend(meanings.filter(([hue]) => hues.has(hue))),
     );
   }
 }

@@ -3,11 +3,14 @@
 import type { Finding } from "../data/report";
 import type { Run } from "../data/run";
 import { clamp, ranges } from "../words";
+import { Rows } from "./rows";
 
 /** A run with no more ranks than this starts with all of them open. */
 const FEW_RANKS = 4;
-/** Of those that wait for a late rank. `report/src/html/excerpt.rs` keeps the events of as many. */
+/** Of those that wait for a late rank. A file has the events of as many. */
 const MAX_WAITING = 7;
+/** The pixels that a small screen has for rows. */
+const ROOM = 600;
 const SHORTEST_NS = 50;
 
 export interface Selected {
@@ -80,11 +83,23 @@ export function ofFinding(run: Run, finding: Finding): View {
         .slice(0, 3),
     );
   }
+  if (run.content.ranks.length <= MAX_WAITING + 1 && run.content.extent !== "overview") {
+    // So few all fit, and those that wait for a waiting rank are part of the picture.
+    only.push(...run.content.ranks.map((it) => it.rank).filter((it) => !only.includes(it)));
+  }
   // What made a rank late began before anybody had to wait for it.
   const length = worst ? Math.max(worst.end_ns - worst.start_ns, 1000) : 0;
   const lead = worst?.waiting.length ? 2.5 : 0.25;
   const time = worst && within(run, worst.start_ns - lead * length, worst.end_ns + 0.25 * length);
-  return { ...view, ...time, only, open: new Set(only.slice(0, 2)), counters: finding.kind === "slow_gpu" };
+  const both = {
+    ...view,
+    ...time,
+    only,
+    open: new Set(only.slice(0, 2)),
+    counters: finding.kind === "slow_gpu",
+  };
+  // With deeply nested ranges, a second open rank would push those that wait off the screen.
+  return new Rows(run, both).height <= ROOM ? both : { ...both, open: new Set(only.slice(0, 1)) };
 }
 
 export function toAddress(run: Run, view: View): string {

@@ -23,6 +23,8 @@ export interface Grid {
 }
 
 const [LEFT, TOP, BOTTOM] = [56, 18, 34];
+/** Rows share a line where each would have fewer pixels than this. */
+const THINNEST = 3;
 
 /** Of so many labels that each need some pixels, every how manieth there is room for. */
 export function stride(count: number, pixels: number, needed: number): number {
@@ -35,14 +37,18 @@ export function grid(given: Grid): HTMLElement {
     style: { background: `linear-gradient(to right, var(--page), var(--${given.hue}))` },
   });
   const element = el("div", "grid", canvas, el("div", "legend ramp", given.scale[0], ramp, given.scale[1]));
+  const usual = medians(given);
   onWidth(element, (room) => {
     const [width, height] = given.size(room - LEFT - 2);
     const context = surface(canvas, LEFT + width + 2, TOP + height + BOTTOM);
-    const picture = cells(given, Math.min(given.rows, height));
+    const picture = cells(given, Math.min(given.rows, Math.floor(height / THINNEST)), usual);
     context.drawImage(picture, LEFT, TOP, width, height);
     context.fillStyle = colour("surface");
     for (let row = 1; row < given.rows && height / given.rows >= 8; row++) {
       context.fillRect(LEFT, TOP + Math.round((row * height) / given.rows), width, 1);
+    }
+    for (let column = 1; column < given.columns && width / given.columns >= 8; column++) {
+      context.fillRect(LEFT + Math.round((column * width) / given.columns), TOP, 1, height);
     }
     label(context, given, width, height);
 
@@ -50,7 +56,7 @@ export function grid(given: Grid): HTMLElement {
       const [across, down] = [(offsetX - LEFT) / width, (offsetY - TOP) / height];
       if (across < 0 || across >= 1 || down < 0 || down >= 1) return undefined;
       const column = Math.floor(across * given.columns);
-      return [strongest(given, Math.floor(down * picture.height), picture.height, column), column];
+      return [oddest(given, Math.floor(down * picture.height), picture.height, column, usual), column];
     };
     withTip(canvas, (event) => {
       const cell = cellAt(event);
@@ -65,16 +71,25 @@ export function grid(given: Grid): HTMLElement {
   return element;
 }
 
-/** Of the rows that share a line of pixels, the one with the highest value, so that one bad rank still shows. */
-function strongest({ rows, value }: Grid, line: number, lines: number, column: number): number {
+/** Each column's median. */
+function medians({ rows, columns, value }: Grid): number[] {
+  return Array.from(
+    { length: columns },
+    (_, column) => new Float32Array(rows).map((_, row) => value(row, column)).sort()[rows >> 1] ?? 0,
+  );
+}
+
+/** Of the rows that share a line, the one furthest from the usual, so that one rank that does not wait still shows. */
+function oddest({ rows, value }: Grid, line: number, lines: number, column: number, usual: number[]): number {
+  const distance = (row: number) => Math.abs(value(row, column) - (usual[column] ?? 0));
   let best = Math.floor((line * rows) / lines);
   for (let row = best + 1; row < Math.floor(((line + 1) * rows) / lines); row++) {
-    if (value(row, column) > value(best, column)) best = row;
+    if (distance(row) > distance(best)) best = row;
   }
   return best;
 }
 
-function cells(given: Grid, lines: number): HTMLCanvasElement {
+function cells(given: Grid, lines: number, usual: number[]): HTMLCanvasElement {
   const [image, cold, hot] = [new ImageData(given.columns, lines), pixel("page"), pixel(given.hue)];
   const pixels = new Uint32Array(image.data.buffer);
   for (let cell = 0; cell < pixels.length; cell++) {
@@ -82,7 +97,7 @@ function cells(given: Grid, lines: number): HTMLCanvasElement {
     pixels[cell] = mix(
       cold,
       hot,
-      given.value(strongest(given, Math.floor(cell / given.columns), lines, column), column),
+      given.value(oddest(given, Math.floor(cell / given.columns), lines, column, usual), column),
     );
   }
   const canvas = el("canvas", { width: given.columns, height: lines });

@@ -14,7 +14,9 @@ export interface Column<Item> {
   write?: (value: number) => string;
   /** In place of the value. */
   cell?: (item: Item) => Child;
-  /** Draws a bar behind each number. */
+  /** Whether long text takes a second line before it is cut. */
+  wraps?: boolean;
+  /** Draws a bar beside each number. */
   bar?: Hue;
 }
 
@@ -30,13 +32,14 @@ export function table<Item>(items: readonly Item[], allColumns: Column<Item>[], 
   const cell = (item: Item, column: Column<Item>, nth: number) => {
     const value = column.value(item);
     if (column.cell) return el("td", column.write ? "number" : "", column.cell(item));
-    if (!column.write)
-      return el("td", { className: "text", title: String(value ?? "") }, String(value ?? UNKNOWN));
-    const cell = el("td", "number", typeof value === "number" ? column.write(value) : UNKNOWN);
+    if (!column.write) {
+      const text = String(value ?? UNKNOWN);
+      return el("td", { title: text }, el("div", column.wraps ? "lines" : "name", text));
+    }
+    const cell = el("td", classOf(column), typeof value === "number" ? column.write(value) : UNKNOWN);
     if (column.bar && value) {
-      cell.classList.add("barred");
-      cell.style.setProperty("--bar", `var(--${column.bar})`);
-      cell.style.setProperty("--share", `${(100 * Number(value)) / (largest[nth] ?? 1)}%`);
+      const width = `${(100 * Number(value)) / (largest[nth] ?? 1)}%`;
+      cell.append(el("span", "bar", el("i", { style: { width, background: `var(--${column.bar})` } })));
     }
     return cell;
   };
@@ -59,15 +62,15 @@ export function table<Item>(items: readonly Item[], allColumns: Column<Item>[], 
       sorted = [...items].sort((a, b) => compare(column.value(a), column.value(b), isDescending ? -1 : 1));
       draw();
     };
-    const header: HTMLElement = el(
-      "th",
-      column.write ? "number" : "",
-      button(column.title, sort, column.help),
-    );
+    const header: HTMLElement = el("th", classOf(column), button(column.title, sort, column.help));
     return header;
   });
   draw();
   return el("div", "table", el("table", "", el("thead", "", el("tr", "", ...headers)), body), more);
+}
+
+function classOf({ write, bar }: Pick<Column<never>, "write" | "bar">): string {
+  return bar ? "number barred" : write ? "number" : "";
 }
 
 const collator = new Intl.Collator("en", { numeric: true });

@@ -1,0 +1,144 @@
+//! What only `rankscope view` needs: the ranks that the index left unread, and the messages by rank.
+//!
+//! A rank is read when it is first shown, or else when its turn comes in the background. All of it goes
+//! to a temporary file with no name, so a server that is stopped leaves nothing behind.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use anyhow::{Result, anyhow};
+use rankscope_trace::RunTime;
+use rankscope_trace::shelf::Shelf;
+use rustc_hash::FxHashMap;
+
+use super::messages::MessageRow;
+use super::outline::{self, RankOutline};
+use super::slice::Lane;
+use super::totals::{MAX_NAMES, NameTotal, Totals};
+use super::{Index, Key, Overview, Request};
+
+/// A login node is shared, and requests need cores too.
+const MAX_THREADS: usize = 4;
+
+/// Work that is done once. A failure is kept, since a second try would file the same rows again.
+type Once<T> = OnceLock<Result<T, String>>;
+
+pub struct Rest {
+    shelf: Once<Shelf>,
+    /// By place.
+    outlines: Vec<Once<RankOutline>>,
+    /// Over all ranks that have been read, with their number.
+    totals: Mutex<(Totals, usize)>,
+    has_messages: AtomicBool,
+}
+
+impl Rest {
+    pub fn new(overview: &Overview) -> Rest {
+        let totals = (overview.names.iter().cloned().collect(), overview.ranks.iter().flatten().count());
+        Rest {
+            shelf: Once::new(),
+            outlines: overview.ranks.iter().map(|_| Once::new()).collect(),
+            totals: Mutex::new(totals),
+            has_messages: AtomicBool::new(false),
+        }
+    }
+
+    fn shelf(&self) -> Result<&Shelf> {
+        once(&self.shelf, || {
+            let mut shelf = Shelf::temporary()?;
+            shelf.forget_name();
+            Ok(shelf)
+        })
+    }
+
+    fn totals(&self) -> MutexGuard<'_, (Totals, usize)> {
+        self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn once<T>(cell: &Once<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    let made = cell.get_or_init(|| make().map_err(|error| format!("{error:#}")));
+    made.as_ref().map_err(|error| anyhow!("cannot index the run in $TMPDIR: {error}"))
+}
+
+impl Index {
+    /// How many ranks have no levels of detail yet.
+    pub fn unread_ranks(&self) -> usize {
+        self.ranks().len() - self.rest.totals().1
+    }
+
+    /// Files the messages and reads every rank, while requests are answered.
+    pub(crate) fn read_the_rest(&self) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        let read_ranks = || {
+            let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            places
+                .take_while(|&place| place < self.ranks().len())
+                .try_for_each(|it| self.outline(it).map(drop))
+        };
+        let threads = std::thread::available_parallelism().map_or(1, |it| it.get().div_ceil(2));
+        std::thread::scope(|scope| {
+            for _ in 1..threads.min(MAX_THREADS) {
+                // What a helper fails at, or never starts on, is met again below.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, read_ranks);
+            }
+            self.file_messages(self.rest.shelf()?)?;
+            self.rest.has_messages.store(true, Ordering::Release);
+            read_ranks()
+        })?;
+        (0..self.ranks().len()).try_for_each(|place| self.outline(place).map(drop))
+    }
+
+    /// What a rank holds, and where its pages are. It is read now if it has not been.
+    pub(super) fn outline(&self, place: usize) -> Result<(&RankOutline, &Shelf)> {
+        if let Some(outline) = &self.overview.ranks[place] {
+            return Ok((outline, &self.shelf));
+        }
+        let shelf = self.rest.shelf()?;
+        let read = || {
+            let (outline, own) = outline::read(self.source(place, false), shelf, None)?;
+            let (totals, ranks) = &mut *self.rest.totals();
+            (*totals, *ranks) = (std::mem::take(totals).merged(own), *ranks + 1);
+            Ok(outline)
+        };
+        Ok((once(&self.rest.outlines[place], read)?, shelf))
+    }
+
+    /// `None` if there are too many, or they are still being filed.
+    pub(super) fn filed_messages(&self, request: Request) -> Result<Option<Vec<MessageRow>>> {
+        if !self.rest.has_messages.load(Ordering::Acquire) {
+            return Ok(None);
+        }
+        let key = Key::Messages.of(&self.ranks()[request.place]);
+        let rows = self.rest.shelf()?.rows(key, RunTime(request.from), RunTime(request.to))?;
+        let rows: Vec<_> = rows.take(request.most_messages.saturating_add(1)).collect::<Result<_>>()?;
+        Ok((rows.len() <= request.most_messages).then_some(rows))
+    }
+
+    /// The names that take most time, and over how many ranks that is known so far.
+    pub(crate) fn names(&self) -> (Vec<NameTotal>, usize) {
+        let (totals, ranks) = self.rest.totals().clone();
+        (totals.longest(MAX_NAMES), ranks)
+    }
+
+    /// Each rank's lanes. For an unread one they are a guess, which its first chunk corrects: those of a
+    /// rank with the same kinds of track, or else one for each track.
+    pub(crate) fn lanes(&self, places: &[usize]) -> Vec<Vec<u32>> {
+        let kinds = |place: usize| -> Vec<_> {
+            self.timeline.tracks(&self.ranks()[place]).iter().map(|it| it.kind).collect()
+        };
+        let read = |place: usize| Some(&self.overview.ranks[place].as_ref()?.lanes);
+        let mut like = FxHashMap::default();
+        for &place in places {
+            if let Some(lanes) = read(place) {
+                like.entry(kinds(place)).or_insert(lanes);
+            }
+        }
+        let lanes = |&place: &usize| {
+            let one_each =
+                || (0..kinds(place).len()).map(|track| Lane::of_event(track, false, 0).0).collect();
+            read(place).or_else(|| like.get(&kinds(place)).copied()).cloned().unwrap_or_else(one_each)
+        };
+        places.iter().map(lanes).collect()
+    }
+}
