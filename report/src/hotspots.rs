@@ -201,7 +201,11 @@ fn name(function: &str, width: usize) -> String {
         function.chars().filter_map(outside_templates).collect()
     };
     let mut endings = std::iter::successors(Some(plain.as_str()), |rest| Some(rest.split_once("::")?.1));
-    endings.find(|ending| fits(ending)).map_or_else(|| shortened(&plain, width), String::from)
+    // A lambda's name holds parameter types, whose scopes are not the function's.
+    let is_whole = |ending: &str| ending.matches('(').count() == ending.matches(')').count();
+    endings
+        .find(|ending| fits(ending) && is_whole(ending))
+        .map_or_else(|| shortened(&plain, width), String::from)
 }
 
 #[cfg(test)]
@@ -215,6 +219,7 @@ mod tests {
             name("Kokkos::Impl::ParallelFor<Pair<1, 2>, Range<3>>::execute", 24),
             "ParallelFor<>::execute"
         );
+        assert_eq!(name("app::bind(int)::{lambda(py::object)#1}::operator()", 30), "operator()");
         assert_eq!(name("a_function_without_scopes", 10), "a_functio…");
     }
 }

@@ -317,8 +317,9 @@ fn a_dry_run_prints_a_script_and_makes_nothing() {
     );
     let printed = lab.ok("rankscope submit job.sbatch -o run --dry-run");
     assert!(
-        printed
-            .starts_with("#!/bin/sh\n#SBATCH --job-name=job.sbatch\n#SBATCH -N2\n#SBATCH -t 5\n# rankscope")
+        printed.starts_with(
+            "#!/bin/bash\n#SBATCH --job-name=job.sbatch\n#SBATCH -N2\n#SBATCH -t 5\n# rankscope"
+        )
     );
     assert!(!lab.path("run").exists());
     let job =

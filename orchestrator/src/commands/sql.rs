@@ -14,7 +14,10 @@ use crate::assemble;
 const PAGE: usize = 1000;
 
 #[derive(clap::Args)]
-#[command(after_help = "Tables: events, messages, collectives, ranks, steps, nodes, gpus, communicators")]
+#[command(
+    after_help = "Tables: events, messages, collectives, samples, stacks, sites, steps, ranks, nodes, gpus, \
+    gpu_readings, communicators, pending"
+)]
 pub struct Arguments {
     /// A run directory, or its timeline.db
     run: PathBuf,

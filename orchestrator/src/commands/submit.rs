@@ -69,7 +69,8 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     let (dir, _) = run::prepare(arguments.output.as_deref(), &manifest)?;
     let script = script_for(&dir).inspect_err(|_| dir.discard())?;
     let job_id = batch::submit(&script, &arguments.file, &arguments.sbatch, &arguments.arguments, &dir)?;
-    print(format!("Submitted batch job {job_id}\n"))?;
+    let is_parsable = arguments.sbatch.iter().any(|option| option == "--parsable");
+    print(if is_parsable { format!("{job_id}\n") } else { format!("Submitted batch job {job_id}\n") })?;
     if arguments.wait {
         return follow::follow(&job_id, &dir, false);
     }

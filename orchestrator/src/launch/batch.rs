@@ -16,6 +16,7 @@ use crate::exit::refuse;
 use crate::run_dir::RunDir;
 use crate::shell;
 
+/// It is for bash because dash, which is `sh` on Debian, would drop exported functions such as `module`.
 const TEMPLATE: &str = include_str!("../../../slurm/batch.sh.in");
 /// Slurm's own default limit.
 pub const MAX_SCRIPT_BYTES: u64 = 4 << 20;

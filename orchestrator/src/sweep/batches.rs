@@ -126,7 +126,8 @@ impl Batch {
         let folder = night.path().to_string_lossy();
         let line = shell::join([program, "sweep-run", &folder, "--batch", &number.to_string()]);
         let script = night.file(&format!("batches/{number}.sh"));
-        run_dir::replace(&script, format!("#!/bin/sh\nexec {line}\n").as_bytes())?;
+        // dash would drop exported functions, such as the `module` that `setup` may call.
+        run_dir::replace(&script, format!("#!/bin/bash\nexec {line}\n").as_bytes())?;
 
         let options = &schedule.points[self.runs[0].point].sbatch_options;
         let (own, mut arguments): (Vec<String>, Vec<String>) =
