@@ -3,8 +3,9 @@
 # make lint    check formatting, and run the linters
 # make web     rebuild the report's page after a change in report/web
 # make bench   measure the cost of a call and of an event, beside EZTrace; sampling; and the viewer
+# make dist    pack a tarball that runs on glibc 2.28, in target/dist
 
-.PHONY: demo test lint web bench
+.PHONY: demo test lint web bench dist
 
 # Open MPI refuses to run as root unless told twice.
 export OMPI_ALLOW_RUN_AS_ROOT = 1
@@ -36,6 +37,10 @@ web: report/web/node_modules
 report/web/node_modules: report/web/package-lock.json
 	cd report/web && npm ci --loglevel error --ignore-scripts --no-audit --no-fund
 	touch $@
+
+dist:
+	tests/install.sh dist
+	dist/pack.sh
 
 bench:
 	tests/install.sh bench

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Installs what is missing for the demo, the tests or the benchmarks: tests/install.sh demo|test|bench
+# Installs what is missing for the demo, the tests, the benchmarks or the tarball:
+# tests/install.sh demo|test|bench|dist
 #
 # System packages need root or sudo, on Debian or Ubuntu. Everything else goes under target/tools.
 # Whatever cannot be installed is named, and the tests that need it then say that they were skipped.
@@ -12,13 +13,17 @@ case ${1:-} in
     demo) ;;
     test)
         packages+=(slurm-wlm munge iproute2 nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
+        packages+=(git man-db patchelf)
+        # It would remove a Lmod that is installed.
+        [[ -e /usr/share/lmod ]] || packages+=(environment-modules)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
     bench) packages+=(slurm-wlm munge iproute2 eztrace lammps) ;;
-    *) echo "usage: $0 demo|test|bench" >&2; exit 2 ;;
+    dist) packages=() ;;
+    *) echo "usage: $0 demo|test|bench|dist" >&2; exit 2 ;;
 esac
 
-if [[ $1 != demo ]]; then
+if [[ $1 == test || $1 == bench ]]; then
     command -v npm >/dev/null || packages+=(nodejs npm)
     command -v chromium chromium-browser google-chrome >/dev/null || packages+=(chromium fonts-dejavu-core)
 fi
@@ -109,8 +114,16 @@ node_packages() {
     fi
 }
 
+old_glibc() {
+    case $(uname -m) in
+        aarch64) conda_environment glibc sysroot_linux-aarch64=2.28 ;;
+        *) conda_environment glibc sysroot_linux-64=2.28 ;;
+    esac
+}
+
 system_packages
-[[ $1 == demo ]] || node_packages tests/browser "$tools/browser"
+if [[ $1 == dist && -z ${GLIBC_SYSROOT:-} ]]; then old_glibc; fi
+if [[ $1 == test || $1 == bench ]]; then node_packages tests/browser "$tools/browser"; fi
 if [[ $1 == test ]]; then
     mkdir -p "$tools"
     python_environment
@@ -121,8 +134,7 @@ if [[ $1 == test ]]; then
     conda_environment mpich5 mpich=5
     # The first Python that writes a perf map.
     conda_environment python312 python=3.12
-    case $(uname -m) in
-        aarch64) conda_environment glibc sysroot_linux-aarch64=2.28 ;;
-        *) conda_environment glibc sysroot_linux-64=2.28 ;;
-    esac
+    # Debian's Lmod cannot be installed beside its Environment Modules.
+    conda_environment lmod lmod=8
+    old_glibc
 fi

@@ -55,10 +55,9 @@ pub enum Command {
     /// Be one rank of a small GPU job with a planted imbalance
     GpuDemo(gpu_demo::Arguments),
     /// Print a completion script
-    Completions {
-        /// The shell that it is for
-        shell: clap_complete::Shell,
-    },
+    Completions(help_files::CompletionsArguments),
+    #[command(hide = true)]
+    ManPages(help_files::ManArguments),
     #[command(hide = true)]
     Agent(agent::Arguments),
     #[command(hide = true)]
@@ -95,11 +94,8 @@ impl Command {
             Command::Agent(arguments) => agent::execute(arguments),
             Command::GpuDemo(arguments) => gpu_demo::execute(arguments),
             Command::Trial(arguments) => trial::execute(arguments),
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "rankscope", &mut script);
-                print(script)
-            }
+            Command::Completions(arguments) => help_files::completions(arguments, &Cli::command()),
+            Command::ManPages(arguments) => help_files::man_pages(arguments, Cli::command()),
         };
         done.map(|()| Exit::SUCCESS)
     }

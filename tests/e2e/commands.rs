@@ -221,3 +221,10 @@ fn completions_are_a_script_that_bash_accepts() {
             .contains("-F _rankscope")
     );
 }
+
+#[test]
+fn completions_offer_no_internal_command() {
+    let offer = r#"eval "$(rankscope completions bash)"
+        COMP_WORDS=(rankscope s) COMP_CWORD=1; _rankscope rankscope s rankscope; echo "${COMPREPLY[@]}""#;
+    assert_eq!(Lab::local().ok(offer), "submit status sql sweep\n");
+}

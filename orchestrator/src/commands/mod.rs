@@ -6,6 +6,7 @@ pub mod compare;
 pub mod doctor;
 pub mod export;
 pub mod gpu_demo;
+pub mod help_files;
 pub mod history;
 pub mod hotspots;
 pub mod import;
