@@ -14,6 +14,7 @@ mod mpi;
 mod nccl;
 mod nvtx;
 mod openacc;
+mod pool;
 #[cfg(all(
     target_env = "gnu",
     target_pointer_width = "64",

@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rankscope_spool::settings::Settings;
 use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, budget, clock, journal};
 
-use crate::lane::SpareLanes;
+use crate::lane::Lane;
+use crate::pool::Pool;
 use crate::{cupti, identity, keeper, loader, mpi, nvtx};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
@@ -24,7 +25,7 @@ static LOADED_NS: AtomicU64 = AtomicU64::new(0);
 pub struct Recorder {
     pub settings: Settings,
     pub spool: &'static Spool,
-    pub spare_lanes: SpareLanes,
+    pub lanes: Pool<Lane>,
     /// Whether the report has been told why this process shows no GPU work.
     pub has_explained_gpus: AtomicBool,
     awake: bool,
@@ -111,7 +112,7 @@ impl Recorder {
             definitions: Mutex::new(spool.add_ring()?),
             known_modules: Mutex::default(),
             drain: Mutex::default(),
-            spare_lanes: SpareLanes::default(),
+            lanes: Pool::new(),
             settings,
             spool,
             has_explained_gpus: AtomicBool::new(false),

@@ -225,9 +225,10 @@ impl<'a> Producer<'a> {
     #[inline(always)]
     fn append(&mut self, record: &[u64]) {
         let (wrapped, ahead) = self.ring.data.split_at(self.head as usize & (self.ring.data.len() - 1));
-        let (first, rest) = record.split_at(record.len().min(ahead.len()));
-        for (slots, words) in [(ahead, first), (wrapped, rest)] {
-            slots.iter().zip(words).for_each(|(slot, &word)| slot.store(word, Relaxed));
+        let store = |(slot, &word): (&AtomicU64, _)| slot.store(word, Relaxed);
+        match ahead.get(..record.len()) {
+            Some(slots) => slots.iter().zip(record).for_each(store),
+            None => ahead.iter().chain(wrapped).zip(record).for_each(store),
         }
         self.head += record.len() as u64;
         self.ring.control[HEAD].store(self.head, Release);

@@ -12,7 +12,7 @@ use super::library::{Library, library};
 use super::observe::Call;
 use super::shape::{Arguments, Shape};
 use super::table::FUNCTIONS;
-use super::thread::{self, Lane, Local};
+use super::thread::{self, Lane, Local, Record};
 use super::{communicator, large_count};
 use crate::{contained, recorder};
 
@@ -115,18 +115,17 @@ unsafe fn record<const ROW: usize>(
     contained(
         #[inline(always)]
         || {
-            call.lane.record.begin(start_ns, end_ns, site);
+            Record::begin(call.lane, start_ns, end_ns, site);
             if code == 0 && prepared {
                 // SAFETY: MPI has accepted the arguments.
                 unsafe { call.after(end_ns) };
             }
-            let Lane { ring, record, .. } = call.lane;
-            if ROW < POLL_KINDS && !record.has_parts() {
-                ring.fold_poll(ROW, start_ns, end_ns, site, POLL_GAP_NS);
+            if ROW < POLL_KINDS && !call.record.has_parts() {
+                call.lane.ring.fold_poll(ROW, start_ns, end_ns, site, POLL_GAP_NS);
             } else {
-                record.push(ring, Kind::MpiCall, ROW as u16);
+                call.record.push(call.lane, Kind::MpiCall, ROW as u16);
             }
-            ring.leave();
+            call.lane.ring.leave();
             if matches!(shape, Shape::Init | Shape::Finalize) {
                 if let (Shape::Init, 0, Some(recorder)) = (shape, code, recorder::current()) {
                     // SAFETY: MPI has just been initialised.

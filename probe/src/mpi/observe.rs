@@ -5,7 +5,7 @@ use rankscope_spool::mpi::{ANY, Action, Part, UNKNOWN_BYTES};
 
 use super::library::{Library, UNDEFINED};
 use super::shape::{Amount, Arguments, Collective, Makers, Mode, Shape, Which};
-use super::thread::Lane;
+use super::thread::{Lane, Record};
 use super::{amount, communicator};
 use crate::recorder;
 
@@ -15,6 +15,7 @@ pub struct Call<'a> {
     shape: &'a Shape,
     pub arguments: &'a mut Arguments,
     pub lane: &'a mut Lane,
+    pub record: Record,
     /// What the call does, as far as that is known on entry.
     parts: [Part; 2],
     known: usize,
@@ -28,7 +29,8 @@ impl<'a> Call<'a> {
         arguments: &'a mut Arguments,
         lane: &'a mut Lane,
     ) -> Call<'a> {
-        Call { library, shape, arguments, lane, parts: [Part::new(Action::Transfer, 0); 2], known: 0 }
+        let parts = [Part::new(Action::Transfer, 0); 2];
+        Call { library, shape, arguments, lane, record: Record::EMPTY, parts, known: 0 }
     }
 
     /// Notes what the call is about to overwrite, and makes sure that it fills in a status.
@@ -301,7 +303,7 @@ impl<'a> Call<'a> {
 
     #[inline(always)]
     fn add(&mut self, part: Part) {
-        self.lane.record.add(&mut self.lane.ring, part);
+        self.record.add(self.lane, part);
     }
 
     #[inline(always)]

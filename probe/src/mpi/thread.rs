@@ -1,9 +1,6 @@
-//! Each thread's ring and scratch space. A thread gets them on its first call, and hands them on
-//! when it ends, so that programs which start many short threads do not run out.
+//! What a thread records MPI calls with: its ring and scratch space.
 
 use std::cell::Cell;
-use std::ffi::c_void;
-use std::sync::{Mutex, OnceLock};
 
 use rankscope_spool::Producer;
 use rankscope_spool::mpi::{MAX_PARTS, Part};
@@ -11,8 +8,9 @@ use rankscope_spool::record::{Header, Kind};
 
 use super::binding::Bindings;
 use super::library::Status;
+use crate::pool::{Pool, Pooled};
 use crate::quick_clock::QuickClock;
-use crate::recorder::{self, lock};
+use crate::recorder;
 
 const CALL_WORDS: usize = 4;
 
@@ -24,30 +22,32 @@ pub struct Lane {
     pub requests: Vec<u64>,
     /// Stands in where the application ignores statuses.
     pub statuses: Vec<Status>,
-    pub record: Record,
+    /// The record of the call that is ending.
+    words: [u64; CALL_WORDS + MAX_PARTS * Part::WORDS],
     pub bindings: Bindings,
 }
 
-/// The record of the call that is ending.
+/// How far a lane's `words` have been filled. It is apart from them, on the stack, so that the compiler
+/// knows the length of most calls' records.
 pub struct Record {
-    words: [u64; CALL_WORDS + MAX_PARTS * Part::WORDS],
     length: usize,
     lost: bool,
 }
 
 impl Record {
+    pub const EMPTY: Record = Record { length: CALL_WORDS, lost: false };
+
     #[inline(always)]
-    pub fn begin(&mut self, start_ns: u64, end_ns: u64, site: u64) {
-        self.words[1..CALL_WORDS].copy_from_slice(&[start_ns, end_ns, site]);
-        (self.length, self.lost) = (CALL_WORDS, false);
+    pub fn begin(lane: &mut Lane, start_ns: u64, end_ns: u64, site: u64) {
+        lane.words[1..CALL_WORDS].copy_from_slice(&[start_ns, end_ns, site]);
     }
 
     #[inline(always)]
-    pub fn add(&mut self, ring: &mut Producer, part: Part) {
-        if self.length == self.words.len() {
-            self.push(ring, Kind::MpiParts, 0);
+    pub fn add(&mut self, lane: &mut Lane, part: Part) {
+        if self.length == lane.words.len() {
+            self.push(lane, Kind::MpiParts, 0);
         }
-        self.words[self.length..self.length + Part::WORDS].copy_from_slice(&part.to_words());
+        lane.words[self.length..self.length + Part::WORDS].copy_from_slice(&part.to_words());
         self.length += Part::WORDS;
     }
 
@@ -57,10 +57,10 @@ impl Record {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, ring: &mut Producer, kind: Kind, function: u16) {
+    pub fn push(&mut self, Lane { ring, words, .. }: &mut Lane, kind: Kind, function: u16) {
         ring.end_polls();
-        self.words[0] = Header::new(kind, function, self.length).0;
-        self.lost = self.lost || !ring.push_or_count(&self.words[..self.length], 1);
+        words[0] = Header::new(kind, function, self.length).0;
+        self.lost = self.lost || !ring.push_or_count(&words[..self.length], 1);
         self.length = CALL_WORDS;
     }
 }
@@ -78,8 +78,7 @@ thread_local! {
         const { Local { busy: Cell::new(false), lane: Cell::new(std::ptr::null_mut()), refused: Cell::new(false) } };
 }
 
-#[allow(clippy::vec_box, reason = "a lane is reached through a pointer while its thread lives")]
-static SPARE: Mutex<Vec<Box<Lane>>> = Mutex::new(Vec::new());
+static LANES: Pool<Lane> = Pool::new();
 
 /// This thread's state. `Local` is not `Sync`, so the reference cannot leave the thread.
 #[inline]
@@ -94,6 +93,7 @@ impl Local {
     #[inline(always)]
     pub fn lane(&self) -> *mut Lane {
         if self.lane.get().is_null() && !self.refused.get() {
+            let claim = || LANES.claim(recorder::current()?.spool);
             self.lane.set(crate::contained(claim).flatten().unwrap_or_default());
             self.refused.set(self.lane.get().is_null());
         }
@@ -106,50 +106,29 @@ impl Local {
     }
 }
 
-#[cold]
-fn claim() -> Option<*mut Lane> {
-    let announcement = [Header::new(Kind::Thread, 0, 2).0, crate::lane::thread_id().into()];
-    let mut spare = lock(&SPARE);
-    let lane = match spare.iter_mut().position(|lane| lane.ring.try_push(&announcement)) {
-        Some(index) => spare.remove(index),
-        None => {
-            let mut ring = recorder::current()?.spool.add_ring()?;
-            ring.try_push(&announcement);
-            let record = Record { words: [0; _], length: CALL_WORDS, lost: false };
-            Box::new(Lane {
-                ring,
-                clock: QuickClock::new(),
-                requests: Vec::with_capacity(256),
-                statuses: vec![[0; 4]; 256],
-                record,
-                bindings: Bindings::new(),
-            })
+impl Pooled for Lane {
+    fn new(ring: Producer<'static>) -> Lane {
+        Lane {
+            ring,
+            clock: QuickClock::new(),
+            requests: Vec::with_capacity(256),
+            statuses: vec![[0; 4]; 256],
+            words: [0; _],
+            bindings: Bindings::new(),
         }
-    };
-    let lane = Box::into_raw(lane);
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let make_key = || {
-        let mut key = 0;
-        // SAFETY: `key` is a valid place to write.
-        (unsafe { libc::pthread_key_create(&mut key, Some(release)) } == 0).then_some(key)
-    };
-    if let Some(key) = KEY.get_or_init(make_key) {
-        // SAFETY: the key exists.
-        unsafe { libc::pthread_setspecific(*key, lane.cast()) };
     }
-    Some(lane)
-}
 
-unsafe extern "C" fn release(_: *mut c_void) {
-    let local = local();
-    let lane = local.lane.replace(std::ptr::null_mut());
-    if lane.is_null() {
-        return;
+    fn ring(&mut self) -> &mut Producer<'static> {
+        &mut self.ring
     }
-    // SAFETY: it came from `Box::into_raw` in `claim`, and its thread has let go of it.
-    let mut lane = unsafe { Box::from_raw(lane) };
-    crate::contained(|| {
-        lane.ring.end_polls();
-        lock(&SPARE).push(lane);
-    });
+
+    fn release() {
+        let lane = local().lane.take();
+        if !lane.is_null() {
+            // SAFETY: it came from the pool, and its thread has let go of it.
+            let mut lane = unsafe { Box::from_raw(lane) };
+            lane.ring.end_polls();
+            LANES.hand_on(lane);
+        }
+    }
 }

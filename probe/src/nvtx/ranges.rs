@@ -186,7 +186,8 @@ pub fn name_thread(thread: u32, name: Text) {
     };
     // NVTX asks for the kernel's number, but many programs give it half of `pthread_self`.
     // SAFETY: takes no arguments.
-    let thread = if thread == unsafe { libc::pthread_self() } as u32 { lane::thread_id() } else { thread };
+    let thread =
+        if thread == unsafe { libc::pthread_self() } as u32 { crate::pool::thread_id() } else { thread };
     contained(|| {
         let name = name.read(|name| String::from_utf8_lossy(name).into());
         recorder.define(&Definition::ThreadName { thread, name });
