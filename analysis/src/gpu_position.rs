@@ -3,12 +3,13 @@
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, Timeline, Track};
+use serde::{Deserialize, Serialize};
 
 /// A reading covers up to a second before it was taken.
 const READING_SPAN_NS: i64 = 1_000_000_000;
 
 /// The ends of a rank's tracks.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct GpuPosition {
     /// The kernel or copy that has not ended.
     pub stuck_work: Option<(Track, Event)>,
@@ -27,18 +28,18 @@ impl GpuPosition {
         let (mut position, mut heard_until, mut called_at) = (GpuPosition::default(), None, None);
         let is_relevant =
             |track: &Track| track.kind.is_on_gpu() || matches!(track.kind, Kind::Nccl | Kind::CudaApi);
-        for event in timeline.final_events(rank, is_relevant) {
-            let (track, event) = event?;
+        let (mut events, mut event) = (timeline.final_events(rank, is_relevant), Event::default());
+        while let Some(track) = events.read(&mut event)? {
             match (track.kind, event.unfinished) {
                 (Kind::CudaApi, _) => heard_until = heard_until.max(Some(event.end)),
-                (Kind::Nccl, true) => position.open_call = Some(event),
+                (Kind::Nccl, true) => position.open_call = Some(event.clone()),
                 (Kind::Nccl, false) => {
                     called_at = called_at.max((!event.operations.is_empty()).then_some(event.start));
-                    position.last_call = Some(event);
+                    position.last_call = Some(event.clone());
                 }
                 (_, false) => position.worked_until = position.worked_until.max(Some(event.end)),
                 (_, true) if position.stuck_work.is_none() && !was_seen_idle(timeline, &track, &event)? => {
-                    position.stuck_work = Some((track, event));
+                    position.stuck_work = Some((track, event.clone()));
                 }
                 _ => {}
             }

@@ -12,12 +12,15 @@ mod hang;
 pub mod hotspots;
 mod intervals;
 mod iterations;
+mod launches;
 mod openacc;
 mod placement;
 mod polling;
 mod position;
+mod rank_pass;
 mod rank_time;
 mod report;
+pub mod shares;
 mod spread_over_ranks;
 mod statistics;
 mod trust;
@@ -35,20 +38,26 @@ pub use openacc::OpenaccRegion;
 pub use placement::RankPlacement;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
-use rayon::prelude::*;
 pub use report::*;
 pub use spread_over_ranks::OverRanks;
 
-use crate::rank_time::RankTime;
+use crate::rank_pass::{OfRank, RankFigures};
+use crate::shares::Delegate;
 use crate::window::Window;
 
 /// Analyses a step, or else the longest one that used MPI or a GPU.
 pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
-    analyse_with(timeline, step, &mut |_| ())
+    analyse_with(timeline, step, None, &mut |_| ())
 }
 
 /// The same, and gives `spans` every wait and every piece of the critical path, in no particular order.
-pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMut(Span)) -> Result<Report> {
+/// With `delegate`, other processes do the work that splits by rank.
+pub fn analyse_with(
+    timeline: &Timeline,
+    step: Option<u32>,
+    delegate: Option<Delegate>,
+    spans: &mut dyn FnMut(Span),
+) -> Result<Report> {
     let step = choose_step(timeline, step)?;
     let ranks = step.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
     let size = step.map_or(0, |step| step.ranks);
@@ -56,8 +65,11 @@ pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMu
     let ready = window.start;
     let mut iterations = Iterations::find(timeline, ranks, &window)?;
     let warmup_ns = iterations.as_mut().map(|it| window.set_warmup_apart(timeline, ranks, it));
-    let times: Vec<RankTime> =
-        ranks.par_iter().map(|rank| RankTime::of(timeline, rank, &window)).collect::<Result<_>>()?;
+    let split = |(rank, RankFigures { times, gpus })| {
+        (OfRank { rank, figures: times }, OfRank { rank, figures: gpus })
+    };
+    let (times, usages): (Vec<_>, Vec<_>) =
+        ranks.iter().zip(shares::gather(timeline, ranks, &window, delegate)?).map(split).unzip();
 
     let mut rank_reports: Vec<RankReport> = times.iter().map(|time| time.report(timeline)).collect();
     let causes = cause::trace(
@@ -70,7 +82,7 @@ pub fn analyse_with(timeline: &Timeline, step: Option<u32>, spans: &mut dyn FnMu
     )?;
     let nccl_waits: Vec<_> =
         causes.exposed_nccl_wait_ns.iter().map(|&exposed_ns| gpu::NcclWait { exposed_ns }).collect();
-    let gpu = gpu::analyse(timeline, ranks, &window, &nccl_waits)?;
+    let gpu = gpu::analyse(timeline, &usages, &window, &nccl_waits)?;
     gpu.complete(&mut rank_reports);
     let positions = position::describe(timeline, &times)?;
     position::complete(&positions, &mut rank_reports);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::OverRanks;
-use crate::gpu::launches::Launches;
+use crate::launches::Launches;
 use crate::spread_over_ranks::ByRank;
 
 /// The most rows in the table.

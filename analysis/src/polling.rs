@@ -1,29 +1,19 @@
 //! Tells a loop that only polls, which is waiting, from one that works between its polls.
 
-use std::iter::Peekable;
-
 use anyhow::Result;
-use rankscope_trace::timeline::{Events, Rank};
+use rankscope_trace::timeline::{Cursor, Rank};
 use rankscope_trace::{Event, Kind, RunTime, State, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+
+use crate::vocabulary::POLLS;
 
 /// A loop that is mostly back within this time does no work between its polls.
 const QUICK_NS: i64 = 10_000;
 
-const POLLS: [&str; 8] = [
-    "MPI_Test",
-    "MPI_Testall",
-    "MPI_Testany",
-    "MPI_Testsome",
-    "MPI_Iprobe",
-    "MPI_Improbe",
-    "MPI_Request_get_status",
-    "MPI_Win_test",
-];
-
 /// How one rank polls.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Polling {
     names: SmallVec<[StringId; 8]>,
     /// The pairs of sites between which a loop does no work.
@@ -72,8 +62,9 @@ impl Polling {
         }
         let (mut loops, mut last) = (FxHashMap::<(StringId, StringId), Loop>::default(), None::<Miss>);
         let mut samples = timeline.samples(rank).peekable();
-        for call in timeline.events(rank, |track| track.kind == Kind::Mpi) {
-            let (track, call) = call?;
+        let (mut calls, mut call) =
+            (timeline.cursor(rank, |track| track.kind == Kind::Mpi), Event::default());
+        while let Some(track) = calls.read(&mut call)? {
             let miss = std::mem::replace(&mut last, polling.miss(&track, &call));
             let Some(miss) = miss.filter(|miss| polling.is_again(miss, &track, &call)) else { continue };
             let (sums, gap_ns) = (loops.entry((miss.site, call.site)).or_default(), call.start - miss.end);
@@ -104,8 +95,13 @@ impl Polling {
     }
 
     #[inline]
+    pub fn is_poll(&self, call: &Event) -> bool {
+        self.names.contains(&call.name)
+    }
+
+    #[inline]
     pub fn miss(&self, track: &Track, call: &Event) -> Option<Miss> {
-        (call.operations.is_empty() && self.names.contains(&call.name)).then_some(Miss {
+        (call.operations.is_empty() && self.is_poll(call)).then_some(Miss {
             start: call.start,
             end: call.end,
             thread: track.thread,
@@ -122,37 +118,53 @@ impl Polling {
     }
 
     fn is_again(&self, miss: &Miss, track: &Track, next: &Event) -> bool {
-        miss.thread == track.thread && self.names.contains(&next.name)
+        miss.thread == track.thread && self.is_poll(next)
     }
 
     /// A rank's MPI calls, with each run of misses made part of the poll that ends it.
     pub fn calls<'a>(&'a self, timeline: &Timeline, rank: &Rank) -> Calls<'a> {
-        Calls { polling: self, events: timeline.events(rank, |track| track.kind == Kind::Mpi).peekable() }
+        Calls { polling: self, events: timeline.cursor(rank, |track| track.kind == Kind::Mpi), next: None }
     }
 }
 
 pub struct Calls<'a> {
     polling: &'a Polling,
-    events: Peekable<Events>,
+    events: Cursor,
+    /// A call that was read, and turned out not to end a run of misses.
+    next: Option<(Track, Event)>,
 }
 
-impl Iterator for Calls<'_> {
-    type Item = Result<(Track, Event)>;
-
+impl Calls<'_> {
+    /// When the next starts.
     #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let (track, mut call) = match self.events.next()? {
-            Ok(call) => call,
-            error => return Some(error),
-        };
-        let start = call.start;
-        while let Some(miss) = self.polling.miss(&track, &call) {
-            let goes_on = |it: &Result<(Track, Event)>| {
-                it.as_ref().is_ok_and(|(track, next)| self.polling.bridges(&miss, track, next))
-            };
-            let Some(Ok((_, next))) = self.events.next_if(goes_on) else { break };
-            call = next;
+    pub fn start(&mut self) -> Result<Option<RunTime>> {
+        match &self.next {
+            Some((_, next)) => Ok(Some(next.start)),
+            None => self.events.start(),
         }
-        Some(Ok((track, Event { start, ..call })))
+    }
+
+    /// Replaces `call` with the next, and returns its track.
+    #[inline]
+    pub fn read(&mut self, call: &mut Event) -> Result<Option<Track>> {
+        let track = if self.next.is_none() { self.events.read(call)? } else { self.take_next(call) };
+        let Some(track) = track else { return Ok(None) };
+        let start = call.start;
+        while let Some(miss) = self.polling.miss(&track, call) {
+            let mut next = Event::default();
+            self.next = self.events.read(&mut next)?.map(|track| (track, next));
+            if !self.next.as_ref().is_some_and(|(track, next)| self.polling.bridges(&miss, track, next)) {
+                break;
+            }
+            self.take_next(call);
+        }
+        call.start = start;
+        Ok(Some(track))
+    }
+
+    fn take_next(&mut self, call: &mut Event) -> Option<Track> {
+        let (track, next) = self.next.take()?;
+        *call = next;
+        Some(track)
     }
 }

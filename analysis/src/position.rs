@@ -6,9 +6,11 @@ use anyhow::Result;
 use rankscope_trace::timeline::{Outcome, Pending, Rank};
 use rankscope_trace::{Ending, Event, Kind, Role, RunTime, Timeline, nccl};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::RankReport;
 use crate::gpu_position::GpuPosition;
+use crate::polling::Polling;
 use crate::rank_time::RankTime;
 use crate::words::{duration, numbered};
 
@@ -18,7 +20,7 @@ const POLLING_PAUSE_NS: i64 = 100_000_000;
 const MAX_CLAUSES: usize = 8;
 
 /// Follows a rank's MPI calls, in order of start.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct LastCall {
     unfinished: Option<Event>,
     /// The latest unsuccessful poll, and when the polling began.
@@ -31,9 +33,8 @@ pub struct LastCall {
 
 impl LastCall {
     #[inline]
-    pub fn observe(&mut self, timeline: &Timeline, call: &Event) {
-        let is_poll = (call.unfinished || call.operations.is_empty()) && is_poll(timeline.string(call.name));
-        if is_poll {
+    pub fn observe(&mut self, polling: &Polling, call: &Event) {
+        if (call.unfinished || call.operations.is_empty()) && polling.is_poll(call) {
             let going_on = self.polling.take().filter(|(last, _)| call.start - last.end <= POLLING_PAUSE_NS);
             self.polling = Some((call.clone(), going_on.map_or(call.start, |(_, since)| since)));
         } else if call.unfinished {
@@ -57,11 +58,6 @@ impl LastCall {
         let (call, since) = self.unfinished.as_ref().map(|call| (call, call.start)).or(polling)?;
         Some((call, self.returned.map_or(since, |(_, end)| since.max(end))))
     }
-}
-
-pub fn is_poll(name: &str) -> bool {
-    name.starts_with("MPI_Test")
-        || ["MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test"].contains(&name)
 }
 
 /// Where one rank is.
@@ -110,8 +106,8 @@ pub enum Site {
 
 /// The position of each rank that used MPI or NCCL, and if any GPU is stuck, of each that used one.
 pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>> {
-    let of_gpus = times.iter().map(|time| Ok((time.rank.rank, GpuPosition::of(timeline, time.rank)?)));
-    let gpus: FxHashMap<u32, GpuPosition> = of_gpus.collect::<Result<_>>()?;
+    let gpus: FxHashMap<u32, &GpuPosition> =
+        times.iter().map(|time| (time.rank.rank, &time.gpu_position)).collect();
     let is_any_stuck = gpus.values().any(|gpu| gpu.inside().is_some());
     let has_position = |time: &&RankTime| {
         let gpu = &gpus[&time.rank.rank];
@@ -195,7 +191,7 @@ fn wait_on_gpu(
     timeline: &Timeline,
     gpu: &GpuPosition,
     pending: &[&Pending],
-    others: &FxHashMap<u32, GpuPosition>,
+    others: &FxHashMap<u32, &GpuPosition>,
 ) -> (Wait, String) {
     let name = gpu.inside().map_or("", |(event, _)| timeline.string(event.name));
     let mut wait = Wait { call: name.into(), site: Site::GpuWork, ..Wait::default() };

@@ -1,26 +1,31 @@
-//! One pass over one rank's events, which gathers all that the analyses need from it.
+//! A rank's useful time, its time by call and kernel, and where it stands at the end.
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
+use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::RankReport;
+use crate::gpu_position::GpuPosition;
 use crate::polling::{Miss, Polling};
 use crate::position::LastCall;
+use crate::rank_pass::OfRank;
 use crate::union::Union;
 use crate::vocabulary::Vocabulary;
 use crate::window::Window;
 
 /// Calls and time, within the window.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Sum {
     pub count: u64,
     pub time_ns: i64,
 }
 
-pub struct RankTime<'a> {
-    pub rank: &'a Rank,
+pub type RankTime<'a> = OfRank<'a, Times>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Times {
     /// `None` if the rank's waiting cannot be seen.
     pub useful_ns: Option<i64>,
     pub mpi_ns: Option<i64>,
@@ -30,6 +35,7 @@ pub struct RankTime<'a> {
     /// Time between a poll that found nothing and the next, which counts as useful.
     pub between_polls_ns: i64,
     pub last_call: LastCall,
+    pub gpu_position: GpuPosition,
     has_gpu: bool,
 }
 
@@ -42,35 +48,38 @@ struct Blocked {
     with_all_kernels: Union,
 }
 
-impl<'a> RankTime<'a> {
-    pub fn of(timeline: &Timeline, rank: &'a Rank, window: &Window) -> Result<RankTime<'a>> {
-        let (by_name, between_polls_ns, last_call, has_gpu) = Default::default();
-        let polling = Polling::of(timeline, rank)?;
-        let mut time = RankTime {
-            rank,
-            useful_ns: None,
-            mpi_ns: None,
-            by_name,
-            polling,
-            between_polls_ns,
-            last_call,
-            has_gpu,
-        };
-        let working = window.working_time(rank);
-        let (began, stopped) = working.unwrap_or_default();
+/// Takes a rank's events in order of start.
+pub struct Pass<'a> {
+    timeline: &'a Timeline,
+    rank: &'a Rank,
+    window: &'a Window,
+    working: (RunTime, RunTime),
+    times: Times,
+    blocked: Blocked,
+    mpi: Option<Union>,
+    miss: Option<Miss>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(timeline: &'a Timeline, rank: &'a Rank, window: &'a Window) -> Result<Pass<'a>> {
+        let times = Times { polling: Polling::of(timeline, rank)?, ..Times::default() };
+        let (working, (blocked, mpi, miss)) =
+            (window.working_time(rank).unwrap_or_default(), Default::default());
+        Ok(Pass { timeline, rank, window, working, times, blocked, mpi, miss })
+    }
+
+    #[inline]
+    pub fn add(&mut self, track: &Track, event: &Event, words: &mut Vocabulary) {
+        let Pass { window, working: (began, stopped), ref mut times, ref mut blocked, .. } = *self;
         let in_window = |from, to| window.measure(from, to);
         let while_working = |from: RunTime, to: RunTime| window.measure(from.max(began), to.min(stopped));
-        let (mut blocked, mut mpi, mut miss) = (Blocked::default(), None::<Union>, None::<Miss>);
-        let mut words = Vocabulary::new(timeline);
-
-        for event in timeline.events(rank, |track| track.kind == Kind::Mpi || track.kind.is_on_gpu()) {
-            let (track, event) = event?;
-            let Event { start, end, name, .. } = event;
-            if track.kind == Kind::Mpi {
-                let start = match std::mem::replace(&mut miss, time.polling.miss(&track, &event)) {
-                    Some(last) if time.polling.bridges(&last, &track, &event) => last.end,
-                    Some(last) if miss.is_some() => {
-                        time.between_polls_ns += while_working(last.end, start);
+        let Event { start, end, name, .. } = *event;
+        match track.kind {
+            Kind::Mpi => {
+                let start = match std::mem::replace(&mut self.miss, times.polling.miss(track, event)) {
+                    Some(last) if times.polling.bridges(&last, track, event) => last.end,
+                    Some(last) if self.miss.is_some() => {
+                        times.between_polls_ns += while_working(last.end, start);
                         start
                     }
                     _ => start,
@@ -78,34 +87,41 @@ impl<'a> RankTime<'a> {
                 for union in [&mut blocked.mpi, &mut blocked.with_compute, &mut blocked.with_all_kernels] {
                     union.add(start, end, while_working);
                 }
-                mpi.get_or_insert_default().add(start, end, in_window);
-                time.last_call.observe(timeline, &event);
-            } else {
-                time.has_gpu = true;
-                if track.kind != Kind::Kernel {
-                    continue;
-                }
-                if !words.is_nccl(&event) {
+                self.mpi.get_or_insert_default().add(start, end, in_window);
+                times.last_call.observe(&times.polling, event);
+            }
+            Kind::Kernel => {
+                times.has_gpu = true;
+                if !words.is_nccl(event) {
                     blocked.with_compute.add(start, end, while_working);
                 }
                 blocked.with_all_kernels.add(start, end, while_working);
             }
-            if end > window.start && start <= window.end {
-                let sum = time.by_name.entry((track.kind, name)).or_default();
-                *sum = Sum {
-                    count: sum.count.saturating_add(event.count()),
-                    time_ns: sum.time_ns + in_window(start, end),
-                };
-            }
+            kind => return times.has_gpu |= kind.is_on_gpu(),
         }
-
-        let blocked_ns =
-            blocked.mpi.length_ns + blocked.with_all_kernels.length_ns - blocked.with_compute.length_ns;
-        time.useful_ns = working.map(|_| while_working(began, stopped) - blocked_ns);
-        time.mpi_ns = mpi.map(|mpi| mpi.length_ns);
-        Ok(time)
+        if end > window.start && start <= window.end {
+            let sum = times.by_name.entry((track.kind, name)).or_default();
+            *sum = Sum {
+                count: sum.count.saturating_add(event.count()),
+                time_ns: sum.time_ns + in_window(start, end),
+            };
+        }
     }
 
+    pub fn finish(self) -> Result<Times> {
+        let Blocked { mpi, with_compute, with_all_kernels } = self.blocked;
+        let blocked_ns = mpi.length_ns + with_all_kernels.length_ns - with_compute.length_ns;
+        let working = self.window.working_time(self.rank);
+        Ok(Times {
+            useful_ns: working.map(|(began, stopped)| self.window.measure(began, stopped) - blocked_ns),
+            mpi_ns: self.mpi.map(|mpi| mpi.length_ns),
+            gpu_position: GpuPosition::of(self.timeline, self.rank)?,
+            ..self.times
+        })
+    }
+}
+
+impl RankTime<'_> {
     pub fn has_gpu(&self) -> bool {
         self.has_gpu
     }

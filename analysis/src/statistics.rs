@@ -43,20 +43,31 @@ pub fn f_score(rows: &[Vec<f64>]) -> f64 {
 
 /// Splits `total` in proportion to weights that add up to `whole`, so that nothing is lost to rounding.
 pub struct Shares {
-    total: i128,
-    whole: i128,
-    taken: i128,
+    total: i64,
+    whole: i64,
+    /// The weights so far, and their shares.
+    taken: (i64, i64),
 }
 
 impl Shares {
     pub fn new(total: i64, whole: i64) -> Shares {
-        Shares { total: total.into(), whole: whole.max(1).into(), taken: 0 }
+        Shares { total, whole: whole.max(1), taken: (0, 0) }
     }
 
+    #[inline]
     pub fn take(&mut self, weight: i64) -> i64 {
-        let before = self.total * self.taken / self.whole;
-        self.taken += i128::from(weight);
-        (self.total * self.taken / self.whole - before) as i64
+        let (weights, before) = (self.taken.0 + weight, self.taken.1);
+        self.taken = (weights, scaled(self.total, weights, self.whole));
+        self.taken.1 - before
+    }
+}
+
+/// `value × times / over`, whatever the size of the product.
+#[inline]
+pub fn scaled(value: i64, times: i64, over: i64) -> i64 {
+    match value.checked_mul(times) {
+        Some(product) => product / over,
+        None => (i128::from(value) * i128::from(times) / i128::from(over)) as i64,
     }
 }
 
@@ -73,5 +84,6 @@ mod tests {
         assert!((f_score(&[vec![3.0, 9.0, 8.0], vec![1.0, 5.0, 2.0]]) - 12.0).abs() < 1e-9);
         let mut shares = Shares::new(10, 3);
         assert_eq!([1, 1, 1].map(|weight| shares.take(weight)), [3, 3, 4]);
+        assert_eq!(scaled(3 << 60, 1 << 40, 3 << 41), 1 << 59);
     }
 }

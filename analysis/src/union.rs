@@ -1,9 +1,10 @@
 //! The length of a union of intervals, in constant memory.
 
 use rankscope_trace::RunTime;
+use serde::{Deserialize, Serialize};
 
 /// Intervals must be added in order of start.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Union {
     pub length_ns: i64,
     covered_until: RunTime,

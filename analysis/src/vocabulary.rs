@@ -3,6 +3,18 @@
 use rankscope_trace::{Event, StringId, Timeline, nccl};
 use rustc_hash::FxHashMap;
 
+/// The MPI calls that return at once whether or not they find anything.
+pub const POLLS: [&str; 8] = [
+    "MPI_Test",
+    "MPI_Testall",
+    "MPI_Testany",
+    "MPI_Testsome",
+    "MPI_Iprobe",
+    "MPI_Improbe",
+    "MPI_Request_get_status",
+    "MPI_Win_test",
+];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Meaning {
     Other,
@@ -12,7 +24,9 @@ pub enum Meaning {
     Finalize,
     /// A CUDA call that starts a kernel or a graph.
     Launch,
-    /// One that queues a copy or a fill.
+    /// One that queues a fill.
+    Fill,
+    /// One that queues a copy.
     Copy,
     /// One that also waits for it.
     BlockingCopy,
@@ -35,8 +49,13 @@ impl<'a> Vocabulary<'a> {
         Vocabulary { timeline, meanings, stems, namesakes, is_own_range }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn meaning(&mut self, name: StringId) -> Meaning {
+        self.meanings.get(name.0 as usize).copied().flatten().unwrap_or_else(|| self.learn(name))
+    }
+
+    #[cold]
+    fn learn(&mut self, name: StringId) -> Meaning {
         let index = name.0 as usize;
         if self.meanings.len() <= index {
             self.meanings.resize(index + 1, None);
@@ -51,14 +70,16 @@ impl<'a> Vocabulary<'a> {
 
     /// One name for all the ranges with this one's [`stem`]. `None` unless it is a nested stretch that
     /// the program itself named.
+    #[inline]
     pub fn range(&mut self, range: &Event) -> Option<StringId> {
         let timeline = self.timeline;
-        let is_own = *self.is_own_range.entry(range.details).or_insert_with(|| {
-            let details: serde_json::Value =
-                serde_json::from_str(timeline.string(range.details)).unwrap_or_default();
-            let is_foreign = details["domain"] == nccl::DOMAIN || details["domain"] == "operator";
-            !is_foreign && details["async"] != true
-        });
+        let is_own = range.details == StringId(0)
+            || *self.is_own_range.entry(range.details).or_insert_with(|| {
+                let details: serde_json::Value =
+                    serde_json::from_str(timeline.string(range.details)).unwrap_or_default();
+                let is_foreign = details["domain"] == nccl::DOMAIN || details["domain"] == "operator";
+                !is_foreign && details["async"] != true
+            });
         (is_own && range.start < range.end).then(|| {
             let first = || *self.stems.entry(stem(timeline.string(range.name))).or_insert(range.name);
             *self.namesakes.entry(range.name).or_insert_with(first)
@@ -75,7 +96,8 @@ fn meaning_of(name: &str) -> Meaning {
         _ if name.contains("Launch") => Meaning::Launch,
         _ if name.contains("Synchronize") => Meaning::Synchronise,
         _ if name.contains("Memcpy") && !name.contains("Async") => Meaning::BlockingCopy,
-        _ if name.contains("Memcpy") || name.contains("Memset") => Meaning::Copy,
+        _ if name.contains("Memcpy") => Meaning::Copy,
+        _ if name.contains("Memset") => Meaning::Fill,
         _ => Meaning::Other,
     }
 }

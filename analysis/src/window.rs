@@ -3,14 +3,15 @@
 
 use anyhow::Result;
 use rankscope_trace::timeline::{Outcome, Rank};
-use rankscope_trace::{Ending, Kind, RunTime, Timeline};
+use rankscope_trace::{Ending, Event, Kind, RunTime, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::vocabulary::Vocabulary;
 use crate::{IterationSource, Iterations};
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Window {
     pub start: RunTime,
     pub end: RunTime,
@@ -88,7 +89,7 @@ impl Window {
     }
 
     /// How much of the window lies before a moment.
-    #[inline]
+    #[inline(always)]
     pub fn passed(&self, time: RunTime) -> i64 {
         self.measure(self.start, time)
     }
@@ -104,10 +105,11 @@ impl Window {
     }
 
     /// How much of the time between two moments lies in the window.
-    #[inline]
+    #[inline(always)]
     pub fn measure(&self, from: RunTime, to: RunTime) -> i64 {
-        let (from, to) = (from.max(self.start), to.min(self.end));
-        if from < to { (to - from) - (self.lost_before(to) - self.lost_before(from)) } else { 0 }
+        let from = from.max(self.start);
+        let to = to.min(self.end).max(from);
+        if self.gaps.is_empty() { to - from } else { (to - from) - self.lost_between(from, to) }
     }
 
     /// From a rank's start to its `MPI_Finalize`. `None` if its waiting cannot be seen.
@@ -115,7 +117,11 @@ impl Window {
         self.working.get(&rank.id).copied()
     }
 
-    #[inline]
+    #[inline(never)]
+    fn lost_between(&self, from: RunTime, to: RunTime) -> i64 {
+        self.lost_before(to) - self.lost_before(from)
+    }
+
     fn lost_before(&self, time: RunTime) -> i64 {
         let begun = &self.gaps[..self.gaps.partition_point(|gap| gap.0 < time)];
         begun.last().map_or(0, |&(from, to, before)| before + (to.min(time) - from))
@@ -134,8 +140,9 @@ fn is_excerpt(timeline: &Timeline) -> bool {
 fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
     let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
     let (finalize, mut done) = (timeline.find_string("MPI_Finalize"), None);
-    for event in timeline.final_events(rank, |track| track.kind == Kind::Mpi) {
-        let (_, event) = event?;
+    let (mut events, mut event) =
+        (timeline.final_events(rank, |track| track.kind == Kind::Mpi), Event::default());
+    while events.read(&mut event)?.is_some() {
         done = done.or((Some(event.name) == finalize).then_some(event.start));
     }
     let is_init = |name| timeline.string(name).starts_with("MPI_Init");

@@ -8,6 +8,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use rankscope_trace::clock::ping_parent;
 use rankscope_trace::{
     Communicator, CommunicatorId, Event, Gpu, GpuReading, Kind, Members, NodeFile, NodeGpu,
 };
@@ -40,10 +41,10 @@ pub struct Halo {
 }
 
 impl Halo {
-    /// With about so many events in all, but at least eight steps.
+    /// With about so many events in all, but at least twenty steps: a saving under 10 ms is no finding.
     pub fn new(ranks: u32, events: u64) -> Halo {
         let mut halo = Halo { straggler: ranks / 8 * 5 + ranks % 8 / 2, ranks, starts: vec![INIT_NS] };
-        for step in 0..(events / EVENTS_PER_STEP / u64::from(ranks)).max(8) as usize {
+        for step in 0..(events / EVENTS_PER_STEP / u64::from(ranks)).max(20) as usize {
             let last = (0..ranks).map(|rank| halo.exchanged(rank, step)).max().unwrap_or(0);
             halo.starts.push(last + 2 * CALL_NS + SUM_NS);
         }
@@ -201,7 +202,7 @@ impl Halo {
                 writer.add_reading(device, reading)?;
             }
         }
-        // Agents form a tree with 32 children to a parent, and a packet takes 5 µs either way.
+        // A packet takes 5 µs either way.
         let ping = |(parent, time): (u32, i64)| Ping {
             peer: host(parent),
             sent: raw(node, time),
@@ -210,7 +211,7 @@ impl Halo {
             returned: raw(node, time + 11 * US),
         };
         let times = (0..self.end()).step_by(PING_NS).chain([self.end()]);
-        let pings = times.filter_map(|time| Some((node.checked_sub(1)? / 32, time))).map(ping).collect();
+        let pings = times.filter_map(|time| Some((ping_parent(node)?, time))).map(ping).collect();
         writer.finish(&NodeFile { host: host(node), wall: wall(node), gpus, pings, ..NodeFile::default() })
     }
 }

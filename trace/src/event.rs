@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use crate::RunTime;
 
 /// A row of a database's `strings` table. Zero stands for no string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StringId(pub u32);
 
 /// A row of a database's `communicators` table. Zero stands for one that is not known.
@@ -73,7 +73,7 @@ impl Track {
 }
 
 /// A call, or a piece of GPU work. It never ends before it starts.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Event<Time = RunTime> {
     /// As programmers write it.
     pub name: StringId,
@@ -98,15 +98,6 @@ pub struct Event<Time = RunTime> {
 }
 
 impl<Time> Event<Time> {
-    /// The same event on another clock.
-    #[inline]
-    pub fn on_clock<Other>(self, convert: impl Fn(Time) -> Other) -> Event<Other> {
-        let Event { name, start, end, repeats, site, bytes, correlation, details, unfinished, operations } =
-            self;
-        let (start, end) = (convert(start), convert(end));
-        Event { name, start, end, repeats, site, bytes, correlation, details, unfinished, operations }
-    }
-
     /// The number of calls that it stands for.
     pub fn count(&self) -> u64 {
         self.repeats.saturating_add(1)
@@ -127,7 +118,7 @@ impl<Time> Event<Time> {
 }
 
 /// A rank's part in a message or a collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operation {
     /// Which part.
     pub role: Role,
@@ -180,7 +171,7 @@ impl Role {
 }
 
 /// How much of an [`Operation`] an event covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// All of it, as a blocking call does.
     Whole,
@@ -191,7 +182,7 @@ pub enum Phase {
 }
 
 /// The other end of an [`Operation`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Peer {
     /// No rank of this step: `MPI_PROC_NULL`, a cancelled request, or a collective without a root.
     Nobody,

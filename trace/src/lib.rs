@@ -12,12 +12,15 @@ mod members;
 pub mod merge;
 pub mod nccl;
 mod node_file;
+pub mod pipeline;
+mod prefetch;
 mod process;
 mod rank_file;
 pub mod shelf;
 pub mod sketch;
 pub mod sql;
 mod storage;
+pub mod tape;
 mod time;
 pub mod timeline;
 
@@ -26,6 +29,7 @@ pub use event::{CommunicatorId, Event, Kind, Operation, Peer, Phase, Role, Strin
 pub use gpu_reading::{GpuReading, READING_COLUMNS, Throttle};
 pub use members::Members;
 pub use node_file::{NodeFile, NodeGpu, NodeWriter, Ping};
+pub use prefetch::prefetch;
 pub use process::{Communicator, Ending, Gap, Gpu, Loss, ProcessInfo, Total};
 pub use rank_file::{RankFile, RankWriter};
 pub use time::{NodeTime, RunTime, WallAnchor};

@@ -22,12 +22,9 @@ pub fn follow(
 ) -> Result<(CriticalPath, Vec<i64>)> {
     let Subject { graph, window, .. } = subject;
     let (mut by_activity, mut by_rank) = (vec![0; graph.activities.count()], vec![0; graph.places]);
-    let (mut next, mut left_ns, mut reached) = (graph.last, window.length_ns(), window.end);
+    let (mut left_ns, mut reached) = (window.length_ns(), window.end);
     let mut open: Option<Span> = None;
-    graph.nodes.backward(|node| {
-        if next != Some(node.id) || left_ns == 0 {
-            return Ok(());
-        }
+    graph.back_from(graph.last, window, |node| {
         let (from, time) = match node.wait.zip(node.cause()) {
             Some((wait, cause)) => (Some(cause), wait.until),
             None => (node.from, if node.from.is_some() { node.began } else { window.start }),
@@ -46,8 +43,8 @@ pub fn follow(
                 open.replace(span).into_iter().for_each(&mut *spans);
             }
         }
-        (next, left_ns, reached) = (from, left_ns - ns, start);
-        Ok(())
+        (left_ns, reached) = (left_ns - ns, start);
+        from.filter(|_| left_ns > 0)
     })?;
     open.into_iter().for_each(spans);
 

@@ -4,12 +4,12 @@
 //! the costs, so that what is passed on to an earlier wait is complete when its turn comes.
 
 use anyhow::Result;
-use rankscope_trace::RunTime;
+use rankscope_trace::{RunTime, prefetch};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::graph::{ActivityId, Graph, Node, NodeId, Recent, Tape, Wait};
+use super::blames::{Blame, Blames};
+use crate::graph::{ActivityId, Node, NodeId, Recent, Wait};
 use crate::statistics::Shares;
 
 /// How many communicators a rank's last meeting is remembered for.
@@ -19,12 +19,15 @@ const MOST_WEIGHTS: usize = 64;
 /// What is remembered of a node.
 #[derive(Clone, Copy)]
 struct Stretch {
-    from: Option<NodeId>,
+    /// The node itself, if it follows from none.
+    from: NodeId,
     activity: ActivityId,
+    /// Whether all that follows the known wait is waiting for a rank with no data.
+    is_blind: bool,
+    began_ns: i64,
+    /// When the known wait ended.
+    released_ns: i64,
     at_ns: i64,
-    span_ns: i64,
-    known_wait_ns: i64,
-    unknown_wait_ns: i64,
 }
 
 /// What a rank did on its way to a node.
@@ -33,7 +36,7 @@ struct History {
     /// By activity. Only those in `touched` are not zero.
     times: Vec<i64>,
     touched: Vec<ActivityId>,
-    waits: SmallVec<[(NodeId, i64); 2]>,
+    waits: Vec<(NodeId, i64)>,
     unknown_ns: i64,
     /// The node and the beginning that it was made for, and the beginning that it reaches back to.
     of: Option<(NodeId, i64, i64)>,
@@ -48,53 +51,58 @@ impl History {
             return reached_ns;
         }
         self.touched.drain(..).for_each(|activity| self.times[activity.0 as usize] = 0);
-        (self.waits, self.unknown_ns) = Default::default();
-        let (mut next, mut reached_ns) = (Some(to), i64::MAX);
+        self.waits.clear();
+        self.unknown_ns = 0;
+        let (mut id, mut reached_ns) = (to, i64::MAX);
         while reached_ns > since_ns {
-            let Some(id) = next else {
-                reached_ns = since_ns;
-                break;
-            };
-            let Some(&[stretch]) = recent.get(id) else { break };
-            reached_ns = stretch.at_ns - stretch.span_ns;
-            let known_end = reached_ns + stretch.known_wait_ns;
-            let unknown_end = known_end + stretch.unknown_wait_ns;
-            let length = |from: i64, to: i64| (to - from.max(since_ns)).max(0);
-            self.waits.extend(Some((id, length(reached_ns, known_end))).filter(|&(_, ns)| ns > 0));
-            self.unknown_ns += length(known_end, unknown_end);
-            let (time, busy_ns) =
-                (&mut self.times[stretch.activity.0 as usize], length(unknown_end, stretch.at_ns));
-            self.touched.extend((*time == 0 && busy_ns > 0).then_some(stretch.activity));
-            *time += busy_ns;
-            next = stretch.from;
+            let Some(stretch) = recent.get(id) else { break };
+            prefetch(stretch, -8);
+            let length = |from: i64, to: i64| to - from.max(since_ns);
+            if let waited_ns @ 1.. = length(stretch.began_ns, stretch.released_ns) {
+                self.waits.push((id, waited_ns));
+            }
+            match length(stretch.released_ns, stretch.at_ns) {
+                ..=0 => {}
+                ns if stretch.is_blind => self.unknown_ns += ns,
+                ns => self.add(stretch.activity, ns),
+            }
+            reached_ns = if stretch.from == id { since_ns } else { stretch.began_ns };
+            id = stretch.from;
         }
         self.of = Some((to, since_ns, reached_ns.max(since_ns)));
         reached_ns.max(since_ns)
     }
+
+    #[inline(always)]
+    fn add(&mut self, activity: ActivityId, ns: i64) {
+        if self.times.len() <= activity.0 as usize {
+            self.times.resize(activity.0 as usize + 1, 0);
+        }
+        let time = &mut self.times[activity.0 as usize];
+        if *time == 0 {
+            self.touched.push(activity);
+        }
+        *time += ns;
+    }
+
+    fn time_ns(&self, activity: ActivityId) -> i64 {
+        self.times.get(activity.0 as usize).copied().unwrap_or(0)
+    }
 }
 
-/// One wait, and the weights by which its cost is split.
-#[derive(Serialize, Deserialize)]
-struct Blame {
-    wait: NodeId,
-    cause: u32,
-    began: RunTime,
-    until: RunTime,
-    length_ns: i64,
-    excesses: SmallVec<[(ActivityId, i64); 2]>,
-    waits: SmallVec<[(NodeId, i64); 2]>,
-    unknown_ns: i64,
-}
+type Weighted<K> = Vec<(K, i64)>;
 
 pub struct Delays {
     recent: Recent<Stretch>,
     late: History,
     early: History,
+    /// Those of the latest wait.
+    weights: (Weighted<ActivityId>, Weighted<NodeId>),
     /// When each pair of places last met in a wait.
     pairs: FxHashMap<(u32, u32), i64>,
     /// By place, the communicators that it has met in and when, the latest last.
     meetings: Vec<SmallVec<[(u32, i64); 2]>>,
-    blames: Tape<Blame>,
+    blames: Blames,
     unexplained_ns: i64,
 }
 
@@ -118,58 +126,62 @@ pub struct Worst {
 }
 
 impl Delays {
-    pub fn new(graph: &Graph) -> Delays {
-        let history = || History { times: vec![0; graph.activities.count()], ..History::default() };
-        Delays {
-            recent: Recent::new(graph, 1),
-            late: history(),
-            early: history(),
-            pairs: FxHashMap::default(),
-            meetings: vec![SmallVec::new(); graph.places],
-            blames: Tape::keeping(1 << 16),
-            unexplained_ns: 0,
-        }
+    pub fn new(places: usize) -> Delays {
+        let (late, early, weights, pairs, blames) = Default::default();
+        let (recent, meetings) = (Recent::new(places), vec![SmallVec::new(); places]);
+        Delays { recent, late, early, weights, pairs, meetings, blames, unexplained_ns: 0 }
     }
 
-    #[inline]
-    pub fn add(&mut self, node: &Node) -> Result<()> {
-        let (known_wait_ns, unknown_wait_ns) =
-            node.wait.map_or((0, 0), |wait| (wait.known_ns, wait.unknown_ns));
-        let Node { from, activity, at_ns, span_ns, .. } = *node;
-        if let Some(wait) = &node.wait {
-            self.add_wait(node, wait)?;
+    /// Each node comes after all that it needs.
+    #[inline(always)]
+    pub fn add(&mut self, node: &Node) {
+        let (known_ns, is_blind) = node.wait.map_or((0, false), |wait| (wait.known_ns, wait.unknown_ns > 0));
+        let (&Node { activity, at_ns, .. }, began_ns) = (node, node.at_ns - node.span_ns);
+        if let Some(wait) = node.wait {
+            self.add_wait(node, wait);
         }
-        self.recent
-            .add(node.id, &[Stretch { from, activity, at_ns, span_ns, known_wait_ns, unknown_wait_ns }]);
-        Ok(())
+        let (from, released_ns) = (node.from.unwrap_or(node.id), began_ns + known_ns);
+        self.recent.add(node.id, Stretch { from, activity, is_blind, began_ns, released_ns, at_ns });
     }
 
-    fn add_wait(&mut self, node: &Node, wait: &Wait) -> Result<()> {
+    /// Comes after each batch.
+    pub fn save(&mut self) -> Result<()> {
+        self.blames.save()
+    }
+
+    #[inline(never)]
+    fn add_wait(&mut self, node: &Node, wait: &Wait) {
         let (place, released_ns) = (node.id.place(), node.at_ns - node.span_ns + wait.known_ns);
         self.unexplained_ns += wait.counted_ns[1];
         if let Some((cause, entry)) = node.cause().zip(node.from) {
             let pair = (place.min(cause.place()) as u32, place.max(cause.place()) as u32);
             let is_shared = |id: u32| self.meetings[cause.place()].iter().any(|&(other, _)| other == id);
             let meetings = self.meetings[place].iter().filter(|&&(id, _)| is_shared(id)).map(|&(_, ns)| ns);
-            let mut since_ns = meetings.chain(self.pairs.get(&pair).copied()).max().unwrap_or(0);
+            let mut since_ns = meetings
+                .chain(self.pairs.get(&pair).copied())
+                .map(|ns| ns.min(released_ns))
+                .max()
+                .unwrap_or(0);
             // Both must cover the same time, however little of it is remembered.
             since_ns = self.late.trace(&self.recent, cause, since_ns);
             let reached_ns = self.early.trace(&self.recent, entry, since_ns);
             if reached_ns > since_ns {
                 self.late.trace(&self.recent, cause, reached_ns);
             }
-            let excess =
-                |&it: &ActivityId| (it, self.late.times[it.0 as usize] - self.early.times[it.0 as usize]);
-            self.blames.push(Blame {
+            let (late, early, (excesses, waits)) = (&self.late, &self.early, &mut self.weights);
+            let excess = |&it: &ActivityId| (it, late.time_ns(it) - early.time_ns(it));
+            excesses.clear();
+            excesses.extend(late.touched.iter().map(excess).filter(|&(_, ns)| ns > 0));
+            waits.clone_from(&late.waits);
+            let blame = Blame {
                 wait: node.id,
-                cause: cause.place() as u32,
+                cause: cause.place(),
                 began: node.began,
                 until: wait.until.min(node.time),
                 length_ns: wait.counted_ns[0],
-                excesses: largest(self.late.touched.iter().map(excess).filter(|&(_, ns)| ns > 0).collect()),
-                waits: largest(self.late.waits.clone()),
-                unknown_ns: self.late.unknown_ns,
-            })?;
+                unknown_ns: late.unknown_ns,
+            };
+            self.blames.push(blame, (largest(excesses), largest(waits)));
             if wait.meeting.is_none() {
                 self.pairs.insert(pair, released_ns);
             }
@@ -180,10 +192,9 @@ impl Delays {
             meetings.drain(..(meetings.len() + 1).saturating_sub(MEETINGS));
             meetings.push((communicator, released_ns));
         }
-        Ok(())
     }
 
-    /// `charged` is told of each cost with its place and time, from about the last to the first.
+    /// `charged` is told of each cost with its place and time, the latest batch first.
     pub fn finish(self, mut charged: impl FnMut(usize, RunTime, i64)) -> Result<Costs> {
         let places = self.meetings.len();
         let mut costs = Costs {
@@ -192,18 +203,18 @@ impl Delays {
             worst: vec![None; places],
         };
         let mut passed_on: FxHashMap<NodeId, i64> = FxHashMap::default();
-        self.blames.backward(|blame| {
+        self.blames.backward(|blame, (excesses, waits)| {
             let (place, cost_ns) =
-                (blame.cause as usize, blame.length_ns + passed_on.remove(&blame.wait).unwrap_or(0));
-            let weights = blame.excesses.iter().map(|it| it.1).chain(blame.waits.iter().map(|it| it.1));
+                (blame.cause, blame.length_ns + passed_on.remove(&blame.wait).unwrap_or(0));
+            let weights = excesses.iter().map(|it| it.1).chain(waits.iter().map(|it| it.1));
             let mut shares = Shares::new(cost_ns, weights.sum::<i64>() + blame.unknown_ns);
             let (mut caused_ns, mut passed_ns) = (0, 0);
-            for &(activity, weight) in &blame.excesses {
+            for &(activity, weight) in excesses {
                 let share = shares.take(weight);
                 *costs.caused[place].entry(activity).or_default() += share;
                 caused_ns += share;
             }
-            for &(wait, weight) in &blame.waits {
+            for &(wait, weight) in waits {
                 let share = shares.take(weight);
                 *passed_on.entry(wait).or_default() += share;
                 passed_ns += share;
@@ -211,19 +222,17 @@ impl Delays {
             costs.unexplained_ns += cost_ns - caused_ns - passed_ns;
             charged(place, blame.until, caused_ns);
             note(&mut costs.worst[place], blame, caused_ns);
-            Ok(())
         })?;
         Ok(costs)
     }
 }
 
 /// The largest weights, made to add up to what all did. A master has a wait for every worker.
-fn largest<K>(mut weights: SmallVec<[(K, i64); 2]>) -> SmallVec<[(K, i64); 2]> {
+fn largest<K>(weights: &mut Weighted<K>) -> &[(K, i64)] {
     if weights.len() > MOST_WEIGHTS {
         let whole = weights.iter().map(|it| it.1).sum();
         weights.select_nth_unstable_by_key(MOST_WEIGHTS, |it| std::cmp::Reverse(it.1));
         weights.truncate(MOST_WEIGHTS);
-        weights.shrink_to_fit();
         let mut shares = Shares::new(whole, weights.iter().map(|it| it.1).sum());
         weights.iter_mut().for_each(|it| it.1 = shares.take(it.1));
     }

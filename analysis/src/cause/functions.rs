@@ -9,7 +9,7 @@ use rankscope_trace::{StackId, State, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
-use crate::graph::{ActivityId, Side};
+use crate::graph::{ActivityId, Node, Side};
 use crate::hotspots::{own_frames, user_frame};
 
 /// How many ranks on each side of a comparison are read.
@@ -62,12 +62,10 @@ pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
     if readers.is_empty() {
         return Ok(pools);
     }
-    subject.graph.nodes.forward(|node| {
-        let Some((samples, parts)) =
-            readers.get_mut(&node.id.place()).filter(|_| node.id.side() == Side::Host)
-        else {
-            return Ok(());
-        };
+    let mut places: Vec<usize> = readers.keys().copied().collect();
+    places.sort_unstable();
+    let mut add = |node: &Node| -> Result<()> {
+        let Some((samples, parts)) = readers.get_mut(&node.id.place()) else { return Ok(()) };
         while let Some(sample) = samples.next_if(|it| it.as_ref().map_or(true, |it| it.time < node.time)) {
             let sample = sample?;
             let is_own = sample.thread == node.thread;
@@ -81,7 +79,14 @@ pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
             }
         }
         Ok(())
+    };
+    let mut outcome = Ok(());
+    subject.graph.by_lane(subject.window, &places, |node| {
+        if node.id.side() == Side::Host && outcome.is_ok() {
+            outcome = add(node);
+        }
     })?;
+    outcome?;
     Ok(pools)
 }
 

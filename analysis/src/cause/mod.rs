@@ -1,6 +1,7 @@
 //! Who made whom wait, doing what, and what a fix would save. `docs/root-cause.md` has the definitions.
 
 mod bandwidth;
+mod blames;
 mod causes;
 mod critical_path;
 mod delay;
@@ -35,8 +36,9 @@ use crate::{
     Cause, Communication, CriticalPath, Finding, Iterations, NcclCollective, RankReport, Span, Waits,
 };
 
-const INFERRED: &str = "NCCL's calls were not seen, as when it is linked statically. Its collectives were inferred: \
-                        kernels were matched by name and order, which holds only if all ranks take part in each";
+const INFERRED: &str = "NCCL's calls were not seen, as in other tools' traces or when it is linked statically. \
+                        Its collectives were inferred: kernels were matched by name and order, which holds \
+                        only if all ranks take part in each";
 
 /// The step under study.
 struct Subject<'a> {
@@ -103,9 +105,9 @@ struct Matches<'a> {
 }
 
 impl Observer for Matches<'_> {
-    fn message(&mut self, message: &Matched) {
+    fn message(&mut self, message: &Matched, is_awaited: bool) {
         self.traffic.add_message(message, self.window);
-        self.flights.add(message);
+        self.flights.add(message, is_awaited);
     }
 
     fn collective(&mut self, library: Library, instance: &Instance) {
@@ -136,23 +138,39 @@ pub fn trace(
         bandwidth: Bandwidth::default(),
     };
     let polling: Vec<_> = times.iter().map(|time| &time.polling).collect();
-    let graph = Graph::build(timeline, (size, ranks), &polling, window, &mut matches)?;
+    let (mut states, mut work, mut waited_for) =
+        (WaitStates::new(ranks.len()), Work::new(ranks.len()), Traffic::new(size));
+    let (mut delays, mut instant) = (Delays::new(ranks.len()), Replay::new(ranks.len()));
+    let graph = Graph::build(timeline, (size, ranks), (window, &polling), &mut matches, |batch| {
+        batch.by_lane(
+            window,
+            |_| true,
+            #[inline(always)]
+            |node| {
+                work.add(node, window);
+                if node.wait.is_some() {
+                    states.add(ranks, window, node, spans);
+                    waited_for.add_wait(ranks, node);
+                }
+            },
+        );
+        batch.in_order(
+            window,
+            #[inline(always)]
+            |node| {
+                let instant_ns = if node.is_communication { node.own_ns.min(0) } else { node.own_ns };
+                instant.add(node, [node.own_ns as f64, instant_ns as f64]);
+                delays.add(node);
+            },
+        );
+        delays.save()
+    })?;
+    let instant_saving_ns = instant.savings()[0];
+    drop(instant);
     let (Matches { mut traffic, flights, bandwidth, .. }, subject) =
         (matches, Subject { timeline, ranks, seen, window, graph: &graph });
+    traffic.add_waits_of(&waited_for);
 
-    let (mut states, mut work) = (WaitStates::new(ranks.len()), Work::new(ranks.len()));
-    let (mut delays, mut instant) = (Delays::new(&graph), Replay::new(&graph, 1));
-    graph.nodes.forward(|node| {
-        states.add(&subject, node, spans);
-        traffic.add_wait(&subject, node);
-        work.add(node, window);
-        instant.add(node, |lengths| {
-            if graph.activities.get(node.activity).is_communication() {
-                lengths[0] = lengths[0].min(0);
-            }
-        });
-        delays.add(node)
-    })?;
     let mut lateness = Lateness::default();
     let costs = delays
         .finish(|place, time, ns| iterations.iter().for_each(|it| lateness.add(it, place, time, ns)))?;
@@ -174,25 +192,30 @@ pub fn trace(
         flights: &flights,
         iterations: iterations.as_deref().map(|it| (it, &lateness)),
     };
-    let suspects = patterns::find(&subject, &evidence)?;
-    let (mut causes, mut questions) = causes::list(&subject, &costs);
-    questions.extend(suspects.iter().map(|suspect| suspect.question(&subject)));
-    let pools = functions::pool(&subject, &questions)?;
-    causes.iter_mut().zip(&pools).for_each(|(cause, pool)| causes::split(&subject, cause, pool));
-    let findings =
-        suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(&subject, &evidence, pool));
-
+    let (causes, findings) = explain(&subject, &evidence)?;
     let nccl = bandwidth.report(timeline);
     let is_known = states.unknown_ns as f64 <= 0.01 * window.length_ns() as f64 * subject.seen.len() as f64;
     Ok(Causes {
-        findings: findings.collect(),
+        findings,
         causes,
         critical_path: Some(critical_path),
         communication: traffic.report(),
         warnings: nccl.iter().any(|it| it.inferred).then(|| INFERRED.into()).into_iter().collect(),
         nccl,
-        instant_network_ns: is_known.then(|| window.length_ns() - instant.savings()[0]),
+        instant_network_ns: is_known.then(|| window.length_ns() - instant_saving_ns),
         exposed_nccl_wait_ns: graph.exposed_nccl_wait_ns.clone(),
         waits,
     })
+}
+
+fn explain(subject: &Subject, evidence: &Evidence) -> Result<(Vec<Cause>, Vec<Finding>)> {
+    let suspects = patterns::find(subject, evidence)?;
+    let (mut causes, mut questions) = causes::list(subject, evidence.costs);
+    questions.extend(suspects.iter().map(|suspect| suspect.question(subject)));
+    let pools = functions::pool(subject, &questions)?;
+    causes.iter_mut().zip(&pools).for_each(|(cause, pool)| causes::split(subject, cause, pool));
+    let findings =
+        suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(subject, evidence, pool));
+    let findings = findings.collect();
+    Ok((causes, findings))
 }

@@ -1,45 +1,48 @@
 //! Runs the graph again with other lengths. Each node comes as soon as all that it needs allows.
 
-use crate::graph::{Graph, Node, Recent};
+use crate::graph::{Node, Recent};
 
-/// Several replays at once, beside one that changes nothing.
-pub struct Replay {
-    recent: Recent<i64>,
-    lengths: Vec<i64>,
-    times: Vec<i64>,
-    ends: Vec<i64>,
+/// `N` replays at once, of which the first changes nothing.
+///
+/// Times are doubles, which are exact for a hundred days and of which any processor compares several at once.
+pub struct Replay<const N: usize> {
+    recent: Recent<[f64; N]>,
+    ends: [f64; N],
 }
 
-impl Replay {
-    pub fn new(graph: &Graph, count: usize) -> Replay {
-        let zeros = || vec![0; count + 1];
-        Replay { recent: Recent::new(graph, count + 1), lengths: zeros(), times: zeros(), ends: zeros() }
+impl<const N: usize> Replay<N> {
+    pub fn new(places: usize) -> Replay<N> {
+        Replay { recent: Recent::new(places), ends: [0.0; N] }
     }
 
-    /// `change` gets the node's own length once for each replay.
-    #[inline]
-    pub fn add(&mut self, node: &Node, change: impl FnOnce(&mut [i64])) {
-        self.lengths.fill(node.own_ns);
-        change(&mut self.lengths[1..]);
+    /// `lengths` are the node's own in each replay.
+    #[inline(always)]
+    pub fn add(&mut self, node: &Node, lengths: [f64; N]) {
+        let from = node.from.and_then(|from| self.recent.nearest(from)).copied().unwrap_or([0.0; N]);
         // A rank whose data begins within the window begins there in every replay.
-        self.times.fill(if node.from.is_none() && node.needs.is_empty() { node.at_ns } else { 0 });
-        let from = node.from.and_then(|from| self.recent.nearest(from));
-        // What was posted so long ago that it is forgotten holds nobody up, unless it was seen to.
-        let needs = node.needs.iter().filter_map(|&need| {
-            if Some(need) == node.cause() { self.recent.nearest(need) } else { self.recent.get(need) }
-        });
-        for earlier in from.into_iter().chain(needs) {
-            self.times.iter_mut().zip(earlier).for_each(|(time, &earlier)| *time = earlier.max(*time));
+        let mut ready =
+            if node.from.is_none() && node.needs.is_empty() { [node.at_ns as f64; N] } else { from };
+        for &need in node.needs {
+            // What was posted so long ago that it is forgotten holds nobody up, unless it was seen to.
+            let is_cause = || node.cause().is_some_and(|cause| cause.lane == need.lane);
+            if let Some(&times) =
+                self.recent.get(need).or_else(|| self.recent.nearest(need).filter(|_| is_cause()))
+            {
+                ready = later(ready, times);
+            }
         }
-        for (index, (time, end)) in self.times.iter_mut().zip(&mut self.ends).enumerate() {
-            *time = (*time + self.lengths[index]).max(from.map_or(0, |from| from[index]));
-            *end = (*end).max(*time);
-        }
-        self.recent.add(node.id, &self.times);
+        let times = later(std::array::from_fn(|replay| ready[replay] + lengths[replay]), from);
+        self.ends = later(self.ends, times);
+        self.recent.add(node.id, times);
     }
 
-    /// By how much each is shorter than the run. One that is longer saves nothing.
+    /// By how much each but the first is shorter than the run. One that is longer saves nothing.
     pub fn savings(&self) -> Vec<i64> {
-        self.ends[1..].iter().map(|end| (self.ends[0] - end).max(0)).collect()
+        self.ends[1..].iter().map(|end| ((self.ends[0] - end) as i64).max(0)).collect()
     }
+}
+
+#[inline(always)]
+fn later<const N: usize>(a: [f64; N], b: [f64; N]) -> [f64; N] {
+    std::array::from_fn(|replay| if a[replay] > b[replay] { a[replay] } else { b[replay] })
 }

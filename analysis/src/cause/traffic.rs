@@ -1,12 +1,10 @@
 //! The communication matrix, message sizes, and who talks to whom.
 
-use std::collections::BTreeMap;
-
 use rankscope_trace::RunTime;
 use rankscope_trace::matching::{Instance, Matched};
+use rankscope_trace::timeline::Rank;
 use smallvec::SmallVec;
 
-use super::Subject;
 use crate::graph::Node;
 use crate::window::Window;
 use crate::{Communication, Flow, SizeClass, WaitKind};
@@ -26,7 +24,8 @@ pub struct Partners {
 pub struct Traffic {
     ranks_per_block: u32,
     matrix: Vec<Flow>,
-    sizes: BTreeMap<u64, SizeClass>,
+    /// By the bits of the size that they go up to.
+    sizes: [SizeClass; 66],
     /// By world rank.
     pub partners: Vec<Partners>,
 }
@@ -40,7 +39,7 @@ impl Traffic {
         Traffic {
             ranks_per_block,
             matrix: (0..BLOCKS * BLOCKS).map(flow).collect(),
-            sizes: BTreeMap::new(),
+            sizes: [SizeClass::default(); _],
             partners: vec![Partners::default(); size as usize],
         }
     }
@@ -56,7 +55,10 @@ impl Traffic {
         if let Some(bytes) = message.bytes {
             let up_to_bytes =
                 if bytes == 0 { 0 } else { bytes.checked_next_power_of_two().unwrap_or(u64::MAX) };
-            let class = self.sizes.entry(up_to_bytes).or_default();
+            let class = &mut self.sizes[up_to_bytes
+                .checked_ilog2()
+                .map_or(0, |bits| bits + up_to_bytes.count_ones().min(2))
+                as usize];
             *class =
                 SizeClass { up_to_bytes, count: class.count + 1, bytes: class.bytes.saturating_add(bytes) };
         }
@@ -75,10 +77,14 @@ impl Traffic {
         }
     }
 
-    #[inline]
-    pub fn add_wait(&mut self, subject: &Subject, node: &Node) {
+    /// Takes in the waits of another, which has nothing else.
+    pub fn add_waits_of(&mut self, other: &Traffic) {
+        self.matrix.iter_mut().zip(&other.matrix).for_each(|(flow, other)| flow.wait_ns += other.wait_ns);
+    }
+
+    pub fn add_wait(&mut self, ranks: &[Rank], node: &Node) {
         let Some((wait, cause)) = node.wait.zip(node.cause()) else { return };
-        let (own, other) = (subject.rank(node.id.place()), subject.rank(cause.place()));
+        let (own, other) = (ranks[node.id.place()].rank, ranks[cause.place()].rank);
         match wait.kind {
             WaitKind::LateSender => self.flow(other, own).wait_ns += wait.counted_ns[0],
             WaitKind::LateReceiver => self.flow(own, other).wait_ns += wait.counted_ns[0],
@@ -90,7 +96,7 @@ impl Traffic {
     pub fn report(&self) -> Option<Communication> {
         let matrix: Vec<Flow> =
             self.matrix.iter().filter(|it| it.count > 0 || it.wait_ns > 0).copied().collect();
-        let sizes = self.sizes.values().copied().collect();
+        let sizes = self.sizes.iter().copied().filter(|class| class.count > 0).collect();
         (!matrix.is_empty()).then_some(Communication { ranks_per_block: self.ranks_per_block, matrix, sizes })
     }
 

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rankscope_trace::StringId;
+use rankscope_trace::timeline::Rank;
 use rustc_hash::FxHashMap;
 
 use super::Subject;
 use super::names::location;
 use crate::graph::{Activity, ActivityId, Node, Side};
+use crate::window::Window;
 use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
 
 const MOST_SITES: usize = 50;
@@ -33,8 +35,7 @@ impl WaitStates {
         }
     }
 
-    #[inline]
-    pub fn add(&mut self, subject: &Subject, node: &Node, spans: &mut dyn FnMut(Span)) {
+    pub fn add(&mut self, ranks: &[Rank], window: &Window, node: &Node, spans: &mut dyn FnMut(Span)) {
         let Some(wait) = node.wait.filter(|_| node.waited_ns() > 0) else { return };
         let (place, ns) = (node.id.place(), wait.counted_ns[0] + wait.counted_ns[1]);
         self.by_rank[place][wait.kind as usize] += ns;
@@ -46,12 +47,11 @@ impl WaitStates {
         (*count, *time_ns) = (*count + 1, *time_ns + ns);
         spans(Span {
             kind: SpanKind::Wait(wait.kind),
-            rank: subject.rank(place),
+            rank: ranks[place].rank,
             on_gpu: node.id.side() != Side::Host,
-            start: node.began.max(subject.window.start),
-            end: if wait.unknown_ns > 0 { node.time } else { wait.until.min(node.time) }
-                .min(subject.window.end),
-            cause: node.cause().map(|cause| subject.rank(cause.place())),
+            start: node.began.max(window.start),
+            end: if wait.unknown_ns > 0 { node.time } else { wait.until.min(node.time) }.min(window.end),
+            cause: node.cause().map(|cause| ranks[cause.place()].rank),
         });
     }
 

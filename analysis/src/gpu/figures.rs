@@ -1,14 +1,15 @@
 //! How one rank used one GPU from its first work to its last, as Holistic Trace Analysis has it.
 //! Streams run side by side, so every figure is a union and not a sum.
 
-use rankscope_trace::{Event, Gpu, Kind, RunTime, Timeline};
+use rankscope_trace::{Event, Gpu, Kind, RunTime};
+use serde::{Deserialize, Serialize};
 
-use super::is_communication;
 use crate::union::Union;
+use crate::vocabulary::Vocabulary;
 use crate::{GpuReport, IdleCauses};
 
 /// What a piece of GPU work is for.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Class {
     Compute,
     Communication,
@@ -16,18 +17,17 @@ pub enum Class {
 }
 
 impl Class {
-    pub fn of(timeline: &Timeline, kind: Kind, work: &Event) -> Class {
+    #[inline]
+    pub fn of(words: &mut Vocabulary, kind: Kind, work: &Event) -> Class {
         match kind {
-            Kind::Kernel if !work.operations.is_empty() || is_communication(timeline.string(work.name)) => {
-                Class::Communication
-            }
+            Kind::Kernel if words.is_nccl(work) => Class::Communication,
             Kind::Kernel => Class::Compute,
             _ => Class::Memory,
         }
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Figures {
     /// The causes that are known. `None` until the launch of some work has been seen.
     pub idle: Option<IdleCauses>,

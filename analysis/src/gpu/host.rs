@@ -1,11 +1,12 @@
 //! What a rank's host did: the calls that gave its GPUs work, and those that waited for them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use rankscope_trace::{Event, RunTime, StringId};
 
-use super::launches::Launches;
+use crate::launches::Launches;
 use crate::union::Union;
+use crate::vocabulary::Meaning;
 use crate::window::Window;
 
 /// How many waits of other threads can lie within one wait and still be counted once.
@@ -44,22 +45,22 @@ pub struct Host {
     pub in_mpi_until: Option<RunTime>,
     /// All compute on the rank's GPUs, within the window.
     pub compute: Union,
-    /// Calls that may turn out to wait, by end and correlation, with the compute before their start.
-    running: BTreeMap<(RunTime, u64), (Call, i64)>,
+    /// Calls that may turn out to wait, with their correlation and the compute before their start. The
+    /// next to end is last.
+    running: Vec<(Call, u64, i64)>,
     /// The latest stretches of waiting, apart and in order.
     stretches: VecDeque<(RunTime, RunTime)>,
 }
 
 impl Host {
-    pub fn add_call(&mut self, event: &Event, name: &str, range: Option<StringId>, window: &Window) {
-        let copies = name.contains("Memcpy");
-        let blocks = name.contains("Synchronize") || (copies && !name.contains("Async"));
+    pub fn add_call(&mut self, event: &Event, meaning: Meaning, range: Option<StringId>, window: &Window) {
+        let blocks = matches!(meaning, Meaning::Synchronise | Meaning::BlockingCopy);
         let call = Call { name: event.name, start: event.start, end: event.end, range, blocks };
         self.waiting_ns.get_or_insert(0);
         self.calls.add(event.correlation, call);
-        if blocks || copies {
-            self.running
-                .insert((call.end, event.correlation), (call, self.compute_before(call.start, window)));
+        if blocks || meaning == Meaning::Copy {
+            let place = self.running.partition_point(|it| (it.0.end, it.1) > (call.end, event.correlation));
+            self.running.insert(place, (call, event.correlation, self.compute_before(call.start, window)));
         }
     }
 
@@ -81,8 +82,7 @@ impl Host {
     /// Settles the calls that have returned by `now`, before which all GPU work has been added.
     #[inline]
     pub fn advance(&mut self, now: RunTime, window: &Window) {
-        while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 <= now) {
-            let ((_, correlation), (call, compute_before)) = entry.remove_entry();
+        while let Some((call, correlation, compute_before)) = self.running.pop_if(|it| it.0.end <= now) {
             if call.blocks || self.calls.get(correlation).is_some_and(|known| known.blocks) {
                 self.add_wait(call, self.compute_before(call.end, window) - compute_before, window);
             }

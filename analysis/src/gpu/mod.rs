@@ -5,7 +5,6 @@ mod figures;
 mod findings;
 mod host;
 mod idle;
-pub mod launches;
 mod occupancy;
 mod open_ranges;
 mod pass;
@@ -17,12 +16,10 @@ mod tally;
 mod usage;
 
 use anyhow::Result;
-pub use rankscope_trace::nccl::is_kernel as is_communication;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Kind, Timeline};
-use rayon::prelude::*;
 
-use self::pass::RankUsage;
+pub use self::pass::{GpuSums, Pass, RankUsage};
 use crate::window::Window;
 use crate::{Finding, GpuReport, GpuSummary, RankReport};
 
@@ -57,28 +54,30 @@ impl GpuAnalysis {
     }
 }
 
-/// `waits` has an entry for each of `ranks`, or none at all if waiting was not worked out.
+pub fn is_used(timeline: &Timeline, ranks: &[Rank]) -> bool {
+    let mut tracks = ranks.iter().flat_map(|rank| timeline.tracks(rank));
+    tracks.any(|track| track.kind.is_on_gpu() || track.kind == Kind::CudaApi)
+}
+
+/// `waits` has an entry for each of `usages`, or none at all if waiting was not worked out.
 pub fn analyse(
     timeline: &Timeline,
-    ranks: &[Rank],
+    usages: &[RankUsage],
     window: &Window,
     waits: &[NcclWait],
 ) -> Result<GpuAnalysis> {
-    let mut tracks = ranks.iter().flat_map(|rank| timeline.tracks(rank));
-    if !tracks.any(|track| track.kind.is_on_gpu() || track.kind == Kind::CudaApi) {
-        let ranks = vec![RankGpus::default(); ranks.len()];
+    if usages.iter().all(|usage| usage.gpus.is_empty() && usage.waiting_for_gpu_ns.is_none()) {
+        let ranks = vec![RankGpus::default(); usages.len()];
         return Ok(GpuAnalysis { ranks, summary: None, findings: Vec::new() });
     }
-    let usages: Vec<RankUsage> =
-        ranks.par_iter().map(|rank| RankUsage::of(timeline, rank, window)).collect::<Result<_>>()?;
     let figures = |usage: &RankUsage| RankGpus {
         gpus: usage.gpus.iter().filter_map(|(&id, it)| Some(it.figures.report(timeline.gpu(id)?))).collect(),
         waiting_for_gpu_ns: usage.waiting_for_gpu_ns,
     };
     Ok(GpuAnalysis {
         ranks: usages.iter().map(figures).collect(),
-        summary: summarise(timeline, &usages, window),
-        findings: findings::all(timeline, &usages, window, waits)?,
+        summary: summarise(timeline, usages, window),
+        findings: findings::all(timeline, usages, window, waits)?,
     })
 }
 

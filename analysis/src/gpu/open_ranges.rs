@@ -1,20 +1,18 @@
 //! The range that a CUDA call was made in.
 
-use std::iter::Peekable;
-
-use anyhow::Result;
-use rankscope_trace::timeline::{Events, Rank};
-use rankscope_trace::{Kind, RunTime, StringId, Timeline};
+use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 /// Follows a rank's ranges forward in time.
 pub struct OpenRanges<'a> {
     timeline: &'a Timeline,
-    coming: Peekable<Events>,
     /// For each thread, the end and name of each open range, the innermost last.
     stacks: FxHashMap<Option<u32>, Vec<(RunTime, StringId)>>,
     main_thread: Option<u32>,
+    /// By a range's details.
+    is_own: FxHashMap<StringId, bool>,
 }
 
 impl<'a> OpenRanges<'a> {
@@ -25,26 +23,31 @@ impl<'a> OpenRanges<'a> {
         let has_own = timeline.tracks(rank).iter().any(|track| track.thread == Some(rank.pid));
         OpenRanges {
             timeline,
-            coming: timeline.events(rank, |track| track.kind == Kind::Range).peekable(),
             stacks: FxHashMap::default(),
             // Other tools number threads in their own way, but in order of creation too.
             main_thread: if has_own { Some(rank.pid) } else { threads().min() },
+            is_own: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, thread: Option<u32>, range: &Event) {
+        let is_own = || is_the_programs_own(self.timeline.string(range.details));
+        if range.details == StringId(0) || *self.is_own.entry(range.details).or_insert_with(is_own) {
+            let stack = self.stacks.entry(thread).or_default();
+            while stack.pop_if(|&mut (end, _)| end <= range.start).is_some() {}
+            stack.push((range.end, range.name));
         }
     }
 
     /// The innermost range on the thread, or else on the main thread: PyTorch's backward pass
     /// launches from a thread of its own while the main one waits. Times must not go backward.
-    pub fn at(&mut self, thread: Option<u32>, time: RunTime) -> Result<Option<StringId>> {
-        while let Some(next) = self.coming.next_if(|it| it.as_ref().map_or(true, |it| it.1.start <= time)) {
-            let (track, range) = next?;
-            if range.end > time && is_the_programs_own(self.timeline.string(range.details)) {
-                self.innermost(track.thread, time);
-                self.stacks.entry(track.thread).or_default().push((range.end, range.name));
-            }
-        }
-        Ok(self.innermost(thread, time).or_else(|| self.innermost(self.main_thread, time)))
+    #[inline]
+    pub fn at(&mut self, thread: Option<u32>, time: RunTime) -> Option<StringId> {
+        self.innermost(thread, time).or_else(|| self.innermost(self.main_thread, time))
     }
 
+    #[inline]
     fn innermost(&mut self, thread: Option<u32>, time: RunTime) -> Option<StringId> {
         let stack = self.stacks.get_mut(&thread)?;
         while stack.pop_if(|&mut (end, _)| end <= time).is_some() {}

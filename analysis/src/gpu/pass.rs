@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::figures::Class;
 use super::host::Host;
@@ -12,20 +13,24 @@ use super::idle::Missing;
 use super::open_ranges::OpenRanges;
 use super::tally::Tally;
 use super::usage::{BlockingCopy, Usage};
+use crate::rank_pass::OfRank;
 use crate::union::Union;
+use crate::vocabulary::Vocabulary;
 use crate::window::Window;
 
 /// The GPU work that a range launched, within the window.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RangeSum {
     pub launches: u64,
     /// Sums of lengths, by class.
     pub time_ns: [i64; 3],
 }
 
+pub type RankUsage<'a> = OfRank<'a, GpuSums>;
+
 /// Times are within the window.
-pub struct RankUsage<'a> {
-    pub rank: &'a Rank,
+#[derive(Serialize, Deserialize)]
+pub struct GpuSums {
     pub gpus: BTreeMap<u32, Usage>,
     /// `None` stands for work outside any range, and no string for ranges beyond the limit.
     pub ranges: Tally<Option<StringId>, RangeSum>,
@@ -38,8 +43,9 @@ pub struct RankUsage<'a> {
     pub slack_ns: Option<i64>,
 }
 
-struct Pass<'a> {
+pub struct Pass<'a> {
     timeline: &'a Timeline,
+    rank: &'a Rank,
     window: &'a Window,
     missing: Missing,
     pauses: Missing,
@@ -49,52 +55,11 @@ struct Pass<'a> {
     ranges: Tally<Option<StringId>, RangeSum>,
     kernels: Union,
     kernels_and_mpi: Union,
+    /// By name and details, whether a copy between host and GPU is of pageable memory. `None` for others.
+    copies: FxHashMap<(StringId, StringId), Option<bool>>,
 }
 
-impl<'a> RankUsage<'a> {
-    pub fn of(timeline: &Timeline, rank: &'a Rank, window: &Window) -> Result<RankUsage<'a>> {
-        let (missing, open_ranges) = (Missing::of(rank), OpenRanges::of(timeline, rank));
-        let (host, gpus, ranges, kernels, kernels_and_mpi) = Default::default();
-        let mut pass = Pass {
-            timeline,
-            window,
-            missing,
-            pauses: Missing::pauses_of(rank),
-            open_ranges,
-            host,
-            gpus,
-            ranges,
-            kernels,
-            kernels_and_mpi,
-        };
-
-        // Two streams, so that a call comes before work that starts in the same nanosecond.
-        let mut calls = timeline.events(rank, |it| matches!(it.kind, Kind::CudaApi | Kind::Mpi)).peekable();
-        for work in timeline.events(rank, |track| track.kind.is_on_gpu()) {
-            let (track, work) = work?;
-            while let Some(call) = calls.next_if(|it| it.as_ref().map_or(true, |it| it.1.start <= work.start))
-            {
-                pass.add_call(call?)?;
-            }
-            pass.add_work(track, &work);
-        }
-        calls.try_for_each(|call| pass.add_call(call?))?;
-        pass.host.advance(RunTime(i64::MAX), window);
-        pass.kernels_and_mpi.add(rank.end_ns, window.end, |from, to| window.measure(from, to));
-
-        let compute_ns = pass.host.compute.length_ns;
-        let takes_part = pass.host.in_mpi_until.is_some() || pass.gpus.values().any(|it| it.busy_ns() > 0);
-        Ok(RankUsage {
-            rank,
-            gpus: pass.gpus,
-            ranges: pass.ranges,
-            waiting_for_gpu_ns: pass.host.waiting_ns,
-            compute_ns,
-            exposed_communication_ns: pass.kernels.length_ns - compute_ns,
-            slack_ns: takes_part.then_some(pass.kernels_and_mpi.length_ns - compute_ns),
-        })
-    }
-
+impl GpuSums {
     /// Its GPUs with work in the window.
     pub fn working_gpus(&self) -> impl Iterator<Item = (u32, &Usage)> {
         self.gpus.iter().map(|(&device, usage)| (device, usage)).filter(|(_, usage)| usage.busy_ns() > 0)
@@ -106,22 +71,63 @@ impl<'a> RankUsage<'a> {
     }
 }
 
-impl Pass<'_> {
-    fn add_call(&mut self, (track, call): (Track, Event)) -> Result<()> {
-        let window = self.window;
-        self.host.advance(call.start, window);
-        if track.kind == Kind::Mpi {
-            self.host.add_mpi(&call);
-            self.kernels_and_mpi.add(call.start, call.end, |from, to| window.measure(from, to));
-        } else {
-            let range = self.open_ranges.at(track.thread, call.start)?;
-            self.host.add_call(&call, self.timeline.string(call.name), range, window);
+impl<'a> Pass<'a> {
+    pub fn new(timeline: &'a Timeline, rank: &'a Rank, window: &'a Window) -> Pass<'a> {
+        let (host, gpus, ranges, kernels, kernels_and_mpi, copies) = Default::default();
+        Pass {
+            timeline,
+            rank,
+            window,
+            missing: Missing::of(rank),
+            pauses: Missing::pauses_of(rank),
+            open_ranges: OpenRanges::of(timeline, rank),
+            host,
+            gpus,
+            ranges,
+            kernels,
+            kernels_and_mpi,
+            copies,
         }
-        Ok(())
     }
 
-    fn add_work(&mut self, track: Track, work: &Event) {
-        let (window, class) = (self.window, Class::of(self.timeline, track.kind, work));
+    /// Events come in order of start, and a call before work that starts in the same nanosecond.
+    #[inline]
+    pub fn add(&mut self, track: &Track, event: &Event, words: &mut Vocabulary) {
+        let window = self.window;
+        match track.kind {
+            Kind::Range => self.open_ranges.add(track.thread, event),
+            Kind::Mpi => {
+                self.host.advance(event.start, window);
+                self.host.add_mpi(event);
+                self.kernels_and_mpi.add(event.start, event.end, |from, to| window.measure(from, to));
+            }
+            Kind::CudaApi => {
+                self.host.advance(event.start, window);
+                let range = self.open_ranges.at(track.thread, event.start);
+                self.host.add_call(event, words.meaning(event.name), range, window);
+            }
+            kind => self.add_work(track, event, Class::of(words, kind, event)),
+        }
+    }
+
+    pub fn finish(mut self) -> GpuSums {
+        let window = self.window;
+        self.host.advance(RunTime(i64::MAX), window);
+        self.kernels_and_mpi.add(self.rank.end_ns, window.end, |from, to| window.measure(from, to));
+        let compute_ns = self.host.compute.length_ns;
+        let takes_part = self.host.in_mpi_until.is_some() || self.gpus.values().any(|it| it.busy_ns() > 0);
+        GpuSums {
+            gpus: self.gpus,
+            ranges: self.ranges,
+            waiting_for_gpu_ns: self.host.waiting_ns,
+            compute_ns,
+            exposed_communication_ns: self.kernels.length_ns - compute_ns,
+            slack_ns: takes_part.then_some(self.kernels_and_mpi.length_ns - compute_ns),
+        }
+    }
+
+    fn add_work(&mut self, track: &Track, work: &Event, class: Class) {
+        let window = self.window;
         let copy = if track.kind == Kind::Memcpy { self.blocking_copy(work) } else { None };
         self.host.advance(work.start, window);
         let launch = self.host.calls.get(work.correlation).copied();
@@ -154,11 +160,11 @@ impl Pass<'_> {
     }
 
     fn blocking_copy(&mut self, copy: &Event) -> Option<BlockingCopy> {
-        let name = self.timeline.string(copy.name);
-        if !["HtoD", "DtoH", "HtoA", "AtoH"].iter().any(|direction| name.contains(direction)) {
-            return None;
-        }
-        let is_pageable = self.timeline.string(copy.details).contains("\"pageable\"");
+        let is_pageable = (*self.copies.entry((copy.name, copy.details)).or_insert_with(|| {
+            let name = self.timeline.string(copy.name);
+            let crosses = ["HtoD", "DtoH", "HtoA", "AtoH"].iter().any(|direction| name.contains(direction));
+            crosses.then(|| self.timeline.string(copy.details).contains("\"pageable\""))
+        }))?;
         if is_pageable {
             self.host.note_pageable_copy(copy.correlation);
         }

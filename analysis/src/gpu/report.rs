@@ -1,6 +1,6 @@
 //! What `report.json` says about GPUs. `docs/gpu-findings.md` defines each figure.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::OverRanks;
 
@@ -48,7 +48,7 @@ pub struct DeviceTime {
 }
 
 /// Why a GPU had none of a rank's work. These add up to its idle time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct IdleCauses {
     /// The host had not yet asked for the next work.
     pub host_ns: i64,

@@ -2,6 +2,7 @@
 //! enough, and where it would have been ahead had it not waited for the GPU.
 
 use rankscope_trace::{Event, RunTime, StringId};
+use serde::{Deserialize, Serialize};
 
 use super::host::{Call, Host};
 use super::idle::Idle;
@@ -16,7 +17,7 @@ const LEAST_LAUNCHES: usize = 10;
 const MAX_BUSY_NS: i64 = 1_000_000;
 
 /// Where a launch was made.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Place {
     Range(StringId),
     /// Outside any range, before the work of this name.
@@ -24,7 +25,7 @@ pub enum Place {
 }
 
 /// Within the window.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct LaunchBound {
     pub stretches: u64,
     pub launches: u64,
@@ -35,7 +36,7 @@ pub struct LaunchBound {
 }
 
 /// Within the window.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct AfterWaits {
     pub waits: u64,
     pub idle_ns: i64,
@@ -43,6 +44,7 @@ pub struct AfterWaits {
     pub by_call: Tally<(StringId, Option<StringId>), i64>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct LateLaunch {
     place: Place,
     work: StringId,
@@ -50,7 +52,7 @@ struct LateLaunch {
     work_ns: i64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Stalls {
     pub launch_bound: LaunchBound,
     pub after_waits: AfterWaits,

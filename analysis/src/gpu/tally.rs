@@ -3,10 +3,13 @@
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// Ranges that carry a counter in their name and kernels with ever new shapes have no end of keys.
 const MAX_KEYS: usize = 4096;
 
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "K: Deserialize<'de> + Eq + Hash, V: Deserialize<'de>"))]
 pub struct Tally<K, V>(FxHashMap<K, V>);
 
 impl<K, V> Default for Tally<K, V> {
@@ -17,6 +20,7 @@ impl<K, V> Default for Tally<K, V> {
 
 impl<K: Copy + Eq + Hash, V: Default> Tally<K, V> {
     /// The sum for `key`, or for the coarser `overflow` once there is no room for new keys.
+    #[inline]
     pub fn entry(&mut self, key: K, overflow: K) -> &mut V {
         let fits = self.0.len() < MAX_KEYS || self.0.contains_key(&key);
         self.0.entry(if fits { key } else { overflow }).or_default()

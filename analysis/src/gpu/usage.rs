@@ -1,6 +1,7 @@
 //! All that is gathered about one pair of rank and GPU.
 
 use rankscope_trace::{Event, StringId};
+use serde::{Deserialize, Serialize};
 
 use super::figures::{Class, Figures};
 use super::host::{Call, Host};
@@ -14,7 +15,7 @@ use crate::window::Window;
 /// A kernel by its name, its details, which hold its shape, and its class.
 pub type KernelKey = (StringId, StringId, Class);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct KernelSum {
     /// Launches that touch the window, and their time within it.
     pub count: u64,
@@ -34,7 +35,7 @@ impl std::ops::AddAssign for KernelSum {
 }
 
 /// A sort of copy between host and GPU that blocks the host.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlockingCopy {
     pub name: StringId,
     pub is_pageable: bool,
@@ -42,7 +43,7 @@ pub struct BlockingCopy {
     pub range: Option<StringId>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct CopySum {
     pub count: u64,
     pub bytes: u64,
@@ -50,7 +51,7 @@ pub struct CopySum {
 }
 
 /// Apart from `figures`, everything is clipped to the window.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Usage {
     pub figures: Figures,
     pub idle: IdleCauses,

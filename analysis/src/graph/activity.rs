@@ -2,10 +2,9 @@
 
 use rankscope_trace::StringId;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 /// Stands for the same activity on every rank. Zero is [`Activity::Idle`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ActivityId(pub u32);
 
 /// One end of a stretch of the program's own code.
@@ -49,6 +48,16 @@ impl Activity {
     pub const ANY_CODE: Activity =
         Activity::Code { range: StringId(0), after: Landmark::None, before: Landmark::None };
 
+    /// What it is to the code that leads up to it or follows it.
+    fn landmark(self) -> Landmark {
+        match self {
+            Activity::Mpi { name, site } | Activity::File { name, site } => Landmark::Call { name, site },
+            Activity::Cuda(name) => Landmark::Call { name, site: StringId(0) },
+            Activity::Kernel(name) | Activity::Nccl(name) | Activity::Copy(name) => Landmark::Kernel(name),
+            Activity::Idle | Activity::Code { .. } => Landmark::None,
+        }
+    }
+
     /// Whether an instant network would take it away.
     pub fn is_communication(self) -> bool {
         matches!(self, Activity::Mpi { .. } | Activity::Nccl(_))
@@ -60,14 +69,24 @@ impl Activity {
     }
 }
 
+/// Code, by its range and the activities on either side of it. [`Activity::Idle`] stands for none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Code {
+    pub range: StringId,
+    pub after: ActivityId,
+    pub before: ActivityId,
+}
+
 pub struct Activities {
     all: Vec<Activity>,
     ids: FxHashMap<Activity, ActivityId>,
+    codes: FxHashMap<Code, ActivityId>,
 }
 
 impl Default for Activities {
     fn default() -> Activities {
-        Activities { all: vec![Activity::Idle], ids: [(Activity::Idle, ActivityId(0))].into_iter().collect() }
+        let ids = [(Activity::Idle, ActivityId(0))].into_iter().collect();
+        Activities { all: vec![Activity::Idle], ids, codes: FxHashMap::default() }
     }
 }
 
@@ -75,10 +94,28 @@ impl Activities {
     /// Past this many, code that is new is lumped together. Ranges may have endless names.
     const MOST: usize = 1 << 16;
 
+    #[inline(always)]
     pub fn intern(&mut self, activity: Activity) -> ActivityId {
-        if let Some(&id) = self.ids.get(&activity) {
-            return id;
+        self.ids.get(&activity).copied().unwrap_or_else(|| self.add(activity))
+    }
+
+    #[inline(always)]
+    pub fn intern_code(&mut self, code: Code) -> ActivityId {
+        self.codes.get(&code).copied().unwrap_or_else(|| self.add_code(code))
+    }
+
+    #[cold]
+    fn add_code(&mut self, code: Code) -> ActivityId {
+        let [after, before] = [code.after, code.before].map(|id| self.get(id).landmark());
+        let id = self.intern(Activity::Code { range: code.range, after, before });
+        if self.codes.len() < 2 * Self::MOST {
+            self.codes.insert(code, id);
         }
+        id
+    }
+
+    #[cold]
+    fn add(&mut self, activity: Activity) -> ActivityId {
         let any_code = Activity::ANY_CODE;
         if self.all.len() >= Self::MOST && matches!(activity, Activity::Code { .. }) && activity != any_code {
             return self.intern(any_code);

@@ -3,19 +3,21 @@
 //! Launches and the order within a stream are known. Which event a stream waited for is not recorded,
 //! so work is taken to need the last to end on another stream, if that was launched earlier.
 
-use std::collections::BTreeMap;
-
 use rankscope_trace::{Event, RunTime, Track};
 use rustc_hash::FxHashMap;
 
+use super::activity::Code;
 use super::host::Unnamed;
-use super::lane::{Lanes, Point};
-use super::{Activity, Landmark, Side};
+use super::lane::{Doing, Draft, Lanes, Point, lane};
+use super::{ActivityId, Side};
+use crate::launches::Launches;
 
 /// Work that starts this soon after the one before it on its stream was waiting for nothing else.
 const BACK_TO_BACK_NS: i64 = 10_000;
 /// How many launches are remembered. The driver's queue holds about a thousand.
 const LAUNCHES: usize = 1 << 13;
+/// A launch is forgotten once so much other work has started since its own did. A graph has many kernels.
+const SINCE_USED: u64 = 200;
 
 #[derive(Clone, Copy)]
 pub struct Work {
@@ -24,9 +26,16 @@ pub struct Work {
     correlation: u64,
 }
 
-#[derive(Default)]
+struct Launch {
+    call: Point,
+    stretch: Option<Unnamed>,
+    /// How much work had started when its own last did.
+    used_at: u64,
+}
+
 pub struct Gpus {
-    launches: BTreeMap<u64, (Point, Option<Unnamed>)>,
+    launches: Launches<Launch>,
+    started: u64,
     streams: FxHashMap<(u32, u32), Point>,
     /// By device, the last end, and the last on any other stream.
     devices: FxHashMap<u32, [Option<(Point, Work)>; 2]>,
@@ -34,54 +43,61 @@ pub struct Gpus {
 }
 
 impl Gpus {
+    pub fn new() -> Gpus {
+        let (started, streams, devices, latest_end) = Default::default();
+        Gpus { launches: Launches::keeping(LAUNCHES), started, streams, devices, latest_end }
+    }
+
     /// `stretch` is the code that is to be named after the work.
+    #[inline]
     pub fn launch(&mut self, correlation: u64, call: Point, stretch: Option<Unnamed>) {
-        if self.launches.len() == LAUNCHES {
-            self.launches.pop_first();
-        }
-        self.launches.insert(correlation, (call, stretch));
+        self.launches.forget_while(|it| self.started.saturating_sub(it.used_at) > SINCE_USED);
+        self.launches.add(correlation, Launch { call, stretch, used_at: u64::MAX });
     }
 
     /// Adds the start of some work. `origin` is the rank's first node.
+    #[inline]
     pub fn start(
         &mut self,
         lanes: &mut Lanes,
         origin: Point,
-        side: Side,
+        (side, activity): (Side, ActivityId),
         track: &Track,
         event: &Event,
     ) -> (Point, Work) {
         let (device, stream) = (track.device.unwrap_or_default(), track.stream.unwrap_or_default());
         let (work, time) = (Work { device, stream, correlation: event.correlation }, event.start);
-        let launch = self.launches.get_mut(&event.correlation).map(|(call, stretch)| {
-            stretch.take().into_iter().for_each(|it| it.name(lanes, Landmark::Kernel(event.name)));
-            *call
+        self.started += 1;
+        let launch = self.launches.get_mut(event.correlation).map(|launch| {
+            launch.stretch.take().into_iter().for_each(|it| it.name(lanes, activity));
+            launch.used_at = self.started;
+            launch.call
         });
         let own = self.streams.get(&(device, stream)).copied();
-        let mut others = self.devices.get(&device).into_iter().flatten().flatten();
-        let other =
-            others.find(|(_, it)| it.stream != stream).filter(|(_, it)| it.correlation <= work.correlation);
-        let candidates = [other.map(|&(end, _)| end), launch, own];
-        let latest = candidates.into_iter().flatten().max_by_key(|it| it.time).unwrap_or(origin);
+        let other = self.devices.get(&device).and_then(|ends| {
+            let (end, other) = ends.iter().flatten().find(|(_, it)| it.stream != stream)?;
+            (other.correlation <= work.correlation).then_some(*end)
+        });
+        let later = |a: Option<Point>, b: Option<Point>| match (a, b) {
+            (Some(a), Some(b)) if a.time > b.time => Some(a),
+            _ => b.or(a),
+        };
+        let latest = later(later(other, launch), own).unwrap_or(origin);
         let from = own.filter(|own| time - own.time <= BACK_TO_BACK_NS).unwrap_or(latest);
         // Without the launch, a gap can only be put down to the host.
-        let activity = match launch {
-            Some(_) => Activity::Idle,
-            None => Activity::Code {
-                range: Default::default(),
-                after: Landmark::None,
-                before: Landmark::Kernel(event.name),
-            },
+        let doing = match launch {
+            Some(_) => Doing::Other(ActivityId(0), 0),
+            None => Doing::Code(Code { before: activity, ..Code::default() }, false),
         };
-        let start =
-            lanes.add((origin.id.place(), side), time.max(from.time), Some(from), activity, |draft| {
-                draft.node.blocks = i8::from(side == Side::Nccl);
-                draft.stretch = !draft.node.id.index;
-                candidates.into_iter().flatten().for_each(|it| draft.need(it));
-            });
+        let draft = Draft { time: time.max(from.time), doing, thread: 0 };
+        let (start, _, tie) = lanes.add_tied(lane(origin.id.place(), side), Some(from), draft);
+        for &needed in [other, launch, own].iter().flatten() {
+            tie.need(needed);
+        }
         (start, work)
     }
 
+    #[inline]
     pub fn end(&mut self, work: Work, end: Point) {
         self.streams.insert((work.device, work.stream), end);
         let [last, other] = self.devices.entry(work.device).or_default();

@@ -4,10 +4,10 @@
 //! how PyTorch's main and backward threads hand over, and nothing records it.
 
 use rankscope_trace::{RunTime, StringId};
-use smallvec::SmallVec;
 
-use super::lane::{Lanes, Point};
-use super::{Activity, Landmark, NodeId, Side};
+use super::activity::Code;
+use super::lane::{Doing, Draft, Lanes, Point, lane};
+use super::{ActivityId, NodeId, Side};
 
 /// The nodes of a stretch of code whose end has no name yet.
 #[derive(Clone, Copy)]
@@ -17,11 +17,13 @@ pub struct Unnamed {
 }
 
 impl Unnamed {
-    pub fn name(self, lanes: &mut Lanes, landmark: Landmark) {
-        for index in (self.first..=self.last.index).rev() {
-            let Some(draft) = lanes.get(NodeId { index, ..self.last }) else { break };
-            if let Activity::Code { before, .. } = &mut draft.activity {
-                *before = landmark;
+    /// Names it after the call or the GPU work that it leads up to.
+    #[inline]
+    pub fn name(self, lanes: &mut Lanes, landmark: ActivityId) {
+        for index in (self.first..self.last.index + 1).rev() {
+            let Some(draft) = lanes.draft(NodeId { index, ..self.last }) else { break };
+            if let Doing::Code(code, _) = &mut draft.doing {
+                code.before = landmark;
             }
         }
     }
@@ -36,47 +38,55 @@ struct Thread {
 }
 
 pub struct Host {
-    place: usize,
     pub latest: Point,
-    threads: SmallVec<[Thread; 1]>,
-    after: Landmark,
-    stretch: u32,
+    /// The thread that did something last, and the others in order of their first call.
+    current: Thread,
+    others: Vec<Thread>,
+    after: ActivityId,
+    /// Whether there has been code since the last landmark.
+    is_under_way: bool,
     first_unnamed: u32,
 }
 
 impl Host {
-    pub fn new(lanes: &mut Lanes, place: usize, start: RunTime) -> Host {
-        let latest = lanes.add((place, Side::Host), start, None, Activity::ANY_CODE, |_| ());
-        Host { place, latest, threads: SmallVec::new(), after: Landmark::None, stretch: 0, first_unnamed: 1 }
+    pub fn new(lanes: &mut Lanes, place: usize, time: RunTime) -> Host {
+        let draft = Draft { time, doing: Doing::Code(Code::default(), false), thread: 0 };
+        let (latest, ..) = lanes.add_tied(lane(place, Side::Host), None, draft);
+        let (current, after) = Default::default();
+        Host { latest, current, others: vec![Thread::default()], after, is_under_way: true, first_unnamed: 1 }
     }
 
     /// Adds a node that the program's own code leads to.
-    #[inline]
-    pub fn reach(&mut self, lanes: &mut Lanes, thread: u32, time: RunTime, blocks: i8) -> Point {
-        let own = self.thread(thread);
+    #[inline(always)]
+    pub fn reach(&mut self, lanes: &mut Lanes, thread: u32, time: RunTime) -> Point {
+        let (from, own) = (self.latest, self.thread(thread));
         let (previous, range) = (own.latest, own.ranges.last().copied());
-        let range = range.or_else(|| self.threads.iter().find_map(|it| it.ranges.last().copied()));
-        let activity =
-            Activity::Code { range: range.unwrap_or_default(), after: self.after, before: Landmark::None };
-        let time = time.max(self.latest.time);
-        let point = lanes.add((self.place, Side::Host), time, Some(self.latest), activity, |draft| {
-            (draft.node.thread, draft.node.blocks, draft.stretch) = (thread, blocks, self.stretch);
-            previous.into_iter().for_each(|it| draft.need(it));
-        });
-        self.arrive(thread, point)
-    }
-
-    /// Notes a node that was added for the end of a call.
-    #[inline]
-    pub fn arrive(&mut self, thread: u32, point: Point) -> Point {
-        (self.latest, self.thread(thread).latest) = (point, Some(point));
+        let range = range.or_else(|| self.others.iter().find_map(|it| it.ranges.last().copied()));
+        let code = Code { range: range.unwrap_or_default(), after: self.after, before: ActivityId(0) };
+        let doing = Doing::Code(code, std::mem::replace(&mut self.is_under_way, true));
+        let draft = Draft { time: time.max(from.time), doing, thread };
+        let point = match previous.filter(|previous| previous.id != from.id) {
+            None => lanes.add(lane(from.id.place(), Side::Host), from, draft),
+            Some(previous) => {
+                let (point, _, tie) = lanes.add_tied(previous.id.lane, Some(from), draft);
+                tie.need(previous);
+                point
+            }
+        };
+        (self.latest, self.current.latest) = (point, Some(point));
         point
     }
 
+    /// Notes a node that was added for the end of a call.
+    #[inline(always)]
+    pub fn arrive(&mut self, thread: u32, point: Point) {
+        (self.latest, self.thread(thread).latest) = (point, Some(point));
+    }
+
     /// Ends the stretch at the latest node. The next one comes `after` something.
-    #[inline]
-    pub fn close(&mut self, after: Landmark) -> Unnamed {
-        (self.after, self.stretch) = (after, self.stretch.wrapping_add(1));
+    #[inline(always)]
+    pub fn close(&mut self, after: ActivityId) -> Unnamed {
+        (self.after, self.is_under_way) = (after, false);
         let first = std::mem::replace(&mut self.first_unnamed, self.latest.id.index + 1);
         Unnamed { first, last: self.latest.id }
     }
@@ -87,21 +97,36 @@ impl Host {
 
     pub fn pop_range(&mut self, thread: u32, name: StringId) {
         let ranges = &mut self.thread(thread).ranges;
-        if let Some(place) = ranges.iter().rposition(|&open| open == name) {
+        if ranges.pop_if(|open| *open == name).is_none()
+            && let Some(place) = ranges.iter().rposition(|&open| open == name)
+        {
             ranges.remove(place);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn thread(&mut self, id: u32) -> &mut Thread {
-        let place = self.threads.iter().position(|thread| thread.id == id).unwrap_or_else(|| {
-            // A program may start a thread for every request.
-            if self.threads.len() >= 256 {
-                self.threads.retain(|thread| !thread.ranges.is_empty());
-            }
-            self.threads.push(Thread { id, ..Thread::default() });
-            self.threads.len() - 1
-        });
-        &mut self.threads[place]
+        if self.current.id != id {
+            self.switch_to(id);
+        }
+        &mut self.current
+    }
+
+    /// The current thread leaves an empty one in its place among the others.
+    #[inline(never)]
+    fn switch_to(&mut self, id: u32) {
+        let left = std::mem::take(&mut self.current);
+        if let Some(place) = self.others.iter_mut().find(|it| it.id == left.id) {
+            *place = left;
+        }
+        self.current.id = id;
+        if let Some(known) = self.others.iter_mut().find(|it| it.id == id) {
+            return std::mem::swap(known, &mut self.current);
+        }
+        // A program may start a thread for every request.
+        if self.others.len() >= 256 {
+            self.others.retain(|thread| !thread.ranges.is_empty());
+        }
+        self.others.push(Thread { id, ..Thread::default() });
     }
 }

@@ -1,19 +1,34 @@
-//! Nodes that have been read and are not on the tape yet. Until they are, what is read later can
-//! still add to them.
+//! Nodes that have been read and are in no batch yet. Until they are, what is read later can still add
+//! to them.
 
 use std::collections::VecDeque;
 
-use rankscope_trace::RunTime;
 use rankscope_trace::matching::Moment;
+use rankscope_trace::{RunTime, prefetch};
+use smallvec::SmallVec;
 
-use super::{Activity, Node, NodeId, Side};
+use super::activity::Code;
+use super::{ActivityId, NodeId, Side, lane_count};
 use crate::WaitKind;
-use crate::window::Window;
 
 /// A node and its time.
 #[derive(Clone, Copy)]
 pub struct Point {
     pub id: NodeId,
+    pub time: RunTime,
+}
+
+/// Names a [`Tie`]. Those of a lane are numbered in order.
+#[derive(Clone, Copy)]
+pub struct TieId {
+    pub lane: u32,
+    number: u32,
+}
+
+/// The end of a call that others may be tied to.
+#[derive(Clone, Copy)]
+pub struct End {
+    pub tie: TieId,
     pub time: RunTime,
 }
 
@@ -29,27 +44,79 @@ impl From<Moment> for Point {
     }
 }
 
-#[derive(Default)]
+impl From<End> for Moment {
+    fn from(End { tie, time }: End) -> Moment {
+        Point { id: NodeId { lane: tie.lane, index: tie.number }, time }.into()
+    }
+}
+
+impl From<Moment> for End {
+    fn from(moment: Moment) -> End {
+        let Point { id, time } = moment.into();
+        End { tie: TieId { lane: id.lane, number: id.index }, time }
+    }
+}
+
+/// What leads up to a node.
+#[derive(Clone, Copy)]
+pub enum Doing {
+    /// With whether the host's last code lay between the same two landmarks.
+    Code(Code, bool),
+    /// With the flags of its [`Mark`](super::batch::Mark).
+    Other(ActivityId, u8),
+}
+
+#[derive(Clone, Copy)]
 pub struct Draft {
-    pub node: Node,
-    pub activity: Activity,
-    /// Counts the stretches between a host's landmarks.
-    pub stretch: u32,
+    pub time: RunTime,
+    pub doing: Doing,
+    pub thread: u32,
+}
+
+/// The latest partner that a call is known to have waited for.
+#[derive(Clone, Copy)]
+pub struct Partner {
+    pub kind: WaitKind,
+    /// `None` if the match has turned out to be wrong.
+    pub post: Option<NodeId>,
+    pub time: RunTime,
+    pub meeting: Option<u32>,
+}
+
+/// For a node that does not just follow from the one before it, or that may turn out to need others.
+pub struct Tie {
+    pub index: u32,
+    pub time: RunTime,
+    pub from: Option<NodeId>,
+    pub began: RunTime,
     /// The time of the latest node that it follows from or needs.
     pub ready: RunTime,
+    pub needs: SmallVec<[NodeId; 4]>,
+    pub partner: Option<Partner>,
     /// How many of its operations have not matched yet, and what it would be waiting in them for.
     pub unmatched: Option<(u32, WaitKind)>,
     /// Whether a partner is known to have no data.
     pub is_blind: Option<WaitKind>,
-    /// For the start of a probe, its end.
-    pub probe_end: Option<NodeId>,
 }
 
-impl Draft {
+impl Tie {
+    #[inline]
     pub fn need(&mut self, other: Point) {
-        if self.node.from != Some(other.id) && self.node.needs.last() != Some(&other.id) {
-            self.node.needs.push(other.id);
+        if self.from != Some(other.id) && self.needs.last() != Some(&other.id) {
+            self.needs.push(other.id);
             self.ready = self.ready.max(other.time);
+        }
+    }
+
+    /// The same for a partner's node. Of two on one host, the later is taken to follow from the earlier.
+    #[inline]
+    pub fn need_partner(&mut self, other: Point) {
+        let is_near = |need: &&mut NodeId| need.lane == other.id.lane && other.id.side() == Side::Host;
+        match self.needs.iter_mut().rev().take(8).find(is_near) {
+            Some(need) => {
+                (need.index, self.ready) = (need.index.max(other.id.index), self.ready.max(other.time))
+            }
+            None => self.need(other),
         }
     }
 }
@@ -57,53 +124,98 @@ impl Draft {
 #[derive(Default)]
 pub struct Lane {
     pub drafts: VecDeque<Draft>,
-    /// How many nodes are on the tape.
-    pub written: u32,
+    pub ties: VecDeque<Tie>,
+    /// How many of each have gone into batches.
+    pub taken: u32,
+    pub ties_taken: u32,
+    /// The time of the last node that has.
+    pub taken_until: RunTime,
 }
 
-pub struct Lanes<'a> {
+pub struct Lanes {
     pub lanes: Vec<Lane>,
-    pub window: &'a Window,
     /// How many nodes have been added.
     pub added: usize,
 }
 
-impl<'a> Lanes<'a> {
-    pub fn new(places: usize, window: &'a Window) -> Lanes<'a> {
-        Lanes { lanes: (0..3 * places).map(|_| Lane::default()).collect(), window, added: 0 }
+impl Lanes {
+    pub fn new(places: usize) -> Lanes {
+        Lanes { lanes: (0..lane_count(places)).map(|_| Lane::default()).collect(), added: 0 }
     }
 
-    /// Adds a node, which `fill` completes.
-    #[inline]
-    pub fn add(
-        &mut self,
-        (place, side): (usize, Side),
-        time: RunTime,
-        from: Option<Point>,
-        activity: Activity,
-        fill: impl FnOnce(&mut Draft),
-    ) -> Point {
-        let lane = &mut self.lanes[3 * place + side as usize];
-        let id =
-            NodeId { lane: 3 * place as u32 + side as u32, index: lane.written + lane.drafts.len() as u32 };
-        let began = from.map_or(time, |from| from.time);
-        let node = Node { id, time, from: from.map(|from| from.id), began, ..Node::default() };
-        let mut draft = Draft { node, activity, ready: began, ..Draft::default() };
-        fill(&mut draft);
-        lane.drafts.push_back(draft);
+    /// Adds a node that follows from another and needs nothing else.
+    #[inline(always)]
+    pub fn add(&mut self, lane: u32, from: Point, draft: Draft) -> Point {
+        let point = self.push(lane, draft);
+        if from.id != (NodeId { lane, index: point.id.index.wrapping_sub(1) }) {
+            self.push_tie(point, Some(from));
+        }
+        point
+    }
+
+    /// Adds a node that needs others, or may.
+    #[inline(always)]
+    pub fn add_tied(&mut self, lane: u32, from: Option<Point>, draft: Draft) -> (Point, End, &mut Tie) {
+        let point = self.push(lane, draft);
+        let (end, tie) = self.push_tie(point, from);
+        (point, end, tie)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, lane: u32, draft: Draft) -> Point {
+        let Lane { drafts, taken, .. } = &mut self.lanes[lane as usize];
+        let index = *taken + drafts.len() as u32;
+        drafts.push_back(draft);
+        drafts.back().inspect(|draft| prefetch(*draft, 16));
         self.added += 1;
-        Point { id, time }
-    }
-
-    /// `None` if it is on the tape already.
-    #[inline]
-    pub fn get(&mut self, id: NodeId) -> Option<&mut Draft> {
-        let lane = self.lanes.get_mut(id.lane as usize)?;
-        lane.drafts.get_mut(id.index.checked_sub(lane.written)? as usize)
+        Point { id: NodeId { lane, index }, time: draft.time }
     }
 
     #[inline]
-    pub fn is_written(&self, id: NodeId) -> bool {
-        id.index < self.lanes[id.lane as usize].written
+    fn push_tie(&mut self, Point { id, time }: Point, from: Option<Point>) -> (End, &mut Tie) {
+        let (Lane { ties, ties_taken, .. }, began) =
+            (&mut self.lanes[id.lane as usize], from.map_or(time, |from| from.time));
+        let (place, (needs, partner, unmatched, is_blind)) = (ties.len(), Default::default());
+        let from = from.map(|from| from.id);
+        ties.push_back(Tie {
+            index: id.index,
+            time,
+            from,
+            began,
+            ready: began,
+            needs,
+            partner,
+            unmatched,
+            is_blind,
+        });
+        prefetch(&ties[place], 4);
+        (End { tie: TieId { lane: id.lane, number: *ties_taken + place as u32 }, time }, &mut ties[place])
     }
+
+    /// `None` if it is in a batch already.
+    #[inline]
+    pub fn draft(&mut self, id: NodeId) -> Option<&mut Draft> {
+        let lane = &mut self.lanes[id.lane as usize];
+        lane.drafts.get_mut(id.index.checked_sub(lane.taken)? as usize)
+    }
+
+    /// `None` if its node is in a batch already.
+    #[inline]
+    pub fn tie(&mut self, id: TieId) -> Option<&mut Tie> {
+        let lane = &mut self.lanes[id.lane as usize];
+        lane.ties.get_mut(id.number.checked_sub(lane.ties_taken)? as usize)
+    }
+
+    pub fn is_taken(&self, id: NodeId) -> bool {
+        id.index < self.lanes[id.lane as usize].taken
+    }
+
+    pub fn is_tie_taken(&self, id: TieId) -> bool {
+        id.number < self.lanes[id.lane as usize].ties_taken
+    }
+}
+
+/// The lane of one side of a rank.
+pub fn lane(place: usize, side: Side) -> u32 {
+    3 * place as u32 + side as u32
 }

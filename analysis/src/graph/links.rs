@@ -1,12 +1,11 @@
 //! Ties the end of each call to the posts of its partners, and works out which it waited for.
 
 use rankscope_trace::matching::{Instance, Library, Match, Matched, Matcher, Party};
-use rankscope_trace::{Event, Phase, Role, RunTime, Timeline, Track};
+use rankscope_trace::{Event, Kind, Phase, Role, RunTime, Timeline, Track};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use super::lane::{Draft, Lanes, Point};
-use super::{NodeId, Wait};
+use super::NodeId;
+use super::lane::{End, Lanes, Partner, Point, Tie, TieId};
 use crate::WaitKind;
 use crate::vocabulary::{self, Meaning};
 
@@ -16,22 +15,25 @@ const RENDEZVOUS_BYTES: u64 = 256 << 10;
 const EAGER_BYTES: u64 = 1 << 10;
 
 /// Is told of every match while the graph is built.
-pub trait Observer {
-    fn message(&mut self, message: &Matched);
+pub trait Observer: Send {
+    /// `is_awaited` says whether its receiver was waiting for most of its flight.
+    fn message(&mut self, message: &Matched, is_awaited: bool);
     fn collective(&mut self, library: Library, instance: &Instance);
 }
 
 /// The posts of all members of a collective, which many of them need.
 pub struct Meeting {
     pub posts: Vec<NodeId>,
+    /// How many of them are known to have their place in the order.
+    pub checked: usize,
     pub time: RunTime,
-    /// How many nodes that need it are not on the tape yet.
+    /// How many nodes that need it have none yet.
     pub readers: usize,
-    /// Its own node, once that is.
+    /// Its own node, once it has one.
     pub node: Option<NodeId>,
 }
 
-/// In a draft's `needs`, this lane stands for the meeting with the index as its key.
+/// In a tie's `needs`, this lane stands for the meeting with the index as its key.
 pub const MEETING: u32 = u32::MAX;
 
 /// What a call has to be tied to when it ends.
@@ -40,18 +42,32 @@ pub struct Expected {
     unmatched: Option<(u32, WaitKind)>,
     is_blind: Option<WaitKind>,
     /// The request and receiver of each send that it completes.
-    sends: SmallVec<[(u64, u32); 1]>,
+    sends: Vec<(u64, u32)>,
+    is_probe: bool,
+    is_finalize: bool,
 }
 
-/// A send: its rank's place, its request or else its first node, and its receiver.
-type SendKey = (u32, u64, u32);
+impl Expected {
+    #[inline]
+    pub fn is_nothing(&self) -> bool {
+        self.unmatched.is_none()
+            && self.is_blind.is_none()
+            && self.sends.is_empty()
+            && !self.is_probe
+            && !self.is_finalize
+    }
+}
+
+/// A send of a lane: its request or else its first node, and its receiver.
+type SendKey = (u64, u32);
 
 /// Either of these may be read first.
+#[derive(Clone, Copy)]
 enum Handshake {
     /// The start and end of the call that completed the send.
-    Completed(Point, NodeId),
-    /// The receive's post, and the same two for the call that completed it.
-    Posted { post: Point, completion: Option<(Point, NodeId)>, bytes: u64 },
+    Completed(Point, TieId),
+    /// The receive's post, and the same two for the call that completed it if they matter.
+    Posted { post: Point, completion: Option<(Point, TieId)>, is_rendezvous: bool },
 }
 
 pub struct Links<'a> {
@@ -59,17 +75,20 @@ pub struct Links<'a> {
     observer: &'a mut dyn Observer,
     /// By library and world rank.
     has_data: [Vec<bool>; 2],
-    handshakes: FxHashMap<SendKey, Handshake>,
+    /// By the sender's lane.
+    handshakes: Vec<FxHashMap<SendKey, Handshake>>,
+    /// The end of each probe that saw something, by its start.
+    probes: FxHashMap<NodeId, TieId>,
     pub meetings: FxHashMap<u32, Meeting>,
     meeting_count: u32,
     /// The start and end of each `MPI_Finalize`.
-    finalizes: Vec<(Point, Point)>,
+    finalizes: Vec<(Point, End)>,
 }
 
 impl<'a> Links<'a> {
     pub fn new(
         timeline: &'a Timeline,
-        size: u32,
+        (size, places): (u32, usize),
         parties: &[Party],
         observer: &'a mut dyn Observer,
     ) -> Links<'a> {
@@ -80,14 +99,25 @@ impl<'a> Links<'a> {
             }
             has_data
         });
-        let (handshakes, meetings, finalizes) = Default::default();
-        Links { timeline, observer, has_data, handshakes, meetings, meeting_count: 0, finalizes }
+        let (handshakes, (probes, meetings, finalizes)) =
+            (vec![Default::default(); 3 * places], Default::default());
+        Links { timeline, observer, has_data, handshakes, probes, meetings, meeting_count: 0, finalizes }
     }
 
+    /// Replaces `expected` with what goes for an event.
     #[inline]
-    pub fn expect(&self, matcher: &Matcher, track: &Track, event: &Event) -> Expected {
-        let mut expected = Expected::default();
-        let Some(library) = Library::of(track) else { return expected };
+    pub fn expect(
+        &self,
+        expected: &mut Expected,
+        matcher: &Matcher,
+        (track, event): (&Track, &Event),
+        meaning: Meaning,
+    ) {
+        expected.sends.clear();
+        (expected.unmatched, expected.is_blind) = (None, None);
+        expected.is_probe = meaning == Meaning::Probe;
+        expected.is_finalize = meaning == Meaning::Finalize && track.kind == Kind::Mpi;
+        let Some(library) = Library::of(track) else { return };
         let ends_here = |it: &&rankscope_trace::Operation| it.phase != Phase::Post || event.unfinished;
         for operation in event.operations.iter().filter(ends_here).filter(|it| matcher.has_partner(it)) {
             let kind = match operation.role {
@@ -105,36 +135,30 @@ impl<'a> Links<'a> {
                 expected.unmatched.get_or_insert((0, kind)).0 += 1;
             }
         }
-        expected
-    }
-
-    /// Notes the end of an MPI call.
-    #[inline]
-    pub fn returned(&mut self, meaning: Meaning, start: Point, end: Point, lanes: &mut Lanes) {
-        match meaning {
-            Meaning::Finalize => self.finalizes.push((start, end)),
-            Meaning::Probe => lanes.get(start.id).into_iter().for_each(|it| it.probe_end = Some(end.id)),
-            _ => {}
-        }
     }
 
     /// Notes the end of a call or a kernel, before any match that it completes.
     #[inline]
-    pub fn complete(&mut self, expected: Expected, start: Point, end: Point, lanes: &mut Lanes) {
-        if let Some(draft) = lanes.get(end.id) {
-            (draft.unmatched, draft.is_blind) = (expected.unmatched, expected.is_blind);
+    pub fn complete(&mut self, expected: &Expected, start: Point, end: End, lanes: &mut Lanes) {
+        if let Some(tie) = lanes.tie(end.tie) {
+            (tie.unmatched, tie.is_blind) = (expected.unmatched, expected.is_blind);
         }
-        for (request, receiver) in expected.sends {
-            self.shake(send_key(start.id, request, receiver), Handshake::Completed(start, end.id), lanes);
+        self.finalizes.extend(expected.is_finalize.then_some((start, end)));
+        if expected.is_probe {
+            self.probes.insert(start.id, end.tie);
+        }
+        for &(request, receiver) in &expected.sends {
+            self.shake((start.id, request, receiver), Handshake::Completed(start, end.tie), lanes);
         }
     }
 
-    pub fn add(&mut self, found: Match, lanes: &mut Lanes) {
+    #[inline]
+    pub fn add(&mut self, found: &Match, lanes: &mut Lanes) {
         match found {
-            Match::Message(_, message) => self.add_message(&message, lanes),
+            Match::Message(_, message) => self.add_message(message, lanes),
             Match::Collective(library, instance) => {
-                self.observer.collective(library, &instance);
-                self.add_collective(&instance, lanes);
+                self.observer.collective(*library, instance);
+                self.add_collective(instance, lanes);
             }
         }
     }
@@ -147,60 +171,69 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// Forgets the sends whose end is on the tape and that no receive has taken.
-    pub fn forget_written(&mut self, lanes: &Lanes) {
-        self.handshakes.retain(|_, half| match half {
-            Handshake::Completed(_, end) => !lanes.is_written(*end),
-            Handshake::Posted { post, .. } => !lanes.is_written(post.id),
-        });
+    /// Forgets the probes and sends whose end is in a batch and that no receive has taken.
+    pub fn forget_taken(&mut self, lanes: &Lanes) {
+        self.probes.retain(|_, end| !lanes.is_tie_taken(*end));
+        for handshakes in self.handshakes.iter_mut().filter(|it| !it.is_empty()) {
+            handshakes.retain(|_, half| match half {
+                Handshake::Completed(_, end) => !lanes.is_tie_taken(*end),
+                Handshake::Posted { post, .. } => !lanes.is_taken(post.id),
+            });
+        }
     }
 
     fn add_message(&mut self, message: &Matched, lanes: &mut Lanes) {
-        self.observer.message(message);
         let (sent, post, bytes) =
             (Point::from(message.sent), Point::from(message.posted), message.bytes.unwrap_or(0));
-        // A matched probe is itself the post.
-        let probes = message.probed.map(Point::from).into_iter().chain([post]);
-        let probes: SmallVec<[NodeId; 2]> = probes.filter_map(|it| lanes.get(it.id)?.probe_end).collect();
-        for probe in probes {
-            lanes.get(probe).into_iter().for_each(|it| tie(it, sent, WaitKind::LateSender));
+        if !self.probes.is_empty() {
+            // A matched probe is itself the post.
+            for probe in message.probed.map(Point::from).into_iter().chain([post]) {
+                let end = self.probes.get(&probe.id).and_then(|&end| lanes.tie(end));
+                end.into_iter().for_each(|it| tie(it, sent, WaitKind::LateSender));
+            }
         }
-        let mut completion = None;
-        if let Some(draft) = lanes.get(Point::from(message.received).id) {
-            completion = draft.node.from.map(|id| (Point { id, time: draft.node.began }, draft.node.id));
-            count_match(draft);
-            tie(draft, sent, WaitKind::LateSender);
+        let (end, mut completion, mut is_awaited) = (End::from(message.received).tie, None, false);
+        if let Some(receive) = lanes.tie(end) {
+            let start = receive.from.filter(|_| bytes > EAGER_BYTES);
+            completion = start.map(|id| (Point { id, time: receive.began }, end));
+            is_awaited = receive.began - sent.time <= receive.time - receive.began;
+            count_match(receive);
+            tie(receive, sent, WaitKind::LateSender);
         }
-        let key = send_key(sent.id, message.request, message.channel.receiver);
-        self.shake(key, Handshake::Posted { post, completion, bytes }, lanes);
+        self.observer.message(message, is_awaited);
+        let half = Handshake::Posted { post, completion, is_rendezvous: bytes >= RENDEZVOUS_BYTES };
+        self.shake((sent.id, message.request, message.channel.receiver), half, lanes);
     }
 
-    fn shake(&mut self, key: SendKey, half: Handshake, lanes: &mut Lanes) {
+    /// The send is given by a node of its lane, which is its start if it has no request.
+    #[inline(always)]
+    fn shake(&mut self, (node, request, receiver): (NodeId, u64, u32), half: Handshake, lanes: &mut Lanes) {
         use Handshake::{Completed, Posted};
-        match (self.handshakes.remove(&key), half) {
-            (Some(Completed(start, end)), Posted { post, completion, bytes })
-            | (Some(Posted { post, completion, bytes }), Completed(start, end)) => {
-                if let Some((other_start, other_end)) = completion.filter(|_| bytes > EAGER_BYTES) {
-                    for (end, partner, kind) in
-                        [(other_end, start, WaitKind::LateSender), (end, other_start, WaitKind::LateReceiver)]
-                    {
-                        let is_during =
-                            |it: &&mut Draft| it.node.began < partner.time && partner.time < it.node.time;
-                        lanes.get(end).filter(is_during).into_iter().for_each(|it| tie(it, partner, kind));
-                    }
-                }
-                let Some(draft) = lanes.get(end) else { return };
-                if post.time < draft.node.time && (post.time > draft.node.began || bytes >= RENDEZVOUS_BYTES)
+        let key = (if request == 0 { !u64::from(node.index) } else { request }, receiver);
+        let handshakes = &mut self.handshakes[node.lane as usize];
+        match (handshakes.remove(&key), half) {
+            (Some(Completed(start, end)), Posted { post, completion, is_rendezvous })
+            | (Some(Posted { post, completion, is_rendezvous }), Completed(start, end)) => {
+                let is_during = |it: &Tie, partner: Point| it.began < partner.time && partner.time < it.time;
+                if let Some(receive) =
+                    completion.and_then(|it| lanes.tie(it.1)).filter(|it| is_during(it, start))
                 {
-                    tie(draft, post, WaitKind::LateReceiver);
+                    tie(receive, start, WaitKind::LateSender);
+                }
+                let Some(send) = lanes.tie(end) else { return };
+                if let Some((other_start, _)) = completion.filter(|it| is_during(send, it.0)) {
+                    tie(send, other_start, WaitKind::LateReceiver);
+                }
+                if post.time < send.time && (post.time > send.began || is_rendezvous) {
+                    tie(send, post, WaitKind::LateReceiver);
                 }
             }
-            (_, half) => drop(self.handshakes.insert(key, half)),
+            _ => drop(handshakes.insert(key, half)),
         }
     }
 
     fn add_collective(&mut self, instance: &Instance, lanes: &mut Lanes) {
-        let parts: Vec<(Point, Point)> =
+        let parts: Vec<(Point, End)> =
             instance.parts.iter().map(|it| (it.enter.into(), it.leave.into())).collect();
         let root = instance.parts.iter().position(|part| Some(part.rank) == instance.root);
         let name = self.timeline.string(instance.name);
@@ -215,13 +248,13 @@ impl<'a> Links<'a> {
             role => role,
         };
         let is_whole = parts.len() == instance.size;
-        for (index, draft) in parts.iter().enumerate().map(|(index, (_, end))| (index, end.id)) {
+        for (index, (_, end)) in parts.iter().enumerate() {
             let knows_partners = match role {
                 Role::OneToAll => root.is_some(),
                 Role::AllToOne => is_whole || root != Some(index),
                 _ => is_whole,
             };
-            lanes.get(draft).filter(|_| knows_partners).into_iter().for_each(count_match);
+            lanes.tie(end.tie).filter(|_| knows_partners).into_iter().for_each(count_match);
         }
         match (role, root) {
             (Role::AllToAll, _) => {
@@ -231,7 +264,10 @@ impl<'a> Links<'a> {
             (Role::AllToOne, Some(root)) => self.meet(&parts, |index| index == root, None, lanes),
             (Role::OneToAll, Some(root)) => {
                 for (_, (_, end)) in parts.iter().enumerate().filter(|&(index, _)| index != root) {
-                    lanes.get(end.id).into_iter().for_each(|it| tie(it, parts[root].0, WaitKind::Collective));
+                    lanes
+                        .tie(end.tie)
+                        .into_iter()
+                        .for_each(|it| tie(it, parts[root].0, WaitKind::Collective));
                 }
             }
             (Role::Collective, _) => {
@@ -240,8 +276,8 @@ impl<'a> Links<'a> {
                 posts.sort_by_key(|post| post.time);
                 for (_, end) in &parts {
                     let latest = posts[..posts.partition_point(|post| post.time <= end.time)].last();
-                    if let Some((draft, &post)) = lanes.get(end.id).zip(latest) {
-                        tie(draft, post, WaitKind::Collective);
+                    if let Some((waiter, &post)) = lanes.tie(end.tie).zip(latest) {
+                        tie(waiter, post, WaitKind::Collective);
                     }
                 }
             }
@@ -252,56 +288,54 @@ impl<'a> Links<'a> {
     /// The parts that `waits` picks cannot end before all have been posted.
     fn meet(
         &mut self,
-        parts: &[(Point, Point)],
+        parts: &[(Point, End)],
         waits: impl Fn(usize) -> bool,
         all_of: Option<u32>,
         lanes: &mut Lanes,
     ) {
-        let Some(last) = parts.iter().map(|&(post, _)| post).max_by_key(|post| post.time) else { return };
+        let Some(last) = parts.iter().map(|&(post, _)| post).max_by_key(|post| (post.time, !post.id.lane))
+        else {
+            return;
+        };
         self.meeting_count = self.meeting_count.wrapping_add(1);
         let meeting = Point { id: NodeId { lane: MEETING, index: self.meeting_count }, time: last.time };
         let mut readers = 0;
         for (_, (_, end)) in parts.iter().enumerate().filter(|&(index, _)| waits(index)) {
-            let Some(draft) = lanes.get(end.id) else { continue };
-            if draft.node.needs.last() != Some(&meeting.id) {
-                draft.need(meeting);
+            let Some(waiter) = lanes.tie(end.tie) else { continue };
+            if waiter.needs.last() != Some(&meeting.id) {
+                waiter.need(meeting);
                 readers += 1;
             }
-            consider(draft, last, WaitKind::Collective, all_of);
+            consider(waiter, last, WaitKind::Collective, all_of);
         }
         if readers > 0 {
             let posts = parts.iter().map(|(post, _)| post.id).collect();
-            self.meetings.insert(meeting.id.index, Meeting { posts, time: last.time, readers, node: None });
+            self.meetings.insert(
+                meeting.id.index,
+                Meeting { posts, checked: 0, time: last.time, readers, node: None },
+            );
         }
     }
 }
 
-fn send_key(start: NodeId, request: u64, receiver: u32) -> SendKey {
-    (start.lane, if request == 0 { !u64::from(start.index) } else { request }, receiver)
+#[inline]
+fn count_match(end: &mut Tie) {
+    end.unmatched = end.unmatched.filter(|&(count, _)| count > 1).map(|(count, kind)| (count - 1, kind));
 }
 
-fn count_match(draft: &mut Draft) {
-    draft.unmatched = draft.unmatched.filter(|&(count, _)| count > 1).map(|(count, kind)| (count - 1, kind));
-}
-
-fn tie(draft: &mut Draft, post: Point, kind: WaitKind) {
-    draft.need(post);
-    if post.time > draft.node.began {
-        consider(draft, post, kind, None);
+#[inline]
+fn tie(end: &mut Tie, post: Point, kind: WaitKind) {
+    end.need_partner(post);
+    if post.time > end.began {
+        consider(end, post, kind, None);
     }
 }
 
 /// A call that completes several operations is charged once, to its latest partner.
-fn consider(draft: &mut Draft, post: Point, kind: WaitKind, meeting: Option<u32>) {
+#[inline]
+fn consider(end: &mut Tie, post: Point, kind: WaitKind, meeting: Option<u32>) {
     let rank = |until: RunTime, kind| (until, kind == WaitKind::LateSender);
-    if draft.node.wait.is_none_or(|known| rank(post.time, kind) > rank(known.until, known.kind)) {
-        draft.node.wait = Some(Wait { cause: Some(post.id), until: post.time, meeting, ..Wait::none(kind) });
-    }
-}
-
-impl Wait {
-    pub(super) fn none(kind: WaitKind) -> Wait {
-        let (cause, until, known_ns, unknown_ns, counted_ns, meeting) = Default::default();
-        Wait { kind, cause, until, known_ns, unknown_ns, counted_ns, meeting }
+    if end.partner.is_none_or(|known| rank(post.time, kind) > rank(known.time, known.kind)) {
+        end.partner = Some(Partner { kind, post: Some(post.id), time: post.time, meeting });
     }
 }

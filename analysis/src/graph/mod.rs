@@ -2,28 +2,33 @@
 //!
 //! A node is a moment: the start or end of a call or of GPU work, a launch, or the edge of a range.
 //! It names the one earlier node of its rank that held it up, what was done in between, and the other
-//! nodes that it needed. The nodes lie on a [`Tape`], each after all that it refers to, so waits,
-//! delay costs, the critical path and replays are each one pass in bounded memory.
+//! nodes that it needed. Most follow from the one before them in their lane and need nothing else, and
+//! these take little room or time. The nodes come in [`Batch`]es, each after all that it refers to, so
+//! waits, delay costs, the critical path and replays are each one pass in bounded memory.
 
 mod activity;
+mod batch;
 mod build;
 mod gpu;
 mod host;
 mod lane;
 mod links;
 mod order;
+mod reader;
 mod recent;
-mod tape;
+mod settle;
+mod store;
 
 pub use activity::{Activities, Activity, ActivityId, Landmark};
+use anyhow::Result;
+pub use batch::Batch;
 pub use links::Observer;
-use rankscope_trace::RunTime;
+use rankscope_trace::{RunTime, pipeline};
 pub use recent::Recent;
-use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
-pub use tape::Tape;
 
+use self::store::Store;
 use crate::WaitKind;
+use crate::window::Window;
 
 /// A rank's nodes are numbered in three sequences, so that a long call's start stays near its end
 /// however many kernels run meanwhile.
@@ -35,7 +40,7 @@ pub enum Side {
 }
 
 /// Names a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeId {
     pub lane: u32,
     pub index: u32,
@@ -43,18 +48,19 @@ pub struct NodeId {
 
 impl NodeId {
     /// Its rank's place among the step's captured ranks. A meeting's is one past the last.
+    #[inline]
     pub fn place(self) -> usize {
         self.lane as usize / 3
     }
 
+    #[inline]
     pub fn side(self) -> Side {
         [Side::Host, Side::Gpu, Side::Nccl][self.lane as usize % 3]
     }
 }
 
 /// A moment, and the stretch that leads to it. Lengths count only what lies in the window.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Node {
+pub struct Node<'a> {
     pub id: NodeId,
     pub time: RunTime,
     /// How much of the window has passed by then.
@@ -71,16 +77,18 @@ pub struct Node {
     /// The thread, for a stretch on the host.
     pub thread: u32,
     /// The other nodes that it could not have come before.
-    pub needs: SmallVec<[NodeId; 2]>,
+    pub needs: &'a [NodeId],
     /// The time since the last of `from` and `needs`. It is negative only where clocks disagree.
     pub own_ns: i64,
-    /// 1 where the rank enters MPI or NCCL, and −1 where it leaves.
-    pub blocks: i8,
-    pub wait: Option<Wait>,
+    /// Whether the stretch is an MPI call or an NCCL kernel.
+    pub is_blocked: bool,
+    /// Whether an instant network would take it away.
+    pub is_communication: bool,
+    pub wait: Option<&'a Wait>,
 }
 
 /// What the end of a call or an NCCL kernel waited for.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Wait {
     pub kind: WaitKind,
     /// The latest partner's post, if any was seen.
@@ -97,19 +105,21 @@ pub struct Wait {
     pub meeting: Option<u32>,
 }
 
-impl Node {
+impl Node<'_> {
+    #[inline]
     pub fn waited_ns(&self) -> i64 {
         self.wait.map_or(0, |wait| wait.known_ns + wait.unknown_ns)
     }
 
     /// The post that it was waiting for, if it had to.
+    #[inline]
     pub fn cause(&self) -> Option<NodeId> {
         self.wait.filter(|wait| wait.known_ns > 0)?.cause
     }
 }
 
 pub struct Graph {
-    pub nodes: Tape<Node>,
+    nodes: Store,
     pub activities: Activities,
     /// How many ranks were captured.
     pub places: usize,
@@ -120,8 +130,73 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The lanes of all ranks, and that of the meetings.
-    pub fn lanes(&self) -> usize {
-        3 * self.places + 1
+    /// Visits each node after all that it needs.
+    #[inline]
+    pub fn in_order(&self, window: &Window, mut visit: impl FnMut(&Node)) -> Result<()> {
+        let read = |outlet: &pipeline::Outlet<Batch>| {
+            let mut batch = Batch::default();
+            self.nodes.batches().try_for_each(|number| {
+                self.nodes.read(number, &mut batch)?;
+                outlet.pass(&mut batch)
+            })
+        };
+        pipeline::run(read, |batch| {
+            batch.in_order(
+                window,
+                #[inline(always)]
+                |node| visit(node),
+            );
+            Ok(())
+        })
     }
+
+    /// Visits the nodes of the ranks at some places, which are in order. Those of a lane come in order too.
+    #[inline]
+    pub fn by_lane(&self, window: &Window, places: &[usize], mut visit: impl FnMut(&Node)) -> Result<()> {
+        let mut batch = Batch::default();
+        for (group, lanes) in self.nodes.batches().flat_map(|number| self.nodes.groups(number)) {
+            let [first, last] = [lanes.start(), lanes.end()].map(|&lane| NodeId { lane, index: 0 }.place());
+            if places.get(places.partition_point(|&place| place < first)).is_some_and(|&place| place <= last)
+            {
+                batch.clear();
+                self.nodes.add_group(group, &mut batch)?;
+                batch.by_lane(
+                    window,
+                    |lane| places.binary_search(&lane.place()).is_ok(),
+                    #[inline(always)]
+                    |node| visit(node),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes back from a node. `step` gives the next, which that node must follow from or need.
+    pub fn back_from(
+        &self,
+        mut next: Option<NodeId>,
+        window: &Window,
+        mut step: impl FnMut(&Node) -> Option<NodeId>,
+    ) -> Result<()> {
+        for number in self.nodes.batches().rev() {
+            let mut groups: Vec<_> = self.nodes.groups(number).map(|it| (it, None)).collect();
+            while let Some(id) = next {
+                let place = groups.partition_point(|((_, lanes), _)| *lanes.end() < id.lane);
+                let Some(((group, _), batch)) = groups.get_mut(place) else { break };
+                if batch.is_none() {
+                    self.nodes.add_group(*group, batch.insert(Batch::default()))?;
+                }
+                let Some(earlier) = batch.as_ref().and_then(|it| it.with(id, window, &mut step)) else {
+                    break;
+                };
+                next = earlier;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The lanes of so many ranks, and that of the meetings.
+fn lane_count(places: usize) -> usize {
+    3 * places + 1
 }

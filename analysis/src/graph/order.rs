@@ -1,206 +1,203 @@
-//! Puts nodes on the tape in order of time, except that each comes after all that it needs.
+//! Puts nodes in an order in which each comes after all that it needs.
+//!
+//! Time is cut into slices, in which no lane has more nodes than a pass remembers. Within a slice a lane
+//! goes on for as long as it can, since to change lanes at every node would defeat the processor's cache.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
-use anyhow::Result;
-use rankscope_trace::RunTime;
+use rankscope_trace::{RunTime, prefetch};
 use rustc_hash::FxHashMap;
 
-use super::lane::{Draft, Lanes};
+use super::batch::LINKS_AHEAD;
+use super::lane::{Doing, Draft, Lanes, Tie};
 use super::links::{MEETING, Meeting};
-use super::{Activities, Activity, ActivityId, Graph, Node, NodeId, Side, Tape, Wait};
-use crate::intervals::Intervals;
-use crate::window::Window;
+use super::{ActivityId, NodeId, lane_count, recent};
 
 type Meetings = FxHashMap<u32, Meeting>;
 
-#[derive(Default)]
-struct RankState {
-    waits: Intervals,
-    compute: Intervals,
-    open_nccl: i32,
-    last_code: Option<(u32, ActivityId)>,
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// How many of a lane's nodes have their place in the order, and how many of its ties.
+    pub nodes: u32,
+    pub ties: u32,
+    /// How many are to have it by the end of the slice.
+    wanted: u32,
+    /// Whether the next is waiting for another lane.
+    is_stalled: bool,
 }
 
-pub struct Writer {
-    graph: Graph,
-    ranks: Vec<RankState>,
-    meetings: u32,
-    /// By lane, whether its next node is waiting for another lane to be written.
-    is_stalled: Vec<bool>,
+pub struct Order {
+    /// By lane.
+    pub progress: Vec<Progress>,
+    /// A lane, and how many of its nodes come next.
+    pub runs: Vec<(u32, u32)>,
+    /// The most nodes of a lane in a slice.
+    slice: usize,
+    goals: Vec<NodeId>,
+    count: usize,
 }
 
-impl Writer {
-    pub fn new(places: usize) -> Writer {
-        let (nodes, activities) = (Tape::keeping(1 << 19), Activities::default());
-        Writer {
-            graph: Graph { nodes, activities, places, last: None, exposed_nccl_wait_ns: vec![0; places] },
-            ranks: (0..places).map(|_| RankState::default()).collect(),
-            meetings: 0,
-            is_stalled: vec![false; 3 * places],
-        }
+impl Order {
+    pub fn new(places: usize) -> Order {
+        let (progress, slice) = (vec![Progress::default(); lane_count(places)], recent::depth(places) / 4);
+        Order { progress, runs: Vec::new(), slice: slice.min(256), goals: Vec::new(), count: 0 }
     }
 
-    pub fn note_compute(&mut self, place: usize, start: RunTime, end: RunTime) {
-        self.ranks[place].compute.add(start, end, |_, _| 0);
-    }
-
-    pub fn finish(self) -> Graph {
-        self.graph
-    }
-
-    pub fn write_until(&mut self, limit: RunTime, lanes: &mut Lanes, meetings: &mut Meetings) -> Result<()> {
-        let next = |lanes: &Lanes, lane: usize| {
-            let node = &lanes.lanes[lane].drafts.front()?.node;
-            (node.time <= limit).then_some(Reverse((node.time, node.id.lane, node.id.index)))
-        };
-        let mut heads: BinaryHeap<_> = (0..lanes.lanes.len()).filter_map(|lane| next(lanes, lane)).collect();
-        let mut goals = Vec::new();
-        while let Some(Reverse((_, lane, index))) = heads.pop() {
-            self.write_through(NodeId { lane, index }, &mut goals, lanes, meetings)?;
-            heads.extend(next(lanes, lane as usize));
-        }
-        Ok(())
-    }
-
-    /// Writes a node, and first whatever it needs. That is mostly written already, except where times
-    /// tie or clocks disagree.
-    fn write_through(
+    /// Adds nodes up to the time `limit`, but stops once it has `enough`. Returns whether it did.
+    pub fn extend(
         &mut self,
-        goal: NodeId,
-        goals: &mut Vec<NodeId>,
+        limit: RunTime,
+        enough: usize,
         lanes: &mut Lanes,
         meetings: &mut Meetings,
-    ) -> Result<()> {
-        goals.push(goal);
-        while let Some(&goal) = goals.last() {
-            let lane = goal.lane as usize;
-            self.is_stalled[lane] = false;
-            if lanes.is_written(goal) {
-                goals.pop();
-                continue;
-            }
-            let Some((_, missing)) = first_missing(lane, lanes, meetings) else {
-                self.write_next(lane, lanes, meetings)?;
-                continue;
+    ) -> bool {
+        let mut busy: Vec<usize> = (0..self.progress.len() - 1).collect();
+        self.count = 0;
+        while self.count < enough {
+            let time = |lane: usize, ahead: usize| {
+                let (own, next) = (&lanes.lanes[lane], self.progress[lane].nodes);
+                own.drafts
+                    .get((next - own.taken) as usize + ahead)
+                    .map(|it| it.time)
+                    .filter(|&it| it <= limit)
             };
-            self.is_stalled[lane] = true;
-            if self.is_stalled[missing.lane as usize] {
-                self.break_circle(goals, lanes, meetings);
-            } else {
-                goals.push(missing);
+            busy.retain(|&lane| time(lane, 0).is_some());
+            if busy.is_empty() {
+                return false;
+            }
+            let full_at = |&lane: &usize| Some(time(lane, self.slice)?.max(time(lane, 0)?));
+            let horizon = busy.iter().filter_map(full_at).min().unwrap_or(limit);
+            for &lane in &busy {
+                let (own, progress) = (&lanes.lanes[lane], &mut self.progress[lane]);
+                let next = (progress.nodes - own.taken) as usize;
+                let is_due = |draft: &&Draft| draft.time <= horizon;
+                let due = own.drafts.range(next..).take(self.slice).take_while(is_due).count();
+                progress.wanted = progress.nodes + due as u32;
+            }
+            for &lane in &busy {
+                if let Some(index) = self.progress[lane].wanted.checked_sub(1) {
+                    self.reach(NodeId { lane: lane as u32, index }, lanes, meetings);
+                }
             }
         }
-        Ok(())
+        true
+    }
+
+    /// Gives a node its place, and first whatever it needs.
+    fn reach(&mut self, goal: NodeId, lanes: &mut Lanes, meetings: &mut Meetings) {
+        self.goals.push(goal);
+        while let Some(&goal) = self.goals.last() {
+            let lane = goal.lane as usize;
+            self.progress[lane].is_stalled = false;
+            let missing = self.advance(goal, lanes, meetings).filter(|_| !self.has(goal));
+            let Some(missing) = missing else {
+                self.goals.pop();
+                continue;
+            };
+            self.progress[lane].is_stalled = true;
+            if self.progress[missing.lane as usize].is_stalled {
+                self.break_circle(lanes, meetings);
+            } else {
+                self.goals.push(missing);
+            }
+        }
+    }
+
+    /// Goes along a lane to a node, and on to the end of the slice. Returns what held it up, if anything did.
+    #[inline]
+    fn advance(&mut self, goal: NodeId, lanes: &mut Lanes, meetings: &mut Meetings) -> Option<NodeId> {
+        let lane = goal.lane as usize;
+        let until = self.progress[lane].wanted.max(goal.index + 1);
+        loop {
+            let place = (self.progress[lane].ties - lanes.lanes[lane].ties_taken) as usize;
+            let Some(tie) = lanes.lanes[lane].ties.get(place).filter(|tie| tie.index < until) else {
+                self.add(lane, until);
+                return None;
+            };
+            prefetch(tie, LINKS_AHEAD);
+            let index = tie.index;
+            self.add(lane, index);
+            if let Some((_, missing)) = self.first_missing(tie, meetings) {
+                return Some(missing);
+            }
+            if tie.needs.iter().any(|need| need.lane == MEETING) {
+                self.add_meetings(lane, place, lanes, meetings);
+            }
+            self.progress[lane].ties += 1;
+            self.add(lane, index + 1);
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, lane: usize, until: u32) {
+        let count = until.saturating_sub(self.progress[lane].nodes);
+        self.progress[lane].nodes += count;
+        self.count += count as usize;
+        match self.runs.last_mut() {
+            Some(run) if run.0 == lane as u32 => run.1 += count,
+            _ => self.runs.extend((count > 0).then_some((lane as u32, count))),
+        }
+    }
+
+    /// Gives a node to each meeting that a tie is the first to need, and makes it need the nodes.
+    fn add_meetings(&mut self, lane: usize, place: usize, lanes: &mut Lanes, meetings: &mut Meetings) {
+        let (mut needs, last) =
+            (std::mem::take(&mut lanes.lanes[lane].ties[place].needs), self.progress.len() - 1);
+        for need in needs.iter_mut().filter(|need| need.lane == MEETING) {
+            let key = *need;
+            if let Some(meeting) = meetings.get_mut(&key.index) {
+                *need = *meeting.node.get_or_insert_with(|| {
+                    let draft =
+                        Draft { time: meeting.time, doing: Doing::Other(ActivityId(0), 0), thread: 0 };
+                    let (point, _, tie) = lanes.add_tied(last as u32, None, draft);
+                    tie.needs = std::mem::take(&mut meeting.posts).into();
+                    self.progress[last].ties += 1;
+                    self.add(last, point.id.index + 1);
+                    point.id
+                });
+            }
+            release(key, meetings);
+        }
+        lanes.lanes[lane].ties[place].needs = needs;
     }
 
     /// Nodes can only need each other in a circle if a match is wrong. The innermost need is dropped.
     #[cold]
-    fn break_circle(&mut self, goals: &mut Vec<NodeId>, lanes: &mut Lanes, meetings: &mut Meetings) {
-        while let Some(lane) = goals.last().map(|goal| goal.lane as usize) {
-            if let Some((Some(need), _)) = first_missing(lane, lanes, meetings) {
-                let draft = &mut lanes.lanes[lane].drafts[0];
-                let dropped = draft.node.needs.remove(need);
-                draft.ready = draft.node.began;
-                draft.node.wait.iter_mut().for_each(|wait| wait.cause = None);
-                release(dropped, meetings);
+    fn break_circle(&mut self, lanes: &mut Lanes, meetings: &mut Meetings) {
+        while let Some(lane) = self.goals.last().map(|goal| goal.lane as usize) {
+            let own = &mut lanes.lanes[lane];
+            let tie = &mut own.ties[(self.progress[lane].ties - own.ties_taken) as usize];
+            if let Some((Some(need), _)) = self.first_missing(tie, meetings) {
+                release(tie.needs.remove(need), meetings);
+                tie.ready = tie.began;
+                tie.partner.iter_mut().for_each(|partner| partner.post = None);
                 return;
             }
-            self.is_stalled[lane] = false;
-            goals.pop();
+            self.progress[lane].is_stalled = false;
+            self.goals.pop();
         }
     }
 
-    fn write_next(&mut self, lane: usize, lanes: &mut Lanes, meetings: &mut Meetings) -> Result<()> {
-        let (window, lane) = (lanes.window, &mut lanes.lanes[lane]);
-        let Some(mut draft) = lane.drafts.pop_front() else { return Ok(()) };
-        lane.written += 1;
-        for need in draft.node.needs.iter_mut().filter(|need| need.lane == MEETING) {
-            let key = *need;
-            if let Some(meeting) = meetings.get_mut(&key.index) {
-                *need = self.write_meeting(meeting, window)?;
+    #[inline(always)]
+    fn has(&self, id: NodeId) -> bool {
+        id.index < self.progress[id.lane as usize].nodes
+    }
+
+    /// The first node that a tie needs and that has no place yet, with where it is in `needs`.
+    #[inline(always)]
+    fn first_missing(&self, tie: &Tie, meetings: &mut Meetings) -> Option<(Option<usize>, NodeId)> {
+        if let Some(from) = tie.from.filter(|&from| !self.has(from)) {
+            return Some((None, from));
+        }
+        tie.needs.iter().enumerate().find_map(|(place, &need)| {
+            if need.lane != MEETING {
+                return (!self.has(need)).then_some((Some(place), need));
             }
-            release(key, meetings);
-        }
-        let node = self.complete(draft, window);
-        if self.graph.last.is_none() && node.time >= window.end && node.at_ns == window.length_ns() {
-            self.graph.last = Some(node.id);
-        }
-        self.graph.nodes.push(node)
-    }
-
-    fn write_meeting(&mut self, meeting: &mut Meeting, window: &Window) -> Result<NodeId> {
-        if let Some(id) = meeting.node {
-            return Ok(id);
-        }
-        let (id, time) = (NodeId { lane: 3 * self.graph.places as u32, index: self.meetings }, meeting.time);
-        let needs = std::mem::take(&mut meeting.posts).into();
-        self.graph.nodes.push(Node {
-            id,
-            time,
-            began: time,
-            at_ns: window.passed(time),
-            needs,
-            ..Node::default()
-        })?;
-        self.meetings += 1;
-        Ok(*meeting.node.insert(id))
-    }
-
-    #[inline]
-    fn complete(&mut self, draft: Draft, window: &Window) -> Node {
-        let Draft { mut node, activity, stretch, ready, unmatched, is_blind, .. } = draft;
-        let rank = &mut self.ranks[node.id.place()];
-        node.at_ns = window.passed(node.time);
-        node.span_ns = node.at_ns - window.passed(node.began);
-        node.own_ns = node.at_ns - window.passed(ready);
-        node.activity = self.graph.activities.intern(activity);
-        if matches!(activity, Activity::Code { .. }) {
-            node.continues =
-                rank.last_code.replace((stretch, node.activity)) == Some((stretch, node.activity));
-        }
-
-        let blind = is_blind.or(unmatched.map(|(_, kind)| kind));
-        if let Some(mut wait) = node.wait.or(blind.map(Wait::none)) {
-            let measure = |from, to| window.measure(from, to);
-            let end = if blind.is_some() { node.time } else { wait.until.clamp(node.began, node.time) };
-            let known_end =
-                if wait.cause.is_some() { wait.until.clamp(node.began, node.time) } else { node.began };
-            (wait.known_ns, wait.unknown_ns) = (measure(node.began, known_end), measure(known_end, end));
-            wait.counted_ns = [(node.began, known_end), (known_end, end)]
-                .map(|(from, to)| rank.waits.add(from, to, measure));
-            rank.waits.keep_latest(64);
-            if node.id.side() == Side::Nccl {
-                let exposed = measure(node.began, end) - rank.compute.within(node.began, end, measure);
-                self.graph.exposed_nccl_wait_ns[node.id.place()] += exposed.min(wait.counted_ns.iter().sum());
+            let meeting = meetings.get_mut(&need.index)?;
+            while self.has(*meeting.posts.get(meeting.checked)?) {
+                meeting.checked += 1;
             }
-            node.wait = Some(wait);
-        }
-        if node.id.side() != Side::Host {
-            rank.open_nccl += i32::from(node.blocks);
-            if rank.open_nccl == 0 {
-                rank.compute.forget_before(node.time);
-            }
-        }
-        node
+            Some((Some(place), meeting.posts[meeting.checked]))
+        })
     }
-}
-
-/// The first node that a lane's next one needs and that is not written, with its place in `needs`.
-#[inline]
-fn first_missing(lane: usize, lanes: &Lanes, meetings: &Meetings) -> Option<(Option<usize>, NodeId)> {
-    let node = &lanes.lanes[lane].drafts.front()?.node;
-    if let Some(from) = node.from.filter(|&from| !lanes.is_written(from)) {
-        return Some((None, from));
-    }
-    node.needs.iter().enumerate().find_map(|(place, &need)| {
-        let missing = match need.lane {
-            MEETING => meetings.get(&need.index)?.posts.iter().copied().find(|&post| !lanes.is_written(post)),
-            _ => Some(need).filter(|&need| !lanes.is_written(need)),
-        };
-        Some((Some(place), missing?))
-    })
 }
 
 fn release(need: NodeId, meetings: &mut Meetings) {

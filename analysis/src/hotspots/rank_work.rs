@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Kind, RunTime, StackId, State, StringId, Timeline};
+use rankscope_trace::{Event, Kind, RunTime, StackId, State, StringId, Timeline};
 use rustc_hash::FxHashMap;
 
 use super::role::{self, Wait};
@@ -27,8 +27,8 @@ impl RankWork {
     /// none, and a statically linked CUDA runtime may have no names.
     pub fn of(timeline: &Timeline, rank: &Rank) -> Result<RankWork> {
         let mut work = RankWork::default();
-        let mut calls = timeline.events(rank, |track| matches!(track.kind, Kind::Mpi | Kind::CudaApi));
-        let mut next = calls.next().transpose()?;
+        let mut calls = timeline.cursor(rank, |track| matches!(track.kind, Kind::Mpi | Kind::CudaApi));
+        let mut call = Event::default();
         let mut waits_until: FxHashMap<Option<u32>, (RunTime, Wait)> = FxHashMap::default();
         let mut gpu_waits: FxHashMap<StringId, bool> = FxHashMap::default();
         let mut stack_waits: FxHashMap<StackId, Option<Wait>> = FxHashMap::default();
@@ -44,7 +44,9 @@ impl RankWork {
             if !sample.state.is_on_cpu() || sample.weight_ns == 0 {
                 continue;
             }
-            while let Some((track, call)) = next.as_ref().filter(|(_, call)| call.start <= sample.time) {
+            while calls.start()?.is_some_and(|start| start <= sample.time)
+                && let Some(track) = calls.read(&mut call)?
+            {
                 let is_gpu_wait = || role::is_gpu_wait(timeline.string(call.name));
                 if call.end >= sample.time
                     && (track.kind == Kind::Mpi || *gpu_waits.entry(call.name).or_insert_with(is_gpu_wait))
@@ -52,7 +54,6 @@ impl RankWork {
                     let wait = (call.end, if track.kind == Kind::Mpi { Wait::Mpi } else { Wait::Gpu });
                     waits_until.entry(track.thread).and_modify(|it| *it = wait.max(*it)).or_insert(wait);
                 }
-                next = calls.next().transpose()?;
             }
             let in_call = waits_until.get(&Some(sample.thread)).filter(|(end, _)| *end >= sample.time);
             let by_stack =

@@ -248,6 +248,19 @@ fn a_slow_link() {
 }
 
 #[test]
+fn a_slow_link_that_work_partly_hides() {
+    let mut program = Program::new(4, 1);
+    for rank in (0..10).flat_map(|_| 0..4) {
+        program.latency = if rank == 2 { 21 } else { 1 };
+        program.exchange(&[(rank, (rank + 1) % 4)], 1, 2);
+        program.latency = 1;
+        program.allreduce(4);
+    }
+    let report = on_nodes(&program, 1);
+    assert_eq!((blamed(&report), place(&report)), (vec![(SlowLink, vec![2, 3])], "n2 and n3"));
+}
+
+#[test]
 fn a_delay_smaller_than_the_clock_bound_is_flagged() {
     let mut program = Program::new(2, 40);
     for _ in 0..10 {

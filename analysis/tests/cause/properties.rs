@@ -71,7 +71,7 @@ proptest! {
     #[test]
     fn the_sums_come_out(rounds in rounds(), latency in 0..20i64) {
         let (mut path_ns, mut waits_ns) = (0, 0);
-        let report = analyse_with(&run(&rounds, latency).sketch().build().unwrap(), None, &mut |span| {
+        let report = analyse_with(&run(&rounds, latency).sketch().build().unwrap(), None, None, &mut |span| {
             *(if span.kind == SpanKind::CriticalPath { &mut path_ns } else { &mut waits_ns }) += span.end - span.start;
         }).unwrap();
         let waited: i64 = report.ranks.iter().map(|rank| rank.waited_ns.unwrap()).sum();

@@ -1,6 +1,7 @@
 //! Makes a step's index: one run of the analysis, then one pass over as many ranks as a file can show.
 
 use anyhow::Result;
+use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Finding, Report, Span, SpanKind, analyse_with};
 use rankscope_trace::shelf::{Shelf, Sorter};
 use rankscope_trace::timeline::Rank;
@@ -27,6 +28,7 @@ const SPANS_AT_ONCE: usize = 1 << 15;
 pub fn build(
     timeline: &Timeline,
     step: Option<u32>,
+    delegate: Option<Delegate>,
     shelf: &Shelf,
     enough_slices: u64,
 ) -> Result<(Report, Overview)> {
@@ -35,7 +37,7 @@ pub fn build(
     let (from, to) = chosen.map_or((0, 0), |step| (step.start_ns.0, step.end_ns.0));
     let [waiting, caused, communication] = [(); 3].map(|()| Grid::new(ranks.len(), from, to));
 
-    let (report, span_kinds) = analyse(timeline, step, ranks, shelf)?;
+    let (report, span_kinds) = analyse(timeline, step, delegate, ranks, shelf)?;
     let mut shown = for_the_page(report.clone());
     read_waits(shelf, ranks, (&waiting, &caused), &mut shown.findings)?;
 
@@ -84,6 +86,7 @@ pub fn build(
 fn analyse(
     timeline: &Timeline,
     step: Option<u32>,
+    delegate: Option<Delegate>,
     ranks: &[Rank],
     shelf: &Shelf,
 ) -> Result<(Report, Vec<SpanKind>)> {
@@ -107,7 +110,7 @@ fn analyse(
         let (filing, mut batch) = (std::thread::Builder::new().spawn_scoped(scope, file)?, Vec::new());
         // If nobody listens, the filing has failed and will say why.
         let send = move |batch| drop(sender.send(batch));
-        let report = analyse_with(timeline, step, &mut |span| {
+        let report = analyse_with(timeline, step, delegate, &mut |span| {
             batch.push(span);
             if batch.len() == SPANS_AT_ONCE {
                 send(std::mem::take(&mut batch));

@@ -25,6 +25,7 @@ pub(crate) use chunk::{Chunk, Request};
 pub(crate) use instances::{MAX_FINDINGS, MAX_WAITING};
 pub(crate) use outline::RankOutline;
 use rankscope_analysis::Report;
+use rankscope_analysis::shares::Delegate;
 use rankscope_trace::Timeline;
 use rankscope_trace::shelf::Shelf;
 use rankscope_trace::timeline::Rank;
@@ -88,21 +89,27 @@ impl Key {
 
 impl Index {
     /// Analyses a step, or else the main one. The index is kept at `cache` if a file can be made there.
-    pub fn build(timeline_path: &Path, step: Option<u32>, cache: Option<&Path>) -> Result<(Index, Report)> {
-        Index::build_from(timeline_path, step, cache, build::ENOUGH_SLICES)
+    pub fn build(
+        timeline_path: &Path,
+        step: Option<u32>,
+        cache: Option<&Path>,
+        delegate: Option<Delegate>,
+    ) -> Result<(Index, Report)> {
+        Index::build_from(timeline_path, step, cache, delegate, build::ENOUGH_SLICES)
     }
 
     fn build_from(
         timeline_path: &Path,
         step: Option<u32>,
         cache: Option<&Path>,
+        delegate: Option<Delegate>,
         enough_slices: u64,
     ) -> Result<(Index, Report)> {
         let (stamp, timeline) = (stamp(timeline_path, step)?, Timeline::open(timeline_path)?);
         let kept = cache.and_then(|path| Shelf::create(path).ok());
         let is_kept = kept.is_some();
         let mut shelf = kept.map_or_else(Shelf::temporary, Ok)?;
-        let (report, overview) = build::build(&timeline, step, &shelf, enough_slices)?;
+        let (report, overview) = build::build(&timeline, step, delegate, &shelf, enough_slices)?;
         if is_kept {
             shelf.put(STAMP, stamp.as_bytes())?;
             shelf.put(OVERVIEW, &zstd::bulk::compress(&serde_json::to_vec(&overview)?, 1)?)?;

@@ -20,7 +20,7 @@ pub use coincidence::{Coincidences, with_hard_bound};
 pub use evidence::Evidence;
 pub use fit::{Contradiction, NodeSpan, fit};
 pub use level::level;
-pub use model::{ClockModel, Knot};
+pub use model::{ClockModel, Knot, Line};
 
 /// Two clocks' rates differ by no more than this: 500 ppm, the most that NTP will correct.
 pub const MAX_DRIFT: f64 = 500e-6;
@@ -32,6 +32,11 @@ pub const MAX_WANDER: f64 = 0.1e-6;
 /// Evidence is thinned, so a fit that bends sharply can break an observation that was left out. Those
 /// are put back and the clocks fitted again, at most this often.
 pub const MAX_REFITS: usize = 5;
+
+/// Agents form a tree by their numbers, with 32 children to a parent, and each pings its parent.
+pub fn ping_parent(agent: u32) -> Option<u32> {
+    Some(agent.checked_sub(1)? / 32)
+}
 
 /// How far an offset can stray from a straight line over `ns`.
 fn wander_ns(ns: f64) -> f64 {

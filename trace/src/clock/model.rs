@@ -1,5 +1,7 @@
 //! One node's clock in terms of the aligned clock.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{NodeTime, RunTime};
@@ -15,11 +17,36 @@ pub struct Knot {
     pub bound_ns: Option<i64>,
 }
 
+/// Leaves an error of a nanosecond in three days.
+const RATE_BITS: u32 = 48;
+
+/// A clock between two knots. The default holds for no time.
+#[derive(Clone, Copy, Default)]
+pub struct Line {
+    from: NodeTime,
+    until: NodeTime,
+    knot: (NodeTime, RunTime),
+    /// Times two to the power of [`RATE_BITS`].
+    rate_error: i64,
+}
+
+impl Line {
+    #[inline(always)]
+    fn align(&self, time: NodeTime) -> RunTime {
+        let elapsed = time - self.knot.0;
+        RunTime(
+            self.knot.1.0
+                + elapsed
+                + ((i128::from(elapsed) * i128::from(self.rate_error)) >> RATE_BITS) as i64,
+        )
+    }
+}
+
 /// Straight lines between knots, and the node's own rate beyond them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClockModel {
     /// At least one. Raw times rise, and aligned times never fall.
-    knots: Vec<Knot>,
+    knots: Arc<[Knot]>,
 }
 
 impl ClockModel {
@@ -35,7 +62,7 @@ impl ClockModel {
         if knots.is_empty() {
             knots.push(Knot { raw_ns: NodeTime(0), aligned_ns: RunTime(0), bound_ns: None });
         }
-        ClockModel { knots }
+        ClockModel { knots: knots.into() }
     }
 
     /// The knots, in order.
@@ -46,14 +73,31 @@ impl ClockModel {
     /// Never reverses the order of two times from the same node.
     #[inline]
     pub fn align(&self, time: NodeTime) -> RunTime {
-        let (from, to) = self.around(time);
-        let elapsed = time - from.raw_ns;
-        let rate_error = (to.aligned_ns - from.aligned_ns) - (to.raw_ns - from.raw_ns);
-        if rate_error == 0 {
-            return RunTime(from.aligned_ns.0 + elapsed);
+        self.line_at(time).align(time)
+    }
+
+    /// The same for a time that is likely to be near the last one that `line` was used for.
+    #[inline(always)]
+    pub fn align_near(&self, line: &mut Line, time: NodeTime) -> RunTime {
+        if !(line.from..line.until).contains(&time) {
+            *line = self.line_at(time);
         }
-        let correction = rate_error as f64 * (elapsed as f64 / (to.raw_ns - from.raw_ns) as f64);
-        RunTime(from.aligned_ns.0 + elapsed + correction as i64)
+        line.align(time)
+    }
+
+    #[inline(never)]
+    fn line_at(&self, time: NodeTime) -> Line {
+        let (from, to) = self.around(time);
+        let rate_error = (to.aligned_ns - from.aligned_ns) - (to.raw_ns - from.raw_ns);
+        Line {
+            from: if time < from.raw_ns { NodeTime(i64::MIN) } else { from.raw_ns },
+            until: if time < to.raw_ns { to.raw_ns } else { NodeTime(i64::MAX) },
+            knot: (from.raw_ns, from.aligned_ns),
+            // Rounded down, so that the line stays below the next knot.
+            rate_error: (i128::from(rate_error) << RATE_BITS)
+                .div_euclid((to.raw_ns - from.raw_ns).max(1).into())
+                .min(i64::MAX.into()) as i64,
+        }
     }
 
     /// What the node's clock read at an aligned time.

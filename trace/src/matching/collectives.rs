@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Moment;
+use super::{Moment, is_set};
 use crate::{Communicator, CommunicatorId, Event, Operation, Role, StringId};
 
 /// One collective, over the members that were captured.
@@ -23,7 +23,8 @@ pub struct Instance {
     pub bytes: Option<u64>,
     /// One for each captured member.
     pub parts: Vec<Part>,
-    left: usize,
+    /// How many of them have left.
+    pub(crate) left: usize,
 }
 
 /// One member's stay in a collective.
@@ -109,7 +110,7 @@ impl<'a> Collectives<'a> {
             role,
             root,
             bytes: None,
-            parts: Vec::new(),
+            parts: Vec::with_capacity(progress.captured),
             left: 0,
         });
         // A group's kernel may be named after any of its operations.
@@ -156,31 +157,5 @@ impl<'a> Collectives<'a> {
 
     fn members(&self, id: CommunicatorId) -> impl Iterator<Item = u32> + '_ {
         self.communicator(id).into_iter().flat_map(|it| it.members.iter().chain(it.remote.iter()))
-    }
-}
-
-fn is_set(flags: &[bool], rank: u32) -> bool {
-    flags.get(rank as usize) == Some(&true)
-}
-
-impl Instance {
-    /// Pairs of parts of which the first entered before the second left. Where there are too many
-    /// to list, they are those with one hub, and those of the parts that `align` makes the last in
-    /// and the first out: if any pair runs backward, that one does.
-    pub(crate) fn orders(&self, align: impl Fn(u32, Moment) -> i64) -> Vec<(Part, Part)> {
-        let parts = self.parts.iter().copied();
-        let root = parts.clone().find(|part| Some(part.rank) == self.root);
-        match (self.role, root) {
-            (Role::OneToAll, Some(root)) => parts.map(|part| (root, part)).collect(),
-            (Role::AllToOne, Some(root)) => parts.map(|part| (part, root)).collect(),
-            (Role::AllToAll, _) => {
-                let hub = parts.clone().min_by_key(|part| part.rank);
-                let last_in = parts.clone().max_by_key(|part| align(part.rank, part.enter));
-                let first_out = parts.clone().min_by_key(|part| align(part.rank, part.leave));
-                let with_hub = parts.flat_map(|part| hub.map(|hub| [(hub, part), (part, hub)])).flatten();
-                with_hub.chain(last_in.zip(first_out)).collect()
-            }
-            _ => Vec::new(),
-        }
     }
 }

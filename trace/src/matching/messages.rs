@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::Moment;
-use crate::{Communicator, CommunicatorId, Operation, Peer, Phase, Role};
+use super::{Moment, is_set};
+use crate::{Communicator, CommunicatorId, Operation, Peer, Role};
 
 /// The path of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,10 +41,6 @@ impl Pattern {
         }
     }
 
-    fn is_wild(&self) -> bool {
-        self.sender.is_none() || self.tag.is_none()
-    }
-
     /// The patterns that a channel satisfies, the exact one first.
     fn accepting(Channel { communicator, sender, receiver, tag }: Channel) -> [Pattern; 4] {
         [(Some(sender), Some(tag)), (None, Some(tag)), (Some(sender), None), (None, None)]
@@ -59,7 +55,6 @@ pub struct Posting {
     pub serial: u64,
     pub start: Moment,
     pub end_ns: i64,
-    pub request: u64,
 }
 
 impl Posting {
@@ -87,42 +82,70 @@ pub struct Matched {
     pub received: Moment,
 }
 
+/// Where a receive that was posted is listed until it completes.
+#[derive(Clone, Copy)]
+pub enum Listed {
+    Nowhere,
+    OnPath(u32),
+    /// With the sender and the tag that it asks for.
+    Wild(Option<u32>, Option<u32>),
+}
+
+/// A receive that has completed.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub posting: Posting,
+    pub listed: Listed,
+    pub communicator: CommunicatorId,
+    /// The sender and the tag of what it took.
+    pub source: Option<(u32, u32)>,
+    pub bytes: Option<u64>,
+}
+
 /// One end of a message.
 #[derive(Clone, Copy)]
 struct Half {
-    posting: Posting,
-    time: Moment,
+    start: Moment,
+    /// The end of a receive. A send has its request for a mark.
+    end: Moment,
     bytes: Option<u64>,
 }
 
-/// The ends that wait on a channel, all sends or all receives. Mostly there is only the first.
-struct Queue {
-    role: Role,
-    first: Half,
-    rest: VecDeque<Half>,
+/// What is under way on a channel. Most are used again and again, so they keep their queues.
+struct Path {
+    channel: Channel,
+    /// The ends that wait for a partner, which are all sends or all receives.
+    waiting: VecDeque<Half>,
+    has_sends: bool,
+    /// Receives that ask for exactly this channel and are not complete, in order.
+    open: VecDeque<Posting>,
+    /// Completed receives whose place in the channel depends on what an earlier one turns out to
+    /// have taken. They are in order of completion, except that each is before those that it precedes.
+    held: VecDeque<(Posting, Half)>,
 }
 
 pub struct Mailboxes {
     /// Whether more may yet be read from each rank.
     expected: Vec<bool>,
-    queues: FxHashMap<Channel, Queue>,
-    /// Receives that are posted and not complete, in order.
-    open: FxHashMap<Pattern, VecDeque<Posting>>,
-    open_wildcards: usize,
-    /// Completed receives whose place in their channel depends on what an earlier one turns out to
-    /// have taken. They are in order of completion, except that each is before those that it precedes.
-    held: FxHashMap<Channel, VecDeque<Half>>,
-    /// By the rank and serial of such an earlier one, the channels that it holds up.
-    blocked: FxHashMap<(u32, u64), Vec<Channel>>,
+    paths: Vec<Path>,
+    numbers: FxHashMap<Channel, u32>,
+    spare: Vec<u32>,
+    /// With this many paths, those with nothing under way are given up. A tag may be used only once.
+    crowded: usize,
+    /// Receives with a wildcard that are posted and not complete, in order.
+    wild: FxHashMap<Pattern, VecDeque<Posting>>,
+    /// By the rank and serial of an open receive, the paths whose held receives it holds up.
+    blocked: FxHashMap<(u32, u64), Vec<u32>>,
     /// The probes that have seen a message which no receive has taken yet.
     probes: FxHashMap<Channel, Moment>,
     dropped: u64,
 }
 
 impl Mailboxes {
-    pub fn new(captured: Vec<bool>) -> Mailboxes {
-        let (queues, open, held, blocked, probes) = Default::default();
-        Mailboxes { expected: captured, queues, open, open_wildcards: 0, held, blocked, probes, dropped: 0 }
+    pub fn new(expected: Vec<bool>) -> Mailboxes {
+        let (paths, numbers, spare, wild, blocked, probes) = Default::default();
+        let crowded = 4096 + 32 * expected.len();
+        Mailboxes { expected, paths, numbers, spare, crowded, wild, blocked, probes, dropped: 0 }
     }
 
     /// Nothing more will be read from this rank, although it went on.
@@ -130,17 +153,28 @@ impl Mailboxes {
         self.expected[rank as usize] = false;
     }
 
-    pub fn send(&mut self, sender: u32, operation: &Operation, posting: Posting) -> Option<Matched> {
-        let (communicator, receiver, tag) = (operation.communicator, operation.peer.rank()?, operation.tag?);
-        let half = Half { posting, time: posting.start, bytes: operation.bytes };
-        self.meet(Channel { communicator, sender, receiver, tag }, Role::Send, half)
+    #[inline]
+    pub fn send(&mut self, sender: u32, operation: &Operation, start: Moment, found: impl FnOnce(Matched)) {
+        if let Some((receiver, tag)) = operation.peer.rank().zip(operation.tag) {
+            let path = self.path(Channel { communicator: operation.communicator, sender, receiver, tag });
+            let half = Half { start, end: Moment { ns: 0, mark: operation.request }, bytes: operation.bytes };
+            self.meet(path, true, half, found);
+        }
     }
 
-    pub fn post(&mut self, receiver: u32, operation: &Operation, posting: Posting) {
-        if operation.peer != Peer::Nobody {
-            let pattern = Pattern::of(receiver, operation);
-            self.open_wildcards += usize::from(pattern.is_wild());
-            self.open.entry(pattern).or_default().push_back(posting);
+    #[inline]
+    pub fn post(&mut self, receiver: u32, operation: &Operation, posting: Posting) -> Listed {
+        match (operation.peer, operation.tag) {
+            (Peer::Nobody, _) => Listed::Nowhere,
+            (Peer::Rank(sender), Some(tag)) => {
+                let path = self.path(Channel { communicator: operation.communicator, sender, receiver, tag });
+                push(&mut self.paths[path as usize].open, posting);
+                Listed::OnPath(path)
+            }
+            (peer, tag) => {
+                self.wild.entry(Pattern::of(receiver, operation)).or_default().push_back(posting);
+                Listed::Wild(peer.rank(), tag)
+            }
         }
     }
 
@@ -151,125 +185,178 @@ impl Mailboxes {
         }
     }
 
-    /// Completes the receive that was begun as `posted`, and took what `outcome` says.
-    pub fn receive(
-        &mut self,
-        receiver: u32,
-        posted: &Operation,
-        posting: Posting,
-        outcome: &Operation,
-        time: Moment,
-        mut found: impl FnMut(Matched),
-    ) {
-        let mut waiting = Vec::new();
-        if posted.phase == Phase::Post
-            && posted.peer != Peer::Nobody
-            && let Entry::Occupied(mut open) = self.open.entry(Pattern::of(receiver, posted))
-        {
-            self.open_wildcards -= usize::from(open.key().is_wild());
-            if let Ok(place) = open.get().binary_search_by_key(&posting.serial, |other| other.serial) {
-                open.get_mut().remove(place);
-            }
-            if open.get().is_empty() {
-                open.remove();
-            }
-            waiting = self.blocked.remove(&(receiver, posting.serial)).unwrap_or_default();
-        }
-        let own = outcome.peer.rank().zip(outcome.tag).map(|(sender, tag)| {
-            let channel = Channel { communicator: posted.communicator, sender, receiver, tag };
-            (channel, Half { posting, time, bytes: outcome.bytes })
-        });
-        if let Some((channel, half)) = own {
-            if let Some(held) = self.held.get_mut(&channel) {
-                let unordered =
-                    held.iter().enumerate().rev().take_while(|(_, it)| !it.posting.precedes(&posting));
-                let first =
-                    unordered.filter(|(_, it)| posting.precedes(&it.posting)).map(|(place, _)| place).min();
-                held.insert(first.unwrap_or(held.len()), half);
-            } else if self.blocker(channel, &half).is_some() {
-                self.held.insert(channel, [half].into());
-                waiting.push(channel);
-            } else {
-                self.meet(channel, Role::Receive, half).into_iter().for_each(&mut found);
-            }
-        }
-        for channel in waiting {
-            let Some(mut held) = self.held.remove(&channel) else { continue };
-            while let Some(half) = held.pop_front() {
-                if let Some(open) = self.blocker(channel, &half) {
-                    held.push_front(half);
-                    self.held.insert(channel, held);
-                    self.blocked.entry((receiver, open.serial)).or_default().push(channel);
-                    break;
+    #[inline]
+    pub fn receive(&mut self, receiver: u32, receipt: &Receipt, end: Moment, mut found: impl FnMut(Matched)) {
+        let &Receipt { posting, listed, communicator, source, bytes } = receipt;
+        match listed {
+            Listed::Nowhere => {}
+            Listed::OnPath(path) => strike_off(&mut self.paths[path as usize].open, posting),
+            Listed::Wild(sender, tag) => {
+                if let Entry::Occupied(mut open) =
+                    self.wild.entry(Pattern { communicator, sender, receiver, tag })
+                {
+                    strike_off(open.get_mut(), posting);
+                    if open.get().is_empty() {
+                        open.remove();
+                    }
                 }
-                self.meet(channel, Role::Receive, half).into_iter().for_each(&mut found);
             }
+        }
+        let mut newly_held = None;
+        if let Some((sender, tag)) = source {
+            let channel = Channel { communicator, sender, receiver, tag };
+            let path = match listed {
+                Listed::OnPath(path) if self.paths[path as usize].channel == channel => path,
+                _ => self.path(channel),
+            };
+            let half = Half { start: posting.start, end, bytes };
+            if self.paths[path as usize].held.is_empty() && self.blocker(path, &posting).is_none() {
+                self.meet(path, false, half, &mut found);
+            } else {
+                newly_held = self.hold(path, posting, half);
+            }
+        }
+        if newly_held.is_some() || !self.blocked.is_empty() {
+            let freed = self.blocked.remove(&(receiver, posting.serial)).unwrap_or_default();
+            freed.into_iter().chain(newly_held).for_each(|path| self.release(path, &mut found));
         }
     }
 
-    fn blocker(&self, channel: Channel, half: &Half) -> Option<Posting> {
-        self.earliest_open(channel).filter(|open| open.precedes(&half.posting))
+    /// Returns the path if nothing was held on it before.
+    fn hold(&mut self, path: u32, posting: Posting, half: Half) -> Option<u32> {
+        let held = &mut self.paths[path as usize].held;
+        let unordered = held.iter().enumerate().rev().take_while(|(_, it)| !it.0.precedes(&posting));
+        let first = unordered.filter(|(_, it)| posting.precedes(&it.0)).map(|(place, _)| place).min();
+        held.insert(first.unwrap_or(held.len()), (posting, half));
+        (held.len() == 1).then_some(path)
     }
 
-    fn earliest_open(&self, channel: Channel) -> Option<Posting> {
-        let patterns =
-            Pattern::accepting(channel).into_iter().take(if self.open_wildcards > 0 { 4 } else { 1 });
-        patterns
-            .filter_map(|pattern| self.open.get(&pattern)?.front().copied())
-            .min_by_key(|open| open.serial)
-    }
-
-    fn meet(&mut self, channel: Channel, role: Role, half: Half) -> Option<Matched> {
-        let partner = if role == Role::Send { channel.receiver } else { channel.sender };
-        let may_come = self.expects(partner) && channel.communicator != CommunicatorId(0);
-        match self.queues.entry(channel) {
-            Entry::Occupied(mut queue) if queue.get().role != role => {
-                let other = match queue.get_mut().rest.pop_front() {
-                    Some(next) => std::mem::replace(&mut queue.get_mut().first, next),
-                    None => queue.remove().first,
-                };
-                let (send, receive) = if role == Role::Send { (half, other) } else { (other, half) };
-                let is_earlier = |probe: &Moment| probe.ns <= receive.posting.start.ns;
-                let has_probe = !self.probes.is_empty() && self.probes.get(&channel).is_some_and(is_earlier);
-                return Some(Matched {
-                    channel,
-                    bytes: send.bytes.or(receive.bytes),
-                    sent: send.time,
-                    request: send.posting.request,
-                    probed: has_probe.then(|| self.probes.remove(&channel)).flatten(),
-                    posted: receive.posting.start,
-                    received: receive.time,
-                });
+    /// Lets a path's held receives go, up to one that is still held up.
+    fn release(&mut self, path: u32, found: &mut dyn FnMut(Matched)) {
+        while let Some(&(posting, half)) = self.paths[path as usize].held.front() {
+            if let Some(open) = self.blocker(path, &posting) {
+                let receiver = self.paths[path as usize].channel.receiver;
+                return self.blocked.entry((receiver, open.serial)).or_default().push(path);
             }
-            _ if !may_come => self.dropped += 1,
-            Entry::Occupied(mut queue) => queue.get_mut().rest.push_back(half),
-            Entry::Vacant(place) => drop(place.insert(Queue { role, first: half, rest: VecDeque::new() })),
+            self.paths[path as usize].held.pop_front();
+            self.meet(path, false, half, &mut *found);
         }
-        None
     }
 
-    fn expects(&self, rank: u32) -> bool {
-        self.expected.get(rank as usize) == Some(&true)
+    #[inline]
+    fn blocker(&self, path: u32, posting: &Posting) -> Option<&Posting> {
+        self.earliest_open(&self.paths[path as usize]).filter(|open| open.precedes(posting))
+    }
+
+    #[inline]
+    fn earliest_open<'a>(&'a self, path: &'a Path) -> Option<&'a Posting> {
+        if self.wild.is_empty() {
+            return path.open.front();
+        }
+        let patterns = Pattern::accepting(path.channel);
+        let wild = patterns[1..].iter().filter_map(|pattern| self.wild.get(pattern)?.front());
+        wild.chain(path.open.front()).min_by_key(|open| open.serial)
+    }
+
+    #[inline(always)]
+    fn meet(&mut self, path: u32, is_send: bool, half: Half, found: impl FnOnce(Matched)) {
+        let path = &mut self.paths[path as usize];
+        let channel = path.channel;
+        let other = if path.has_sends == is_send { None } else { path.waiting.pop_front() };
+        let Some(other) = other else {
+            let partner = if is_send { channel.receiver } else { channel.sender };
+            if is_set(&self.expected, partner) && channel.communicator != CommunicatorId(0) {
+                path.has_sends = is_send;
+                push(&mut path.waiting, half);
+            } else {
+                self.dropped += 1;
+            }
+            return;
+        };
+        let (send, receive) = if is_send { (half, other) } else { (other, half) };
+        let is_earlier = |probe: &Moment| probe.ns <= receive.start.ns;
+        let has_probe = !self.probes.is_empty() && self.probes.get(&channel).is_some_and(is_earlier);
+        found(Matched {
+            channel,
+            bytes: send.bytes.or(receive.bytes),
+            sent: send.start,
+            request: send.end.mark,
+            probed: has_probe.then(|| self.probes.remove(&channel)).flatten(),
+            posted: receive.start,
+            received: receive.end,
+        });
+    }
+
+    #[inline]
+    fn path(&mut self, channel: Channel) -> u32 {
+        self.numbers.get(&channel).copied().unwrap_or_else(|| self.new_path(channel))
+    }
+
+    #[inline(never)]
+    fn new_path(&mut self, channel: Channel) -> u32 {
+        if self.numbers.len() >= self.crowded {
+            self.numbers.retain(|_, &mut number| {
+                let path = &self.paths[number as usize];
+                let is_idle = path.waiting.is_empty() && path.open.is_empty() && path.held.is_empty();
+                self.spare.extend(is_idle.then_some(number));
+                !is_idle
+            });
+            self.crowded = self.crowded.max(2 * self.numbers.len());
+        }
+        let number = self.spare.pop().unwrap_or_else(|| {
+            let (waiting, has_sends, open, held) = Default::default();
+            self.paths.push(Path { channel, waiting, has_sends, open, held });
+            self.paths.len() as u32 - 1
+        });
+        self.paths[number as usize].channel = channel;
+        self.numbers.insert(channel, number);
+        number
     }
 
     pub fn unmatched(&self) -> u64 {
-        let queued: usize = self.queues.values().map(|queue| 1 + queue.rest.len()).sum();
-        self.dropped + (queued + self.held.values().map(VecDeque::len).sum::<usize>()) as u64
+        self.dropped
+            + self.paths.iter().map(|path| (path.waiting.len() + path.held.len()) as u64).sum::<u64>()
     }
 
     /// What is still in flight after the sweep.
     pub fn leftovers(&self) -> Leftovers<'_> {
         let mut sent: FxHashMap<Pattern, i64> = FxHashMap::default();
-        let sends = self.queues.iter().filter(|(_, queue)| queue.role == Role::Send);
-        let sends = sends.map(|(&channel, queue)| (channel, 1 + queue.rest.len() as i64));
-        for (channel, count) in
-            sends.chain(self.held.iter().map(|(&channel, held)| (channel, -(held.len() as i64))))
-        {
-            Pattern::accepting(channel)
-                .into_iter()
-                .for_each(|pattern| *sent.entry(pattern).or_default() += count);
+        for path in &self.paths {
+            let count = path.sends() as i64 - path.held.len() as i64;
+            for pattern in Pattern::accepting(path.channel).into_iter().filter(|_| count != 0) {
+                *sent.entry(pattern).or_default() += count;
+            }
         }
         Leftovers { mailboxes: self, sent }
+    }
+
+    fn find(&self, Pattern { communicator, sender, receiver, tag }: Pattern) -> Option<&Path> {
+        let number = self.numbers.get(&Channel { communicator, sender: sender?, receiver, tag: tag? })?;
+        Some(&self.paths[*number as usize])
+    }
+}
+
+impl Path {
+    fn sends(&self) -> usize {
+        if self.has_sends { self.waiting.len() } else { 0 }
+    }
+}
+
+/// Where all ranks write to all, there are millions of queues that never hold more than one.
+#[inline(always)]
+fn push<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.capacity() == 0 {
+        queue.reserve_exact(1);
+    }
+    queue.push_back(item);
+}
+
+#[inline]
+fn strike_off(open: &mut VecDeque<Posting>, posting: Posting) {
+    if open.front().is_some_and(|first| first.serial == posting.serial) {
+        open.pop_front();
+    } else if let Ok(place) = open.binary_search_by_key(&posting.serial, |other| other.serial) {
+        open.remove(place);
     }
 }
 
@@ -298,30 +385,22 @@ impl Leftovers<'_> {
         };
         let has_arrived = match operation.role {
             Role::Send => {
-                let channel = Channel {
-                    communicator: among.id,
-                    sender: rank,
-                    receiver: partners[0],
-                    tag: operation.tag?,
-                };
-                let is_queued = mailboxes.queues.get(&channel).is_some_and(|queue| queue.role == Role::Send);
-                !is_queued || mailboxes.earliest_open(channel).is_some()
+                let (sender, tag) = (Some(rank), Some(operation.tag?));
+                let path =
+                    mailboxes.find(Pattern { communicator: among.id, sender, receiver: partners[0], tag });
+                path.is_none_or(|path| path.sends() == 0 || mailboxes.earliest_open(path).is_some())
             }
             Role::Receive | Role::Probe => {
                 let pattern = Pattern::of(rank, operation);
-                let ahead = mailboxes
-                    .open
-                    .get(&pattern)
-                    .into_iter()
-                    .flatten()
-                    .filter(|it| it.serial < posting.serial);
+                let open = mailboxes.find(pattern).map(|path| &path.open).or(mailboxes.wild.get(&pattern));
+                let ahead = open.into_iter().flatten().filter(|it| it.serial < posting.serial);
                 self.sent.get(&pattern).is_some_and(|&sent| sent > ahead.count() as i64)
             }
             _ => return None,
         };
         partners
             .iter()
-            .all(|&partner| mailboxes.expects(partner))
+            .all(|&partner| is_set(&mailboxes.expected, partner))
             .then(|| if has_arrived { Vec::new() } else { partners })
     }
 }

@@ -8,17 +8,18 @@ mod inference;
 mod kernel_name;
 mod messages;
 mod party;
+mod turns;
 
 pub use collectives::{Instance, Part};
 pub use kernel_name::{is_barrier, operation_of_kernel};
 pub use messages::{Channel, Matched};
 pub use party::{Party, start_together};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+pub use turns::{take_turns, turn_length};
 
 use self::collectives::{Collectives, Ticket};
 use self::inference::Inference;
-use self::messages::{Mailboxes, Posting};
+use self::messages::{Listed, Mailboxes, Posting, Receipt};
 use crate::{Communicator, Event, Kind, Operation, Phase, Role, StringId, Track};
 
 /// The start or the end of a call.
@@ -41,6 +42,7 @@ pub enum Library {
 
 impl Library {
     /// The library whose operations a track holds, if any.
+    #[inline]
     pub fn of(track: &Track) -> Option<Library> {
         match track.kind {
             Kind::Mpi => Some(Library::Mpi),
@@ -60,10 +62,17 @@ pub enum Match {
 
 /// What is left to do when a call ends.
 #[derive(Default)]
-pub struct Call(SmallVec<[(Posted, Operation); 1]>);
+pub struct Call(Vec<(Library, Ending)>);
+
+#[derive(Clone, Copy)]
+enum Ending {
+    Receive(Receipt),
+    Collective(Ticket),
+}
 
 impl Call {
     /// Whether its end changes nothing.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -75,7 +84,27 @@ pub(crate) struct Posted {
     pub operation: Operation,
     pub posting: Posting,
     library: Library,
+    listed: Listed,
     ticket: Option<Ticket>,
+}
+
+impl Posted {
+    /// What is left to do once it has completed as `outcome` says.
+    #[inline(always)]
+    fn ending(&self, outcome: &Operation) -> Option<(Library, Ending)> {
+        let Posted { operation, posting, listed, .. } = *self;
+        let ending = match operation.role {
+            Role::Receive => Ending::Receive(Receipt {
+                posting,
+                listed,
+                communicator: operation.communicator,
+                source: outcome.peer.rank().zip(outcome.tag),
+                bytes: outcome.bytes,
+            }),
+            _ => Ending::Collective(self.ticket?),
+        };
+        Some((self.library, ending))
+    }
 }
 
 /// An operation that never completed.
@@ -108,6 +137,8 @@ pub struct Matcher<'a> {
     traffic: [Traffic<'a>; 2],
     inference: Inference,
     found: Vec<Match>,
+    /// Those of calls that have ended, which keep their memory.
+    spare_calls: Vec<Call>,
 }
 
 impl<'a> Matcher<'a> {
@@ -124,10 +155,12 @@ impl<'a> Matcher<'a> {
                 collectives: Collectives::new(communicators, everybody.clone(), captured),
             }
         });
-        Matcher { ranks, traffic, inference: Inference::new(communicators.len()), found: Vec::new() }
+        let inference = Inference::new(communicators.len());
+        Matcher { ranks, traffic, inference, found: Vec::new(), spare_calls: Vec::new() }
     }
 
     /// Gives an NCCL kernel whose call was not seen the operation that its name stands for.
+    #[inline]
     pub fn infer<'t, Time>(&mut self, kernel: &mut Event<Time>, text: impl FnOnce(StringId) -> &'t str) {
         if kernel.operations.is_empty() {
             kernel.operations.extend(self.inference.operation(kernel.name, text));
@@ -135,6 +168,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Whether an operation involves anybody else, so that it would match if nothing were missing.
+    #[inline]
     pub fn has_partner(&self, operation: &Operation) -> bool {
         match operation.role {
             Role::Remote => false,
@@ -145,6 +179,7 @@ impl<'a> Matcher<'a> {
 
     /// A call or kernel begins at `start` and will end at `end_ns`. Those that ended before must have
     /// been left.
+    #[inline]
     pub fn enter<Time>(
         &mut self,
         rank: u32,
@@ -163,51 +198,69 @@ impl<'a> Matcher<'a> {
             return call;
         }
         let (state, traffic) = (&mut self.ranks[rank as usize], &mut self.traffic[library as usize]);
-        for &operation in &event.operations {
+        let mut end_with = |ending| {
+            if call.is_empty() {
+                call = self.spare_calls.pop().unwrap_or_default();
+            }
+            call.0.push(ending);
+        };
+        for operation in &event.operations {
             if operation.phase == Phase::Complete {
                 let posted = if event.unfinished { None } else { state.posted.remove(&operation.request) };
-                call.0.extend(posted.map(|posted| (posted, operation)));
+                posted.and_then(|posted| posted.ending(operation)).map(&mut end_with);
                 continue;
             }
             state.serial += 1;
-            let posting = Posting { serial: state.serial, start, end_ns, request: operation.request };
-            let mut posted = Posted { name: event.name, operation, posting, library, ticket: None };
+            let posting = Posting { serial: state.serial, start, end_ns };
+            let (mut listed, mut ticket) = (Listed::Nowhere, None);
             match operation.role {
                 Role::Send => {
-                    let matched = traffic.mailboxes.send(rank, &operation, posting);
-                    self.found.extend(matched.map(|it| Match::Message(library, it)));
+                    let found = |matched| self.found.push(Match::Message(library, matched));
+                    traffic.mailboxes.send(rank, operation, start, found)
                 }
                 Role::Receive if operation.phase == Phase::Post => {
-                    traffic.mailboxes.post(rank, &operation, posting)
+                    listed = traffic.mailboxes.post(rank, operation, posting)
                 }
-                Role::Probe if !event.unfinished => traffic.mailboxes.probe(rank, &operation, start),
+                Role::Probe if !event.unfinished => traffic.mailboxes.probe(rank, operation, start),
                 Role::Receive | Role::Probe | Role::Remote => {}
-                _ => {
-                    posted.ticket = traffic.collectives.enter((rank, track.device), event, &operation, start)
-                }
+                _ => ticket = traffic.collectives.enter((rank, track.device), event, operation, start),
             }
+            let posted = Posted { name: event.name, operation: *operation, posting, library, listed, ticket };
             if operation.phase == Phase::Post {
                 state.posted.insert(operation.request, posted);
             } else if event.unfinished {
                 state.posted.insert(!state.serial, posted);
-            } else if operation.role == Role::Receive || posted.ticket.is_some() {
-                call.0.push((posted, operation));
+            } else {
+                posted.ending(operation).map(&mut end_with);
             }
         }
-        call.0.sort_unstable_by_key(|(posted, _)| posted.posting.serial);
+        let serial = |(_, ending): &(Library, Ending)| match ending {
+            Ending::Receive(receipt) => receipt.posting.serial,
+            Ending::Collective(_) => u64::MAX,
+        };
+        if !call.0.is_sorted_by_key(serial) {
+            call.0.sort_by_key(serial);
+        }
         call
     }
 
     /// It ends. Posts count in order of start and completions in order of end, which differ between threads.
-    pub fn leave(&mut self, rank: u32, call: Call, end: Moment) {
-        for (Posted { operation, posting, library, ticket, .. }, outcome) in call.0 {
+    pub fn leave(&mut self, rank: u32, mut call: Call, end: Moment) {
+        for &(library, ref ending) in &call.0 {
             let traffic = &mut self.traffic[library as usize];
-            if operation.role == Role::Receive {
-                let found = |matched| self.found.push(Match::Message(library, matched));
-                traffic.mailboxes.receive(rank, &operation, posting, &outcome, end, found);
-            } else if let Some(instance) = ticket.and_then(|ticket| traffic.collectives.leave(ticket, end)) {
-                self.found.push(Match::Collective(library, instance));
+            match ending {
+                Ending::Receive(receipt) => {
+                    let found = |matched| self.found.push(Match::Message(library, matched));
+                    traffic.mailboxes.receive(rank, receipt, end, found);
+                }
+                &Ending::Collective(ticket) => self
+                    .found
+                    .extend(traffic.collectives.leave(ticket, end).map(|it| Match::Collective(library, it))),
             }
+        }
+        if !call.is_empty() {
+            call.0.clear();
+            self.spare_calls.push(call);
         }
     }
 
@@ -220,9 +273,9 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// Takes what has matched since the last time.
-    pub fn found(&mut self) -> std::vec::Drain<'_, Match> {
-        self.found.drain(..)
+    /// What has matched, for the caller to take.
+    pub fn found(&mut self) -> &mut Vec<Match> {
+        &mut self.found
     }
 
     fn retire(&mut self, rank: u32, library: Library) {
@@ -261,4 +314,9 @@ impl<'a> Matcher<'a> {
         }
         unfinished
     }
+}
+
+#[inline]
+fn is_set(flags: &[bool], rank: u32) -> bool {
+    flags.get(rank as usize) == Some(&true)
 }

@@ -55,10 +55,12 @@ impl Party {
         if library == Library::Mpi { self.has_mpi } else { self.gpus > 0 }
     }
 
+    #[inline]
     pub(super) fn has_lost_count(&self, library: Library, ns: i64) -> bool {
         self.trusted_until[library as usize].is_some_and(|until| ns >= until)
     }
 
+    #[inline]
     pub(super) fn has_begun(&self, library: Library, ns: i64) -> bool {
         library == Library::Mpi || self.nccl_from.is_none_or(|from| ns >= from)
     }

@@ -5,8 +5,8 @@ use rusqlite::Connection;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sweep::StepView;
-use crate::clock::{self, ClockModel, Coincidences, Evidence, NodeSpan};
-use crate::matching::{Library, Match, Moment};
+use crate::clock::{self, ClockModel, Coincidences, Evidence, Line, NodeSpan};
+use crate::matching::{Library, Match, Matched, Moment, Part};
 use crate::storage::table;
 use crate::timeline::{ClockMethod, Job, KnotRow, Node};
 use crate::{NodeFile, NodeTime, RankFile, Role, RunTime, WallAnchor};
@@ -15,7 +15,19 @@ use crate::{NodeFile, NodeTime, RankFile, Role, RunTime, WallAnchor};
 const REFERENCE: usize = 0;
 
 /// A rank and a time on its node, then another that is known to have come later.
-pub type Order = [(u32, NodeTime); 2];
+pub type Order = [(u32, Moment); 2];
+
+/// By world rank, the clock of its node.
+#[derive(Clone)]
+pub struct RankClocks(Vec<(Line, ClockModel)>);
+
+impl RankClocks {
+    #[inline]
+    pub fn align(&mut self, rank: u32, moment: Moment) -> RunTime {
+        let (line, clock) = &mut self.0[rank as usize];
+        clock.align_near(line, NodeTime(moment.ns))
+    }
+}
 
 #[derive(Default)]
 pub struct Alignment {
@@ -76,34 +88,30 @@ impl Alignment {
         &self.clocks[node]
     }
 
-    pub fn clocks(&self) -> &[ClockModel] {
-        &self.clocks
-    }
-
     pub fn has_several_nodes(&self) -> bool {
         self.spans.iter().filter(|span| span.used.is_some()).count() > 1
     }
 
-    /// Takes in what a step's communication says about the clocks.
-    pub fn learn(&mut self, view: &StepView) -> Result<()> {
-        let clocks = &self.clocks;
-        view.sweep(clocks, &mut |found| {
-            if let Match::Collective(_, instance) = &found
-                && instance.role == Role::AllToAll
-                && let Some(hub) = instance.parts.iter().min_by_key(|part| part.rank)
-            {
-                for part in &instance.parts {
-                    let (here, there) = (NodeTime(hub.leave.ns), NodeTime(part.leave.ns));
-                    self.ends.observe(view.node(hub.rank), here, view.node(part.rank), there);
-                }
+    /// The current fit, for a step's ranks.
+    pub fn of_ranks(&self, view: &StepView) -> RankClocks {
+        RankClocks(view.nodes.iter().map(|&node| (Line::default(), self.clocks[node].clone())).collect())
+    }
+
+    /// Takes in what a match says about the clocks.
+    pub fn learn(&mut self, view: &StepView, clocks: &mut RankClocks, found: &Match) {
+        if let Match::Collective(_, instance) = found
+            && instance.role == Role::AllToAll
+            && let Some(hub) = instance.parts.iter().min_by_key(|part| part.rank)
+        {
+            for part in &instance.parts {
+                let (here, there) = (NodeTime(hub.leave.ns), NodeTime(part.leave.ns));
+                self.ends.observe(view.node(hub.rank), here, view.node(part.rank), there);
             }
-            let trace = if is_inferred(&found) { &mut self.inferred } else { &mut self.trace };
-            for_each_order(&found, view, clocks, |[(from, before), (to, after)]| {
-                trace.observe(view.node(from), before, view.node(to), after);
-            });
-            Ok(())
-        })?;
-        Ok(())
+        }
+        let trace = if is_inferred(found) { &mut self.inferred } else { &mut self.trace };
+        for_each_order(found, clocks, |_, [(from, before), (to, after)]| {
+            trace.observe(view.node(from), NodeTime(before.ns), view.node(to), NodeTime(after.ns));
+        });
     }
 
     /// Notes an order that the current fit reverses.
@@ -111,9 +119,9 @@ impl Alignment {
         self.has_new_breaks |= view.node(from) != view.node(to);
         self.broken.get_or_insert_with(Evidence::in_detail).observe(
             view.node(from),
-            before,
+            NodeTime(before.ns),
             view.node(to),
-            after,
+            NodeTime(after.ns),
         );
     }
 
@@ -212,21 +220,34 @@ pub fn is_inferred(found: &Match) -> bool {
 }
 
 /// Visits what a match says about the order of times.
-pub fn for_each_order(found: &Match, view: &StepView, clocks: &[ClockModel], mut visit: impl FnMut(Order)) {
-    let time = |moment: Moment| NodeTime(moment.ns);
-    match found {
-        Match::Message(Library::Mpi, message) => {
-            let (sender, receiver) = (message.channel.sender, message.channel.receiver);
-            visit([(sender, time(message.sent)), (receiver, time(message.received))]);
+///
+/// An all-to-all collective has too many pairs of which one entered before the other left. So only those
+/// with one hub are visited, and that of the last in and the first out: if any runs backward, that one does.
+#[inline]
+pub fn for_each_order(found: &Match, clocks: &mut RankClocks, mut visit: impl FnMut(&mut RankClocks, Order)) {
+    let instance = match found {
+        Match::Message(Library::Mpi, Matched { channel, sent, received, .. }) => {
+            return visit(clocks, [(channel.sender, *sent), (channel.receiver, *received)]);
         }
-        Match::Collective(library, instance)
-            if *library == Library::Mpi || instance.role == Role::AllToAll =>
-        {
-            for (first, second) in instance.orders(|rank, at| clocks[view.node(rank)].align(time(at)).0) {
-                visit([(first.rank, time(first.enter)), (second.rank, time(second.leave))]);
-            }
-        }
+        Match::Collective(library, it) if *library == Library::Mpi || it.role == Role::AllToAll => it,
         // In real traces, ranks leave NCCL's other operations before the last one enters.
+        _ => return,
+    };
+    let order = |first: &Part, second: &Part| [(first.rank, first.enter), (second.rank, second.leave)];
+    let parts = || instance.parts.iter();
+    let root = parts().find(|part| Some(part.rank) == instance.root);
+    match (instance.role, root, parts().min_by_key(|part| part.rank)) {
+        (Role::OneToAll, Some(root), _) => parts().for_each(|part| visit(clocks, order(root, part))),
+        (Role::AllToOne, Some(root), _) => parts().for_each(|part| visit(clocks, order(part, root))),
+        (Role::AllToAll, _, Some(hub)) => {
+            for part in parts() {
+                visit(clocks, order(hub, part));
+                visit(clocks, order(part, hub));
+            }
+            let last_in = parts().max_by_key(|part| clocks.align(part.rank, part.enter));
+            let first_out = parts().min_by_key(|part| clocks.align(part.rank, part.leave));
+            visit(clocks, order(last_in.unwrap_or(hub), first_out.unwrap_or(hub)));
+        }
         _ => {}
     }
 }

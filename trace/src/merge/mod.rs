@@ -1,12 +1,13 @@
 //! Joins rank databases into a timeline.
 //!
 //! Blocks are copied as they are, and clocks are applied when they are read. The communication is
-//! matched twice: once to learn what it says about the clocks, and once to store it aligned.
+//! matched on the nodes' own clocks, which tells how to align them, and is then stored aligned.
 
 mod alignment;
 mod assign;
 mod copy;
 mod gpu_readings;
+mod matches;
 mod record;
 mod seats;
 mod sweep;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use self::alignment::Alignment;
+use self::matches::Matches;
 use self::sweep::StepView;
 use crate::clock::MAX_REFITS;
 use crate::storage::table;
@@ -52,24 +54,24 @@ pub fn merge(inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result
     let store = EventStore::load(connection, files.len())?;
     let mut alignment = Alignment::new(&files, &node_files);
     let (mut views, mut first_id) = (Vec::new(), 0);
+    let mut matches = Matches::new(files.iter().map(|it| it.process.rank as usize + 1).max().unwrap_or(0));
     for files in &steps {
-        views.push(StepView::new(files, first_id, &store, &copied, &alignment)?);
+        let view = StepView::new(files, first_id, &store, &copied, &alignment)?;
+        let swept = view.sweep(&mut alignment, &mut matches)?;
+        views.push((view, swept));
         first_id += files.len();
     }
 
     if alignment.has_several_nodes() {
-        for view in &views {
-            alignment.learn(view)?;
-        }
         alignment.refit();
     }
     progress(2 * total / 3, total);
-    let mut matched = record::all(&views, &mut alignment, &copied.strings)?;
+    let mut matched = record::all(&views, &matches, &mut alignment, &copied.strings)?;
     for _ in 0..MAX_REFITS {
         if !alignment.refit_if_broken() {
             break;
         }
-        matched = record::all(&views, &mut alignment, &copied.strings)?;
+        matched = record::all(&views, &matches, &mut alignment, &copied.strings)?;
     }
 
     let connection = store.connection();

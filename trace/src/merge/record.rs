@@ -1,68 +1,67 @@
 //! Stores each step's matches on the aligned clock, and checks that none runs backward.
 
 use anyhow::Result;
+use rayon::prelude::*;
 
-use super::alignment::{Alignment, for_each_order, is_inferred};
-use super::sweep::StepView;
-use crate::matching::{Instance, Match, Moment, Unfinished};
+use super::alignment::{Alignment, Order, RankClocks, for_each_order, is_inferred};
+use super::matches::Matches;
+use super::sweep::{StepView, Swept};
+use crate::matching::{Instance, Match, Unfinished};
+use crate::storage::columns::MAX_ROWS;
 use crate::storage::row_block::Row;
 use crate::storage::strings::Strings;
 use crate::timeline::derived::{COLLECTIVES, MESSAGES, RowWriter};
 use crate::timeline::{Message, Pending, Step};
-use crate::{NodeTime, RunTime};
+
+/// What a block of matches comes to.
+#[derive(Default)]
+struct Aligned {
+    /// Each with its number of rows.
+    messages: Vec<(Vec<u8>, usize)>,
+    collectives: Vec<Row>,
+    backward: u64,
+    broken: Vec<Order>,
+}
 
 /// Replaces the stored matches. Returns each step's counts, and what it left unfinished.
 pub fn all(
-    views: &[StepView],
+    steps: &[(StepView, Swept)],
+    matches: &Matches,
     alignment: &mut Alignment,
     strings: &Strings,
 ) -> Result<Vec<(Step, Vec<Pending>)>> {
-    if let Some(view) = views.first() {
+    if let Some((view, _)) = steps.first() {
         view.store.connection().execute("DELETE FROM row_blocks", [])?;
     }
-    (0..).zip(views).map(|(step, view)| one(step, view, alignment, strings)).collect()
+    (0..)
+        .zip(steps)
+        .map(|(step, (view, swept))| one(step, view, (swept, matches), alignment, strings))
+        .collect()
 }
 
 fn one(
     step: u32,
     view: &StepView,
+    (swept, matches): (&Swept, &Matches),
     alignment: &mut Alignment,
     strings: &Strings,
 ) -> Result<(Step, Vec<Pending>)> {
-    let clocks = alignment.clocks().to_vec();
-    let on_clock = |rank: u32, time: NodeTime| clocks[view.node(rank)].align(time);
-    let align = |rank: u32, moment: Moment| on_clock(rank, NodeTime(moment.ns));
+    let mut clocks = alignment.of_ranks(view);
     let mut messages = RowWriter::new(&MESSAGES, view.store, step);
     let mut collectives = RowWriter::new(&COLLECTIVES, view.store, step);
     let mut causality_violations = 0;
-    let remainder = view.sweep(&clocks, &mut |found| {
-        let mut backward = false;
-        for_each_order(&found, view, &clocks, |order @ [(from, before), (to, after)]| {
-            if on_clock(to, after) < on_clock(from, before) {
-                if !is_inferred(&found) {
-                    alignment.note_broken(view, order);
-                }
-                backward = true;
-            }
-        });
-        causality_violations += u64::from(backward);
-        match found {
-            Match::Collective(_, instance) => collectives.add(collective_row(&instance, align)),
-            Match::Message(_, matched) => {
-                let (sender, receiver) = (matched.channel.sender, matched.channel.receiver);
-                let (sent, received) = (align(sender, matched.sent), align(receiver, matched.received));
-                let (tag, communicator) = (matched.channel.tag, matched.channel.communicator);
-                messages.add(
-                    Message { sender, receiver, tag, bytes: matched.bytes, sent, received, communicator }
-                        .to_row(),
-                )
-            }
+    for blocks in Vec::from_iter(swept.blocks.clone()).chunks(8 * rayon::current_num_threads()) {
+        let aligned = blocks.par_iter().map(|&block| align(matches, block, clocks.clone()));
+        for block in aligned.collect::<Result<Vec<_>>>()? {
+            block.messages.iter().try_for_each(|(data, rows)| messages.add_block(data, *rows))?;
+            block.collectives.into_iter().try_for_each(|row| collectives.add(row))?;
+            block.broken.into_iter().for_each(|order| alignment.note_broken(view, order));
+            causality_violations += block.backward;
         }
-    })?;
-    messages.flush()?;
+    }
     collectives.flush()?;
 
-    let pending = |Unfinished { rank, posted, waiting_for }: Unfinished| Pending {
+    let pending = |&Unfinished { rank, posted, ref waiting_for }: &Unfinished| Pending {
         step,
         rank,
         request: posted.operation.request,
@@ -70,27 +69,61 @@ fn one(
         name: strings.get(posted.name).into(),
         peer: posted.operation.peer.rank(),
         tag: posted.operation.tag,
-        since_ns: align(rank, posted.posting.start),
-        waiting_for: waiting_for.map(|ranks| ranks.into_iter().take(Pending::MOST_AWAITED).collect()),
+        since_ns: clocks.align(rank, posted.posting.start),
+        waiting_for: waiting_for
+            .as_ref()
+            .map(|ranks| ranks.iter().copied().take(Pending::MOST_AWAITED).collect()),
     };
-    let (messages, collectives, unmatched) = (messages.written, collectives.written, remainder.unmatched());
+    let (messages, collectives, unmatched) = (messages.written, collectives.written, swept.unmatched);
     let counts = Step { messages, collectives, unmatched, causality_violations, ..Step::default() };
-    Ok((counts, remainder.unfinished().into_iter().map(pending).collect()))
+    Ok((counts, swept.unfinished.iter().map(pending).collect()))
 }
 
-fn collective_row(instance: &Instance, align: impl Fn(u32, Moment) -> RunTime) -> Row {
-    let enters = || instance.parts.iter().map(|part| (align(part.rank, part.enter), part.rank));
-    let (last_enter, last_rank) = enters().max().unwrap_or_default();
+fn align(matches: &Matches, block: usize, mut clocks: RankClocks) -> Result<Aligned> {
+    let (mut aligned, mut messages) = (Aligned::default(), Vec::new());
+    matches.read(block, |found| {
+        let mut is_backward = false;
+        for_each_order(found, &mut clocks, |clocks, order @ [(from, before), (to, after)]| {
+            if clocks.align(to, after) < clocks.align(from, before) {
+                aligned.broken.extend((!is_inferred(found)).then_some(order));
+                is_backward = true;
+            }
+        });
+        aligned.backward += u64::from(is_backward);
+        match found {
+            Match::Collective(_, instance) => aligned.collectives.push(collective_row(instance, &mut clocks)),
+            Match::Message(_, matched) => {
+                let (sender, receiver) = (matched.channel.sender, matched.channel.receiver);
+                let (sent, received) =
+                    (clocks.align(sender, matched.sent), clocks.align(receiver, matched.received));
+                let (tag, communicator) = (matched.channel.tag, matched.channel.communicator);
+                let message =
+                    Message { sender, receiver, tag, bytes: matched.bytes, sent, received, communicator };
+                messages.push(message.to_row());
+            }
+        }
+    })?;
+    let encode = |rows: &[Row]| Ok((MESSAGES.encode(rows)?, rows.len()));
+    Ok(Aligned { messages: messages.chunks(MAX_ROWS).map(encode).collect::<Result<_>>()?, ..aligned })
+}
+
+fn collective_row(instance: &Instance, clocks: &mut RankClocks) -> Row {
+    let (mut first_enter, mut last_in, mut last_leave) = (i64::MAX, (i64::MIN, 0), i64::MIN);
+    for part in &instance.parts {
+        let enter = clocks.align(part.rank, part.enter).0;
+        (first_enter, last_in) = (first_enter.min(enter), last_in.max((enter, part.rank)));
+        last_leave = last_leave.max(clocks.align(part.rank, part.leave).0);
+    }
     [
         instance.name.0.into(),
         instance.communicator.map_or(-1, |id| id.0.into()),
         instance.parts.len() as i64,
         instance.root.map_or(-1, i64::from),
         instance.bytes.map_or(-1, |bytes| bytes as i64),
-        last_rank.into(),
-        enters().min().unwrap_or_default().0.0,
-        last_enter.0,
-        instance.parts.iter().map(|part| align(part.rank, part.leave)).max().unwrap_or_default().0,
+        last_in.1.into(),
+        first_enter,
+        last_in.0,
+        last_leave,
         0,
     ]
 }

@@ -1,19 +1,29 @@
 //! Reads a step's ranks in step with each other, on their own clocks, and feeds them to the matching.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use anyhow::Result;
 
-use super::alignment::Alignment;
+use super::alignment::{Alignment, RankClocks};
 use super::copy::Copied;
-use crate::clock::ClockModel;
-use crate::matching::{Call, Library, Match, Matcher, Moment, Party, is_barrier, start_together};
-use crate::timeline::{EventStore, RawEvents};
-use crate::{Kind, NodeTime, RankFile, RunTime};
+use super::matches::Matches;
+use crate::matching::{Call, Library, Match, Matcher, Moment, Party, Unfinished};
+use crate::matching::{is_barrier, start_together, take_turns, turn_length};
+use crate::pipeline::{self, Outlet};
+use crate::timeline::{Cursor, EventStore, Unaligned};
+use crate::{Event, Kind, NodeTime, RankFile};
 
-/// Events that a rank reads before the one that is furthest behind gets a turn.
-const TURN: usize = 256;
+/// Matches are handed on after so many events.
+const BATCH: usize = 1 << 14;
+
+/// What a step's communication comes to.
+pub struct Swept {
+    /// Its blocks among the [`Matches`] of all steps.
+    pub blocks: Range<usize>,
+    /// How many sends, receives and parts in collectives have found no partner.
+    pub unmatched: u64,
+    pub unfinished: Vec<Unfinished>,
+}
 
 /// One step, as the matching needs it.
 pub struct StepView<'a> {
@@ -24,7 +34,7 @@ pub struct StepView<'a> {
     first_id: usize,
     parties: Vec<Party>,
     /// By world rank.
-    nodes: Vec<usize>,
+    pub nodes: Vec<usize>,
 }
 
 impl<'a> StepView<'a> {
@@ -45,13 +55,17 @@ impl<'a> StepView<'a> {
         }
         start_together(&mut parties, |place| {
             let clock = alignment.clock(nodes[files[place].process.rank as usize]);
-            store.events(first_id + place, |track, _, _| track.kind == Kind::Kernel).filter_map(|it| {
-                let with = |(_, kernel): (_, crate::Event<NodeTime>)| {
-                    is_barrier(&kernel, copied.strings.get(kernel.name))
-                        .then(|| (kernel.start.0, clock.align(kernel.end).0))
-                };
-                it.map(with).transpose()
-            })
+            let mut kernels = store.events(first_id + place, Unaligned, |it, _, _| it.kind == Kind::Kernel);
+            let mut kernel = Event::default();
+            let mut next_barrier = move || {
+                while kernels.read(&mut kernel)?.is_some() {
+                    if is_barrier(&kernel, copied.strings.get(kernel.name)) {
+                        return Ok(Some((kernel.start.0, clock.align(kernel.end).0)));
+                    }
+                }
+                Ok(None)
+            };
+            std::iter::from_fn(move || next_barrier().transpose())
         })?;
         let size = files.first().map_or(0, |file| file.process.ranks);
         Ok(StepView { store, copied, size, first_id, parties, nodes })
@@ -62,29 +76,52 @@ impl<'a> StepView<'a> {
         self.nodes.get(rank as usize).copied().unwrap_or_default()
     }
 
-    /// Reports every match, and returns the matcher with what is left over. `clocks` need only be
-    /// roughly right: they keep the ranks abreast.
-    pub fn sweep(
-        &self,
-        clocks: &[ClockModel],
-        found: &mut dyn FnMut(Match) -> Result<()>,
-    ) -> Result<Matcher<'a>> {
+    /// Matches the step's communication, and tells `alignment` what that says about the clocks. Its
+    /// fit so far need only be roughly right, to keep the ranks abreast.
+    pub fn sweep(&self, alignment: &mut Alignment, matches: &mut Matches) -> Result<Swept> {
+        let (mut clocks, learns) = (alignment.of_ranks(self), alignment.has_several_nodes());
+        let (abreast, first) = (clocks.clone(), matches.blocks().end);
+        let matcher = pipeline::run(
+            |outlet| self.find(abreast, outlet),
+            |batch: &mut Vec<Match>| {
+                for found in &*batch {
+                    if learns {
+                        alignment.learn(self, &mut clocks, found);
+                    }
+                    matches.add(found)?;
+                }
+                batch.clear();
+                Ok(())
+            },
+        )?;
+        matches.flush()?;
+        Ok(Swept {
+            blocks: first..matches.blocks().end,
+            unmatched: matcher.unmatched(),
+            unfinished: matcher.unfinished(),
+        })
+    }
+
+    /// Returns the matcher, with what is left over.
+    fn find(&self, mut clocks: RankClocks, outlet: &Outlet<Vec<Match>>) -> Result<Matcher<'a>> {
         let mut matcher = Matcher::new(&self.copied.communicators, self.size, &self.parties);
         let reader = |(party, id): (&Party, usize)| {
-            let events = self.store.events(id, |track, _, _| Library::of(track).is_some());
+            let events = self.store.events(id, Unaligned, |track, _, _| Library::of(track).is_some());
             Reader { rank: party.rank, events, open: Vec::new() }
         };
         let mut readers: Vec<Reader> = self.parties.iter().zip(self.first_id..).map(reader).collect();
-        let mut turns: BinaryHeap<_> =
-            (0..readers.len()).map(|index| Reverse((RunTime(i64::MIN), index))).collect();
-        while let Some(Reverse((_, index))) = turns.pop() {
+        let (length, mut event, mut read) = (turn_length(readers.len()), Event::default(), 0);
+        take_turns(readers.len(), |index, _| {
             let reader = &mut readers[index];
-            match reader.take_turn(&mut matcher, self.copied)? {
-                Some(time) => turns.push(Reverse((clocks[self.node(reader.rank)].align(time), index))),
-                None => matcher.finish(reader.rank),
+            let reached = reader.take_turn(length, &mut event, &mut matcher, self.copied)?;
+            read += length;
+            if read >= BATCH {
+                read = 0;
+                outlet.pass(matcher.found())?;
             }
-            matcher.found().try_for_each(&mut *found)?;
-        }
+            Ok(reached.map(|time| clocks.align(reader.rank, moment(time))))
+        })?;
+        outlet.pass(matcher.found())?;
         Ok(matcher)
     }
 }
@@ -92,30 +129,42 @@ impl<'a> StepView<'a> {
 /// One rank's progress through its MPI calls and kernels.
 struct Reader {
     rank: u32,
-    events: RawEvents,
+    events: Cursor<Unaligned>,
     /// In order of end.
     open: Vec<(NodeTime, Call)>,
 }
 
 impl Reader {
     /// Returns how far it got, or `None` at the end.
-    fn take_turn(&mut self, matcher: &mut Matcher, copied: &Copied) -> Result<Option<NodeTime>> {
-        let moment = |time: NodeTime| Moment { ns: time.0, mark: 0 };
-        let mut reached = None;
-        for _ in 0..TURN {
-            let next = self.events.next().transpose()?;
-            reached = next.as_ref().map(|(_, event)| event.start);
-            let due = self.open.partition_point(|(end, _)| reached.is_none_or(|now| *end <= now));
-            self.open.drain(..due).for_each(|(end, call)| matcher.leave(self.rank, call, moment(end)));
-            let Some((track, mut event)) = next else { break };
-            if track.kind == Kind::Kernel {
-                matcher.infer(&mut event, |name| copied.strings.get(name));
+    fn take_turn(
+        &mut self,
+        length: usize,
+        event: &mut Event<NodeTime>,
+        matcher: &mut Matcher,
+        copied: &Copied,
+    ) -> Result<Option<NodeTime>> {
+        for _ in 0..length {
+            let track = self.events.read(event)?;
+            while self.open.first().is_some_and(|&(end, _)| track.is_none() || end <= event.start) {
+                let (end, call) = self.open.remove(0);
+                matcher.leave(self.rank, call, moment(end));
             }
-            let call = matcher.enter(self.rank, &track, &event, moment(event.start), event.end.0);
+            let Some(track) = track else {
+                matcher.finish(self.rank);
+                return Ok(None);
+            };
+            if track.kind == Kind::Kernel {
+                matcher.infer(event, |name| copied.strings.get(name));
+            }
+            let call = matcher.enter(self.rank, &track, event, moment(event.start), event.end.0);
             if !call.is_empty() {
                 self.open.insert(self.open.partition_point(|(end, _)| *end <= event.end), (event.end, call));
             }
         }
-        Ok(reached)
+        Ok(Some(event.start))
     }
+}
+
+fn moment(time: NodeTime) -> Moment {
+    Moment { ns: time.0, mark: 0 }
 }

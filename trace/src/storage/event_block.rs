@@ -70,14 +70,48 @@ pub fn encode(events: &[Event<NodeTime>]) -> Result<Vec<u8>> {
 pub struct EventCursor {
     columns: ColumnReader<COLUMNS>,
     previous: Previous,
+    /// The end of the current event, and the start of the next. Times are decoded one event ahead, so that
+    /// the choice among several blocks need not wait for them.
+    ahead: (NodeTime, NodeTime),
 }
 
 impl EventCursor {
     pub fn new(block: &[u8]) -> Result<EventCursor> {
-        Ok(EventCursor { columns: ColumnReader::new(block)?, previous: Previous::default() })
+        let mut columns = ColumnReader::new(block)?;
+        let ahead = (NodeTime(0), NodeTime::from_ns(columns.take_signed(GAP) as u64));
+        Ok(EventCursor { columns, previous: Previous::default(), ahead })
     }
 
-    #[inline]
+    /// Moves on to the next event, and returns its start.
+    #[inline(always)]
+    pub fn start(&mut self) -> Option<NodeTime> {
+        self.columns.rows = self.columns.rows.checked_sub(1)?;
+        let start = self.ahead.1;
+        let end = NodeTime::from_ns((start.0 as u64).saturating_add(self.columns.take(DURATION)));
+        self.ahead = (end, NodeTime::from_ns(end.0.wrapping_add(self.columns.take_signed(GAP)) as u64));
+        Some(start)
+    }
+
+    /// Fills in all but the times of that event, and returns its end.
+    #[inline(always)]
+    pub fn read<Time>(&mut self, event: &mut Event<Time>) -> NodeTime {
+        let (columns, previous) = (&mut self.columns, &mut self.previous);
+        previous.correlation = previous.correlation.wrapping_add_signed(columns.take_signed(CORRELATION));
+        event.name = StringId(columns.take(NAME) as u32);
+        event.repeats = columns.take(REPEATS);
+        event.site = StringId(columns.take(SITE) as u32);
+        event.bytes = columns.take(BYTES).checked_sub(1);
+        event.correlation = previous.correlation;
+        event.details = StringId(columns.take(DETAILS) as u32);
+        event.unfinished = columns.take(UNFINISHED) != 0;
+        event.operations.clear();
+        for _ in 0..columns.take(OPERATIONS).min(columns.left(ROLE) as u64) {
+            event.operations.push(self.operation());
+        }
+        self.ahead.0
+    }
+
+    #[inline(always)]
     fn operation(&mut self) -> Operation {
         let columns = &mut self.columns;
         let what = columns.take(ROLE) as usize;
@@ -101,36 +135,6 @@ impl EventCursor {
     }
 }
 
-impl Iterator for EventCursor {
-    type Item = Event<NodeTime>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Event<NodeTime>> {
-        let (columns, previous) = (&mut self.columns, &mut self.previous);
-        columns.rows = columns.rows.checked_sub(1)?;
-        let start = NodeTime::from_ns(previous.end.wrapping_add(columns.take_signed(GAP)) as u64);
-        let end = NodeTime::from_ns((start.0 as u64).saturating_add(columns.take(DURATION)));
-        previous.end = end.0;
-        previous.correlation = previous.correlation.wrapping_add_signed(columns.take_signed(CORRELATION));
-        let mut event = Event {
-            name: StringId(columns.take(NAME) as u32),
-            start,
-            end,
-            repeats: columns.take(REPEATS),
-            site: StringId(columns.take(SITE) as u32),
-            bytes: columns.take(BYTES).checked_sub(1),
-            correlation: previous.correlation,
-            details: StringId(columns.take(DETAILS) as u32),
-            unfinished: columns.take(UNFINISHED) != 0,
-            operations: Default::default(),
-        };
-        for _ in 0..columns.take(OPERATIONS).min(columns.left(ROLE) as u64) {
-            event.operations.push(self.operation());
-        }
-        Some(event)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
@@ -139,6 +143,15 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    fn all(mut cursor: EventCursor) -> Vec<Event<NodeTime>> {
+        let next = || {
+            let mut event = Event { start: cursor.start()?, ..Event::default() };
+            event.end = cursor.read(&mut event);
+            Some(event)
+        };
+        std::iter::from_fn(next).collect()
+    }
 
     prop_compose! {
         fn operation()(
@@ -166,7 +179,7 @@ mod tests {
 
         #[test]
         fn events_come_back_as_they_went_in(events in vec(event(), 0..20)) {
-            prop_assert_eq!(EventCursor::new(&encode(&events).unwrap()).unwrap().collect::<Vec<_>>(), events);
+            prop_assert_eq!(all(EventCursor::new(&encode(&events).unwrap()).unwrap()), events);
         }
 
         #[test]
@@ -175,7 +188,7 @@ mod tests {
             let at = at % block.len();
             block[at] ^= flip;
             if let Ok(cursor) = EventCursor::new(&block) {
-                prop_assert_eq!(cursor.collect::<Vec<_>>(), events);
+                prop_assert_eq!(all(cursor), events);
             }
         }
     }

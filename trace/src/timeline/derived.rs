@@ -128,6 +128,10 @@ impl Derived {
         self.columns.iter().map(|&(_, _, base)| base).collect()
     }
 
+    pub fn encode(&self, rows: &[Row]) -> Result<Vec<u8>> {
+        row_block::encode(&self.bases(), rows)
+    }
+
     /// The rows of one step or of all, each with its step.
     pub fn rows(&self, store: &EventStore, step: Option<u32>) -> Result<Rows> {
         let connection = store.connection();
@@ -181,19 +185,22 @@ impl<'a> RowWriter<'a> {
 
     pub fn add(&mut self, row: Row) -> Result<()> {
         self.rows.push(row);
-        self.written += 1;
         if self.rows.len() == MAX_ROWS { self.flush() } else { Ok(()) }
     }
 
     pub fn flush(&mut self) -> Result<()> {
         if !self.rows.is_empty() {
-            let row = (self.table.name, self.step, row_block::encode(&self.table.bases(), &self.rows)?);
-            self.store
-                .connection()
-                .prepare_cached("INSERT INTO row_blocks VALUES (?, ?, ?)")?
-                .execute(row)?;
+            self.add_block(&self.table.encode(&self.rows)?, self.rows.len())?;
             self.rows.clear();
         }
+        Ok(())
+    }
+
+    /// Adds what [`Derived::encode`] made of so many rows.
+    pub fn add_block(&mut self, data: &[u8], rows: usize) -> Result<()> {
+        let row = (self.table.name, self.step, data);
+        self.store.connection().prepare_cached("INSERT INTO row_blocks VALUES (?, ?, ?)")?.execute(row)?;
+        self.written += rows as u64;
         Ok(())
     }
 }

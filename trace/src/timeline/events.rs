@@ -1,4 +1,4 @@
-//! Reads a rank's blocks as one stream in order of start, with only the overlapping ones in memory.
+//! The blocks of a timeline, and an index of them by rank, track and time.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
+use super::cursor::{Clock, Cursor};
 use super::{RankIds, TrackRow};
-use crate::storage::event_block::EventCursor;
 use crate::storage::table;
 use crate::{Communicator, Event, Members, NodeTime, Peer, StringId, Track};
 
@@ -30,10 +30,11 @@ struct RankIndex {
 }
 
 #[derive(Clone, Copy)]
-struct Block {
-    row: i64,
-    track: Track,
-    first: NodeTime,
+pub(super) struct Block {
+    pub row: i64,
+    /// Its place among the rank's tracks.
+    pub track: u32,
+    pub first: NodeTime,
     last: NodeTime,
 }
 
@@ -56,23 +57,21 @@ impl EventStore {
             table::read(&connection, "rank_ids")?.into_iter().map(index).collect();
         ensure!(ranks.len() == rank_count, "its table `rank_ids` is damaged");
         let tracks: Vec<TrackRow> = table::read(&connection, "tracks")?;
+        let mut owners = Vec::new();
         for row in &tracks {
-            ranks.get_mut(row.rank_id).context("a track belongs to no rank")?.tracks.push(row.track);
+            let own = &mut ranks.get_mut(row.rank_id).context("a track belongs to no rank")?.tracks;
+            owners.push((row.rank_id, own.len() as u32));
+            own.push(row.track);
         }
         let mut select = connection
             .prepare("SELECT rowid, track, first_ns, last_ns FROM blocks ORDER BY first_ns, rowid")?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
-            let owner = tracks
+            let &(rank, track) = owners
                 .get((row.get::<_, u32>(1)? as usize).wrapping_sub(1))
                 .context("a block belongs to no track")?;
             let time = |column| row.get::<_, i64>(column).map(|ns| NodeTime::from_ns(ns as u64));
-            ranks[owner.rank_id].blocks.push(Block {
-                row: row.get(0)?,
-                track: owner.track,
-                first: time(2)?,
-                last: time(3)?,
-            });
+            ranks[rank].blocks.push(Block { row: row.get(0)?, track, first: time(2)?, last: time(3)? });
         }
         drop(rows);
         drop(select);
@@ -91,73 +90,29 @@ impl EventStore {
     pub fn track_ends(&self, rank: usize) -> BTreeMap<Track, NodeTime> {
         let mut ends = BTreeMap::new();
         for block in &self.0.ranks[rank].blocks {
-            ends.entry(block.track).and_modify(|end| *end = block.last.max(*end)).or_insert(block.last);
+            ends.entry(self.tracks(rank)[block.track as usize])
+                .and_modify(|end| *end = block.last.max(*end))
+                .or_insert(block.last);
         }
         ends
     }
 
     /// The events of the blocks that `wanted` picks by track, first start and last end.
-    pub fn events(&self, rank: usize, wanted: impl Fn(&Track, NodeTime, NodeTime) -> bool) -> RawEvents {
-        let blocks = self.0.ranks[rank].blocks.iter().rev().filter(|it| wanted(&it.track, it.first, it.last));
-        RawEvents { store: self.clone(), rank, unopened: blocks.copied().collect(), open: Vec::new() }
+    pub fn events<C: Clock>(
+        &self,
+        rank: usize,
+        clock: C,
+        wanted: impl Fn(&Track, NodeTime, NodeTime) -> bool,
+    ) -> Cursor<C> {
+        let RankIndex { tracks, blocks, .. } = &self.0.ranks[rank];
+        let blocks = blocks.iter().rev().filter(|it| wanted(&tracks[it.track as usize], it.first, it.last));
+        Cursor::new(self.clone(), rank, clock, blocks.copied().collect())
     }
 
-    pub fn data(&self, table: &str, row: i64) -> Result<Vec<u8>> {
-        let sql = format!("SELECT data FROM {table} WHERE rowid = ?");
-        Ok(self.connection().prepare_cached(&sql)?.query_row([row], |row| row.get(0))?)
-    }
-}
-
-/// Events on their node's clock, with the timeline's numbers for strings and communicators.
-pub(crate) struct RawEvents {
-    store: EventStore,
-    rank: usize,
-    /// The next to open is last.
-    unopened: Vec<Block>,
-    open: Vec<OpenBlock>,
-}
-
-struct OpenBlock {
-    track: Track,
-    next: Event<NodeTime>,
-    rest: EventCursor,
-}
-
-impl RawEvents {
-    #[cold]
-    fn open_next(&mut self) -> Result<()> {
-        let Some(block) = self.unopened.pop() else { return Ok(()) };
-        let mut rest = EventCursor::new(&self.store.data("blocks", block.row)?)?;
-        self.open.extend(rest.next().map(|next| OpenBlock { track: block.track, next, rest }));
-        Ok(())
-    }
-}
-
-impl Iterator for RawEvents {
-    type Item = Result<(Track, Event<NodeTime>)>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let index = loop {
-            let earliest = self.open.iter().map(|block| block.next.start).zip(0..).min();
-            match (earliest, self.unopened.last()) {
-                (None, None) => return None,
-                (Some((_, index)), None) => break index,
-                (Some((start, index)), Some(block)) if start <= block.first => break index,
-                _ => {
-                    if let Err(error) = self.open_next() {
-                        return Some(Err(error));
-                    }
-                }
-            }
-        };
-        let block: &mut OpenBlock = &mut self.open[index];
-        let track = block.track;
-        let mut event = match block.rest.next() {
-            Some(following) => std::mem::replace(&mut block.next, following),
-            None => self.open.remove(index).next,
-        };
-        let RankIndex { ids, seatings, .. } = &self.store.0.ranks[self.rank];
+    /// Changes a rank's own numbers for strings and communicators to the timeline's.
+    #[inline(always)]
+    pub(super) fn translate<Time>(&self, rank: usize, event: &mut Event<Time>) {
+        let RankIndex { ids, seatings, .. } = &self.0.ranks[rank];
         for id in [&mut event.name, &mut event.site, &mut event.details] {
             *id = StringId(ids.strings.get(id.0 as usize).copied().unwrap_or(0));
         }
@@ -170,6 +125,10 @@ impl Iterator for RawEvents {
             operation.communicator.0 =
                 ids.communicators.get(operation.communicator.0 as usize).copied().unwrap_or(0);
         }
-        Some(Ok((track, event)))
+    }
+
+    pub fn data(&self, table: &str, row: i64) -> Result<Vec<u8>> {
+        let sql = format!("SELECT data FROM {table} WHERE rowid = ?");
+        Ok(self.connection().prepare_cached(&sql)?.query_row([row], |row| row.get(0))?)
     }
 }

@@ -1,6 +1,7 @@
 //! The merged database of a run. It is self-contained, and is only ever read.
 
 mod catalog;
+mod cursor;
 pub(crate) mod derived;
 mod events;
 mod gpu_readings;
@@ -10,14 +11,16 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 pub use catalog::{ClockMethod, Job, Node, Outcome, Pending, Rank, Step};
 pub(crate) use catalog::{FORMAT, KnotRow, RankIds, TrackRow};
+pub(crate) use cursor::Unaligned;
+pub use cursor::{Aligned, Clock, Cursor, Events};
 pub use derived::{Collective, Message};
-pub(crate) use events::{EventStore, RawEvents};
+pub(crate) use events::EventStore;
 
 use crate::clock::ClockModel;
 use crate::cpu::CpuStore;
 use crate::storage::strings::Strings;
 use crate::storage::table;
-use crate::{Communicator, Event, Gpu, RunTime, StringId, Track};
+use crate::{Communicator, Gpu, RunTime, StringId, Track};
 
 /// All ranks and GPUs of a run on one clock. Events stay on disk until they are asked for.
 pub struct Timeline {
@@ -117,6 +120,11 @@ impl Timeline {
         self.events_between(rank, RunTime(i64::MIN), RunTime(i64::MAX), chosen)
     }
 
+    /// The same events for a reader in a hurry, which lends them one place to be read into.
+    pub fn cursor(&self, rank: &Rank, chosen: impl Fn(&Track) -> bool) -> Cursor {
+        self.store.events(rank.id, Aligned::by(self.clock_of(rank)), |track, _, _| chosen(track))
+    }
+
     /// Those of them that touch the time from `from` to `to`.
     pub fn events_between(
         &self,
@@ -125,24 +133,19 @@ impl Timeline {
         to: RunTime,
         chosen: impl Fn(&Track) -> bool,
     ) -> Events {
-        let clock = self.clocks[self.node_of_rank[rank.id]].clone();
+        let clock = self.clock_of(rank);
         let wanted = |track: &Track, first, last| {
             chosen(track) && clock.align(first) <= to && clock.align(last) >= from
         };
-        Events { raw: self.store.events(rank.id, wanted), clock, from, to }
+        self.store.events(rank.id, Aligned::by(clock), wanted).between(from, to)
     }
 
     /// The last few thousand events of each chosen track, without reading the rest.
     pub fn final_events(&self, rank: &Rank, chosen: impl Fn(&Track) -> bool) -> Events {
         let ends = self.store.track_ends(rank.id);
-        let raw =
-            self.store.events(rank.id, |track, _, last| chosen(track) && ends.get(track) == Some(&last));
-        Events {
-            raw,
-            clock: self.clocks[self.node_of_rank[rank.id]].clone(),
-            from: RunTime(i64::MIN),
-            to: RunTime(i64::MAX),
-        }
+        let wanted = |track: &Track, _, last| chosen(track) && ends.get(track) == Some(&last);
+        let cursor = self.store.events(rank.id, Aligned::by(self.clock_of(rank)), wanted);
+        cursor.between(RunTime(i64::MIN), RunTime(i64::MAX))
     }
 
     /// A step's messages, in no particular order.
@@ -156,30 +159,5 @@ impl Timeline {
     pub fn collectives(&self, step: u32) -> Result<impl Iterator<Item = Result<Collective>> + use<>> {
         let rows = derived::COLLECTIVES.rows(&self.store, Some(step))?;
         Ok(rows.map(|row| row.map(|(_, row)| Collective::from_row(&row))))
-    }
-}
-
-/// Events on the aligned clock, each with its track.
-pub struct Events {
-    raw: RawEvents,
-    clock: ClockModel,
-    from: RunTime,
-    to: RunTime,
-}
-
-impl Iterator for Events {
-    type Item = Result<(Track, Event)>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let (track, event) = match self.raw.next()? {
-                Ok((track, event)) => (track, event.on_clock(|time| self.clock.align(time))),
-                Err(error) => return Some(Err(error)),
-            };
-            if event.end >= self.from {
-                return (event.start <= self.to).then_some(Ok((track, event)));
-            }
-        }
     }
 }

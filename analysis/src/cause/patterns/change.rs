@@ -1,12 +1,10 @@
 //! What a replay does differently.
 
-use rustc_hash::FxHashMap;
-
 use super::super::Subject;
 use super::link::SlowLink;
 use super::table::{Cell, Table};
 use crate::graph::Node;
-use crate::statistics::{mean, median};
+use crate::statistics::{mean, median, scaled};
 
 pub enum Change {
     /// In each bin of some columns, the ranks in `cut` are brought down to a level, and then those in
@@ -14,7 +12,8 @@ pub enum Change {
     Work {
         cut: Vec<bool>,
         gains: Vec<bool>,
-        levels_and_shares: FxHashMap<usize, Vec<(i64, i64)>>,
+        /// By column and bin. Empty for the other columns.
+        levels_and_shares: Vec<Vec<(i64, i64)>>,
     },
     Link(SlowLink),
 }
@@ -55,13 +54,15 @@ impl Change {
             places.iter().for_each(|&place| flags[place] = true);
             flags
         };
-        let bins =
-            |&index: &usize| (index, (0..table.columns[index].bins).map(|bin| each(index, bin)).collect());
-        Change::Work {
-            cut: flags(cut),
-            gains: flags(gains),
-            levels_and_shares: columns.iter().map(bins).collect(),
+        let mut levels_and_shares = vec![Vec::new(); table.columns.len()];
+        for &index in columns {
+            levels_and_shares[index] = (0..table.columns[index].bins).map(|bin| each(index, bin)).collect();
         }
+        Change::Work { cut: flags(cut), gains: flags(gains), levels_and_shares }
+    }
+
+    pub fn has_column(&self, index: usize) -> bool {
+        matches!(self, Change::Work { levels_and_shares, .. } if !levels_and_shares[index].is_empty())
     }
 
     /// A node's new length.
@@ -71,14 +72,16 @@ impl Change {
             Change::Link(link) => return link.shorten(subject, node),
             Change::Work { cut, gains, levels_and_shares } => (cut, gains, levels_and_shares),
         };
-        let Some((Cell { column, bin, .. }, bins)) =
-            cell.and_then(|it| Some((it, levels_and_shares.get(&it.index)?)))
+        let Some((Cell { column, bin, .. }, &(level, share))) =
+            cell.and_then(|it| Some((it, levels_and_shares[it.index].get(it.bin)?)))
         else {
             return node.own_ns;
         };
-        let (place, (level, share), mut length) = (node.id.place(), bins[bin], node.own_ns);
-        if cut[place] && column.time_ns(place, bin) > level {
-            length = (i128::from(length) * i128::from(level) / i128::from(column.time_ns(place, bin))) as i64;
+        let (place, mut length) = (node.id.place(), node.own_ns);
+        if cut[place] && level == 0 {
+            length = length.min(0);
+        } else if cut[place] && column.time_ns(place, bin) > level {
+            length = scaled(length, level, column.time_ns(place, bin));
         }
         if gains[place] && !node.continues {
             length += share / i64::from(column.instances(place, bin).max(1));

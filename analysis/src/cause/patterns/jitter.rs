@@ -39,7 +39,6 @@ pub fn find(
     if !is_hidden && !suspect.matters(subject, suspect.excess_ns() as i64) {
         return None;
     }
-    let even = || Change::even(table, &columns, &places);
-    let removed = if is_hidden { even() } else { Change::cut(table, &columns, &places, &places, false) };
-    Some((suspect, [even(), removed]))
+    let removed = (!is_hidden).then(|| Change::cut(table, &columns, &places, &places, false));
+    Some((suspect, [Change::even(table, &columns, &places)].into_iter().chain(removed).collect()))
 }

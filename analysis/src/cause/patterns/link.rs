@@ -21,8 +21,8 @@ const MOST_ENTRIES: usize = 1 << 21;
 pub struct Flights {
     /// By world rank, the place of the first rank of its node.
     nodes: Vec<usize>,
-    /// By size class, sending node and receiving node, the least and the count.
-    quickest: FxHashMap<(u32, u32, u32), (i64, u32)>,
+    /// By size class, sending node and receiving node, the least, the count, and how many were waited for.
+    quickest: FxHashMap<(u32, u32, u32), (i64, u32, u32)>,
 }
 
 impl Flights {
@@ -36,12 +36,13 @@ impl Flights {
     }
 
     #[inline]
-    pub fn add(&mut self, message: &Matched) {
+    pub fn add(&mut self, message: &Matched, is_awaited: bool) {
         let [from, to] =
             [message.channel.sender, message.channel.receiver].map(|rank| self.nodes[rank as usize] as u32);
         let key = (message.bytes.unwrap_or(0).max(256).ilog2(), from, to);
         if from != to && (self.quickest.len() < MOST_ENTRIES || self.quickest.contains_key(&key)) {
-            let (least_ns, count) = self.quickest.entry(key).or_insert((i64::MAX, 0));
+            let (least_ns, count, awaited) = self.quickest.entry(key).or_insert((i64::MAX, 0, 0));
+            *awaited = awaited.saturating_add(is_awaited.into());
             (*least_ns, *count) =
                 ((message.received.ns - message.sent.ns).clamp(0, *least_ns), count.saturating_add(1));
         }
@@ -86,6 +87,7 @@ impl SlowLink {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Pair {
     least_ns: i64,
+    /// Of those that were waited for.
     count: u32,
     ends: [u32; 2],
 }
@@ -93,7 +95,7 @@ struct Pair {
 /// The link that could have lost the most time.
 pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
     let mut classes: BTreeMap<u32, Vec<Pair>> = BTreeMap::new();
-    for (&(class, from, to), &(least_ns, count)) in
+    for (&(class, from, to), &(least_ns, _, count)) in
         flights.quickest.iter().filter(|it| it.1.1 >= LEAST_MESSAGES)
     {
         classes.entry(class).or_default().push(Pair { least_ns, count, ends: [from, to] });
@@ -102,6 +104,8 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
         classes.into_iter().filter(|(_, pairs)| pairs.len() >= 3).filter_map(|(class, mut pairs)| {
             pairs.sort_unstable();
             let usual_ns = pairs[(pairs.len() - 1) / 2].least_ns;
+            // A rank that is always late takes long to receive, over any link.
+            pairs.retain(|it| it.count >= LEAST_MESSAGES);
             let (slow, worst) =
                 (&pairs[pairs.partition_point(|it| it.least_ns <= SLOW * usual_ns)..], *pairs.last()?);
             let is_same = |pair: &Pair| worst.ends.iter().all(|end| pair.ends.contains(end));
@@ -130,6 +134,6 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
         .copied()
         .filter(|&place| link.nodes.contains(&subject.ranks[place].node))
         .collect();
-    let changes = [Change::Link(link.clone()), Change::Link(link.clone())];
+    let changes = vec![Change::Link(link.clone())];
     Some((Suspect::new(Pattern::SlowLink(link), places, Vec::new(), Vec::new(), count), changes))
 }

@@ -1,5 +1,6 @@
 //! Looks for shapes in how work is spread over ranks and time, and asks a replay what each costs.
 
+mod alone;
 mod change;
 mod explain;
 mod farm;
@@ -7,15 +8,15 @@ mod jitter;
 mod link;
 mod master;
 mod table;
+mod trial;
 mod uneven;
 
 use anyhow::Result;
 pub use link::Flights;
 
-use self::change::Change;
 use self::link::SlowLink;
-use self::table::{Cursor, Table};
-use super::replay::Replay;
+use self::table::Table;
+use self::trial::Trial;
 use super::{Evidence, Subject};
 use crate::graph::ActivityId;
 
@@ -68,9 +69,6 @@ pub struct Suspect {
     saving_if_removed_ns: i64,
 }
 
-/// A suspect, with the changes that share its excess out and that remove it.
-type Trial = (Suspect, [Change; 2]);
-
 impl Suspect {
     fn new(
         pattern: Pattern,
@@ -121,37 +119,19 @@ pub fn find(subject: &Subject, evidence: &Evidence) -> Result<Vec<Suspect>> {
     let mut is_taken = vec![false; table.columns.len()];
     let mut suspects: Vec<Suspect> =
         farm::find(subject, evidence, &table, &mut is_taken).into_iter().collect();
-    let mut trials = uneven::find(subject, evidence, &table, &mut is_taken);
+    let mut trials = uneven::find(subject, evidence, &table, &mut is_taken)?;
     trials.extend(jitter::find(subject, evidence, &table, &is_taken, &trials));
     trials.extend(link);
 
     if !trials.is_empty() {
-        let changes: Vec<&Change> = trials.iter().flat_map(|(_, changes)| changes).collect();
-        let (mut replay, mut cursor) = (Replay::new(subject.graph, changes.len() + 2), Cursor::new(&table));
-        subject.graph.nodes.forward(|node| {
-            let cell = cursor.next(node, subject.window);
-            replay.add(node, |lengths| {
-                lengths
-                    .iter_mut()
-                    .zip(&changes)
-                    .for_each(|(length, it)| *length = it.apply(subject, node, cell));
-                let (each, together) = lengths.split_at_mut(changes.len());
-                for (index, length) in each.iter().enumerate().filter(|(index, _)| trials[index / 2].0.recurs)
-                {
-                    together[index % 2] =
-                        (together[index % 2] + length - node.own_ns).max(node.own_ns.min(0));
-                }
-            });
-            Ok(())
-        })?;
-        let savings = replay.savings();
-        let judged = |((suspect, _), savings): (Trial, &[i64])| Suspect {
-            saving_ns: savings[0],
-            saving_if_removed_ns: savings[1],
+        let (each, together) = trial::savings(subject, &table, &trials)?;
+        let judged = |((suspect, _), [saving_ns, saving_if_removed_ns]): (Trial, [i64; 2])| Suspect {
+            saving_ns,
+            saving_if_removed_ns,
             ..suspect
         };
-        let mut tried: Vec<Suspect> = trials.into_iter().zip(savings.chunks(2)).map(judged).collect();
-        share_hidden_savings(subject, &mut tried, &savings[savings.len() - 2..]);
+        let mut tried: Vec<Suspect> = trials.into_iter().zip(each).map(judged).collect();
+        share_hidden_savings(subject, &mut tried, &together);
         suspects.extend(tried);
     }
     suspects.retain(|suspect| suspect.matters(subject, suspect.saving_ns));

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::super::work::is_inside;
 use super::super::{Evidence, Subject};
 use super::Part;
 use crate::graph::{Activity, ActivityId, Node};
-use crate::statistics::{mean, median};
+use crate::statistics::{mean, median, scaled};
 use crate::window::Window;
 
 /// The most totals, and the most cells besides.
@@ -61,16 +62,17 @@ impl Column {
         for place in 0..self.counts.len() {
             let count = self.counts[place];
             if self.in_step.is_some() && self.bins >= 4 && count > 0 && most - count <= 1 + most / 50 {
-                self.totals[place] =
-                    (i128::from(self.totals[place]) * i128::from(most) / i128::from(count)) as i64;
+                self.totals[place] = scaled(self.totals[place], most.into(), count.into());
             }
         }
     }
 
+    #[inline]
     pub fn time_ns(&self, place: usize, bin: usize) -> i64 {
         if self.cells.is_empty() { self.totals[place] } else { self.cells[place * self.bins + bin] }
     }
 
+    #[inline]
     pub fn instances(&self, place: usize, bin: usize) -> u32 {
         let count = self.counts[place];
         let before = |bin: usize| match self.in_step {
@@ -150,27 +152,37 @@ impl Table {
         let most_bins = (MOST_CELLS / graph.places / large.len().max(1)).clamp(1, 1 << 14);
         large.into_iter().for_each(|column| cut_into_bins(column, &table.workers, most_bins));
 
-        let mut cells: Vec<Vec<i64>> = table
-            .columns
-            .iter()
-            .map(|it| vec![0; if it.bins > 1 { it.bins * graph.places } else { 0 }])
-            .collect();
-        if cells.iter().any(|cells| !cells.is_empty()) {
-            let mut cursor = Cursor::new(&table);
-            graph.nodes.forward(|node| {
-                if let Some(Cell { index, column, bin }) =
-                    cursor.next(node, window).filter(|it| it.column.bins > 1)
-                {
-                    cells[index][node.id.place() * column.bins + bin] += node.span_ns - node.waited_ns();
-                }
-                Ok(())
-            })?;
-        }
-        for (column, cells) in table.columns.iter_mut().zip(cells) {
-            column.cells = cells;
+        let shares = subject.seen.par_chunks(subject.seen.len().div_ceil(rayon::current_num_threads()));
+        let shares: Vec<_> = shares.map(|places| table.cells_of(subject, places)).collect::<Result<_>>()?;
+        for (index, column) in table.columns.iter_mut().enumerate() {
+            for (first, cells) in shares.iter().filter(|_| column.bins > 1) {
+                column.cells.resize(first * column.bins, 0);
+                column.cells.extend(&cells[index]);
+            }
+            column.cells.resize(if column.bins > 1 { column.bins * graph.places } else { 0 }, 0);
             column.make_up_for_edges();
         }
         Ok(table)
+    }
+
+    /// The first of some places, and by column the cells from there to the last.
+    fn cells_of(&self, subject: &Subject, places: &[usize]) -> Result<(usize, Vec<Vec<i64>>)> {
+        let (first, count) = (places[0], places[places.len() - 1] + 1 - places[0]);
+        let room = |column: &Column| vec![0; if column.bins > 1 { column.bins * count } else { 0 }];
+        let mut cells: Vec<Vec<i64>> = self.columns.iter().map(room).collect();
+        let mut cursor = Cursor::new(self, |index| self.columns[index].bins > 1);
+        subject.graph.by_lane(
+            subject.window,
+            if cursor.columns.is_empty() { &[] } else { places },
+            #[inline(always)]
+            |node| {
+                if let Some(Cell { index, column, bin }) = cursor.next(node, subject.window) {
+                    cells[index][(node.id.place() - first) * column.bins + bin] +=
+                        node.span_ns - node.waited_ns();
+                }
+            },
+        )?;
+        Ok((first, cells))
     }
 
     /// Joins large columns of code that no rank has both of, those that are most alike first.
@@ -243,24 +255,31 @@ pub struct Cell<'a> {
     pub bin: usize,
 }
 
-/// Follows a pass over the graph through the table.
+/// Follows a pass over the graph through some of the table's columns.
 pub struct Cursor<'a> {
     table: &'a Table,
-    /// The instances so far, by column and then place.
+    /// By activity, the place among those columns of the one that has it.
+    places: Vec<Option<u32>>,
+    columns: Vec<usize>,
+    /// The instances so far, by place and then column.
     counts: Vec<u32>,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(table: &'a Table) -> Cursor<'a> {
-        Cursor { table, counts: vec![0; table.columns.len() * table.places] }
+    pub fn new(table: &'a Table, is_followed: impl Fn(usize) -> bool) -> Cursor<'a> {
+        let columns: Vec<usize> = (0..table.columns.len()).filter(|&index| is_followed(index)).collect();
+        let place =
+            |index: &Option<u32>| columns.binary_search(&((*index)? as usize)).ok().map(|it| it as u32);
+        let places = table.column_of.iter().map(place).collect();
+        Cursor { table, places, counts: vec![0; columns.len() * table.places], columns }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, node: &Node, window: &Window) -> Option<Cell<'a>> {
-        let index =
-            self.table.column_of[node.activity.0 as usize].filter(|_| is_inside(node, window))? as usize;
-        let (column, place) = (&self.table.columns[index], node.id.place());
-        let count = &mut self.counts[index * self.table.places + place];
+        let followed = self.places[node.activity.0 as usize].filter(|_| is_inside(node, window))? as usize;
+        let (index, place) = (self.columns[followed], node.id.place());
+        let (column, count) =
+            (&self.table.columns[index], &mut self.counts[place * self.columns.len() + followed]);
         *count += u32::from(!node.continues || *count == 0);
         let bin = match column.in_step {
             Some(length) => ((*count - 1) / length) as usize,

@@ -3,14 +3,17 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
+
 use super::super::{Evidence, Subject};
+use super::alone::others_blocked;
 use super::change::Change;
 use super::table::{Column, SLICES, Table};
 use super::{Pattern, Suspect, Trial, least_ns};
 use crate::graph::{Activity, Landmark};
 use crate::statistics::{f_score, mean, t_score};
 
-const MOST_TRIALS: usize = 4;
+pub const MOST_TRIALS: usize = 4;
 /// How many columns may lead a search, whether or not it finds anything.
 const MOST_LEADS: usize = 24;
 /// Fewer slices than this say nothing about whether an excess lasts.
@@ -45,7 +48,12 @@ impl Split {
 }
 
 /// Marks the columns in which all ranks are evened out.
-pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mut [bool]) -> Vec<Trial> {
+pub fn find(
+    subject: &Subject,
+    evidence: &Evidence,
+    table: &Table,
+    is_taken: &mut [bool],
+) -> Result<Vec<Trial>> {
     // An excess leads a search only as far as somebody waited for it. A rank that is hidden behind a
     // later one causes no waiting, but hardly waits either.
     let weight = |column: &Column| {
@@ -78,18 +86,17 @@ pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mu
         let mut columns: Vec<usize> = (0..table.columns.len()).filter(is_theirs).collect();
         columns.sort_by_key(|&index| index != lead);
         let total = |place: usize| columns.iter().map(|&index| table.columns[index].totals[place]).sum();
-        let Some((suspect, is_everybody)) =
-            Split::of(&members, total).and_then(|it| judge(subject, evidence, table, &columns, it))
-        else {
+        let Some(split) = Split::of(&members, total) else { continue };
+        let Some((suspect, is_everybody)) = judge(subject, evidence, table, &columns, split)? else {
             continue;
         };
         columns.iter().for_each(|&index| (is_used[index], is_taken[index]) = (true, is_everybody));
         let cut = |is_shared| Change::cut(table, &columns, &suspect.places, &suspect.others, is_shared);
         let changes =
-            [if is_everybody { Change::even(table, &columns, &members) } else { cut(true) }, cut(false)];
+            vec![if is_everybody { Change::even(table, &columns, &members) } else { cut(true) }, cut(false)];
         trials.push((suspect, changes));
     }
-    trials
+    Ok(trials)
 }
 
 /// The first of `columns` is the one that led to them. Also says whether the fix is for all ranks.
@@ -99,16 +106,16 @@ fn judge(
     table: &Table,
     columns: &[usize],
     split: Split,
-) -> Option<(Suspect, bool)> {
+) -> Result<Option<(Suspect, bool)>> {
     let Split { late, rest, stands_out } = split;
     let columns: Vec<&Column> = columns.iter().map(|&index| &table.columns[index]).collect();
     let parts =
         columns.iter().map(|it| it.part(evidence, &late, it.mean_ns(&late), it.mean_ns(&rest))).collect();
-    let lead = *columns.first()?;
-    let instances = late.iter().map(|&place| lead.counts[place]).max()?;
+    let Some(&lead) = columns.first() else { return Ok(None) };
+    let Some(instances) = late.iter().map(|&place| lead.counts[place]).max() else { return Ok(None) };
     let mut suspect = Suspect::new(Pattern::Straggler, late, rest, parts, instances);
     if suspect.excess_ns() < least_ns(subject) as f64 {
-        return None;
+        return Ok(None);
     }
 
     let (late, rest, count) = (&suspect.places, &suspect.others, lead.bins.min(SLICES));
@@ -130,10 +137,10 @@ fn judge(
         false => f_score(&rows) >= STEADY_F,
     };
     if !is_steady && count >= LEAST_SLICES && !dominate(lead, late, rest) {
-        return None;
+        return Ok(None);
     }
 
-    suspect.pattern = if is_serial(subject, evidence, table, &suspect) {
+    suspect.pattern = if is_serial(subject, evidence, table, &suspect)? {
         Pattern::Serial
     } else if let Some((first_ns, last_ns)) = growth(&excesses) {
         Pattern::Growing(first_ns, last_ns)
@@ -148,7 +155,7 @@ fn judge(
     };
     suspect.recurs = is_steady;
     let is_everybody = !stands_out && !matches!(suspect.pattern, Pattern::SlowNode);
-    Some((suspect, is_everybody))
+    Ok(Some((suspect, is_everybody)))
 }
 
 /// Whether nearly all the lateness in a column is that of these ranks.
@@ -177,12 +184,8 @@ fn growth(excesses: &[f64]) -> Option<(i64, i64)> {
 }
 
 /// Whether one rank works while all the others wait, by the program's design.
-fn is_serial(subject: &Subject, evidence: &Evidence, table: &Table, suspect: &Suspect) -> bool {
-    let (&[place], Some(part)) = (&suspect.places[..], suspect.parts.first()) else { return false };
-    let effort = evidence.work.effort(place, part.activity);
-    let others = (subject.seen.len() - 1) as f64;
-    let is_alone = part.usual_ns < 0.1 * part.late_ns
-        && effort.others_blocked_ns >= 0.9 * others * effort.time_ns as f64;
+fn is_serial(subject: &Subject, evidence: &Evidence, table: &Table, suspect: &Suspect) -> Result<bool> {
+    let (&[place], Some(part)) = (&suspect.places[..], suspect.parts.first()) else { return Ok(false) };
     let is_rooted = |landmark| {
         let Landmark::Call { name, .. } = landmark else { return false };
         let name = subject.timeline.string(name).to_lowercase();
@@ -196,7 +199,8 @@ fn is_serial(subject: &Subject, evidence: &Evidence, table: &Table, suspect: &Su
     } && evidence.traffic.partners[subject.rank(place) as usize].is_root;
     let is_its_own =
         suspect.others.iter().all(|&other| evidence.work.effort(other, part.activity).count == 0);
-    table.master == Some(place) || is_alone && (is_roots_turn || is_its_own)
+    let may_be_alone = part.usual_ns < 0.1 * part.late_ns && (is_roots_turn || is_its_own);
+    Ok(table.master == Some(place) || may_be_alone && others_blocked(subject, place, part.activity)? >= 0.9)
 }
 
 /// Whether the late ranks are all those of a few nodes, and are slower at everything. Where only one

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::Job;
 use super::readings::Readings;
-use crate::gpu::figures::Class;
 use crate::gpu::pass::RankUsage;
+use crate::vocabulary::Vocabulary;
 use crate::words::{capitalised, counted, numbered};
 use crate::{Finding, FindingKind};
 
@@ -122,9 +122,8 @@ fn contention(job: &Job, device: u32, ranks: &[&RankUsage]) -> Result<Vec<f64>> 
         let events = job.timeline.events_between(rank.rank, job.window.start, job.window.end, |track| {
             track.kind == Kind::Kernel && track.device == Some(device)
         });
-        events.filter(|it| {
-            it.as_ref().map_or(true, |it| Class::of(job.timeline, it.0.kind, &it.1) == Class::Compute)
-        })
+        let mut words = Vocabulary::new(job.timeline);
+        events.filter(move |it| it.as_ref().map_or(true, |it| !words.is_nccl(&it.1)))
     };
     let mut streams: Vec<_> = ranks.iter().map(kernels).collect();
     // Each moment at which a rank's kernel starts, with its end, or ends.

@@ -1,0 +1,272 @@
+//! Turns one rank's events into nodes.
+
+use anyhow::Result;
+use rankscope_trace::matching::{Call, Matcher};
+use rankscope_trace::timeline::{Cursor, Rank};
+use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
+
+use super::batch::{IS_BLOCKED, IS_COMMUNICATION};
+use super::gpu::{Gpus, Work};
+use super::host::Host;
+use super::lane::{Doing, Draft, Lanes, Point};
+use super::links::{Expected, Links};
+use super::settle::Settler;
+use super::{Activity, ActivityId, Side};
+use crate::polling::{Calls, Polling};
+use crate::vocabulary::{Meaning, Vocabulary};
+
+/// A CUDA call that is quicker than this did not wait for anything.
+const QUICK_CALL_NS: i64 = 30_000;
+
+/// What all readers add to.
+pub struct Shared<'a> {
+    pub lanes: Lanes,
+    pub matcher: Matcher<'a>,
+    pub links: Links<'a>,
+    pub words: Vocabulary<'a>,
+    pub settler: Settler<'a>,
+}
+
+/// An event that has begun.
+struct Open {
+    end: RunTime,
+    start: Point,
+    thread: u32,
+    activity: ActivityId,
+    /// Those of its end's mark.
+    flags: u8,
+    what: What,
+    /// `None` if its end can have nothing to do with another rank.
+    traffic: Option<Box<Traffic>>,
+}
+
+#[derive(Default)]
+struct Traffic {
+    call: Call,
+    expected: Expected,
+}
+
+#[derive(Clone, Copy)]
+enum What {
+    Range(StringId),
+    Mpi,
+    Cuda { is_synchronisation: bool },
+    Work(Work),
+}
+
+/// One rank's progress through its events.
+pub struct Reader<'a> {
+    rank: &'a Rank,
+    calls: Calls<'a>,
+    others: Cursor,
+    origin: Point,
+    host: Host,
+    gpus: Gpus,
+    /// The next to end is last.
+    open: Vec<Open>,
+    /// Keeps its memory from one call to the next.
+    spare: Option<Box<Traffic>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(
+        timeline: &'a Timeline,
+        (place, rank): (usize, &'a Rank),
+        polling: &'a Polling,
+        lanes: &mut Lanes,
+    ) -> Self {
+        // The ranges of a thread that neither communicates nor launches say nothing about what the others wait for.
+        let tracks = timeline.tracks(rank);
+        let callers: Vec<u32> =
+            tracks.iter().filter(|it| it.kind != Kind::Range).filter_map(|it| it.thread).collect();
+        let is_wanted = |track: &Track| match track.kind {
+            Kind::Range => callers.is_empty() || track.thread.is_some_and(|it| callers.contains(&it)),
+            kind => kind == Kind::CudaApi || kind.is_on_gpu(),
+        };
+        let host = Host::new(lanes, place, rank.start_ns);
+        Reader {
+            rank,
+            calls: polling.calls(timeline, rank),
+            others: timeline.cursor(rank, is_wanted),
+            origin: host.latest,
+            host,
+            gpus: Gpus::new(),
+            open: Vec::new(),
+            spare: None,
+        }
+    }
+
+    /// Reads so many events into `event`, one after another. Returns a time before which the rank will
+    /// add no more nodes, or `None` at its end.
+    pub fn take_turn(
+        &mut self,
+        length: usize,
+        event: &mut Event,
+        shared: &mut Shared,
+    ) -> Result<Option<RunTime>> {
+        const NEVER: RunTime = RunTime(i64::MAX);
+        let (mut call, mut other) =
+            (self.calls.start()?.unwrap_or(NEVER), self.others.start()?.unwrap_or(NEVER));
+        for taken in 0.. {
+            let next = call.min(other);
+            while let Some(open) = self.open.pop_if(|open| open.end <= next) {
+                self.end(open, shared);
+            }
+            if next != NEVER && taken == length {
+                return Ok(Some(next));
+            }
+            let track = if other <= call { self.others.read(event)? } else { self.calls.read(event)? };
+            let Some(track) = track else { break };
+            if other <= call {
+                other = self.others.start()?.unwrap_or(NEVER);
+            } else {
+                call = self.calls.start()?.unwrap_or(NEVER);
+            }
+            let Some(open) = self.begin(&track, event, shared) else { continue };
+            // Of two that end together, GPU work ends before what waits for it, and else the inner first.
+            let order = |it: &Open| (it.end, !matches!(it.what, What::Work(_)));
+            if self.open.last().is_some_and(|last| order(last) < order(&open)) {
+                self.open.insert(self.open.partition_point(|it| order(it) >= order(&open)), open);
+            } else if open.end <= call.min(other) {
+                self.end(open, shared);
+            } else {
+                self.open.push(open);
+            }
+        }
+        self.exit(&mut shared.lanes);
+        shared.matcher.finish(self.rank.rank);
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, track: &Track, event: &mut Event, shared: &mut Shared) -> Option<Open> {
+        let Shared { lanes, matcher, links, words, settler } = shared;
+        let (thread, name, site) = (track.thread.unwrap_or_default(), event.name, event.site);
+        let (activities, meaning) = (&mut settler.activities, words.meaning(name));
+        let (start, activity, flags, what) = match track.kind {
+            Kind::Range => {
+                let name = words.range(event)?;
+                let start = self.host.reach(lanes, thread, event.start);
+                self.host.push_range(thread, name);
+                (start, ActivityId(0), 0, What::Range(name))
+            }
+            Kind::Mpi => {
+                let (activity, flags) = match meaning {
+                    Meaning::File => (activities.intern(Activity::File { name, site }), IS_BLOCKED),
+                    _ => (activities.intern(Activity::Mpi { name, site }), IS_BLOCKED | IS_COMMUNICATION),
+                };
+                let start = self.host.reach(lanes, thread, event.start);
+                self.host.close(activity).name(lanes, activity);
+                (start, activity, flags, What::Mpi)
+            }
+            Kind::CudaApi => {
+                let is_synchronisation = matches!(meaning, Meaning::Synchronise | Meaning::BlockingCopy);
+                let may_wait = is_synchronisation || event.end - event.start > QUICK_CALL_NS;
+                let launches = matches!(
+                    meaning,
+                    Meaning::Launch | Meaning::Fill | Meaning::Copy | Meaning::BlockingCopy
+                );
+                if !may_wait && !launches {
+                    return None;
+                }
+                let start = self.host.reach(lanes, thread, event.start);
+                if launches && event.correlation != 0 {
+                    let stretch = (meaning == Meaning::Launch).then(|| self.host.close(ActivityId(0)));
+                    self.gpus.launch(event.correlation, start, stretch);
+                }
+                let activity = may_wait.then(|| activities.intern(Activity::Cuda(name)))?;
+                (start, activity, 0, What::Cuda { is_synchronisation })
+            }
+            kind => {
+                if kind == Kind::Kernel {
+                    matcher.infer(event, |name| words.timeline.string(name));
+                }
+                let (side, activity, flags) = match kind {
+                    Kind::Kernel if words.is_nccl(event) => {
+                        (Side::Nccl, activities.intern(Activity::Nccl(name)), IS_BLOCKED | IS_COMMUNICATION)
+                    }
+                    Kind::Kernel => (Side::Gpu, activities.intern(Activity::Kernel(name)), 0),
+                    _ => (Side::Gpu, activities.intern(Activity::Copy(name)), 0),
+                };
+                if kind == Kind::Kernel && side == Side::Gpu {
+                    settler.note_compute(self.origin.id.place(), event.start, event.end);
+                }
+                let (start, work) = self.gpus.start(lanes, self.origin, (side, activity), track, event);
+                (start, activity, flags, What::Work(work))
+            }
+        };
+        let mut traffic = None;
+        if !event.operations.is_empty() || meaning == Meaning::Finalize {
+            let Traffic { call, expected } = &mut **self.spare.get_or_insert_default();
+            *call = matcher.enter(self.rank.rank, track, event, start.into(), event.end.0);
+            links.expect(expected, matcher, (track, event), meaning);
+            traffic = if call.is_empty() && expected.is_nothing() { None } else { self.spare.take() };
+        }
+        Some(Open { end: event.end.max(start.time), start, thread, activity, flags, what, traffic })
+    }
+
+    #[inline(always)]
+    fn end(
+        &mut self,
+        Open { end, start, thread, activity, flags, what, traffic }: Open,
+        shared: &mut Shared,
+    ) {
+        let draft = Draft { time: end, doing: Doing::Other(activity, flags), thread };
+        let point = match (what, traffic) {
+            (What::Range(name), _) => {
+                self.host.reach(&mut shared.lanes, thread, end);
+                return self.host.pop_range(thread, name);
+            }
+            (What::Cuda { is_synchronisation }, _) => {
+                return self.end_cuda_call(start, draft, (activity, is_synchronisation), &mut shared.lanes);
+            }
+            (_, None) => shared.lanes.add(start.id.lane, start, draft),
+            (_, Some(traffic)) => self.end_traffic(start, draft, traffic, shared),
+        };
+        match what {
+            What::Work(work) => self.gpus.end(work, point),
+            _ => self.host.arrive(thread, point),
+        }
+    }
+
+    #[inline(never)]
+    fn end_traffic(
+        &mut self,
+        start: Point,
+        draft: Draft,
+        mut traffic: Box<Traffic>,
+        shared: &mut Shared,
+    ) -> Point {
+        let (point, end, _) = shared.lanes.add_tied(start.id.lane, Some(start), draft);
+        shared.links.complete(&traffic.expected, start, end, &mut shared.lanes);
+        shared.matcher.leave(self.rank.rank, std::mem::take(&mut traffic.call), end.into());
+        self.spare = Some(traffic);
+        point
+    }
+
+    #[inline(never)]
+    fn end_cuda_call(
+        &mut self,
+        start: Point,
+        draft: Draft,
+        (activity, is_synchronisation): (ActivityId, bool),
+        lanes: &mut Lanes,
+    ) {
+        let awaited = self.gpus.awaited(start.time, draft.time, is_synchronisation);
+        let (point, _, tie) = lanes.add_tied(start.id.lane, awaited.or(Some(start)), draft);
+        tie.need(start);
+        self.gpus.latest_end.filter(|_| is_synchronisation).into_iter().for_each(|it| tie.need(it));
+        self.host.arrive(draft.thread, point);
+        if is_synchronisation && awaited.is_some() {
+            self.host.close(ActivityId(0)).name(lanes, activity);
+        }
+    }
+
+    /// A process does not end before its GPU work has.
+    fn exit(&mut self, lanes: &mut Lanes) {
+        if let Some(end) = self.gpus.latest_end.filter(|end| end.time > self.host.latest.time) {
+            self.host.latest = end;
+        }
+        self.host.reach(lanes, self.rank.pid, self.rank.end_ns);
+    }
+}
