@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rankscope_spool::settings::{file_name_part, host_name};
 use rankscope_spool::{SpoolDirectory, journal};
 
-use crate::build::{self, NodeLog, Removal};
+use crate::build::{HostJournals, NodeLog, Removal};
 use crate::collector::Collector;
 use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
@@ -94,8 +94,9 @@ pub fn run(
         drop(claim);
         directory.remove_if_empty();
     }
-    for warning in build::convert_host(&options.run_dir, &file_name_part(&host), removal) {
-        eprintln!("{host}: {warning}");
+    let own = HostJournals::list(&options.run_dir).into_iter().filter(|it| it.host == file_name_part(&host));
+    for warning in own.flat_map(|it| it.convert(&options.run_dir, removal).remove_journals()) {
+        eprintln!("{warning}");
     }
     Ok(())
 }

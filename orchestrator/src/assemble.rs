@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Report, analyse};
 use rankscope_node_agent::build::{self, Removal};
 use rankscope_report::{Index, MAX_HTML_BYTES, html};
@@ -18,6 +19,7 @@ use rankscope_trace::{Ending, RankFile, Timeline};
 use tempfile::TempDir;
 
 use crate::exit::refuse;
+use crate::merge_tasks::Tasks;
 use crate::messages::{Progress, note};
 use crate::run_dir::{self, Manifest, RunDir, Stage};
 use crate::slurm::{self, JobState};
@@ -68,6 +70,11 @@ pub fn snapshot(dir: &RunDir) -> Result<Current> {
 
 /// Writes the rank databases that are missing, then `timeline.db`, `report.json` and `report.html`.
 pub fn finish(dir: &RunDir) -> Result<Report> {
+    finish_with(dir, None)
+}
+
+/// The same, with help from other nodes.
+pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
     let manifest = manifest(dir);
     let has_data =
         !journal::list(dir.path()).is_empty() || !databases(&[dir.path()], build::ranks_folder).is_empty();
@@ -109,22 +116,27 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
     let progress = Progress::start("merging");
     let converted = AtomicU64::new(0);
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
-    job.warnings.extend(build::convert_all(dir.path(), dir.path(), removal, &advance));
+    job.warnings.extend(match tasks {
+        Some(tasks) => tasks.convert(dir, removal)?,
+        None => build::convert_all(dir.path(), dir.path(), removal, &advance),
+    });
     let mut inputs = inputs(job, &[dir.path()]);
     if is_open && inputs.job.outcome == Outcome::Completed {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
     }
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
-    write_reports(dir, budget)
+    write_reports(dir, budget, tasks)
 }
 
 /// The page and its index are much larger than the report, which must not fail for their sake.
-fn write_reports(dir: &RunDir, size_budget: Option<u64>) -> Result<Report> {
+fn write_reports(dir: &RunDir, size_budget: Option<u64>, tasks: Option<&Tasks>) -> Result<Report> {
     // The events may have used the budget up, so it has no room for an index and little for the page.
     let cache = size_budget.is_none().then(|| dir.file(run_dir::VIEW_INDEX));
     let limit =
         size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
-    let (report, page) = match Index::build(&dir.timeline(), None, cache.as_deref()) {
+    let delegate = tasks.map(|tasks| move |order: &[u8], ranks| tasks.analyse(dir, order, ranks));
+    let delegate = delegate.as_ref().map(|it| it as Delegate);
+    let (report, page) = match Index::build(&dir.timeline(), None, cache.as_deref(), delegate) {
         Ok((index, report)) => (report, html(&index, limit)),
         Err(error) => (analyse(&Timeline::open(&dir.timeline())?, None)?, Err(error)),
     };

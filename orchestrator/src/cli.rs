@@ -61,6 +61,8 @@ pub enum Command {
     #[command(hide = true)]
     Agent(agent::Arguments),
     #[command(hide = true)]
+    MergeTask(report::MergeTaskArguments),
+    #[command(hide = true)]
     Supervise(supervise::Arguments),
     #[command(hide = true)]
     SweepRun(sweep::RunArguments),
@@ -82,6 +84,7 @@ impl Command {
             Command::Compare(arguments) => compare::execute(arguments),
             Command::Env(arguments) => attach::env(arguments),
             Command::Merge(arguments) => report::merge(arguments),
+            Command::MergeTask(arguments) => report::merge_task(arguments),
             Command::Report(arguments) => report::report(arguments),
             Command::Status(arguments) => report::status(arguments),
             Command::Hotspots(arguments) => hotspots::execute(arguments),

@@ -1,8 +1,13 @@
-//! Questions for Slurm. None needs accounting, which many sites turn off.
+//! Questions for Slurm, and steps of our own. None needs accounting, which many sites turn off.
 
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
+
+use anyhow::Context;
+
+/// The variables that say which cluster and job, and nothing about how to start tasks.
+const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
 
 /// The cluster's configuration.
 pub struct Site(BTreeMap<String, String>);
@@ -60,6 +65,44 @@ impl Allocation {
         let is_id = |name: &str| name == "SLURM_JOB_ID" || name.starts_with("SLURM_JOB_ID_HET_GROUP_");
         let ids = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_id));
         ids.map(|(_, id)| id.to_string_lossy().into_owned()).collect::<Vec<_>>().join(",")
+    }
+
+    /// An `srun` that lacks only its program. It takes nothing from other steps, or from how they are started.
+    pub fn task_on_each_node(&self, component: usize) -> anyhow::Result<Command> {
+        let site = Site::here().context("`scontrol show config` failed")?;
+        let mut srun = Command::new("srun");
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if (text.starts_with("SLURM_") || text.starts_with("SRUN_"))
+                && !KEPT.iter().any(|kept| text.starts_with(kept))
+            {
+                srun.env_remove(&name);
+            }
+        }
+        srun.args([
+            "--job-name=rankscope",
+            "--overlap",
+            "--mpi=none",
+            "--cpu-bind=none",
+            "--export=ALL",
+            "--quiet",
+        ]);
+        // One task's end must not be the others'.
+        srun.args(["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]);
+        // Without -n the job's task count wins, and Slurm starts one for every rank.
+        let nodes = self.nodes[component];
+        srun.args([
+            format!("--jobid={}", self.job_id),
+            format!("-N{nodes}"),
+            format!("-n{nodes}"),
+            "--ntasks-per-node=1".into(),
+        ]);
+        srun.args((self.nodes.len() > 1).then(|| format!("--het-group={component}")));
+        // There, each step would otherwise use up one of a node's few network identities.
+        srun.args(
+            site.get("SwitchType").filter(|kind| kind.contains("slingshot")).map(|_| "--network=no_vni"),
+        );
+        Ok(srun)
     }
 
     pub fn described_by(variable: impl Fn(&str) -> Option<String>) -> Option<Allocation> {

@@ -15,6 +15,7 @@ mod install;
 mod launches;
 mod main_job;
 mod manual;
+mod merge_on_slurm;
 mod mpi_calls;
 mod nccl;
 mod nvtx;

@@ -26,13 +26,14 @@ pub(crate) use node_log::NodeLog;
 use rankscope_spool::journal::{self, Content};
 use rankscope_spool::{Process, ProcessKey};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use self::family::Family;
 use self::records::Frames;
 use self::samples::{RankSamples, Stream};
 
 /// When a host's journals are removed, once they have been converted without a fault.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Removal {
     /// Their writers may go on.
     Never,
@@ -52,21 +53,61 @@ pub fn nodes_folder(run_dir: &Path) -> PathBuf {
     run_dir.join("nodes")
 }
 
-/// Converts every journal in `run_dir` to databases under `out_dir`. Returns what went wrong.
+/// What came of converting journals.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Converted {
+    warnings: Vec<String>,
+    /// The journals that are no longer needed.
+    spent: Vec<PathBuf>,
+}
+
+impl Converted {
+    /// Removes the journals that are no longer needed. Returns what went wrong with the others.
+    pub fn remove_journals(self) -> Vec<String> {
+        self.spent.iter().for_each(|path| drop(fs::remove_file(path)));
+        self.warnings
+    }
+}
+
+/// One host's journals. They go together, since a process's frames may be spread over several of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HostJournals {
+    /// As in their names.
+    pub host: String,
+    paths: Vec<PathBuf>,
+}
+
+impl HostJournals {
+    /// Those of each host in `run_dir`, in order.
+    pub fn list(run_dir: &Path) -> Vec<HostJournals> {
+        let of_host = |own: &[(String, PathBuf)]| HostJournals {
+            host: own[0].0.clone(),
+            paths: own.iter().map(|(_, path)| path.clone()).collect(),
+        };
+        journal::list(run_dir).chunk_by(|a, b| a.0 == b.0).map(of_host).collect()
+    }
+
+    /// Converts them to databases under `out_dir`, and removes nothing yet.
+    pub fn convert(&self, out_dir: &Path, removal: Removal) -> Converted {
+        let mut converted = convert(&self.paths, out_dir, removal);
+        converted.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", self.host));
+        converted
+    }
+}
+
+/// Converts every journal in `run_dir` to databases under `out_dir`. Returns what went wrong. `progress` is
+/// called after each host, with their number.
 pub fn convert_all(
     run_dir: &Path,
     out_dir: &Path,
     removal: Removal,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Vec<String> {
-    let mut hosts: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-    for (host, path) in journal::list(run_dir) {
-        hosts.entry(host).or_default().push(path);
-    }
-    let convert = |(host, paths): (&String, &Vec<PathBuf>)| {
-        let warnings = convert(paths, out_dir, removal);
+    let hosts = HostJournals::list(run_dir);
+    let convert = |journals: &HostJournals| {
+        let warnings = journals.convert(out_dir, removal).remove_journals();
         progress(hosts.len() as u64);
-        warnings.into_iter().map(|warning| format!("{host}: {warning}")).collect::<Vec<_>>()
+        warnings
     };
     hosts.par_iter().flat_map(convert).collect()
 }
@@ -80,13 +121,7 @@ pub fn has_live_process(journal: &Path) -> bool {
     })
 }
 
-pub(crate) fn convert_host(run_dir: &Path, host: &str, removal: Removal) -> Vec<String> {
-    let own = journal::list(run_dir).into_iter().filter(|(name, _)| name == host);
-    convert(&own.map(|(_, path)| path).collect::<Vec<_>>(), run_dir, removal)
-}
-
-/// One host's journals go together, since a process's frames may be spread over several of them.
-fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
+fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
     let mut warnings = Vec::new();
     let mut writers: BTreeMap<(Content, ProcessKey), Frames> = BTreeMap::new();
     for path in paths {
@@ -138,8 +173,5 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Vec<String> {
         |(key, _, frames): &(ProcessKey, Process, &Frames)| frames.has_ended() || !family.is_rank(key);
     let is_final =
         removal == Removal::Always || removal == Removal::IfAllEnded && processes.iter().all(has_ended);
-    if is_final && warnings.is_empty() {
-        paths.iter().for_each(|path| drop(fs::remove_file(path)));
-    }
-    warnings
+    Converted { spent: if is_final && warnings.is_empty() { paths.into() } else { Vec::new() }, warnings }
 }

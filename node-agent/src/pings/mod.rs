@@ -14,13 +14,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 pub use meeting::Meeting;
 use rankscope_spool::clock::now_ns;
+use rankscope_trace::clock::ping_parent;
 use rankscope_trace::{NodeTime, Ping};
 
 use self::meeting::Card;
 use self::packet::{Packet, Secret};
 
-/// The most agents that ping one other.
-const FAN_OUT: u32 = 32;
 const BURST: usize = 12;
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -49,7 +48,7 @@ pub fn start(meeting: &Meeting, host: &str, results: Sender<Ping>) -> Result<Pin
     socket.set_read_timeout(Some(PATIENCE))?;
     let (meeting, (stop, stopped)) = (meeting.clone(), mpsc::channel());
     let thread = thread::spawn(move || {
-        let Some(parent) = index.checked_sub(1).map(|earlier| earlier / FAN_OUT) else { return };
+        let Some(parent) = ping_parent(index) else { return };
         let mut caller = Caller { socket, secret, parent, card: None, address: None };
         let (began, mut is_last) = (Instant::now(), false);
         loop {

@@ -10,12 +10,21 @@ use rankscope_trace::timeline::Outcome;
 use super::print;
 use crate::assemble;
 use crate::exit::Usage;
+use crate::merge_tasks::{self, Tasks};
 use crate::run_dir::RunDir;
 
 #[derive(clap::Args)]
 pub struct MergeArguments {
     /// A run directory
     dir: PathBuf,
+    /// Share the work that splits by rank among the nodes of this Slurm allocation
+    #[arg(long)]
+    slurm: bool,
+}
+
+#[derive(clap::Args)]
+pub struct MergeTaskArguments {
+    folder: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -45,9 +54,15 @@ pub struct StatusArguments {
     step: Option<u32>,
 }
 
-pub fn merge(MergeArguments { dir }: MergeArguments) -> Result<()> {
+pub fn merge(MergeArguments { dir, slurm }: MergeArguments) -> Result<()> {
     let dir = if dir.is_file() && dir.ends_with("timeline.db") { dir.with_file_name(".") } else { dir };
-    show(&assemble::finish(&RunDir::open(&dir)?)?, false)
+    let dir = RunDir::open(&dir)?;
+    let tasks = slurm.then(|| Tasks::of_this_allocation(&dir)).transpose()?;
+    show(&assemble::finish_with(&dir, tasks.as_ref())?, false)
+}
+
+pub fn merge_task(MergeTaskArguments { folder }: MergeTaskArguments) -> Result<()> {
+    merge_tasks::serve(&folder)
 }
 
 pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()> {

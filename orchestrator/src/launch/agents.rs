@@ -25,8 +25,6 @@ use crate::slurm::{Allocation, Site};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const LOG: &str = "agents.log";
-/// The variables that say which cluster and job, and nothing about how to start tasks.
-const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
 
 /// Where the job's ranks will run.
 #[derive(Clone, Copy)]
@@ -136,39 +134,9 @@ fn launchers(placement: Placement, options: &[String]) -> Result<Vec<Launcher>> 
     let site = Site::here().context("`scontrol show config` failed")?;
     ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
     let step = |(component, &nodes): (usize, &u32)| {
-        let mut srun = Command::new("srun");
-        for (name, _) in std::env::vars_os() {
-            let text = name.to_string_lossy();
-            if (text.starts_with("SLURM_") || text.starts_with("SRUN_"))
-                && !KEPT.iter().any(|kept| text.starts_with(kept))
-            {
-                srun.env_remove(&name);
-            }
-        }
-        srun.args([
-            "--job-name=rankscope",
-            "--overlap",
-            "--mpi=none",
-            "--cpu-bind=none",
-            "--export=ALL",
-            "--quiet",
-        ]);
-        // One agent's end must not be the others'.
-        srun.args(["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]);
-        // Without -n the job's task count wins, and Slurm starts an agent for every rank.
-        srun.args([
-            format!("--jobid={}", allocation.job_id),
-            format!("-N{nodes}"),
-            format!("-n{nodes}"),
-            "--ntasks-per-node=1".into(),
-        ]);
-        srun.args((allocation.nodes.len() > 1).then(|| format!("--het-group={component}")));
-        // There, each step would otherwise use up one of a node's few network identities.
-        srun.args(
-            site.get("SwitchType").filter(|kind| kind.contains("slingshot")).map(|_| "--network=no_vni"),
-        );
+        let mut srun = allocation.task_on_each_node(component)?;
         srun.args(options).arg(&binary);
-        (srun, "srun", Some(nodes))
+        Ok((srun, "srun", Some(nodes)))
     };
-    Ok(allocation.nodes.iter().enumerate().map(step).collect())
+    allocation.nodes.iter().enumerate().map(step).collect()
 }

@@ -1,5 +1,7 @@
 //! Clocks that drift and wander, over networks that lose packets and are slower one way.
 
+use std::collections::BTreeSet;
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -154,6 +156,18 @@ fn a_few_messages_between_the_knots_do_not_run_backward() {
 fn pings_alone_are_bounded_by_their_round_trip_at_each_level_of_a_tree() {
     let widest = Cluster::new(1, 15, 20.0).ping(|node| (node - 1) / 2).check();
     assert!((3 * 50_000..3 * 100_000).contains(&widest), "{widest} ns over three levels");
+}
+
+#[test]
+fn among_4096_nodes_no_agent_has_many_peers_and_every_bound_holds() {
+    let cluster = Cluster::new(5, 4096, 15.0).ping(|node| ping_parent(node as u32).unwrap() as usize);
+    let mut peers = vec![BTreeSet::new(); 4096];
+    cluster.sent.iter().for_each(|&(from, _, to, _)| peers[from].extend([to]));
+    let (most, widest) = (peers.iter().map(BTreeSet::len).max().unwrap(), cluster.check());
+    println!(
+        "4,096 nodes: at most {most} peers an agent, and no error beyond its bound of up to {widest} ns"
+    );
+    assert!(most <= 64 && widest < 3 * 100_000, "three levels, with round trips of 100 µs");
 }
 
 #[test]

@@ -1,0 +1,73 @@
+//! `merge --slurm` gives what the local merge gives, whatever befalls its tasks.
+
+use crate::support::Need::Cluster;
+use crate::support::{Lab, require};
+
+/// Leaves the journals of six ranks on four nodes in `spread`, and the local merge of a copy in `local`.
+fn lab_with_a_run() -> Lab {
+    let lab = Lab::on_cluster();
+    lab.compile("examples/imbalance.c");
+    lab.ok("srun --mpi=pmix -N4 -n6 rankscope exec -o spread ./imbalance 4 60 10 8 && cp -r spread local");
+    lab.ok("rankscope merge local >local.txt");
+    assert_eq!(lab.run("local").report["findings"][0]["ranks"], serde_json::json!([4]));
+    lab
+}
+
+/// Merges on three nodes. Each task runs `prolog` first, after it has noted its node in `tasks`. Returns
+/// rankscope's own messages.
+fn merge_with(lab: &Lab, prolog: &str) -> Vec<String> {
+    let note = "echo \"$SLURM_STEP_ID $SLURM_PROCID\" >>tasks";
+    lab.write(
+        "prolog",
+        &format!("#!/bin/bash\ncd '{}' || exit\n{note}\n{prolog}\nexit 0\n", lab.path("").display()),
+    );
+    let srun = lab.ok("command -v srun");
+    lab.write(
+        "bin/srun",
+        &format!("#!/bin/bash\nexec {} --task-prolog=\"$PWD/prolog\" \"$@\"\n", srun.trim()),
+    );
+    lab.ok("salloc -N3 rankscope merge --slurm spread >spread.txt 2>messages");
+    assert_eq!(lab.read("spread/report.json"), lab.read("local/report.json"));
+    assert_eq!(lab.read("spread.txt"), lab.read("local.txt"));
+    let files = |run: &str| lab.ok(&format!("cd {run} && find . -type f | sort"));
+    assert_eq!(files("spread"), files("local"));
+    assert!(!files("spread").contains(".journal"));
+    lab.read("messages")
+        .lines()
+        .filter_map(|line| line.strip_prefix("rankscope: "))
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn a_task_that_is_killed_is_tried_again_and_the_report_is_the_local_one() {
+    require!(Cluster);
+    let lab = lab_with_a_run();
+    let kill = "((SLURM_PROCID == 1 && SLURM_STEP_ID % 2 == 0)) && kill -KILL \"$SLURM_TASK_PID\"";
+    let again = "1 task did not finish; trying again";
+    assert_eq!(
+        merge_with(&lab, kill),
+        ["merging", "sharing 4 hosts among 3 tasks", again, "sharing 6 ranks among 3 tasks", again]
+    );
+    assert_eq!(lab.read("tasks").lines().count(), 4 * 3);
+}
+
+#[test]
+fn work_that_no_task_survives_is_done_by_the_merge_itself() {
+    require!(Cluster);
+    let lab = lab_with_a_run();
+    let messages = merge_with(&lab, "kill -KILL \"$SLURM_TASK_PID\"");
+    let given_up = messages.iter().filter(|it| *it == "3 tasks failed 3 times, so that work is done here");
+    assert_eq!(given_up.count(), 2, "{messages:?}");
+}
+
+#[test]
+fn outside_an_allocation_it_says_how_to_get_one() {
+    let lab = Lab::local();
+    let output = lab.sh(r#"cp -r "$REPOSITORY/tests/fixtures/run-1" run && rankscope merge --slurm run"#);
+    assert_eq!(output.status.code(), Some(2));
+    assert!(
+        String::from_utf8_lossy(&output.stderr)
+            .contains("`salloc -N4 --exclusive rankscope merge --slurm run`")
+    );
+}
