@@ -2,7 +2,7 @@
 # make test    run every test
 # make lint    check formatting, and run the linters
 # make web     rebuild the report's page after a change in report/web
-# make bench   measure the cost of a call and of an event, beside EZTrace; sampling; and the viewer
+# make bench   measure every figure of docs/performance.md against its target
 # make dist    pack a tarball that runs on glibc 2.28, in target/dist
 
 .PHONY: demo test lint web bench dist
@@ -44,6 +44,5 @@ dist:
 
 bench:
 	tests/install.sh bench
-	cargo build --release --locked --bins --example halo
-	status=0; for bench in sampling viewer overhead; do benches/$$bench.sh target/release/rankscope || status=1; done; \
-	benches/root_cause.sh target/release/rankscope || status=1; exit $$status
+	cargo build --release --locked --bins --example halo --example decode
+	benches/all.sh target/release/rankscope

@@ -8,18 +8,17 @@ memory: import of one trace that repeats the given one's events up to a size. Th
 
 import argparse
 import gzip
-import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent.parent / "target" / "tools"
+from measuring import REPOSITORY, Cost, measure
+
+TOOLS = REPOSITORY / "target" / "tools"
 HTA = "holistictraceanalysis==0.5.0"
 # What it imports. It also asks for JupyterLab, which is most of the installation.
 HTA_NEEDS = ["pandas<3", "plotly", "networkx", "psutil", "pydot", "pyyaml"]
@@ -36,30 +35,6 @@ if __name__ == "__main__":
     analysis.get_potential_stragglers()
     print(time.perf_counter() - start)
 """
-
-
-@dataclass
-class Cost:
-    """What a command took. The memory is that of its largest process."""
-
-    seconds: float
-    cpu_seconds: float
-    mib: float
-    output: str
-
-
-def measure(*command: str | Path) -> Cost:
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        start = time.perf_counter()
-        child = subprocess.Popen(command, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if child.returncode != 0:
-            sys.exit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')[-3000:]}")
-        return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read().decode())
 
 
 def read_trace(path: Path) -> bytes:

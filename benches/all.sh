@@ -1,0 +1,32 @@
+#!/bin/bash
+# all.sh RANKSCOPE: runs every benchmark, in about an hour, and exits with 1 if any missed a target.
+# Those on the test cluster need root, and those of the import need HTA_TRACE: see docs/import.md.
+set -uo pipefail
+rankscope=$(realpath "$1")
+cd "$(dirname "$0")" || exit
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+status=0
+bench() {
+    echo "== $*"
+    "$@" || status=1
+}
+bench ./overhead.py "$rankscope"
+for case in lammps hpcc sampling; do bench ./slowdown.py "$case" "$rankscope"; done
+for case in start sustained; do bench ./costs.py "$case" "$rankscope"; done
+bench ./scale.py "$rankscope" --keep "$work/halo"
+RUN=$work/halo bench ./viewer.sh "$rankscope"
+bench cargo test --release --locked --quiet -p rankscope-trace --lib among_4096_nodes -- --nocapture
+if [[ -n ${HTA_TRACE:-} ]]; then
+    for case in speed memory; do bench ./import.py "$case" "$rankscope" "$HTA_TRACE"; done
+else
+    echo "Skipped the import: HTA_TRACE is not set."
+fi
+if ((EUID == 0)); then
+    bench ./on_cluster.sh costs.py short "$rankscope"
+    bench ./on_cluster.sh root_cause.py "$rankscope"
+else
+    echo "Skipped the test cluster: it needs root."
+fi
+exit $status
