@@ -6,6 +6,8 @@ use std::collections::VecDeque;
 /// How many calls may lie between a launch and the start of its work. A stream's queue holds about
 /// a thousand launches before the next one blocks.
 const CAPACITY: usize = 1 << 16;
+/// How many calls of other threads may lie between a call and one that is nested in it.
+const NESTED_WITHIN: usize = 16;
 
 /// An entry is kept after its first use, because all the work of a graph shares one launch.
 ///
@@ -14,7 +16,8 @@ const CAPACITY: usize = 1 << 16;
 pub struct Launches<T> {
     entries: VecDeque<(u64, T)>,
     capacity: usize,
-    last_added: u64,
+    latest: [u64; NESTED_WITHIN],
+    added: usize,
     last_found: Cell<usize>,
 }
 
@@ -26,19 +29,23 @@ impl<T> Default for Launches<T> {
 
 impl<T> Launches<T> {
     pub fn keeping(capacity: usize) -> Self {
-        Launches { entries: VecDeque::new(), capacity, last_added: 0, last_found: Cell::new(0) }
+        let (entries, latest, added, last_found) = Default::default();
+        Launches { entries, capacity, latest, added, last_found }
     }
 
     /// Of nested calls with one correlation the first is kept, which is the program's own.
     #[inline]
     pub fn add(&mut self, correlation: u64, launch: T) {
-        if correlation == 0 || correlation == std::mem::replace(&mut self.last_added, correlation) {
+        let is_newest = self.entries.back().is_none_or(|last| last.0 < correlation);
+        if correlation == 0 || !is_newest && self.latest.contains(&correlation) {
             return;
         }
+        self.latest[self.added % NESTED_WITHIN] = correlation;
+        self.added += 1;
         if self.entries.len() == self.capacity {
             self.forget_first();
         }
-        if self.entries.back().is_none_or(|last| last.0 < correlation) {
+        if is_newest {
             return self.entries.push_back((correlation, launch));
         }
         // The count may have begun again, as in a second trace of one rank.
@@ -95,9 +102,16 @@ mod tests {
         };
         assert_eq!(kept(&launches), Vec::from_iter((112..120).rev()));
         [2, 1, 3].into_iter().for_each(|correlation| launches.add(correlation, correlation));
-        launches.add(3, 99);
         assert_eq!(kept(&launches), [3, 2, 1]);
-        launches.add(1, 77);
-        assert_eq!(kept(&launches), [3, 2, 77]);
+    }
+
+    #[test]
+    fn a_nested_call_leaves_the_outer_one_and_a_second_trace_replaces_it() {
+        let mut launches = Launches::default();
+        (1..=100).for_each(|correlation| launches.add(correlation, "outer"));
+        [100, 98].into_iter().for_each(|correlation| launches.add(correlation, "nested"));
+        assert!((1..=100).all(|correlation| launches.get(correlation) == Some(&"outer")));
+        (1..=100).for_each(|correlation| launches.add(correlation, "second"));
+        assert!((1..=100).all(|correlation| launches.get(correlation) == Some(&"second")));
     }
 }

@@ -24,6 +24,7 @@ pub struct Work {
     device: u32,
     stream: u32,
     correlation: u64,
+    has_launch: bool,
 }
 
 struct Launch {
@@ -36,7 +37,7 @@ struct Launch {
 pub struct Gpus {
     launches: Launches<Launch>,
     started: u64,
-    streams: FxHashMap<(u32, u32), Point>,
+    streams: FxHashMap<(u32, u32), (Point, Work)>,
     /// By device, the last end, and the last on any other stream.
     devices: FxHashMap<u32, [Option<(Point, Work)>; 2]>,
     pub latest_end: Option<Point>,
@@ -66,14 +67,18 @@ impl Gpus {
         event: &Event,
     ) -> (Point, Work) {
         let (device, stream) = (track.device.unwrap_or_default(), track.stream.unwrap_or_default());
-        let (work, time) = (Work { device, stream, correlation: event.correlation }, event.start);
+        let (correlation, time) = (event.correlation, event.start);
         self.started += 1;
-        let launch = self.launches.get_mut(event.correlation).map(|launch| {
+        let launch = self.launches.get_mut(correlation).map(|launch| {
             launch.stretch.take().into_iter().for_each(|it| it.name(lanes, activity));
             launch.used_at = self.started;
             launch.call
         });
-        let own = self.streams.get(&(device, stream)).copied();
+        let before = self.streams.get(&(device, stream));
+        // A graph may outlast the memory of its launch.
+        let is_same_graph = before.is_some_and(|(_, it)| it.has_launch && it.correlation == correlation);
+        let work = Work { device, stream, correlation, has_launch: launch.is_some() || is_same_graph };
+        let own = before.map(|&(end, _)| end);
         let other = self.devices.get(&device).and_then(|ends| {
             let (end, other) = ends.iter().flatten().find(|(_, it)| it.stream != stream)?;
             (other.correlation <= work.correlation).then_some(*end)
@@ -85,9 +90,9 @@ impl Gpus {
         let latest = later(later(other, launch), own).unwrap_or(origin);
         let from = own.filter(|own| time - own.time <= BACK_TO_BACK_NS).unwrap_or(latest);
         // Without the launch, a gap can only be put down to the host.
-        let doing = match launch {
-            Some(_) => Doing::Other(ActivityId(0), 0),
-            None => Doing::Code(Code { before: activity, ..Code::default() }, false),
+        let doing = match work.has_launch {
+            true => Doing::Other(ActivityId(0), 0),
+            false => Doing::Code(Code { before: activity, ..Code::default() }, false),
         };
         let draft = Draft { time: time.max(from.time), doing, thread: 0 };
         let (start, _, tie) = lanes.add_tied(lane(origin.id.place(), side), Some(from), draft);
@@ -99,7 +104,7 @@ impl Gpus {
 
     #[inline]
     pub fn end(&mut self, work: Work, end: Point) {
-        self.streams.insert((work.device, work.stream), end);
+        self.streams.insert((work.device, work.stream), (end, work));
         let [last, other] = self.devices.entry(work.device).or_default();
         if last.is_some_and(|(_, it)| it.stream != work.stream) {
             *other = *last;

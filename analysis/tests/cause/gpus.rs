@@ -36,6 +36,18 @@ fn a_slow_kernel_delays_a_send_which_delays_a_third_ranks_allreduce() {
     assert_eq!(report.critical_path.unwrap().activities[0].name, "stencil");
 }
 
+#[test]
+fn a_pause_within_a_graph_is_the_gpus_however_much_other_work_came_between() {
+    for others in [3, 300] {
+        let graph = [cuda("cudaGraphLaunch", 0, 0), kernel("a", 1, 0, 400), kernel("b", 1, 900, 910)];
+        let mut late = Vec::from(graph.map(|it| it.correlated(1)));
+        late.extend((1..=others).flat_map(|at| launched(kernel("other", 2, at, at + 1), at, at + 1)));
+        late.extend([cuda("cudaDeviceSynchronize", 302, 910), barrier(910, 911)]);
+        let report = report(Timeline::sketch().rank(0, late).rank(1, vec![barrier(0, 911)]));
+        assert_eq!((report.causes[0].kind, caused(&report)), (ActivityKind::LaunchLatency, vec![910, 0]));
+    }
+}
+
 /// Ten steps of 100: a rank loads, computes for 20 and reduces, which takes 10 once all have begun.
 fn training(load: [i64; 3], has_ranges: bool, finish: impl Fn(Stroke) -> Stroke) -> Vec<Vec<Stroke>> {
     let rank = |load: i64| {

@@ -76,15 +76,20 @@ pub struct ColumnReader<const N: usize> {
 
 impl<const N: usize> ColumnReader<N> {
     pub(crate) fn new(block: &[u8]) -> Result<Self> {
-        let reader = ColumnReader::of_any_length(block)?;
+        let reader = ColumnReader::unpack(block, MAX_BYTES)?;
         ensure!(reader.rows <= MAX_ROWS, "a block has an impossible size");
         Ok(reader)
     }
 
+    /// For a block that this process wrote.
     pub(crate) fn of_any_length(block: &[u8]) -> Result<Self> {
+        ColumnReader::unpack(block, u64::from(u32::MAX) - PADDING as u64)
+    }
+
+    fn unpack(block: &[u8], max_bytes: u64) -> Result<Self> {
         thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
         let size =
-            zstd::zstd_safe::get_frame_content_size(block).ok().flatten().filter(|&size| size <= MAX_BYTES);
+            zstd::zstd_safe::get_frame_content_size(block).ok().flatten().filter(|&size| size <= max_bytes);
         let mut plain = Vec::with_capacity(size.context("a block has a damaged header")? as usize + PADDING);
         let size = CONTEXT
             .with_borrow_mut(|it| it.decompress_to_buffer(block, &mut plain))
