@@ -113,6 +113,7 @@ pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
                 .map(|error| format!("spools were left unread: {error}")),
         );
     }
+    dir.remove_abandoned_drafts();
     let progress = Progress::start("merging");
     let converted = AtomicU64::new(0);
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);

@@ -60,14 +60,19 @@ impl Tasks {
     /// As [`rankscope_node_agent::build::convert_all`].
     pub fn convert(&self, dir: &RunDir, removal: Removal) -> Result<Vec<String>> {
         let hosts = HostJournals::list(dir.path());
-        let results = self.spread(dir, hosts.len(), "host", Work::Hosts(hosts, removal))?;
-        let mut warnings = Vec::new();
+        let results = self.spread(dir, hosts.len(), "host", Work::Hosts(hosts.clone(), removal))?;
+        let mut converted = Vec::new();
         for result in results {
-            // A task that was killed between two journals of a host would leave its successor half of them.
-            let converted: Vec<Converted> = serde_json::from_slice(&result)?;
-            warnings.extend(converted.into_iter().flat_map(Converted::remove_journals));
+            converted.extend(serde_json::from_slice::<Vec<Converted>>(&result)?);
         }
-        Ok(warnings)
+        let finish = |(converted, host): (Converted, HostJournals)| {
+            // The trouble may have been the task's node's alone.
+            let converted =
+                if converted.has_warnings() { host.convert(dir.path(), removal) } else { converted };
+            // A task that was killed between two journals of a host would leave its successor half of them.
+            converted.remove_journals()
+        };
+        Ok(converted.into_par_iter().zip(hosts).flat_map(finish).collect())
     }
 
     /// Serves as a [`shares::Delegate`].
@@ -92,7 +97,7 @@ impl Tasks {
                 _ => note(format!("{tasks} did not finish; trying again")),
             }
             // A new folder, of whose names no node can have cached that they do not exist.
-            let folder = tempfile::Builder::new().prefix(".merge-").tempdir_in(dir.path());
+            let folder = tempfile::Builder::new().prefix(run_dir::DRAFT).tempdir_in(dir.path());
             let folder = folder.with_context(|| format!("cannot write to {}", dir.shown()))?;
             run_dir::replace(&orders_file(folder.path()), &serde_json::to_vec(&orders)?)?;
             if let Err(error) = self.launch(folder.path()) {

@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rankscope_node_agent::build::{nodes_folder, ranks_folder};
 use rankscope_spool::journal;
 use rankscope_spool::settings::{file_name_part, host_name};
 use rankscope_trace::timeline::Outcome;
@@ -19,6 +21,10 @@ const FORMAT: u32 = 1;
 const MANIFEST: &str = "run.json";
 /// What `rankscope view` needs besides the timeline. It is made again if it is missing.
 pub const VIEW_INDEX: &str = "view.db";
+/// How the name of an unfinished file or folder begins.
+pub const DRAFT: &str = ".draft-";
+/// A draft that has not changed for this long has lost its writer.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
 /// The content of `run.json`. It holds nothing from the job's environment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -202,6 +208,20 @@ impl RunDir {
         }
     }
 
+    /// Removes the drafts that killed merges and their tasks left long ago.
+    pub fn remove_abandoned_drafts(&self) {
+        let folders = [self.path().into(), ranks_folder(self.path()), nodes_folder(self.path())];
+        for entry in folders.iter().flat_map(fs::read_dir).flatten().flatten() {
+            let is_old = || {
+                let modified = entry.metadata().and_then(|it| it.modified());
+                modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED))
+            };
+            if entry.file_name().to_string_lossy().starts_with(DRAFT) && is_old() {
+                let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+            }
+        }
+    }
+
     /// The runs inside this one: the tasks of an array, and the attempts after a requeue.
     pub fn inner_runs(&self) -> Vec<RunDir> {
         let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
@@ -264,7 +284,7 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
 /// A temporary file in `folder` with the permissions that an ordinary one would get.
 pub fn draft(folder: &Path, content: &[u8]) -> std::io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new()
-        .prefix(".draft-")
+        .prefix(DRAFT)
         .permissions(fs::Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
     file.write_all(content)?;

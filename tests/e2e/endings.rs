@@ -104,7 +104,7 @@ fn a_deadlock_shows_while_it_lasts_and_after_scancel() {
         (&run.report["findings"][0]["kind"], &run.report["findings"][0]["ranks"]),
         (&json!("hang"), &json!([3]))
     );
-    assert_eq!(lab.on_node("n4", "ls /dev/shm | grep -c rankscope || true"), "0\n");
+    assert!(!lab.has_spools("run", "n4"));
 }
 
 #[test]

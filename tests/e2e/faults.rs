@@ -61,6 +61,7 @@ fn a_killed_agent_costs_no_event() {
     let rank = lab.await_file("pid.1");
     let spools = "/dev/shm/rankscope-*";
     assert_eq!(lab.on_node("n2", &format!("stat -c %a {spools} {spools}/{rank}-* | uniq")), "700\n600\n");
+    assert!(lab.has_spools("run", "n2"));
     std::thread::sleep(Duration::from_millis(700));
     lab.on_node("n2", &format!("kill -KILL {}", agent(&lab, "run", "n2")));
     let output = job.wait();
@@ -70,7 +71,7 @@ fn a_killed_agent_costs_no_event() {
         (barriers(&run), run.warnings()),
         (vec!["30300".into(); 2], "an agent did not finish; see logs/agents.log".into())
     );
-    assert_eq!(lab.on_node("n2", "ls /dev/shm | grep -c rankscope || true"), "0\n");
+    assert!(!lab.has_spools("run", "n2"));
 }
 
 #[test]
@@ -286,6 +287,11 @@ fn an_interrupted_merge_leaves_the_last_good_timeline() {
     merge.wait();
     assert_eq!(lab.ok("cksum run0/timeline.db"), before);
     assert_eq!(lab.run("run0").report, report);
+
+    lab.ok("rankscope merge run0");
+    assert!(has_draft(), "it could be that of a merge that is still going on");
+    lab.ok("touch -d '2 days ago' run0/.draft-* && rankscope merge run0");
+    assert!(!has_draft());
 }
 
 #[test]

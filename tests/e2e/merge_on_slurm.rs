@@ -62,6 +62,17 @@ fn work_that_no_task_survives_is_done_by_the_merge_itself() {
 }
 
 #[test]
+fn journals_that_a_task_cannot_read_are_converted_by_the_merge_itself() {
+    require!(Cluster);
+    let lab = lab_with_a_run();
+    let hidden = "mv spread/journals hidden; srun \"$@\"; mv hidden spread/journals";
+    let srun = lab.ok("command -v srun");
+    lab.write("bin/srun", &format!("#!/bin/bash\n{}\n", hidden.replace("srun", srun.trim())));
+    lab.ok("salloc -N3 rankscope merge --slurm spread");
+    assert_eq!(lab.read("spread/report.json"), lab.read("local/report.json"));
+}
+
+#[test]
 fn outside_an_allocation_it_says_how_to_get_one() {
     let lab = Lab::local();
     let output = lab.sh(r#"cp -r "$REPOSITORY/tests/fixtures/run-1" run && rankscope merge --slurm run"#);

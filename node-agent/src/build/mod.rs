@@ -62,6 +62,11 @@ pub struct Converted {
 }
 
 impl Converted {
+    /// Whether anything went wrong.
+    pub fn has_warnings(&self) -> bool {
+        !self.warnings.is_empty()
+    }
+
     /// Removes the journals that are no longer needed. Returns what went wrong with the others.
     pub fn remove_journals(self) -> Vec<String> {
         self.spent.iter().for_each(|path| drop(fs::remove_file(path)));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
@@ -92,6 +92,8 @@ pub fn build(
     gpu.finish(&mut writer, &mut info)?;
     super::call_counts::add(folder.parent().unwrap_or(folder), &mut writer, &mut info);
     let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
+    // What could still be read of them must not replace the whole.
+    ensure!(frames.are_kept(), "its journals were removed meanwhile");
     writer.finish(&name, &info)
 }
 

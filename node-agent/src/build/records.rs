@@ -54,6 +54,11 @@ impl Frames {
             .filter_map(move |(file, entry)| Some((entry.frame, entry.read(files[*file].as_ref()?).ok()?)))
     }
 
+    /// Whether its journals are still there. If not, somebody else has converted them.
+    pub fn are_kept(&self) -> bool {
+        self.journals.iter().all(|path| path.exists())
+    }
+
     /// Who the process is, which its first record says.
     pub fn process(&self) -> Option<Process> {
         let chunks = self

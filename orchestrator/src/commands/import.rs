@@ -63,7 +63,10 @@ fn fill(dir: &RunDir, arguments: &Arguments) -> Result<Imported> {
     let (ranks_folder, failure) = (&ranks_folder(dir.path()), || format!("cannot write in {}", dir.shown()));
     fs::create_dir_all(ranks_folder).with_context(failure)?;
     // An unpacked database may be too large for /tmp.
-    let scratch = tempfile::Builder::new().prefix(".draft-").tempdir_in(dir.path()).with_context(failure)?;
+    let scratch = tempfile::Builder::new()
+        .prefix(crate::run_dir::DRAFT)
+        .tempdir_in(dir.path())
+        .with_context(failure)?;
     let request = Request {
         paths: &arguments.paths,
         executable: arguments.exe.as_deref(),

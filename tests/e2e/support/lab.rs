@@ -170,6 +170,13 @@ impl Lab {
         self.ok(&format!("\"$REPOSITORY/slurm/cluster.sh\" enter {node} \"$PWD/on-node.sh\""))
     }
 
+    /// Whether the folder of a run's spools is in a node's memory.
+    pub fn has_spools(&self, run: &str, node: &str) -> bool {
+        let manifest: serde_json::Value =
+            serde_json::from_str(&self.read(&format!("{run}/run.json"))).unwrap();
+        self.on_node(node, "ls /dev/shm").contains(manifest["id"].as_str().unwrap())
+    }
+
     /// Waits until a file has some content, and returns that.
     pub fn await_file(&self, name: &str) -> String {
         eventually(name, || Some(self.read(name).trim().to_owned()).filter(|text| !text.is_empty()))
