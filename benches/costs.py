@@ -82,8 +82,9 @@ def sustained(rankscope: Path, work: Path) -> bool:
     grown = max(late[1] - early[1] for early, late in zip(before, after, strict=True))
     memory = f"agent {before[0][1]:.1f} to {after[0][1]:.1f} MiB, rank {before[1][1]:.1f} to {after[1][1]:.1f} MiB"
     calls = f"{recorded:,} of {made:,} calls recorded in {report['window_ns'] / 1e9:.1f} s"
+    has_kept_pace = report["window_ns"] < 1.02e9 * SECONDS
     return all([
-        judge("A million calls a second", calls, "nothing lost", recorded == made),
+        judge("A million calls a second", calls, "nothing lost", recorded == made and has_kept_pace),
         judge("Its agent", f"{share:.1f}% of a core", "under 10%", share < 10),
         judge("Its memory", memory, "flat", grown < FLAT_MIB),
     ])

@@ -8,6 +8,7 @@ memory: import of one trace that repeats the given one's events up to a size. Th
 
 import argparse
 import gzip
+import os
 import re
 import shutil
 import statistics

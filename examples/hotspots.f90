@@ -6,12 +6,12 @@ module solver
   implicit none
   integer, parameter :: points = 200000
 contains
-  ! Each step of the three loops needs the one before, and so takes the same time in all of them.
+  ! Each step of the three loops needs the one before, on the same number, and so takes the same time.
   subroutine relax(x)
     real(8), intent(inout) :: x
     integer :: i
     do i = 1, 6 * points
-      x = sqrt(x + 2.0d0)
+      x = sqrt(x + 5.0d0)
     end do
   end subroutine
 
@@ -19,7 +19,7 @@ contains
     real(8), intent(inout) :: x
     integer :: i
     do i = 1, 3 * points
-      x = sqrt(x + 3.0d0)
+      x = sqrt(x + 5.0d0)
     end do
   end subroutine
 

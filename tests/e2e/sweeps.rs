@@ -1,6 +1,6 @@
 //! Sweeps: their nights, their verdicts, and what they survive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -129,8 +129,10 @@ sweep:
     lose_first_answer(&lab, "sbatch");
     let first = lab.start("PATH=$PWD/flaky:$PATH exec rankscope sweep sweep.yaml -o history");
     eventually("all arrays, and a run that waits", || {
-        (lab.read("sbatch.calls").lines().count() == 4 && count("start") > 2 && count("end") == 2)
-            .then_some(())
+        // The array that Slurm refuses is offered twice if it is the one whose answer is lost.
+        let calls = lab.read("sbatch.calls");
+        let names: BTreeSet<&str> = calls.split(' ').filter(|it| it.starts_with("--job-name=")).collect();
+        (names.len() == 4 && count("start") > 2 && count("end") == 2).then_some(())
     });
     first.signal_group(libc::SIGKILL);
     first.wait();

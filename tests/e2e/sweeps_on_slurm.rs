@@ -90,5 +90,5 @@ fn a_task_that_cannot_start_rankscope_says_so() {
     lab.write("s.yaml", "command: 'true'\nsweep: {repeats: 1, retries: 0, build: rm bin/rankscope}");
     let output = lab.sh("rankscope sweep s.yaml -o history");
     let verdict = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.code() == Some(1) && verdict.contains("bin/rankscope: not found"), "{verdict}");
+    assert!(output.status.code() == Some(1) && verdict.contains("bin/rankscope: No such file"), "{verdict}");
 }
