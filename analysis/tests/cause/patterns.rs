@@ -142,6 +142,14 @@ fn lateness_that_moves_is_jitter_though_the_load_balance_is_perfect() {
 }
 
 #[test]
+fn jitter_stays_jitter_when_the_ranks_that_had_a_turn_more_are_also_last_to_finish() {
+    let mut program = lockstep(4, 19, |step, rank| if (step + 1) % 4 == rank { 50 } else { 10 });
+    program.all_work(|rank| if rank == 0 { 1 } else { 2 });
+    program.allreduce(3);
+    assert_eq!(blamed(&report(program.sketch())), [(Jitter, vec![0, 1, 2, 3])]);
+}
+
+#[test]
 fn jitter_is_found_among_more_instances_than_are_kept_apart() {
     let report = report(lockstep(2, 20_000, |step, rank| if step % 2 == rank { 6 } else { 2 }).sketch());
     assert_eq!(blamed(&report), [(Jitter, vec![0, 1])]);

@@ -118,7 +118,12 @@ fn judge(
         return Ok(None);
     }
 
-    let (late, rest, count) = (&suspect.places, &suspect.others, lead.bins.min(SLICES));
+    let (late, rest) = (&suspect.places, &suspect.others);
+    // A lead that comes too seldom to be tested cannot vouch for a larger excess that can be.
+    let excess_ns = |column: &Column| (column.mean_ns(late) - column.mean_ns(rest)) as i64;
+    let largest = columns.iter().copied().max_by_key(|column| excess_ns(column));
+    let lead = largest.filter(|_| lead.bins < LEAST_SLICES).unwrap_or(lead);
+    let count = lead.bins.min(SLICES);
     let slices = |&place: &usize| {
         let mut sums = vec![0.0; count];
         for column in columns.iter().filter(|column| column.bins >= count) {
