@@ -26,7 +26,7 @@ pub fn encode(samples: &[Sample<NodeTime>]) -> Result<Vec<u8>> {
         out.put(STACK, sample.stack.0.into());
         (time, thread) = (sample.time.0, sample.thread.into());
     }
-    out.finish(samples.len())
+    out.finish_tightly(samples.len())
 }
 
 pub fn decode(block: &[u8]) -> Result<Vec<Sample<NodeTime>>> {

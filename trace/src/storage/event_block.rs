@@ -63,7 +63,7 @@ pub fn encode(events: &[Event<NodeTime>]) -> Result<Vec<u8>> {
             }
         }
     }
-    out.finish(events.len())
+    out.finish_tightly(events.len())
 }
 
 /// Decodes a block one event at a time, so that thousands can be open at once.
