@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measuring import REPOSITORY, interval, judge, measure, whole_report
+from measuring import REPOSITORY, descendants, interval, judge, measure, whole_report
 
 # Starts a program in turn with and without the probe, and prints the seconds of each pair.
 STARTS = """
@@ -46,13 +46,8 @@ def start(rankscope: Path, work: Path) -> bool:
 
 def descendant(pid: int, word: bytes) -> int | None:
     """A process below this one that has the word as its program or its first argument."""
-    tasks = Path(f"/proc/{pid}/task")
-    for child in (int(it) for task in tasks.iterdir() for it in (task / "children").read_text().split()):
-        if word in Path(f"/proc/{child}/cmdline").read_bytes().split(b"\0")[:2]:
-            return child
-        if found := descendant(child, word):
-            return found
-    return None
+    named = (it for it in descendants(pid) if word in Path(f"/proc/{it}/cmdline").read_bytes().split(b"\0")[:2])
+    return next(named, None)
 
 
 def usage(pid: int) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """What the benchmarks share: running a command for its cost, intervals, and the check of a target."""
 
+import contextlib
 import json
 import math
 import os
@@ -37,6 +38,15 @@ def measure(*command: str | Path, folder: Path | None = None) -> Cost:
         if child.returncode != 0:
             sys.exit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')[-3000:]}")
         return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read().decode())
+
+
+def descendants(pid: int) -> list[int]:
+    """The processes below one, each before its own children."""
+    children: list[int] = []
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            children += map(int, (task / "children").read_text().split())
+    return [it for child in children for it in (child, *descendants(child))]
 
 
 def whole_report(run: Path) -> dict[str, Any]:

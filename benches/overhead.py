@@ -2,14 +2,13 @@
 """The time that rankscope adds to an MPI call, and the bytes it stores an event. Exits with 1 if a target is missed.
 
 A round runs calls.c bare, under rankscope, under floor.c and under EZTrace, so that all four meet the same
-machine. A figure is the median over the rounds of the mean of all calls, so it includes whatever time the
-agent takes from the ranks.
+machine. A run's figure is the mean of all its calls, so it includes whatever time the agent takes from the
+ranks. Of each kind the fastest run counts, since a shared machine's other users only ever add time.
 """
 
 import argparse
 import re
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -37,13 +36,14 @@ def time_calls(rankscope: Path, work: Path, mode: str, rounds: int, buffer: str)
         for folder in ["run", "calls_trace"]:
             shutil.rmtree(work / folder, ignore_errors=True)
         bare = call_ns(*launcher, *program)
-        ours = call_ns(rankscope, "run", "-o", "run", "--buffer", buffer, "--", *launcher, *program) - bare
+        ours = call_ns(rankscope, "run", "-o", "run", "--buffer", buffer, "--", *launcher, *program)
         whole_report(work / "run")
-        floor = call_ns(*launcher, "env", "LD_PRELOAD=./floor.so", *program) - bare
-        theirs = call_ns(*launcher, "eztrace", "-t", "openmpi", *program) - bare
+        floor = call_ns(*launcher, "env", "LD_PRELOAD=./floor.so", *program)
+        theirs = call_ns(*launcher, "eztrace", "-t", "openmpi", *program)
         return [bare, ours, floor, theirs]
 
-    bare, ours, floor, theirs = map(statistics.median, zip(*(one_round() for _ in range(rounds)), strict=True))
+    bare, *traced = map(min, zip(*(one_round() for _ in range(rounds)), strict=True))
+    ours, floor, theirs = (ns - bare for ns in traced)
     print(f"{mode}: {bare:.0f} ns bare; rankscope adds {ours:.0f}, the floor {floor:.0f} and EZTrace {theirs:.0f}. "
           f"{bytes_an_event(rankscope, work / 'run')[1]} events.")
     return all([
@@ -63,7 +63,7 @@ def size_of_lammps(rankscope: Path, work: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rankscope", type=Path)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--buffer", default="128M", help="a ring that no pause of the agent can fill")
     options = parser.parse_args()
     rankscope, sources = options.rankscope.resolve(), REPOSITORY / "benches"
