@@ -9,29 +9,29 @@ use rankscope_spool::clock::now_ns;
 use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
 
+use crate::pace::Pace;
 use crate::sampling::Sampler;
 
-const IDLE_REST: Duration = Duration::from_millis(4);
 const MAX_RETRIES: u32 = 250;
-const BUSY_REST: Duration = Duration::from_millis(1);
 
 pub struct Collector<'a> {
     directory: Option<&'a SpoolDirectory>,
     /// Each with the time at which it was last drained, and how often its last records could not be.
     spools: BTreeMap<PathBuf, (Spool, u64, u32)>,
     drain: Drain,
-    busy_until_ns: u64,
+    pace: Pace,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(directory: Option<&'a SpoolDirectory>) -> Collector<'a> {
-        Collector { directory, spools: BTreeMap::new(), drain: Drain::default(), busy_until_ns: 0 }
+        Collector { directory, spools: BTreeMap::new(), drain: Drain::default(), pace: Pace::default() }
     }
 
     /// Finds new spools, drains those that are due, and lets go of those whose process has ended.
     pub fn pass(&mut self, journal: &mut journal::Writer, sampler: Option<&Sampler>) -> io::Result<()> {
         for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
             if !self.spools.contains_key(&path) {
+                self.pace.expect_processes(now_ns());
                 self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0, 0))));
             }
         }
@@ -42,8 +42,9 @@ impl<'a> Collector<'a> {
             if let Some((sampler, allowance_bytes)) = sampler.zip(spool.take_sampling_request()) {
                 sampler.watch(spool.key(), allowance_bytes);
             }
-            if spool.fill() > 0.05 && now_ns - *drained_ns < 50_000_000 {
-                self.busy_until_ns = now_ns + 1_000_000_000;
+            self.pace.observe(now_ns, (spool.fill(), now_ns - *drained_ns), spool.least_ring_bytes());
+            if !alive {
+                self.pace.expect_processes(now_ns);
             }
             if alive && !Drain::is_due(spool, *drained_ns, now_ns) {
                 return true;
@@ -58,6 +59,9 @@ impl<'a> Collector<'a> {
             }
             alive
         });
+        if self.spools.is_empty() {
+            self.pace.expect_processes(now_ns());
+        }
         result
     }
 
@@ -67,7 +71,7 @@ impl<'a> Collector<'a> {
 
     /// How long the rings can be left alone.
     pub fn rest(&self) -> Duration {
-        if now_ns() < self.busy_until_ns { BUSY_REST } else { IDLE_REST }
+        self.pace.rest(now_ns())
     }
 }
 

@@ -6,6 +6,7 @@ mod binaries;
 pub mod build;
 mod collector;
 mod nvml;
+mod pace;
 pub mod pings;
 mod sampling;
 

@@ -16,12 +16,15 @@ pub fn start(recorder: &'static Recorder) {
 
 fn keep(recorder: &Recorder) {
     let mut saved_ns = clock::now_ns();
-    let mut busy_until_ns = 0;
+    let (mut busy_until_ns, mut alert_until_ns) = (0, 0);
     loop {
         let (now_ns, fill) = (clock::now_ns(), recorder.spool.fill());
         let attended = recorder.is_attended(now_ns);
         if !attended && fill > 0.02 {
             busy_until_ns = now_ns + 1_000_000_000;
+        }
+        if !attended || fill > 0.06 {
+            alert_until_ns = now_ns + 1_000_000_000;
         }
         // An agent that serves many busy ranks can fall behind, so help before anything is lost.
         if fill >= 0.5 || !attended && Drain::is_due(recorder.spool, saved_ns, now_ns) {
@@ -29,7 +32,12 @@ fn keep(recorder: &Recorder) {
             recorder.unlink_if_orphaned();
             saved_ns = now_ns;
         }
-        thread::sleep(Duration::from_millis(if now_ns < busy_until_ns { 1 } else { 10 }));
+        // Each waking interrupts the rank, whose core this thread shares.
+        thread::sleep(Duration::from_millis(match (now_ns < busy_until_ns, now_ns < alert_until_ns) {
+            (true, _) => 1,
+            (_, true) => 10,
+            _ => 50,
+        }));
     }
 }
 

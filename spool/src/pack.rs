@@ -59,6 +59,10 @@ pub(crate) fn pack(chunk: &Chunk, out: &mut Vec<u8>) {
         put_difference(out, end, start);
         guesses.end_ns = end;
         let earlier = &mut guesses.by_header[Guesses::slot(header)];
+        if earlier.get(..rest.len()) == Some(rest) {
+            out.extend(std::iter::repeat_n(0, rest.len().div_ceil(8)));
+            continue;
+        }
         // Most words equal their guess, so a byte of flags precedes each eight.
         for (group, words) in rest.chunks(8).enumerate() {
             let earlier = &mut earlier[group * 8 % GUESSED_WORDS..][..8];

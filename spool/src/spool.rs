@@ -198,6 +198,15 @@ impl Spool {
         self.rings().map(|ring| ring.fill()).fold(0.0, f32::max)
     }
 
+    /// The size of the smallest ring that a thread has, or that the first will get. A dormant spool has no limit.
+    pub fn least_ring_bytes(&self) -> usize {
+        let last = (self.field(RINGS_READY).load(Acquire) as usize).saturating_sub(1).max(1);
+        match self.geometry {
+            Geometry::DORMANT => usize::MAX,
+            geometry => 8 * (geometry.words_of(last) - CONTROL_WORDS),
+        }
+    }
+
     /// Tells the owner that an agent is looking after this spool.
     pub fn beat(&self, now_ns: u64) {
         self.field(HEARTBEAT).store(now_ns, Relaxed);

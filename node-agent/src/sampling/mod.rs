@@ -29,6 +29,8 @@ use self::account::Account;
 use self::process::{Node, Process};
 
 const TICK: Duration = Duration::from_millis(10);
+/// The smallest ring holds three samples of the later period.
+const LATER_TICK: Duration = Duration::from_millis(20);
 
 /// The handle that the agent's main loop holds.
 pub struct Sampler {
@@ -70,6 +72,7 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
     loop {
         let first = match processes.is_empty() {
             true => requests.recv().map_err(|_| RecvTimeoutError::Disconnected),
+            false if processes.values().all(Process::has_enough) => requests.recv_timeout(LATER_TICK),
             false => requests.recv_timeout(TICK),
         };
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {

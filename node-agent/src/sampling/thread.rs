@@ -41,6 +41,7 @@ pub struct Thread {
 pub struct News {
     pub has_new_threads: bool,
     pub children: Vec<u32>,
+    pub samples: u64,
 }
 
 impl Thread {
@@ -122,6 +123,7 @@ impl Thread {
                 Record::SwitchOut { preempted: true } => self.ledger.switch(time_ns, Place::Preempted),
                 Record::SwitchOut { preempted: false } => self.ledger.switch(time_ns, Place::Blocked),
                 Record::Sample { in_kernel, registers, stack } => {
+                    news.samples += 1;
                     let mut is_cut_short = false;
                     let unwound = registers::from_sample(registers).map(|(pc, registers)| {
                         let sp = registers.sp();

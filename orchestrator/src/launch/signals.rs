@@ -38,6 +38,16 @@ pub fn watch<T: From<Received> + Send + 'static>(events: Sender<T>) -> Result<()
     Ok(())
 }
 
+/// Sends one `SIGCHLD` to `events` when a child has ended, and leaves it to be reaped.
+pub fn watch_child(pid: u32, events: Sender<Received>) {
+    let _ = thread::Builder::new().spawn(move || {
+        let mut info = std::mem::MaybeUninit::<libc::siginfo_t>::zeroed();
+        // SAFETY: a plain system call, with room for its answer.
+        unsafe { libc::waitid(libc::P_PID, pid, info.as_mut_ptr(), libc::WEXITED | libc::WNOWAIT) };
+        let _ = events.send(Received { signal: libc::SIGCHLD, is_ours_alone: false });
+    });
+}
+
 /// Passes `SIGTERM` on from within the handler, until the result is dropped.
 ///
 /// Slurm ends a batch job by signalling its steps and its script at the same moment, and the script

@@ -26,7 +26,10 @@ use crate::run_dir::{Manifest, RunDir, Stage};
 use crate::slurm::{self, Allocation, JobState};
 use crate::{assemble, shell};
 
-const TICK: Duration = Duration::from_millis(10);
+/// Seldom, since a rank may need this core.
+const TICK: Duration = Duration::from_millis(200);
+/// While srun waits for its agents.
+const HOOK_TICK: Duration = Duration::from_millis(10);
 
 /// A job that is about to start.
 pub struct Launch {
@@ -49,7 +52,7 @@ struct Supervisor<'a> {
 pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch: Launch) -> Result<Exit> {
     let Launch { mut command, words, is_batch } = launch;
     let (sender, signals) = mpsc::channel();
-    signals::watch(sender)?;
+    signals::watch(sender.clone())?;
     let allocation = Allocation::current();
     let manifest = Manifest {
         slurm_job_id: allocation.as_ref().map(|it| it.job_id.clone()),
@@ -83,7 +86,10 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     let early = supervisor.signals.try_iter().find(is_order_to_stop);
     let began = Instant::now();
     let exit = match early.map_or_else(|| Ok(command.spawn()), Err) {
-        Ok(Ok(child)) => supervisor.wait(child, hook, is_batch),
+        Ok(Ok(child)) => {
+            signals::watch_child(child.id(), sender);
+            supervisor.wait(child, hook, is_batch)
+        }
         Ok(Err(error)) => cannot_start(&command, &error),
         Err(Received { signal, .. }) => Exit::Signal(signal),
     };
@@ -138,7 +144,7 @@ impl Supervisor<'_> {
                 Ok(Some(status)) => return status.into(),
                 Err(_) => return Exit::Code(1),
             }
-            if let Ok(received) = self.signals.recv_timeout(TICK) {
+            if let Ok(received) = self.signals.recv_timeout(if hook.is_some() { HOOK_TICK } else { TICK }) {
                 self.was_told_to_stop |= is_order_to_stop(&received);
                 if received.is_ours_alone && !(received.signal == SIGTERM && relay.is_some()) {
                     signals::send(job.id(), received.signal);
