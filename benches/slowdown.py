@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,20 +77,26 @@ def one_round(rankscope: Path, case: Case, steps: int, is_reversed: bool) -> flo
     return math.log(first / second)
 
 
+def rounds_on(cpus: list[int], count: int, rankscope: Path, case: Case, steps: int) -> list[float]:
+    os.sched_setaffinity(0, cpus)
+    return [one_round(rankscope, case, steps, it % 2 == 1) for it in range(count)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("rankscope", type=Path)
-    parser.add_argument("--rounds", type=int, default=8, help="at least 2")
+    parser.add_argument("--rounds", type=int, default=8, help="at least 2. On one rank, each CPU makes so many")
     parser.add_argument("--steps", type=int, default=6000, help="of LAMMPS. A short run is sampled more densely")
     options = parser.parse_args()
-    case, rounds = CASES[options.case], max(options.rounds, 2)
-    cpus = sorted(os.sched_getaffinity(0))
-    if len(cpus) < case.ranks:
-        sys.exit(f"this needs {case.ranks} CPUs")
-    os.sched_setaffinity(0, cpus[: case.ranks])
-    rankscope = options.rankscope.resolve()
-    mean, margin = interval([one_round(rankscope, case, options.steps, it % 2 == 1) for it in range(rounds)])
+    case, cpus = CASES[options.case], sorted(os.sched_getaffinity(0))[:2]
+    if len(cpus) < 2:
+        sys.exit("this needs two CPUs")
+    places = [cpus] if case.ranks == 2 else [cpus[:1], cpus[1:]]
+    with ProcessPoolExecutor(len(places)) as pool:
+        task = (max(options.rounds, 2), options.rankscope.resolve(), case, options.steps)
+        ratios = [ratio for share in [pool.submit(rounds_on, it, *task) for it in places] for ratio in share.result()]
+    (mean, margin), rounds = interval(ratios), len(ratios)
     low, added, high = (100 * math.expm1(value) for value in (mean - margin, mean, mean + margin))
     figure = f"{added:.2f}% slower (95% interval {low:.2f}% to {high:.2f}%, {rounds} rounds)"
     if low < case.target_percent <= high:

@@ -27,7 +27,8 @@ class Job:
         self.pids = [self.process.pid]
 
     def send(self, number: signal.Signals) -> None:
-        for pid in self.pids:
+        """An agent comes before the ranks in `pids`, and so never sees one stopped."""
+        for pid in reversed(self.pids) if number == signal.SIGCONT else self.pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
