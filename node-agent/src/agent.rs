@@ -66,6 +66,9 @@ pub fn run(
     loop {
         // Read before the pass, so that the pass covers every process that began before the end.
         let (is_over, is_terminated) = (job_is_over.load(Relaxed), terminated.load(Relaxed));
+        if is_over || is_terminated {
+            collector.prepare_to_end();
+        }
         if let Err(error) = collector.pass(&mut journal, sampler.as_ref()) {
             log.warn(format!("the agent could not write its journal: {error}"));
         }

@@ -29,7 +29,8 @@ impl<'a> Collector<'a> {
 
     /// Finds new spools, drains those that are due, and lets go of those whose process has ended.
     pub fn pass(&mut self, journal: &mut journal::Writer, sampler: Option<&Sampler>) -> io::Result<()> {
-        for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
+        let directory = self.directory.filter(|_| self.pace.take_listing(now_ns()));
+        for path in directory.map(SpoolDirectory::spools).unwrap_or_default() {
             if !self.spools.contains_key(&path) {
                 self.pace.expect_processes(now_ns());
                 self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0, 0))));
@@ -63,6 +64,11 @@ impl<'a> Collector<'a> {
             self.pace.expect_processes(now_ns());
         }
         result
+    }
+
+    /// Makes sure that the next pass finds every spool.
+    pub fn prepare_to_end(&mut self) {
+        self.pace.expect_processes(now_ns());
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,6 +5,8 @@ use std::time::Duration;
 const BUSY_REST: Duration = Duration::from_millis(1);
 const ALERT_REST: Duration = Duration::from_millis(4);
 const QUIET_REST: Duration = Duration::from_millis(16);
+/// Listing the spools is half of what a look costs, so of the quiet ones only every fourth does it.
+const QUIET_LISTING_NS: u64 = 60_000_000;
 /// A ring of this size outlasts the longest rest at eight million calls a second.
 const ROOMY_BYTES: usize = 8 << 20;
 /// Less than this share of a ring may be a single record.
@@ -15,6 +17,7 @@ const SECOND_NS: u64 = 1_000_000_000;
 pub struct Pace {
     busy_until_ns: u64,
     alert_until_ns: u64,
+    next_listing_ns: u64,
 }
 
 impl Pace {
@@ -34,6 +37,15 @@ impl Pace {
         }
     }
 
+    /// Whether to look for new spools now.
+    pub fn take_listing(&mut self, now_ns: u64) -> bool {
+        let is_due = now_ns >= self.next_listing_ns || self.rest(now_ns) < QUIET_REST;
+        if is_due {
+            self.next_listing_ns = now_ns + QUIET_LISTING_NS;
+        }
+        is_due
+    }
+
     pub fn rest(&self, now_ns: u64) -> Duration {
         match (now_ns < self.busy_until_ns, now_ns < self.alert_until_ns) {
             (true, _) => BUSY_REST,
@@ -50,6 +62,15 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn new_spools_are_sought_now_and_then_and_at_once_when_they_are_expected() {
+        let mut pace = Pace::default();
+        let looks = (0..6).map(|nth| pace.take_listing(nth * QUIET_REST.as_nanos() as u64));
+        assert_eq!(looks.collect::<Vec<_>>(), [true, false, false, false, true, false]);
+        pace.expect_processes(81_000_000);
+        assert!(pace.take_listing(81_000_000) && pace.take_listing(82_000_000));
+    }
 
     #[test]
     fn a_ring_is_looked_at_several_times_before_it_could_fill_and_an_idle_one_seldom() {

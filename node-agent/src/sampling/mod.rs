@@ -14,12 +14,12 @@ mod perf_map;
 mod process;
 mod procfs;
 mod registers;
+mod tempo;
 mod thread;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use rankscope_spool::ProcessKey;
 use rankscope_spool::clock::now_ns;
@@ -27,10 +27,6 @@ use rankscope_spool::journal::{Frame, Writer};
 
 use self::account::Account;
 use self::process::{Node, Process};
-
-const TICK: Duration = Duration::from_millis(10);
-/// The smallest ring holds three samples of the later period.
-const LATER_TICK: Duration = Duration::from_millis(20);
 
 /// The handle that the agent's main loop holds.
 pub struct Sampler {
@@ -70,10 +66,9 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
     let mut node = Node::new(batches);
     let mut processes: BTreeMap<u32, Process> = BTreeMap::new();
     loop {
-        let first = match processes.is_empty() {
-            true => requests.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            false if processes.values().all(Process::has_enough) => requests.recv_timeout(LATER_TICK),
-            false => requests.recv_timeout(TICK),
+        let first = match processes.values().map(Process::rest).min() {
+            None => requests.recv().map_err(|_| RecvTimeoutError::Disconnected),
+            Some(rest) => requests.recv_timeout(rest),
         };
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
             let account = Account::new(allowance_bytes);

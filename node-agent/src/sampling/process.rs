@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::{Content, Frame};
@@ -14,14 +15,9 @@ use super::batch::Batch;
 use super::locked_memory::LockedMemory;
 use super::perf::Refusal;
 use super::procfs;
+use super::tempo::Tempo;
 use super::thread::{News, Thread};
 
-/// 10 ms over the square of the golden ratio, so that no round period of a program's keeps step with it.
-const FIRST_PERIOD_NS: u64 = 3_820_000;
-/// Once there are samples enough, size and overhead matter more.
-const LATER_PERIOD_NS: u64 = 10_618_000;
-/// With so many, three standard errors of any share are at most three points.
-const ENOUGH_SAMPLES: u64 = 2_500;
 /// Threads and masks are surveyed at first this often, and in the end that often.
 const SURVEY_NS: (u64, u64) = (20_000_000, 2_000_000_000);
 /// A child is sampled once it has lived this long, which most commands of a script do not.
@@ -96,7 +92,7 @@ pub struct Process {
     /// Each with the time at which it was first seen.
     children: BTreeMap<u32, u64>,
     batch: Batch,
-    samples: u64,
+    tempo: Tempo,
     sequence: u64,
     next_survey_ns: u64,
     next_placement_ns: u64,
@@ -115,7 +111,7 @@ impl Process {
             ended: Vec::new(),
             children: BTreeMap::new(),
             batch: Batch { since_ns: key.created_ns, ..Batch::default() },
-            samples: 0,
+            tempo: Tempo::new(now_ns()),
             sequence: 0,
             next_survey_ns: 0,
             next_placement_ns: 0,
@@ -150,16 +146,15 @@ impl Process {
         self.account = account;
     }
 
-    /// Whether it can be watched less closely from now on.
-    pub fn has_enough(&self) -> bool {
-        self.samples >= ENOUGH_SAMPLES
+    /// How long it can be left alone.
+    pub fn rest(&self) -> Duration {
+        self.tempo.rest()
     }
 
     /// Does what is due, and adds the process's new children to `found`. Returns whether there is more to come.
     pub fn tick(&mut self, node: &mut Node, found: &mut Vec<(u32, u32)>, is_last: bool) -> bool {
         let (now_ns, slowdown) = (now_ns(), self.account.slowdown());
-        let base_ns = if self.has_enough() { LATER_PERIOD_NS } else { FIRST_PERIOD_NS };
-        let period_ns = base_ns * slowdown.unwrap_or(1);
+        let period_ns = self.tempo.period_ns() * slowdown.unwrap_or(1);
         let is_due =
             is_last || now_ns - self.batch.since_ns >= FLUSH_PERIOD_NS * slowdown.unwrap_or(1).min(8);
         // Looking costs the agent more than a sample does, so on a full node each process has to wait longer.
@@ -168,7 +163,7 @@ impl Process {
         let mut news = News::default();
         for thread in self.threads.values_mut() {
             let complete_ns = thread.drain(&mut self.space, node, &mut news);
-            thread.look(spacing_ns, &mut self.space, node);
+            thread.look(spacing_ns, &mut self.space, node, &mut news);
             if is_due && thread.is_sampled() && !thread.has_ended {
                 thread.ledger.advance(complete_ns);
             }
@@ -177,7 +172,7 @@ impl Process {
         if node.owed_rings > 0 {
             self.give_up_a_ring(node, &mut news);
         }
-        self.samples += news.samples;
+        self.tempo.observe(now_ns, &news);
         if now_ns >= self.next_survey_ns {
             self.next_survey_ns =
                 now_ns + ((now_ns - self.key.created_ns) / 4).clamp(SURVEY_NS.0, SURVEY_NS.1);

@@ -15,6 +15,8 @@ const FIRST_STACK_BYTES: usize = 16 << 10;
 /// A record holds less than 64 KiB.
 const MOST_STACK_BYTES: usize = 62 << 10;
 const MAIN_RING_BYTES: usize = 512 << 10;
+/// A ring that holds so many samples is less than a third full after the longest rest.
+const ROOMY_SAMPLES: usize = 28;
 /// So that the main thread's sleeps can be set against other clocks than its own events.
 const MAIN_PIECE_NS: u64 = 10_000_000;
 
@@ -42,6 +44,8 @@ pub struct News {
     pub has_new_threads: bool,
     pub children: Vec<u32>,
     pub samples: u64,
+    /// A main thread was caught in a new sleep, or a ring that is in use would not last a long rest.
+    pub needs_watching: bool,
 }
 
 impl Thread {
@@ -143,6 +147,8 @@ impl Thread {
             }
         });
         self.is_crowded |= unread_bytes > shape.ring_bytes / 3;
+        let is_small = shape.ring_bytes < ROOMY_SAMPLES * shape.stack_bytes;
+        news.needs_watching |= self.is_crowded || is_small && unread_bytes > shape.stack_bytes;
         // The kernel owns up to a loss only with its next record, and a sleeping thread has none.
         if unread_bytes + shape.stack_bytes + 256 > shape.ring_bytes && !self.has_ended {
             self.ledger.lose(began_ns, self.place());
@@ -179,13 +185,14 @@ impl Thread {
     }
 
     /// Finds out where the thread is blocked, if it is and that has not been done too lately.
-    pub fn look(&mut self, spacing_ns: u64, space: &mut AddressSpace, node: &mut Node) {
+    pub fn look(&mut self, spacing_ns: u64, space: &mut AddressSpace, node: &mut Node, news: &mut News) {
         let now_ns = now_ns();
         let spacing_ns = if self.id == self.pid { spacing_ns } else { 10 * spacing_ns };
         let Some(event) = &self.event else { return };
         if self.ledger.wants_look() && !self.has_ended && now_ns - self.looked_ns >= spacing_ns {
             self.looked_ns = now_ns;
             let found = blocked::look(self.pid, self.id, space, &mut node.unwinding);
+            news.needs_watching |= self.id == self.pid && found.is_some();
             // A new record means that it has moved meanwhile.
             if let Some((reason, stack)) = found.filter(|_| event.unread_bytes() == 0) {
                 self.ledger.looked(reason, stack);
