@@ -14,7 +14,7 @@ bench() {
 }
 bench ./overhead.py "$rankscope"
 for case in lammps sampling; do bench ./slowdown.py "$case" "$rankscope"; done
-for case in lammps sampling hpcc control; do bench ./slowdown.py "$case" "$rankscope" --steps 500 --rounds 15; done
+for case in lammps sampling control pair hpcc; do bench ./slowdown.py "$case" "$rankscope" --steps 500 --rounds 24; done
 for case in start sustained; do bench ./costs.py "$case" "$rankscope"; done
 bench ./scale.py "$rankscope" --keep "$work/halo"
 RUN=$work/halo bench ./viewer.sh "$rankscope"
