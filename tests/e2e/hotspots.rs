@@ -165,6 +165,16 @@ fn lammps_top_five_functions_are_those_of_perf_report() {
 }
 
 #[test]
+fn the_finding_for_lammps_slab_names_the_pair_computation() {
+    require!(Program("lmp"), Program("mpirun"));
+    let lab = Lab::local();
+    let run = lab.profile("mpirun -n 2 lmp -in \"$REPOSITORY/examples/slab.in\" -log none");
+    let finding = &run.report["findings"][0];
+    let place = finding["where"].as_str().unwrap();
+    assert!(place.contains("LAMMPS_NS::PairLJCut::compute"), "{finding}");
+}
+
+#[test]
 fn python_functions_come_from_the_perf_map_and_the_interpreter_never_shows() {
     require!(Tool("python312"));
     let lab = Lab::local();
