@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    work(50); /* Open MPI can crash if a message reaches a rank that is still in MPI_Init. */
+    work(50); /* No message may reach a rank that is still in MPI_Init: see docs/slurm.md. */
     int is_slow = is("straggler") ? rank == 2 : is("node") && is_on_last_node(rank, size);
 
     double part = rank, total = 0;

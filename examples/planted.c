@@ -134,7 +134,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
-    /* Open MPI can crash if a message reaches a rank that is still in MPI_Init. */
+    /* No message may reach a rank that is still in MPI_Init: see docs/slurm.md. */
     doze(50);
     MPI_Comm_split(WORLD, rank % 2, rank, &half);
     left = (rank + size - 1) % size, right = (rank + 1) % size, is_master = chosen == master && rank == 0;

@@ -12,7 +12,7 @@ packages=(build-essential openmpi-bin libopenmpi-dev)
 case ${1:-} in
     demo) ;;
     test)
-        packages+=(slurm-wlm munge iproute2 nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
+        packages+=(slurm-wlm munge iproute2 procps nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
         packages+=(git man-db patchelf)
         # It would remove a Lmod that is installed.
         [[ -e /usr/share/lmod ]] || packages+=(environment-modules)

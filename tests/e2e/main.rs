@@ -1,6 +1,7 @@
 //! Tests of the `rankscope` binary, against real MPI libraries and a real Slurm cluster.
 //! `make test` installs what they need, and starts and stops the cluster.
 
+mod cluster;
 mod commands;
 mod cupti;
 mod endings;
