@@ -173,8 +173,11 @@ fn ctrl_c_stops_srun_as_it_would_have() {
         lab.ok("rm ready.*");
         (output.status.code(), output.status.signal(), output.stdout)
     };
-    let plain = interrupt(lab.start(&format!("exec {SRUN} absent")));
-    assert_eq!(interrupt(start(&lab, "absent")), plain);
+    // With --kill-on-bad-exit, Slurm's SIGTERM for the first rank's death races Ctrl-C to the last rank.
+    let srun = "srun --mpi=pmix -N4 ./endings absent";
+    let plain = interrupt(lab.start(&format!("exec {srun}")));
+    assert_eq!(plain.0, Some(128 + libc::SIGINT));
+    assert_eq!(interrupt(lab.start(&format!("exec rankscope run -o run -- {srun}"))), plain);
     assert_kept(&lab.run("run"), "killed");
 }
 
