@@ -5,7 +5,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
 mkdir -p target
-rm -f target/skipped-tests
+rm -f target/skipped-tests target/nextest/*/junit.xml
 if ((EUID != 0)); then
     echo "The test cluster needs root, so the tests that use Slurm will be skipped." >&2
 elif slurm/cluster.sh up 4; then
@@ -26,6 +26,8 @@ if cargo nextest --version >/dev/null 2>&1; then
     wait $! || status=1
     part unit "$@"
     part timed "$@"
+    # The end of a long log is what gets read.
+    sed -n '/<failure/,+3 { s/ *<failure[^>]*>/Failed: /; s/&quot;/"/g; s/&apos;//g; p }' target/nextest/*/junit.xml | cut -c1-240
 else
     RUST_TEST_THREADS=1 cargo test --workspace --locked --no-fail-fast "$@" || status=1
     bash -c "${MEANWHILE:-}" || status=1
