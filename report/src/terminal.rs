@@ -82,10 +82,15 @@ pub(crate) fn verdict(report: &Report) -> String {
             format!("{} of the one measured rank's time{so_far} is spent waiting.", percent(waiting))
         }
         (None, Some(waiting)) => {
-            format!(
-                "No rank holds the others up enough to matter. {} of this job{so_far} is spent communicating or waiting.",
-                percent(waiting)
-            )
+            let cause = match rankscope_analysis::unproven_cause(report).zip(report.window_ns) {
+                Some(((rank, share), window_ns)) => format!(
+                    "Rank {rank} causes {} of the waiting, but {} is too short to tell that from chance.",
+                    percent(share),
+                    duration(window_ns)
+                ),
+                None => "No rank holds the others up enough to matter.".into(),
+            };
+            format!("{cause} {} of this job{so_far} is spent communicating or waiting.", percent(waiting))
         }
         (_, None) if report.step.is_none() => {
             if so_far.is_empty() { "No rank was captured." } else { "No rank has started yet." }.into()

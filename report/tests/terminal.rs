@@ -28,6 +28,31 @@ fn the_verdict_comes_first_and_the_trust_line_last() {
 }
 
 #[test]
+fn a_run_too_short_for_a_finding_does_not_clear_the_rank_that_is_late() {
+    // Each step has both ranks' work, and ends with a barrier that takes 1 ms more.
+    let verdict = |steps: &[[i64; 2]]| {
+        let rank = |sketch: Sketch, rank: u32| {
+            let barriers = steps.iter().scan(0, |now, work| {
+                let entry = *now + work[rank as usize];
+                *now += work[0].max(work[1]) + 1;
+                Some(barrier(entry, *now))
+            });
+            sketch.rank(rank, barriers)
+        };
+        text((0..2).fold(Timeline::sketch(), rank)).lines().nth(2).unwrap().trim().to_owned()
+    };
+    let unproven = "Rank 1 causes 75% of the waiting, but 20.0 ms is too short to tell that from chance.";
+    assert!(verdict(&[[3, 9], [9, 7]]).starts_with(unproven));
+
+    let in_turn = [[5, 9], [9, 5]];
+    let slight = [[193, 199], [199, 197]];
+    let long_with_a_hiccup = Vec::from_iter((0..30).map(|step| [20, if step == 17 { 80 } else { 20 }]));
+    for steps in [&in_turn[..], &slight, &long_with_a_hiccup] {
+        assert!(verdict(steps).starts_with("No rank holds the others up"), "{}", verdict(steps));
+    }
+}
+
+#[test]
 fn a_thousand_unlike_ranks_with_gpus_fit_on_one_screen() {
     let rank = |run: Sketch, rank: u32| {
         let work = i64::from(rank * 7919 % 1000);

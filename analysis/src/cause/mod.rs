@@ -16,6 +16,7 @@ mod waits;
 mod work;
 
 use anyhow::Result;
+pub use patterns::unproven_cause;
 use rankscope_trace::Timeline;
 use rankscope_trace::matching::{Instance, Library, Matched};
 use rankscope_trace::timeline::Rank;

@@ -7,12 +7,14 @@ mod farm;
 mod jitter;
 mod link;
 mod master;
+mod short_run;
 mod table;
 mod trial;
 mod uneven;
 
 use anyhow::Result;
 pub use link::Flights;
+pub use short_run::unproven_cause;
 
 use self::link::SlowLink;
 use self::table::Table;
