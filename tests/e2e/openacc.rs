@@ -90,7 +90,7 @@ fn a_program_with_only_openmp_is_left_alone() {
 
 #[test]
 fn a_runtime_that_gives_lines_has_its_bytes_waits_and_kernels_recorded() {
-    require!(Tool("nvidia"));
+    require!(Tool("nvidia"), Tool("browser"));
     let lab = with_users_tool(Lab::local().with_gpus());
     lab.compile_for_gpus("tests/programs/acc_runtime.c");
     // NVHPC's runtime is known by the name of its library.
@@ -131,4 +131,24 @@ fn a_runtime_that_gives_lines_has_its_bytes_waits_and_kernels_recorded() {
         let unplaced = "SELECT file LIKE '%acc_runtime.c' FROM events JOIN sites USING (site) WHERE name = 'acc exit data'";
         assert_eq!(run.rows(unplaced), ["1"]);
     }
+
+    // The page's table, without the host's times.
+    let table = lab.browse("table.js", &["listed/report.html", "OpenACC", "OpenACC directives"]);
+    let planted = |row: &str| {
+        let cells: Vec<&str> = row.split('|').collect();
+        [&cells[..4], &cells[7..]].concat().join("|")
+    };
+    let mut rows: Vec<String> =
+        table.lines().filter(|it| !it.starts_with("exit data")).map(planted).collect();
+    rows.sort();
+    assert_eq!(
+        rows,
+        [
+            "Directive|At|In|Calls|Kernels|To GPU|From GPU",
+            "compute|flow.f90:20|advect|3|15.0 ms|–|–",
+            "data|flow.f90:10|advect|1|–|4.66 GiB|–",
+            "update|flow.f90:40|advect|1|–|–|800 B",
+            "wait|flow.f90:30|advect|3|–|–|–",
+        ]
+    );
 }

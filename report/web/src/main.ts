@@ -10,6 +10,7 @@ import { causes } from "./panels/causes";
 import { communication } from "./panels/communication";
 import { cpu } from "./panels/cpu";
 import { gpu } from "./panels/gpu";
+import { openacc } from "./panels/openacc";
 import { quality } from "./panels/quality";
 import { summary } from "./panels/summary";
 import { followTheme } from "./theme";
@@ -39,6 +40,7 @@ function tabsOf({ report, flames }: Content): Tab[] {
       report.mpi_calls.length + report.nccl.length > 0,
     ],
     [{ name: "gpu", title: "GPU", panel: gpu }, report.gpu !== null],
+    [{ name: "openacc", title: "OpenACC", panel: openacc }, report.openacc.length > 0],
     [{ name: "cpu", title: "CPU", panel: cpu }, flames.length + report.hotspots.length > 0],
     [{ name: "quality", title: "Data quality", panel: quality }, true],
   ];

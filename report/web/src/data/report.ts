@@ -107,6 +107,17 @@ export interface Hotspot {
   calls: Figure;
 }
 
+export interface OpenaccRegion extends OverRanks {
+  name: string;
+  function: string | null;
+  file: string | null;
+  line: Figure;
+  count: number;
+  bytes_to_device: number;
+  bytes_from_device: number;
+  kernel_ns: Figure;
+}
+
 export interface Report {
   job: { name: string; outcome: string; exit_code: Figure };
   step: Figure;
@@ -130,6 +141,7 @@ export interface Report {
   efficiency: Record<"parallel" | "load_balance" | "communication" | "serialisation" | "transfer", Figure>;
   ranks: RankReport[];
   gpu: GpuSummary | null;
+  openacc: OpenaccRegion[];
   waits: { sites: { kind: string; call: string; site: string | null; count: number; waited_ns: number }[] };
   causes: {
     kind: string;
