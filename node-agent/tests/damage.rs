@@ -125,6 +125,26 @@ fn undamaged_everything_arrives() {
     assert_eq!(read(&merged(dir.path())).unwrap(), CALLS);
 }
 
+#[test]
+fn a_journal_that_another_merge_removes_half_way_leaves_no_partial_database() {
+    let dir = tempfile::tempdir().unwrap();
+    convert(dir.path(), &record(dir.path(), &[]));
+    fs::remove_dir_all(build::ranks_folder(dir.path())).unwrap();
+    // Journals are opened in order of name, and opening a pipe waits for its other end.
+    let [whole, second, before, after] = ["test", "x", "y", "z"].map(|it| journal::path(dir.path(), "n", it));
+    fs::copy(whole, &second).unwrap();
+    assert!(std::process::Command::new("mkfifo").args([&before, &after]).status().unwrap().success());
+    let rival = std::thread::spawn(move || {
+        fs::write(before, "").unwrap();
+        fs::remove_file(second).unwrap();
+        fs::write(after, "").unwrap();
+    });
+    let warnings = build::convert_all(dir.path(), dir.path(), Removal::Always, &|_| ());
+    rival.join().unwrap();
+    assert!(warnings.iter().any(|it| it.ends_with("its journals were removed meanwhile")), "{warnings:?}");
+    assert_eq!(files(&build::ranks_folder(dir.path())), Vec::<PathBuf>::new());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
 
