@@ -18,7 +18,7 @@ case ${1:-} in
         [[ -e /usr/share/lmod ]] || packages+=(environment-modules)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
-    bench) packages+=(slurm-wlm munge iproute2 eztrace lammps hpcc python3-venv) ;;
+    bench) packages+=(slurm-wlm munge iproute2 procps eztrace lammps hpcc python3-venv) ;;
     dist) packages=() ;;
     *) echo "usage: $0 demo|test|bench|dist" >&2; exit 2 ;;
 esac
