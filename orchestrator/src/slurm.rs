@@ -49,7 +49,10 @@ impl Site {
 /// A job's nodes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
+    /// What `squeue`, `scancel` and `scontrol` take for this job and no other.
     pub job_id: String,
+    /// What `srun --jobid` takes.
+    number: String,
     /// How many nodes each component has. Only a heterogeneous job has more than one.
     pub nodes: Vec<u32>,
 }
@@ -92,7 +95,7 @@ impl Allocation {
         // Without -n the job's task count wins, and Slurm starts one for every rank.
         let nodes = self.nodes[component];
         srun.args([
-            format!("--jobid={}", self.job_id),
+            format!("--jobid={}", self.number),
             format!("-N{nodes}"),
             format!("-n{nodes}"),
             "--ntasks-per-node=1".into(),
@@ -110,8 +113,13 @@ impl Allocation {
         let component = |group| number(&format!("SLURM_JOB_NUM_NODES_HET_GROUP_{group}"));
         let components: Option<Vec<u32>> =
             number("SLURM_HET_SIZE").and_then(|size| (0..size).map(component).collect());
+        let own = variable("SLURM_JOB_ID_HET_GROUP_0").or_else(|| variable("SLURM_JOB_ID"))?;
+        // The last task of an array has the array's own number, which stands for all of them.
+        let task =
+            variable("SLURM_ARRAY_TASK_ID").filter(|_| variable("SLURM_ARRAY_JOB_ID").as_ref() == Some(&own));
         Some(Allocation {
-            job_id: variable("SLURM_JOB_ID_HET_GROUP_0").or_else(|| variable("SLURM_JOB_ID"))?,
+            job_id: task.map_or(own.clone(), |task| format!("{own}_{task}")),
+            number: own,
             nodes: components.unwrap_or_else(|| vec![number("SLURM_JOB_NUM_NODES").unwrap_or(1)]),
         })
     }

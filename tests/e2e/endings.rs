@@ -270,3 +270,46 @@ fn a_hang_timeout_warns_and_cancels_only_if_asked() {
         (&json!("killed"), &json!("hang"))
     );
 }
+
+/// Submits an array of two whose first task waits for `go`, and lets `end` end the second, which runs `last`.
+/// That one has the array's own id, by which Slurm's commands mean all of its tasks.
+fn assert_the_last_task_ends_alone(last: &str, options: &str, end: impl Fn(&Lab, &str)) {
+    let lab = lab();
+    let first = "echo up >first; until [[ -e go ]]; do sleep 0.05; done; exit";
+    lab.write(
+        "job.sbatch",
+        &format!(
+            "#!/bin/bash\n#SBATCH --array=1-2 -N4 --mem=100\n((SLURM_ARRAY_TASK_ID == 2)) || {{ {first}; }}
+until [[ -e first ]]; do sleep 0.05; done; echo $SLURM_JOB_ID >id\n{last}\n"
+        ),
+    );
+    let array = lab.ok(&format!("rankscope submit job.sbatch -o run {options}"));
+    let id = lab.await_file("id");
+    assert_eq!(array.trim(), format!("Submitted batch job {id}"));
+    end(&lab, &format!("{id}_2"));
+    lab.await_file("run/task-2/report.json");
+    lab.write("go", "");
+    lab.await_jobs();
+    let outcome = |task| lab.run(&format!("run/task-{task}")).report["job"]["outcome"].clone();
+    assert_eq!([outcome(1), outcome(2)], ["completed", "killed"]);
+}
+
+#[test]
+fn a_cancelled_task_of_an_array_is_killed_even_if_it_exits_happily() {
+    require!(Cluster);
+    let last = "trap 'exit 0' TERM; echo up >trapped; sleep 100 & wait";
+    assert_the_last_task_ends_alone(last, "", |lab, task| {
+        lab.await_file("trapped");
+        lab.ok(&format!("scancel {task}"));
+    });
+}
+
+#[test]
+fn a_hang_in_an_array_cancels_that_task_alone() {
+    require!(Cluster);
+    assert_the_last_task_ends_alone(
+        &format!("{SRUN} deadlock"),
+        "--hang-timeout 3s --cancel-on-hang",
+        |_, _| (),
+    );
+}

@@ -172,8 +172,8 @@ impl Supervisor<'_> {
         self.manifest.was_cancelled_for_hang = true;
         self.warn("the job was cancelled after profile.hang_timeout".into());
         // A batch script would go on to its next line. Otherwise the allocation is the user's to keep.
-        let own_job = std::env::var("SLURM_JOB_ID").ok().filter(|_| is_batch);
-        if own_job.is_none_or(|job_id| slurm::cancel(&job_id).is_err()) {
+        let own_job = self.manifest.slurm_job_id.as_ref().filter(|_| is_batch);
+        if own_job.is_none_or(|job_id| slurm::cancel(job_id).is_err()) {
             signals::send(job.id(), SIGTERM);
         }
     }

@@ -95,10 +95,7 @@ fn summarise(dir: &RunDir) -> Result<Summary> {
 /// What Slurm did to this task that spoils its time. Its state will not say: a task that ends within the grace
 /// time of a pre-emption, or after a suspension, may be `COMPLETED` or `FAILED` like any other.
 fn disturbance() -> Option<Ending> {
-    let variable = |name| std::env::var(name).ok();
-    // The last task of an array has the array's own id, which stands for all of them.
-    let task = variable("SLURM_ARRAY_JOB_ID").zip(variable("SLURM_ARRAY_TASK_ID"));
-    let id = task.map(|(array, index)| format!("{array}_{index}")).or_else(|| variable("SLURM_JOB_ID"))?;
+    let id = slurm::Allocation::current()?.job_id;
     disturbance_in(&slurm::ask("scontrol", &["show", "job", &id]).ok()?)
 }
 
