@@ -250,3 +250,27 @@ fn writers_at_once_lose_nothing_and_one_that_fails_changes_nothing() {
     assert!(add(7, vec![good()]));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o660);
 }
+
+#[test]
+fn a_night_with_no_verdict_neither_ends_a_regression_nor_revives_an_accepted_one() {
+    let kept = |is_accepted: bool| {
+        let dir = tempfile::tempdir().unwrap();
+        let nights = History::update(dir.path(), |history| {
+            let add = |number: u32, relax, failure: Option<&str>| {
+                let (started, criteria) = (format!("2026-03-0{number}T01:00:00+00:00"), Criteria::default());
+                let night = Night { sweep: "s".into(), number, started, commit: None, criteria };
+                let runs = (1..=5).map(|repeat| run("a", repeat, &["n1"], &[relax]));
+                let ended = |(point, run)| Ok((point, Run { failure: failure.map(String::from), ..run }));
+                history.add_night(&night, runs.map(ended)).unwrap()
+            };
+            (1..=6).for_each(|number| drop(add(number, 400, None)));
+            let slow = add(7, 900, None);
+            if is_accepted {
+                history.accept(&slow.night, &slow.points[0], "2026-03-07T09:00:00+00:00")?;
+            }
+            history.nights_around_regressions(&add(8, 900, Some("a node failed")).night)
+        });
+        Vec::from_iter(nights.unwrap())
+    };
+    assert_eq!([kept(false), kept(true)], [vec![6, 7], vec![]]);
+}

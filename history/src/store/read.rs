@@ -136,13 +136,14 @@ impl History {
     }
 
     /// The nights on either side of each regression that still stands, among the points of a night. One on
-    /// which a point failed or was inconclusive has not ended its regression.
+    /// which a point failed or was inconclusive has not ended its regression, but an acceptance has.
     pub fn nights_around_regressions(&self, night: &Night) -> Result<BTreeSet<u32>> {
         let query = "SELECT previous_night, since_night FROM (
-                SELECT verdict, previous_night, since_night FROM nights JOIN verdicts ON nights.id = night
-                WHERE sweep = ? AND point = ? AND verdict NOT IN ('failed', 'inconclusive')
-                ORDER BY number DESC LIMIT 1)
-            WHERE verdict = 'regressed' AND since_night IS NOT NULL";
+                SELECT verdict, number, measure, previous_night, since_night FROM nights JOIN verdicts ON nights.id = night
+                WHERE sweep = ?1 AND point = ?2 AND verdict NOT IN ('failed', 'inconclusive')
+                ORDER BY number DESC LIMIT 1) latest
+            WHERE verdict = 'regressed' AND since_night IS NOT NULL AND NOT EXISTS (
+                SELECT 1 FROM acceptances WHERE point = ?2 AND measure = latest.measure AND on_night >= number)";
         let mut nights = BTreeSet::new();
         for point in self.points(&night.sweep, Some(night.number))? {
             let sides = self
