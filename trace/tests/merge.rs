@@ -66,6 +66,29 @@ fn receives_that_two_threads_make_at_once_go_by_who_finished() {
 }
 
 #[test]
+fn so_do_those_that_two_threads_post_in_the_same_nanosecond() {
+    for ends in [[22, 12], [12, 22]] {
+        let of_thread = |(thread, end): (u32, i64)| {
+            let post = mpi("MPI_Irecv", 1, 2).with(Role::Receive, Post, Rank(0), thread.into());
+            [post, wait(Rank(0), thread.into(), 3, end)].map(|it| it.on_thread(thread))
+        };
+        let receives = (2..).zip(ends).flat_map(of_thread);
+        let run = Timeline::sketch().rank(0, [send(1, 10, 11), send(1, 20, 21)]).rank(1, receives);
+        assert_eq!(messages(run), [(0, 10, 12), (0, 20, 22)]);
+    }
+}
+
+#[test]
+fn receives_that_one_call_posts_keep_their_order() {
+    let posts = (1..=2)
+        .fold(mpi("MPI_Startall", 1, 2), |call, request| call.with(Role::Receive, Post, Rank(0), request));
+    let run = Timeline::sketch()
+        .rank(0, [send(1, 10, 11), send(1, 20, 21)])
+        .rank(1, [posts, wait(Rank(0), 2, 3, 22), wait(Rank(0), 1, 23, 24)]);
+    assert_eq!(messages(run), [(0, 10, 24), (0, 20, 22)]);
+}
+
+#[test]
 fn after_lost_events_nothing_is_paired_by_guesswork() {
     // The receive of the second message is lost, so the third would be taken for it.
     let run = Timeline::sketch()

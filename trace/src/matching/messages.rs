@@ -53,6 +53,8 @@ impl Pattern {
 pub struct Posting {
     /// Its place among the rank's operations.
     pub serial: u64,
+    /// The same for all operations of one call, such as `MPI_Startall`.
+    pub call: u64,
     pub start: Moment,
     pub end_ns: i64,
 }
@@ -60,7 +62,7 @@ pub struct Posting {
 impl Posting {
     /// MPI promises no order between calls that two threads make at once.
     fn precedes(&self, other: &Posting) -> bool {
-        self.serial < other.serial && (self.end_ns <= other.start.ns || self.start.ns == other.start.ns)
+        self.serial < other.serial && (self.end_ns <= other.start.ns || self.call == other.call)
     }
 }
 

@@ -204,6 +204,7 @@ impl<'a> Matcher<'a> {
             }
             call.0.push(ending);
         };
+        let first_serial = state.serial + 1;
         for operation in &event.operations {
             if operation.phase == Phase::Complete {
                 let posted = if event.unfinished { None } else { state.posted.remove(&operation.request) };
@@ -211,7 +212,7 @@ impl<'a> Matcher<'a> {
                 continue;
             }
             state.serial += 1;
-            let posting = Posting { serial: state.serial, start, end_ns };
+            let posting = Posting { serial: state.serial, call: first_serial, start, end_ns };
             let (mut listed, mut ticket) = (Listed::Nowhere, None);
             match operation.role {
                 Role::Send => {
