@@ -99,6 +99,12 @@ fn nor_in_worlds_that_the_method_was_not_made_for() {
     let worlds = [
         ("one point", World { points: 1, ..USUAL }, 4000),
         ("a single earlier night", World { earlier_nights: 1, ..USUAL }, 2000),
+        ("two earlier nights", World { earlier_nights: 2, ..USUAL }, 2000),
+        (
+            "two earlier nights of one noisy point",
+            World { earlier_nights: 2, points: 1, noise: 4.0, ..USUAL },
+            4000,
+        ),
         ("five earlier nights", World { earlier_nights: 5, ..USUAL }, 2000),
         ("sixty earlier nights", World { earlier_nights: 60, points: 4, ..USUAL }, 1000),
         ("three repeats", World { repeats: 3, ..USUAL }, 2000),
@@ -125,6 +131,23 @@ fn a_slowdown_is_caught_on_its_first_night() {
             .caught("50% caught against one night, one point", 0.5),
     ];
     assert!(rates.iter().all(|&rate| rate >= 0.95), "{rates:?}");
+}
+
+#[test]
+fn an_odd_run_on_the_second_night_does_not_hide_a_job_that_takes_sixteen_times_as_long_on_the_third() {
+    let series = |nights: [[f64; 2]; 3]| Series {
+        measure: 0,
+        better: Better::Lower,
+        nights: (1..).zip(nights.map(Vec::from)).collect(),
+        baseline_from: 0,
+    };
+    // Milliseconds of a real sweep, but for the odd runs.
+    for (steady_odd, slowed_odd) in [(209.67, 205.29), (400.0, 205.29), (201.7, 400.0), (400.0, 400.0)] {
+        let steady = series([[202.09, 201.98], [201.68, steady_odd], [202.65, 202.67]]);
+        let slowed = series([[201.75, 203.74], [202.49, slowed_odd], [3400.2, 3402.2]]);
+        let found = verdicts(&[steady, slowed]).swap_remove(1);
+        assert_eq!(found.verdict, Verdict::Regressed, "{steady_odd} {slowed_odd}: {found:?}");
+    }
 }
 
 #[test]

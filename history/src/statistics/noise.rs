@@ -16,6 +16,11 @@ const ASSUMED_BETWEEN_NIGHTS: f64 = 0.02;
 const ASSUMED_BETWEEN_REPEATS: f64 = 0.03;
 /// How firmly an assumption is held, in degrees of freedom.
 const ASSUMED_FREEDOM: f64 = 8.0;
+/// That of [`ENOUGH_DIFFERENCES`], some of them assumed.
+const FILLED_FREEDOM: f64 = 2.9;
+/// Noisier repeats account for at most this many of their own variances between nights. The others' repeats may
+/// be so alike that the ratio to them says nothing.
+const MOST_FROM_REPEATS: f64 = 4.0;
 
 /// The noise of one series, on the scale of logarithms.
 pub struct Noise {
@@ -61,8 +66,12 @@ pub fn estimate(all: &[&Costs]) -> Vec<Noise> {
 
     let noise = |at: usize| {
         let (repeat, kind) = repeats[at];
-        let shared =
-            pool.map(|pool| if let Repeats::Noisier(ratio) = kind { pool.scaled(ratio) } else { pool });
+        let shared = pool.map(|pool| match (kind, repeat) {
+            (Repeats::Noisier(ratio), Some(repeat)) => {
+                pool.scaled(ratio.min(1.0 + MOST_FROM_REPEATS * repeat / pool.variance))
+            }
+            _ => pool,
+        });
         let measured = match (own[at], shared, kind) {
             (Some(own), Some(shared), _) if own.exceeds(shared) => Some(own),
             (Some(own), Some(shared), Repeats::Quieter) if own.freedom >= 4.0 && shared.exceeds(own) => {
@@ -78,7 +87,9 @@ pub fn estimate(all: &[&Costs]) -> Vec<Noise> {
         };
         let trust = (all[at].len().saturating_sub(2) as f64 / ENOUGH_DIFFERENCES).min(1.0);
         let night = measured.map_or(assumed, |it| it.scaled(trust).plus(assumed.scaled(1.0 - trust)));
-        Noise { night, repeat, usual_runs: usual_runs[at] }
+        // One difference alone has so little freedom that no change of any size would pass its test.
+        let freedom = if trust < 1.0 { night.freedom.max(FILLED_FREEDOM) } else { night.freedom };
+        Noise { night: Spread { freedom, ..night }, repeat, usual_runs: usual_runs[at] }
     };
     (0..all.len()).map(noise).collect()
 }
