@@ -54,10 +54,11 @@ def main() -> None:
 
     layer = torch.nn.TransformerEncoderLayer(options.width, 8, 4 * options.width, batch_first=True)
     model: torch.nn.Module = torch.nn.TransformerEncoder(layer, 2).to(device, dtype)
+    # The first optimizer imports modules that would keep the process group, and its threads, alive into the exit.
+    optimizer = torch.optim.AdamW(model.parameters())
     if ranks > 1:
         dist.init_process_group("nccl" if on_gpu else "gloo", device_id=device if on_gpu else None)
         model = torch.nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(options.batch, options.length, options.width, device=device, dtype=dtype)
 
     seconds: list[float] = []
@@ -76,6 +77,8 @@ def main() -> None:
 
     print(f"rank {rank}: {1e3 * statistics.median(seconds[options.steps // 4 :]):.3f} ms a step")
     if ranks > 1:
+        # So would the model. A Gloo thread that outlives the interpreter now and then aborts the process.
+        del model
         dist.destroy_process_group()
 
 
