@@ -159,10 +159,10 @@ pub fn was_left_alone(job_id: &str) -> bool {
     let state = || {
         ask("squeue", &["--noheader", "--states=all", "--format=%T", "--jobs", job_id]).unwrap_or_default()
     };
-    // While it cleans up, Slurm does not say why.
-    for _ in 0..10 {
+    // While it cleans up, which can take some seconds, Slurm does not say why. This waits up to 24 s.
+    for attempt in 1..=15 {
         match state().lines().next() {
-            Some("COMPLETING") => std::thread::sleep(std::time::Duration::from_millis(200)),
+            Some("COMPLETING") => std::thread::sleep(std::time::Duration::from_millis(200 * attempt)),
             state => return matches!(state, Some("RUNNING" | "FAILED")),
         }
     }

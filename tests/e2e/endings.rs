@@ -75,7 +75,11 @@ fn a_rank_that_ends_badly_leaves_the_same_output_and_code_as_unprofiled() {
     }
     assert_eq!(lab.sh("rankscope run -o fail -- srun --mpi=pmix -N4 ./endings fail").status.code(), Some(5));
     assert_kept(&lab.run("fail"), "failed");
-    lab.sh(&format!("rankscope run -o own -- {SRUN} segfault"));
+    // Slurm may take seconds to clean up after srun's own allocation, and only then says how that ended.
+    let cleaning =
+        "[[ -e asked ]] || date +%s >asked; (($(date +%s) - $(<asked) > 3)) || exec echo COMPLETING";
+    lab.write("site/squeue", &format!("#!/bin/bash\n{cleaning}\nPATH=${{PATH#*:}} exec squeue \"$@\"\n"));
+    lab.sh(&format!("PATH=$PWD/site:$PATH rankscope run -o own -- {SRUN} segfault"));
     assert_kept(&lab.run("own"), "failed");
 }
 
