@@ -55,6 +55,8 @@ fn each_way_of_starting_ranks_in_a_script_is_a_step() {
 echo \"$SLURM_JOB_NAME in ${{PWD##*/}} with $# arguments: $2\"
 srun --mpi=pmix {APP}
 mpirun -n 3 {APP}
+# mpirun may return before the step of its daemons has ended, and the next srun would say that it waits.
+while squeue -h -s -j $SLURM_JOB_ID -o %j | grep -q orted; do sleep 0.05; done
 /usr/bin/srun --mpi=pmix -n 2 {APP}
 srun --mpi=pmix bash -c 'true; {APP}; true'
 srun --mpi=pmix -n 3 ./select_gpu {APP}
