@@ -26,15 +26,25 @@ fn assert_steps(run: &Run, ranks: &[u64]) {
     }
 }
 
+/// Takes a job's output, less srun's notices that its step had to wait. A launcher may return before Slurm has
+/// freed its step's CPUs, so whether the next srun prints those is chance.
+fn take_output(lab: &Lab) -> String {
+    let is_notice = |line: &str| {
+        line.starts_with("srun: ")
+            && (line.contains(" step creation ") || line.contains(" Step created for "))
+    };
+    lab.ok("cat out && rm out").split_inclusive('\n').filter(|line| !is_notice(line)).collect()
+}
+
 /// Queues a script with and without rankscope, checks that its output and exit code are the same,
 /// and returns the run and that output.
 fn submit<'a>(lab: &'a Lab, script: &str, arguments: &str) -> (Run<'a>, String) {
     let (interpreter, rest) = script.split_once('\n').unwrap();
     lab.write("job.sbatch", &format!("{interpreter}\n#SBATCH --output=out\n{rest}\n"));
     let plain = lab.sh(&format!("sbatch --wait job.sbatch {arguments}")).status.code();
-    let expected = lab.ok("cat out && rm out");
+    let expected = take_output(lab);
     let profiled = lab.sh(&format!("rankscope submit job.sbatch -o run --wait -- {arguments}"));
-    assert_eq!((profiled.status.code(), lab.read("out")), (plain, expected.clone()));
+    assert_eq!((profiled.status.code(), take_output(lab)), (plain, expected.clone()));
     assert!(profiled.stdout.starts_with(b"Submitted batch job "));
     assert!(lab.path("run/report.json").exists(), "the job merges by itself");
     (lab.run("run"), expected)
@@ -55,8 +65,6 @@ fn each_way_of_starting_ranks_in_a_script_is_a_step() {
 echo \"$SLURM_JOB_NAME in ${{PWD##*/}} with $# arguments: $2\"
 srun --mpi=pmix {APP}
 mpirun -n 3 {APP}
-# mpirun may return before the step of its daemons has ended, and the next srun would say that it waits.
-while squeue -h -s -j $SLURM_JOB_ID -o %j | grep -q orted; do sleep 0.05; done
 /usr/bin/srun --mpi=pmix -n 2 {APP}
 srun --mpi=pmix bash -c 'true; {APP}; true'
 srun --mpi=pmix -n 3 ./select_gpu {APP}
@@ -69,6 +77,23 @@ exit 7"
     assert!(output.starts_with("job.sbatch in lab-") && output.contains("with 2 arguments: two words\n"));
     assert_eq!(run.report["job"], json!({"name": "job", "outcome": "failed", "exit_code": 7}));
     assert_steps(&run, &[4, 3, 2, 4, 3, 2, 2]);
+}
+
+#[test]
+fn a_step_that_waits_for_its_cpus_is_recorded_once() {
+    require!(Cluster);
+    let lab = lab_with(Mpi::OpenMpi);
+    let script = format!(
+        "#!/bin/sh
+#SBATCH -N2
+srun sh -c 'touch held; until scontrol show step $SLURM_JOB_ID | grep -q PENDING; do sleep 0.05; done' &
+until [ -e held ]; do sleep 0.05; done
+srun --mpi=pmix {APP}
+wait; rm held"
+    );
+    let (run, output) = submit(&lab, &script, "");
+    assert_eq!(output, "total 1 after 5 steps\n");
+    assert_eq!(run.rows("SELECT step, count(*) FROM events WHERE name = 'MPI_Send' GROUP BY 1"), ["1 10"]);
 }
 
 #[test]
