@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 
 use anyhow::Context;
 
+use crate::messages;
+
 /// The variables that say which cluster and job, and nothing about how to start tasks.
 const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
 
@@ -162,9 +164,13 @@ pub fn was_left_alone(job_id: &str) -> bool {
     // While it cleans up, which can take some seconds, Slurm does not say why. This waits up to 24 s.
     for attempt in 1..=15 {
         match state().lines().next() {
-            Some("COMPLETING") => std::thread::sleep(std::time::Duration::from_millis(200 * attempt)),
+            Some("COMPLETING") if attempt == 4 => {
+                messages::note(format!("waiting for Slurm to say how job {job_id} ended"));
+            }
+            Some("COMPLETING") => (),
             state => return matches!(state, Some("RUNNING" | "FAILED")),
         }
+        std::thread::sleep(std::time::Duration::from_millis(200 * attempt));
     }
     false
 }

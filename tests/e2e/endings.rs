@@ -76,10 +76,10 @@ fn a_rank_that_ends_badly_leaves_the_same_output_and_code_as_unprofiled() {
     assert_eq!(lab.sh("rankscope run -o fail -- srun --mpi=pmix -N4 ./endings fail").status.code(), Some(5));
     assert_kept(&lab.run("fail"), "failed");
     // Slurm may take seconds to clean up after srun's own allocation, and only then says how that ended.
-    let cleaning =
-        "[[ -e asked ]] || date +%s >asked; (($(date +%s) - $(<asked) > 3)) || exec echo COMPLETING";
+    let cleaning = "echo >>asked; (($(wc -l <asked) > 6)) || exec echo COMPLETING";
     lab.write("site/squeue", &format!("#!/bin/bash\n{cleaning}\nPATH=${{PATH#*:}} exec squeue \"$@\"\n"));
-    lab.sh(&format!("PATH=$PWD/site:$PATH rankscope run -o own -- {SRUN} segfault"));
+    let said = lab.sh(&format!("PATH=$PWD/site:$PATH rankscope run -o own -- {SRUN} segfault")).stderr;
+    assert_eq!(String::from_utf8_lossy(&said).matches("waiting for Slurm to say how job").count(), 1);
     assert_kept(&lab.run("own"), "failed");
 }
 
