@@ -82,6 +82,11 @@ export function rankRange(first: number, last: number): string {
   return first === last ? `rank ${first}` : `ranks ${first}-${last}`;
 }
 
+/** `solver.f90:12`, with as much of that as is known. */
+export function sourcePlace({ file, line }: { file: string | null; line: number | null }): string | null {
+  return file && [file.split("/").at(-1), line].filter(Boolean).join(":");
+}
+
 /** `late_sender` as `late sender`. */
 export function spaced(name: string): string {
   return name.replaceAll("_", " ");

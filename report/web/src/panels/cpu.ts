@@ -8,7 +8,7 @@ import { card, choice } from "../widgets/card";
 import { legend } from "../widgets/legend";
 import { table } from "../widgets/table";
 import { withTip } from "../widgets/tooltip";
-import { count, duration, fitted, percent } from "../words";
+import { count, duration, fitted, percent, sourcePlace } from "../words";
 
 const ROW = 19;
 /** A frame that is narrower than this many pixels is not drawn. */
@@ -53,10 +53,7 @@ export function cpu(run: Run): Child[] {
         "Shares of all ranks' work, without the time that they spin in MPI.",
         table(report.hotspots, [
           { title: "Function", value: (it) => it.function, wraps: true },
-          {
-            title: "Where",
-            value: (it) => it.file && [it.file.split("/").at(-1), it.line].filter(Boolean).join(":"),
-          },
+          { title: "Where", value: sourcePlace },
           { title: "Own time", value: (it) => it.self_ns, write: duration, bar: "useful" },
           { title: "Own share", value: (it) => it.self_share, write: percent },
           { title: "With its callees", value: (it) => it.total_share, write: percent },

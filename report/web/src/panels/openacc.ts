@@ -1,23 +1,20 @@
 // The OpenACC directives that ran.
 
-import type { OpenaccRegion } from "../data/report";
 import type { Run } from "../data/run";
 import type { Child } from "../dom";
 import { card } from "../widgets/card";
 import { table } from "../widgets/table";
-import { bytes, count, duration } from "../words";
+import { bytes, count, duration, sourcePlace } from "../words";
 import { spreadColumns } from "./links";
 
 export function openacc(run: Run): Child[] {
-  const place = ({ file, line }: OpenaccRegion) =>
-    line === null ? null : `${file?.split("/").at(-1)}:${line}`;
   return [
     card(
       "OpenACC directives",
       "Mean, least and most are of the host's time on a rank. An async region's cost is in its kernels and its wait.",
       table(run.content.report.openacc, [
         { title: "Directive", value: (it) => it.name.replace(/^acc /, "") },
-        { title: "At", value: place },
+        { title: "At", value: sourcePlace },
         { title: "In", value: (it) => it.function },
         { title: "Calls", value: (it) => it.count, write: count },
         ...spreadColumns(run),
