@@ -226,10 +226,12 @@ fn fifty_kills_at_random_moments_each_leave_a_report() {
         lab.ok("rm -f task.*");
         let job = lab.start(&format!("rankscope run -o {name} -- srun --mpi=pmix -K -w n1,n2 {task}"));
         let host = format!("n{}", node + 1);
-        let victim =
-            if of_rank { lab.await_file(&format!("task.{node}")) } else { agent(&lab, &name, &host) };
-        std::thread::sleep(Duration::from_millis(random.random_range(0..700)));
-        let hit = lab.on_node(&host, &format!("kill -KILL {victim} && echo hit; touch go")) == "hit\n";
+        // The waiting is done on the node, since entering a busy one can take as long as a rank lives.
+        let rank = format!("$(until [[ -s task.{node} ]]; do sleep 0.01; done; cat task.{node})");
+        let victim = if of_rank { rank } else { agent(&lab, &name, &host) };
+        let ms = random.random_range(0..700);
+        let kill = format!("victim={victim}; sleep 0.{ms:03}; kill -KILL $victim && echo hit; touch go");
+        let hit = lab.on_node(&host, &kill) == "hit\n";
         killed[usize::from(of_rank)] += usize::from(hit);
         let output = job.wait();
 
