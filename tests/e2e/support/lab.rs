@@ -121,7 +121,8 @@ impl Lab {
         bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
         bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
         // Over the test cluster's TCP, MPICH's default transport, UCX, now and then hangs by itself.
-        bash.env("MPIR_CVAR_CH4_NETMOD", "ofi");
+        // With libfabric it would choose the deprecated `sockets` provider, where MPI_Init can hang.
+        bash.envs([("MPIR_CVAR_CH4_NETMOD", "ofi"), ("FI_PROVIDER", "tcp")]);
         // Ranks outnumber cores, so they must not spin or be pinned.
         bash.envs([
             ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
