@@ -14,7 +14,7 @@ const LOSSES: [(Loss, &str); 5] = [
     (
         Loss::Overflow,
         "events came faster than they could be saved, or the run directory was full. Those stretches are left \
-         out and later messages are not matched. A larger profile.buffer helps with bursts",
+         out. A larger profile.buffer helps with bursts",
     ),
     (
         Loss::Damage,

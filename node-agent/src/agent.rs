@@ -4,16 +4,16 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rankscope_spool::settings::{file_name_part, host_name};
-use rankscope_spool::{SpoolDirectory, journal};
+use rankscope_spool::{Drain, SpoolDirectory, journal};
 
 use crate::build::{HostJournals, NodeLog, Removal};
-use crate::collector::Collector;
+use crate::collector::{Collector, Order};
 use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
 use crate::sampling::Sampler;
@@ -22,6 +22,9 @@ use crate::sampling::Sampler;
 const LINGER: Duration = Duration::from_secs(2);
 /// With the flush period, this bounds what a node's sudden death can lose.
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
+
+/// Samples and pings are looked for this often, and after each order.
+const NEWS_PERIOD: Duration = Duration::from_millis(250);
 
 /// What an agent is told.
 pub struct Options {
@@ -58,30 +61,32 @@ pub fn run(
     let monitor = options.reads_gpus.then(Monitor::start);
     let sampler = Sampler::start().map_err(|error| log.warn(format!("no CPU samples: {error}"))).ok();
     keep_syncing(journal.file()?);
+    let collector = Collector::new(claim.as_ref().map(|_| &directory));
     ready();
     SpoolDirectory::remove_abandoned();
 
-    let mut collector = Collector::new(claim.as_ref().map(|_| &directory));
-    let mut over_since = None;
-    loop {
-        // Read before the pass, so that the pass covers every process that began before the end.
-        let (is_over, is_terminated) = (job_is_over.load(Relaxed), terminated.load(Relaxed));
-        if is_over || is_terminated {
-            collector.prepare_to_end();
+    // This thread does all the writing, so that a run directory that stalls holds up no other.
+    let have_all_ended = thread::scope(|scope| {
+        let ((orders, ordered), mut drain) = (mpsc::channel(), Drain::default());
+        let watcher = thread::Builder::new()
+            .spawn_scoped(scope, move || watch(collector, job_is_over, terminated, &orders))?;
+        loop {
+            match ordered.recv_timeout(NEWS_PERIOD) {
+                Ok(Order::Sample(process, bytes)) => sampler.iter().for_each(|it| it.watch(process, bytes)),
+                Ok(Order::Save(watched)) => {
+                    if let Err(error) = watched.save(&mut drain, &mut journal) {
+                        log.warn(format!("the agent could not write its journal: {error}"));
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break anyhow::Ok(watcher.join().unwrap_or(false)),
+            }
+            sampler.iter().for_each(|sampler| sampler.save(&mut journal));
+            log.add(pings.try_iter());
+            log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
+            log.save_if_due(&mut journal);
         }
-        if let Err(error) = collector.pass(&mut journal, sampler.as_ref()) {
-            log.warn(format!("the agent could not write its journal: {error}"));
-        }
-        sampler.iter().for_each(|sampler| sampler.save(&mut journal));
-        log.add(pings.try_iter());
-        log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
-        log.save_if_due(&mut journal);
-        let has_lingered = is_over && over_since.get_or_insert_with(Instant::now).elapsed() > LINGER;
-        if (is_over || is_terminated) && collector.is_empty() || has_lingered {
-            break;
-        }
-        thread::sleep(collector.rest());
-    }
+    })?;
 
     if sampler.is_some_and(|sampler| !sampler.finish(&mut journal)) {
         log.warn("CPU samples end early, because the sampler failed. That is a bug in rankscope".into());
@@ -92,7 +97,7 @@ pub fn run(
     log.add(pings.try_iter());
     log.add_gpu_news(monitor.into_iter().flat_map(Monitor::finish));
     log.save(&mut journal);
-    let removal = if collector.is_empty() { Removal::IfAllEnded } else { Removal::Never };
+    let removal = if have_all_ended { Removal::IfAllEnded } else { Removal::Never };
     if claim.is_some() {
         drop(claim);
         directory.remove_if_empty();
@@ -102,6 +107,32 @@ pub fn run(
         eprintln!("{warning}");
     }
     Ok(())
+}
+
+/// Looks after the spools until the job has ended. Returns whether all their processes have too.
+fn watch(
+    mut collector: Collector,
+    job_is_over: &AtomicBool,
+    terminated: &AtomicBool,
+    orders: &Sender<Order>,
+) -> bool {
+    let mut over_since = None;
+    loop {
+        // Read before the pass, so that the pass covers every process that began before the end.
+        let (is_over, is_terminated) = (job_is_over.load(Relaxed), terminated.load(Relaxed));
+        if is_over || is_terminated {
+            collector.prepare_to_end();
+        }
+        let is_heard = collector.pass().into_iter().all(|order| orders.send(order).is_ok());
+        let has_lingered = is_over && over_since.get_or_insert_with(Instant::now).elapsed() > LINGER;
+        if (is_over || is_terminated) && collector.is_empty()
+            || has_lingered && collector.are_all_alive()
+            || !is_heard
+        {
+            return collector.is_empty();
+        }
+        thread::sleep(collector.rest());
+    }
 }
 
 /// In a thread of its own, since a sync can take longer than a ring lasts.

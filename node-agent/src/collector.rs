@@ -1,69 +1,127 @@
-//! Watches a node's spools and drains them.
+//! Watches a node's spools, and says which are to be drained. It never waits for a disk itself.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::settings::host_name;
-use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
+use rankscope_spool::{Drain, ProcessKey, Reception, Spool, SpoolDirectory, journal};
 
 use crate::pace::Pace;
-use crate::sampling::Sampler;
 
 const MAX_RETRIES: u32 = 250;
 
+/// Work for whoever has the journal.
+pub enum Order {
+    Save(Arc<Watched>),
+    /// With how many bytes the samples may take.
+    Sample(ProcessKey, u64),
+}
+
+/// A spool, and how its saving goes.
+pub struct Watched {
+    spool: Spool,
+    is_ordered: AtomicBool,
+    is_finished: AtomicBool,
+    /// How often its last records could not be written.
+    failures: AtomicU32,
+}
+
+impl Watched {
+    pub fn save(&self, drain: &mut Drain, journal: &mut journal::Writer) -> io::Result<()> {
+        let result = drain.pass(&self.spool, journal);
+        // A write may succeed a moment later, but in the end a dead process's memory is given back.
+        let is_finished = match result {
+            Ok(is_alive) => !is_alive,
+            Err(_) => !self.spool.owner_is_alive() && self.failures.fetch_add(1, Relaxed) >= MAX_RETRIES,
+        };
+        if is_finished {
+            self.spool.unlink();
+        }
+        self.is_finished.store(is_finished, Release);
+        self.is_ordered.store(is_finished, Release);
+        result.map(drop)
+    }
+}
+
+struct Entry {
+    watched: Arc<Watched>,
+    ordered_ns: u64,
+}
+
 pub struct Collector<'a> {
     directory: Option<&'a SpoolDirectory>,
-    /// Each with the time at which it was last drained, and how often its last records could not be.
-    spools: BTreeMap<PathBuf, (Spool, u64, u32)>,
-    drain: Drain,
+    reception: Option<Reception>,
+    /// The files that have been opened, as of the last listing.
+    opened: BTreeSet<PathBuf>,
+    entries: Vec<Entry>,
     pace: Pace,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(directory: Option<&'a SpoolDirectory>) -> Collector<'a> {
-        Collector { directory, spools: BTreeMap::new(), drain: Drain::default(), pace: Pace::default() }
+        let reception = directory.and_then(|it| Reception::open(it.path()).ok());
+        Collector {
+            directory,
+            reception,
+            opened: BTreeSet::new(),
+            entries: Vec::new(),
+            pace: Pace::default(),
+        }
     }
 
-    /// Finds new spools, drains those that are due, and lets go of those whose process has ended.
-    pub fn pass(&mut self, journal: &mut journal::Writer, sampler: Option<&Sampler>) -> io::Result<()> {
-        let directory = self.directory.filter(|_| self.pace.take_listing(now_ns()));
-        for path in directory.map(SpoolDirectory::spools).unwrap_or_default() {
-            if !self.spools.contains_key(&path) {
-                self.pace.expect_processes(now_ns());
-                self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0, 0))));
-            }
+    /// Finds new spools, picks those that are due, and lets go of those whose last records have been saved.
+    pub fn pass(&mut self) -> Vec<Order> {
+        if self.pace.take_listing(now_ns()) {
+            self.find_new();
         }
-        let mut result = Ok(());
-        self.spools.retain(|_, (spool, drained_ns, failures)| {
-            let (now_ns, alive) = (now_ns(), spool.owner_is_alive());
-            spool.beat(now_ns);
-            if let Some((sampler, allowance_bytes)) = sampler.zip(spool.take_sampling_request()) {
-                sampler.watch(spool.key(), allowance_bytes);
-            }
-            self.pace.observe(now_ns, (spool.fill(), now_ns - *drained_ns), spool.least_ring_bytes());
-            if !alive {
+        self.entries.retain(|entry| !entry.watched.is_finished.load(Acquire));
+        let mut orders = Vec::new();
+        for Entry { watched, ordered_ns } in &mut self.entries {
+            let spool = &watched.spool;
+            let (now_ns, is_alive) = (now_ns(), spool.owner_is_alive());
+            if is_alive {
+                spool.beat(now_ns);
+            } else {
                 self.pace.expect_processes(now_ns);
             }
-            if alive && !Drain::is_due(spool, *drained_ns, now_ns) {
-                return true;
+            orders.extend(spool.take_sampling_request().map(|bytes| Order::Sample(spool.key(), bytes)));
+            self.pace.observe(now_ns, spool.fill(), now_ns - *ordered_ns);
+            if (!is_alive || Drain::is_due(spool, *ordered_ns, now_ns))
+                && !watched.is_ordered.swap(true, Acquire)
+            {
+                *ordered_ns = now_ns;
+                orders.push(Order::Save(watched.clone()));
             }
-            *drained_ns = now_ns;
-            // A write may succeed a moment later, but in the end a dead process's memory is given back.
-            let drained = self.drain.pass(spool, journal).map_err(|error| result = Err(error));
-            *failures += u32::from(!alive && drained.is_err());
-            let alive = drained.unwrap_or(*failures < MAX_RETRIES);
-            if !alive {
-                spool.unlink();
-            }
-            alive
-        });
-        if self.spools.is_empty() {
+        }
+        if self.entries.is_empty() {
             self.pace.expect_processes(now_ns());
         }
-        result
+        orders
+    }
+
+    fn find_new(&mut self) {
+        let mut spools = self.reception.as_mut().map(Reception::arrivals).unwrap_or_default();
+        let opened = std::mem::take(&mut self.opened);
+        for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
+            if !opened.contains(&path) {
+                self.pace.expect_processes(now_ns());
+                let Ok(spool) = Spool::open(&path) else { continue };
+                spools.push(spool);
+            }
+            self.opened.insert(path);
+        }
+        for spool in spools {
+            self.pace.expect_processes(now_ns());
+            let (is_ordered, is_finished, failures) = Default::default();
+            let watched = Arc::new(Watched { spool, is_ordered, is_finished, failures });
+            self.entries.push(Entry { watched, ordered_ns: 0 });
+        }
     }
 
     /// Makes sure that the next pass finds every spool.
@@ -72,7 +130,12 @@ impl<'a> Collector<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.spools.is_empty()
+        self.entries.is_empty()
+    }
+
+    /// Whether every spool still has a process that can save it.
+    pub fn are_all_alive(&self) -> bool {
+        self.entries.iter().all(|entry| entry.watched.spool.owner_is_alive())
     }
 
     /// How long the rings can be left alone.
@@ -91,7 +154,12 @@ pub fn rescue(run_dir: &Path, run_id: &str) -> io::Result<()> {
     let claim = directory.claim()?;
     if !directory.spools().is_empty() {
         let path = journal::path(run_dir, &host_name(), &format!("rescue{}", std::process::id()));
-        Collector::new(Some(&directory)).pass(&mut journal::Writer::open(&path)?, None)?;
+        let (mut drain, mut journal) = (Drain::default(), journal::Writer::open(&path)?);
+        for order in Collector::new(Some(&directory)).pass() {
+            if let Order::Save(watched) = order {
+                watched.save(&mut drain, &mut journal)?;
+            }
+        }
     }
     drop(claim);
     directory.remove_if_empty();

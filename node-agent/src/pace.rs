@@ -2,20 +2,16 @@
 
 use std::time::Duration;
 
-const BUSY_REST: Duration = Duration::from_millis(1);
 const ALERT_REST: Duration = Duration::from_millis(4);
 const QUIET_REST: Duration = Duration::from_millis(16);
 /// Listing the spools is half of what a look costs, so of the quiet ones only every fourth does it.
 const QUIET_LISTING_NS: u64 = 60_000_000;
-/// A ring of this size outlasts the longest rest at eight million calls a second.
-const ROOMY_BYTES: usize = 8 << 20;
 /// Less than this share of a ring may be a single record.
 const LEAST_FILL: f32 = 0.05;
 const SECOND_NS: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub struct Pace {
-    busy_until_ns: u64,
     alert_until_ns: u64,
     next_listing_ns: u64,
 }
@@ -27,12 +23,8 @@ impl Pace {
     }
 
     /// Takes note of a spool whose fullest ring has gained the share `fill` in `age_ns`.
-    pub fn observe(&mut self, now_ns: u64, (fill, age_ns): (f32, u64), least_ring_bytes: usize) {
-        let fills_within = |ns: u64| fill > LEAST_FILL && (age_ns as f32) < fill * ns as f32;
-        if fills_within(10 * ALERT_REST.as_nanos() as u64) {
-            self.busy_until_ns = now_ns + SECOND_NS;
-        }
-        if fills_within(SECOND_NS) || least_ring_bytes < ROOMY_BYTES {
+    pub fn observe(&mut self, now_ns: u64, fill: f32, age_ns: u64) {
+        if fill > LEAST_FILL && (age_ns as f32) < fill * SECOND_NS as f32 {
             self.stay_alert(now_ns + SECOND_NS);
         }
     }
@@ -47,11 +39,7 @@ impl Pace {
     }
 
     pub fn rest(&self, now_ns: u64) -> Duration {
-        match (now_ns < self.busy_until_ns, now_ns < self.alert_until_ns) {
-            (true, _) => BUSY_REST,
-            (_, true) => ALERT_REST,
-            _ => QUIET_REST,
-        }
+        if now_ns < self.alert_until_ns { ALERT_REST } else { QUIET_REST }
     }
 
     fn stay_alert(&mut self, until_ns: u64) {
@@ -73,16 +61,13 @@ mod tests {
     }
 
     #[test]
-    fn a_ring_is_looked_at_several_times_before_it_could_fill_and_an_idle_one_seldom() {
-        let rest_after = |lasts_ms: u64, ring_bytes| {
+    fn a_ring_that_fills_within_a_second_is_looked_at_often_and_any_other_seldom() {
+        let rest_after = |lasts_ms: u64| {
             let mut pace = Pace::default();
-            pace.observe(SECOND_NS, (0.125, lasts_ms * 125_000), ring_bytes);
+            pace.observe(SECOND_NS, 0.125, lasts_ms * 125_000);
             assert_eq!(pace.rest(3 * SECOND_NS), QUIET_REST);
-            pace.rest(SECOND_NS + 1).as_millis() as u64
+            pace.rest(SECOND_NS + 1)
         };
-        for lasts_ms in [10, 39, 41, 150, 999, 5000] {
-            assert!(10 * rest_after(lasts_ms, ROOMY_BYTES) <= lasts_ms, "{lasts_ms}");
-        }
-        assert!(rest_after(5000, ROOMY_BYTES) > rest_after(5000, ROOMY_BYTES / 8));
+        assert_eq!([10, 999, 1001].map(rest_after), [ALERT_REST, ALERT_REST, QUIET_REST]);
     }
 }

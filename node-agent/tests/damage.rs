@@ -21,7 +21,7 @@ const CALLS: u64 = 60;
 /// Leaves a spool in `dir` in which a rank sends to itself, and the journal's folder.
 fn record(dir: &Path, more: &[Vec<u64>]) -> PathBuf {
     fs::create_dir(journal::folder(dir)).unwrap();
-    let spool = Spool::create(Some(dir), Geometry::with_ring_bytes(0)).unwrap();
+    let spool = Spool::in_file(dir, Geometry::with_ring_bytes(0), |_| true).unwrap();
     let (mut definitions, mut calls) = (spool.add_ring().unwrap(), spool.add_ring().unwrap());
     let groups = Some((RankRuns(vec![(0, 1, 1)]), RankRuns::default()));
     for definition in [
@@ -111,7 +111,7 @@ fn blows() -> impl Strategy<Value = Vec<(usize, u8)>> {
 fn strange_records() -> impl Strategy<Value = Vec<Vec<u64>>> {
     let word = prop_oneof![0..16u64, 6000..9000u64, Just(u64::MAX), any::<u64>()];
     vec(
-        (2..10u64, 0..4u64, vec(word, 0..16)).prop_map(|(kind, detail, body)| {
+        (2..14u64, 0..4u64, vec(word, 0..16)).prop_map(|(kind, detail, body)| {
             [vec![kind | detail << 4 | (body.len() as u64 + 1) << 14], body].concat()
         }),
         1..30,

@@ -1,43 +1,66 @@
 //! The thread that drains the spool when no agent does.
 
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use rankscope_spool::{Drain, clock};
+use rankscope_spool::{Drain, clock, limits};
 
 use crate::recorder::Recorder;
 
-pub fn start(recorder: &'static Recorder) {
-    if !spawn("rankscope", move || keep(recorder)) {
-        recorder.warn("the probe could not start a thread, so only an agent can save its records");
+/// How long a thread of the application waits for a save that it has asked for.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Keeper {
+    /// Each is dropped once the spool has been saved.
+    requests: OnceLock<Sender<SyncSender<()>>>,
+}
+
+impl Keeper {
+    pub fn start(&self, recorder: &'static Recorder) {
+        if !limits::spares_a_thread() {
+            return;
+        }
+        let (requests, requested) = mpsc::channel();
+        if spawn("rankscope", move || keep(recorder, &requested)) {
+            let _ = self.requests.set(requests);
+        } else {
+            recorder.warn("the probe could not start a thread, so only an agent can save its records");
+        }
+    }
+
+    /// Returns false if there is no thread to do it.
+    pub fn ask_for_save(&self) -> bool {
+        let (request, answer) = mpsc::sync_channel(0);
+        let is_asked = self.requests.get().is_some_and(|requests| requests.send(request).is_ok());
+        if is_asked {
+            let _ = answer.recv_timeout(PATIENCE);
+        }
+        is_asked
     }
 }
 
-fn keep(recorder: &Recorder) {
-    let mut saved_ns = clock::now_ns();
-    let (mut busy_until_ns, mut alert_until_ns) = (0, 0);
+fn keep(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
+    let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
     loop {
-        let (now_ns, fill) = (clock::now_ns(), recorder.spool.fill());
-        let attended = recorder.is_attended(now_ns);
-        if !attended && fill > 0.02 {
-            busy_until_ns = now_ns + 1_000_000_000;
-        }
-        if !attended || fill > 0.06 {
-            alert_until_ns = now_ns + 1_000_000_000;
-        }
+        // Each waking interrupts the rank, whose core this thread shares.
+        let request = requests.recv_timeout(Duration::from_millis(if is_busy { 10 } else { 50 })).ok();
+        let now_ns = clock::now_ns();
+        let is_alone = !recorder.is_attended(now_ns);
+        is_busy = is_alone && spool.fill() > 0.02;
         // An agent that serves many busy ranks can fall behind, so help before anything is lost.
-        if fill >= 0.5 || !attended && Drain::is_due(recorder.spool, saved_ns, now_ns) {
+        if request.is_some()
+            || spool.backlog_fill() >= 0.5
+            || is_alone && Drain::is_due(spool, saved_ns, now_ns)
+        {
             recorder.save();
             recorder.unlink_if_orphaned();
             saved_ns = now_ns;
         }
-        // Each waking interrupts the rank, whose core this thread shares.
-        thread::sleep(Duration::from_millis(match (now_ns < busy_until_ns, now_ns < alert_until_ns) {
-            (true, _) => 1,
-            (_, true) => 10,
-            _ => 50,
-        }));
+        spool.tidy();
     }
 }
 

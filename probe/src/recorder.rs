@@ -8,9 +8,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rankscope_spool::settings::{ALL_GPU_WORK, Settings};
 use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, budget, clock, journal};
 
+use crate::keeper::Keeper;
 use crate::lane::Lane;
 use crate::pool::Pool;
-use crate::{cupti, identity, keeper, loader, mpi, nvtx};
+use crate::{cupti, identity, loader, mpi, nvtx};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
 const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
@@ -35,6 +36,7 @@ pub struct Recorder {
     definitions: Mutex<Producer<'static>>,
     known_modules: Mutex<BTreeSet<u64>>,
     drain: Mutex<Drain>,
+    keeper: Keeper,
 }
 
 /// Registers a launcher's task, so that a rank shows up even if it never uses a source.
@@ -87,7 +89,7 @@ pub fn wake(source: &str) -> Option<&'static Recorder> {
     while WAKING.swap(true, Acquire) {
         std::thread::yield_now();
     }
-    let start = || Recorder::install(settings, true).inspect(|recorder| keeper::start(recorder));
+    let start = || Recorder::install(settings, true).inspect(|recorder| recorder.keeper.start(recorder));
     let recorder = current().filter(|it| it.awake).or_else(|| crate::contained(start).flatten());
     WAKING.store(false, Release);
     recorder
@@ -97,13 +99,10 @@ impl Recorder {
     fn install(settings: Settings, awake: bool) -> Option<&'static Recorder> {
         prepare_process();
         let directory = SpoolDirectory::of_run(&settings.run_id);
-        let geometry =
-            if awake { Geometry::with_ring_bytes(settings.buffer_bytes) } else { Geometry::DORMANT };
-        let shared =
-            directory.has_agent().then(|| Spool::create(Some(directory.path()), geometry).ok()).flatten();
-        // Shared memory that cannot hold the first thread's ring is worse than none.
-        let shared = shared.filter(|spool| spool.reserve_rings(2).inspect_err(|_| spool.unlink()).is_ok());
-        let spool: &Spool = Box::leak(Box::new(shared.or_else(|| Spool::create(None, geometry).ok())?));
+        let wanted = Geometry::with_ring_bytes(settings.buffer_bytes);
+        let geometry = if awake { wanted.within_limits() } else { Geometry::DORMANT };
+        let shared = directory.has_agent().then(|| Spool::shared(directory.path(), geometry).ok()).flatten();
+        let spool: &Spool = Box::leak(Box::new(shared.or_else(|| Spool::private(geometry).ok())?));
         let share = budget::share(&settings.run_dir, settings.budget_bytes, identity::launch_size());
         let wants_samples = settings.records("cpu");
         if wants_samples {
@@ -116,6 +115,7 @@ impl Recorder {
             definitions: Mutex::new(spool.add_ring()?),
             known_modules: Mutex::default(),
             drain: Mutex::default(),
+            keeper: Keeper::default(),
             lanes: Pool::new(),
             is_gpu_light: !settings.records(ALL_GPU_WORK),
             settings,
@@ -133,15 +133,18 @@ impl Recorder {
         Some(recorder)
     }
 
-    /// Records a definition. This takes a lock and may write to the journal: not for hot paths.
+    /// Records a definition. This takes a lock: not for hot paths.
     pub fn define(&self, definition: &Definition) {
         let record = definition.to_record();
         let mut ring = lock(&self.definitions);
         if !ring.try_push(&record) {
-            self.save();
+            self.save_soon();
             if !ring.try_push(&record) {
                 self.spool.count_unrecorded(1);
             }
+        }
+        if matches!(definition, Definition::Communicator(_) | Definition::Window { .. }) {
+            self.spool.count_meaning();
         }
     }
 
@@ -176,8 +179,15 @@ impl Recorder {
     /// For moments after which the process may be gone.
     pub fn save_unless_attended(&self) {
         if !(self.is_attended(clock::now_ns()) && self.directory.has_agent()) {
-            self.save();
+            self.save_soon();
             self.unlink_if_orphaned();
+        }
+    }
+
+    /// Leaves the writing to the keeper if there is one, since a disk may stall.
+    fn save_soon(&self) {
+        if !self.keeper.ask_for_save() {
+            self.save();
         }
     }
 
@@ -189,7 +199,9 @@ impl Recorder {
         while self.spool.has_unsaved_exit() && is_worth_waiting(clock::now_ns()) {
             std::thread::sleep(std::time::Duration::from_micros(500));
         }
-        if self.spool.has_unsaved_exit() {
+        // An agent that has seen the exit is only waiting for a disk, which we would wait for too.
+        let is_in_hand = self.spool.heartbeat_ns() > self.spool.exited_ns() && self.directory.has_agent();
+        if self.spool.has_unsaved_exit() && !is_in_hand {
             self.save();
         }
         self.unlink_if_orphaned();
@@ -210,7 +222,7 @@ impl Recorder {
         let host = rankscope_spool::settings::host_name();
         let path = journal::path(&self.settings.run_dir, &host, &format!("pid{}", self.spool.key().pid));
         let mut drain = lock(&self.drain);
-        // On failure the records stay in their rings, and what does not fit there is counted.
+        // On failure the records stay in the spool, and what does not fit there is counted.
         let _ = journal::Writer::open(&path).and_then(|mut journal| drain.pass(self.spool, &mut journal));
     }
 }

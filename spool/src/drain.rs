@@ -16,11 +16,15 @@ pub const FLUSH_PERIOD_NS: u64 = 500_000_000;
 /// Past the size budget, totals are written this rarely, so that the journal all but stops growing.
 const TOTALS_PERIOD_NS: u64 = 30_000_000_000;
 const DUE_FILL: f32 = 0.125;
+/// A buffer that has grown past this for a backlog gives its memory back.
+const KEPT_BYTES: usize = 2 << 20;
 
 /// Buffers that are reused from one pass to the next.
 #[derive(Default)]
 pub struct Drain {
     chunk: Chunk,
+    /// What is in the rings, and the whole payload.
+    recent: Vec<u8>,
     packed: Vec<u8>,
 }
 
@@ -32,42 +36,43 @@ impl Drain {
             || now_ns.saturating_sub(drained_ns) >= FLUSH_PERIOD_NS
     }
 
-    /// Writes one frame. If that fails, the records stay in their rings. Returns false if the owner
+    /// Writes one frame. If that fails, the records stay in the spool. Returns false if the owner
     /// had already gone, so that nothing more can follow.
     pub fn pass(&mut self, spool: &Spool, journal: &mut Writer) -> io::Result<bool> {
         let (alive, exited_ns, time_ns) = (spool.owner_is_alive(), spool.exited_ns(), now_ns());
         let detail_end_ns = spool.detail_end_ns();
-        let (mut read, mut waiting_since_ns) =
-            (Vec::new(), spool.gpu_stall_ns().unwrap_or(time_ns).min(time_ns));
-        self.packed.clear();
+        let mut waiting_since_ns = spool.gpu_stall_ns().unwrap_or(time_ns).min(time_ns);
+        let rings: Vec<_> = spool.rings().collect();
+        let (mut starts, mut read) = (vec![0; rings.len()], Vec::new());
+        self.recent.clear();
         // Definitions are read last, so that they cover all the records of this pass.
-        let rings: Vec<_> = spool.rings().enumerate().collect();
-        for &(index, ring) in rings.iter().rev() {
+        for (index, &ring) in rings.iter().enumerate().rev() {
             let chunk = &mut self.chunk;
             (chunk.ring, chunk.unfinished) = (index, ring.unfinished());
             chunk.position = ring.peek(&mut chunk.words);
+            starts[index] = chunk.position;
             waiting_since_ns =
                 waiting_since_ns.min(chunk.unfinished.waiting_since_ns(time_ns).unwrap_or(time_ns));
-            let end = chunk.position.saturating_add(chunk.words.len() as u64);
             // Past the budget, a few definitions are still worth their room, but not a flood.
             if detail_end_ns == 0 || index == 0 && ring.fill() < DUE_FILL {
-                read.push((ring, end));
+                read.push((ring, chunk.position.saturating_add(chunk.words.len() as u64)));
             } else {
-                if ring.take(chunk.position, end) {
-                    budget::tally(&chunk.words, |slot, count, time| {
-                        spool.totals()[2 * slot].fetch_add(count, Relaxed);
-                        spool.totals()[2 * slot + 1].fetch_add(time, Relaxed);
-                    });
-                }
+                spool.fold_into_totals(ring, chunk.position, &chunk.words);
                 chunk.position = 0;
                 chunk.words.clear();
             }
-            pack(chunk, &mut self.packed);
+            pack(chunk, &mut self.recent);
         }
+        let is_idle =
+            alive && exited_ns == 0 && time_ns.saturating_sub(spool.written_ns()) < TOTALS_PERIOD_NS;
+        if detail_end_ns > 0 && is_idle {
+            return Ok(alive);
+        }
+        // Records enter the backlog before they leave their ring, so it has all that lie before those read.
+        self.packed.clear();
+        let backlog = spool.backlog().map(|it| (it, it.read(&rings, &starts, &mut self.packed)));
+        self.packed.extend(&self.recent);
         if detail_end_ns > 0 {
-            if alive && exited_ns == 0 && time_ns.saturating_sub(spool.written_ns()) < TOTALS_PERIOD_NS {
-                return Ok(alive);
-            }
             pack(&totals(spool, detail_end_ns), &mut self.packed);
         }
         let frame = Frame {
@@ -80,10 +85,12 @@ impl Drain {
             unrecorded: spool.unrecorded(),
             waiting_ns: if alive { time_ns - waiting_since_ns } else { 0 },
         };
-        let bytes = journal.append(&frame, &self.packed)?;
-        for (ring, position) in read {
-            ring.release(position);
-        }
+        let written = journal.append(&frame, &self.packed);
+        self.packed.clear();
+        self.packed.shrink_to(KEPT_BYTES);
+        let bytes = written?;
+        backlog.inspect(|(backlog, position)| backlog.release(*position));
+        read.into_iter().for_each(|(ring, position)| ring.mark_saved(position));
         spool.spend(bytes, time_ns);
         Ok(alive)
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
@@ -10,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 pub(crate) struct Mapping {
     start: NonNull<AtomicU64>,
     words: usize,
+    is_shared: bool,
 }
 
 // SAFETY: the memory is only ever reached as atomics.
@@ -32,18 +34,26 @@ impl Mapping {
         // A child would otherwise keep the file's lock held, and its parent would seem to live on.
         // SAFETY: the range is the mapping just made.
         unsafe { libc::madvise(start.as_ptr(), words * 8, libc::MADV_DONTFORK) };
-        Ok(Mapping { start: start.cast(), words })
+        Ok(Mapping { start: start.cast(), words, is_shared: file.is_some() })
     }
 
-    /// Like [`reserve`] without the file, on Linux 5.14 and later.
-    pub(crate) fn populate(&self, words: std::ops::Range<usize>) -> io::Result<()> {
-        // SAFETY: always succeeds.
-        let page_words = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize / 8;
-        let part = &self.words()[words.start - words.start % page_words..words.end];
-        // SAFETY: the range lies within the mapping, and its content does not change.
-        match unsafe {
-            libc::madvise(part.as_ptr().cast_mut().cast(), size_of_val(part), libc::MADV_POPULATE_WRITE)
-        } {
+    /// Like [`reserve`] without the file. The error is `InvalidInput` before Linux 5.14.
+    pub(crate) fn populate(&self, words: Range<usize>) -> io::Result<()> {
+        self.advise(words.start - words.start % page_words()..words.end, libc::MADV_POPULATE_WRITE)
+    }
+
+    /// Gives back the memory of the whole pages among these words, whose content is of no more use.
+    pub(crate) fn discard(&self, words: Range<usize>) {
+        let pages = words.start.next_multiple_of(page_words())..words.end - words.end % page_words();
+        if !pages.is_empty() {
+            let _ = self.advise(pages, if self.is_shared { libc::MADV_REMOVE } else { libc::MADV_DONTNEED });
+        }
+    }
+
+    fn advise(&self, words: Range<usize>, advice: libc::c_int) -> io::Result<()> {
+        let part = &self.words()[words];
+        // SAFETY: the range lies within the mapping, which is only ever reached as atomics.
+        match unsafe { libc::madvise(part.as_ptr().cast_mut().cast(), size_of_val(part), advice) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }
@@ -62,6 +72,11 @@ impl Drop for Mapping {
     }
 }
 
+fn page_words() -> usize {
+    // SAFETY: always succeeds.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize / 8 }
+}
+
 /// Backs part of a file with real pages, so that a full file system is an error now and not a
 /// `SIGBUS` later.
 pub(crate) fn reserve(file: &File, first_word: usize, words: usize) -> io::Result<()> {
@@ -76,10 +91,8 @@ pub(crate) fn reserve(file: &File, first_word: usize, words: usize) -> io::Resul
 
 /// Fails if a file may not grow this large, which the kernel would answer with a fatal `SIGXFSZ`.
 pub(crate) fn check_file_size(bytes: u64) -> io::Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is a valid place to write.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    if bytes > limit.rlim_cur { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+    let is_allowed = crate::limits::file_bytes().is_none_or(|limit| bytes <= limit);
+    if is_allowed { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }
 }
 
 /// Whether another open file holds an exclusive lock on `file`. Unlike a pid, this means the same

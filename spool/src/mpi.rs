@@ -13,7 +13,7 @@ pub const UNKNOWN_BYTES: u64 = (1 << 56) - 1;
 pub const MAX_PARTS: usize = 64;
 
 /// What one [`Part`] of a call does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]
 pub enum Action {
     /// Sends a message.

@@ -125,7 +125,15 @@ impl Iterator for Unpacker<'_> {
     }
 }
 
-impl Unpacker<'_> {
+impl<'a> Unpacker<'a> {
+    /// Each chunk, with the bytes that it was read from.
+    pub fn with_bytes(mut self) -> impl Iterator<Item = (Chunk, &'a [u8])> {
+        std::iter::from_fn(move || {
+            let bytes = self.0;
+            Some((self.next()?, &bytes[..bytes.len() - self.0.len()]))
+        })
+    }
+
     #[inline]
     fn take(&mut self) -> Option<u64> {
         let mut value = 0;

@@ -9,7 +9,8 @@ pub enum Kind {
     Definition = 1,
     /// The ring's later records come from this thread: the kernel's thread id.
     Thread,
-    /// Records were dropped: start of the first, end of the last, and their number.
+    /// Records were dropped: start of the first, end of the last, and their number. The detail has the
+    /// flags of [`dropped`](crate::dropped).
     Lost,
     /// Start, end, call site, then [`Part`](crate::mpi::Part)s. The detail is the function.
     MpiCall,
@@ -29,6 +30,8 @@ pub enum Kind {
     Nvtx,
     /// Something that an OpenACC runtime did; see [`openacc`](crate::openacc).
     Openacc,
+    /// What the MPI calls of the [`Kind::Lost`] that follows did; see [`dropped`](crate::dropped).
+    DroppedParts,
 }
 
 /// A record's first word: 4 bits of kind, 10 of detail, and the length above them.
@@ -45,9 +48,20 @@ impl Header {
     /// `None` for a kind that this version does not know.
     pub fn kind(self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 12] = [
-            Definition, Thread, Lost, MpiCall, MpiParts, MpiPolls, GpuWork, GpuCall, Totals, Nccl, Nvtx,
+        const ALL: [Kind; 13] = [
+            Definition,
+            Thread,
+            Lost,
+            MpiCall,
+            MpiParts,
+            MpiPolls,
+            GpuWork,
+            GpuCall,
+            Totals,
+            Nccl,
+            Nvtx,
             Openacc,
+            DroppedParts,
         ];
         ALL.get((self.0 as usize & 0xf).checked_sub(1)?).copied()
     }

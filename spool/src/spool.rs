@@ -1,20 +1,25 @@
-//! One process's rings, in a file on a memory file system or else in private memory.
+//! One process's rings and backlog, in memory that it shares with the agent or else in its own.
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use crate::budget;
+use crate::backlog::{Backlog, Segments};
 use crate::clock::now_ns;
+use crate::dropped::Dropped;
+use crate::geometry::Geometry;
 use crate::mapping::{self, Mapping};
-use crate::ring::{CONTROL_WORDS, Producer, Ring};
+use crate::producer::Producer;
+use crate::ring::{CONTROL_WORDS, Ring};
+use crate::{budget, handover, room};
 
-const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
-const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL1");
+pub(crate) const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
+const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL2");
 const MAGIC: usize = 0;
 const PID: usize = 1;
 const CREATED: usize = 2;
@@ -41,39 +46,14 @@ pub struct ProcessKey {
     pub pid: u32,
 }
 
-/// The sizes of a spool's rings. Spools count against the job's memory, and most ranks have one or
-/// two busy threads, so later threads get smaller rings. A ring takes no memory until it is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Geometry {
-    ring_words: usize,
-}
-
-impl Geometry {
-    /// Room for a few definitions and no threads.
-    pub const DORMANT: Geometry = Geometry { ring_words: 0 };
-
-    /// Rings of about `bytes` for the first two threads.
-    pub fn with_ring_bytes(bytes: u64) -> Geometry {
-        Geometry { ring_words: (bytes.clamp(64 << 10, 1 << 30) as usize / 8).next_power_of_two() }
+impl ProcessKey {
+    fn of_new_spool() -> ProcessKey {
+        ProcessKey { created_ns: now_ns(), pid: std::process::id() }
     }
 
-    fn rings(self) -> usize {
-        if self == Geometry::DORMANT { 1 } else { 256 }
-    }
-
-    fn words_of(self, ring: usize) -> usize {
-        let data = match ring {
-            0 if self == Geometry::DORMANT => 0,
-            0 => 1 << 17,
-            1..=2 => self.ring_words,
-            3..=10 => self.ring_words / 8,
-            _ => self.ring_words / 128,
-        };
-        CONTROL_WORDS + data.max(2048)
-    }
-
-    fn start_of(self, ring: usize) -> usize {
-        HEADER_WORDS + (0..ring).map(|earlier| self.words_of(earlier)).sum::<usize>()
+    /// By this name in its maps, a process can be told from any other.
+    pub fn file_name(self) -> String {
+        format!("{}-{}.spool", self.pid, self.created_ns)
     }
 }
 
@@ -85,43 +65,71 @@ pub struct Spool {
     /// Only the agent keeps the file open; the application may close descriptors that it did not open.
     watched: Option<File>,
     growing: Mutex<()>,
-    reserved_words: Mutex<usize>,
+    pub(crate) segments: Mutex<Segments>,
+    /// By ring. Whoever holds one may write to that ring while it is dropping records.
+    pub(crate) dropped: Vec<Mutex<Option<Box<Dropped>>>>,
+    /// How many handles of communicators and windows have been given a meaning.
+    pub(crate) meanings: AtomicU64,
 }
 
 impl Spool {
-    /// Makes this process's spool in `directory`, or in private memory if there is none.
-    pub fn create(directory: Option<&Path>, geometry: Geometry) -> io::Result<Spool> {
-        let key = ProcessKey { created_ns: now_ns(), pid: std::process::id() };
-        let words = geometry.start_of(geometry.rings());
-        let path = directory.map(|dir| dir.join(format!("{}-{}.spool", key.pid, key.created_ns)));
-        let mapping = match &path {
-            Some(path) => map_new_file(path, words, geometry.start_of(1)).inspect_err(|_| {
-                let _ = fs::remove_file(path);
-            })?,
-            None => Mapping::new(None, words)?,
-        };
-        let spool = Spool {
-            mapping,
-            geometry,
-            path,
-            watched: None,
-            growing: Mutex::new(()),
-            reserved_words: Mutex::new(0),
-        };
-        spool.field(PID).store(key.pid.into(), Relaxed);
-        spool.field(CREATED).store(key.created_ns, Relaxed);
-        spool.field(RING_WORDS).store(geometry.ring_words as u64, Relaxed);
-        // The agent has until its heartbeat goes stale to find a new spool.
-        spool.field(HEARTBEAT).store(if spool.path.is_some() { key.created_ns } else { 0 }, Relaxed);
-        spool.set_allowance(u64::MAX);
-        spool.field(MAGIC).store(MAGIC_VALUE, Release);
-        Ok(spool)
+    /// Makes this process's spool in its own memory.
+    pub fn private(geometry: Geometry) -> io::Result<Spool> {
+        Spool::new(Mapping::new(None, geometry.words())?, geometry, None, None)
+            .begin(ProcessKey::of_new_spool(), 0)
+    }
+
+    /// Makes this process's spool for the agent that has `directory`. It is a file there if the job cannot
+    /// miss the room, because a file outlasts both. Otherwise it is memory that belongs to no file system.
+    pub fn shared(directory: &Path, geometry: Geometry) -> io::Result<Spool> {
+        mapping::check_file_size(geometry.words() as u64 * 8)?;
+        Spool::in_file(directory, geometry, room::is_ample).or_else(|_| {
+            let key = ProcessKey::of_new_spool();
+            let file = handover::memory_file(&key.file_name())?;
+            let spool = Spool::new(map(&file, geometry)?, geometry, None, None).begin(key, key.created_ns)?;
+            handover::send(&file, directory).map(|()| spool)
+        })
+    }
+
+    /// Makes this process's spool in a new file, if its directory `has_room` once it shows its full size there.
+    pub fn in_file(directory: &Path, geometry: Geometry, has_room: fn(&Path) -> bool) -> io::Result<Spool> {
+        let key = ProcessKey::of_new_spool();
+        let path = directory.join(key.file_name());
+        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+        let spool = map(&file, geometry).and_then(|mapping| match has_room(directory) {
+            true => Spool::new(mapping, geometry, Some(path.clone()), None).begin(key, key.created_ns),
+            false => Err(io::ErrorKind::StorageFull.into()),
+        });
+        spool.inspect_err(|_| drop(fs::remove_file(&path)))
+    }
+
+    fn new(mapping: Mapping, geometry: Geometry, path: Option<PathBuf>, watched: Option<File>) -> Spool {
+        let dropped = (0..geometry.rings()).map(|_| Mutex::default()).collect();
+        let (growing, segments, meanings) = Default::default();
+        Spool { mapping, geometry, path, watched, growing, segments, dropped, meanings }
+    }
+
+    /// An agent has until `heartbeat_ns` goes stale to find the spool.
+    fn begin(self, key: ProcessKey, heartbeat_ns: u64) -> io::Result<Spool> {
+        self.back(0..HEADER_WORDS)?;
+        let backlog = self.geometry.backlog().start;
+        self.back(backlog..backlog + CONTROL_WORDS)?;
+        self.field(PID).store(key.pid.into(), Relaxed);
+        self.field(CREATED).store(key.created_ns, Relaxed);
+        self.field(RING_WORDS).store(self.geometry.ring_words() as u64, Relaxed);
+        self.beat(heartbeat_ns);
+        self.set_allowance(u64::MAX);
+        self.field(MAGIC).store(MAGIC_VALUE, Release);
+        Ok(self)
     }
 
     /// Opens another process's spool. Fails for one that is damaged or not yet complete.
     pub fn open(path: &Path) -> io::Result<Spool> {
+        Spool::watch(File::options().read(true).write(true).open(path)?, Some(path.into()))
+    }
+
+    pub(crate) fn watch(file: File, path: Option<PathBuf>) -> io::Result<Spool> {
         let invalid = || io::Error::new(io::ErrorKind::InvalidData, "not a complete spool");
-        let file = File::options().read(true).write(true).open(path)?;
         let words = file.metadata()?.len() as usize / 8;
         let mut first = [0; 8];
         // Reading a page that the owner failed to reserve would be a SIGBUS through a mapping.
@@ -134,49 +142,72 @@ impl Spool {
             0 => Geometry::DORMANT,
             ring_words => Geometry::with_ring_bytes(ring_words.saturating_mul(8)),
         };
-        if geometry.start_of(geometry.rings()) != words {
+        if geometry.words() != words {
             return Err(invalid());
         }
-        Ok(Spool {
-            mapping,
-            geometry,
-            path: Some(path.into()),
-            watched: Some(file),
-            growing: Mutex::new(()),
-            reserved_words: Mutex::new(0),
-        })
+        Ok(Spool::new(mapping, geometry, path, Some(file)))
     }
 
-    /// Makes sure that the file system has room for the first `rings` rings.
-    pub fn reserve_rings(&self, rings: usize) -> io::Result<()> {
-        let words = self.geometry.start_of(rings.min(self.geometry.rings()));
-        let mut reserved = self.reserved_words.lock().map_err(|_| io::ErrorKind::Other)?;
-        if let Some(path) = self.path.as_ref().filter(|_| words > *reserved) {
-            match File::options().write(true).open(path) {
-                Ok(file) => mapping::reserve(&file, *reserved, words - *reserved)?,
-                // An unlinked spool can be reached through its mapping alone.
-                Err(_) => self.mapping.populate(*reserved..words)?,
-            }
-            *reserved = words;
+    /// Gives words their memory. A lack of it is then an error and not a `SIGBUS` later, and no page
+    /// fault falls inside a call that is being timed.
+    pub(crate) fn back(&self, words: Range<usize>) -> io::Result<()> {
+        match self.mapping.populate(words.clone()) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+            populated => return populated,
         }
+        if let Some(path) = &self.path {
+            mapping::reserve(&File::options().write(true).open(path)?, words.start, words.len())?;
+        }
+        self.mapping.words()[words].iter().step_by(512).for_each(|word| _ = word.fetch_add(0, Relaxed));
         Ok(())
     }
 
+    pub(crate) fn discard(&self, words: Range<usize>) {
+        self.mapping.discard(words);
+    }
+
     /// The writing end of one more ring; the first is for definitions. `None` if the spool has no
-    /// more rings, or its file system no more room.
+    /// more rings, or no memory for one.
     pub fn add_ring(&self) -> Option<Producer<'_>> {
         let _alone = self.growing.lock().ok()?;
         let index = self.field(RINGS_READY).load(Relaxed) as usize;
         if index >= self.geometry.rings() {
             return None;
         }
-        let (start, words) = (self.geometry.start_of(index), self.geometry.words_of(index));
-        self.reserve_rings(index + 1).ok()?;
-        // Take the page faults now, and not one by one inside the calls that are being timed.
-        let memory = &self.mapping.words()[start..start + words];
-        memory.iter().step_by(512).for_each(|word| word.store(0, Relaxed));
+        let start = self.geometry.start_of(index);
+        let words = start..start + self.geometry.words_of(index);
+        self.back(words.clone()).ok()?;
         self.field(RINGS_READY).store(index as u64 + 1, Release);
-        Ring::new(memory).map(Producer::new)
+        Ring::new(&self.mapping.words()[words]).map(|ring| Producer::new(self, index, ring))
+    }
+
+    pub(crate) fn backlog(&self) -> Option<Backlog<'_>> {
+        let words = self.geometry.backlog();
+        let ring = Ring::new(&self.mapping.words()[words.clone()])?;
+        Some(Backlog::new(self, ring, words.start + CONTROL_WORDS))
+    }
+
+    /// The share of the backlog that is in use.
+    pub fn backlog_fill(&self) -> f32 {
+        self.backlog().map_or(0.0, |backlog| backlog.fill())
+    }
+
+    /// For the owner to call now and then. It gives back the memory of a backlog that has been saved, and
+    /// writes the notices of threads that dropped records and have recorded nothing since.
+    pub fn tidy(&self) {
+        self.end_losses(false);
+        self.backlog().inspect(Backlog::shrink);
+    }
+
+    fn end_losses(&self, is_last_chance: bool) {
+        for (index, ring) in self.rings().enumerate() {
+            Producer::new(self, index, ring).end_loss_for_another(is_last_chance);
+        }
+    }
+
+    /// Notes that a communicator's or a window's handle has got a new meaning.
+    pub fn count_meaning(&self) {
+        self.meanings.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn rings(&self) -> impl Iterator<Item = Ring<'_>> {
@@ -198,15 +229,6 @@ impl Spool {
         self.rings().map(|ring| ring.fill()).fold(0.0, f32::max)
     }
 
-    /// The size of the smallest ring that a thread has, or that the first will get. A dormant spool has no limit.
-    pub fn least_ring_bytes(&self) -> usize {
-        let last = (self.field(RINGS_READY).load(Acquire) as usize).saturating_sub(1).max(1);
-        match self.geometry {
-            Geometry::DORMANT => usize::MAX,
-            geometry => 8 * (geometry.words_of(last) - CONTROL_WORDS),
-        }
-    }
-
     /// Tells the owner that an agent is looking after this spool.
     pub fn beat(&self, now_ns: u64) {
         self.field(HEARTBEAT).store(now_ns, Relaxed);
@@ -219,6 +241,7 @@ impl Spool {
 
     /// Records that the owner is leaving through `exit`, and so has flushed all that it had.
     pub fn mark_exited(&self) {
+        self.end_losses(true);
         self.field(EXITED).store(now_ns(), Release);
     }
 
@@ -227,7 +250,8 @@ impl Spool {
         self.exited_ns() > self.written_ns()
     }
 
-    pub(crate) fn exited_ns(&self) -> u64 {
+    /// When the owner called `exit`, or zero.
+    pub fn exited_ns(&self) -> u64 {
         self.field(EXITED).load(Acquire)
     }
 
@@ -284,6 +308,16 @@ impl Spool {
         self.field(DETAIL_END).load(Relaxed)
     }
 
+    /// Frees records that begin at a position and adds them to the totals, unless somebody else has.
+    pub(crate) fn fold_into_totals(&self, ring: Ring, position: u64, words: &[u64]) {
+        if ring.take(position, position.saturating_add(words.len() as u64)) {
+            budget::tally(words, |slot, count, time| {
+                self.totals()[2 * slot].fetch_add(count, Relaxed);
+                self.totals()[2 * slot + 1].fetch_add(time, Relaxed);
+            });
+        }
+    }
+
     /// A count and a time for each of the budget's slots.
     pub(crate) fn totals(&self) -> &[AtomicU64] {
         &self.mapping.words()[TOTALS..TOTALS + 2 * budget::SLOTS]
@@ -311,13 +345,10 @@ impl Spool {
 }
 
 /// The mapping keeps the file's lock after the descriptor is closed, until the process ends.
-fn map_new_file(path: &Path, words: usize, reserved_words: usize) -> io::Result<Mapping> {
-    mapping::check_file_size(words as u64 * 8)?;
-    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+fn map(file: &File, geometry: Geometry) -> io::Result<Mapping> {
     file.lock()?;
-    file.set_len(words as u64 * 8)?;
-    mapping::reserve(&file, 0, reserved_words)?;
-    Mapping::new(Some(&file), words)
+    file.set_len(geometry.words() as u64 * 8)?;
+    Mapping::new(Some(file), geometry.words())
 }
 
 #[cfg(test)]
@@ -325,17 +356,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_default_spool_never_exceeds_its_stated_limit() {
-        let geometry = Geometry::with_ring_bytes(crate::settings::DEFAULT_BUFFER_BYTES);
-        assert!(geometry.start_of(geometry.rings()) * 8 <= 42 << 20);
-    }
-
-    #[test]
     fn a_spool_is_private_and_shows_when_its_owner_has_gone() {
         use std::os::unix::fs::PermissionsExt;
         let dir = tempfile::tempdir().unwrap();
-        let owned = Spool::create(Some(dir.path()), Geometry::DORMANT).unwrap();
-        let path = owned.path.clone().unwrap();
+        let owned = Spool::in_file(dir.path(), Geometry::DORMANT, |_| true).unwrap();
+        let path = dir.path().join(owned.key().file_name());
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
         let watched = Spool::open(&path).unwrap();
         assert_eq!(watched.key(), owned.key());

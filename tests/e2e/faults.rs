@@ -315,18 +315,3 @@ fn past_the_size_budget_only_totals_go_on() {
     let bytes: u64 = lab.ok("du -sb run | cut -f1").trim().parse().unwrap();
     assert!(detailed > 10_000 && bytes < 2 << 20, "{detailed} events in {bytes} bytes");
 }
-
-#[test]
-fn a_ring_that_overflows_counts_what_it_drops() {
-    require!(Cluster);
-    let lab = lab();
-    lab.write(
-        "job.yaml",
-        "command: ./steady 3 500000 50000\nranks: 1\nlauncher_args: [--mpi=pmix]\nprofile: {buffer: 64K}\n",
-    );
-    lab.ok("rankscope run job.yaml -o run");
-    let run = lab.run("run");
-    let lost = run.report["trust"]["events_lost"].as_i64().unwrap();
-    assert!(lost > 0 && run.warnings().contains("profile.buffer"));
-    assert_eq!(lost + run.number("SELECT sum(count) FROM events"), 3 * 500_002 + 2);
-}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommunicatorId, Kind, Members, NodeTime, WallAnchor};
+use crate::{CommunicatorId, Kind, Members, NodeTime, Skip, WallAnchor};
 
 /// Who a process was, and how complete its data is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub struct ProcessInfo {
     pub wall: WallAnchor,
     /// Where events are missing.
     pub gaps: Vec<Gap>,
+    /// The counts that were kept in those gaps.
+    pub skips: Vec<Skip>,
     /// From here on there are only [`ProcessInfo::late_totals`], because the size budget was spent.
     pub detail_end: Option<NodeTime>,
     /// What happened after [`ProcessInfo::detail_end`].

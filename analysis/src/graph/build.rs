@@ -110,7 +110,7 @@ fn parties(timeline: &Timeline, seen: &[(usize, &Rank)]) -> Result<Vec<Party>> {
             rank.rank,
             rank.mpi_library.is_some(),
             timeline.tracks(rank),
-            gaps,
+            (gaps, rank.skips.iter().map(|skip| skip.on_clock(|time| time.0)).collect()),
             rank.detail_end_ns.map(|it| it.0),
         )
     };

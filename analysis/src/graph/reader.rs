@@ -114,6 +114,7 @@ impl<'a> Reader<'a> {
                 self.end(open, shared);
             }
             if next != NEVER && taken == length {
+                shared.matcher.reach(self.rank.rank, next.0);
                 return Ok(Some(next));
             }
             let track = if other <= call { self.others.read(event)? } else { self.calls.read(event)? };

@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use anyhow::Result;
+use rankscope_spool::dropped;
 use rankscope_spool::mpi::{ANY, Action, NOBODY, Part, UNKNOWN_BYTES};
 use rankscope_spool::{self as spool, RankRuns};
 use rankscope_trace::{
-    Communicator, CommunicatorId, Event, Members, NodeTime, Operation, Peer, Phase, RankWriter, Role,
+    Communicator, CommunicatorId, Event, Members, NodeTime, Operation, Peer, Phase, RankWriter, Role, Skipped,
 };
 use rustc_hash::FxHashMap;
 
@@ -124,6 +125,48 @@ impl Handles {
         } else {
             event.operations.push(operation);
         }
+    }
+
+    /// What the parts of dropped calls did, in order. `None` if that cannot be told.
+    pub fn skip(&mut self, entries: impl Iterator<Item = dropped::Entry>) -> Option<Vec<Skipped>> {
+        let (mut skipped, mut call) = (Vec::new(), Event::default());
+        for dropped::Entry { time_ns, part, count, last_tag } in entries {
+            let time = NodeTime::from_ns(time_ns);
+            if time != call.start {
+                call = Event { start: time, end: time, ..Event::default() };
+            }
+            let (earlier, mut times) = (call.operations.len(), count.max(1));
+            match part.action {
+                Action::Start if count > 0 => call.operations.extend(self.whole_run(part)),
+                Action::Complete => {
+                    self.complete(part, &mut call);
+                    // A handle that completes again was posted again, by a thread whose calls are not in this order.
+                    if std::mem::replace(&mut times, 1) > 1
+                        && self.open.contains_key(&part.request)
+                        && self.is_threaded
+                    {
+                        return None;
+                    }
+                }
+                _ => self.apply(part, &mut call),
+            }
+            skipped.extend(call.operations[earlier..].iter().map(|&operation| {
+                let has_own_tag = part.action == Action::Start && operation.role != Role::Receive;
+                let last_tag = u32::try_from(last_tag).ok().filter(|_| last_tag != part.tag && !has_own_tag);
+                Skipped { operation, count: times, last_tag }
+            }));
+        }
+        Some(skipped)
+    }
+
+    /// What a persistent request did between its start and the completion that gave `status`.
+    fn whole_run(&self, status: Part) -> Option<Operation> {
+        let operation = *self.persistent.get(&status.request)?;
+        if operation.role != Role::Receive || operation.peer == Peer::Nobody {
+            return Some(operation);
+        }
+        let (peer, tag) = (self.peer(operation.communicator, status.peer), status.tag.try_into().ok());
+        Some(Operation { peer, tag, ..operation })
     }
 
     fn post(&mut self, handle: u64, operation: Operation, event: &mut Event<NodeTime>) {

@@ -1,10 +1,10 @@
 //! Turns MPI records into events.
 
 use anyhow::Result;
-use rankscope_spool::Module;
 use rankscope_spool::mpi::Part;
 use rankscope_spool::record::{Header, Kind};
-use rankscope_trace::{Event, NodeTime, RankWriter, StringId, Track};
+use rankscope_spool::{Module, dropped};
+use rankscope_trace::{Event, NodeTime, RankWriter, Skipped, StringId, Track};
 use rustc_hash::FxHashMap;
 
 use super::frames::Builds;
@@ -19,6 +19,8 @@ pub struct MpiEvents {
     first_thread: Option<u32>,
     /// By thread, the parts that came ahead of their call.
     early_parts: FxHashMap<u32, Vec<u64>>,
+    /// By thread, what is known so far of the calls in its gap.
+    dropped: FxHashMap<u32, Vec<dropped::Entry>>,
 }
 
 impl MpiEvents {
@@ -32,10 +34,24 @@ impl MpiEvents {
             .map_or_else(|| format!("MPI function {function}"), |(name, _)| name.clone())
     }
 
-    /// After a loss, a handle may have been completed and used again unseen.
-    pub fn forget_requests(&mut self) {
-        self.early_parts.clear();
-        self.handles.forget_requests();
+    pub fn add_dropped(&mut self, thread: u32, record: &[u64]) {
+        self.dropped.entry(thread).or_default().extend(dropped::Entry::read(record));
+    }
+
+    /// Ends a thread's gap, which began at `start`. Returns what the calls in it did, if that is known.
+    pub fn end_gap(&mut self, thread: u32, start: NodeTime, is_counted: bool) -> Option<Vec<Skipped>> {
+        // Its first call may have lost only its last parts.
+        let early = self.early_parts.remove(&thread).unwrap_or_default();
+        let early = early.chunks(Part::WORDS).filter_map(Part::from_words);
+        let early =
+            early.map(|part| dropped::Entry { time_ns: start.0 as u64, part, count: 0, last_tag: part.tag });
+        let entries = early.chain(self.dropped.remove(&thread).unwrap_or_default());
+        let skipped = is_counted.then(|| self.handles.skip(entries)).flatten();
+        if skipped.is_none() {
+            // A handle may have been completed and used again unseen.
+            self.handles.forget_requests();
+        }
+        skipped
     }
 
     pub fn add_call(

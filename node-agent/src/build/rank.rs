@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
-use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget};
-use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Total};
+use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget, dropped};
+use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Skip, Total};
 
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
@@ -112,7 +112,13 @@ impl Builder {
             Item::Break => {
                 self.note_loss(ring, end_of(frame));
                 self.rings[ring].open_gap = Some(self.info.gaps.len());
-                self.add_gap(self.rings[ring].reached.unwrap_or(self.info.start), end_of(frame), None);
+                self.add_gap(
+                    ring,
+                    self.rings[ring].reached.unwrap_or(self.info.start),
+                    end_of(frame),
+                    None,
+                    0,
+                );
                 Ok(())
             }
         }
@@ -160,7 +166,11 @@ impl Builder {
                     }
                     Kind::Lost => {
                         self.note_loss(ring, end);
-                        self.add_gap(start, end, rest.first().copied());
+                        self.add_gap(ring, start, end, rest.first().copied(), header.detail());
+                        Ok(())
+                    }
+                    Kind::DroppedParts => {
+                        self.mpi.add_dropped(state.thread, record);
                         Ok(())
                     }
                     Kind::Definition | Kind::Thread | Kind::Totals => Ok(()),
@@ -178,7 +188,7 @@ impl Builder {
             && self.info.gaps.iter().all(|gap| gap.start != NodeTime::from_ns(start))
         {
             self.note_loss(ring, NodeTime::from_ns(last));
-            self.add_gap(NodeTime::from_ns(start), NodeTime::from_ns(last), Some(count));
+            self.add_gap(ring, NodeTime::from_ns(start), NodeTime::from_ns(last), Some(count), 0);
         }
         let polls = unfinished.polls().filter(|polls| is_new(polls[0], reached));
         reached = reached.max(polls.map(|polls| NodeTime::from_ns(polls[1])));
@@ -232,10 +242,13 @@ impl Builder {
         }
     }
 
-    fn add_gap(&mut self, start: NodeTime, end: NodeTime, events: Option<u64>) {
-        let cause = if events.is_some() { Loss::Overflow } else { Loss::Damage };
-        self.info.gaps.push(Gap { start, end: end.max(start), events, cause });
-        self.mpi.forget_requests();
+    /// `flags` are those of [`dropped`].
+    fn add_gap(&mut self, ring: usize, start: NodeTime, end: NodeTime, events: Option<u64>, flags: u16) {
+        let (end, cause) = (end.max(start), if events.is_some() { Loss::Overflow } else { Loss::Damage });
+        self.info.gaps.push(Gap { start, end, events, cause });
+        let skipped = self.mpi.end_gap(self.rings[ring].thread, start, flags & dropped::IS_COUNTED != 0);
+        let spares_gpus = flags & dropped::SPARES_GPUS != 0;
+        self.info.skips.extend(skipped.map(|operations| Skip { start, end, spares_gpus, operations }));
     }
 
     fn define(&mut self, definition: Definition) -> Result<()> {

@@ -1,5 +1,6 @@
 //! One process's frames, from however many journals, as one stream of records.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,10 @@ use anyhow::Result;
 use rankscope_spool::budget::TOTALS_RING;
 use rankscope_spool::journal::{Content, Entry, Frame};
 use rankscope_spool::record::{self, Header, Kind};
-use rankscope_spool::{Definition, Process, Unfinished, Unpacker};
+use rankscope_spool::{Chunk, Definition, Process, Unfinished, Unpacker};
+
+/// A frame with a backlog unpacks to far more than this, so the rest of a ring's records wait as they are.
+const MAX_UNPACKED_WORDS: usize = 2 << 20;
 
 /// Where a process's frames are.
 #[derive(Default)]
@@ -29,7 +33,9 @@ pub enum Item<'a> {
 struct RingQueue {
     words: Vec<u64>,
     read: usize,
-    /// The ring's position after `words`.
+    /// The chunks that follow `words`, each with how many of its words have been seen before.
+    packed: VecDeque<(Vec<u8>, usize)>,
+    /// The ring's position after all those.
     position: u64,
     unfinished: Unfinished,
 }
@@ -100,7 +106,7 @@ impl Frames {
         // Each frame's totals include the earlier ones'.
         let mut totals = Vec::new();
         for (frame, payload) in self.payloads() {
-            for chunk in Unpacker(&payload) {
+            for (chunk, packed) in Unpacker(&payload).with_bytes() {
                 if chunk.ring >= TOTALS_RING {
                     totals = chunk.words;
                     continue;
@@ -108,17 +114,13 @@ impl Frames {
                 rings.resize_with(rings.len().max(chunk.ring + 1), RingQueue::default);
                 let ring = &mut rings[chunk.ring];
                 if chunk.position > ring.position {
-                    while let Some(record) = ring.take() {
-                        visit(chunk.ring, Item::Record(record), &frame)?;
+                    while ring.front().is_some() {
+                        ring.take(|record| visit(chunk.ring, Item::Record(record), &frame))?;
                     }
                     visit(chunk.ring, Item::Break, &frame)?;
                     ring.position = chunk.position;
                 }
-                let new = chunk.words.get((ring.position - chunk.position) as usize..).unwrap_or_default();
-                ring.words.drain(..std::mem::take(&mut ring.read));
-                ring.words.extend(new);
-                (ring.position, ring.unfinished) =
-                    (ring.position.saturating_add(new.len() as u64), chunk.unfinished);
+                ring.add(&chunk, packed);
             }
             release(&mut rings, frame.time_ns, |ring, record| visit(ring, Item::Record(record), &frame))?;
             last = Some(frame);
@@ -149,12 +151,24 @@ fn release(
         let others = fronts().filter(|&(_, index)| index != first).map(|(due_ns, _)| due_ns);
         let limit_ns = others.fold(until_ns, u64::min);
         while rings[first].due_ns().is_some_and(|due_ns| due_ns <= limit_ns) {
-            rings[first].take().map_or(Ok(()), |record| visit(first, record))?;
+            rings[first].take(|record| visit(first, record))?;
         }
     }
 }
 
 impl RingQueue {
+    fn add(&mut self, chunk: &Chunk, packed: &[u8]) {
+        let seen = ((self.position - chunk.position) as usize).min(chunk.words.len());
+        self.words.drain(..std::mem::take(&mut self.read));
+        if self.packed.is_empty() && self.words.len() < MAX_UNPACKED_WORDS {
+            self.words.extend(&chunk.words[seen..]);
+        } else if seen < chunk.words.len() {
+            self.packed.push_back((packed.into(), seen));
+        }
+        self.position = self.position.saturating_add((chunk.words.len() - seen) as u64);
+        self.unfinished = chunk.unfinished;
+    }
+
     fn front(&self) -> Option<&[u64]> {
         record::split(&self.words[self.read..]).next()
     }
@@ -163,15 +177,24 @@ impl RingQueue {
         let record = self.front()?;
         let time = match Header(record[0]).kind() {
             Some(Kind::MpiCall | Kind::MpiParts | Kind::Nccl | Kind::Nvtx | Kind::GpuCall) => record.get(2),
+            Some(Kind::Lost | Kind::DroppedParts) => record.get(2),
             Some(Kind::GpuWork) => record.get(1),
             _ => None,
         };
         Some(time.copied().unwrap_or(0))
     }
 
-    fn take(&mut self) -> Option<&[u64]> {
-        let (start, length) = (self.read, self.front()?.len());
+    fn take(&mut self, visit: impl FnOnce(&[u64]) -> Result<()>) -> Result<()> {
+        let Some(record) = self.front() else { return Ok(()) };
+        let length = record.len();
+        visit(record)?;
         self.read += length;
-        Some(&self.words[start..self.read])
+        if self.read == self.words.len()
+            && let Some((packed, seen)) = self.packed.pop_front()
+        {
+            (self.words, self.read) =
+                Unpacker(&packed).next().map(|chunk| (chunk.words, seen)).unwrap_or_default();
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The path of every MPI call. Once a thread has its ring, a call takes no lock and makes no system
+//! The path of every MPI call. While a thread's ring has room, a call waits for no lock and makes no system
 //! call, and allocates only to wait for more requests than it ever has, or at a Fortran call site that is new to it.
 
 use std::sync::atomic::AtomicBool;

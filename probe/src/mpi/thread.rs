@@ -31,11 +31,10 @@ pub struct Lane {
 /// knows the length of most calls' records.
 pub struct Record {
     length: usize,
-    lost: bool,
 }
 
 impl Record {
-    pub const EMPTY: Record = Record { length: CALL_WORDS, lost: false };
+    pub const EMPTY: Record = Record { length: CALL_WORDS };
 
     #[inline(always)]
     pub fn begin(lane: &mut Lane, start_ns: u64, end_ns: u64, site: u64) {
@@ -60,7 +59,7 @@ impl Record {
     pub fn push(&mut self, Lane { ring, words, .. }: &mut Lane, kind: Kind, function: u16) {
         ring.end_polls();
         words[0] = Header::new(kind, function, self.length).0;
-        self.lost = self.lost || !ring.push_or_count(&words[..self.length], 1);
+        ring.push_or_count(&words[..self.length], (kind == Kind::MpiCall).into());
         self.length = CALL_WORDS;
     }
 }

@@ -77,7 +77,8 @@ fn record_closing(lane: &mut Lane, action: Action, start_ns: u64, end_ns: u64, n
     let record = Record { action, start_ns, end_ns: end_ns.max(start_ns), number, name: &[], domain: &[] };
     if !lane.ring.try_push(record.write(&mut lane.ranges.words)) {
         // The range may span the whole run, and only its end is lost.
-        lane.ring.count_lost(end_ns, end_ns, 1);
+        let end = Record { start_ns: record.end_ns, ..record };
+        lane.ring.count_lost(end.write(&mut lane.ranges.words), 1);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Gathers the parts of each collective. They match in order for each communicator.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::{Moment, is_set};
@@ -51,7 +53,27 @@ struct Progress {
     captured: usize,
     /// Whether one of them has lost count.
     is_retired: bool,
+    /// How many each seat has entered.
     entered: FxHashMap<Seat, u64>,
+    /// The places in the order that some member has lost, from the first of each run to after its last.
+    lost: BTreeMap<u64, u64>,
+}
+
+impl Progress {
+    #[inline]
+    fn is_lost(&self, place: u64) -> bool {
+        !self.lost.is_empty() && self.lost.range(..=place).next_back().is_some_and(|(_, &end)| place < end)
+    }
+
+    fn lose(&mut self, mut first: u64, mut end: u64) {
+        while let Some((&other_first, &other_end)) =
+            self.lost.range(..=end).next_back().filter(|it| *it.1 >= first)
+        {
+            self.lost.remove(&other_first);
+            (first, end) = (first.min(other_first), end.max(other_end));
+        }
+        self.lost.insert(first, end);
+    }
 }
 
 pub struct Collectives<'a> {
@@ -90,14 +112,9 @@ impl<'a> Collectives<'a> {
     ) -> Option<Ticket> {
         let (id, size) = (operation.communicator, self.size(operation.communicator));
         let is_inter = !self.communicator(id)?.remote.is_empty();
-        if !self.progress.contains_key(&id) {
-            let captured = self.members(id).filter(|&member| is_set(&self.captured, member)).count();
-            let is_retired = self.members(id).any(|member| is_set(&self.retired, member));
-            self.progress.insert(id, Progress { captured, is_retired, ..Progress::default() });
-        }
-        let progress = self.progress.get_mut(&id).filter(|it| it.captured > 1)?;
-        let key = (id, *progress.entered.entry(seat).and_modify(|earlier| *earlier += 1).or_default());
-        if progress.is_retired && !self.open.contains_key(&key) {
+        let key = (id, self.advance(seat, id, 1)?);
+        let progress = &self.progress[&id];
+        if progress.is_lost(key.1) || progress.is_retired && !self.open.contains_key(&key) {
             self.dropped += 1;
             return None;
         }
@@ -121,6 +138,44 @@ impl<'a> Collectives<'a> {
         instance.bytes = instance.bytes.max(operation.bytes);
         instance.parts.push(Part { rank: seat.0, enter: at, leave: at });
         Some(Ticket(key, instance.parts.len() - 1))
+    }
+
+    /// Counts so many more collectives for a seat, and returns the place of the first. `None` if nobody else was captured.
+    #[inline]
+    fn advance(&mut self, seat: Seat, id: CommunicatorId, count: u64) -> Option<u64> {
+        if !self.progress.contains_key(&id) {
+            let captured = self.members(id).filter(|&member| is_set(&self.captured, member)).count();
+            let is_retired = self.members(id).any(|member| is_set(&self.retired, member));
+            self.progress.insert(id, Progress { captured, is_retired, ..Progress::default() });
+        }
+        let entered =
+            self.progress.get_mut(&id).filter(|it| it.captured > 1)?.entered.entry(seat).or_default();
+        Some(std::mem::replace(entered, entered.saturating_add(count)))
+    }
+
+    /// A seat has entered so many collectives at times that are not known.
+    pub fn skip(&mut self, seat: Seat, id: CommunicatorId, count: u64) {
+        if let Some(first) = self.advance(seat, id, count) {
+            self.lose(id, first, first.saturating_add(count));
+        }
+    }
+
+    /// A member has left a collective at a time that is not known.
+    pub fn abandon(&mut self, Ticket((id, place), _): Ticket) {
+        self.lose(id, place, place.saturating_add(1));
+    }
+
+    fn lose(&mut self, id: CommunicatorId, first: u64, end: u64) {
+        self.progress.entry(id).and_modify(|progress| progress.lose(first, end));
+        let lost: Vec<Instance> = match end - first {
+            1 => self.open.remove(&(id, first)).into_iter().collect(),
+            _ => self
+                .open
+                .extract_if(|key, _| key.0 == id && (first..end).contains(&key.1))
+                .map(|it| it.1)
+                .collect(),
+        };
+        self.dropped += lost.iter().map(|instance| instance.parts.len() as u64).sum::<u64>();
     }
 
     /// Returns the collective if this was the last rank to leave it.

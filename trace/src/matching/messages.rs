@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
@@ -102,6 +103,8 @@ pub struct Receipt {
     /// The sender and the tag of what it took.
     pub source: Option<(u32, u32)>,
     pub bytes: Option<u64>,
+    /// If not zero, it stands for so many receives whose times are not known.
+    pub lost: u64,
 }
 
 /// One end of a message.
@@ -111,6 +114,8 @@ struct Half {
     /// The end of a receive. A send has its request for a mark.
     end: Moment,
     bytes: Option<u64>,
+    /// If not zero, it stands for so many ends that only keep their places in the order.
+    lost: u64,
 }
 
 /// What is under way on a channel. Most are used again and again, so they keep their queues.
@@ -140,14 +145,16 @@ pub struct Mailboxes {
     blocked: FxHashMap<(u32, u64), Vec<u32>>,
     /// The probes that have seen a message which no receive has taken yet.
     probes: FxHashMap<Channel, Moment>,
+    /// By communicator, sender and receiver, the tags whose order is no longer known.
+    uncounted: FxHashMap<(CommunicatorId, u32, u32), RangeInclusive<u32>>,
     dropped: u64,
 }
 
 impl Mailboxes {
     pub fn new(expected: Vec<bool>) -> Mailboxes {
-        let (paths, numbers, spare, wild, blocked, probes) = Default::default();
+        let (paths, numbers, spare, wild, blocked, probes, uncounted) = Default::default();
         let crowded = 4096 + 32 * expected.len();
-        Mailboxes { expected, paths, numbers, spare, crowded, wild, blocked, probes, dropped: 0 }
+        Mailboxes { expected, paths, numbers, spare, crowded, wild, blocked, probes, uncounted, dropped: 0 }
     }
 
     /// Nothing more will be read from this rank, although it went on.
@@ -155,11 +162,26 @@ impl Mailboxes {
         self.expected[rank as usize] = false;
     }
 
+    /// Messages with tags from the channel's to `last_tag` were lost, and it is not known how many of each.
+    pub fn lose_count(&mut self, Channel { communicator, sender, receiver, tag }: Channel, last_tag: u32) {
+        let tags = self.uncounted.entry((communicator, sender, receiver)).or_insert(tag..=last_tag);
+        *tags = tag.min(*tags.start())..=last_tag.max(*tags.end());
+    }
+
+    /// `lost` is as in a [`Receipt`].
     #[inline]
-    pub fn send(&mut self, sender: u32, operation: &Operation, start: Moment, found: impl FnOnce(Matched)) {
+    pub fn send(
+        &mut self,
+        sender: u32,
+        operation: &Operation,
+        start: Moment,
+        lost: u64,
+        found: impl FnOnce(Matched),
+    ) {
         if let Some((receiver, tag)) = operation.peer.rank().zip(operation.tag) {
             let path = self.path(Channel { communicator: operation.communicator, sender, receiver, tag });
-            let half = Half { start, end: Moment { ns: 0, mark: operation.request }, bytes: operation.bytes };
+            let half =
+                Half { start, end: Moment { ns: 0, mark: operation.request }, bytes: operation.bytes, lost };
             self.meet(path, true, half, found);
         }
     }
@@ -189,7 +211,7 @@ impl Mailboxes {
 
     #[inline]
     pub fn receive(&mut self, receiver: u32, receipt: &Receipt, end: Moment, mut found: impl FnMut(Matched)) {
-        let &Receipt { posting, listed, communicator, source, bytes } = receipt;
+        let &Receipt { posting, listed, communicator, source, bytes, lost } = receipt;
         match listed {
             Listed::Nowhere => {}
             Listed::OnPath(path) => strike_off(&mut self.paths[path as usize].open, posting),
@@ -211,7 +233,7 @@ impl Mailboxes {
                 Listed::OnPath(path) if self.paths[path as usize].channel == channel => path,
                 _ => self.path(channel),
             };
-            let half = Half { start: posting.start, end, bytes };
+            let half = Half { start: posting.start, end, bytes, lost };
             if self.paths[path as usize].held.is_empty() && self.blocker(path, &posting).is_none() {
                 self.meet(path, false, half, &mut found);
             } else {
@@ -261,9 +283,28 @@ impl Mailboxes {
     }
 
     #[inline(always)]
-    fn meet(&mut self, path: u32, is_send: bool, half: Half, found: impl FnOnce(Matched)) {
+    fn meet(&mut self, path: u32, is_send: bool, mut half: Half, found: impl FnOnce(Matched)) {
         let path = &mut self.paths[path as usize];
         let channel = path.channel;
+        if !self.uncounted.is_empty()
+            && let Some(tags) = self.uncounted.get(&(channel.communicator, channel.sender, channel.receiver))
+            && tags.contains(&channel.tag)
+        {
+            self.dropped += u64::from(half.lost == 0);
+            return;
+        }
+        while path.has_sends != is_send
+            && let Some(other) = path.waiting.front_mut().filter(|other| other.lost | half.lost != 0)
+        {
+            self.dropped += u64::from(half.lost == 0 || other.lost == 0);
+            let count = half.count().min(other.count());
+            if !other.take(count) {
+                path.waiting.pop_front();
+            }
+            if !half.take(count) {
+                return;
+            }
+        }
         let other = if path.has_sends == is_send { None } else { path.waiting.pop_front() };
         let Some(other) = other else {
             let partner = if is_send { channel.receiver } else { channel.sender };
@@ -271,7 +312,7 @@ impl Mailboxes {
                 path.has_sends = is_send;
                 push(&mut path.waiting, half);
             } else {
-                self.dropped += 1;
+                self.dropped += u64::from(half.lost == 0);
             }
             return;
         };
@@ -316,15 +357,16 @@ impl Mailboxes {
     }
 
     pub fn unmatched(&self) -> u64 {
-        self.dropped
-            + self.paths.iter().map(|path| (path.waiting.len() + path.held.len()) as u64).sum::<u64>()
+        let ends =
+            self.paths.iter().flat_map(|path| path.waiting.iter().chain(path.held.iter().map(|it| &it.1)));
+        self.dropped + ends.filter(|half| half.lost == 0).count() as u64
     }
 
     /// What is still in flight after the sweep.
     pub fn leftovers(&self) -> Leftovers<'_> {
         let mut sent: FxHashMap<Pattern, i64> = FxHashMap::default();
         for path in &self.paths {
-            let count = path.sends() as i64 - path.held.len() as i64;
+            let count = path.sends() as i64 - path.held.iter().map(|it| it.1.count()).sum::<u64>() as i64;
             for pattern in Pattern::accepting(path.channel).into_iter().filter(|_| count != 0) {
                 *sent.entry(pattern).or_default() += count;
             }
@@ -338,9 +380,21 @@ impl Mailboxes {
     }
 }
 
+impl Half {
+    fn count(&self) -> u64 {
+        self.lost.max(1)
+    }
+
+    /// Uses up so many of the ends that it stands for, and returns whether any are left.
+    fn take(&mut self, count: u64) -> bool {
+        self.lost = self.count() - count;
+        self.lost > 0
+    }
+}
+
 impl Path {
-    fn sends(&self) -> usize {
-        if self.has_sends { self.waiting.len() } else { 0 }
+    fn sends(&self) -> u64 {
+        if self.has_sends { self.waiting.iter().map(Half::count).fold(0, u64::saturating_add) } else { 0 }
     }
 }
 

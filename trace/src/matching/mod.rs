@@ -8,6 +8,7 @@ mod inference;
 mod kernel_name;
 mod messages;
 mod party;
+mod skipping;
 mod turns;
 
 pub use collectives::{Instance, Part};
@@ -88,13 +89,15 @@ pub(crate) struct Posted {
     library: Library,
     listed: Listed,
     ticket: Option<Ticket>,
+    /// As in a [`Receipt`].
+    lost: u64,
 }
 
 impl Posted {
     /// What is left to do once it has completed as `outcome` says.
     #[inline(always)]
     fn ending(&self, outcome: &Operation) -> Option<(Library, Ending)> {
-        let Posted { operation, posting, listed, .. } = *self;
+        let Posted { operation, posting, listed, lost, .. } = *self;
         let ending = match operation.role {
             Role::Receive => Ending::Receive(Receipt {
                 posting,
@@ -102,6 +105,7 @@ impl Posted {
                 communicator: operation.communicator,
                 source: outcome.peer.rank().zip(outcome.tag),
                 bytes: outcome.bytes,
+                lost,
             }),
             _ => Ending::Collective(self.ticket?),
         };
@@ -129,6 +133,8 @@ struct RankState {
     serial: u64,
     /// By library: whether the order of its operations is no longer known.
     is_retired: [bool; 2],
+    /// While one thread's calls are being lost, the others' have no known place among them.
+    skipping_until: Option<i64>,
 }
 
 /// The matching of one step.
@@ -202,12 +208,16 @@ impl<'a> Matcher<'a> {
         end_ns: i64,
     ) -> Call {
         let mut call = Call::default();
+        self.reach(rank, start.ns);
         let Some(library) = Library::of(track).filter(|_| !event.operations.is_empty()) else { return call };
         let party = &self.ranks[rank as usize].party;
         if party.has_lost_count(library, start.ns) {
             self.retire(rank, library);
             return call;
         } else if !party.has_begun(library, start.ns) {
+            return call;
+        } else if library == Library::Mpi && self.ranks[rank as usize].skipping_until > Some(start.ns) {
+            self.skip_event(rank, event, start.ns, end_ns);
             return call;
         }
         let (state, traffic) = (&mut self.ranks[rank as usize], &mut self.traffic[library as usize]);
@@ -230,7 +240,7 @@ impl<'a> Matcher<'a> {
             match operation.role {
                 Role::Send => {
                     let found = |matched| self.found.push(Match::Message(library, matched));
-                    traffic.mailboxes.send(rank, operation, start, found)
+                    traffic.mailboxes.send(rank, operation, start, 0, found)
                 }
                 Role::Receive if operation.phase == Phase::Post => {
                     listed = traffic.mailboxes.post(rank, operation, posting)
@@ -239,7 +249,8 @@ impl<'a> Matcher<'a> {
                 Role::Receive | Role::Probe | Role::Remote => {}
                 _ => ticket = traffic.collectives.enter((rank, track.device), event, operation, start),
             }
-            let posted = Posted { name: event.name, operation: *operation, posting, library, listed, ticket };
+            let posted =
+                Posted { name: event.name, operation: *operation, posting, library, listed, ticket, lost: 0 };
             if operation.phase == Phase::Post {
                 state.posted.insert(operation.request, posted);
             } else if event.unfinished {
@@ -263,9 +274,14 @@ impl<'a> Matcher<'a> {
         for &(library, ref ending) in &call.0 {
             let traffic = &mut self.traffic[library as usize];
             match ending {
-                Ending::Receive(receipt) => {
+                &Ending::Receive(mut receipt) => {
+                    // Nothing kept its place if another thread's gap began while it blocked.
+                    let is_overtaken = library == Library::Mpi
+                        && matches!(receipt.listed, Listed::Nowhere)
+                        && self.ranks[rank as usize].skipping_until > Some(receipt.posting.start.ns);
+                    receipt.lost |= u64::from(is_overtaken);
                     let found = |matched| self.found.push(Match::Message(library, matched));
-                    traffic.mailboxes.receive(rank, receipt, end, found);
+                    traffic.mailboxes.receive(rank, &receipt, end, found);
                 }
                 &Ending::Collective(ticket) => self
                     .found
@@ -280,6 +296,7 @@ impl<'a> Matcher<'a> {
 
     /// A rank has no more events.
     pub fn finish(&mut self, rank: u32) {
+        self.reach(rank, i64::MAX);
         for library in [Library::Mpi, Library::Nccl] {
             if self.ranks[rank as usize].party.has_lost_count(library, i64::MAX) {
                 self.retire(rank, library);

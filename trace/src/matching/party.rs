@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::Library;
-use crate::{Kind, Loss, Track};
+use crate::{Kind, Loss, Skip, Track};
 
 /// A captured rank. Times are on the clock of its [`Moment`](super::Moment)s.
 #[derive(Clone, Debug, Default)]
@@ -15,8 +15,10 @@ pub struct Party {
     has_mpi: bool,
     /// How many GPUs run its kernels.
     pub(super) gpus: usize,
-    /// By library. Operations match by their order, which is unknown after the first lost event.
+    /// By library. Operations match by their order, which is unknown after a gap that has no count.
     trusted_until: [Option<i64>; 2],
+    /// The counts of the other gaps, with the next one last.
+    pub(super) skips: Vec<Skip<i64>>,
     /// Whether its GPU work was recorded only from some moment on.
     joins_late: bool,
     /// NCCL kernels that start before this are left out.
@@ -29,11 +31,19 @@ impl Party {
         rank: u32,
         has_mpi: bool,
         tracks: &[Track],
-        gaps: impl Iterator<Item = (i64, Loss)> + Clone,
+        (gaps, mut skips): (impl Iterator<Item = (i64, Loss)> + Clone, Vec<Skip<i64>>),
         detail_end: Option<i64>,
     ) -> Party {
-        let first = |counts: fn(Loss) -> bool| {
-            gaps.clone().filter(|&(_, cause)| counts(cause)).map(|(start, _)| start).chain(detail_end).min()
+        skips.sort_by_key(|skip| std::cmp::Reverse(skip.start));
+        let first = |library: Library, counts: fn(Loss) -> bool| {
+            let is_counted = |start: i64| {
+                let skip = skips.binary_search_by(|skip| start.cmp(&skip.start)).map(|place| &skips[place]);
+                skip.is_ok_and(|skip| library == Library::Mpi || skip.spares_gpus)
+            };
+            let breaks_order = |&(start, cause): &(i64, Loss)| {
+                counts(cause) && !(cause == Loss::Overflow && is_counted(start))
+            };
+            gaps.clone().filter(breaks_order).map(|(start, _)| start).chain(detail_end).min()
         };
         let gpus: BTreeSet<_> =
             tracks.iter().filter(|it| it.kind == Kind::Kernel).map(|it| it.device).collect();
@@ -42,11 +52,12 @@ impl Party {
             has_mpi,
             gpus: gpus.len(),
             trusted_until: [
-                first(|cause| !cause.is_of_gpu() && !cause.keeps_order()),
-                first(|cause| !cause.is_pause() && !cause.keeps_order()),
+                first(Library::Mpi, |cause| !cause.is_of_gpu() && !cause.keeps_order()),
+                first(Library::Nccl, |cause| !cause.is_pause() && !cause.keeps_order()),
             ],
             joins_late: gaps.clone().any(|(_, cause)| cause == Loss::Uncaptured),
             nccl_from: None,
+            skips,
         }
     }
 

@@ -110,7 +110,7 @@ fn attempt(
     for ((step, files), Recorded { counts, unfinished, .. }) in (0..).zip(steps).zip(matched) {
         let first = ranks.len();
         for file in files {
-            ranks.push(rank_row(ranks.len(), step, file, &alignment));
+            ranks.push(rank_row(ranks.len(), step, file, &store, &alignment));
         }
         if job.outcome == Outcome::Imported {
             job.warnings.extend(disjoint::set_aside(&mut ranks[first..], |rank| hosts.file_of(rank)));
@@ -144,7 +144,7 @@ fn read_all<T: Send>(paths: &[PathBuf], read: fn(&Path) -> Result<T>, warnings: 
     paths.iter().zip(results).filter_map(keep).collect()
 }
 
-fn rank_row(id: usize, step: u32, file: &RankFile, alignment: &Alignment) -> Rank {
+fn rank_row(id: usize, step: u32, file: &RankFile, store: &EventStore, alignment: &Alignment) -> Rank {
     let process = &file.process;
     let align = |time| alignment.clock(alignment.node(&process.host)).align(time);
     Rank {
@@ -169,6 +169,7 @@ fn rank_row(id: usize, step: u32, file: &RankFile, alignment: &Alignment) -> Ran
                 cause: gap.cause,
             })
             .collect(),
+        skips: store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(align)).collect(),
         detail_end_ns: process.detail_end.map(align),
         late_totals: process.late_totals.clone(),
         thread_names: process.thread_names.clone(),

@@ -55,7 +55,9 @@ impl<'a> StepView<'a> {
             nodes[process.rank as usize] = alignment.node(&process.host);
             let gaps = process.gaps.iter().map(|gap| (gap.start.0, gap.cause));
             let (has_mpi, detail_end) = (process.mpi_library.is_some(), process.detail_end.map(|it| it.0));
-            parties.push(Party::new(process.rank, has_mpi, store.tracks(id), gaps, detail_end));
+            let skips =
+                store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(|it| it.0)).collect();
+            parties.push(Party::new(process.rank, has_mpi, store.tracks(id), (gaps, skips), detail_end));
         }
         start_together(&mut parties, |place| {
             let clock = alignment.clock(nodes[files[place].process.rank as usize]);

@@ -19,7 +19,8 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE clock_knots (node TEXT, raw_ns INT, aligned_ns INT, bound_ns INT);
         CREATE TABLE ranks (id INTEGER PRIMARY KEY, step INT, rank INT, node TEXT, pid INT, command TEXT,
             active BOOLEAN, mpi_library TEXT, start_ns INT, end_ns INT, ending TEXT, gaps JSON_TEXT,
-            detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT);
+            detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT,
+            skips JSON_TEXT);
         CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, driver TEXT,
             properties JSON_TEXT);
         CREATE TABLE gpu_blocks (device INT, first_ns INT, data BLOB);
@@ -148,6 +149,9 @@ pub struct Rank {
     pub ending: Ending,
     /// Where events are missing.
     pub gaps: Vec<Gap<RunTime>>,
+    /// The counts that were kept in those gaps.
+    #[serde(default)]
+    pub skips: Vec<crate::Skip<RunTime>>,
     /// From here on there are only `late_totals`.
     pub detail_end_ns: Option<RunTime>,
     /// What happened after that.

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::cursor::{Clock, Cursor};
 use super::{RankIds, TrackRow};
 use crate::storage::table;
-use crate::{Communicator, Event, Members, NodeTime, Peer, StringId, Track};
+use crate::{Communicator, Event, Members, NodeTime, Peer, Skip, StringId, Track};
 
 /// The blocks of a timeline, and an index of them. Clones share both.
 #[derive(Clone)]
@@ -125,6 +125,16 @@ impl EventStore {
             operation.communicator.0 =
                 ids.communicators.get(operation.communicator.0 as usize).copied().unwrap_or(0);
         }
+    }
+
+    /// A rank's skips, with the timeline's numbers for their communicators.
+    pub fn translate_skips(&self, rank: usize, skips: &[Skip]) -> Vec<Skip> {
+        let (ids, mut skips) = (&self.0.ranks[rank].ids.communicators, skips.to_vec());
+        for skipped in skips.iter_mut().flat_map(|skip| &mut skip.operations) {
+            let own = &mut skipped.operation.communicator.0;
+            *own = ids.get(*own as usize).copied().unwrap_or(0);
+        }
+        skips
     }
 
     pub fn data(&self, table: &str, row: i64) -> Result<Vec<u8>> {
