@@ -61,6 +61,8 @@ pub enum Command {
     #[command(hide = true)]
     Agent(agent::Arguments),
     #[command(hide = true)]
+    Conclude(conclude::Arguments),
+    #[command(hide = true)]
     MergeTask(report::MergeTaskArguments),
     #[command(hide = true)]
     Supervise(supervise::Arguments),
@@ -71,6 +73,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether what this process takes is taken from a job.
+    pub fn stays_with_a_job(&self) -> bool {
+        matches!(self, Command::Run(_) | Command::Exec(_) | Command::Supervise(_))
+    }
+
     pub fn execute(self) -> Result<Exit> {
         let done = match self {
             Command::Run(arguments) => return run::execute(arguments),
@@ -84,6 +91,7 @@ impl Command {
             Command::Compare(arguments) => compare::execute(arguments),
             Command::Env(arguments) => attach::env(arguments),
             Command::Merge(arguments) => report::merge(arguments),
+            Command::Conclude(arguments) => conclude::execute(arguments),
             Command::MergeTask(arguments) => report::merge_task(arguments),
             Command::Report(arguments) => report::report(arguments),
             Command::Status(arguments) => report::status(arguments),

@@ -53,14 +53,16 @@ impl Exit {
         [SIGHUP, SIGINT, SIGKILL, SIGTERM].contains(&(self.code() - 128))
     }
 
-    /// Dies by the job's signal where that leaves no core, so that a calling script stops as it would have.
+    /// Dies by the job's signal, so that our parent sees what it would have.
     pub fn leave(self) -> ExitCode {
-        match self {
-            Exit::Signal(SIGKILL) => drop(signal_hook::low_level::raise(SIGKILL)),
-            Exit::Signal(signal) if self.is_from_outside() => {
-                drop(signal_hook::low_level::emulate_default_handler(signal))
+        if let Exit::Signal(signal) = self {
+            crate::launch::inheritance::unblock([signal]);
+            // SAFETY: plain system calls. Our own core would be of no use, and could replace the job's.
+            unsafe {
+                libc::prctl(libc::PR_SET_DUMPABLE, 0);
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
             }
-            _ => {}
         }
         ExitCode::from(self.code() as u8)
     }

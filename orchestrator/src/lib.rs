@@ -21,7 +21,12 @@ use clap::Parser;
 
 /// Does what the process's arguments say.
 pub fn main() -> ExitCode {
-    let error = match cli::Cli::parse().command.execute() {
+    launch::inheritance::set_aside();
+    let command = cli::Cli::parse().command;
+    if !command.stays_with_a_job() {
+        fit_threads_to_limits();
+    }
+    let error = match command.execute() {
         Ok(exit) => return exit.leave(),
         Err(error) => error,
     };
@@ -31,4 +36,13 @@ pub fn main() -> ExitCode {
     }
     messages::error(&error);
     ExitCode::from(if error.is::<exit::Usage>() || error.is::<config::ConfigError>() { 2 } else { 1 })
+}
+
+/// A thread for each core of a large node can be more than `ulimit -v` or `ulimit -u` allows.
+fn fit_threads_to_limits() {
+    let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+    let most = rankscope_spool::limits::most_threads();
+    if asked.or_else(|| Some(std::thread::available_parallelism().ok()?.get())) > Some(most) {
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(most).use_current_thread().build_global();
+    }
 }

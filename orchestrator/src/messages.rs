@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::process::Stdio;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -14,6 +15,11 @@ static LOG: OnceLock<File> = OnceLock::new();
 /// Sends everything from now on to a file.
 pub fn divert(log: File) {
     let _ = LOG.set(log);
+}
+
+/// The same place, as the stderr of another process of ours.
+pub fn stream() -> Stdio {
+    LOG.get().and_then(|log| log.try_clone().ok()).map_or(Stdio::inherit(), Stdio::from)
 }
 
 /// Writes text that is already fit for a terminal.

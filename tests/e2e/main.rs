@@ -1,9 +1,11 @@
 //! Tests of the `rankscope` binary, against real MPI libraries and a real Slurm cluster.
 //! `make test` installs what they need, and starts and stops the cluster.
 
+mod bursts;
 mod cluster;
 mod commands;
 mod cupti;
+mod differential;
 mod endings;
 mod export;
 mod faults;

@@ -2,7 +2,7 @@
 //! so each rank saves its own data, and `merge` or `report` puts it together.
 
 use std::ffi::OsString;
-use std::os::unix::process::{CommandExt, parent_id};
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -42,8 +42,7 @@ pub fn exec(ExecArguments { output, command: words }: ExecArguments) -> Result<E
         // The other ranks would wait for this one for ever.
         Err(error) => messages::note(format!("running this rank without profiling: {error:#}")),
     }
-    let error = command.exec();
-    Ok(supervisor::cannot_start(&command, &error))
+    Ok(supervisor::become_job(&mut command))
 }
 
 pub fn env(EnvArguments { output }: EnvArguments) -> Result<()> {

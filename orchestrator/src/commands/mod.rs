@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod attach;
 pub mod compare;
+pub mod conclude;
 pub mod doctor;
 pub mod export;
 pub mod gpu_demo;

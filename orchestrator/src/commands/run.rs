@@ -7,12 +7,13 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::config::{self, Profile, ProfileOptions};
-use crate::exit::{Exit, refuse};
+use crate::exit::{Exit, Usage, refuse};
 use crate::launch::install::Installed;
 use crate::launch::plan::{self, Plan};
 use crate::launch::supervisor::{self, Launch};
 use crate::launch::{batch, follow};
 use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::slurm::Allocation;
 use crate::{messages, shell};
 
 #[derive(clap::Args)]
@@ -56,8 +57,7 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
     let mut command = Command::new("bash");
     command.args(["-c", &plan.script, "rankscope"]);
     let words = plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default();
-    let (dir, installed) = prepare(output, &manifest)?;
-    supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
+    start(output, manifest, Launch { command, words, is_batch: false })
 }
 
 fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileOptions) -> Result<Exit> {
@@ -78,8 +78,23 @@ fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileO
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     let manifest =
         Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, options.apply(&Profile::default())) };
-    let (dir, installed) = prepare(output, &manifest)?;
-    supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
+    start(output, manifest, Launch { command, words, is_batch: false })
+}
+
+/// Only a mistake in the command keeps the job from running, and not even that once it has waited for its nodes.
+fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Result<Exit> {
+    use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
+    let error = match prepare(output, &manifest) {
+        Ok((dir, installed)) => return supervisor::supervise(&dir, manifest, &installed, launch),
+        Err(error) => error,
+    };
+    let is_wrong_path = error.downcast_ref::<std::io::Error>().is_some_and(|error| {
+        [AlreadyExists, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&error.kind())
+    });
+    if error.is::<Usage>() || is_wrong_path && output.is_some() && Allocation::current().is_none() {
+        return Err(error);
+    }
+    Ok(supervisor::run_unprofiled(&mut launch.command, &error))
 }
 
 /// Everything that can fail before a job is started or queued.

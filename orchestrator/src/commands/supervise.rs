@@ -56,8 +56,7 @@ pub fn execute(Arguments { run_dir, wrapped_script, arguments }: Arguments) -> R
         // The job has waited its turn, and comes first. It replaces us, so that its signals are its own.
         Err(error) => {
             messages::note(format!("running the job without profiling: {error:#}"));
-            let error = std::os::unix::process::CommandExt::exec(&mut command);
-            Ok(supervisor::cannot_start(&command, &error))
+            Ok(supervisor::become_job(&mut command))
         }
     }
 }

@@ -5,6 +5,7 @@ mod allocation_hook;
 pub mod batch;
 pub mod environment;
 pub mod follow;
+pub mod inheritance;
 pub mod install;
 mod job_gpus;
 mod mpirun;

@@ -1,13 +1,20 @@
 //! Makes the job get the signals that it would have got without us, each exactly once.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::Sender;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGXCPU};
+use libc::{SIGABRT, SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGPWR, SIGQUIT, SIGSTKFLT, SIGTERM};
+use libc::{SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU};
 use signal_hook::iterator::Signals;
+
+use super::inheritance;
+
+/// Slurm signals a job's processes one after another, within this time.
+const SPREAD: Duration = Duration::from_millis(100);
 
 /// A signal that reached us.
 pub struct Received {
@@ -17,25 +24,36 @@ pub struct Received {
     pub is_ours_alone: bool,
 }
 
-/// Those that users and Slurm send to a job.
+/// All but those that tell of our own faults, children and files, and those that stop a process.
 pub fn catchable() -> impl Iterator<Item = i32> {
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU]
+    [SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGSTKFLT, SIGCONT]
         .into_iter()
-        .chain(libc::SIGRTMIN()..libc::SIGRTMAX())
+        .chain([SIGURG, SIGXCPU, SIGVTALRM, SIGPROF, SIGWINCH, SIGIO, SIGPWR])
+        .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// Catches those signals from now on.
-pub fn watch<T: From<Received> + Send + 'static>(events: Sender<T>) -> Result<()> {
-    // The job inherits what is ignored, as under nohup, only if we leave it ignored.
-    let mut signals = Signals::new(catchable().filter(|&signal| !is_ignored(signal)))?;
+/// Catches those signals from now on, even if they were ignored or blocked: the job may change that for itself.
+pub fn watch(events: Sender<Received>) -> Result<()> {
+    let mut signals = Signals::new(catchable())?;
+    inheritance::unblock(catchable());
     let mut bystander = Bystander::start();
-    thread::spawn(move || {
+    thread::Builder::new().spawn(move || {
         for signal in &mut signals {
-            let is_ours_alone = !bystander.was_hit();
-            let _ = events.send(Received { signal, is_ours_alone }.into());
+            let is_ours_alone = !bystander.was_hit(signal);
+            let _ = events.send(Received { signal, is_ours_alone });
         }
-    });
+    })?;
     Ok(())
+}
+
+/// Keeps those signals from a program of ours. They wait for it, and `/proc` shows them.
+pub fn shield(command: &mut Command) -> &mut Command {
+    let block = || {
+        inheritance::block(catchable());
+        Ok(())
+    };
+    // SAFETY: it takes no lock and allocates nothing.
+    unsafe { command.pre_exec(block) }
 }
 
 /// Sends one `SIGCHLD` to `events` when a child has ended, and leaves it to be reaped.
@@ -68,39 +86,49 @@ pub fn send(pid: u32, signal: i32) {
     unsafe { libc::kill(pid as i32, signal) };
 }
 
-fn is_ignored(signal: i32) -> bool {
-    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: this only reads the current action into zeroed memory.
-    unsafe {
-        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
-            && action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
-}
-
 /// An idle process beside the job. A signal does not say whether it went to a whole process group
-/// or cgroup, but if it did, this one dies of it too.
-struct Bystander(Option<Child>);
+/// or cgroup, but if it did, this one has got it too.
+struct Bystander {
+    process: Option<Child>,
+    /// A bit for each signal that its forerunners got and that has not been asked about, and until when they count.
+    unclaimed: (u64, Instant),
+}
 
 impl Bystander {
     fn start() -> Bystander {
-        let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", "ulimit -c 0; read -r _"])
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        Bystander(shell.spawn().ok())
+        Bystander { process: idle_process(), unclaimed: (0, Instant::now()) }
     }
 
-    fn was_hit(&mut self) -> bool {
-        for _ in 0..20 {
-            if self.0.as_mut().is_some_and(|child| child.try_wait().is_ok_and(|status| status.is_some())) {
-                *self = Bystander::start();
-                return true;
+    fn was_hit(&mut self, signal: i32) -> bool {
+        let (bit, deadline) = (1 << (signal - 1), Instant::now() + SPREAD);
+        let mut signals = if Instant::now() < self.unclaimed.1 { self.unclaimed.0 } else { 0 };
+        while signals & bit == 0 && Instant::now() < deadline {
+            match self.process.as_ref().map_or(0, pending) {
+                0 => thread::sleep(Duration::from_millis(5)),
+                // A signal waits only once, so another process takes over.
+                _ => {
+                    if let Some(mut hit) = std::mem::replace(&mut self.process, idle_process()) {
+                        signals |= pending(&hit);
+                        let _ = hit.wait();
+                    }
+                }
             }
-            thread::sleep(Duration::from_millis(5));
         }
-        false
+        self.unclaimed = (signals & !bit, Instant::now() + SPREAD);
+        signals & bit != 0
     }
+}
+
+/// It ends when its input is closed.
+fn idle_process() -> Option<Child> {
+    let mut cat = Command::new("cat");
+    shield(cat.env_remove("LD_PRELOAD").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()))
+        .spawn()
+        .ok()
+}
+
+fn pending(process: &Child) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
+    let set = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
+    set.and_then(|set| u64::from_str_radix(set.trim(), 16).ok()).unwrap_or(0)
 }

@@ -1,16 +1,17 @@
 //! Stays with a job from its start to its report. Once the job has been started, nothing that goes
 //! wrong here changes how it runs or how we exit.
 
-use std::io::ErrorKind;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-use std::sync::mpsc::{self, Receiver};
+use std::io::{ErrorKind, Write};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow, ensure};
 use libc::{SIGHUP, SIGINT, SIGTERM};
 use rankscope_analysis::Report;
-use rankscope_spool::settings;
+use rankscope_spool::{limits, settings};
 use rankscope_trace::timeline::Outcome;
 
 use super::agents::{Agents, Placement};
@@ -18,13 +19,13 @@ use super::allocation_hook::AllocationHook;
 use super::install::Installed;
 use super::signals::{self, Received};
 use super::watchdog::Watchdog;
-use super::{environment, mpirun, plan};
+use super::{environment, inheritance, mpirun, plan};
 use crate::config::Launcher;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
 use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::shell;
 use crate::slurm::{self, Allocation, JobState};
-use crate::{assemble, shell};
 
 /// Seldom, since a rank may need this core.
 const TICK: Duration = Duration::from_millis(200);
@@ -44,6 +45,7 @@ struct Supervisor<'a> {
     dir: &'a RunDir,
     manifest: Manifest,
     signals: Receiver<Received>,
+    sender: Sender<Received>,
     agents: Option<Agents>,
     was_told_to_stop: bool,
 }
@@ -52,13 +54,16 @@ struct Supervisor<'a> {
 pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch: Launch) -> Result<Exit> {
     let Launch { mut command, words, is_batch } = launch;
     let (sender, signals) = mpsc::channel();
-    signals::watch(sender.clone())?;
+    let watching = match limits::has_few_processes() {
+        true => Err(anyhow!("`ulimit -u` leaves no room to stay with the job")),
+        false => signals::watch(sender.clone()).context("cannot stay with the job"),
+    };
     let allocation = Allocation::current();
     let manifest = Manifest {
         slurm_job_id: allocation.as_ref().map(|it| it.job_id.clone()),
         ..manifest.supervised_here()
     };
-    let mut supervisor = Supervisor { dir, manifest, signals, agents: None, was_told_to_stop: false };
+    let mut supervisor = Supervisor { dir, manifest, signals, sender, agents: None, was_told_to_stop: false };
     supervisor.save();
 
     command.envs(environment::variables(dir, &supervisor.manifest, installed, Allocation::current_job_ids()));
@@ -66,9 +71,10 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
         settings::RANK_PARENT,
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
     );
-    // SAFETY: it does nothing. Asking for it makes the job start by fork and execvp, as from a shell:
-    // posix_spawn would leave it with two signals ignored, and refuse a script with no `#!` line.
-    unsafe { command.pre_exec(|| Ok(())) };
+    if let Err(error) = watching {
+        return Ok(supervisor.leave_to(&mut command, &error));
+    }
+    inheritance::hand_on(&mut command);
     let mut hook = None;
     match (&allocation, plan::launcher_of(&words)) {
         (Some(allocation), _) => supervisor.start_agents(Placement::Slurm(allocation)),
@@ -87,24 +93,42 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     let began = Instant::now();
     let exit = match early.map_or_else(|| Ok(command.spawn()), Err) {
         Ok(Ok(child)) => {
-            signals::watch_child(child.id(), sender);
+            signals::watch_child(child.id(), supervisor.sender.clone());
             supervisor.wait(child, hook, is_batch)
+        }
+        Ok(Err(error)) if [ErrorKind::WouldBlock, ErrorKind::OutOfMemory].contains(&error.kind()) => {
+            drop(hook);
+            return Ok(supervisor.leave_to(&mut command, &anyhow!("cannot start another process: {error}")));
         }
         Ok(Err(error)) => cannot_start(&command, &error),
         Err(Received { signal, .. }) => Exit::Signal(signal),
     };
     supervisor.manifest.launch_ns = began.elapsed().as_nanos().try_into().ok();
-    supervisor.conclude(exit, is_batch);
+    let _ = catch_unwind(AssertUnwindSafe(|| supervisor.conclude(exit, is_batch)));
     Ok(exit)
+}
+
+/// The job comes first. It takes our place, so that its signals and its exit code are its own.
+pub fn run_unprofiled(job: &mut Command, cause: &anyhow::Error) -> Exit {
+    messages::note(format!("running the job without profiling: {cause:#}"));
+    become_job(job)
+}
+
+/// Returns only if the job cannot be started.
+pub fn become_job(job: &mut Command) -> Exit {
+    let error = inheritance::hand_on(job).exec();
+    cannot_start(job, &error)
 }
 
 /// Says why, and returns the code that a shell would.
 pub fn cannot_start(command: &Command, error: &std::io::Error) -> Exit {
-    eprintln!(
-        "rankscope: cannot run {}: {error}",
-        rankscope_report::printable(&command.get_program().to_string_lossy())
-    );
+    tell_owner(&format!("cannot run {}: {error}", command.get_program().display()));
     Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// On the job's own stderr, even in a batch job, since that is where its owner looks.
+fn tell_owner(text: &str) {
+    let _ = writeln!(std::io::stderr(), "rankscope: {}", rankscope_report::printable(text));
 }
 
 fn outcome(exit: Exit, was_stopped: bool) -> Outcome {
@@ -116,18 +140,34 @@ fn outcome(exit: Exit, was_stopped: bool) -> Outcome {
 }
 
 fn is_order_to_stop(received: &Received) -> bool {
-    [SIGHUP, SIGINT, SIGTERM].contains(&received.signal)
+    [SIGHUP, SIGINT, SIGTERM].contains(&received.signal) && !inheritance::ignores(received.signal)
 }
 
 impl Supervisor<'_> {
+    /// The job takes our place, and its ranks save their own data, as under `rankscope exec`.
+    fn leave_to(mut self, job: &mut Command, cause: &anyhow::Error) -> Exit {
+        (self.agents, self.manifest.stage) = (None, Stage::Open);
+        self.save();
+        messages::note(format!(
+            "no report: {cause:#}. Afterwards: rankscope report {}",
+            shell::quote(&self.dir.shown())
+        ));
+        if self.manifest.is_bare {
+            job.env(settings::RANK_PARENT, parent_id().to_string());
+        }
+        become_job(job)
+    }
+
     fn start_agents(&mut self, placement: Placement) {
         if !self.manifest.profile.agent {
             return;
         }
-        let started = {
+        let start = || {
             let _progress = Progress::start("starting agents");
             Agents::start(self.dir, &self.manifest.id, placement)
         };
+        let started =
+            catch_unwind(AssertUnwindSafe(start)).unwrap_or_else(|_| Err(anyhow!("starting them failed")));
         self.agents = started.map_err(|error| self.warn_of_no_agents(&error)).ok();
     }
 
@@ -137,7 +177,8 @@ impl Supervisor<'_> {
 
     fn wait(&mut self, mut job: Child, mut hook: Option<AllocationHook>, is_batch: bool) -> Exit {
         let relay = is_batch.then(|| signals::relay_termination(job.id())).flatten();
-        let watchdog = Watchdog::start(self.dir, &self.manifest.profile);
+        let watchdog =
+            catch_unwind(AssertUnwindSafe(|| Watchdog::start(self.dir, &self.manifest.profile))).ok();
         loop {
             match job.try_wait() {
                 Ok(None) => {}
@@ -156,15 +197,14 @@ impl Supervisor<'_> {
                 allocation.inspect(|allocation| self.start_agents(Placement::Slurm(allocation)));
                 hook = None;
             }
-            if let Some(hang) = watchdog.hang() {
+            if let Some(hang) = watchdog.as_ref().and_then(Watchdog::hang) {
                 self.on_hang(&job, &hang, is_batch);
             }
         }
     }
 
     fn on_hang(&mut self, job: &Child, hang: &str, is_batch: bool) {
-        // The job's own stderr, even in a batch job, since that is where its owner looks.
-        eprintln!("rankscope: the job seems to hang. {}", rankscope_report::printable(hang));
+        tell_owner(&format!("the job seems to hang. {hang}"));
         if !self.manifest.profile.cancel_on_hang {
             return;
         }
@@ -196,21 +236,43 @@ impl Supervisor<'_> {
         };
         self.record_end(exit, settled);
 
-        let (signals, again) =
-            (std::mem::replace(&mut self.signals, mpsc::channel().1), shell::quote(&self.dir.shown()));
-        std::thread::spawn(move || {
-            // srun needs Ctrl-C twice, so a third that comes at once was still meant for the job.
-            if signals
-                .iter()
-                .any(|received| received.signal == SIGINT && ended.elapsed() > Duration::from_secs(1))
-            {
-                messages::note(format!("interrupted. To finish: rankscope merge {again}"));
-                std::process::exit(exit.code());
+        match self.merge(ended) {
+            Ok(false) => {
+                messages::note(format!(
+                    "interrupted. To finish: rankscope merge {}",
+                    shell::quote(&self.dir.shown())
+                ));
+                return;
             }
-        });
-        show_report(self.dir, assemble::finish(self.dir));
+            Ok(true) => {}
+            Err(error) => show_report(self.dir, Err(error)),
+        }
         self.manifest.stage = Stage::Done;
         self.save();
+    }
+
+    /// Returns false if the user would not wait for it.
+    fn merge(&self, job_ended: Instant) -> Result<bool> {
+        // The file that we were started from may have been replaced by now.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("rankscope").args(["conclude", self.dir.text()]).env_remove("LD_PRELOAD");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(messages::stream());
+        let mut merge = signals::shield(&mut command).spawn().context("the merge could not start")?;
+        signals::watch_child(merge.id(), self.sender.clone());
+        loop {
+            if let Some(status) = merge.try_wait()? {
+                ensure!(status.success(), "the merge failed ({status})");
+                return Ok(true);
+            }
+            // srun needs Ctrl-C twice, so a third that comes at once was still meant for the job.
+            let is_interrupt = |it: Received| it.signal == SIGINT && is_order_to_stop(&it);
+            if self.signals.recv_timeout(TICK).is_ok_and(is_interrupt)
+                && job_ended.elapsed() > Duration::from_secs(1)
+            {
+                merge.kill()?;
+                return Ok(false);
+            }
+        }
     }
 
     fn stop_agents(&mut self) {
