@@ -139,7 +139,7 @@ fn a_journal_that_another_merge_removes_half_way_leaves_no_partial_database() {
         fs::remove_file(second).unwrap();
         fs::write(after, "").unwrap();
     });
-    let warnings = build::convert_all(dir.path(), dir.path(), Removal::Always, &|_| ());
+    let warnings = build::convert_all(dir.path(), dir.path(), Removal::IfAllEnded, &|_| ());
     rival.join().unwrap();
     assert!(warnings.iter().any(|it| it.ends_with("its journals were removed meanwhile")), "{warnings:?}");
     assert_eq!(files(&build::ranks_folder(dir.path())), Vec::<PathBuf>::new());

@@ -19,7 +19,8 @@ use serde::{Deserialize, Serialize};
 use crate::exit::refuse;
 use crate::messages::note;
 use crate::run_dir::{self, RunDir};
-use crate::slurm::Allocation;
+use crate::slurm::step_environment::{self, Exposure};
+use crate::slurm::{Allocation, Site};
 
 /// How often a share is given to a task before this process does it itself.
 const TRIES: usize = 3;
@@ -116,7 +117,8 @@ impl Tasks {
 
     /// Returns when every task has ended, however it did.
     fn launch(&self, folder: &Path) -> Result<()> {
-        let mut srun = self.0.task_on_each_node(0)?;
+        let site = Site::ask_patiently().map_err(anyhow::Error::msg)?.context("there is no Slurm here")?;
+        let mut srun = self.0.task_on_each_node(site, 0, Exposure::Least);
         srun.arg("--disable-status").arg(std::env::current_exe()?).arg("merge-task").arg(folder);
         srun.stdin(Stdio::null()).stdout(Stdio::null()).status().map(drop).context("cannot run srun")
     }
@@ -142,6 +144,7 @@ impl Orders {
 
 /// The life of one task.
 pub fn serve(folder: &Path) -> Result<()> {
+    step_environment::restore();
     let task = std::env::var("SLURM_PROCID").ok().and_then(|text| text.parse().ok());
     let task: usize = task.context("only `rankscope merge --slurm` starts this")?;
     let orders = fs::read(orders_file(folder));

@@ -16,9 +16,14 @@ use tempfile::NamedTempFile;
 
 use crate::config::Profile;
 use crate::exit::refuse;
+use crate::launch::batch::OUTPUT_FILES;
+use crate::slurm::{Allocation, Cluster, SlurmJob};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "run.json";
+/// Under `logs`, and not in the manifest, which the job may be writing by the time that `sbatch` returns.
+const JOB_ID: &str = "slurm-job-id";
+const CLUSTER: &str = "slurm-cluster";
 /// What `rankscope view` needs besides the timeline. It is made again if it is missing.
 pub const VIEW_INDEX: &str = "view.db";
 /// How the name of an unfinished file or folder begins.
@@ -46,6 +51,7 @@ pub struct Manifest {
     /// Whether a signal asked it to stop. A job that then exits with 0 has completed, though perhaps not its work.
     pub was_told_to_stop: bool,
     pub slurm_job_id: Option<String>,
+    pub slurm_cluster: Cluster,
     /// The host and pid of the process that watches the job.
     pub supervisor: Option<(String, u32)>,
     /// Whether the job's first process is itself a rank.
@@ -79,6 +85,19 @@ impl Manifest {
             profile,
             ..Manifest::default()
         }
+    }
+
+    pub fn slurm_job(&self) -> Option<SlurmJob> {
+        Some(SlurmJob { id: self.slurm_job_id.clone()?, cluster: self.slurm_cluster.clone() })
+    }
+
+    pub fn set_slurm_job(&mut self, allocation: Option<&Allocation>) {
+        self.slurm_job_id = allocation.map(|allocation| allocation.job.id.clone());
+        self.slurm_cluster = allocation.map(|allocation| allocation.job.cluster.clone()).unwrap_or_default();
+    }
+
+    pub fn is_supervised_here(&self) -> bool {
+        self.supervisor == Some((host_name(), std::process::id()))
     }
 
     pub fn supervised_here(self) -> Manifest {
@@ -148,6 +167,7 @@ impl RunDir {
     /// A run that exists.
     pub fn open(path: &Path) -> Result<RunDir> {
         let dir = RunDir::at(path)?;
+        look_afresh(dir.path());
         match (path.is_dir(), dir.holds_run()) {
             (_, true) => Ok(dir),
             (true, _) => refuse!("{} holds no run: it has no {MANIFEST}, ranks or journals", path.display()),
@@ -203,6 +223,11 @@ impl RunDir {
     /// Removes a run that never began, and nothing that it did not make.
     pub fn discard(&self) {
         let _ = fs::remove_file(self.file(MANIFEST));
+        for path in OUTPUT_FILES.map(|(_, name)| self.logs().join(name)) {
+            if path.metadata().is_ok_and(|it| it.len() == 0) {
+                let _ = fs::remove_file(path);
+            }
+        }
         for folder in [self.logs(), journal::folder(self.path()), self.path().into()] {
             let _ = fs::remove_dir(folder);
         }
@@ -264,14 +289,31 @@ impl RunDir {
         self.file("logs")
     }
 
-    /// Kept apart from the manifest, which the job may be writing by the time that `sbatch` returns.
-    pub fn job_id_file(&self) -> PathBuf {
-        self.logs().join("slurm-job-id")
+    /// Writes down the job that was queued for this run. It is queued by now, so a failure must not hide its id.
+    pub fn note_job(&self, job: &SlurmJob) {
+        let _ = fs::write(self.logs().join(CLUSTER), job.cluster.name().unwrap_or_default());
+        let _ = fs::write(self.logs().join(JOB_ID), &job.id);
+    }
+
+    /// The job that runs it, or else the one that was queued for it.
+    pub fn slurm_job(&self, manifest: &Manifest) -> Option<SlurmJob> {
+        let read = |name| fs::read_to_string(self.logs().join(name)).ok().filter(|text| !text.is_empty());
+        manifest.slurm_job().or_else(|| {
+            Some(SlurmJob {
+                id: read(JOB_ID)?.trim().into(),
+                cluster: Cluster::named(read(CLUSTER).as_deref()),
+            })
+        })
     }
 
     pub fn open_log(&self, name: &str) -> std::io::Result<File> {
         File::options().create(true).append(true).open(self.logs().join(name))
     }
+}
+
+/// NFS remembers for up to a minute which names a folder lacked, unless the folder is opened again.
+pub fn look_afresh(folder: &Path) {
+    let _ = fs::read_dir(folder);
 }
 
 /// Writes a file so that a reader sees either all of the old one or all of the new.

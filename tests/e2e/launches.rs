@@ -343,11 +343,9 @@ fn a_dry_run_prints_a_script_and_makes_nothing() {
         "#!/bin/bash\r\n#SBATCH -N2\r\n\r\n# comment\r\n#SBATCH -t 5\r\necho hi\r\n#SBATCH --ignored\r\n",
     );
     let printed = lab.ok("rankscope submit job.sbatch -o run --dry-run");
-    assert!(
-        printed.starts_with(
-            "#!/bin/bash\n#SBATCH --job-name=job.sbatch\n#SBATCH -N2\n#SBATCH -t 5\n# rankscope"
-        )
-    );
+    assert!(printed.starts_with(
+        "#!/bin/bash\n#SBATCH --job-name=job.sbatch\n#SBATCH -N2\n\n# comment\n#SBATCH -t 5\n# rankscope"
+    ));
     assert!(!lab.path("run").exists());
     let job =
         lab.ok("rankscope submit job.sbatch -o run --sbatch=--hold").replace("Submitted batch job ", "");

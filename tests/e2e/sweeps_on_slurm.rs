@@ -82,13 +82,3 @@ fn the_scrontab_entry_runs_a_night_under_a_limit_on_queued_jobs() {
     let error = String::from_utf8(lost.stderr).unwrap();
     assert!(lost.status.code() == Some(1) && error.contains("night 1 ran through Slurm"), "{error}");
 }
-
-#[test]
-fn a_task_that_cannot_start_rankscope_says_so() {
-    require!(Cluster);
-    let lab = Lab::on_cluster();
-    lab.write("s.yaml", "command: 'true'\nsweep: {repeats: 1, retries: 0, build: rm bin/rankscope}");
-    let output = lab.sh("rankscope sweep s.yaml -o history");
-    let verdict = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.code() == Some(1) && verdict.contains("bin/rankscope: No such file"), "{verdict}");
-}

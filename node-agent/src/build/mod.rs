@@ -39,8 +39,6 @@ pub enum Removal {
     Never,
     /// If they show every process ending.
     IfAllEnded,
-    /// The job is over.
-    Always,
 }
 
 /// The folder of a run's rank databases.
@@ -57,8 +55,8 @@ pub fn nodes_folder(run_dir: &Path) -> PathBuf {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Converted {
     warnings: Vec<String>,
-    /// The journals that are no longer needed.
-    spent: Vec<PathBuf>,
+    /// The journals that are no longer needed, each with its length when it was read.
+    spent: Vec<(PathBuf, u64)>,
 }
 
 impl Converted {
@@ -69,7 +67,10 @@ impl Converted {
 
     /// Removes the journals that are no longer needed. Returns what went wrong with the others.
     pub fn remove_journals(self) -> Vec<String> {
-        self.spent.iter().for_each(|path| drop(fs::remove_file(path)));
+        // One that has grown has a writer after all, whose frames may depend on those of the others.
+        if self.spent.iter().all(|(path, bytes)| length(path) == Some(*bytes)) {
+            self.spent.iter().for_each(|(path, _)| drop(fs::remove_file(path)));
+        }
         self.warnings
     }
 }
@@ -126,11 +127,21 @@ pub fn has_live_process(journal: &Path) -> bool {
     })
 }
 
+/// Of an open file, since NFS may otherwise answer from its cache.
+fn length(path: &Path) -> Option<u64> {
+    Some(File::open(path).and_then(|file| file.metadata()).ok()?.len())
+}
+
 fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
+    let mut read = Vec::new();
     let mut warnings = Vec::new();
     let mut writers: BTreeMap<(Content, ProcessKey), Frames> = BTreeMap::new();
     for path in paths {
-        match File::open(path).and_then(|file| journal::index(&file, 0)) {
+        let index = |file: File| {
+            read.push((path.clone(), file.metadata()?.len()));
+            journal::index(&file, 0)
+        };
+        match File::open(path).and_then(index) {
             Ok(entries) => entries.into_iter().for_each(|entry| {
                 let content = match entry.frame.content {
                     Content::LastRecords => Content::Records,
@@ -174,9 +185,12 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
         Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
     }));
 
-    let has_ended =
-        |(key, _, frames): &(ProcessKey, Process, &Frames)| frames.has_ended() || !family.is_rank(key);
-    let is_final =
-        removal == Removal::Always || removal == Removal::IfAllEnded && processes.iter().all(has_ended);
-    Converted { spent: if is_final && warnings.is_empty() { paths.into() } else { Vec::new() }, warnings }
+    // A launcher that has only registered writes nothing more, and may leave without a word.
+    let has_ended = |(key, process, frames): &(ProcessKey, Process, &Frames)| {
+        frames.has_ended() || !(process.awake || family.is_rank(key))
+    };
+    let is_final = removal == Removal::IfAllEnded && warnings.is_empty() && processes.iter().all(has_ended);
+    // An empty one is that of a process which has just begun.
+    read.retain(|&(_, bytes)| is_final && bytes > 0);
+    Converted { spent: read, warnings }
 }

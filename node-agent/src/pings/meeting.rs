@@ -1,8 +1,11 @@
 //! The private folder in the run directory through which agents find each other.
+//!
+//! NFS remembers for up to a minute that a file was missing. So nobody waits here for a file to appear, only for
+//! one to be filled.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::Read;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{BufReader, Read};
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -39,22 +42,35 @@ impl Meeting {
         let mut secret = Secret::default();
         File::open("/dev/urandom")?.read_exact(&mut secret)?;
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        fs::write(folder.join("stop"), "")?;
         Ok(fs::write(folder.join("secret"), secret)?)
+    }
+
+    /// Tells the agents that cannot be told in another way that the job is over.
+    pub fn end(folder: &Path) {
+        // On a full disk, a file can still be removed.
+        let _ = fs::write(folder.join("stop"), "stop").or_else(|_| fs::remove_file(folder.join("stop")));
+    }
+
+    /// Whether [`Meeting::end`] was called, or the folder is gone.
+    pub fn has_ended(folder: &Path) -> bool {
+        !fs::read(folder.join("stop")).is_ok_and(|text| text.is_empty())
     }
 
     pub(super) fn secret(&self) -> Result<Secret> {
         fs::read(self.folder.join("secret"))?.try_into().ok().context("the run's secret is damaged")
     }
 
-    pub(super) fn announce(&self, host: &str, port: u16) -> Result<()> {
-        let mut addresses: Vec<SocketAddr> = if_addrs::get_if_addrs()?
-            .iter()
-            .filter(|interface| !interface.is_loopback() && interface.ip().is_ipv4())
-            .map(|interface| (interface.ip(), port).into())
-            .collect();
-        if addresses.is_empty() {
-            addresses.push((Ipv4Addr::LOCALHOST, port).into());
-        }
+    /// `listeners` are this agent's sockets, one for each version of IP.
+    pub(super) fn announce(&self, host: &str, listeners: &[SocketAddr]) -> Result<()> {
+        let (loopback, outward): (Vec<IpAddr>, Vec<IpAddr>) =
+            if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).partition(IpAddr::is_loopback);
+        let reach = |ip: &IpAddr| {
+            let listener = listeners.iter().find(|listener| listener.is_ipv4() == ip.is_ipv4())?;
+            Some(SocketAddr::new(*ip, listener.port()))
+        };
+        let addresses =
+            if outward.is_empty() { loopback } else { outward }.iter().filter_map(reach).collect();
         Ok(fs::write(
             self.card_path(self.index),
             serde_json::to_vec(&Card { host: host.into(), addresses })?,
@@ -63,7 +79,8 @@ impl Meeting {
 
     /// `None` until that agent has announced itself.
     pub(super) fn card(&self, index: u32) -> Option<Card> {
-        serde_json::from_slice(&fs::read(self.card_path(index)).ok()?).ok()
+        let file = File::options().read(true).append(true).create(true).open(self.card_path(index)).ok()?;
+        serde_json::from_reader(BufReader::new(file)).ok()
     }
 
     fn card_path(&self, index: u32) -> PathBuf {

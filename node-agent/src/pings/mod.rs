@@ -6,7 +6,7 @@
 mod meeting;
 mod packet;
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -40,16 +40,18 @@ impl Pinger {
 /// Answers other agents' pings from now on, and sends the results of this one's own to `results`.
 pub fn start(meeting: &Meeting, host: &str, results: Sender<Ping>) -> Result<Pinger> {
     let (secret, index) = (meeting.secret()?, meeting.index);
-    let listener = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    meeting.announce(host, listener.local_addr()?.port())?;
-    thread::spawn(move || answer(&listener, secret, index));
+    let listeners = bind()?;
+    meeting.announce(host, &listeners.iter().map(UdpSocket::local_addr).collect::<Result<Vec<_>, _>>()?)?;
+    for listener in listeners {
+        thread::spawn(move || answer(&listener, secret, index));
+    }
 
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    let sockets = bind()?;
+    sockets.iter().try_for_each(|socket| socket.set_read_timeout(Some(PATIENCE)))?;
     let (meeting, (stop, stopped)) = (meeting.clone(), mpsc::channel());
     let thread = thread::spawn(move || {
         let Some(parent) = ping_parent(index) else { return };
-        let mut caller = Caller { socket, secret, parent, card: None, address: None };
+        let mut caller = Caller { sockets, secret, parent, card: None, address: None };
         let (began, mut is_last) = (Instant::now(), false);
         loop {
             caller.card = caller.card.take().or_else(|| meeting.card(parent));
@@ -63,6 +65,13 @@ pub fn start(meeting: &Meeting, host: &str, results: Sender<Ping>) -> Result<Pin
         }
     });
     Ok(Pinger { stop, thread })
+}
+
+/// A socket for each version of IP that this node has. One for both would depend on `net.ipv6.bindv6only`.
+fn bind() -> Result<Vec<UdpSocket>> {
+    let [four, six] = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()]
+        .map(|any| UdpSocket::bind((any, 0)));
+    Ok(if six.is_ok() { four.into_iter().chain(six).collect() } else { vec![four?] })
 }
 
 fn answer(socket: &UdpSocket, secret: Secret, index: u32) {
@@ -80,7 +89,7 @@ fn answer(socket: &UdpSocket, secret: Secret, index: u32) {
 }
 
 struct Caller {
-    socket: UdpSocket,
+    sockets: Vec<UdpSocket>,
     secret: Secret,
     parent: u32,
     card: Option<Card>,
@@ -98,25 +107,33 @@ impl Caller {
     }
 
     fn exchange(&mut self) -> Option<Ping> {
-        let card = self.card.as_ref()?;
         let known = self.address.take();
+        let addresses = if known.is_some() { known.as_slice() } else { &self.card.as_ref()?.addresses };
+        let (ping, from) = self.sockets.iter().find_map(|socket| self.exchange_on(socket, addresses))?;
+        self.address = Some(from);
+        Some(ping)
+    }
+
+    /// Tries those of the addresses that this socket can reach. Returns the first answer, and where it came from.
+    fn exchange_on(&self, socket: &UdpSocket, addresses: &[SocketAddr]) -> Option<(Ping, SocketAddr)> {
+        let (card, is_ipv4) = (self.card.as_ref()?, socket.local_addr().ok()?.is_ipv4());
         let sent_ns = now_ns();
         let request =
             Packet { agent: self.parent, sent_ns, arrived_ns: 0, answered_ns: 0 }.write(self.secret);
-        for address in if known.is_some() { known.as_slice() } else { &card.addresses } {
-            let _ = self.socket.send_to(&request, address);
+        let own = addresses.iter().filter(|address| address.is_ipv4() == is_ipv4);
+        if own.filter(|address| socket.send_to(&request, address).is_ok()).count() == 0 {
+            return None;
         }
         let mut bytes = [0; Packet::BYTES + 1];
         while now_ns() - sent_ns < PATIENCE.as_nanos() as u64 {
-            let (length, from) = self.socket.recv_from(&mut bytes).ok()?;
+            let (length, from) = socket.recv_from(&mut bytes).ok()?;
             let returned_ns = now_ns();
             if let Some(reply) = Packet::read(&bytes[..length], self.secret)
                 .filter(|it| it.sent_ns == sent_ns && it.arrived_ns > 0)
             {
-                self.address = Some(from);
                 let [sent, arrived, answered, returned] =
                     [sent_ns, reply.arrived_ns, reply.answered_ns, returned_ns].map(NodeTime::from_ns);
-                return Some(Ping { peer: card.host.clone(), sent, arrived, answered, returned });
+                return Some((Ping { peer: card.host.clone(), sent, arrived, answered, returned }, from));
             }
         }
         None
@@ -131,7 +148,7 @@ mod tests {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let card = Card { host: "parent".into(), addresses: vec![(Ipv4Addr::LOCALHOST, port).into()] };
-        Caller { socket, secret, parent, card: Some(card), address: None }
+        Caller { sockets: vec![socket], secret, parent, card: Some(card), address: None }
     }
 
     #[test]
@@ -148,7 +165,7 @@ mod tests {
         assert!(ping.sent < ping.arrived && ping.answered < ping.returned);
         // The listener answers in order, so anything meant for the others would have come by now.
         for ignored in [stranger, misdirected] {
-            assert!(ignored.socket.recv(&mut [0; 64]).is_err());
+            assert!(ignored.sockets[0].recv(&mut [0; 64]).is_err());
         }
     }
 }

@@ -12,6 +12,7 @@ use rankscope_node_agent::pings::Meeting;
 
 use crate::launch::signals;
 use crate::run_dir::RunDir;
+use crate::slurm::step_environment;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +31,7 @@ enum StartedBy {
 }
 
 pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments) -> Result<()> {
+    step_environment::restore();
     let (job_is_over, terminated) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
     // Signals for the job reach all of its steps. Only SIGTERM says something to this one.
     for signal in signals::catchable() {
@@ -49,11 +51,11 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
     let meeting =
         Meeting { folder: Meeting::folder(&run_dir, &run_id), index: first_index + index.unwrap_or(0) };
 
-    let (over, stop_file) = (job_is_over.clone(), meeting.folder.join("stop"));
+    let (over, folder) = (job_is_over.clone(), meeting.folder.clone());
     thread::spawn(move || {
         // mpirun gives stdin to its first process alone.
         if started_by == StartedBy::Mpirun {
-            while !stop_file.exists() && stop_file.with_file_name("secret").exists() {
+            while !Meeting::has_ended(&folder) {
                 thread::sleep(Duration::from_millis(100));
             }
         } else {

@@ -2,7 +2,7 @@
 
 mod gpu;
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -162,15 +162,19 @@ fn mpi(folder: &Path) -> Verdict {
 }
 
 fn slurm() -> Verdict {
-    match (Site::here(), shell::find("scontrol")) {
-        (Some(site), _) if site.steps_can_overlap() => Works(format!("version {}", site.version())),
-        (Some(site), _) => {
+    match (Site::ask_patiently(), shell::find("scontrol")) {
+        (Ok(Some(site)), _) if site.steps_can_overlap() => Works(format!("version {}", site.version())),
+        (Ok(Some(site)), _) => {
             Absent(format!("version {} is older than 22.05, so jobs run without agents", site.version()))
         }
-        (None, Some(_)) => Absent(
-            "it is installed, but no controller answers. Check SLURM_CONF; until then jobs run here".into(),
+        (Ok(None), Some(_)) => Absent(
+            "it is installed, but knows of no cluster. Check SLURM_CONF; until then jobs run here".into(),
         ),
-        (None, None) => Absent("not installed, so jobs run on this machine or through mpirun".into()),
+        (Err(why), _) => Fails(
+            format!("it does not answer: {why}"),
+            "Try `scontrol ping`. Until it answers, a job file that may need Slurm is not run.".into(),
+        ),
+        (Ok(None), None) => Absent("not installed, so jobs run on this machine or through mpirun".into()),
     }
 }
 
@@ -241,7 +245,8 @@ fn udp(across: Across) -> Verdict {
         };
     }
     let echo = || -> std::io::Result<usize> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))
+            .or_else(|_| UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)))?;
         socket.set_read_timeout(Some(Duration::from_secs(1)))?;
         socket.send_to(&[0], socket.local_addr()?).and_then(|_| socket.recv(&mut [0]))
     };

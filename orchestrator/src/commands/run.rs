@@ -8,10 +8,11 @@ use anyhow::Result;
 
 use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
+use crate::launch::follow::Output;
 use crate::launch::install::Installed;
 use crate::launch::plan::{self, Plan};
 use crate::launch::supervisor::{self, Launch};
-use crate::launch::{batch, follow};
+use crate::launch::{batch, follow, sbatch};
 use crate::run_dir::{Manifest, RunDir, Stage};
 use crate::{messages, shell};
 
@@ -51,7 +52,11 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
     if plan.needs_allocation {
         let (dir, _) = prepare(output, &manifest)?;
         let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
-        return follow::follow(&batch::submit(&script, file, &[], &[], &dir)?, &dir, true);
+        let output = if batch::writes_to_logs(&job) { Output::Shown } else { Output::Elsewhere };
+        if output == Output::Shown {
+            batch::prepare_output(&dir).inspect_err(|_| dir.discard())?;
+        }
+        return follow::follow(&sbatch::submit(&script, file, &[], &[], &dir)?.job, &dir, Some(output));
     }
     let mut command = Command::new("bash");
     command.args(["-c", &plan.script, "rankscope"]);

@@ -11,8 +11,8 @@ use super::{print, run};
 use crate::config::{self, Job, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
 use crate::launch::batch::{self, MAX_SCRIPT_BYTES};
-use crate::launch::follow;
 use crate::launch::plan::Plan;
+use crate::launch::{follow, sbatch};
 use crate::run_dir::{Manifest, RunDir, Stage};
 use crate::{messages, shell};
 
@@ -68,11 +68,11 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
 
     let (dir, _) = run::prepare(arguments.output.as_deref(), &manifest)?;
     let script = script_for(&dir).inspect_err(|_| dir.discard())?;
-    let job_id = batch::submit(&script, &arguments.file, &arguments.sbatch, &arguments.arguments, &dir)?;
+    let submitted = sbatch::submit(&script, &arguments.file, &arguments.sbatch, &arguments.arguments, &dir)?;
     let is_parsable = arguments.sbatch.iter().any(|option| option == "--parsable");
-    print(if is_parsable { format!("{job_id}\n") } else { format!("Submitted batch job {job_id}\n") })?;
+    print(submitted.announcement(is_parsable) + "\n")?;
     if arguments.wait {
-        return follow::follow(&job_id, &dir, false);
+        return follow::follow(&submitted.job, &dir, None);
     }
     messages::note(format!(
         "while it runs: rankscope status {0}; afterwards: rankscope report {0}",

@@ -35,6 +35,9 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 pub struct RunArguments {
+    /// Only find out whether the run could be supervised here.
+    #[arg(long)]
+    rehearse: bool,
     night: PathBuf,
     /// The array that this process is a task of.
     #[arg(long, required_unless_present = "place")]
@@ -61,8 +64,9 @@ pub fn execute(Arguments { file, output, dry_run, local, outputs }: Arguments) -
     })
 }
 
-pub fn run(RunArguments { night, batch, place }: RunArguments) -> Result<Exit> {
+pub fn run(RunArguments { rehearse, night, batch, place }: RunArguments) -> Result<Exit> {
     match batch {
+        _ if rehearse => sweep::attempt::rehearse(&night),
         Some(batch) => sweep::attempt::as_task(&night, batch),
         None => sweep::attempt::here(&night, place.unwrap_or(0)),
     }

@@ -2,28 +2,29 @@
 //!
 //! Under Slurm they are a step of their own, which is the only placement that outlives `scancel`
 //! and `MPI_Abort`. They say when they are ready on stdout, and stop when stdin closes, so neither
-//! waits for a shared file system's caches.
+//! waits for a shared file system's caches. A thread starts them, so that the job waits only so long
+//! for whatever is slow, and agents that come later still serve the rest of it.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rankscope_analysis::words::counted;
 use rankscope_node_agent::pings::Meeting;
 use rankscope_spool::journal;
 
 use super::{job_gpus, mpirun, signals};
-use crate::messages::Progress;
+use crate::messages::{self, Progress};
 use crate::run_dir::RunDir;
-use crate::slurm::{Allocation, Site};
+use crate::slurm::step_environment::Exposure;
+use crate::slurm::{Allocation, Site, command};
 
-const START_LIMIT: Duration = Duration::from_secs(30);
 const LOG: &str = "agents.log";
 
 /// Where the job's ranks will run.
@@ -34,84 +35,92 @@ pub enum Placement<'a> {
     Hosts(&'a [String]),
 }
 
-pub struct Agents {
-    launchers: Vec<Child>,
+pub struct Agents(Starter);
+
+/// What the supervisor shares with the thread that starts the agents.
+#[derive(Clone)]
+struct Starter {
+    dir: RunDir,
+    run_id: String,
     meeting: PathBuf,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    launchers: Vec<Child>,
+    /// How many agents have said that they are ready.
     count: u32,
+    /// Whether the job is over, so that no more may be started.
+    is_closed: bool,
 }
 
 impl Agents {
-    /// Returns when all are ready, so that no rank starts before its agent.
+    /// Returns when all are ready, so that no rank starts before its agent, or when that has taken too long.
     pub fn start(dir: &RunDir, run_id: &str, placement: Placement) -> Result<Agents> {
-        let for_gpus = match placement {
-            Placement::Slurm(allocation) => Site::here().and_then(|site| job_gpus::options(site, allocation)),
-            Placement::Hosts(_) => None,
-        };
-        let launch = |options: &[String]| Agents::launch(dir, run_id, launchers(placement, options)?);
-        // A site may refuse such a step, and agents that see too few GPUs are better than none.
-        for_gpus.and_then(|options| launch(&options).ok()).map_or_else(|| launch(&[]), Ok)
-    }
-
-    fn launch(dir: &RunDir, run_id: &str, launchers: Vec<Launcher>) -> Result<Agents> {
         let meeting = Meeting::folder(dir.path(), run_id);
-        Meeting::prepare(&meeting)?;
-        let mut agents = Agents { launchers: Vec::new(), meeting, count: 0 };
-        let (announce, announced) = mpsc::channel();
-        let mut expected: Option<u32> = launchers.iter().map(|(_, _, nodes)| *nodes).sum();
-        let mut first_index = 0;
-        for (mut command, numbering, nodes) in launchers {
-            command.args(["agent", dir.text(), run_id, numbering, &first_index.to_string()]);
-            // A group of their own keeps Ctrl-C from them.
-            command.env_remove("LD_PRELOAD").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-            let mut child =
-                command.stderr(dir.open_log(LOG)?).spawn().context("their launcher did not start")?;
-            let (lines, announce) = (child.stdout.take().map(BufReader::new), announce.clone());
-            let size = |line: String| line.rsplit_once("ready of ")?.1.trim().parse::<u32>().ok();
-            let sizes = lines.into_iter().flat_map(BufRead::lines).map_while(Result::ok).filter_map(size);
-            thread::spawn(move || sizes.for_each(|size| announce.send(size).unwrap_or(())));
-            agents.launchers.push(child);
-            first_index += nodes.unwrap_or(0);
-        }
-        drop(announce);
-
-        let deadline = Instant::now() + START_LIMIT;
-        while expected.is_none_or(|expected| agents.count < expected) {
-            match announced.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(size) => (expected, agents.count) = (expected.or(Some(size)), agents.count + 1),
-                // Those that did start are still of use.
-                Err(_) if agents.count > 0 => break,
-                Err(_) => bail!("none started; see logs/{LOG}"),
+        let starter = Starter { dir: dir.clone(), run_id: run_id.into(), meeting, state: Arc::default() };
+        let agents = Agents(starter.clone());
+        Meeting::prepare(&starter.meeting)?;
+        let (settle, settled) = mpsc::channel();
+        match placement {
+            Placement::Slurm(allocation) => {
+                let allocation = allocation.clone();
+                thread::Builder::new().spawn(move || settle.send(starter.launch_step(&allocation)))?
             }
+            Placement::Hosts(words) => {
+                let launcher = on_hosts(words)?;
+                thread::Builder::new().spawn(move || settle.send(starter.launch(vec![launcher])))?
+            }
+        };
+        // Once some are ready, the others most likely wait for a node's prolog, as the job's own step would.
+        let is_under_way = || agents.check_started().is_ok();
+        let longer =
+            || is_under_way().then(|| settled.recv_timeout(3 * command::time_limit()).ok()).flatten();
+        match settled.recv_timeout(command::time_limit()).ok().or_else(longer) {
+            Some(result) => result?,
+            None => messages::note("the agents are late, so the job starts before them"),
         }
         Ok(agents)
     }
 
+    /// Fails if none has started so far.
+    pub fn check_started(&self) -> Result<()> {
+        ensure!(self.0.state().count > 0, "none started; see logs/{LOG}");
+        Ok(())
+    }
+
     /// Waits for them to write their databases. What they leave undone, the merge does.
-    pub fn stop(mut self, dir: &RunDir) -> Result<()> {
-        let _progress = Progress::start(format!("collecting from {}", counted(self.count, "node")));
-        let _ = fs::write(self.meeting.join("stop"), "");
-        self.launchers.iter_mut().for_each(|launcher| drop(launcher.stdin.take()));
+    pub fn stop(self, dir: &RunDir) -> Result<()> {
+        self.check_started()?;
+        let mut state = self.0.state();
+        state.is_closed = true;
+        let _progress = Progress::start(format!("collecting from {}", counted(state.count, "node")));
+        Meeting::end(&self.0.meeting);
+        let launchers = &mut state.launchers;
+        launchers.iter_mut().for_each(|launcher| drop(launcher.stdin.take()));
         // A node that has died never answers, so allow only what the largest journal could need.
         let largest =
             journal::list(dir.path()).iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).max();
         let deadline = Instant::now() + Duration::from_secs(15 + largest.unwrap_or(0) / (2 << 20));
         let mut all_succeeded = true;
-        while !self.launchers.is_empty() && Instant::now() < deadline {
+        while !launchers.is_empty() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
             let mut has_ended = |launcher: &mut Child| {
                 launcher.try_wait().ok().flatten().inspect(|it| all_succeeded &= it.success())
             };
-            self.launchers.retain_mut(|launcher| has_ended(launcher).is_none());
+            launchers.retain_mut(|launcher| has_ended(launcher).is_none());
         }
-        ensure!(all_succeeded && self.launchers.is_empty(), "an agent did not finish; see logs/{LOG}");
+        ensure!(all_succeeded && launchers.is_empty(), "an agent did not finish; see logs/{LOG}");
         Ok(())
     }
 }
 
 impl Drop for Agents {
     fn drop(&mut self) {
-        self.launchers.iter().for_each(|launcher| signals::send(launcher.id(), libc::SIGTERM));
-        let _ = fs::remove_dir_all(&self.meeting);
+        self.0.state().is_closed = true;
+        self.0.dismiss_launchers();
+        let _ = fs::remove_dir_all(&self.0.meeting);
     }
 }
 
@@ -119,24 +128,97 @@ impl Drop for Agents {
 /// it starts if that is known.
 type Launcher = (Command, &'static str, Option<u32>);
 
-fn launchers(placement: Placement, options: &[String]) -> Result<Vec<Launcher>> {
-    let binary = std::env::current_exe()?;
-    let allocation = match placement {
-        Placement::Slurm(allocation) => allocation,
-        Placement::Hosts(words) => {
-            let Some(mut command) = mpirun::one_a_host(words) else {
-                return Ok(vec![(Command::new(binary), "alone", Some(1))]);
+impl Starter {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn dismiss_launchers(&self) {
+        self.state().launchers.drain(..).for_each(|launcher| signals::send(launcher.id(), libc::SIGTERM));
+    }
+
+    fn launch_step(&self, allocation: &Allocation) -> Result<()> {
+        let without_controller;
+        let site = match Site::ask() {
+            Ok(Some(site)) => site,
+            _ => {
+                without_controller = Site::of_commands();
+                &without_controller
+            }
+        };
+        ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
+        let binary = std::env::current_exe()?;
+        let launch = |options: &[String], exposure| {
+            let step = |(component, &nodes): (usize, &u32)| {
+                let mut srun = allocation.task_on_each_node(site, component, exposure);
+                srun.args(options).arg(&binary);
+                (srun, "srun", Some(nodes))
             };
-            command.arg(binary);
-            return Ok(vec![(command, "mpirun", None)]);
+            self.launch(allocation.nodes.iter().enumerate().map(step).collect())
+        };
+        // A site may refuse such a step, and agents that see too few GPUs are better than none.
+        if job_gpus::options(site, allocation).is_some_and(|it| launch(&it, Exposure::Least).is_ok()) {
+            return Ok(());
         }
+        // Only the controller's trouble is worth another try.
+        command::persist(|| match launch(&[], Exposure::Least) {
+            Err(error) if self.has_passing_trouble() => Err(error),
+            Err(_) => Ok(launch(&[], Exposure::Most)),
+            started => Ok(started),
+        })?
+    }
+
+    fn has_passing_trouble(&self) -> bool {
+        let log = fs::read_to_string(self.dir.logs().join(LOG)).unwrap_or_default();
+        !self.state().is_closed && log.lines().rev().take(2).any(command::may_pass)
+    }
+
+    /// Returns when all the agents are ready, or all their launchers have ended.
+    fn launch(&self, launchers: Vec<Launcher>) -> Result<()> {
+        self.dismiss_launchers();
+        let (announce, announced) = mpsc::channel();
+        let mut expected: Option<u32> = launchers.iter().map(|(_, _, nodes)| *nodes).sum();
+        let mut first_index = 0;
+        for (mut command, numbering, nodes) in launchers {
+            command.args(["agent", self.dir.text(), &self.run_id, numbering, &first_index.to_string()]);
+            let (lines, announce) = (self.spawn(command)?.map(BufReader::new), announce.clone());
+            let size = |line: String| line.rsplit_once("ready of ")?.1.trim().parse::<u32>().ok();
+            let sizes = lines.into_iter().flat_map(BufRead::lines).map_while(Result::ok).filter_map(size);
+            thread::Builder::new().spawn(move || sizes.for_each(|size| announce.send(size).unwrap_or(())))?;
+            first_index += nodes.unwrap_or(0);
+        }
+        drop(announce);
+
+        for size in announced {
+            let mut state = self.state();
+            state.count += 1;
+            if state.count >= *expected.get_or_insert(size) {
+                break;
+            }
+        }
+        // Those that did start are still of use.
+        ensure!(self.state().count > 0, "none started; see logs/{LOG}");
+        Ok(())
+    }
+
+    fn spawn(&self, mut command: Command) -> Result<Option<std::process::ChildStdout>> {
+        // A group of their own keeps Ctrl-C from them.
+        command.env_remove("LD_PRELOAD").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(self.dir.open_log(LOG)?);
+        let mut state = self.state();
+        ensure!(!state.is_closed, "the job has ended");
+        let mut child = command.spawn().context("their launcher did not start")?;
+        let stdout = child.stdout.take();
+        state.launchers.push(child);
+        Ok(stdout)
+    }
+}
+
+fn on_hosts(words: &[String]) -> Result<Launcher> {
+    let binary = std::env::current_exe()?;
+    let Some(mut command) = mpirun::one_a_host(words) else {
+        return Ok((Command::new(binary), "alone", Some(1)));
     };
-    let site = Site::here().context("`scontrol show config` failed")?;
-    ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
-    let step = |(component, &nodes): (usize, &u32)| {
-        let mut srun = allocation.task_on_each_node(component)?;
-        srun.args(options).arg(&binary);
-        Ok((srun, "srun", Some(nodes)))
-    };
-    allocation.nodes.iter().enumerate().map(step).collect()
+    command.arg(binary);
+    Ok((command, "mpirun", None))
 }

@@ -1,32 +1,40 @@
-//! The batch script that wraps a job's own, and its way through `sbatch` and out again.
+//! The batch script that wraps a job's own, and the way back to that.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
-
-use tempfile::NamedTempFile;
+use anyhow::{Context, Result};
 
 use super::plan::Plan;
+use super::rehearsal;
 use crate::config::Job;
 use crate::exit::refuse;
 use crate::run_dir::RunDir;
 use crate::shell;
 
-/// It is for bash because dash, which is `sh` on Debian, would drop exported functions such as `module`.
+/// What follows the directives. It is for any POSIX shell.
 const TEMPLATE: &str = include_str!("../../../slurm/batch.sh.in");
 /// Slurm's own default limit.
 pub const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 /// Where the output of a YAML job goes, under `logs`, unless it says otherwise.
 pub const OUTPUT_FILES: [(&str, &str); 2] = [("output", "job.out"), ("error", "job.err")];
 
+pub fn writes_to_logs(job: &Job) -> bool {
+    !job.slurm.iter().any(|option| option.name == "output")
+}
+
+/// Makes a YAML job's output files before it is queued. NFS would remember for up to a minute that they were missing.
+pub fn prepare_output(dir: &RunDir) -> Result<()> {
+    OUTPUT_FILES
+        .iter()
+        .try_for_each(|(_, name)| dir.open_log(name).map(drop))
+        .context("cannot make the job's logs")
+}
+
 /// Wraps a YAML job.
 pub fn for_job(job: &Job, plan: &Plan, dir: &RunDir) -> Result<Vec<u8>> {
     let mut options = vec![format!("--job-name={}", job.name)];
-    if !job.slurm.iter().any(|option| option.name == "output") {
+    if writes_to_logs(job) {
         if dir.text().contains('\\') {
             refuse!(
                 "Slurm cannot write output to a path with a backslash. Choose another run directory with -o"
@@ -52,12 +60,27 @@ pub fn for_script(name: &str, script: &[u8], dir: &RunDir) -> Result<Vec<u8>> {
             "{name} is neither a YAML job nor a batch script: a batch script starts with a line like #!/bin/bash"
         );
     }
-    // Slurm reads directives up to the first command, and a later one overrides an earlier one.
-    let header = lines.iter().take_while(|line| line.trim_ascii().first().is_none_or(|&first| first == b'#'));
-    let default_name = directive(&format!("--job-name={name}"));
-    let directives = std::iter::once(default_name.as_bytes())
-        .chain(header.copied().filter(|line| line.starts_with(b"#SBATCH")));
-    wrap(&directives.collect::<Vec<_>>().join(&b'\n'), &lines.join(&b'\n'), dir)
+    // Slurm, its burst buffers and a site's filters read the comments up to the first command.
+    let is_comment = |line: &&[u8]| line.trim_ascii().first().is_none_or(|&first| first == b'#');
+    let header: Vec<&[u8]> = lines.iter().copied().take_while(is_comment).collect();
+    if let Some(at) = header.iter().position(|line| line.contains(&b'\r')) {
+        refuse!(
+            "{name}:{}: a line ends in a carriage return alone, so Slurm would take all that follows for part of it. \
+             Convert the file with `tr '\\r' '\\n'`",
+            at + 1
+        );
+    }
+    // A later directive overrides this one, unless it is another scheduler's, which sbatch translates first.
+    let is_named = lines.iter().any(|line| names_the_job(line));
+    let default_name = (!is_named).then(|| directive(&format!("--job-name={name}")));
+    let comments = header[1..].iter().copied().filter(|&line| line != marker().as_bytes());
+    let directives: Vec<&[u8]> = default_name.iter().map(String::as_bytes).chain(comments).collect();
+    wrap(&directives.join(&b'\n'), &lines.join(&b'\n'), dir)
+}
+
+fn names_the_job(line: &[u8]) -> bool {
+    let has = |option: &[u8]| line.split(u8::is_ascii_whitespace).any(|word| word.starts_with(option));
+    (line.starts_with(b"#PBS") && has(b"-N")) || (line.starts_with(b"#BSUB") && has(b"-J"))
 }
 
 fn directive(option: &str) -> String {
@@ -72,17 +95,28 @@ fn directive(option: &str) -> String {
 }
 
 fn wrap(directives: &[u8], script: &[u8], dir: &RunDir) -> Result<Vec<u8>> {
-    let binary = std::env::current_exe()?;
-    let binary = shell::quote(binary.to_str().context("rankscope's own path is not UTF-8")?);
-    let (head, tail) =
-        TEMPLATE.split_once("{directives}").context("the template has no place for directives")?;
-    let tail = tail.replacen("{run_dir}", &shell::quote(dir.text()), 1).replacen("{rankscope}", &binary, 1);
-    Ok([head.as_bytes(), directives, tail.as_bytes(), script].concat())
+    let interpreter = shell::join(interpreter(script).iter().map(|word| word.to_string_lossy()));
+    // The script's own shell is sure to be on the node. Otherwise it is bash, because dash, which is `sh` on
+    // Debian, would drop exported functions such as `module`.
+    let is_own_shell = ["/bin/sh", "/usr/bin/env bash"].contains(&interpreter.as_str());
+    let first_line = format!("#!{}\n", if is_own_shell { &interpreter } else { "/bin/bash" });
+    let arguments = format!(r#"{} "$0" -- "$@""#, shell::quote(dir.text()));
+    let values = [
+        ("{exec_if_able}\n", rehearsal::exec_if_able("supervise", &arguments)?),
+        ("{interpreter}", interpreter),
+    ];
+    Ok([first_line.as_bytes(), directives, b"\n", rehearsal::fill(TEMPLATE, &values).as_bytes(), script]
+        .concat())
+}
+
+/// The line after which the job's own script begins.
+fn marker() -> &'static str {
+    TEMPLATE.lines().last().unwrap_or_default()
 }
 
 /// The job's own script, from inside a wrapped one.
 pub fn unwrap(wrapped: &[u8]) -> Result<&[u8]> {
-    let marker = format!("\n{}\n", TEMPLATE.lines().last().unwrap_or_default());
+    let marker = format!("\n{}\n", marker());
     let at = wrapped.windows(marker.len()).position(|window| window == marker.as_bytes());
     Ok(&wrapped[at.context("this is not a script that `rankscope submit` wrote")? + marker.len()..])
 }
@@ -96,50 +130,4 @@ pub fn interpreter(script: &[u8]) -> Vec<OsString> {
         .unwrap_or(b"/bin/sh");
     let words = line.trim_ascii().splitn(2, u8::is_ascii_whitespace);
     words.map(|word| OsString::from_vec(word.trim_ascii().into())).collect()
-}
-
-/// Queues the script that was made from `source`, and returns the job's id. If Slurm refuses it, the run is discarded.
-pub fn submit(
-    wrapped: &[u8],
-    source: &Path,
-    options: &[OsString],
-    arguments: &[OsString],
-    dir: &RunDir,
-) -> Result<String> {
-    let job_id = sbatch(wrapped, source, options, arguments).inspect_err(|_| dir.discard())?;
-    // The job is queued by now, so a failure here must not hide its id.
-    let _ = std::fs::write(dir.job_id_file(), &job_id);
-    Ok(job_id)
-}
-
-fn sbatch(wrapped: &[u8], source: &Path, options: &[OsString], arguments: &[OsString]) -> Result<String> {
-    // Beside its source, since scripts find their own folder from the path that `scontrol show job` gives.
-    let beside = NamedTempFile::new_in(std::path::absolute(source)?.with_file_name(""));
-    let mut file = beside.or_else(|_| NamedTempFile::new()).context("cannot make a temporary file")?;
-    file.write_all(wrapped)?;
-    let mut sbatch = Command::new("sbatch");
-    sbatch
-        .arg("--parsable")
-        .args(options)
-        .arg(file.path())
-        .args(arguments)
-        .stdin(Stdio::null())
-        .stderr(Stdio::inherit());
-    let Ok(output) = sbatch.output() else {
-        refuse!("sbatch was not found. Without Slurm, use `rankscope run`")
-    };
-    if !output.status.success() && output.stdout.is_empty() {
-        refuse!("Slurm did not accept the job, for the reason above");
-    }
-    let text = String::from_utf8_lossy(&output.stdout);
-    match job_id_in(&text) {
-        Some(job_id) => Ok(job_id.into()),
-        None => bail!("sbatch gave no job id, only: {}", text.trim()),
-    }
-}
-
-/// The id in what `sbatch --parsable` printed. Some sites' filters print a banner first.
-pub fn job_id_in(text: &str) -> Option<&str> {
-    let is_id = |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());
-    text.lines().rev().filter_map(|line| line.trim().split(';').next()).find(is_id)
 }

@@ -7,95 +7,169 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rankscope_trace::timeline::Outcome;
 
 use super::batch::OUTPUT_FILES;
 use super::supervisor::show_report;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
-use crate::run_dir::{RunDir, Stage};
-use crate::slurm::{self, JobState};
+use crate::run_dir::{self, RunDir, Stage};
+use crate::slurm::{JobState, SlurmJob, command};
 use crate::{assemble, shell};
 
 const TICK: Duration = Duration::from_millis(40);
 const LONGEST_SQUEUE_PERIOD: Duration = Duration::from_secs(15);
+const LONGEST_READ_PERIOD: Duration = Duration::from_secs(1);
 
-/// Stays until the job has ended, and reports on it. An `attached` job's output is shown, and the
-/// job is cancelled if we are interrupted.
-pub fn follow(job_id: &str, dir: &RunDir, attached: bool) -> Result<Exit> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let mut tails = Vec::new();
-    if attached {
-        for signal in [libc::SIGINT, libc::SIGTERM] {
-            // The second one ends us at once.
-            signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
-            signal_hook::flag::register(signal, interrupted.clone())?;
-        }
-        let outputs: [Box<dyn Write>; 2] = [Box::new(std::io::stdout()), Box::new(std::io::stderr())];
-        tails.extend(OUTPUT_FILES.iter().zip(outputs).map(|((_, name), to)| Tail {
-            path: dir.logs().join(name),
-            file: None,
-            to,
-        }));
-    }
-
-    let mut progress = Some(Progress::start(format!("waiting for job {job_id} to start")));
-    let (mut asked, mut last_change, mut stage, mut state) =
-        (Instant::now(), Instant::now(), Stage::Queued, JobState::Unknown);
-    let mut is_cancelled = false;
-    loop {
-        let manifest = dir.manifest().ok();
-        if let Some(manifest) = manifest.as_ref().filter(|manifest| manifest.stage != stage) {
-            (stage, last_change, progress) = (manifest.stage, Instant::now(), None);
-        }
-        tails.iter_mut().for_each(Tail::copy);
-        // A killed job may yet be requeued, which only Slurm knows.
-        if stage == Stage::Done && manifest.is_some_and(|it| it.outcome != Outcome::Killed)
-            || state == JobState::Gone
-        {
-            break;
-        }
-        if progress.is_none() && (stage == Stage::Collecting || !attached && stage == Stage::Running) {
-            progress = Some(Progress::start(if stage == Stage::Running {
-                format!("job {job_id} is running")
-            } else {
-                "collecting and merging".into()
-            }));
-        }
-        if interrupted.load(Ordering::Relaxed) && !std::mem::replace(&mut is_cancelled, true) {
-            messages::note(format!("cancelling job {job_id}"));
-            slurm::cancel(job_id).unwrap_or_else(|error| messages::note(error.trim()));
-            last_change = Instant::now();
-        }
-        // The controller is shared by everybody, so it is asked less often the longer nothing happens.
-        if asked.elapsed() > (last_change.elapsed() / 4).clamp(Duration::from_secs(1), LONGEST_SQUEUE_PERIOD)
-        {
-            let earlier = std::mem::replace(&mut state, slurm::job_state(job_id));
-            if let (JobState::Pending(reason), true, Some(progress)) = (&state, state != earlier, &progress) {
-                progress.say(format!("waiting for job {job_id} to start: {reason}"));
-            }
-            asked = Instant::now();
-        }
-        std::thread::sleep(TICK);
-    }
-    drop(progress);
-    report(job_id, dir)
+/// What becomes of the output of a job that `rankscope run` has queued.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Output {
+    Shown,
+    /// In files that the job has chosen.
+    Elsewhere,
 }
 
-fn report(job_id: &str, dir: &RunDir) -> Result<Exit> {
+struct Follower<'a> {
+    job: &'a SlurmJob,
+    dir: &'a RunDir,
+    is_attached: bool,
+    tails: Vec<Tail>,
+    progress: Option<Progress>,
+    stage: Stage,
+    outcome: Outcome,
+    state: JobState,
+    last_change: Instant,
+    last_output: Instant,
+}
+
+/// Stays until the job has ended, and reports on it. An `attached` job is cancelled if we are interrupted.
+pub fn follow(job: &SlurmJob, dir: &RunDir, attached: Option<Output>) -> Result<Exit> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [libc::SIGINT, libc::SIGTERM].into_iter().filter(|_| attached.is_some()) {
+        // The second one ends us at once.
+        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    let mut follower = Follower::new(job, dir, attached);
+    let (mut asked, mut read) = (Instant::now(), Instant::now());
+    let (mut is_noticed, mut is_cancelled) = (false, false);
+    while !follower.is_over() {
+        std::thread::sleep(TICK);
+        let is_news = interrupted.load(Ordering::Relaxed) && !std::mem::replace(&mut is_noticed, true);
+        if is_news {
+            messages::note(format!("cancelling job {job}"));
+            follower.last_change = Instant::now();
+        }
+        let is_asking = is_news || asked.elapsed() > follower.squeue_period();
+        if is_asking {
+            if is_noticed && !is_cancelled {
+                is_cancelled = job.cancel().map_err(|why| messages::note(command::last_words(&why))).is_ok();
+            }
+            follower.ask();
+            asked = Instant::now();
+        }
+        // After the question, so that a job that was gone has written all that it will.
+        if is_asking || read.elapsed() > follower.read_period() {
+            follower.read();
+            read = Instant::now();
+        }
+    }
+    drop(follower);
+    report(job, dir)
+}
+
+impl<'a> Follower<'a> {
+    fn new(job: &'a SlurmJob, dir: &'a RunDir, attached: Option<Output>) -> Follower<'a> {
+        let outputs: [Box<dyn Write>; 2] = [Box::new(std::io::stdout()), Box::new(std::io::stderr())];
+        let tails = OUTPUT_FILES.iter().zip(outputs).filter(|_| attached == Some(Output::Shown));
+        Follower {
+            job,
+            dir,
+            is_attached: attached.is_some(),
+            tails: tails
+                .map(|((_, name), to)| Tail { path: dir.logs().join(name), file: None, to })
+                .collect(),
+            progress: Some(Progress::start(format!("waiting for job {job} to start"))),
+            stage: Stage::Queued,
+            outcome: Outcome::Running,
+            state: JobState::Pending(String::new()),
+            last_change: Instant::now(),
+            last_output: Instant::now(),
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        match self.state {
+            JobState::Gone => true,
+            _ if self.stage != Stage::Done => false,
+            // A killed job may yet be requeued, which only Slurm knows.
+            _ if self.outcome != Outcome::Killed => true,
+            JobState::Unknown(_) => self.last_change.elapsed() > command::time_limit(),
+            _ => false,
+        }
+    }
+
+    fn is_queued(&self) -> bool {
+        self.stage == Stage::Queued && matches!(self.state, JobState::Pending(_))
+    }
+
+    /// The controller is shared by everybody, so it is asked less often the longer nothing happens.
+    fn squeue_period(&self) -> Duration {
+        (self.last_change.elapsed() / 4).clamp(Duration::from_secs(1), LONGEST_SQUEUE_PERIOD)
+    }
+
+    /// So is the file server.
+    fn read_period(&self) -> Duration {
+        let quiet = self.last_change.elapsed().min(self.last_output.elapsed());
+        if self.is_queued() { self.squeue_period() / 2 } else { (quiet / 10).min(LONGEST_READ_PERIOD) }
+    }
+
+    fn ask(&mut self) {
+        let earlier = std::mem::replace(&mut self.state, self.job.state());
+        if let (JobState::Pending(reason), Some(progress)) = (&self.state, &self.progress)
+            && self.state != earlier
+        {
+            progress.say(format!("waiting for job {} to start: {reason}", self.job));
+        }
+    }
+
+    fn read(&mut self) {
+        if let Ok(manifest) = self.dir.manifest() {
+            if manifest.stage != self.stage {
+                (self.last_change, self.progress) = (Instant::now(), None);
+            }
+            (self.stage, self.outcome) = (manifest.stage, manifest.outcome);
+        }
+        if !self.is_queued() && self.tails.iter_mut().map(Tail::copy).sum::<u64>() > 0 {
+            self.last_output = Instant::now();
+        }
+        let text = match self.stage {
+            Stage::Running if !self.is_attached => format!("job {} is running", self.job),
+            Stage::Collecting => "collecting and merging".into(),
+            _ => return,
+        };
+        self.progress.get_or_insert_with(|| Progress::start(text));
+    }
+}
+
+fn report(job: &SlurmJob, dir: &RunDir) -> Result<Exit> {
+    run_dir::look_afresh(dir.path());
     let latest = |run: &RunDir| run.inner_runs().pop().unwrap_or_else(|| run.clone());
     // A job that left no code was killed outright.
     let code = |run: &RunDir| {
         run.manifest().ok().and_then(|manifest| manifest.exit_code).unwrap_or(128 + libc::SIGKILL)
     };
-    if dir.manifest()?.stage == Stage::Queued {
+    if !dir.manifest().is_ok_and(|manifest| manifest.stage != Stage::Queued) {
         let tasks: Vec<RunDir> = dir.inner_runs().iter().map(latest).collect();
+        // Only Slurm knows how a script ended that ran without us.
+        let unprofiled = job.exit();
         if tasks.is_empty() {
-            anyhow::bail!(
-                "job {job_id} ended before it began: it was cancelled, or its nodes cannot see {} or rankscope itself",
-                dir.text()
-            );
+            let exit = unprofiled.with_context(|| {
+                format!("job {job} left no profile: it was cancelled, or its nodes cannot see {}", dir.text())
+            })?;
+            messages::note(format!("job {job} ran without profiling. Its own output says why"));
+            return Ok(Exit::Code(exit.code()));
         }
         for task in &tasks {
             messages::note(format!(
@@ -104,7 +178,7 @@ fn report(job_id: &str, dir: &RunDir) -> Result<Exit> {
                 shell::quote(&task.shown())
             ));
         }
-        return Ok(Exit::Code(tasks.iter().map(code).max().unwrap_or(0)));
+        return Ok(Exit::Code(tasks.iter().map(code).chain(unprofiled.map(Exit::code)).max().unwrap_or(0)));
     }
     let run = latest(dir);
     let timeline =
@@ -121,12 +195,13 @@ struct Tail {
 }
 
 impl Tail {
-    fn copy(&mut self) {
+    /// Returns how many bytes that was.
+    fn copy(&mut self) -> u64 {
         // Opening it again is what makes NFS show the new length.
         let reopened = File::open(&self.path).ok();
-        if let Some(file) = self.file.take().or(reopened) {
-            let _ = std::io::copy(&mut &file, &mut self.to).and_then(|_| self.to.flush());
-            self.file = Some(file);
-        }
+        self.file = self.file.take().or(reopened);
+        let copied = self.file.as_mut().and_then(|file| std::io::copy(file, &mut self.to).ok());
+        let _ = self.to.flush();
+        copied.unwrap_or(0)
     }
 }

@@ -1,13 +1,13 @@
 //! How many GPUs a Slurm job has on each node. A step of one task a node gets a single one of them
 //! under `--gpus-per-task` or `--gpus`, so the agents have to ask for the node's number outright.
 
-use crate::slurm::{self, Allocation, Site};
+use crate::slurm::{Allocation, Site};
 
 /// What makes `srun` give a step as many GPUs on each node as the job has on all. A step cannot ask
 /// for more on some. `None` where it gets as many by itself, or Slurm does not say.
 pub fn options(site: &Site, allocation: &Allocation) -> Option<[String; 2]> {
     site.get("GresTypes").filter(|types| types.contains("gpu") && allocation.nodes.len() == 1)?;
-    let details = slurm::ask("scontrol", &["--details", "show", "job", &allocation.job_id]).ok()?;
+    let details = allocation.job.describe().ok()?;
     let gpus = fewest_on_a_node(&details).filter(|&gpus| gpus > 1)?;
     Some(["--gpus-per-task=0".into(), format!("--gpus-per-node={gpus}")])
 }

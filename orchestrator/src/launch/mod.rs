@@ -9,6 +9,8 @@ pub mod install;
 mod job_gpus;
 mod mpirun;
 pub mod plan;
+pub mod rehearsal;
+pub mod sbatch;
 pub mod signals;
 pub mod supervisor;
 mod watchdog;

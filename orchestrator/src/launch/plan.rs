@@ -1,6 +1,6 @@
 //! What a YAML job comes to on this machine: a script, and whether it needs an allocation.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::environment::PROBE_PATH;
 use crate::config::{Command, Job, Launcher};
@@ -57,14 +57,38 @@ pub fn own_launch(command: &Command) -> Option<Vec<String>> {
         .find_map(|start| from_launcher(shlex::Shlex::new(&text[start..]).collect()))
 }
 
+/// Whether a job runs in another way where there is Slurm.
+pub fn may_want_slurm(job: &Job) -> bool {
+    let own = own_launch(&job.command).and_then(|words| launcher_of(&words));
+    !job.slurm.is_empty() || own.or(job.launcher).is_none_or(|launcher| launcher == Launcher::Srun)
+}
+
+fn site_exists() -> Result<bool> {
+    Site::ask_patiently().map(|site| site.is_some()).map_err(|why| {
+        anyhow!(
+            "Slurm does not answer ({why}), so the job was not started. To run it on this machine, give it \
+             `launcher: mpirun` or `none`, and no `slurm` options"
+        )
+    })
+}
+
 impl Plan {
     /// `for_sbatch` says that the job is to be queued, whether or not it has to be.
     pub fn of(job: &Job, for_sbatch: bool) -> Result<Plan> {
-        let own = own_launch(&job.command).and_then(|words| launcher_of(&words));
         let is_allocated = !for_sbatch && Allocation::current().is_some();
-        let has_slurm = || for_sbatch || is_allocated || Site::here().is_some();
+        Plan::given(job, is_allocated, for_sbatch || is_allocated || (may_want_slurm(job) && site_exists()?))
+    }
+
+    /// For a user who has asked that nothing be queued, whatever the controller would say.
+    pub fn on_this_machine(job: &Job) -> Result<Plan> {
+        let is_allocated = Allocation::current().is_some();
+        Plan::given(job, is_allocated, is_allocated)
+    }
+
+    fn given(job: &Job, is_allocated: bool, has_slurm: bool) -> Result<Plan> {
+        let own = own_launch(&job.command).and_then(|words| launcher_of(&words));
         let launcher = own.or(job.launcher).unwrap_or_else(|| match job.ranks {
-            _ if has_slurm() => Launcher::Srun,
+            _ if has_slurm => Launcher::Srun,
             Some(_) => Launcher::Mpirun,
             None => Launcher::None,
         });
@@ -73,7 +97,7 @@ impl Plan {
                 "`launcher: none` starts one process, but `ranks` asks for more. Choose srun or mpirun, or drop `ranks`"
             );
         }
-        if launcher == Launcher::Srun && !has_slurm() {
+        if launcher == Launcher::Srun && !has_slurm {
             refuse!(
                 "the job needs srun, but no Slurm answers here. Use `launcher: mpirun`, or leave `launcher` out"
             );
@@ -81,7 +105,7 @@ impl Plan {
 
         let mut notes = Vec::new();
         let wants_slurm = launcher == Launcher::Srun || !job.slurm.is_empty();
-        if !job.slurm.is_empty() && (is_allocated || !has_slurm()) {
+        if !job.slurm.is_empty() && (is_allocated || !has_slurm) {
             let why =
                 if is_allocated { "this is already inside an allocation" } else { "no Slurm answers here" };
             notes.push(format!("the `slurm` options are not used, since {why}"));
@@ -99,7 +123,7 @@ impl Plan {
             script: script(job, &launch),
             launch,
             is_bare: launcher == Launcher::None,
-            needs_allocation: wants_slurm && !is_allocated && has_slurm(),
+            needs_allocation: wants_slurm && !is_allocated && has_slurm,
             sbatch_options,
             notes,
         })

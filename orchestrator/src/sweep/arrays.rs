@@ -13,23 +13,17 @@ use super::batches::{Ahead, Batch};
 use super::complaint;
 use super::folders::Attempts;
 use super::outcome::{Ending, Outcome};
+use super::pending::Prospect;
 use super::queue::{self, Queue, Refusal, Task};
 use super::schedule::{RunId, Schedule};
 use super::tally::Tally;
 use crate::messages;
-use crate::slurm::{self, Site};
+use crate::slurm::{JobState, SlurmJob};
 
 /// How long a shared file system may take to show what another node wrote.
 const FILE_DELAY: Duration = Duration::from_secs(90);
-/// Parts of the reasons for which a task would be pending for ever. Many sites accept such jobs.
-#[rustfmt::skip]
-const HOPELESS: &[&str] = &[
-    "PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints", "InvalidAccount", "InvalidQOS",
-    "DependencyNeverSatisfied", "PerJob", "QOSMin",
-];
-/// The reasons that need no remark.
-const USUAL: &[&str] =
-    &["None", "Priority", "Resources", "Dependency", "JobArrayTaskLimit", "BeginTime", "Prolog", "Cleaning"];
+/// How long a task may be blocked while none of the night's tasks runs.
+const LONGEST_BLOCK: Duration = Duration::from_secs(12 * 3600);
 
 /// What follows from the end of a task whose run has not completed.
 #[derive(Debug, PartialEq)]
@@ -72,6 +66,8 @@ struct Driver<'a> {
     awaited: BTreeMap<RunId, Instant>,
     /// The runs whose tasks were hopeless at the last look. One look is not enough, while a node reboots.
     doubted: BTreeSet<RunId>,
+    /// Since when a run's task has been blocked, with no other running.
+    blocked: BTreeMap<RunId, Instant>,
     /// What has been said once, and is not said again.
     said: BTreeSet<String>,
 }
@@ -81,13 +77,15 @@ pub fn run(tally: Tally, wanted_size: Option<u32>) -> Result<()> {
     let tasks = batches.iter().flat_map(|(&number, batch)| {
         batch.runs.iter().enumerate().map(move |(at, &run)| (run, (number, at)))
     });
+    let array_size = queue::array_size(tally.schedule).min(wanted_size.map_or(usize::MAX, |it| it as usize));
     let mut driver = Driver {
         tally,
         places: tasks.collect(),
         batches,
-        array_size: queue::array_size(Site::here()).min(wanted_size.map_or(usize::MAX, |it| it as usize)),
+        array_size,
         awaited: BTreeMap::new(),
         doubted: BTreeSet::new(),
+        blocked: BTreeMap::new(),
         said: BTreeSet::new(),
     };
     let began = Instant::now();
@@ -117,18 +115,22 @@ pub fn run(tally: Tally, wanted_size: Option<u32>) -> Result<()> {
 pub fn cancel(schedule: &Schedule) -> Result<()> {
     let failure =
         |why: String| anyhow!("cannot cancel the jobs of night {}: {}", schedule.night.number, why.trim());
-    let queue = Queue::read(&schedule.job_prefix).map_err(failure)?;
+    let queue = Queue::read(schedule).map_err(failure)?;
     // The last first, so that none is freed to start by the end of the one that it waits for.
     let ids: BTreeSet<(usize, &String)> =
         queue.live().map(|task| (task.job_id.len(), &task.job_id)).collect();
-    ids.into_iter().rev().try_for_each(|(_, id)| slurm::cancel(id)).map_err(failure)
+    ids.into_iter().rev().try_for_each(|(_, id)| cancel_job(schedule, id.clone())).map_err(failure)
+}
+
+fn cancel_job(schedule: &Schedule, id: String) -> Result<(), String> {
+    SlurmJob { id, cluster: schedule.cluster.clone() }.cancel()
 }
 
 impl Driver<'_> {
     /// Asks Slurm once, deals with the tasks that have ended, and queues what is not queued. Returns the
     /// trouble, if there is any that may pass.
     fn look(&mut self) -> Result<Option<String>> {
-        let queue = match Queue::read(&self.tally.schedule.job_prefix) {
+        let queue = match Queue::read(self.tally.schedule) {
             Ok(queue) => queue,
             Err(trouble) => return Ok(Some(trouble)),
         };
@@ -140,6 +142,10 @@ impl Driver<'_> {
                 batch.is_queued = true;
                 batch.save(self.tally.night, number)?;
             }
+        }
+        // The night's own tasks may be what fills a limit.
+        if queue.live().any(|task| !JobState::is_queued(&task.state)) {
+            self.blocked.clear();
         }
         for (_, run) in self.tally.open() {
             let Some(&(batch, index)) = self.places.get(&run).filter(|it| self.batches[&it.0].is_queued)
@@ -155,25 +161,42 @@ impl Driver<'_> {
     }
 
     fn check_live(&mut self, run: RunId, task: &Task) -> Result<()> {
-        let reason = task.reason.replace(' ', "_");
-        // Slurm holds a task whose node could not start it, until somebody releases it.
-        let is_held = reason.ends_with("requeued_held");
-        if task.state != "PENDING" || !(is_held || HOPELESS.iter().any(|part| reason.contains(part))) {
-            self.doubted.remove(&run);
-            if task.state == "PENDING" && !USUAL.contains(&reason.as_str()) && self.said.len() < 10 {
-                self.say_once(format!("job {} is pending: {}", task.job_id, task.reason));
+        let prospect =
+            if JobState::is_queued(&task.state) { Prospect::of(&task.reason) } else { Prospect::Turn };
+        if prospect == Prospect::Turn {
+            self.blocked.remove(&run);
+        } else if prospect == Prospect::Blocked && self.said.len() < 10 {
+            self.say_once(format!("job {} is pending: {}", task.job_id, task.reason));
+        }
+        let verdict = match prospect {
+            Prospect::NodeFault => Fate::Retry("its node could not start it".into()),
+            Prospect::Never => Fate::Fail(format!("Slurm would never start it ({})", task.reason)),
+            Prospect::Blocked
+                if self.blocked.entry(run).or_insert_with(Instant::now).elapsed() > LONGEST_BLOCK =>
+            {
+                Fate::Fail(format!("Slurm did not start it in 12 hours ({})", task.reason))
             }
-            return Ok(());
-        }
+            Prospect::Blocked | Prospect::Turn => {
+                self.doubted.remove(&run);
+                return Ok(());
+            }
+        };
         let id = task.index.map_or(task.job_id.clone(), |index| format!("{}_{index}", task.job_id));
-        if self.doubted.insert(run) || slurm::cancel(&id).is_err() {
+        if self.doubted.insert(run) || cancel_job(self.tally.schedule, id).is_err() {
             return Ok(());
         }
+        self.settle(run, verdict)
+    }
+
+    /// For a run whose task is no more.
+    fn settle(&mut self, run: RunId, fate: Fate) -> Result<()> {
         self.doubted.remove(&run);
+        self.blocked.remove(&run);
+        self.awaited.remove(&run);
         self.places.remove(&run);
-        match is_held {
-            true => self.tally.interrupt(run, "its node could not start it"),
-            false => self.tally.fail(run, &format!("Slurm would never start it ({reason})")),
+        match fate {
+            Fate::Fail(why) => self.tally.fail(run, &why),
+            Fate::Retry(what) => self.tally.interrupt(run, &what),
         }
     }
 
@@ -186,18 +209,20 @@ impl Driver<'_> {
     ) -> Result<()> {
         let attempt = attempts.of(run).rfind(|attempt| attempt.0 == batch);
         let ending = attempt.and_then(|(_, path)| Outcome::read(path)).map(|outcome| outcome.ending);
+        if let Some(why) = Batch::why_unprofiled(self.tally.night, batch, index).filter(|_| ending.is_none())
+        {
+            return self.settle(
+                run,
+                Fate::Fail(format!("it ran without profiling, and so was not measured ({why})")),
+            );
+        }
         let is_on_its_way = state == Some("COMPLETED") && ending.is_none();
         if ending == Some(Ending::Completed)
             || (is_on_its_way && self.awaited.entry(run).or_insert_with(Instant::now).elapsed() < FILE_DELAY)
         {
             return Ok(());
         }
-        self.awaited.remove(&run);
-        self.places.remove(&run);
-        match fate(state, ending, &Batch::log(self.tally.night, batch, index)) {
-            Fate::Fail(why) => self.tally.fail(run, &why),
-            Fate::Retry(what) => self.tally.interrupt(run, &what),
-        }
+        self.settle(run, fate(state, ending, &Batch::log(self.tally.night, batch, index)))
     }
 
     fn submit(&mut self, queue: &Queue) -> Result<Option<String>> {
@@ -220,7 +245,10 @@ impl Driver<'_> {
             let number = number.unwrap_or(self.batches.keys().next_back().map_or(1, |last| last + 1));
             batch.save(night, number)?;
             let lane = lanes.entry(batch.lane).or_default();
-            let answer = queue::submit(&batch.prepare(night, schedule, number, &batch.waits_for(lane))?);
+            let answer = queue::submit(
+                &schedule.cluster,
+                &batch.prepare(night, schedule, number, &batch.waits_for(lane))?,
+            );
             batch.is_queued = !matches!(answer, Err(Refusal::Passing(_)));
             let tasks = batch.runs.len();
             match &answer {

@@ -16,9 +16,18 @@ use super::{complaint, figures};
 use crate::exit::Exit;
 use crate::launch::batch::OUTPUT_FILES;
 use crate::launch::install::Installed;
+use crate::launch::rehearsal;
 use crate::launch::supervisor::{self, Launch};
+use crate::messages;
 use crate::run_dir::{Manifest, RunDir, Stage};
-use crate::{messages, slurm};
+use crate::slurm::Allocation;
+
+/// Tries what a task needs before it can start its run, and claims nothing.
+pub fn rehearse(night: &Path) -> Result<Exit> {
+    NightDir::open(night)?;
+    Installed::anywhere(&RunDir::at(night)?)?;
+    rehearsal::pass()
+}
 
 /// As a task of one of the night's arrays.
 pub fn as_task(night: &Path, batch: u32) -> Result<Exit> {
@@ -95,8 +104,7 @@ fn summarise(dir: &RunDir) -> Result<Summary> {
 /// What Slurm did to this task that spoils its time. Its state will not say: a task that ends within the grace
 /// time of a pre-emption, or after a suspension, may be `COMPLETED` or `FAILED` like any other.
 fn disturbance() -> Option<Ending> {
-    let id = slurm::Allocation::current()?.job_id;
-    disturbance_in(&slurm::ask("scontrol", &["show", "job", &id]).ok()?)
+    disturbance_in(&Allocation::current()?.job.describe().ok()?)
 }
 
 fn disturbance_in(description: &str) -> Option<Ending> {

@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::folders::{self, NightDir};
 use super::schedule::{RunId, Schedule};
+use crate::launch::rehearsal;
 use crate::{run_dir, shell};
 
+const TEMPLATE: &str = include_str!("../../../slurm/sweep-task.sh.in");
 /// An array waits for this many earlier ones at least, in case some of them are cancelled.
 const LEAST_AWAITED: usize = 8;
 
@@ -111,6 +113,40 @@ impl Batch {
         night.file(&format!("batches/{number}.{index}.log"))
     }
 
+    /// What kept rankscope from a task's node, if the task ran its job without it.
+    pub fn why_unprofiled(night: &NightDir, number: u32, index: usize) -> Option<String> {
+        run_dir::look_afresh(&night.file("batches"));
+        let text =
+            std::fs::read_to_string(night.file(&format!("batches/{number}.{index}.unprofiled"))).ok()?;
+        Some(text.trim().into())
+    }
+
+    /// Returns the path of the one for `sbatch`. The jobs' own lines are in another, since Slurm limits its size.
+    fn write_scripts(&self, night: &NightDir, schedule: &Schedule, number: u32) -> Result<PathBuf> {
+        let mut tasks: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        (0..)
+            .zip(&self.runs)
+            .for_each(|(index, run): (u32, _)| tasks.entry(run.point).or_default().push(index.to_string()));
+        let case = |(&point, tasks): (&usize, &Vec<String>)| {
+            format!(
+                "{}) exec bash -c {} rankscope ;;\n",
+                tasks.join("|"),
+                shell::quote(&schedule.points[point].script)
+            )
+        };
+        let stem = night.file(&format!("batches/{number}"));
+        let cases = format!("case $rankscope_task in\n{}esac\n", tasks.iter().map(case).collect::<String>());
+        run_dir::replace(&stem.with_extension("jobs.sh"), cases.as_bytes())?;
+
+        let arguments = shell::join([&night.path().to_string_lossy(), "--batch", &number.to_string()]);
+        let values = [
+            ("{exec_if_able}\n", rehearsal::exec_if_able("sweep-run", &arguments)?),
+            ("{stem}", shell::quote(&stem.to_string_lossy())),
+        ];
+        let script = stem.with_extension("sh");
+        run_dir::replace(&script, rehearsal::fill(TEMPLATE, &values).as_bytes()).map(|()| script)
+    }
+
     /// Writes its script, and returns the arguments for `sbatch`. It is to start after the jobs in `after`.
     pub fn prepare(
         &self,
@@ -119,15 +155,8 @@ impl Batch {
         number: u32,
         after: &[&str],
     ) -> Result<Vec<String>> {
-        let program = std::env::current_exe()?;
-        // The kernel marks the path when an upgrade has replaced the file.
-        let program =
-            program.to_str().context("rankscope's own path is not UTF-8")?.trim_end_matches(" (deleted)");
         let folder = night.path().to_string_lossy();
-        let line = shell::join([program, "sweep-run", &folder, "--batch", &number.to_string()]);
-        let script = night.file(&format!("batches/{number}.sh"));
-        // dash would drop exported functions, such as the `module` that `setup` may call.
-        run_dir::replace(&script, format!("#!/bin/bash\nexec {line}\n").as_bytes())?;
+        let script = self.write_scripts(night, schedule, number)?;
 
         let options = &schedule.points[self.runs[0].point].sbatch_options;
         let (own, mut arguments): (Vec<String>, Vec<String>) =

@@ -10,7 +10,6 @@ use super::folders::SweepDir;
 use super::queue;
 use super::schedule::Schedule;
 use crate::config::{Job, Sweep};
-use crate::slurm::Site;
 
 /// The text to print. Nothing is written or queued.
 pub fn dry_run(sweep: &Sweep, schedule: &Schedule, dir: &SweepDir) -> Result<String> {
@@ -41,7 +40,7 @@ pub fn dry_run(sweep: &Sweep, schedule: &Schedule, dir: &SweepDir) -> Result<Str
         table.add([point.label()].into_iter().chain(cells.map(|cell| cell.unwrap_or("-".into()))));
     }
 
-    let size = queue::array_size(Site::here()).min(settings.array_size.map_or(usize::MAX, |it| it as usize));
+    let size = queue::array_size(schedule).min(settings.array_size.map_or(usize::MAX, |it| it as usize));
     let place = match schedule.on_slurm {
         true => format!("in {}", counted(Batch::group(schedule, &schedule.order, size).len(), "job array")),
         false => "on this machine".into(),

@@ -7,10 +7,16 @@ use rankscope_history::Commit;
 
 use crate::messages;
 
-/// These say how to reach Slurm or which MPI the site has, and nothing of any job.
-const KEPT: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE"];
+/// The starts of the `SLURM_*` names that only a user or a site sets, and never Slurm for a job.
+#[rustfmt::skip]
+const KEPT: [&str; 9] = [
+    "SLURM_CONF", "SLURM_JWT", "SLURM_SACK_", "SLURM_CLUSTERS", "SLURM_MPI_TYPE", "SLURM_HINT", "SLURM_PMIX_",
+    "SLURM_TIME_FORMAT", "SLURM_KILL_BAD_EXIT",
+];
+/// The one among those that a step gets.
+const OF_A_STEP: &str = "SLURM_PMIX_MAPPING_SERV";
 /// They would override or add to what the sweep asks of `sbatch`.
-const OF_SBATCH: [&str; 3] = ["SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS"];
+const OF_SBATCH: [&str; 2] = ["SBATCH_ARRAY_INX", "SBATCH_WAIT"];
 /// Besides `SLURM_*`, the starts of what a job has from its own allocation.
 #[rustfmt::skip]
 const OF_A_JOB: [&str; 8] =
@@ -20,14 +26,14 @@ const OF_A_JOB: [&str; 8] =
 /// job's one CPU and little memory would become options of every `srun`. Call this before any thread starts.
 pub fn leave_allocation() {
     let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
+    // Where Slurm has bound this process, it has put its own mask in SLURM_CPU_BIND, and set this as well.
+    let is_bound = std::env::var_os("SLURM_CPU_BIND_TYPE").is_some();
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
-        let is_slurms =
-            (text.starts_with("SLURM_") || text.starts_with("SLURMD_")) && !KEPT.contains(&&*text);
-        if is_slurms
-            || OF_SBATCH.contains(&&*text)
-            || (is_in_job && OF_A_JOB.iter().any(|it| text.starts_with(it)))
-        {
+        let starts_with = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
+        let is_users = (starts_with(&KEPT) && text != OF_A_STEP) || (text == "SLURM_CPU_BIND" && !is_bound);
+        let is_jobs = starts_with(&["SLURM_", "SLURMD_"]) || starts_with(&OF_A_JOB);
+        if OF_SBATCH.contains(&&*text) || (is_in_job && is_jobs && !is_users) {
             // SAFETY: no other thread exists yet that could read the environment.
             unsafe { std::env::remove_var(&name) };
         }

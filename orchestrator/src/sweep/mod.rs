@@ -15,6 +15,7 @@ mod hooks;
 mod local;
 pub mod outcome;
 mod outputs;
+mod pending;
 mod queue;
 mod request;
 mod retention;

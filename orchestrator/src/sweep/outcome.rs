@@ -50,6 +50,7 @@ impl Ending {
 
 impl Outcome {
     pub fn read(run_dir: &Path) -> Option<Outcome> {
+        crate::run_dir::look_afresh(run_dir);
         read_json(&run_dir.join("outcome.json"))
     }
 

@@ -5,21 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::launch::batch::job_id_in;
+use super::schedule::Schedule;
+use crate::launch::sbatch::job_in;
 use crate::messages;
-use crate::slurm::{self, Site};
+use crate::slurm::{Cluster, Site, command};
 
 /// How long Slurm may be out of reach before a sweep stops.
 pub const PATIENCE: Duration = Duration::from_secs(3600);
 
-/// Parts of Slurm's messages, in lower case, that speak of the controller and not of the job.
-#[rustfmt::skip]
-const PASSING: &[&str] = &[
-    "timed out", "unable to contact", "connection refused", "connection reset", "connection failure", "standby mode",
-    "zero bytes were transmitted", "transport endpoint", "communication", "send failure", "receive failure",
-    "try again", "temporarily", "authentication", "unexpected message", "insane message", "i/o error writing",
-];
-/// Those that speak of how many jobs are queued.
+/// Parts of Slurm's messages, in lower case, that speak of how many jobs are queued.
 const FULL: &[&str] =
     &["maxsubmit", "grpsubmit", "queue full", "unable to create job record", "unable to accept job"];
 /// The states of a task that will not run again.
@@ -44,36 +38,30 @@ impl Refusal {
             .map(|line| line.trim().trim_start_matches("sbatch: ").trim_start_matches("error: "));
         let text = lines.filter(|line| !line.is_empty()).take(4).collect::<Vec<_>>().join("; ");
         let complaint = complaint.to_lowercase();
-        let says = |words: &str, parts: &[&str]| parts.iter().any(|part| words.contains(part));
-        // What comes before Slurm's own verdict is the site's, whose "try again" means with another job.
-        let verdict = complaint.rsplit("submission failed:").next().unwrap_or_default();
         match text.as_str() {
             "" => Refusal::Passing("the command ended without a word".into()),
-            _ if says(&complaint, FULL) => Refusal::Full(text),
-            // A machine that has the commands and no cluster looks for one in DNS, which may time out.
-            _ if says(verdict, PASSING) && !complaint.contains("configuration source") => {
-                Refusal::Passing(text)
-            }
+            _ if FULL.iter().any(|part| complaint.contains(part)) => Refusal::Full(text),
+            _ if command::may_pass(&complaint) => Refusal::Passing(text),
             _ => Refusal::Lasting(text),
         }
     }
 }
 
 /// Returns the job's id.
-pub fn submit(arguments: &[String]) -> Result<String, Refusal> {
-    let arguments: Vec<&str> =
-        ["--parsable"].into_iter().chain(arguments.iter().map(String::as_str)).collect();
-    let answer = slurm::ask("sbatch", &arguments).map_err(|complaint| Refusal::of(&complaint))?;
-    job_id_in(&answer)
-        .map(String::from)
-        .ok_or_else(|| Refusal::Lasting(format!("sbatch gave no job id: {}", answer.trim())))
+pub fn submit(cluster: &Cluster, arguments: &[String]) -> Result<String, Refusal> {
+    let mut sbatch = cluster.command("sbatch").map_err(Refusal::Passing)?;
+    // It tries again by itself for two minutes while the queue is full.
+    let answer = command::output(sbatch.arg("--parsable").args(arguments), 5 * command::time_limit());
+    let answer = answer.map_err(|complaint| Refusal::of(&complaint))?;
+    // Under `--quiet` it prints nothing, and the next look finds the job by its name.
+    job_in(&answer).map(|(id, _)| id.into()).ok_or_else(|| Refusal::Passing("sbatch gave no job id".into()))
 }
 
 /// Waits out a restart of the controller, during which a sweep would take the login node for a laptop.
 pub fn await_controller() -> Result<()> {
     let began = Instant::now();
     for round in 0.. {
-        let Err(Refusal::Passing(why)) = Site::ask().map_err(|it| Refusal::of(&it)) else { break };
+        let Err(why) = Site::ask() else { break };
         if began.elapsed() > PATIENCE {
             bail!("Slurm has not answered for an hour ({why}). To run without it, add --local");
         }
@@ -91,8 +79,9 @@ pub fn pause(so_far: Duration) -> Duration {
 }
 
 /// The most tasks in one array; zero where the site allows no arrays.
-pub fn array_size(site: Option<&Site>) -> usize {
-    let setting = |key| site.and_then(|site| site.get(key));
+pub fn array_size(schedule: &Schedule) -> usize {
+    let site = schedule.on_slurm.then(|| Site::of(&schedule.cluster).ok()).flatten();
+    let setting = |key| site.as_ref().and_then(|site| site.get(key));
     let tasks = setting("SchedulerParameters").unwrap_or_default().split(',');
     let tasks = tasks.filter_map(|it| it.strip_prefix("max_array_tasks=")?.parse().ok());
     tasks.fold(setting("MaxArraySize").and_then(|it| it.parse().ok()).unwrap_or(1001), usize::min)
@@ -121,12 +110,9 @@ pub struct Queue(pub BTreeMap<u32, Vec<Task>>);
 
 impl Queue {
     /// One question, however many arrays there are. Jobs are found by name, which is known before their ids are.
-    pub fn read(prefix: &str) -> Result<Queue, String> {
-        // SAFETY: a plain system call that cannot fail.
-        let user = format!("--user={}", unsafe { libc::getuid() });
-        let arguments = ["--noheader", "--all", "--array", "--states=all", "--format=%j|%F|%K|%T|%r", &user];
-        let mut queue = Queue::default();
-        for line in slurm::ask("squeue", &arguments)?.lines().filter_map(|line| line.strip_prefix(prefix)) {
+    pub fn read(schedule: &Schedule) -> Result<Queue, String> {
+        let (jobs, mut queue) = (schedule.cluster.own_jobs("%j|%F|%K|%T|%r")?, Queue::default());
+        for line in jobs.lines().filter_map(|line| line.strip_prefix(&schedule.job_prefix)) {
             let [batch, job_id, index, state, reason] = line.splitn(5, '|').collect::<Vec<_>>()[..] else {
                 continue;
             };

@@ -44,10 +44,11 @@ impl Request {
             return Ok(());
         }
         let queued = dir.nights().pop().filter(|night| night.schedule().is_ok_and(|it| it.on_slurm));
-        match queued.and_then(|night| Some((night.number, Site::ask().err()?))) {
-            Some((number, why)) => bail!(
-                "night {number} ran through Slurm, and no Slurm answers now ({}). To run on this machine, add --local",
-                why.trim().lines().last().unwrap_or_default()
+        match queued.filter(|_| !matches!(Site::ask(), Ok(Some(_)))) {
+            Some(night) => bail!(
+                "night {} ran through Slurm, and no Slurm answers now. Check PATH and SLURM_CONF. To run on this \
+                 machine, add --local",
+                night.number
             ),
             None => Ok(()),
         }

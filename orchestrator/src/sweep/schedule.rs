@@ -9,9 +9,10 @@ use rankscope_spool::settings::file_name_part;
 use serde::{Deserialize, Serialize};
 
 use super::queue;
-use crate::config::{Job, Launcher, Profile, Sweep};
+use crate::config::{Job, Profile, Sweep};
 use crate::launch::plan::{self, Plan};
 use crate::messages;
+use crate::slurm::{Allocation, Cluster, Site};
 
 pub const FORMAT: u32 = 1;
 const PARALLEL_ON_SLURM: u32 = 4;
@@ -25,6 +26,9 @@ pub struct Schedule {
     /// Starts the names of the night's Slurm jobs, and of no others.
     pub job_prefix: String,
     pub on_slurm: bool,
+    /// Where its jobs are, from whichever machine the night is resumed.
+    #[serde(default)]
+    pub cluster: Cluster,
     pub parallel: u32,
     /// For each of the night's figures.
     pub patterns: Vec<String>,
@@ -69,8 +73,16 @@ impl Schedule {
         if !is_local && !is_dry && may_want_slurm(sweep) {
             queue::await_controller()?;
         }
-        let plan =
-            |job| Plan::of(job, false).or_else(|error| if is_dry { Plan::of(job, true) } else { Err(error) });
+        // Neither a dry run nor a local one needs a controller.
+        let ask = if is_dry { Site::ask } else { Site::ask_patiently };
+        let is_silent = may_want_slurm(sweep) && Allocation::current().is_none() && ask().is_err();
+        let plan = |job| match is_silent {
+            true if is_dry => Plan::of(job, true),
+            true => Plan::on_this_machine(job),
+            false => {
+                Plan::of(job, false).or_else(|error| if is_dry { Plan::of(job, true) } else { Err(error) })
+            }
+        };
         let plans = sweep.points.iter().map(|(_, job)| plan(job)).collect::<Result<Vec<Plan>>>()?;
         let on_slurm = !is_local && plans.iter().any(|plan| plan.needs_allocation);
         let mut notes: BTreeSet<String> = plans.iter().flat_map(|plan| plan.notes.clone()).collect();
@@ -79,6 +91,14 @@ impl Schedule {
         notes.extend(
             unused.map(|option| format!("`slurm.{}` is not used, since a sweep sets it itself", option.name)),
         );
+        let wanted = if on_slurm { Cluster::wanted() } else { Vec::new() };
+        if let [first, _, ..] = &wanted[..] {
+            let name = first.name().unwrap_or_default();
+            notes.insert(format!(
+                "all runs go to the cluster {name}, since times on different ones cannot be compared"
+            ));
+        }
+        let cluster = wanted.into_iter().next().or_else(|| on_slurm.then(Cluster::local)).unwrap_or_default();
         notes.iter().for_each(messages::note);
 
         let settings = &sweep.settings;
@@ -97,6 +117,7 @@ impl Schedule {
             },
             job_prefix: format!("{}.{:08x}.", file_name_part(&sweep.name), rand::random::<u32>()),
             on_slurm,
+            cluster,
             parallel: settings.parallel.unwrap_or(if on_slurm { PARALLEL_ON_SLURM } else { 1 }),
             patterns: settings.patterns.clone(),
             order: [runs(true, settings.warmup), runs(false, settings.repeats)].concat(),
@@ -139,8 +160,7 @@ impl Schedule {
 }
 
 pub fn may_want_slurm(sweep: &Sweep) -> bool {
-    let wants = |job: &Job| !job.slurm.is_empty() || job.launcher.is_none_or(|it| it == Launcher::Srun);
-    sweep.points.iter().any(|(_, job)| wants(job))
+    sweep.points.iter().any(|(_, job)| plan::may_want_slurm(job))
 }
 
 fn planned(point: &Point, job: &Job, plan: Plan) -> PlannedPoint {

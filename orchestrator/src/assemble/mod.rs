@@ -1,32 +1,33 @@
 //! From whatever a run directory holds to its timeline and report.
+//!
+//! A journal is removed only by one who knows that the job is over, and never by a command that reads.
+
+mod contents;
+mod life;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Report, analyse};
 use rankscope_node_agent::build::{self, Removal};
 use rankscope_report::{Index, MAX_HTML_BYTES, html};
 use rankscope_spool::journal;
-use rankscope_spool::settings::host_name;
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::timeline::{Job, Outcome};
 use rankscope_trace::{Ending, RankFile, Timeline};
 use tempfile::TempDir;
 
+use self::contents::Contents;
+use self::life::Life;
 use crate::config::GpuDetail;
 use crate::exit::refuse;
 use crate::merge_tasks::Tasks;
 use crate::messages::{Progress, note};
 use crate::run_dir::{self, Manifest, RunDir, Stage};
-use crate::slurm::{self, JobState};
-
-/// With nobody watching a job, it counts as running while its journals are written this often.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
 
 /// Under any size budget, `report.html` may take this much. Its script alone takes over half of it.
 const MIN_HTML_BYTES: usize = 256 << 10;
@@ -44,25 +45,39 @@ pub fn current(run: &Path) -> Result<Current> {
         return Ok(Current { path: run.into(), _folder: None });
     }
     let dir = RunDir::open(run)?;
-    if !dir.timeline().exists() || has_news(&dir) {
-        if is_running(&dir, &manifest(&dir)) {
-            return snapshot(&dir);
+    let manifest = manifest(&dir);
+    if !dir.timeline().exists() || has_news(&dir, &manifest) {
+        let life = Life::of(&dir, &manifest);
+        // Nothing is left in the run that a job which may go on would make untrue.
+        if life != Life::Ended || !is_writable(&dir) {
+            if !life.seems_running() {
+                check_has_data(&dir, &manifest)?;
+            }
+            return snapshot_of(&dir, job(&dir, manifest, &life));
         }
-        finish(&dir)?;
+        write_all(&dir, manifest, &life, Removal::Never, None)?;
     }
     Ok(Current { path: dir.timeline(), _folder: None })
 }
 
-fn has_news(dir: &RunDir) -> bool {
-    let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
-    journal::list(dir.path()).iter().any(|(_, path)| modified(path) >= modified(&dir.timeline()))
+fn has_news(dir: &RunDir, manifest: &Manifest) -> bool {
+    Contents::have_grown(dir, manifest)
         || Timeline::open(&dir.timeline()).is_ok_and(|timeline| timeline.job.outcome == Outcome::Running)
+}
+
+fn is_writable(dir: &RunDir) -> bool {
+    run_dir::draft(dir.path(), b"").is_ok()
 }
 
 /// Merges into a temporary folder, and changes nothing in the run directory.
 pub fn snapshot(dir: &RunDir) -> Result<Current> {
+    let manifest = manifest(dir);
+    let life = Life::of(dir, &manifest);
+    snapshot_of(dir, job(dir, manifest, &life))
+}
+
+fn snapshot_of(dir: &RunDir, mut job: Job) -> Result<Current> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let mut job = job(dir, manifest(dir));
     job.warnings.extend(build::convert_all(dir.path(), folder.path(), Removal::Never, &|_| ()));
     let path = folder.path().join("timeline.db");
     merge(inputs(job, &[dir.path(), folder.path()]), &path, &|_, _| ())?;
@@ -77,6 +92,19 @@ pub fn finish(dir: &RunDir) -> Result<Report> {
 /// The same, with help from other nodes.
 pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
     let manifest = manifest(dir);
+    let life = Life::of(dir, &manifest);
+    // Between two steps all ranks have ended, and the agents still write. Only the supervisor knows the last step.
+    let has_no_agents = match manifest.stage {
+        Stage::Open | Stage::Done => life == Life::Ended,
+        Stage::Collecting => manifest.supervisor.is_none() || manifest.is_supervised_here(),
+        Stage::Queued | Stage::Running => false,
+    };
+    dir.remove_abandoned_drafts();
+    write_all(dir, manifest, &life, if has_no_agents { Removal::IfAllEnded } else { Removal::Never }, tasks)
+}
+
+/// Fails, with the reason, for a run that has ended and has nothing to merge.
+fn check_has_data(dir: &RunDir, manifest: &Manifest) -> Result<()> {
     let has_data =
         !journal::list(dir.path()).is_empty() || !databases(&[dir.path()], build::ranks_folder).is_empty();
     if !has_data {
@@ -98,23 +126,35 @@ pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
         if Timeline::open(&dir.timeline()).is_ok_and(|timeline| !timeline.ranks.is_empty()) {
             refuse!("{} has no rank databases left to merge, so its timeline is kept as it is", dir.shown());
         }
+        if let Some(job) = dir.slurm_job(manifest).filter(|_| manifest.stage == Stage::Queued) {
+            bail!(
+                "job {job} left no profile: it never began, or rankscope could not run on its node. Its own output says which"
+            );
+        }
     }
-    let (id, is_open) = (manifest.id.clone(), manifest.stage == Stage::Open);
-    let budget = manifest.profile.size_budget_bytes;
-    let mut job = job(dir, manifest);
-    let removal = match job.outcome {
-        Outcome::Running => Removal::Never,
-        _ if is_open => Removal::IfAllEnded,
-        _ => Removal::Always,
-    };
-    if removal != Removal::Never {
+    Ok(())
+}
+
+fn write_all(
+    dir: &RunDir,
+    manifest: Manifest,
+    life: &Life,
+    removal: Removal,
+    tasks: Option<&Tasks>,
+) -> Result<Report> {
+    if !life.seems_running() {
+        check_has_data(dir, &manifest)?;
+    }
+    let (id, stage, budget) = (manifest.id.clone(), manifest.stage, manifest.profile.size_budget_bytes);
+    let mut job = job(dir, manifest, life);
+    if *life == Life::Ended {
         job.warnings.extend(
             rankscope_node_agent::rescue(dir.path(), &id)
                 .err()
                 .map(|error| format!("spools were left unread: {error}")),
         );
     }
-    dir.remove_abandoned_drafts();
+    let mut journals = contents::journals(dir);
     let progress = Progress::start("merging");
     let converted = AtomicU64::new(0);
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
@@ -123,10 +163,15 @@ pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
         None => build::convert_all(dir.path(), dir.path(), removal, &advance),
     });
     let mut inputs = inputs(job, &[dir.path()]);
-    if is_open && inputs.job.outcome == Outcome::Completed {
+    if stage == Stage::Open && inputs.job.outcome == Outcome::Completed {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
     }
+    if removal != Removal::Never {
+        journals.retain(|name, _| journal::folder(dir.path()).join(name).exists());
+    }
+    let contents = Contents::of(journals, &inputs);
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
+    contents.save(dir, stage >= Stage::Collecting)?;
     write_reports(dir, budget, tasks)
 }
 
@@ -172,15 +217,16 @@ fn manifest(dir: &RunDir) -> Manifest {
     })
 }
 
-fn job(dir: &RunDir, manifest: Manifest) -> Job {
+fn job(dir: &RunDir, manifest: Manifest, life: &Life) -> Job {
     let outcome = match manifest.stage {
         Stage::Collecting | Stage::Done => manifest.outcome,
-        _ if is_running(dir, &manifest) => Outcome::Running,
+        _ if life.seems_running() => Outcome::Running,
         Stage::Open => Outcome::Completed,
         // Its supervisor did not live to say how it ended.
         Stage::Queued | Stage::Running => Outcome::Killed,
     };
     let mut warnings = manifest.warnings;
+    warnings.extend(life.warning());
     if let Some(latest) = dir.inner_runs().last() {
         warnings.push(format!(
             "the job was requeued, and this is its first attempt. The latest is in {}",
@@ -195,34 +241,6 @@ fn job(dir: &RunDir, manifest: Manifest) -> Job {
         is_gpu_light,
         warnings,
         ..Job::default()
-    }
-}
-
-fn is_running(dir: &RunDir, manifest: &Manifest) -> bool {
-    let is_fresh = |(_, path): &(String, PathBuf)| {
-        path.metadata()
-            .and_then(|it| it.modified())
-            .is_ok_and(|time| !time.elapsed().is_ok_and(|age| age > SIGN_OF_LIFE))
-    };
-    let is_written_to = || {
-        journal::list(dir.path())
-            .iter()
-            .filter(|it| is_fresh(it))
-            .any(|(_, path)| build::has_live_process(path))
-    };
-    let job_id = manifest.slurm_job_id.clone().or_else(|| fs::read_to_string(dir.job_id_file()).ok());
-    match (manifest.stage, &manifest.supervisor, job_id) {
-        (Stage::Collecting | Stage::Done, ..) => false,
-        (_, Some((host, pid)), _) if *host == host_name() => {
-            Path::new(&format!("/proc/{pid}")).exists() || is_written_to()
-        }
-        (Stage::Queued | Stage::Running, _, Some(job_id)) => match slurm::job_state(job_id.trim()) {
-            JobState::Pending(_) => manifest.stage == Stage::Queued && dir.inner_runs().is_empty(),
-            JobState::Running | JobState::Ending => dir.inner_runs().is_empty(),
-            JobState::Gone => false,
-            JobState::Unknown => is_written_to(),
-        },
-        _ => is_written_to(),
     }
 }
 

@@ -1,0 +1,73 @@
+//! What a timeline was made from, by which a later command sees that there is more.
+//!
+//! Times of modification cannot say that: a journal may grow during a merge, and an agent may turn it into
+//! databases afterwards. A run that is over and has no journals left cannot change, and needs no such record.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rankscope_node_agent::build;
+use rankscope_spool::journal;
+use rankscope_trace::merge::Inputs;
+use serde::{Deserialize, Serialize};
+
+use crate::run_dir::{self, Manifest, RunDir};
+
+const FILE: &str = "merged.json";
+
+/// Each journal's length, by its name.
+pub type Journals = BTreeMap<String, u64>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Contents {
+    journals: Journals,
+    databases: BTreeSet<String>,
+    exit_code: Option<i32>,
+}
+
+pub fn journals(dir: &RunDir) -> Journals {
+    // Opening a file is what makes NFS show its new length.
+    let length = |path: &Path| Some(fs::File::open(path).and_then(|file| file.metadata()).ok()?.len());
+    journal::list(dir.path()).iter().map(|(_, path)| (name(path), length(path).unwrap_or(0))).collect()
+}
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+fn names(ranks: &[PathBuf], nodes: &[PathBuf]) -> BTreeSet<String> {
+    ranks.iter().chain(nodes).map(|path| name(path)).collect()
+}
+
+impl Contents {
+    /// `journals` are those that are left, as they were before they were read.
+    pub fn of(journals: Journals, inputs: &Inputs) -> Contents {
+        Contents { journals, databases: names(&inputs.ranks, &inputs.nodes), exit_code: inputs.job.exit_code }
+    }
+
+    pub fn save(&self, dir: &RunDir, is_over: bool) -> Result<()> {
+        if is_over && self.journals.is_empty() {
+            let _ = fs::remove_file(dir.file(FILE));
+            return Ok(());
+        }
+        run_dir::replace(&dir.file(FILE), &serde_json::to_vec(self)?)
+    }
+
+    /// Whether the run holds anything that its timeline lacks.
+    pub fn have_grown(dir: &RunDir, manifest: &Manifest) -> bool {
+        let saved =
+            fs::read(dir.file(FILE)).ok().and_then(|json| serde_json::from_slice::<Contents>(&json).ok());
+        let Some(saved) = saved else { return !journals(dir).is_empty() };
+        let [ranks, nodes] =
+            [build::ranks_folder, build::nodes_folder].map(|folder| super::databases(&[dir.path()], folder));
+        let databases = names(&ranks, &nodes);
+        // With nothing left to merge, as after a sweep's `keep` nights, the timeline is all that there is.
+        let journals = journals(dir);
+        !(journals.is_empty() && databases.is_empty())
+            && (journals != saved.journals
+                || !databases.is_subset(&saved.databases)
+                || manifest.exit_code != saved.exit_code)
+    }
+}
