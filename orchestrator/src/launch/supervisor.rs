@@ -23,7 +23,7 @@ use crate::config::Launcher;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
 use crate::run_dir::{Manifest, RunDir, Stage};
-use crate::slurm::{self, Allocation, JobState};
+use crate::slurm::{Allocation, JobState};
 use crate::{assemble, shell};
 
 /// Seldom, since a rank may need this core.
@@ -54,10 +54,8 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     let (sender, signals) = mpsc::channel();
     signals::watch(sender.clone())?;
     let allocation = Allocation::current();
-    let manifest = Manifest {
-        slurm_job_id: allocation.as_ref().map(|it| it.job_id.clone()),
-        ..manifest.supervised_here()
-    };
+    let mut manifest = manifest.supervised_here();
+    manifest.set_slurm_job(allocation.as_ref());
     let mut supervisor = Supervisor { dir, manifest, signals, agents: None, was_told_to_stop: false };
     supervisor.save();
 
@@ -151,7 +149,7 @@ impl Supervisor<'_> {
                 }
             }
             if let Some(allocation) = hook.as_ref().and_then(AllocationHook::allocation) {
-                self.manifest.slurm_job_id = allocation.as_ref().map(|it| it.job_id.clone());
+                self.manifest.set_slurm_job(allocation.as_ref());
                 self.save();
                 allocation.inspect(|allocation| self.start_agents(Placement::Slurm(allocation)));
                 hook = None;
@@ -172,8 +170,8 @@ impl Supervisor<'_> {
         self.manifest.was_cancelled_for_hang = true;
         self.warn("the job was cancelled after profile.hang_timeout".into());
         // A batch script would go on to its next line. Otherwise the allocation is the user's to keep.
-        let own_job = self.manifest.slurm_job_id.as_ref().filter(|_| is_batch);
-        if own_job.is_none_or(|job_id| slurm::cancel(job_id).is_err()) {
+        let own_job = self.manifest.slurm_job().filter(|_| is_batch);
+        if own_job.is_none_or(|own_job| own_job.cancel().is_err()) {
             signals::send(job.id(), SIGTERM);
         }
     }
@@ -184,13 +182,12 @@ impl Supervisor<'_> {
         let ended = Instant::now();
         self.stop_agents();
         self.was_told_to_stop |= self.signals.try_iter().any(|received| is_order_to_stop(&received));
-        let job_id = self.manifest.slurm_job_id.clone();
-        let settled = match &job_id {
+        let settled = match self.manifest.slurm_job() {
             // Slurm stops the steps first, so the script may have ended, even happily, before we heard.
-            Some(job_id) if is_batch && slurm::job_state(job_id) == JobState::Ending => Outcome::Killed,
+            Some(job) if is_batch && job.state() == JobState::Ending => Outcome::Killed,
             // When a rank crashes, srun terminates the others, and then exits with their code.
-            Some(job_id) if exit == Exit::Code(128 + SIGTERM) && !self.was_told_to_stop => {
-                outcome(exit, !slurm::was_left_alone(job_id))
+            Some(job) if exit == Exit::Code(128 + SIGTERM) && !self.was_told_to_stop => {
+                outcome(exit, !job.was_left_alone())
             }
             _ => outcome(exit, self.was_told_to_stop || exit.is_from_outside()),
         };
@@ -214,14 +211,13 @@ impl Supervisor<'_> {
     }
 
     fn stop_agents(&mut self) {
+        if let Some(Err(error)) = self.agents.as_ref().map(Agents::check_started) {
+            self.agents = None;
+            return self.warn_of_no_agents(&error);
+        }
         let Some(Err(error)) = self.agents.take().map(|agents| agents.stop(self.dir)) else { return };
         // Where Slurm has ended the allocation, it has ended the agents' step with it.
-        if self
-            .manifest
-            .slurm_job_id
-            .as_ref()
-            .is_none_or(|job_id| slurm::job_state(job_id) == JobState::Running)
-        {
+        if self.manifest.slurm_job().is_none_or(|job| job.state() == JobState::Running) {
             self.warn(format!("{error:#}"));
             // A rank that was killed along with its agent has left its last records in memory there.
             if let Some(allocation) = Allocation::current() {
