@@ -25,6 +25,7 @@ mod occupancy;
 mod openacc;
 mod portability;
 mod root_cause;
+mod sites;
 mod stored_run;
 mod support;
 mod sweeps;
