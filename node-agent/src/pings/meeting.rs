@@ -46,6 +46,14 @@ impl Meeting {
         Ok(fs::write(folder.join("secret"), secret)?)
     }
 
+    /// Empties the cards of agents that have died, before others take their places.
+    pub fn forget_agents(folder: &Path) {
+        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths
+            .filter(|path| path.extension() == Some("json".as_ref()))
+            .for_each(|path| drop(fs::write(path, "")));
+    }
+
     /// Tells the agents that cannot be told in another way that the job is over.
     pub fn end(folder: &Path) {
         // On a full disk, a file can still be removed.

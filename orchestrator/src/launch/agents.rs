@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rankscope_analysis::words::counted;
 use rankscope_node_agent::pings::Meeting;
 use rankscope_spool::journal;
@@ -26,6 +26,8 @@ use crate::slurm::step_environment::Exposure;
 use crate::slurm::{Allocation, Site, command};
 
 const LOG: &str = "agents.log";
+/// How often a step is tried that times out. Slurm gives one up after 20 s if a node is still in its prolog.
+const TRIES: usize = 15;
 
 /// Where the job's ranks will run.
 #[derive(Clone, Copy)]
@@ -73,10 +75,9 @@ impl Agents {
                 thread::Builder::new().spawn(move || settle.send(starter.launch(vec![launcher])))?
             }
         };
-        // Once some are ready, the others most likely wait for a node's prolog, as the job's own step would.
-        let is_under_way = || agents.check_started().is_ok();
-        let longer =
-            || is_under_way().then(|| settled.recv_timeout(3 * command::time_limit()).ok()).flatten();
+        let longer = || {
+            agents.0.waits_for_nodes().then(|| settled.recv_timeout(3 * command::time_limit()).ok()).flatten()
+        };
         match settled.recv_timeout(command::time_limit()).ok().or_else(longer) {
             Some(result) => result?,
             None => messages::note("the agents are late, so the job starts before them"),
@@ -156,26 +157,41 @@ impl Starter {
             };
             self.launch(allocation.nodes.iter().enumerate().map(step).collect())
         };
-        // A site may refuse such a step, and agents that see too few GPUs are better than none.
-        if job_gpus::options(site, allocation).is_some_and(|it| launch(&it, Exposure::Least).is_ok()) {
-            return Ok(());
+        // A site may refuse a step with all GPUs, and agents that see too few are better than none.
+        let for_gpus = job_gpus::options(site, allocation).map(|options| (options.into(), Exposure::Least));
+        let plain = [(Vec::new(), Exposure::Least), (Vec::new(), Exposure::Most)];
+        let mut ways = for_gpus.into_iter().chain(plain).peekable();
+        let (mut tries, mut result) = (0, Ok(()));
+        while let Some((options, exposure)) = ways.peek() {
+            let earlier = self.log().len();
+            (tries, result) = (tries + 1, launch(options, *exposure));
+            if result.is_ok() || self.state().is_closed {
+                break;
+            }
+            if tries < TRIES && has_passing_trouble(self.log().get(earlier..).unwrap_or_default()) {
+                thread::sleep(Duration::from_millis(250) * tries as u32);
+            } else {
+                ways.next();
+            }
         }
-        // Only the controller's trouble is worth another try.
-        command::persist(|| match launch(&[], Exposure::Least) {
-            Err(error) if self.has_passing_trouble() => Err(error),
-            Err(_) => Ok(launch(&[], Exposure::Most)),
-            started => Ok(started),
-        })?
+        result
     }
 
-    fn has_passing_trouble(&self) -> bool {
-        let log = fs::read_to_string(self.dir.logs().join(LOG)).unwrap_or_default();
-        !self.state().is_closed && log.lines().rev().take(2).any(command::may_pass)
+    fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.logs().join(LOG)).unwrap_or_default()).into()
     }
 
-    /// Returns when all the agents are ready, or all their launchers have ended.
+    /// Whether nodes are slow to start tasks, as in a prolog. The job's own steps would then wait too, or fail.
+    fn waits_for_nodes(&self) -> bool {
+        let log = self.log();
+        has_passing_trouble(&log) || (self.state().count > 0 && !log.contains("error"))
+    }
+
+    /// Returns when all the agents are ready, and fails if all their launchers end before that.
     fn launch(&self, launchers: Vec<Launcher>) -> Result<()> {
         self.dismiss_launchers();
+        self.state().count = 0;
+        Meeting::forget_agents(&self.meeting);
         let (announce, announced) = mpsc::channel();
         let mut expected: Option<u32> = launchers.iter().map(|(_, _, nodes)| *nodes).sum();
         let mut first_index = 0;
@@ -193,12 +209,10 @@ impl Starter {
             let mut state = self.state();
             state.count += 1;
             if state.count >= *expected.get_or_insert(size) {
-                break;
+                return Ok(());
             }
         }
-        // Those that did start are still of use.
-        ensure!(self.state().count > 0, "none started; see logs/{LOG}");
-        Ok(())
+        bail!("they did not start; see logs/{LOG}")
     }
 
     fn spawn(&self, mut command: Command) -> Result<Option<std::process::ChildStdout>> {
@@ -212,6 +226,10 @@ impl Starter {
         state.launchers.push(child);
         Ok(stdout)
     }
+}
+
+fn has_passing_trouble(log: &str) -> bool {
+    log.lines().any(|line| line.starts_with("srun: error") && command::may_pass(line))
 }
 
 fn on_hosts(words: &[String]) -> Result<Launcher> {

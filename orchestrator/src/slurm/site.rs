@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Once, OnceLock};
+use std::time::Duration;
 
 use super::{Cluster, command};
 use crate::{messages, shell};
@@ -52,7 +53,7 @@ impl Site {
 
     /// What is known of this machine's with no controller to ask: the version of its commands.
     pub fn of_commands() -> Site {
-        let text = command::output(command::plain("srun").arg("--version"), command::time_limit());
+        let text = command::output(command::plain("srun").arg("--version"), Duration::from_secs(30));
         let version = text.ok().and_then(|text| Some(text.split_whitespace().last()?.to_owned()));
         Site(version.map(|version| ("SLURM_VERSION".into(), version)).into_iter().collect())
     }

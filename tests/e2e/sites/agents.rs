@@ -1,6 +1,6 @@
 //! The agents' step and the prolog that starts it, among a site's plugins, prologs and networks.
 
-use super::{SITE, parts, stand_in};
+use super::{SITE, TIMED_OUT, parts, stand_in};
 use crate::support::Need::{Cluster, Program};
 use crate::support::{Lab, require};
 
@@ -54,7 +54,7 @@ fn agents_that_come_late_serve_the_rest_of_the_job() {
 }
 
 #[test]
-fn agents_that_never_come_or_fail_at_first_do_not_hold_the_job_up() {
+fn agents_that_never_come_do_not_hold_the_job_up() {
     require!(Cluster);
     let lab = Lab::on_cluster();
     before_agents(&lab, "exec sleep 200");
@@ -62,15 +62,25 @@ fn agents_that_never_come_or_fail_at_first_do_not_hold_the_job_up() {
         lab.sh(&format!("{SITE} RANKSCOPE_SLURM_TIMEOUT=1 rankscope run -o never -- srun sh -c 'exit 7'"));
     assert_eq!(job.status.code(), Some(7));
     assert!(lab.run("never").warnings().starts_with("the job ran without agents"));
+}
 
-    let timed_out =
-        "srun: error: Unable to confirm allocation for job 1: Socket timed out on send/recv operation";
-    before_agents(
-        &lab,
-        &format!("echo >>tries; (($(wc -l <tries) > 2)) || {{ echo '{timed_out}' >&2; exit 1; }}"),
+/// That is what Slurm does when a node's prolog takes longer than twice `MessageTimeout`.
+#[test]
+fn agents_are_started_again_when_slurm_gives_their_step_up_for_a_slow_node() {
+    require!(Cluster);
+    let lab = Lab::on_cluster();
+    lab.write("node", "#!/bin/bash\n((SLURM_PROCID)) && exec sleep 200\nexec \"$@\"\n");
+    let first_try = format!(
+        r#"if mkdir tried 2>/dev/null; then
+            "$real" "${{@:1:$#-6}}" "$PWD/node" "${{@: -6}}" <&0 | {{ head -n 1; scancel -s KILL "$(squeue -hs -o %i -j $JOB)"; }}
+            echo 'srun: {TIMED_OUT}' >&2; exit 1
+        fi"#
     );
-    lab.ok(&format!("{SITE} rankscope run -o flaky -- srun true"));
-    assert_eq!(lab.ok("ls flaky/nodes | wc -l"), "1\n");
+    before_agents(&lab, &format!("JOB=$(grep -oP 'jobid=\\K\\d+' <<<\"$*\")\n{first_try}"));
+    lab.ok(&format!("{SITE} salloc -Q -N2 rankscope run -o run -- srun sleep 0.3"));
+    let run = lab.run("run");
+    assert!(lab.path("tried").exists() && !run.warnings().contains("agent"), "{}", run.warnings());
+    assert_eq!(run.rows(CLOCKS), ["reference", "ping"]);
 }
 
 #[test]
