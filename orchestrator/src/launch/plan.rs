@@ -87,7 +87,7 @@ impl Plan {
 
     fn given(job: &Job, is_allocated: bool, has_slurm: bool) -> Result<Plan> {
         let own = own_launch(&job.command).and_then(|words| launcher_of(&words));
-        let launcher = own.or(job.launcher).unwrap_or_else(|| match job.ranks {
+        let launcher = own.or(job.launcher).unwrap_or(match job.ranks {
             _ if has_slurm => Launcher::Srun,
             Some(_) => Launcher::Mpirun,
             None => Launcher::None,

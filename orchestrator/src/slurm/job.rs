@@ -100,9 +100,12 @@ impl SlurmJob {
         text.split("\n\n").filter_map(exit).max_by_key(|exit| exit.code())
     }
 
-    /// As `scontrol` does, with each node's resources.
+    /// As `scontrol` does, with each node's resources. It waits out a busy controller.
     pub fn describe(&self) -> Result<String, String> {
-        self.cluster.ask("scontrol", &["--details", "show", "job", &self.id])
+        command::persist(|| match self.cluster.ask("scontrol", &["--details", "show", "job", &self.id]) {
+            Err(complaint) if command::may_pass(&complaint) => Err(complaint),
+            answer => Ok(answer),
+        })?
     }
 
     pub fn cancel(&self) -> Result<(), String> {
