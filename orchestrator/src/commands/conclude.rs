@@ -16,6 +16,6 @@ pub struct Arguments {
 
 pub fn execute(Arguments { run_dir }: Arguments) -> Result<()> {
     let dir = RunDir::at(&run_dir)?;
-    supervisor::show_report(&dir, assemble::finish(&dir));
+    supervisor::show_report(&dir, assemble::conclude(&dir));
     Ok(())
 }

@@ -8,10 +8,11 @@ use anyhow::Result;
 
 use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, Usage, refuse};
+use crate::launch::follow::Output;
 use crate::launch::install::Installed;
 use crate::launch::plan::{self, Plan};
 use crate::launch::supervisor::{self, Launch};
-use crate::launch::{batch, follow};
+use crate::launch::{batch, follow, sbatch};
 use crate::run_dir::{Manifest, RunDir, Stage};
 use crate::slurm::Allocation;
 use crate::{messages, shell};
@@ -52,12 +53,16 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
     if plan.needs_allocation {
         let (dir, _) = prepare(output, &manifest)?;
         let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
-        return follow::follow(&batch::submit(&script, file, &[], &[], &dir)?, &dir, true);
+        let output = if batch::writes_to_logs(&job) { Output::Shown } else { Output::Elsewhere };
+        if output == Output::Shown {
+            batch::prepare_output(&dir).inspect_err(|_| dir.discard())?;
+        }
+        return follow::follow(&sbatch::submit(&script, file, &[], &[], &dir)?.job, &dir, Some(output));
     }
     let mut command = Command::new("bash");
     command.args(["-c", &plan.script, "rankscope"]);
     let words = plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default();
-    start(output, manifest, Launch { command, words, is_batch: false })
+    start(output, manifest, Launch { command, words, is_batch: false, may_replace_us: true })
 }
 
 fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileOptions) -> Result<Exit> {
@@ -78,7 +83,7 @@ fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileO
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     let manifest =
         Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, options.apply(&Profile::default())) };
-    start(output, manifest, Launch { command, words, is_batch: false })
+    start(output, manifest, Launch { command, words, is_batch: false, may_replace_us: true })
 }
 
 /// Only a mistake in the command keeps the job from running, and not even that once it has waited for its nodes.
@@ -94,7 +99,8 @@ fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Resul
     if error.is::<Usage>() || is_wrong_path && output.is_some() && Allocation::current().is_none() {
         return Err(error);
     }
-    Ok(supervisor::run_unprofiled(&mut launch.command, &error))
+    messages::note(format!("running the job without profiling: {error:#}"));
+    Ok(supervisor::become_job(&mut launch.command))
 }
 
 /// Everything that can fail before a job is started or queued.

@@ -25,7 +25,7 @@ use crate::exit::Exit;
 use crate::messages::{self, Progress};
 use crate::run_dir::{Manifest, RunDir, Stage};
 use crate::shell;
-use crate::slurm::{self, Allocation, JobState};
+use crate::slurm::{Allocation, JobState};
 
 /// Seldom, since a rank may need this core.
 const TICK: Duration = Duration::from_millis(200);
@@ -39,6 +39,8 @@ pub struct Launch {
     pub words: Vec<String>,
     /// Whether we are a batch job's script.
     pub is_batch: bool,
+    /// Whether it may take this process's place where there is no room for both.
+    pub may_replace_us: bool,
 }
 
 struct Supervisor<'a> {
@@ -52,17 +54,15 @@ struct Supervisor<'a> {
 
 /// Runs the job and returns how it ended.
 pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch: Launch) -> Result<Exit> {
-    let Launch { mut command, words, is_batch } = launch;
+    let Launch { mut command, words, is_batch, may_replace_us } = launch;
     let (sender, signals) = mpsc::channel();
-    let watching = match limits::has_few_processes() {
+    let watching = match may_replace_us && limits::has_few_processes() {
         true => Err(anyhow!("`ulimit -u` leaves no room to stay with the job")),
         false => signals::watch(sender.clone()).context("cannot stay with the job"),
     };
     let allocation = Allocation::current();
-    let manifest = Manifest {
-        slurm_job_id: allocation.as_ref().map(|it| it.job_id.clone()),
-        ..manifest.supervised_here()
-    };
+    let mut manifest = manifest.supervised_here();
+    manifest.set_slurm_job(allocation.as_ref());
     let mut supervisor = Supervisor { dir, manifest, signals, sender, agents: None, was_told_to_stop: false };
     supervisor.save();
 
@@ -72,7 +72,7 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
     );
     if let Err(error) = watching {
-        return Ok(supervisor.leave_to(&mut command, &error));
+        return if may_replace_us { Ok(supervisor.leave_to(&mut command, &error)) } else { Err(error) };
     }
     inheritance::hand_on(&mut command);
     let mut hook = None;
@@ -96,7 +96,9 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
             signals::watch_child(child.id(), supervisor.sender.clone());
             supervisor.wait(child, hook, is_batch)
         }
-        Ok(Err(error)) if [ErrorKind::WouldBlock, ErrorKind::OutOfMemory].contains(&error.kind()) => {
+        Ok(Err(error))
+            if may_replace_us && [ErrorKind::WouldBlock, ErrorKind::OutOfMemory].contains(&error.kind()) =>
+        {
             drop(hook);
             return Ok(supervisor.leave_to(&mut command, &anyhow!("cannot start another process: {error}")));
         }
@@ -108,13 +110,7 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     Ok(exit)
 }
 
-/// The job comes first. It takes our place, so that its signals and its exit code are its own.
-pub fn run_unprofiled(job: &mut Command, cause: &anyhow::Error) -> Exit {
-    messages::note(format!("running the job without profiling: {cause:#}"));
-    become_job(job)
-}
-
-/// Returns only if the job cannot be started.
+/// The job takes our place, so that its signals and its exit code are its own. Returns only if it cannot start.
 pub fn become_job(job: &mut Command) -> Exit {
     let error = inheritance::hand_on(job).exec();
     cannot_start(job, &error)
@@ -162,12 +158,10 @@ impl Supervisor<'_> {
         if !self.manifest.profile.agent {
             return;
         }
-        let start = || {
+        let started = {
             let _progress = Progress::start("starting agents");
             Agents::start(self.dir, &self.manifest.id, placement)
         };
-        let started =
-            catch_unwind(AssertUnwindSafe(start)).unwrap_or_else(|_| Err(anyhow!("starting them failed")));
         self.agents = started.map_err(|error| self.warn_of_no_agents(&error)).ok();
     }
 
@@ -192,7 +186,7 @@ impl Supervisor<'_> {
                 }
             }
             if let Some(allocation) = hook.as_ref().and_then(AllocationHook::allocation) {
-                self.manifest.slurm_job_id = allocation.as_ref().map(|it| it.job_id.clone());
+                self.manifest.set_slurm_job(allocation.as_ref());
                 self.save();
                 allocation.inspect(|allocation| self.start_agents(Placement::Slurm(allocation)));
                 hook = None;
@@ -212,8 +206,8 @@ impl Supervisor<'_> {
         self.manifest.was_cancelled_for_hang = true;
         self.warn("the job was cancelled after profile.hang_timeout".into());
         // A batch script would go on to its next line. Otherwise the allocation is the user's to keep.
-        let own_job = self.manifest.slurm_job_id.as_ref().filter(|_| is_batch);
-        if own_job.is_none_or(|job_id| slurm::cancel(job_id).is_err()) {
+        let own_job = self.manifest.slurm_job().filter(|_| is_batch);
+        if own_job.is_none_or(|own_job| own_job.cancel().is_err()) {
             signals::send(job.id(), SIGTERM);
         }
     }
@@ -224,13 +218,12 @@ impl Supervisor<'_> {
         let ended = Instant::now();
         self.stop_agents();
         self.was_told_to_stop |= self.signals.try_iter().any(|received| is_order_to_stop(&received));
-        let job_id = self.manifest.slurm_job_id.clone();
-        let settled = match &job_id {
+        let settled = match self.manifest.slurm_job() {
             // Slurm stops the steps first, so the script may have ended, even happily, before we heard.
-            Some(job_id) if is_batch && slurm::job_state(job_id) == JobState::Ending => Outcome::Killed,
+            Some(job) if is_batch && job.state() == JobState::Ending => Outcome::Killed,
             // When a rank crashes, srun terminates the others, and then exits with their code.
-            Some(job_id) if exit == Exit::Code(128 + SIGTERM) && !self.was_told_to_stop => {
-                outcome(exit, !slurm::was_left_alone(job_id))
+            Some(job) if exit == Exit::Code(128 + SIGTERM) && !self.was_told_to_stop => {
+                outcome(exit, !job.was_left_alone())
             }
             _ => outcome(exit, self.was_told_to_stop || exit.is_from_outside()),
         };
@@ -276,14 +269,13 @@ impl Supervisor<'_> {
     }
 
     fn stop_agents(&mut self) {
+        if let Some(Err(error)) = self.agents.as_ref().map(Agents::check_started) {
+            self.agents = None;
+            return self.warn_of_no_agents(&error);
+        }
         let Some(Err(error)) = self.agents.take().map(|agents| agents.stop(self.dir)) else { return };
         // Where Slurm has ended the allocation, it has ended the agents' step with it.
-        if self
-            .manifest
-            .slurm_job_id
-            .as_ref()
-            .is_none_or(|job_id| slurm::job_state(job_id) == JobState::Running)
-        {
+        if self.manifest.slurm_job().is_none_or(|job| job.state() == JobState::Running) {
             self.warn(format!("{error:#}"));
             // A rank that was killed along with its agent has left its last records in memory there.
             if let Some(allocation) = Allocation::current() {
