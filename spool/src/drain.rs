@@ -15,6 +15,7 @@ use crate::spool::Spool;
 pub const FLUSH_PERIOD_NS: u64 = 500_000_000;
 /// Past the size budget, totals are written this rarely, so that the journal all but stops growing.
 const TOTALS_PERIOD_NS: u64 = 30_000_000_000;
+const UNWATCHED_NS: u64 = 100_000_000;
 const DUE_FILL: f32 = 0.125;
 
 /// Buffers that are reused from one pass to the next.
@@ -36,6 +37,9 @@ impl Drain {
     /// had already gone, so that nothing more can follow.
     pub fn pass(&mut self, spool: &Spool, journal: &mut Writer) -> io::Result<bool> {
         let (alive, exited_ns, time_ns) = (spool.owner_is_alive(), spool.exited_ns(), now_ns());
+        // A process that died unwatched has no data from the time until it was found.
+        let seen_ns = spool.heartbeat_ns().max(spool.written_ns()).max(exited_ns);
+        let time_ns = if alive || time_ns.saturating_sub(seen_ns) < UNWATCHED_NS { time_ns } else { seen_ns };
         let detail_end_ns = spool.detail_end_ns();
         let (mut read, mut waiting_since_ns) =
             (Vec::new(), spool.gpu_stall_ns().unwrap_or(time_ns).min(time_ns));
