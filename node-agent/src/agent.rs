@@ -72,6 +72,7 @@ pub fn run(
         if let Err(error) = collector.pass(&mut journal, sampler.as_ref()) {
             log.warn(format!("the agent could not write its journal: {error}"));
         }
+        collector.witness.look().iter().for_each(|(frame, json)| drop(journal.append(frame, json)));
         sampler.iter().for_each(|sampler| sampler.save(&mut journal));
         log.add(pings.try_iter());
         log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
@@ -83,6 +84,7 @@ pub fn run(
         thread::sleep(collector.rest());
     }
 
+    collector.witness.finish().iter().for_each(|(frame, json)| drop(journal.append(frame, json)));
     if sampler.is_some_and(|sampler| !sampler.finish(&mut journal)) {
         log.warn("CPU samples end early, because the sampler failed. That is a bug in rankscope".into());
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
@@ -11,20 +12,28 @@ use rankscope_spool::{Drain, Spool, SpoolDirectory, journal};
 
 use crate::pace::Pace;
 use crate::sampling::Sampler;
+use crate::witness::Witness;
 
 const MAX_RETRIES: u32 = 250;
 
 pub struct Collector<'a> {
     directory: Option<&'a SpoolDirectory>,
     /// Each with the time at which it was last drained, and how often its last records could not be.
-    spools: BTreeMap<PathBuf, (Spool, u64, u32)>,
+    spools: BTreeMap<PathBuf, (Arc<Spool>, u64, u32)>,
     drain: Drain,
     pace: Pace,
+    pub witness: Witness,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(directory: Option<&'a SpoolDirectory>) -> Collector<'a> {
-        Collector { directory, spools: BTreeMap::new(), drain: Drain::default(), pace: Pace::default() }
+        Collector {
+            directory,
+            spools: BTreeMap::new(),
+            drain: Drain::default(),
+            pace: Pace::default(),
+            witness: Witness::default(),
+        }
     }
 
     /// Finds new spools, drains those that are due, and lets go of those whose process has ended.
@@ -33,13 +42,16 @@ impl<'a> Collector<'a> {
         for path in directory.map(SpoolDirectory::spools).unwrap_or_default() {
             if !self.spools.contains_key(&path) {
                 self.pace.expect_processes(now_ns());
-                self.spools.extend(Spool::open(&path).map(|spool| (path, (spool, 0, 0))));
+                let spool = Spool::open(&path).map(Arc::new).inspect(|it| self.witness.watch(it.clone()));
+                self.spools.extend(spool.map(|spool| (path, (spool, 0, 0))));
             }
         }
         let mut result = Ok(());
         self.spools.retain(|_, (spool, drained_ns, failures)| {
             let (now_ns, alive) = (now_ns(), spool.owner_is_alive());
-            spool.beat(now_ns);
+            if alive {
+                spool.beat(now_ns);
+            }
             if let Some((sampler, allowance_bytes)) = sampler.zip(spool.take_sampling_request()) {
                 sampler.watch(spool.key(), allowance_bytes);
             }

@@ -9,6 +9,7 @@ mod nvml;
 mod pace;
 pub mod pings;
 mod sampling;
+mod witness;
 
 pub use agent::{Options, run};
 pub use collector::rescue;

@@ -15,6 +15,7 @@ pub fn start(recorder: &'static Recorder) {
 }
 
 fn keep(recorder: &Recorder) {
+    recorder.spool.hold_lifeline();
     let mut saved_ns = clock::now_ns();
     let (mut busy_until_ns, mut alert_until_ns) = (0, 0);
     loop {

@@ -49,6 +49,8 @@ pub enum Content {
     Node,
     /// What the agent sampled of a process, likewise.
     Samples,
+    /// What the agent saw of a process's end, likewise.
+    Death,
 }
 
 /// What is known about a frame without reading its payload.
@@ -137,8 +139,9 @@ impl Entry {
         if magic != MAGIC || header_checksum != u64::from(crc32fast::hash(&header[..HEADER_BYTES - 8])) {
             return None;
         }
-        let content = *[Content::Records, Content::LastRecords, Content::Node, Content::Samples]
-            .get(content as usize)?;
+        let content =
+            *[Content::Records, Content::LastRecords, Content::Node, Content::Samples, Content::Death]
+                .get(content as usize)?;
         let process = ProcessKey { created_ns, pid: pid as u32 };
         let frame = Frame { content, process, sequence, time_ns, exited_ns, unrecorded, waiting_ns };
         let entry =

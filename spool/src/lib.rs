@@ -14,6 +14,7 @@ mod drain;
 pub mod gmon;
 pub mod gpu;
 pub mod journal;
+mod lifeline;
 mod mapping;
 pub mod mpi;
 pub mod nccl;

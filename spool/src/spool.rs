@@ -27,6 +27,7 @@ const UNRECORDED: usize = 8;
 const ALLOWANCE: usize = 9;
 const WRITTEN_AT: usize = 10;
 const DETAIL_END: usize = 11;
+const LIFELINE: usize = 12;
 const SAMPLE_ALLOWANCE: usize = 15;
 const GPU_STALL: usize = 14;
 /// A count and a time for each slot.
@@ -296,6 +297,15 @@ impl Spool {
     /// False once the process that made the spool has ended or called `exec`.
     pub fn owner_is_alive(&self) -> bool {
         self.watched.as_ref().is_none_or(mapping::is_locked)
+    }
+
+    /// The inode of another process's spool.
+    pub fn inode(&self) -> Option<u64> {
+        self.watched.as_ref()?.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+    }
+
+    pub(crate) fn lifeline_word(&self) -> &AtomicU64 {
+        self.field(LIFELINE)
     }
 
     /// Removes the spool's file. Its memory is freed when the last mapping goes.

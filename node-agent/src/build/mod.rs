@@ -141,6 +141,7 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
             Err(error) => warnings.push(format!("cannot read {}: {error}", path.display())),
         }
     }
+    let deaths = rank::take_deaths(&mut writers);
     let (mut processes, mut streams) = (Vec::new(), Vec::new());
     for (&(content, key), frames) in &mut writers {
         frames.sort();
@@ -168,7 +169,14 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
     let build =
         |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| -> Result<()> {
             fs::create_dir_all(ranks_folder(out_dir))?;
-            rank::build(*key, process, frames, samples, family.warnings(key, process), &ranks_folder(out_dir))
+            rank::build(
+                *key,
+                process,
+                (frames, deaths.get(key)),
+                samples,
+                family.warnings(key, process),
+                &ranks_folder(out_dir),
+            )
         };
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
         Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
