@@ -192,6 +192,7 @@ fn job(dir: &RunDir, manifest: Manifest) -> Job {
         name: manifest.name,
         outcome,
         exit_code: manifest.exit_code,
+        stop_wall_ns: manifest.stop_wall_ns,
         is_gpu_light,
         warnings,
         ..Job::default()

@@ -45,6 +45,8 @@ pub struct Manifest {
     pub was_cancelled_for_hang: bool,
     /// Whether a signal asked it to stop. A job that then exits with 0 has completed, though perhaps not its work.
     pub was_told_to_stop: bool,
+    /// The wall clock when that was first known, in nanoseconds since the Unix epoch.
+    pub stop_wall_ns: Option<i64>,
     pub slurm_job_id: Option<String>,
     /// The host and pid of the process that watches the job.
     pub supervisor: Option<(String, u32)>,

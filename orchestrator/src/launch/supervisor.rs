@@ -159,6 +159,7 @@ impl Supervisor<'_> {
             if let Some(hang) = watchdog.hang() {
                 self.on_hang(&job, &hang, is_batch);
             }
+            self.note_time_of_stop();
         }
     }
 
@@ -231,7 +232,16 @@ impl Supervisor<'_> {
         }
     }
 
+    /// Lets the report tell a rank that failed before the order from one that obeyed it.
+    fn note_time_of_stop(&mut self) {
+        if self.was_told_to_stop && self.manifest.stop_wall_ns.is_none() {
+            self.manifest.stop_wall_ns = Some(rankscope_spool::clock::wall_ns() as i64);
+            self.save();
+        }
+    }
+
     fn record_end(&mut self, exit: Exit, outcome: Outcome) {
+        self.note_time_of_stop();
         (self.manifest.outcome, self.manifest.was_told_to_stop) = (outcome, self.was_told_to_stop);
         (self.manifest.stage, self.manifest.exit_code) = (Stage::Collecting, Some(exit.code()));
         self.save();
