@@ -38,6 +38,8 @@ pub struct ProcessInfo {
     pub ending: Ending,
     /// What it passed to `exit`.
     pub exit_code: Option<u8>,
+    /// What an agent saw of its end.
+    pub death: Option<Death>,
     /// Its node's wall clock.
     pub wall: WallAnchor,
     /// Where events are missing.
@@ -65,6 +67,23 @@ pub enum Ending {
     Killed,
     /// It was alive when last seen: it still runs, or its last moments were not saved.
     Open,
+}
+
+/// What an agent saw of a process's end. With neither a signal nor a code, it came too late for them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Death<Time = NodeTime> {
+    /// The process was not yet dead at this time.
+    pub after: Time,
+    /// It had begun to die by this.
+    pub by: Time,
+    /// The name of the signal that ended it.
+    pub signal: Option<String>,
+    /// Or its exit code.
+    pub exit_code: Option<u8>,
+    /// Whether the kernel killed for memory in its cgroup as it died.
+    pub out_of_memory: Option<bool>,
+    /// Whether the other ranks on its node were still unharmed; `None` if there were none, or nobody looked.
+    pub is_alone: Option<bool>,
 }
 
 /// A stretch in which events were lost, or not recorded.

@@ -1,5 +1,6 @@
 //! Builds one rank's database from its records.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +8,7 @@ use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
 use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget};
-use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Total};
+use rankscope_trace::{Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Total};
 
 use super::gpu::GpuEvents;
 use super::mpi::MpiEvents;
@@ -44,7 +45,7 @@ struct RingState {
 pub fn build(
     key: ProcessKey,
     process: &Process,
-    frames: &Frames,
+    (frames, death): (&Frames, Option<&Death>),
     samples: &RankSamples,
     warnings: Vec<String>,
     folder: &Path,
@@ -63,6 +64,7 @@ pub fn build(
         start,
         end: start,
         wall: node_log::anchor(process.raw_and_wall_ns),
+        death: death.cloned(),
         warnings,
         ..ProcessInfo::default()
     };
@@ -73,7 +75,7 @@ pub fn build(
         frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
 
     let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, .. } = builder;
-    info.end = info.end.max(end_of(&last));
+    info.end = info.end.max(end_of(&last, death));
     info.ending = match last {
         Frame { exited_ns: 1.., .. } => Ending::Exited,
         Frame { content: Content::LastRecords, .. } => Ending::Killed,
@@ -99,20 +101,35 @@ pub fn build(
     writer.finish(&name, &info)
 }
 
-fn end_of(frame: &Frame) -> NodeTime {
-    NodeTime::from_ns(if frame.exited_ns > 0 { frame.exited_ns } else { frame.time_ns })
+/// Takes what the agent saw of each process's end out of a host's frames.
+pub fn take_deaths(writers: &mut BTreeMap<(Content, ProcessKey), Frames>) -> BTreeMap<ProcessKey, Death> {
+    let mut deaths = BTreeMap::new();
+    for (&(_, key), frames) in writers.iter().filter(|((content, _), _)| *content == Content::Death) {
+        deaths
+            .extend(frames.payloads().find_map(|(_, json)| Some((key, serde_json::from_slice(&json).ok()?))));
+    }
+    writers.retain(|&(content, _), _| content != Content::Death);
+    deaths
+}
+
+/// A process with much memory takes seconds to die, and its last frame comes after that.
+fn end_of(frame: &Frame, death: Option<&Death>) -> NodeTime {
+    let end = NodeTime::from_ns(if frame.exited_ns > 0 { frame.exited_ns } else { frame.time_ns });
+    death.map_or(end, |death| end.min(death.by))
 }
 
 impl Builder {
     fn add(&mut self, ring: usize, item: Item, frame: &Frame) -> Result<()> {
         self.rings.resize(self.rings.len().max(ring + 1), RingState::default());
+        let end = || end_of(frame, self.info.death.as_ref());
         match item {
             Item::Record(record) => self.add_record(ring, record),
-            Item::Last(unfinished) => self.add_unfinished(ring, unfinished, end_of(frame)),
+            Item::Last(unfinished) => self.add_unfinished(ring, unfinished, end()),
             Item::Break => {
-                self.note_loss(ring, end_of(frame));
+                let end = end();
+                self.note_loss(ring, end);
                 self.rings[ring].open_gap = Some(self.info.gaps.len());
-                self.add_gap(self.rings[ring].reached.unwrap_or(self.info.start), end_of(frame), None);
+                self.add_gap(self.rings[ring].reached.unwrap_or(self.info.start), end, None);
                 Ok(())
             }
         }
@@ -188,7 +205,8 @@ impl Builder {
             let is_spinning = call.is_none() && end - NodeTime::from_ns(polls[1]) < 100_000_000;
             self.mpi.add_polls(&mut self.writer, thread, polls, is_spinning)?;
         }
-        self.info.end = self.info.end.max(reached.unwrap_or_default());
+        let entered = call.as_ref().map(|call| NodeTime::from_ns(call[1]));
+        self.info.end = self.info.end.max(reached.max(entered).unwrap_or_default());
         call.map_or(Ok(()), |call| self.mpi.add_call(&mut self.writer, thread, &call, true))
     }
 

@@ -28,7 +28,7 @@ use self::sweep::StepView;
 use crate::clock::MAX_REFITS;
 use crate::storage::table;
 use crate::timeline::{EventStore, FORMAT, Job, Outcome, Rank, Step};
-use crate::{Gap, NodeFile, RankFile};
+use crate::{Death, Gap, NodeFile, RankFile};
 
 /// What to merge.
 #[derive(Default)]
@@ -173,6 +173,18 @@ fn rank_row(id: usize, step: u32, file: &RankFile, alignment: &Alignment) -> Ran
         late_totals: process.late_totals.clone(),
         thread_names: process.thread_names.clone(),
         warnings: process.warnings.clone(),
+        exit_code: process.exit_code,
+        death: process.death.clone().map(
+            |Death { after, by, signal, exit_code, out_of_memory, is_alone }| Death {
+                after: align(after),
+                by: align(by),
+                signal,
+                exit_code,
+                out_of_memory,
+                is_alone,
+            },
+        ),
+        is_under_hydra: process.launcher.contains_key("HYDRA"),
     }
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Knot;
 use crate::storage::database::Format;
-use crate::{Ending, Gap, Role, RunTime, Total, Track};
+use crate::{Death, Ending, Gap, Role, RunTime, Total, Track};
 
 pub(crate) const FORMAT: Format = Format {
     name: "timeline",
@@ -19,7 +19,8 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE clock_knots (node TEXT, raw_ns INT, aligned_ns INT, bound_ns INT);
         CREATE TABLE ranks (id INTEGER PRIMARY KEY, step INT, rank INT, node TEXT, pid INT, command TEXT,
             active BOOLEAN, mpi_library TEXT, start_ns INT, end_ns INT, ending TEXT, gaps JSON_TEXT,
-            detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT);
+            detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT,
+            exit_code INT, death JSON_TEXT, is_under_hydra BOOLEAN);
         CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, driver TEXT,
             properties JSON_TEXT);
         CREATE TABLE gpu_blocks (device INT, first_ns INT, data BLOB);
@@ -46,6 +47,8 @@ pub struct Job {
     pub exit_code: Option<i32>,
     /// The wall clock at aligned time zero, in nanoseconds since the Unix epoch.
     pub start_wall_ns: i64,
+    /// The wall clock when the job was told to stop, if its supervisor saw that.
+    pub stop_wall_ns: Option<i64>,
     /// Whether, of the GPUs' work, only the kernels that communicate were recorded.
     pub is_gpu_light: bool,
     /// What is missing or doubtful in the run as a whole.
@@ -156,6 +159,13 @@ pub struct Rank {
     pub thread_names: std::collections::BTreeMap<u32, String>,
     /// What could not be recorded, and why.
     pub warnings: Vec<String>,
+    /// What it passed to `exit`.
+    pub exit_code: Option<u8>,
+    /// What an agent saw of its end.
+    pub death: Option<Death<RunTime>>,
+    /// Whether MPICH's launcher started it, which answers one rank's death with `SIGKILL` for the others.
+    #[serde(default)]
+    pub is_under_hydra: bool,
 }
 
 /// An operation that was begun and had not completed when its rank's data ends.
