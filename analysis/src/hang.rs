@@ -7,12 +7,13 @@ use rankscope_trace::Timeline;
 
 use crate::gpu_position::longest_ended_ns;
 use crate::position::{Position, Site, State, Wait, summarise};
+use crate::progress::Progress;
 use crate::rank_time::RankTime;
 use crate::words::capitalised;
 use crate::{Finding, FindingKind};
 
-/// A job that is killed is always in the middle of something. A call counts as stuck once it has
-/// taken this long, and longer than any call that did return.
+/// A job that is killed is always in the middle of something. A rank counts as stuck once neither it nor
+/// any that it depends on has got anywhere for this long, and for longer than any call that did return.
 pub const LEAST_HANG_NS: i64 = 2_000_000_000;
 
 type Waits<'a> = BTreeMap<u32, &'a Wait>;
@@ -34,16 +35,34 @@ pub fn in_doubt(limit_ns: i64, positions: &[Position]) -> Vec<u32> {
 }
 
 pub fn find(limit_ns: i64, positions: &[Position]) -> Option<Finding> {
-    let inside = || positions.iter().filter_map(|it| Some((it, it.stuck(limit_ns)?)));
+    longer_than(limit_ns, limit_ns, positions, &Progress::of(positions, limit_ns))
+}
+
+/// A hang by the user's timeout, where the rest of the job has stopped too or can never finish.
+pub fn standstill(limit_ns: i64, timeout_ns: i64, positions: &[Position]) -> Option<Finding> {
+    let progress = Progress::of(positions, limit_ns);
+    let is_still = positions.iter().any(|position| progress.all_stalled_ns(position) >= timeout_ns);
+    longer_than(timeout_ns, limit_ns, positions, &progress).filter(|hang| is_still || hang.is_deadlock)
+}
+
+fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &Progress) -> Option<Finding> {
+    // A wait counts from the last progress of those that it depends on, unless the program itself gave up.
+    let inside = || {
+        positions.iter().filter_map(|it| {
+            let (wait, for_ns) = it.stuck(limit_ns)?;
+            Some((it, (wait, if wait.is_aborted { for_ns } else { for_ns.min(progress.stalled_ns(it)) })))
+        })
+    };
     // The program's own timeout says what is too long for it.
-    let is_stuck = |wait: &Wait, for_ns| for_ns >= if wait.is_aborted { LEAST_HANG_NS } else { limit_ns };
-    let (longest, (longest_wait, _)) = inside()
+    let is_stuck = |wait: &Wait, for_ns| for_ns >= if wait.is_aborted { LEAST_HANG_NS } else { least_ns };
+    let (longest, (longest_wait, stuck_ns)) = inside()
         .filter(|&(_, (wait, for_ns))| is_stuck(wait, for_ns))
         .max_by_key(|&(_, (_, for_ns))| for_ns)?;
+    let length_ns = if longest_wait.other_pieces > 0 { longest.for_ns? } else { stuck_ns };
 
     // A rank that has only just entered a call is passing through, and waits for nobody.
     let waits: Waits = inside()
-        .filter(|&(_, (_, for_ns))| for_ns >= LEAST_HANG_NS / 4)
+        .filter(|&(_, (_, for_ns))| for_ns >= least_ns.min(LEAST_HANG_NS) / 4)
         .map(|(it, (wait, _))| (it.rank, wait))
         .collect();
     let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
@@ -83,7 +102,7 @@ pub fn find(limit_ns: i64, positions: &[Position]) -> Option<Finding> {
         ),
     };
     let place = Some(call.clone()).filter(|call| !call.is_empty());
-    let finding = Finding::new(FindingKind::Hang, causes.into_iter().collect(), place, longest.for_ns?, text);
+    let finding = Finding::new(FindingKind::Hang, causes.into_iter().collect(), place, length_ns, text);
     Some(Finding { is_deadlock: !cycles.is_empty(), next_step: next_step.map(String::from), ..finding })
 }
 

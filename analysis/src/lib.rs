@@ -4,6 +4,7 @@ mod cause;
 mod copy_engines;
 mod differences;
 mod efficiency;
+mod ending;
 mod excerpt;
 mod finding;
 mod gpu;
@@ -15,11 +16,13 @@ mod hang;
 pub mod hotspots;
 mod intervals;
 mod iterations;
+mod last_call;
 mod launches;
 mod openacc;
 mod placement;
 mod polling;
 mod position;
+mod progress;
 mod rank_pass;
 mod rank_time;
 mod report;
@@ -35,6 +38,7 @@ pub mod words;
 use anyhow::{Result, bail};
 pub use cause::report::*;
 pub use cause::{unmeasured_share, unproven_cause};
+pub use ending::{Failure, Stop};
 pub use finding::*;
 pub use gpu::report::*;
 pub use iterations::{Iteration, IterationSource, Iterations};
@@ -62,6 +66,7 @@ pub fn analyse_with(
     delegate: Option<Delegate>,
     spans: &mut dyn FnMut(Span),
 ) -> Result<Report> {
+    let (ending, stopped) = ending::find(timeline, step)?;
     let step = choose_step(timeline, step)?;
     let ranks = step.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
     let size = step.map_or(0, |step| step.ranks);
@@ -92,7 +97,6 @@ pub fn analyse_with(
     let limit_ns = hang::limit_ns(timeline, &times, &positions)?;
     position::complete(&positions, limit_ns, &mut rank_reports);
     let hang = hang::find(limit_ns, &positions);
-    let has_aborted = rank_reports.iter().any(|rank| rank.last_call.as_deref() == Some("MPI_Abort"));
     let findings: Vec<Finding> = causes
         .findings
         .into_iter()
@@ -109,19 +113,19 @@ pub fn analyse_with(
     }
     let job = &timeline.job;
     let is_measured = times.iter().any(|time| time.useful_ns.is_some());
+    let bad_steps = [ending.as_ref().map(|it| it.step), stopped.as_ref().map(|it| it.step)];
+    let ended_well = matches!(job.outcome, Outcome::Completed | Outcome::Imported)
+        && step.is_none_or(|step| !bad_steps.contains(&Some(step.step)));
     let report = Report {
         format: 1,
         job: JobReport {
             name: job.name.clone(),
-            // Launchers carry out an abort by killing the ranks.
-            outcome: if has_aborted && job.outcome == Outcome::Killed {
-                Outcome::Failed
-            } else {
-                job.outcome
-            },
+            outcome: ending::outcome(timeline, ending.as_ref()),
             exit_code: job.exit_code,
             gpu_light: job.is_gpu_light && gpu::is_used(timeline, ranks),
         },
+        ending,
+        stopped,
         step: step.map(|step| step.step),
         steps: timeline.steps.iter().map(step_report).collect(),
         trust,
@@ -130,7 +134,10 @@ pub fn analyse_with(
         window_start_ns: step.map(|_| window.start.0),
         startup_ns: step.filter(|_| is_measured).map(|step| ready - step.start_ns),
         warmup_ns,
-        shutdown_ns: step.filter(|_| is_measured).map(|step| (step.end_ns - window.end).max(0)),
+        not_recorded_ns: Some(window.not_recorded_ns).filter(|&ns| ns > 0),
+        shutdown_ns: step
+            .filter(|_| is_measured)
+            .map(|step| (step.end_ns - window.end - window.not_recorded_ns).max(0)),
         efficiency: efficiency::of(timeline, &times, &window, size, causes.instant_network_ns),
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
@@ -148,11 +155,7 @@ pub fn analyse_with(
         profile: hotspots::for_report(timeline, ranks)?,
         placement: placement::describe(timeline, ranks),
         after_size_budget: differences::late_totals(ranks),
-        positions: if matches!(job.outcome, Outcome::Completed | Outcome::Imported) {
-            Vec::new()
-        } else {
-            position::summarise(&positions)
-        },
+        positions: if ended_well { Vec::new() } else { position::summarise(&positions) },
         // Ranks that are stuck do no useful work, which would read as an imbalance.
         findings: match hang {
             Some(hang) => vec![hang],
@@ -160,6 +163,17 @@ pub fn analyse_with(
         },
     };
     copy_engines::withhold_waiting(timeline, ranks, report)
+}
+
+/// The hang of a running job's step, if it has lasted `timeout_ns` and nothing is left to wait for: no rank
+/// makes progress, or some are deadlocked.
+pub fn standstill(timeline: &Timeline, step: u32, timeout_ns: i64) -> Result<Option<Finding>> {
+    let ranks = timeline.ranks_of(step);
+    let figures = shares::gather(timeline, ranks, &Window::of(timeline, ranks)?, None)?;
+    let times: Vec<_> =
+        ranks.iter().zip(figures).map(|(rank, figures)| OfRank { rank, figures: figures.times }).collect();
+    let positions = position::describe(timeline, &times)?;
+    Ok(hang::standstill(hang::limit_ns(timeline, &times, &positions)?, timeout_ns, &positions))
 }
 
 /// The largest saving first, each with its share of the window.

@@ -18,6 +18,8 @@ pub struct Polling {
     names: SmallVec<[StringId; 8]>,
     /// The pairs of sites between which a loop does no work.
     idle: Vec<(StringId, StringId)>,
+    /// Those between which samples show it working for most of the time.
+    busy: Vec<(StringId, StringId)>,
 }
 
 /// The gaps from a miss at one site to the next poll, at the same site or another.
@@ -56,7 +58,7 @@ pub struct Miss {
 impl Polling {
     pub fn of(timeline: &Timeline, rank: &Rank) -> Result<Polling> {
         let names = POLLS.iter().filter_map(|name| timeline.find_string(name)).collect();
-        let mut polling = Polling { names, idle: Vec::new() };
+        let mut polling = Polling { names, ..Polling::default() };
         if polling.names.is_empty() {
             return Ok(polling);
         }
@@ -91,7 +93,14 @@ impl Polling {
         };
         polling.idle =
             loops.iter().filter(|(_, it)| it.is_idle()).map(|(&sites, _)| sites).filter(is_in_loop).collect();
+        let is_busy = |sums: &Loop| 2 * sums.working_ns > sums.all_ns;
+        polling.busy = loops.iter().filter(|(_, sums)| is_busy(sums)).map(|(&sites, _)| sites).collect();
         Ok(polling)
+    }
+
+    /// Whether the rank is known to work between a poll at one site and the next.
+    pub fn works_between(&self, from: StringId, to: StringId) -> bool {
+        self.busy.contains(&(from, to))
     }
 
     #[inline]

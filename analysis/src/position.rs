@@ -3,64 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rankscope_trace::timeline::{Outcome, Pending, Rank};
+use rankscope_trace::timeline::{Outcome, Pending};
 use rankscope_trace::{Ending, Event, Role, RunTime, Timeline};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::RankReport;
 use crate::gpu_position::GpuPosition;
 use crate::gpu_wait::Scene;
 use crate::hang::LEAST_HANG_NS;
-use crate::polling::Polling;
 use crate::rank_time::RankTime;
 use crate::words::{duration, numbered};
 
-/// Polls that find nothing, with no more than this between them, are one wait.
-const POLLING_PAUSE_NS: i64 = 100_000_000;
 /// The most clauses in a summary.
 const MAX_CLAUSES: usize = 8;
-
-/// Follows a rank's MPI calls, in order of start.
-#[derive(Default, Serialize, Deserialize)]
-pub struct LastCall {
-    unfinished: Option<Event>,
-    /// The latest unsuccessful poll, and when the polling began.
-    polling: Option<(Event, RunTime)>,
-    /// The latest call that returned and was no such poll.
-    returned: Option<(rankscope_trace::StringId, RunTime)>,
-    /// The longest that any such call took, apart from starting MPI.
-    pub longest_ns: i64,
-}
-
-impl LastCall {
-    #[inline]
-    pub fn observe(&mut self, polling: &Polling, call: &Event) {
-        if (call.unfinished || call.operations.is_empty()) && polling.is_poll(call) {
-            let going_on = self.polling.take().filter(|(last, _)| call.start - last.end <= POLLING_PAUSE_NS);
-            self.polling = Some((call.clone(), going_on.map_or(call.start, |(_, since)| since)));
-        } else if call.unfinished {
-            self.unfinished = Some(call.clone());
-        } else {
-            if self.returned.is_some() {
-                self.longest_ns = self.longest_ns.max(call.end - call.start);
-            }
-            self.returned = self.returned.filter(|&(_, end)| end > call.end).or(Some((call.name, call.end)));
-            self.polling = None;
-        }
-    }
-
-    /// The call that the rank is in, and since when it has got nowhere. One thread may sit in a
-    /// call for the whole run while the others carry on.
-    pub fn inside(&self, rank: &Rank) -> Option<(&Event, RunTime)> {
-        let is_current = |(last, _): &&(Event, RunTime)| {
-            last.unfinished || rank.ending != Ending::Exited && rank.end_ns - last.end <= POLLING_PAUSE_NS
-        };
-        let polling = self.polling.as_ref().filter(is_current).map(|(last, since)| (last, *since));
-        let (call, since) = self.unfinished.as_ref().map(|call| (call, call.start)).or(polling)?;
-        Some((call, self.returned.map_or(since, |(_, end)| since.max(end))))
-    }
-}
 
 /// Where one rank is.
 pub struct Position {
@@ -70,6 +25,12 @@ pub struct Position {
     pub phrase: String,
     /// For how long.
     pub for_ns: Option<i64>,
+    /// When it last finished or began a call, or its GPU some work. `None` if that was not recorded.
+    pub progressed: Option<RunTime>,
+    /// The longest that it has ever been between two MPI calls.
+    pub longest_pause_ns: i64,
+    /// When its data ends, or when it gave up.
+    pub end: RunTime,
     is_live: bool,
 }
 
@@ -98,6 +59,8 @@ pub struct Wait {
     pub call: String,
     /// The ranks that have not done their part.
     pub awaited: Vec<u32>,
+    /// Whether it may wait for others too, which lost data hides.
+    pub is_partly_known: bool,
     /// Whether any one of them would do.
     pub needs_only_one: bool,
     pub is_collective: bool,
@@ -169,7 +132,7 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
             let (wait, phrase) = Scene { timeline, gpu, pending, everyone: &gpus }.wait();
             (State::Inside(wait), phrase, stalled.as_ref().map(|stalled| stalled.start))
         };
-        let (state, phrase, since) = match time.last_call.inside(rank) {
+        let (state, phrase, since) = match time.last_call.waiting_in(timeline, rank)? {
             _ if has_given_up => on_gpu(),
             _ if is_gone => {
                 let how = if rank.ending == Ending::Exited { "exited" } else { "killed" };
@@ -177,7 +140,8 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
             }
             Some((call, since)) => {
                 let (wait, phrase) = wait(timeline, call, pending, &unfinalized);
-                (State::Inside(wait), phrase, Some(since))
+                let is_partly_known = wait.is_partly_known || rank.detail_end_ns.is_some();
+                (State::Inside(Wait { is_partly_known, ..wait }), phrase, Some(since))
             }
             None if stalled.is_some() && until == rank.end_ns => on_gpu(),
             None if rank.ending == Ending::Exited => (State::Gone, format!("gone (exited{after})"), None),
@@ -188,10 +152,22 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
                 returned.map(|(_, end)| end).or(gpu.worked_until),
             ),
         };
-        let for_ns = since.map(|since| if has_given_up { until } else { rank.end_ns } - since);
-        Position { rank: rank.rank, state, phrase, for_ns, is_live }
+        let end = if has_given_up { until } else { rank.end_ns };
+        let lost_until = rank.gaps.iter().filter(|gap| !gap.cause.is_of_gpu()).map(|gap| gap.end).max();
+        let active = [since, returned.map(|(_, end)| end), gpu.worked_until, lost_until, Some(rank.start_ns)];
+        let progressed = match &state {
+            // A host goes on queueing work behind a kernel that is stuck.
+            State::Inside(wait) if wait.site != Site::Mpi => since,
+            // Past the size budget, only the call that it is in is saved, and only now and then.
+            State::Outside if rank.detail_end_ns.is_some() => None,
+            State::Inside(_) if rank.detail_end_ns.is_some() => since.filter(|&it| end - it >= LEAST_HANG_NS),
+            State::Gone if rank.detail_end_ns.is_some() => Some(rank.end_ns),
+            _ => active.into_iter().max().flatten(),
+        };
+        let (for_ns, longest_pause_ns) = (since.map(|since| end - since), time.last_call.longest_pause_ns);
+        Ok(Position { rank: rank.rank, state, phrase, for_ns, progressed, longest_pause_ns, end, is_live })
     };
-    Ok(times.iter().map(position).collect())
+    times.iter().map(position).collect()
 }
 
 /// Gives the ranks that are in no MPI call the kernel or NCCL call that they are in. Both are in order.
@@ -219,6 +195,7 @@ fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[
     let own = pending
         .iter()
         .filter(|it| is_for_all || call.operations.iter().any(|operation| operation.request == it.request));
+    wait.is_partly_known = own.clone().any(|it| it.waiting_for.is_none());
     let held_up: Vec<&&Pending> =
         own.filter(|it| it.waiting_for.as_ref().is_some_and(|ranks| !ranks.is_empty())).collect();
     let Some(first) = held_up.iter().min_by_key(|it| (it.role != Role::Receive, it.request)) else {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::RankReport;
 use crate::gpu_position::GpuPosition;
+use crate::last_call::LastCall;
 use crate::polling::{Miss, Polling};
-use crate::position::LastCall;
 use crate::rank_pass::OfRank;
 use crate::union::Union;
 use crate::vocabulary::Vocabulary;
@@ -90,7 +90,7 @@ impl<'a> Pass<'a> {
                     union.add(start, end, while_working);
                 }
                 self.mpi.get_or_insert_default().add(start, end, in_window);
-                times.last_call.observe(&times.polling, event);
+                times.last_call.observe(&times.polling, track.thread, event);
             }
             Kind::Kernel => {
                 times.has_gpu = true;

@@ -17,6 +17,10 @@ pub struct Report {
     pub format: u32,
     /// The job as a whole.
     pub job: JobReport,
+    /// The first rank to fail, in any step.
+    pub ending: Option<crate::Failure>,
+    /// A step that was stopped from outside.
+    pub stopped: Option<crate::Stop>,
     /// The step that the rest is about; `None` if no rank was captured.
     pub step: Option<u32>,
     /// All of the job's steps.
@@ -33,7 +37,9 @@ pub struct Report {
     pub startup_ns: Option<i64>,
     /// From then to the window; `None` if no iterations were found.
     pub warmup_ns: Option<i64>,
-    /// From the window to the last rank's end.
+    /// From the window to the shut-down, if the size budget ended the window early.
+    pub not_recorded_ns: Option<i64>,
+    /// From then to the last rank's end.
     pub shutdown_ns: Option<i64>,
     /// The POP efficiencies.
     pub efficiency: Efficiency,

@@ -16,6 +16,8 @@ use crate::{IterationSource, Iterations};
 pub struct Window {
     pub start: RunTime,
     pub end: RunTime,
+    /// How long the ranks worked on after the size budget had ended it.
+    pub not_recorded_ns: i64,
     /// The share of the time between the two that is left out because events were lost, not merely unrecorded.
     pub lost_share: f64,
     /// A rank whose [overhang](excerpt::overhang) is left out, and how long that is.
@@ -65,7 +67,9 @@ impl Window {
         let window = without(joined(all_gaps()));
         let lost_share = (recorded_ns - window.length_ns()) as f64 / recorded_ns.max(1) as f64;
         let working = seen.iter().zip(stops()).map(|(rank, stop)| (rank.id, (rank.start_ns, stop))).collect();
-        Ok(Window { lost_share, overhang, working, ..window })
+        let is_over_budget = seen.iter().any(|rank| rank.detail_end_ns.is_some_and(|spent| spent <= end));
+        let not_recorded_ns = if is_over_budget { (last - end).max(0) } else { 0 };
+        Ok(Window { not_recorded_ns, lost_share, overhang, working, ..window })
     }
 
     /// Begins the window after the warm-up, and returns how long that was. A program on CPUs has little
@@ -155,6 +159,9 @@ fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
     while events.read(&mut event)?.is_some() {
         done = done.or((Some(event.name) == finalize).then_some(event.start));
     }
+    // Past the size budget only the call's length is known, and a program mostly ends soon after it.
+    let total = rank.late_totals.iter().find(|total| total.name == "MPI_Finalize");
+    let done = done.or(total.map(|total| RunTime(rank.end_ns.0.saturating_sub_unsigned(total.time_ns))));
     let is_init = |name| timeline.string(name).starts_with("MPI_Init");
     Ok(Marks {
         ready: first.map(|(_, event)| if is_init(event.name) { event.end } else { event.start }),

@@ -1,7 +1,7 @@
 //! The report as text: the answer first, then the evidence, then how far to trust it.
 
 use rankscope_analysis::words::{counted, duration, numbered, percent, ranges};
-use rankscope_analysis::{Doubt, Finding, FindingKind, Report, Spread};
+use rankscope_analysis::{Doubt, Failure, Finding, FindingKind, Report, Spread};
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
@@ -16,6 +16,7 @@ const OTHER_STEPS: usize = 5;
 pub fn render(report: &Report) -> String {
     let sections = [
         title(report),
+        ending(report),
         verdict(report),
         findings(report),
         positions(report),
@@ -51,14 +52,40 @@ fn title(report: &Report) -> String {
         ]);
     }
     let outcome = format!("{:?}", report.job.outcome).to_lowercase();
+    let is_certain = |it: &Failure| {
+        it.signal.is_some() || it.exit_code.is_some() || it.call.as_deref() == Some("MPI_Abort")
+    };
+    let has_ended_badly = report.ending.as_ref().is_some_and(is_certain) || report.stopped.is_some();
+    let is_completed = report.job.outcome == Outcome::Completed;
     parts.push(match report.job.exit_code {
+        _ if is_completed && has_ended_badly => "ended badly (exit code 0)".into(),
+        _ if is_completed && report.ending.is_some() => "may have ended badly (exit code 0)".into(),
         Some(code) if code != 0 => format!("{outcome} (exit code {code})"),
         _ => outcome,
     });
     parts.join(" · ") + "\n"
 }
 
+fn ending(report: &Report) -> String {
+    let (failure, stop) = (report.ending.iter().map(|it| &it.text), report.stopped.iter().map(|it| &it.text));
+    failure.chain(stop).map(|text| paragraph(INDENT, text)).collect()
+}
+
+/// What the figures are about, where that is less than a whole job that ended well.
+fn judged_part(report: &Report) -> Option<String> {
+    let (failure, stop) =
+        (report.ending.as_ref().map(|it| it.step), report.stopped.as_ref().map(|it| it.step));
+    match report.step {
+        _ if report.not_recorded_ns.is_some() => Some("the recorded part".into()),
+        _ if failure.or(stop).is_none() => None,
+        Some(step) if report.steps.len() > 1 => Some(format!("step {step}")),
+        _ => Some("the time until then".into()),
+    }
+}
+
 pub(crate) fn verdict(report: &Report) -> String {
+    let part = judged_part(report);
+    let subject = part.as_deref().unwrap_or("this job");
     let so_far = if report.job.outcome == Outcome::Running { " so far" } else { "" };
     let (doubts, reservations) = (&report.trust.doubts, reservations(report));
     let is_hang = report.findings.first().is_some_and(|finding| finding.kind == FindingKind::Hang);
@@ -77,7 +104,7 @@ pub(crate) fn verdict(report: &Report) -> String {
             "Cannot tell whether a GPU is stuck, or only busy.".into()
         }
         (Some(finding), Some(waiting)) => format!(
-            "{} of this job{so_far} is spent waiting. {} would save about {} ({}).",
+            "{} of {subject}{so_far} is spent waiting. {} would save about {} ({}).",
             percent(waiting),
             remedy(finding),
             duration(finding.saving_ns),
@@ -98,9 +125,11 @@ pub(crate) fn verdict(report: &Report) -> String {
                     duration(window_ns)
                 ),
                 None if !reservations.is_empty() => "Cannot tell whether a rank holds the others up.".into(),
+                None if part.is_some() => String::new(),
                 None => "No rank holds the others up enough to matter.".into(),
             };
-            format!("{cause} {} of this job{so_far} is spent communicating or waiting.", percent(waiting))
+            let share = percent(waiting);
+            format!("{cause} {share} of {subject}{so_far} is spent communicating or waiting.").trim().into()
         }
         (_, None) if doubts.contains(&Doubt::UnseenWaiting) => {
             "Cannot tell how long the ranks wait for each other, because not all waiting is seen.".into()
@@ -114,8 +143,14 @@ pub(crate) fn verdict(report: &Report) -> String {
         (_, None) => crate::hotspots::verdict(report)
             .unwrap_or_else(|| format!("There is no MPI or GPU activity to judge{so_far}.")),
     };
+    let unjudged = report.not_recorded_ns.filter(|_| !is_hang).map(|ns| {
+        format!(
+            "The last {} of this job was not recorded, since the size budget was spent, and is not judged.",
+            duration(ns)
+        )
+    });
     let sentences: Vec<String> =
-        [text].into_iter().chain(reservations.into_iter().filter(|_| !is_hang)).collect();
+        unjudged.into_iter().chain([text]).chain(reservations.into_iter().filter(|_| !is_hang)).collect();
     paragraph(INDENT, &sentences.join(" "))
 }
 
@@ -305,13 +340,15 @@ fn efficiency(report: &Report) -> String {
         format!(" (serialisation {} x transfer {})", percent(serialisation), percent(transfer))
     });
     let warmup = report.warmup_ns.filter(|&ns| ns > 0).map(|ns| format!(", {} of warm-up", duration(ns)));
+    let unrecorded = report.not_recorded_ns.map(|ns| format!(", {} not recorded", duration(ns)));
+    let unrecorded = unrecorded.unwrap_or_default();
     let (factors, warmup) = (factors.unwrap_or_default(), warmup.unwrap_or_default());
     let lines = [
         format!(
             "Parallel efficiency {parallel} = load balance {balance} x communication {communication}{factors}"
         ),
         format!(
-            "Measured over {window}, apart from {startup} of start-up{warmup} and {shutdown} of shut-down"
+            "Measured over {window}, apart from {startup} of start-up{warmup}{unrecorded} and {shutdown} of shut-down"
         ),
     ];
     lines.map(|line| paragraph(INDENT, &line)).concat()

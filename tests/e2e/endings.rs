@@ -20,6 +20,9 @@ fn lab() -> Lab {
 fn assert_kept(run: &Run, outcome: &str) {
     run.assert_whole(4);
     assert_eq!(run.report["job"]["outcome"], outcome);
+    if outcome == "killed" {
+        assert_eq!(json!([run.report["ending"], run.report["stopped"]["step"]]), json!([null, 0]));
+    }
     let returned = "SELECT count(*) FROM events WHERE name = 'MPI_Allreduce' AND bytes = 4 AND NOT unfinished GROUP BY rank";
     assert_eq!(run.rows(returned), ["100"; 4]);
 }
@@ -66,6 +69,7 @@ fn a_rank_that_ends_badly_leaves_the_same_output_and_code_as_unprofiled() {
         assert_kept(&run, outcome);
         assert_eq!(run.report["job"]["exit_code"], json!(plain.status.code()));
         if how != "no-finalize" {
+            assert_eq!(run.report["ending"]["rank"], 3, "{}", run.report["ending"]);
             let last = if how == "abort" { "MPI_Abort" } else { "-" };
             assert_eq!(last_calls(&run.report), ["MPI_Allreduce", "MPI_Allreduce", "MPI_Allreduce", last]);
             assert!(

@@ -7,7 +7,7 @@ mod critical_path;
 mod delay;
 mod functions;
 mod lateness;
-mod names;
+pub mod names;
 mod patterns;
 mod replay;
 pub mod report;

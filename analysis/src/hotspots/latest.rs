@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, Kind, Sample, StackId, State, Timeline};
+use rankscope_trace::{Frame, Kind, RunTime, Sample, StackId, State, Timeline};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::role;
@@ -74,6 +75,22 @@ fn of_rank(timeline: &Timeline, rank: &Rank) -> Result<StackGroup> {
         frames: last.map(|sample| shown(timeline, sample.stack)).unwrap_or_default(),
         age_ns: last.filter(is_stale).map(|sample| (rank.end_ns - sample.time).max(0)),
     })
+}
+
+/// The last stack of a rank's main thread that has a frame of the user's, or else its last. A library's
+/// handler for a crash leaves stacks that say nothing about the program.
+pub fn last_own_stack(timeline: &Timeline, rank: &Rank) -> Result<Vec<String>> {
+    let mut latest: FxHashMap<StackId, RunTime> = FxHashMap::default();
+    for sample in timeline.samples(rank) {
+        let sample = sample?;
+        if sample.thread == rank.pid && sample.stack != StackId(0) {
+            latest.insert(sample.stack, sample.time);
+        }
+    }
+    let rating = |&(stack, time): &(StackId, RunTime)| {
+        (rank.end_ns - time < FRESH_NS && role::own_frames(timeline, stack).next().is_some(), time)
+    };
+    Ok(latest.into_iter().max_by_key(rating).map(|(stack, _)| shown(timeline, stack)).unwrap_or_default())
 }
 
 fn state_of(sample: &Sample) -> State {

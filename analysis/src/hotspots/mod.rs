@@ -11,6 +11,7 @@ mod tally;
 
 use anyhow::Result;
 pub use figures::*;
+pub(crate) use latest::last_own_stack;
 pub use latest::{StackGroup, latest_stacks};
 use rankscope_trace::Timeline;
 use rankscope_trace::cpu::Method;

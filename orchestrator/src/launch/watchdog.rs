@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use rankscope_analysis::analyse;
-use rankscope_analysis::words::capitalised;
+use rankscope_analysis::standstill;
 use rankscope_spool::{budget, journal};
 use rankscope_trace::Timeline;
 
@@ -101,18 +100,15 @@ impl HangWatch {
         if self.is_reported || Instant::now() < self.next_look {
             return None;
         }
-        let report = assemble::snapshot(dir).and_then(|current| {
+        let hang = assemble::snapshot(dir).and_then(|current| {
             let timeline = Timeline::open(&current.path)?;
-            analyse(&timeline, timeline.steps.iter().max_by_key(|step| step.end_ns).map(|step| step.step))
+            let latest = timeline.steps.iter().max_by_key(|step| step.end_ns);
+            latest.map_or(Ok(None), |step| standstill(&timeline, step.step, self.limit_ns as i64))
         });
         // A thread that waits for the whole run is always suspect, so looks take a tenth of the time at most.
         self.next_look = Instant::now() + 9 * self.last_suspicion.elapsed();
-        let report = report
-            .ok()
-            .filter(|it| it.ranks.iter().any(|rank| rank.last_call_ns >= Some(self.limit_ns as i64)))?;
+        let hang = hang.ok()??;
         self.is_reported = true;
-        let hang =
-            report.findings.into_iter().find(|finding| finding.kind == rankscope_analysis::FindingKind::Hang);
-        Some(hang.map_or_else(|| capitalised(&report.positions.join("; ")), |hang| hang.text))
+        Some(hang.text)
     }
 }

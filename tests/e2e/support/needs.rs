@@ -8,6 +8,8 @@ use std::process::Command;
 pub enum Need {
     /// The four-node cluster of `slurm/cluster.sh`, which needs root.
     Cluster,
+    /// The memory controller of cgroup version 1, and the right to make a cgroup in it.
+    MemoryCgroup,
     /// A program on the path.
     Program(&'static str),
     /// A folder that `tests/install.sh` makes under `target/tools`.
@@ -54,6 +56,7 @@ pub fn is_met(need: Need) -> bool {
             cluster_dir().join("run").exists()
                 && succeeds(Command::new("scontrol").arg("ping").env("SLURM_CONF", conf))
         }
+        Need::MemoryCgroup => succeeds(Command::new("test").args(["-w", "/sys/fs/cgroup/memory/tasks"])),
         Need::Program(name) => succeeds(Command::new("sh").args(["-c", "command -v \"$0\"", name])),
         Need::Data(name) => data().join(name).is_dir(),
         Need::Tool(name) => tools().join(name).join(".complete").exists(),

@@ -67,6 +67,12 @@ fn replay<const N: usize>(
         #[inline(always)]
         |node| {
             let cell = cursor.next(node, subject.window);
+            // A wait that the end of the data cut short is as long as the others make it, and holds nobody up.
+            let is_unmatched =
+                node.wait.map_or(node.is_blocked && node.needs.is_empty(), |wait| wait.unknown_ns > 0);
+            if node.time >= subject.window.end && is_unmatched {
+                return replay.add(node, [0.0; N]);
+            }
             let may_change = cell.is_some() || has_link && !node.needs.is_empty();
             replay.add(node, if may_change { changed(node, cell) } else { [node.own_ns as f64; N] });
         },

@@ -120,6 +120,8 @@ export interface OpenaccRegion extends OverRanks {
 
 export interface Report {
   job: { name: string; outcome: string; exit_code: Figure };
+  ending: { text: string } | null;
+  stopped: { text: string } | null;
   step: Figure;
   steps: { step: number; command: string; ranks: number; start_ns: number; duration_ns: number }[];
   trust: {
@@ -137,6 +139,7 @@ export interface Report {
   window_ns: Figure;
   startup_ns: Figure;
   warmup_ns: Figure;
+  not_recorded_ns: Figure;
   shutdown_ns: Figure;
   efficiency: Record<"parallel" | "load_balance" | "communication" | "serialisation" | "transfer", Figure>;
   ranks: RankReport[];

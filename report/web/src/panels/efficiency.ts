@@ -27,12 +27,14 @@ export function tree(branches: Branch[]): HTMLElement {
   return el("div", "tree", ...branches.flatMap(line));
 }
 
-export function efficiency({ efficiency: it, window_ns, startup_ns, warmup_ns, shutdown_ns }: Report): Child {
+export function efficiency(report: Report): Child {
+  const { efficiency: it, window_ns, startup_ns, warmup_ns, not_recorded_ns, shutdown_ns } = report;
   if (it.parallel === null) return null;
   const warmup = warmup_ns ? `, warm-up (${duration(warmup_ns)})` : "";
+  const unrecorded = not_recorded_ns ? `, what was not recorded (${duration(not_recorded_ns)})` : "";
   return card(
     "Efficiency",
-    `Each is the product of those below it, and under 80% is orange. Measured over ${duration(window_ns)}, without start-up (${duration(startup_ns)})${warmup} and shut-down (${duration(shutdown_ns)}).`,
+    `Each is the product of those below it, and under 80% is orange. Measured over ${duration(window_ns)}, without start-up (${duration(startup_ns)})${warmup}${unrecorded} and shut-down (${duration(shutdown_ns)}).`,
     tree([
       [0, "Parallel efficiency", it.parallel, "the share of time that is useful work"],
       [1, "Load balance", it.load_balance, "100% if work is even"],

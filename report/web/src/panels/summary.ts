@@ -16,6 +16,8 @@ export function summary(run: Run): Child[] {
   const { warnings } = report.trust;
   const isStuck = report.findings.some((it) => it.kind === "hang");
   return [
+    report.ending && el("p", "ending", report.ending.text),
+    report.stopped && el("p", "ending", report.stopped.text),
     el("p", "verdict", verdict),
     warnings.length > 0 &&
       el(

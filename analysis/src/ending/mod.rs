@@ -1,0 +1,175 @@
+//! How a job ended: the first rank to fail in any of its steps, or else a stop from outside.
+
+mod exit;
+mod order;
+mod wording;
+
+use anyhow::Result;
+use rankscope_trace::Timeline;
+use rankscope_trace::timeline::{Outcome, Step};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use self::exit::{Cause, Exit};
+use self::order::First;
+use crate::cause::names::location;
+use crate::hotspots::last_own_stack;
+
+/// The first rank to fail. What is not known is `None`, and the text says why.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Failure {
+    /// Which; `None` if it cannot be told among the `candidates`.
+    pub rank: Option<u32>,
+    /// The signal that ended it, such as `SIGSEGV`.
+    pub signal: Option<String>,
+    /// Or what it exited with.
+    pub exit_code: Option<u8>,
+    /// Whether the kernel killed it for memory.
+    pub out_of_memory: Option<bool>,
+    /// Its step.
+    pub step: u32,
+    /// The ranks that may have been first, in order.
+    pub candidates: Vec<u32>,
+    /// Its node.
+    pub node: Option<String>,
+    /// When it failed.
+    pub time_ns: i64,
+    /// How long it was at least until another rank ended badly.
+    pub lead_ns: Option<i64>,
+    /// The MPI or NCCL call that it was in, or else its last.
+    pub call: Option<String>,
+    /// Whether it was in that call.
+    pub in_call: Option<bool>,
+    /// Where the call was made from.
+    pub site: Option<String>,
+    /// Its last sampled stack, from the innermost frame outward.
+    pub stack: Vec<String>,
+    /// The other steps in which a rank failed.
+    pub other_steps: Vec<u32>,
+    /// All of it in words.
+    pub text: String,
+}
+
+/// Ranks that were stopped from outside, with none failing before.
+#[derive(Clone, Debug, Serialize)]
+pub struct Stop {
+    /// Their step.
+    pub step: u32,
+    /// The signal that ended the first, if that is known.
+    pub signal: Option<String>,
+    /// The same in words.
+    pub text: String,
+}
+
+/// How the steps ended. The failure is that of the step `wanted` if it has one, and otherwise the earliest.
+pub fn find(timeline: &Timeline, wanted: Option<u32>) -> Result<(Option<Failure>, Option<Stop>)> {
+    let (mut failures, mut stop) = (Vec::new(), None);
+    for step in timeline.steps.iter().filter(|_| timeline.job.outcome != Outcome::Imported) {
+        let exits = bad_exits(timeline, step)?;
+        match (!exits.is_empty()).then(|| order::first(timeline, step, &exits)) {
+            None => {}
+            Some(First::Rank(exit)) => failures.push(of_rank(timeline, exit, &exits)?),
+            Some(First::Among(suspects)) => failures.push(of_several(timeline, &suspects)),
+            Some(First::Outside(stopped)) => {
+                let signal = stopped.iter().find_map(|exit| exit.signal).map(String::from);
+                let text = wording::stop(timeline, step, &exits, signal.as_deref());
+                stop = stop.or(Some(Stop { step: step.step, signal, text }));
+            }
+        }
+    }
+    let steps: Vec<u32> = failures.iter().map(|failure| failure.step).collect();
+    let first = failures.into_iter().min_by_key(|failure| (Some(failure.step) != wanted, failure.time_ns));
+    let with_others = |first: Failure| {
+        let other_steps: Vec<u32> = steps.into_iter().filter(|&step| step != first.step).collect();
+        Failure { text: first.text + &wording::other_steps(&other_steps), other_steps, ..first }
+    };
+    Ok((first.map(with_others), stop))
+}
+
+/// Launchers pass on a rank's `SIGKILL` as their exit code, and carry out an abort by killing the ranks.
+pub fn outcome(timeline: &Timeline, failure: Option<&Failure>) -> Outcome {
+    let job = &timeline.job;
+    let is_named = |failure: &Failure| {
+        failure.rank.is_some() && order::is_last(timeline, &timeline.steps[failure.step as usize])
+    };
+    let has_aborted = failure.is_some_and(|failure| failure.call.as_deref() == Some("MPI_Abort"));
+    let is_passed_on =
+        job.stop_wall_ns.is_none() && job.exit_code == Some(137) && failure.is_some_and(is_named);
+    if job.outcome == Outcome::Killed && (has_aborted || is_passed_on) {
+        Outcome::Failed
+    } else {
+        job.outcome
+    }
+}
+
+/// The ranks of a step that did not end well, the earliest first. Empty if nothing shows that any failed.
+fn bad_exits<'a>(timeline: &'a Timeline, step: &Step) -> Result<Vec<Exit<'a>>> {
+    let ranks = timeline.ranks_of(step.step);
+    if ranks.iter().all(exit::is_clean) {
+        return Ok(Vec::new());
+    }
+    let exits = ranks.par_iter().filter_map(|rank| Exit::of(timeline, rank).transpose());
+    let mut exits: Vec<Exit> = exits.collect::<Result<_>>()?;
+    let has_job_failed =
+        matches!(timeline.job.outcome, Outcome::Failed | Outcome::Killed) && order::is_last(timeline, step);
+    // MPI_Finalize waits for all, so where one rank has left it the others have only lost their last data.
+    let has_mpi_ended = ranks.iter().filter(|rank| rank.mpi_library.is_some()).count()
+        > exits.iter().filter(|exit| exit.rank.mpi_library.is_some() && !exit.has_finalized).count()
+        && timeline.job.outcome != Outcome::Running;
+    let is_evidence = |exit: &Exit| match exit.cause {
+        Cause::Desertion => false,
+        // Shells and Python's children leave by `_exit`, which looks the same.
+        Cause::Unknown if exit.rank.mpi_library.is_none() => has_job_failed,
+        Cause::Unknown => !has_mpi_ended,
+        _ => true,
+    };
+    if !exits.iter().any(is_evidence) {
+        exits.clear();
+    }
+    exits.sort_by_key(|exit| exit.by);
+    Ok(exits)
+}
+
+fn of_rank(timeline: &Timeline, exit: &Exit, exits: &[Exit]) -> Result<Failure> {
+    let next = exits.iter().filter(|other| other.rank.id != exit.rank.id).map(|other| other.after).min();
+    let failure = Failure {
+        rank: Some(exit.rank.rank),
+        node: Some(exit.rank.node.clone()),
+        lead_ns: next.map(|next| next - exit.by).filter(|&ns| ns > 0),
+        call: exit.call.as_ref().map(|call| timeline.string(call.name).into()),
+        in_call: exit.call.as_ref().map(|call| call.unfinished),
+        site: exit.call.as_ref().and_then(|call| location(timeline, call.site)),
+        stack: last_own_stack(timeline, exit.rank)?,
+        ..shared_by(&[exit])
+    };
+    Ok(Failure { text: wording::of_rank(timeline, exit, &failure), ..failure })
+}
+
+fn of_several(timeline: &Timeline, suspects: &[&Exit]) -> Failure {
+    let failure = shared_by(suspects);
+    Failure { text: wording::of_several(timeline, suspects, &failure), ..failure }
+}
+
+/// What holds whichever of these was first.
+fn shared_by(exits: &[&Exit]) -> Failure {
+    fn agreed<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T> {
+        values.next()?.filter(|first| values.all(|value| value.as_ref() == Some(first)))
+    }
+    let out_of_memory = |exit: &&Exit| match &exit.rank.death {
+        _ if exit.cause != Cause::OutOfMemory && exit.is_own() => Some(false),
+        death => death.as_ref()?.out_of_memory,
+    };
+    let mut candidates: Vec<u32> = exits.iter().map(|exit| exit.rank.rank).collect();
+    candidates.sort_unstable();
+    Failure {
+        // The signal that ends a rank in MPI_Abort is the launcher's.
+        signal: agreed(exits.iter().map(|exit| exit.signal.filter(|_| exit.cause != Cause::Abort)))
+            .map(String::from),
+        exit_code: agreed(exits.iter().map(|exit| exit.code)),
+        out_of_memory: agreed(exits.iter().map(out_of_memory)),
+        step: exits[0].rank.step,
+        candidates,
+        time_ns: exits.iter().map(|exit| exit.after.0).min().unwrap_or_default(),
+        ..Failure::default()
+    }
+}

@@ -1,0 +1,68 @@
+//! A job that is cut short while it works is judged by the time that it was recorded for.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::support::{Lab, eventually};
+
+fn flowed(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_job_with_a_collector_is_not_cancelled_and_keeps_its_straggler() {
+    let lab = Lab::local();
+    lab.compile("tests/programs/collector.c");
+    let job =
+        lab.start("exec rankscope run -o run --hang-timeout 2s --cancel-on-hang -- mpirun -n 4 ./collector");
+    eventually("110 turns", || {
+        assert!(!job.stderr().contains("seems to hang"));
+        lab.path("turns").exists().then_some(())
+    });
+    job.signal(libc::SIGTERM);
+    job.wait();
+    let report = lab.run("run").report;
+    assert_eq!(json!([report["ending"], report["stopped"]["step"]]), json!([null, 0]));
+    assert_eq!(
+        json!([report["findings"][0]["kind"], report["findings"][0]["ranks"]]),
+        json!(["straggler", [2]])
+    );
+}
+
+#[test]
+fn a_job_that_is_killed_with_its_agent_ends_then_and_not_at_the_report() {
+    let lab = Lab::local();
+    lab.compile("tests/programs/failing.c");
+    let began = Instant::now();
+    let job = lab.start("echo $$ >supervisor; exec rankscope run -o run -- mpirun -n 2 ./failing never");
+    lab.await_file("ready.1");
+    lab.ok(r#"tree() { echo "$1"; for child in $(pgrep -P "$1"); do tree "$child"; done; }
+        all=$(tree "$(cat supervisor)"); kill -STOP $all; kill -KILL $all; true"#);
+    job.wait();
+    let lived_ns = began.elapsed().as_nanos() as i64;
+    // Until its journals are this old, a job with no supervisor is taken to be running.
+    std::thread::sleep(Duration::from_millis(3200));
+    let report = lab.run("run").report;
+    assert!(report["steps"][0]["duration_ns"].as_i64().unwrap() < lived_ns, "{}", report["steps"]);
+    assert_eq!(json!([report["job"]["outcome"], report["ending"]]), json!(["killed", null]));
+    assert_ne!(report["findings"][0]["kind"], "hang");
+}
+
+#[test]
+fn the_time_past_the_size_budget_is_not_recorded_and_not_judged() {
+    let lab = Lab::local();
+    lab.compile("tests/programs/steady.c");
+    lab.ok("rankscope run -o run --size-budget 60K -- mpirun -n 2 ./steady 200 200 10000");
+    let run = lab.run("run");
+    let [unrecorded_ns, shutdown_ns] =
+        ["not_recorded_ns", "shutdown_ns"].map(|key| run.report[key].as_i64().unwrap());
+    let after = "SELECT max(end_ns) - min(detail_end_ns) FROM ranks";
+    assert_eq!(unrecorded_ns + shutdown_ns, run.number(after));
+    let finalize =
+        run.report["after_size_budget"].as_array().unwrap().iter().find(|it| it["name"] == "MPI_Finalize");
+    assert!(shutdown_ns <= 2 * finalize.unwrap()["time_ns"].as_i64().unwrap(), "{shutdown_ns}");
+    let text = flowed(&lab.ok("rankscope report run"));
+    assert!(text.contains("was not recorded, since the size budget was spent, and is not judged."), "{text}");
+    assert!(text.contains("of the recorded part is spent") && !text.contains("No rank holds"), "{text}");
+}
