@@ -77,7 +77,8 @@ fn judged_part(report: &Report) -> Option<String> {
         (report.ending.as_ref().map(|it| it.step), report.stopped.as_ref().map(|it| it.step));
     match report.step {
         _ if report.not_recorded_ns.is_some() => Some("the recorded part".into()),
-        _ if failure.or(stop).is_none() => None,
+        _ if failure.or(stop).is_none() => matches!(report.job.outcome, Outcome::Failed | Outcome::Killed)
+            .then(|| "the recorded part".into()),
         Some(step) if report.steps.len() > 1 => Some(format!("step {step}")),
         _ => Some("the time until then".into()),
     }

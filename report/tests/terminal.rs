@@ -95,3 +95,13 @@ fn no_rank_is_cleared_where_waiting_was_not_measured() {
         "{text}"
     );
 }
+
+#[test]
+fn no_rank_is_cleared_in_a_job_that_failed_outside_its_ranks() {
+    let even = Timeline::sketch().rank(0, [barrier(990, 1000)]).rank(1, [barrier(990, 1000)]);
+    let mut timeline = even.build().unwrap();
+    let clears = |timeline: &Timeline| render(&analyse(timeline, None).unwrap()).contains("No rank holds");
+    assert!(clears(&timeline));
+    timeline.job.outcome = rankscope_trace::timeline::Outcome::Failed;
+    assert!(!clears(&timeline));
+}

@@ -13,7 +13,8 @@ const FRAMES: usize = 4;
 const MAX_CLAUSES: usize = 4;
 
 pub fn of_rank(timeline: &Timeline, exit: &Exit, failure: &Failure) -> String {
-    let lead = failure.lead_ns.map(|ns| format!(" and {} before any other rank ended", duration(ns)));
+    let least = if exit.after < exit.by { "at least " } else { "" };
+    let lead = failure.lead_ns.map(|ns| format!(" and {least}{} before any other rank ended", duration(ns)));
     let mut text = format!(
         "Rank {}{} on {} {}, {} into the run{}.",
         exit.rank.rank,
@@ -99,6 +100,7 @@ fn deed(exit: &Exit, is_plural: bool) -> String {
         (_, Some(signal), _) => format!("{was} killed by {signal}"),
         (_, _, Some(code)) => format!("exited with code {code}"),
         _ if exit.rank.ending == Ending::Open => "stopped leaving data".into(),
+        _ if !exit.rank.active => "ended unseen".into(),
         _ => "ended abruptly".into(),
     }
 }
