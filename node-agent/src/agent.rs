@@ -73,6 +73,7 @@ pub fn run(
         loop {
             match ordered.recv_timeout(NEWS_PERIOD) {
                 Ok(Order::Sample(process, bytes)) => sampler.iter().for_each(|it| it.watch(process, bytes)),
+                Ok(Order::Append(frame, payload)) => drop(journal.append(&frame, &payload)),
                 Ok(Order::Save(watched)) => {
                     if let Err(error) = watched.save(&mut drain, &mut journal) {
                         log.warn(format!("the agent could not write its journal: {error}"));
@@ -129,7 +130,9 @@ fn watch(
             || has_lingered && collector.are_all_alive()
             || !is_heard
         {
-            return collector.is_empty();
+            let have_all_ended = collector.is_empty();
+            collector.finish().for_each(|order| drop(orders.send(order)));
+            return have_all_ended;
         }
         thread::sleep(collector.rest());
     }

@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
+use rankscope_spool::journal::Frame;
 use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, ProcessKey, Reception, Spool, SpoolDirectory, journal};
 
 use crate::pace::Pace;
+use crate::witness::Witness;
 
 const MAX_RETRIES: u32 = 250;
 
@@ -21,11 +23,12 @@ pub enum Order {
     Save(Arc<Watched>),
     /// With how many bytes the samples may take.
     Sample(ProcessKey, u64),
+    Append(Frame, Vec<u8>),
 }
 
 /// A spool, and how its saving goes.
 pub struct Watched {
-    spool: Spool,
+    spool: Arc<Spool>,
     is_ordered: AtomicBool,
     is_finished: AtomicBool,
     /// How often its last records could not be written.
@@ -61,6 +64,7 @@ pub struct Collector<'a> {
     opened: BTreeSet<PathBuf>,
     entries: Vec<Entry>,
     pace: Pace,
+    witness: Witness,
 }
 
 impl<'a> Collector<'a> {
@@ -72,6 +76,7 @@ impl<'a> Collector<'a> {
             opened: BTreeSet::new(),
             entries: Vec::new(),
             pace: Pace::default(),
+            witness: Witness::default(),
         }
     }
 
@@ -102,7 +107,13 @@ impl<'a> Collector<'a> {
         if self.entries.is_empty() {
             self.pace.expect_processes(now_ns());
         }
+        orders.extend(self.witness.look().into_iter().map(|(frame, json)| Order::Append(frame, json)));
         orders
+    }
+
+    /// What is left to write after the last pass.
+    pub fn finish(mut self) -> impl Iterator<Item = Order> + use<> {
+        self.witness.finish().into_iter().map(|(frame, json)| Order::Append(frame, json))
     }
 
     fn find_new(&mut self) {
@@ -116,7 +127,8 @@ impl<'a> Collector<'a> {
             }
             self.opened.insert(path);
         }
-        for spool in spools {
+        for spool in spools.into_iter().map(Arc::new) {
+            self.witness.watch(spool.clone());
             self.pace.expect_processes(now_ns());
             let (is_ordered, is_finished, failures) = Default::default();
             let watched = Arc::new(Watched { spool, is_ordered, is_finished, failures });

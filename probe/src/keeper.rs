@@ -44,6 +44,7 @@ impl Keeper {
 }
 
 fn keep(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
+    recorder.spool.hold_lifeline();
     let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
     loop {
         // Each waking interrupts the rank, whose core this thread shares.

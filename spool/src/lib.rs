@@ -19,6 +19,7 @@ pub mod gmon;
 pub mod gpu;
 mod handover;
 pub mod journal;
+mod lifeline;
 pub mod limits;
 mod mapping;
 pub mod mpi;

@@ -10,6 +10,8 @@ pub enum Need {
     Cluster,
     /// To mount file systems and to become other users.
     Root,
+    /// The memory controller of cgroup version 1, and the right to make a cgroup in it.
+    MemoryCgroup,
     /// A program on the path.
     Program(&'static str),
     /// A folder that `tests/install.sh` makes under `target/tools`.
@@ -57,6 +59,7 @@ pub fn is_met(need: Need) -> bool {
                 && succeeds(Command::new("scontrol").arg("ping").env("SLURM_CONF", conf))
         }
         Need::Root => succeeds(Command::new("unshare").args(["--mount", "true"])),
+        Need::MemoryCgroup => succeeds(Command::new("test").args(["-w", "/sys/fs/cgroup/memory/tasks"])),
         Need::Program(name) => succeeds(Command::new("sh").args(["-c", "command -v \"$0\"", name])),
         Need::Data(name) => data().join(name).is_dir(),
         Need::Tool(name) => tools().join(name).join(".complete").exists(),
