@@ -25,6 +25,8 @@ pub const CANCEL_AFTER: &str = "RANKSCOPE_CANCEL_AFTER";
 pub const SPOOL_ROOT: &str = "RANKSCOPE_SPOOL_DIR";
 /// The pid of a process whose children are ranks although no launcher started them.
 pub const RANK_PARENT: &str = "RANKSCOPE_RANK_PARENT";
+/// The names of the variables that must reach every rank, separated by commas.
+pub const VARIABLES: &str = "RANKSCOPE_VARIABLES";
 
 /// Where NVTX finds its tool.
 pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";

@@ -66,6 +66,8 @@ pub fn variables(
         ("LD_PRELOAD", joined(&probe, current("LD_PRELOAD").map(|it| it.replace(' ', ":")), ':', PROBE)),
         (PROBE_PATH, probe),
     ]);
+    let names: Vec<&str> = variables.iter().map(|(name, _)| *name).chain([settings::VARIABLES]).collect();
+    variables.push((settings::VARIABLES, names.join(",")));
     variables
 }
 
