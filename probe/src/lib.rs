@@ -13,6 +13,7 @@ mod loader;
 mod mpi;
 mod nccl;
 mod nvtx;
+mod open_mpi_launcher;
 mod openacc;
 mod pool;
 #[cfg(all(

@@ -69,6 +69,7 @@ fn the_probe_exports_only_its_entry_points() {
     let is_entry = |name: &str| {
         ["MPI_", "PMPI_", "nccl", "cupti", "acc_register_library", "InitializeInjection", "_mcleanup"]
             .iter()
+            .chain(&["mca_base_var_process_env_list", "PMIx_Spawn_nb"])
             .any(|it| name.starts_with(it))
     };
     assert_eq!(exported.into_iter().filter(|name| !is_entry(name)).collect::<Vec<_>>(), [""; 0]);
