@@ -16,14 +16,12 @@ pub const CACHE_DIR: &str = "RANKSCOPE_CACHE_DIR";
 pub const PROBE: &str = "librankscope.so";
 pub const TASK_PROLOG: &str = "task-prolog.sh";
 pub const SRUN_PROLOG: &str = "srun-prolog.sh";
-pub const OPEN_MPI_CONF: &str = "open-mpi.conf";
 
-const FILES: [(&str, &[u8]); 5] = [
+const FILES: [(&str, &[u8]); 4] = [
     (PROBE, include_bytes!(concat!(env!("OUT_DIR"), "/probe.so"))),
     (rankscope_spool::nccl::PLUGIN_FILE, include_bytes!(concat!(env!("OUT_DIR"), "/nccl.so"))),
     (TASK_PROLOG, include_bytes!("../../../slurm/task-prolog.sh")),
     (SRUN_PROLOG, include_bytes!("../../../slurm/srun-prolog.sh")),
-    (OPEN_MPI_CONF, include_bytes!("../../../slurm/open-mpi.conf")),
 ];
 
 /// A folder that is named by its content, so that versions never disturb each other's jobs.

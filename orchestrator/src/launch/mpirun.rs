@@ -1,15 +1,19 @@
-//! Reaches the other hosts of an `mpirun` outside Slurm: with our variables, and with an agent for each.
+//! Starts an agent on each host of an `mpirun` outside Slurm. The probe sees to it that our variables get there.
 
 use std::process::Command;
 
-use super::install::{Installed, OPEN_MPI_CONF};
-
 /// Options that say which hosts there are or how to reach them, with how many values each takes.
 /// Open MPI takes each with one dash or two.
-const HOST_OPTIONS: [&str; 7] = ["H", "host", "hosts", "hostfile", "machinefile", "default-hostfile", "f"];
-const ACCESS_OPTIONS: [(&str, usize); 10] = [
+const HOST_OPTIONS: [&str; 8] =
+    ["H", "host", "hosts", "hostfile", "machinefile", "machine", "default-hostfile", "f"];
+const ACCESS_OPTIONS: &[(&str, usize)] = &[
     ("mca", 2),
+    ("gmca", 2),
     ("prtemca", 2),
+    ("pmixmca", 2),
+    ("tune", 1),
+    ("am", 1),
+    ("launch-agent", 1),
     ("prefix", 1),
     ("allow-run-as-root", 0),
     ("launcher", 1),
@@ -20,7 +24,7 @@ const ACCESS_OPTIONS: [(&str, usize); 10] = [
     ("localhost", 1),
 ];
 /// Other common options with values, so that a value is not taken for the program.
-const OTHER_OPTIONS: [(&str, usize); 14] = [
+const OTHER_OPTIONS: &[(&str, usize)] = &[
     ("n", 1),
     ("np", 1),
     ("N", 1),
@@ -34,7 +38,18 @@ const OTHER_OPTIONS: [(&str, usize); 14] = [
     ("wdir", 1),
     ("genv", 2),
     ("env", 2),
-    ("gmca", 2),
+    ("genvlist", 1),
+    ("envlist", 1),
+    ("omca", 2),
+    ("perhost", 1),
+    ("npersocket", 1),
+    ("wd", 1),
+    ("path", 1),
+    ("timeout", 1),
+    ("stdin", 1),
+    ("output", 1),
+    ("output-filename", 1),
+    ("display", 1),
 ];
 
 /// The launcher with options for one process a host, or `None` if `words` names no hosts.
@@ -48,26 +63,6 @@ pub fn one_a_host(words: &[String]) -> Option<Command> {
     let mut command = Command::new(&words[0]);
     command.args(options).args(placement);
     Some(command)
-}
-
-/// Over ssh, Open MPI hands on only the variables that it is told to. It refuses to start if it is told
-/// in two ways, so ours stay behind where the job or the site uses the other one.
-pub fn forward_variables(job: &mut Command, words: &[String], installed: &Installed) {
-    const FILES: &str = "OMPI_MCA_mca_base_envar_file_prefix";
-    const OTHER_WAY: &str = "mca_base_env_list";
-    if host_options(words).is_none() || job.get_args().any(|word| word.to_string_lossy().contains(OTHER_WAY))
-    {
-        return;
-    }
-    let info = std::path::Path::new(&words[0]).with_file_name("ompi_info");
-    let settings = Command::new(info).args(["--parsable", "--level", "9", "--param", "mca", "base"]).output();
-    let has_value = |line: &str| {
-        line.split_once(&format!(":{OTHER_WAY}:value:")).is_some_and(|(_, value)| !value.is_empty())
-    };
-    if !settings.is_ok_and(|settings| String::from_utf8_lossy(&settings.stdout).lines().any(has_value)) {
-        let theirs = std::env::var(FILES).map(|files| format!(",{files}")).unwrap_or_default();
-        job.env(FILES, installed.path(OPEN_MPI_CONF) + &theirs);
-    }
 }
 
 fn host_options(words: &[String]) -> Option<Vec<String>> {
@@ -84,8 +79,13 @@ fn host_options(words: &[String]) -> Option<Vec<String>> {
             .contains(&name)
             .then_some(1)
             .inspect(|_| names_hosts = true)
-            .or(values_in(&ACCESS_OPTIONS));
-        let values = if is_joined { 0 } else { wanted.or(values_in(&OTHER_OPTIONS)).unwrap_or(0) };
+            .or(values_in(ACCESS_OPTIONS));
+        let values = match wanted.or(values_in(OTHER_OPTIONS)) {
+            _ if is_joined => 0,
+            // Hydra also takes `-genv NAME=value`.
+            Some(2) if rest.get(1)?.contains('=') => 1,
+            known => known.unwrap_or(0),
+        };
         let taken = rest.split_off(..1 + values)?;
         if wanted.is_some() {
             kept.extend_from_slice(taken);
@@ -109,6 +109,8 @@ mod tests {
             "-H a:4,b:4 --mca btl tcp"
         );
         assert_eq!(kept("mpiexec -genv A 1 -f hosts -n 2 ./app").unwrap(), "-f hosts");
+        assert_eq!(kept("mpiexec -genv A=1 -perhost 2 -hosts a,b ./app").unwrap(), "-hosts a,b");
+        assert_eq!(kept("mpirun --tune site.conf -H a ./app").unwrap(), "--tune site.conf -H a");
         assert_eq!(kept("mpirun -np 2 ./app --host elsewhere"), None);
     }
 }

@@ -18,7 +18,7 @@ use super::allocation_hook::AllocationHook;
 use super::install::Installed;
 use super::signals::{self, Received};
 use super::watchdog::Watchdog;
-use super::{environment, mpirun, plan};
+use super::{environment, plan};
 use crate::config::Launcher;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
@@ -76,10 +76,7 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
             let installed = AllocationHook::install(&mut command, installed, dir);
             hook = installed.map_err(|error| supervisor.warn_of_no_agents(&error)).ok();
         }
-        (None, Some(Launcher::Mpirun)) => {
-            mpirun::forward_variables(&mut command, &words, installed);
-            supervisor.start_agents(Placement::Hosts(&words));
-        }
+        (None, Some(Launcher::Mpirun)) => supervisor.start_agents(Placement::Hosts(&words)),
         (None, _) => supervisor.start_agents(Placement::Hosts(&[])),
     }
 
