@@ -1,6 +1,7 @@
 //! What a process can tell about itself and the launcher that started it.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::parent_id;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -66,6 +67,7 @@ pub fn describe(start_ns: u64, awake: bool, wants_samples: bool) -> Process {
         launcher,
         awake,
         wants_samples,
+        pid_namespace: fs::metadata("/proc/self/ns/pid").ok().map(|it| it.ino()),
         is_offshoot: is_forked() || is_from_multiprocessing(),
     }
 }

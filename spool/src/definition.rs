@@ -98,6 +98,9 @@ pub struct Process {
     /// Whether the user wants its CPU time sampled.
     #[serde(default)]
     pub wants_samples: bool,
+    /// The inode of the namespace in which its pid, its ancestors' and its threads' numbers hold.
+    #[serde(default)]
+    pub pid_namespace: Option<u64>,
     /// Whether it runs its parent's program: it was forked, or started by Python's `multiprocessing`.
     #[serde(default)]
     pub is_offshoot: bool,
