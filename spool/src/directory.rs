@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use crate::mapping::is_locked;
 use crate::settings::{SPOOL_ROOT, file_name_part};
 
+const PREFIX: &str = "rankscope-";
+
 /// The agent makes this directory and holds a lock in it. A process puts its spool there only while
 /// that lock is held, so that no spool is left in memory with nobody to remove it.
 pub struct SpoolDirectory {
@@ -15,18 +17,16 @@ pub struct SpoolDirectory {
 }
 
 impl SpoolDirectory {
-    /// The directory for a run on this node.
+    /// The directory for a run on this node. Its name has no user id, which a container may change.
     pub fn of_run(run_id: &str) -> SpoolDirectory {
-        SpoolDirectory { path: root().join(format!("rankscope-{}-{}", uid(), file_name_part(run_id))) }
+        SpoolDirectory { path: root().join(format!("{PREFIX}{}", file_name_part(run_id))) }
     }
 
     /// Frees the memory that this user's earlier runs left on this node, when a rank and its agent
     /// were both killed.
     pub fn remove_abandoned() {
         let entries = fs::read_dir(root()).into_iter().flatten().flatten();
-        let ours = entries.filter(|entry| {
-            entry.file_name().to_string_lossy().starts_with(&format!("rankscope-{}-", uid()))
-        });
+        let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
         // A younger one may be about to be claimed, or to be rescued by its own run.
         let is_old = |it: &fs::DirEntry| {
             it.metadata()
