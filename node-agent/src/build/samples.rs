@@ -11,26 +11,32 @@ use rustc_hash::FxHashMap;
 
 use super::frames::{Builds, Namer};
 use super::records::Frames;
-use crate::sampling::batch::Batch;
+use crate::sampling::batch::{Batch, Inside};
 
 const NO_AGENT: &str = "no agent ran on the node. `rankscope run` and `submit` start one, unless profile.agent is \
                         off or Slurm is older than 22.05; `exec` and `env` do not";
+const NOT_FOUND: &str = "the rank did not reach the node's agent. They meet in /dev/shm, or in RANKSCOPE_SPOOL_DIR, \
+                         which must have room, and which a container must share with the node";
 /// A rank may outlive its last batch by this much without anything being amiss.
 const SLACK_NS: i64 = 5_000_000_000;
 
 /// The batches of one sampled process.
 pub struct Stream<'a> {
-    key: ProcessKey,
+    pub key: ProcessKey,
     /// Its pid, and then its ancestors'.
     lineage: Vec<u32>,
-    frames: &'a Frames,
+    pub inside: Option<Inside>,
+    pub frames: &'a Frames,
 }
 
 /// The streams of a rank and of what it started, and the time in which its pid is its own.
 pub struct RankSamples<'a> {
     streams: Vec<&'a Stream<'a>>,
+    /// As the agent saw it.
+    pid: u32,
     during: Range<NodeTime>,
-    is_wanted: bool,
+    /// What it means if there are no streams, unless none were wanted.
+    absence: Option<&'static str>,
 }
 
 /// What the sampler's numbers for stacks stand for. It numbers a stack again once it has forgotten it, so
@@ -56,14 +62,18 @@ impl StackIds {
 impl<'a> Stream<'a> {
     pub fn new(key: ProcessKey, frames: &'a Frames) -> Stream<'a> {
         let first = frames.payloads().find_map(|(_, json)| serde_json::from_slice::<Batch>(&json).ok());
-        let lineage = std::iter::once(key.pid).chain(first.unwrap_or_default().ancestors).collect();
-        Stream { key, lineage, frames }
+        let Batch { ancestors, inside, .. } = first.unwrap_or_default();
+        Stream { key, lineage: std::iter::once(key.pid).chain(ancestors).collect(), inside, frames }
     }
 }
 
 /// Shares out a host's streams among its ranks, which are in order of registration. Each goes to the
 /// nearest in its lineage that is a rank.
-pub fn assign<'a>(streams: &'a [Stream<'a>], ranks: &[(ProcessKey, &Process)]) -> Vec<RankSamples<'a>> {
+pub fn assign<'a>(
+    streams: &'a [Stream<'a>],
+    ranks: &[(ProcessKey, &Process)],
+    had_agent: bool,
+) -> Vec<RankSamples<'a>> {
     let (mut all, mut by_pid) = (Vec::<RankSamples>::new(), FxHashMap::<u32, Vec<usize>>::default());
     for (key, process) in ranks {
         let (start, same_pid) = (NodeTime::from_ns(process.start_ns), by_pid.entry(key.pid).or_default());
@@ -71,8 +81,9 @@ pub fn assign<'a>(streams: &'a [Stream<'a>], ranks: &[(ProcessKey, &Process)]) -
         same_pid.push(all.len());
         all.push(RankSamples {
             streams: Vec::new(),
+            pid: key.pid,
             during: start..NodeTime(i64::MAX),
-            is_wanted: process.wants_samples,
+            absence: process.wants_samples.then_some(if had_agent { NOT_FOUND } else { NO_AGENT }),
         });
     }
     for stream in streams {
@@ -141,12 +152,12 @@ impl RankSamples<'_> {
                 namer.notes.extend(batch.notes);
                 placement = batch.placement.or(placement);
             }
-            if stream.key.pid == info.pid && !stream.frames.has_ended() && info.end - reached > SLACK_NS {
+            if stream.key.pid == self.pid && !stream.frames.has_ended() && info.end - reached > SLACK_NS {
                 sampling.lost_ns += info.end - reached;
             }
             sampling.method = sampling.method.or((!has_failed).then_some(Method::Perf));
             // A script's placement is that of the program in which it spends its time.
-            let claim_ns = if info.active && stream.key.pid == info.pid { i64::MAX } else { cpu_ns };
+            let claim_ns = if info.active && stream.key.pid == self.pid { i64::MAX } else { cpu_ns };
             if let Some(placement) = placement.filter(|_| claim_ns > busiest_ns) {
                 busiest_ns = claim_ns;
                 writer.set_placement(placement);
@@ -161,7 +172,7 @@ impl RankSamples<'_> {
             own.map(move |(file, line)| (file.as_str(), *line, weight_ns))
         });
         rankscope_symbols::keep_hot_lines(writer, lines);
-        let failure = sampling.failure.take().or_else(|| self.is_wanted.then(|| NO_AGENT.into()));
+        let failure = sampling.failure.take().or_else(|| self.absence.map(String::from));
         sampling.failure = failure.filter(|_| sampling.method.is_none());
         let builds = namer.builds();
         writer.set_sampling(Sampling { notes: namer.notes.into_iter().collect(), ..sampling });

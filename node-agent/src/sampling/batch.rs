@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 pub struct Batch {
     /// The sampled processes that it descends from, its parent first.
     pub ancestors: Vec<u32>,
+    /// In the first batch of a process whose container has pids of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<Inside>,
     /// When the time that it covers began. It ends at the time of its frame.
     pub since_ns: u64,
     pub codes: Numbered<Code>,
@@ -25,6 +28,15 @@ pub struct Batch {
     /// Why no thread can be sampled.
     pub failure: Option<String>,
     pub notes: Vec<String>,
+}
+
+/// What ties a process, as it knows itself, to the pids that the rest of the node goes by.
+#[derive(Serialize, Deserialize)]
+pub struct Inside {
+    pub namespace: u64,
+    pub own_pid: u32,
+    /// As the agent numbers them, its parent first.
+    pub ancestors: Vec<u32>,
 }
 
 /// The latest items of a list, with how many came before them, so that a lost batch shifts nothing.

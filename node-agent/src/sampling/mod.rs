@@ -7,6 +7,7 @@ mod account;
 mod address_space;
 pub(crate) mod batch;
 mod blocked;
+mod container;
 mod ledger;
 mod locked_memory;
 mod perf;
@@ -72,9 +73,14 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
         };
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
             let account = Account::new(allowance_bytes);
-            match processes.get_mut(&key.pid) {
-                Some(known) => known.set_account(account),
-                None => processes.extend(Process::of_rank(key, account, &mut node).map(|it| (key.pid, it))),
+            let found = container::pid_of_owner(key);
+            let pid = found.unwrap_or(key.pid);
+            match (processes.get_mut(&pid), found) {
+                (Some(known), _) => known.set_account(account),
+                (None, Some(_)) => {
+                    _ = processes.insert(pid, Process::of_rank(ProcessKey { pid, ..key }, account))
+                }
+                (None, None) => Process::of_rank(key, account).give_up(&mut node),
             }
         }
         let is_last = first == Err(RecvTimeoutError::Disconnected);

@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
+use super::container;
+
 pub struct PerfMap {
     pid: u32,
     file: Option<BufReader<File>>,
@@ -34,7 +36,6 @@ impl PerfMap {
 
     /// Opens the file, if it is there by now.
     fn find(&mut self) {
-        let (pid, name) = (self.pid, format!("/tmp/perf-{}.map", self.pid));
         // Anyone can put anything into /tmp.
         let open = |path: &str| {
             let file = File::options()
@@ -49,6 +50,8 @@ impl PerfMap {
                 .map(|_| file)
         };
         if self.file.is_none() {
+            let pid = self.pid;
+            let name = format!("/tmp/perf-{}.map", container::own_id(pid, pid).unwrap_or(pid));
             self.file = open(&format!("/proc/{pid}/root{name}")).or_else(|| open(&name)).map(BufReader::new);
         }
     }

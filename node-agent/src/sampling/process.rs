@@ -14,9 +14,9 @@ use super::address_space::{AddressSpace, Unwinding};
 use super::batch::Batch;
 use super::locked_memory::LockedMemory;
 use super::perf::Refusal;
-use super::procfs;
 use super::tempo::Tempo;
 use super::thread::{News, Thread};
+use super::{container, procfs};
 
 /// Threads and masks are surveyed at first this often, and in the end that often.
 const SURVEY_NS: (u64, u64) = (20_000_000, 2_000_000_000);
@@ -110,7 +110,7 @@ impl Process {
             threads: BTreeMap::new(),
             ended: Vec::new(),
             children: BTreeMap::new(),
-            batch: Batch { since_ns: key.created_ns, ..Batch::default() },
+            batch: Batch { since_ns: key.created_ns, inside: container::inside(key.pid), ..Batch::default() },
             tempo: Tempo::new(now_ns()),
             sequence: 0,
             next_survey_ns: 0,
@@ -120,20 +120,15 @@ impl Process {
         }
     }
 
-    /// `None` if the pid that the rank gave does not lead to it. The journal is told why.
-    pub fn of_rank(key: ProcessKey, account: Account, node: &mut Node) -> Option<Process> {
-        let mut process = Process::new(key, Vec::new(), account);
-        let spool = format!("/{}-{}.spool", key.pid, key.created_ns);
-        if procfs::maps(key.pid).is_some_and(|maps| maps.contains(&spool)) {
-            return Some(process);
-        }
-        process.batch.failure = Some(
-            "the process ended or replaced itself at once, or the agent cannot see it, as in a container with \
-             pids of its own"
-                .into(),
-        );
-        process.flush(node, true);
-        None
+    pub fn of_rank(key: ProcessKey, account: Account) -> Process {
+        Process::new(key, Vec::new(), account)
+    }
+
+    /// Tells the journal why a rank that cannot be found has no samples.
+    pub fn give_up(mut self, node: &mut Node) {
+        let failure = Some("the process ended or replaced itself at once, or the agent cannot see it".into());
+        self.batch = Batch { since_ns: self.key.created_ns, failure, ..Batch::default() };
+        self.flush(node, true);
     }
 
     pub fn child(&self, key: ProcessKey) -> Process {

@@ -19,8 +19,16 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
     text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
 }
 
+pub fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
 pub fn threads(pid: u32) -> Vec<u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
@@ -41,9 +49,14 @@ pub fn numbers(pid: u32, thread: u32, name: &str) -> Vec<i64> {
         .collect()
 }
 
-pub fn allowed_cpus(pid: u32, thread: u32) -> Option<CpuSet> {
+/// The value of one line of a thread's `status`.
+pub fn status(pid: u32, thread: u32, name: &str) -> Option<String> {
     let status = of_thread(pid, thread, "status")?;
-    status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).map(CpuSet::parse)
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
+}
+
+pub fn allowed_cpus(pid: u32, thread: u32) -> Option<CpuSet> {
+    status(pid, thread, "Cpus_allowed_list").as_deref().map(CpuSet::parse)
 }
 
 pub fn online_cpus() -> usize {

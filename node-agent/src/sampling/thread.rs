@@ -9,7 +9,7 @@ use super::ledger::{Ledger, Place};
 use super::locked_memory::SMALLEST_RING;
 use super::perf::{Event, Record, Refusal, Shape};
 use super::process::Node;
-use super::{blocked, procfs, registers};
+use super::{blocked, container, procfs, registers};
 
 const FIRST_STACK_BYTES: usize = 16 << 10;
 /// A record holds less than 64 KiB.
@@ -50,13 +50,14 @@ pub struct News {
 
 impl Thread {
     pub fn new(pid: u32, id: u32, state: char) -> Thread {
-        let now_ns = now_ns();
+        // Its samples must go by the same number as the calls that it records itself.
+        let (now_ns, own_id) = (now_ns(), container::own_id(pid, id).unwrap_or(id));
         Thread {
             pid,
             id,
             event: None,
             ledger: Ledger::new(
-                id,
+                own_id,
                 place_of(state),
                 now_ns,
                 if id == pid { MAIN_PIECE_NS } else { u64::MAX },
@@ -66,7 +67,7 @@ impl Thread {
             is_crowded: false,
             cut_short: 0,
             looked_ns: 0,
-            placement: ThreadPlacement { thread: id, ..ThreadPlacement::default() },
+            placement: ThreadPlacement { thread: own_id, ..ThreadPlacement::default() },
             masks: Vec::new(),
             placed_ns: now_ns,
         }
