@@ -2,6 +2,7 @@
 //! the merge for whatever is left.
 
 mod call_counts;
+mod containers;
 mod family;
 mod frames;
 mod gpu;
@@ -141,6 +142,7 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
             Err(error) => warnings.push(format!("cannot read {}: {error}", path.display())),
         }
     }
+    let had_agent = writers.keys().any(|(content, _)| *content == Content::Node);
     let (mut processes, mut streams) = (Vec::new(), Vec::new());
     for (&(content, key), frames) in &mut writers {
         frames.sort();
@@ -162,13 +164,22 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
         }
     }
 
+    let own_keys = containers::renumber(&mut processes, &streams);
     let family = Family::of(&processes);
     let ranks: Vec<_> = processes.iter().filter(|(key, ..)| family.is_rank(key)).collect();
-    let samples = samples::assign(&streams, &ranks.iter().map(|it| (it.0, &it.1)).collect::<Vec<_>>());
+    let samples =
+        samples::assign(&streams, &ranks.iter().map(|it| (it.0, &it.1)).collect::<Vec<_>>(), had_agent);
     let build =
         |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| -> Result<()> {
             fs::create_dir_all(ranks_folder(out_dir))?;
-            rank::build(*key, process, frames, samples, family.warnings(key, process), &ranks_folder(out_dir))
+            rank::build(
+                own_keys.of(key),
+                process,
+                frames,
+                samples,
+                family.warnings(key, process),
+                &ranks_folder(out_dir),
+            )
         };
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
         Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
