@@ -23,6 +23,7 @@ mod nccl;
 mod nvtx;
 mod occupancy;
 mod openacc;
+mod other_launchers;
 mod portability;
 mod root_cause;
 mod stored_run;
