@@ -9,6 +9,8 @@ mod nvml;
 mod pace;
 pub mod pings;
 mod sampling;
+#[cfg(target_env = "gnu")]
+mod statx;
 
 pub use agent::{Options, run};
 pub use collector::rescue;

@@ -3,11 +3,24 @@
 //! With them the probe loads on glibc 2.28 wherever it was built; `orchestrator/build.rs` sees to the
 //! functions that merely moved. They are hidden, so the application keeps glibc's own.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 
-hidden_symbols!(stat64, lstat64, fstat64, fstatat64);
+hidden_symbols!(stat64, lstat64, fstat64, fstatat64, statx);
+
+/// Leaves out the time of birth. In an Apptainer image that question may never be answered, as
+/// `node-agent/src/statx.rs` explains, and the rank would hang.
+unsafe extern "C" fn statx(
+    folder: c_int,
+    path: *const c_char,
+    flags: c_int,
+    mask: c_uint,
+    status: *mut c_void,
+) -> c_int {
+    // SAFETY: the caller's arguments, with the same meaning.
+    unsafe { libc::syscall(libc::SYS_statx, folder, path, flags, mask & !libc::STATX_BTIME, status) as c_int }
+}
 
 unsafe extern "C" fn stat64(path: *const c_char, status: *mut libc::stat64) -> c_int {
     // SAFETY: the caller's arguments, with the same meaning.
