@@ -6,7 +6,7 @@
 
 use std::env;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 
 use rankscope_spool::settings::{self, Settings};
 
@@ -100,12 +100,16 @@ unsafe fn complete(list: &mut List) {
     for name in names.split(',') {
         let prefix = [name.as_bytes(), b"="].concat();
         // SAFETY: each entry is a string.
-        let is_there =
-            entries.iter().any(|&it| unsafe { CStr::from_ptr(it) }.to_bytes().starts_with(&prefix));
-        let value = env::var_os(name).filter(|_| !is_there);
-        if let Some(entry) = value.and_then(|value| CString::new([&prefix, value.as_bytes()].concat()).ok()) {
-            // SAFETY: it is a string.
-            entries.extend(Some(unsafe { libc::strdup(entry.as_ptr()) }).filter(|it| !it.is_null()));
+        let value_in =
+            |&entry: &*mut c_char| unsafe { CStr::from_ptr(entry) }.to_bytes().strip_prefix(&prefix[..]);
+        let theirs = entries.iter().enumerate().find_map(|(at, entry)| Some((at, value_in(entry)?)));
+        let Some(value) = value_to_send(name, theirs.map(|(_, value)| value)) else { continue };
+        let Ok(entry) = CString::new([prefix, value].concat()) else { continue };
+        // SAFETY: it is a string.
+        match (unsafe { libc::strdup(entry.as_ptr()) }, theirs) {
+            (copy, _) if copy.is_null() => {}
+            (copy, Some((at, _))) => entries[at] = copy,
+            (copy, None) => entries.push(copy),
         }
     }
     entries.push(std::ptr::null_mut());
@@ -117,4 +121,16 @@ unsafe fn complete(list: &mut List) {
             *list = grown;
         }
     }
+}
+
+/// `None` if the job's own value is to stay. A tool that it preloads stays too, behind the probe.
+fn value_to_send(name: &str, theirs: Option<&[u8]>) -> Option<Vec<u8>> {
+    let ours = env::var_os(name)?.into_vec();
+    let Some(theirs) = theirs else { return Some(ours) };
+    let probe_in = |list: &[u8]| {
+        let list = String::from_utf8_lossy(list);
+        list.split([':', ' ']).find(|it| it.ends_with("/librankscope.so")).map(String::from)
+    };
+    let probe = probe_in(&ours).filter(|_| name == "LD_PRELOAD" && probe_in(theirs).is_none())?;
+    Some([probe.as_bytes(), b":", theirs].concat())
 }
