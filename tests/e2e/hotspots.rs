@@ -9,7 +9,7 @@ const BUILD_FORTRAN: &str =
     "cp \"$REPOSITORY/examples/hotspots.f90\" . && gfortran -O2 -g -o hotspots hotspots.f90";
 
 /// Root may sample the kernel, and so would not see what a user sees.
-fn as_user(line: &str) -> String {
+pub fn as_user(line: &str) -> String {
     // SAFETY: always succeeds.
     let is_root = unsafe { libc::geteuid() } == 0;
     if is_root {

@@ -1,6 +1,7 @@
 //! Ranks that inherit little from the launcher: over ssh, and in containers. `make test-sites` has the same
 //! with Open MPI 5, Intel MPI and Apptainer.
 
+use crate::hotspots::as_user;
 use crate::support::Need::{Cluster, Program, Tool};
 use crate::support::{Lab, Mpi, Run, require};
 
@@ -23,7 +24,7 @@ fn every_variable_crosses_ssh_however_the_job_passes_its_own() {
     let lab = Lab::on_cluster();
     lab.write("ssh", SSH);
     lab.write("on-n1", ON_N1);
-    lab.write("tune", "-x OWN=1\n");
+    lab.write("tune", "-x OWN=1\n-x LD_PRELOAD=libm.so.6\n");
     lab.write("list/.openmpi/mca-params.conf", "mca_base_env_list = OWN=1\n");
     lab.write("lines/.openmpi/mca-params.conf", "-x OWN=1\n");
     lab.write("script", "#!/bin/sh\nOMPI_MCA_mca_base_env_list=OWN=1 mpirun \"$@\"\n");
@@ -50,6 +51,7 @@ fn every_variable_crosses_ssh_however_the_job_passes_its_own() {
         ));
         let [near, far] = ["n1", "n2"].map(|node| lab.read(&format!("{index}.{node}")));
         assert_eq!(far, near, "{setting} {mpirun}");
+        assert_eq!(far.contains("librankscope.so:libm.so.6\n"), mpirun.contains("tune"), "{far}");
         for part in ["OWN=1", "NVTX_INJECTION64_PATH=/", "RANKSCOPE_CUPTI=/cupti", &format!("/a=b; {index}/")]
         {
             assert!(far.contains(part), "{setting} {mpirun}: no {part} in {far}");
@@ -105,6 +107,16 @@ fn a_rank_is_sampled_with_a_user_id_pids_files_and_shared_memory_of_its_own() {
 }
 
 #[test]
+fn without_an_agent_the_task_that_starts_a_container_is_no_rank() {
+    require!(Program("unshare"), Tool("mpich"));
+    let lab = container_lab();
+    lab.ok("MPIR_CVAR_NOLOCAL=1 rankscope run -o run --no-agent -- mpirun -n 2 unshare -Urpf --mount-proc ./planted ring");
+    let run = lab.run("run");
+    run.assert_whole(2);
+    assert_eq!(run.rows("SELECT step, rank, pid, command FROM ranks"), ["0 0 1 planted", "0 1 1 planted"]);
+}
+
+#[test]
 fn a_rank_that_misses_the_agent_does_not_say_that_none_ran() {
     require!(Tool("mpich"));
     let lab = container_lab();
@@ -112,4 +124,17 @@ fn a_rank_that_misses_the_agent_does_not_say_that_none_ran() {
     run.assert_whole(2);
     let notes = run.report["sampling_notes"].to_string();
     assert!(notes.contains("did not reach the node's agent") && !notes.contains("no agent ran"), "{notes}");
+}
+
+/// Apptainer's starters do both: the one in Go, and the setuid one.
+#[test]
+fn a_rank_is_sampled_after_a_starter_that_execs_from_a_thread_or_cannot_be_watched() {
+    require!(Program("cc"), Program("setpriv"));
+    let lab = Lab::local();
+    lab.ok("cc -O1 -g -pthread -o starter \"$REPOSITORY/tests/programs/starter.c\" && install -m 111 starter unreadable");
+    for way in ["threads", "hidden"] {
+        lab.ok(&as_user(&format!("rankscope run -o {way} -- ./starter {way}")));
+        let samples = lab.run(way).number("SELECT count(*) FROM samples WHERE function = 'work'");
+        assert!(samples > 10, "{way}: {samples} samples of half a second's work");
+    }
 }

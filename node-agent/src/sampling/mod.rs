@@ -72,16 +72,7 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
             Some(rest) => requests.recv_timeout(rest),
         };
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
-            let account = Account::new(allowance_bytes);
-            let found = container::pid_of_owner(key);
-            let pid = found.unwrap_or(key.pid);
-            match (processes.get_mut(&pid), found) {
-                (Some(known), _) => known.set_account(account),
-                (None, Some(_)) => {
-                    _ = processes.insert(pid, Process::of_rank(ProcessKey { pid, ..key }, account))
-                }
-                (None, None) => Process::of_rank(key, account).give_up(&mut node),
-            }
+            add_rank(&mut processes, key, Account::new(allowance_bytes), &mut node);
         }
         let is_last = first == Err(RecvTimeoutError::Disconnected);
         node.process_count = processes.len();
@@ -97,4 +88,18 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
             }
         }
     }
+}
+
+/// `key` is as the rank gave it.
+fn add_rank(processes: &mut BTreeMap<u32, Process>, key: ProcessKey, account: Account, node: &mut Node) {
+    let found = container::pid_of_owner(key);
+    let pid = found.unwrap_or(key.pid);
+    match processes.get_mut(&pid) {
+        Some(known) if found.is_none() || !known.was_refused() => return known.set_account(account),
+        // It has become another program since, which gets another try.
+        Some(known) => known.stop(node),
+        None if found.is_none() => return Process::of_rank(key, account).give_up(node),
+        None => {}
+    }
+    processes.insert(pid, Process::of_rank(ProcessKey { pid, ..key }, account));
 }

@@ -141,6 +141,18 @@ impl Process {
         self.account = account;
     }
 
+    /// Whether the kernel would not let it be sampled, as while a container's setuid starter ran in it.
+    pub fn was_refused(&self) -> bool {
+        let is_refused = |main: &Thread| !main.is_sampled() && !main.lacks_memory;
+        !self.has_stopped && self.threads.get(&self.key.pid).is_some_and(is_refused)
+    }
+
+    /// Writes its last batch, and gives back its threads' rings.
+    pub fn stop(&mut self, node: &mut Node) {
+        self.flush(node, true);
+        self.threads.values_mut().for_each(|thread| thread.detach(node));
+    }
+
     /// How long it can be left alone.
     pub fn rest(&self) -> Duration {
         self.tempo.rest()
@@ -177,6 +189,10 @@ impl Process {
             self.attach_new_threads(period_ns, node);
         }
         self.retire_threads(node);
+        // The kernel ends the events at an exec from another thread than the main one, or of a setuid program.
+        if self.threads.is_empty() && !self.ended.is_empty() && !is_last {
+            self.attach_new_threads(period_ns, node);
+        }
         news.children.into_iter().for_each(|pid| _ = self.children.entry(pid).or_insert(now_ns));
         self.children.retain(|&pid, &mut seen_ns| {
             let is_young = now_ns - seen_ns < CHILD_AGE_NS;
@@ -186,8 +202,7 @@ impl Process {
 
         if slowdown.is_none() && !std::mem::replace(&mut self.has_stopped, true) {
             self.batch.notes.push("sampling stopped early, because profile.size_budget was spent".into());
-            self.flush(node, true);
-            self.threads.values_mut().for_each(|thread| thread.detach(node));
+            self.stop(node);
         }
         let has_ended = self.threads.is_empty();
         if self.has_stopped || !self.threads.contains_key(&self.key.pid) {
@@ -219,7 +234,8 @@ impl Process {
     }
 
     fn attach_new_threads(&mut self, period_ns: u64, node: &mut Node) {
-        let (pid, is_first) = (self.key.pid, self.threads.is_empty());
+        let (pid, was_empty) = (self.key.pid, self.threads.is_empty());
+        let is_first = was_empty && self.ended.is_empty();
         self.retry_threads(period_ns, node);
         for id in procfs::threads(pid) {
             let found = (!self.threads.contains_key(&id)).then(|| procfs::name_and_state(pid, id)).flatten();
@@ -241,7 +257,7 @@ impl Process {
             thread.survey(name);
             self.threads.insert(id, thread);
         }
-        if is_first {
+        if was_empty {
             self.space.read_maps();
         }
     }
