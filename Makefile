@@ -1,11 +1,12 @@
-# make demo    profile a small imbalanced MPI program on this machine
-# make test    run every test
-# make lint    check formatting, and run the linters
-# make web     rebuild the report's page after a change in report/web
-# make bench   measure every figure of docs/performance.md against its target
-# make dist    pack a tarball that runs on glibc 2.28, in target/dist
+# make demo          profile a small imbalanced MPI program on this machine
+# make test          run every test but those of test-sites
+# make test-sites    test a newer Slurm, Open MPI 5, Intel MPI and Apptainer, as in docs/sites.md
+# make lint          check formatting, and run the linters
+# make web           rebuild the report's page after a change in report/web
+# make bench         measure every figure of docs/performance.md against its target
+# make dist          pack a tarball that runs on glibc 2.28, in target/dist
 
-.PHONY: demo test lint web bench dist
+.PHONY: demo test test-sites lint web bench dist
 
 # Open MPI refuses to run as root unless told twice.
 export OMPI_ALLOW_RUN_AS_ROOT = 1
@@ -20,6 +21,11 @@ demo:
 test:
 	cargo test --workspace --locked --no-run & tests/install.sh test; status=$$?; wait; exit $$status
 	tests/run.sh
+
+test-sites:
+	tests/install.sh sites
+	cargo build --release --locked
+	tests/sites/run.sh target/release/rankscope
 
 lint:
 	cargo fmt --all --check

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Installs what is missing for the demo, the tests, the benchmarks or the tarball:
-# tests/install.sh demo|test|bench|dist
+# Installs what is missing for the demo, the tests, the test site, the benchmarks or the tarball:
+# tests/install.sh demo|test|sites|bench|dist
 #
 # System packages need root or sudo, on Debian or Ubuntu. Everything else goes under target/tools.
 # Whatever cannot be installed is named, and the tests that need it then say that they were skipped.
@@ -18,9 +18,10 @@ case ${1:-} in
         [[ -e /usr/share/lmod ]] || packages+=(environment-modules)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
         ;;
+    sites) packages=(build-essential mmdebstrap debian-archive-keyring python3-venv) ;;
     bench) packages+=(slurm-wlm munge iproute2 procps eztrace lammps hpcc python3-venv unzip) ;;
     dist) packages=() ;;
-    *) echo "usage: $0 demo|test|bench|dist" >&2; exit 2 ;;
+    *) echo "usage: $0 demo|test|sites|bench|dist" >&2; exit 2 ;;
 esac
 
 if [[ $1 == test || $1 == bench ]]; then
@@ -133,6 +134,39 @@ node_packages() {
     fi
 }
 
+intel_mpi() {
+    local prefix=$tools/intel-mpi wheels=('impi-rt==2021.*' 'impi-devel==2021.*')
+    [[ $(cat "$prefix/.complete" 2>/dev/null) != "${wheels[*]}" ]] || return 0
+    echo "installing Intel MPI" >&2
+    if python3 -m venv "$prefix" && "$prefix/bin/pip" install -q --disable-pip-version-check "${wheels[@]}"; then
+        echo "${wheels[*]}" >"$prefix/.complete"
+    else
+        missed "Intel MPI"
+    fi
+}
+
+# A whole Debian 13, since its Slurm needs a newer glibc than this system may have. It needs root.
+site_system() {
+    local prefix=$tools/trixie include=(slurm-wlm slurmdbd slurm-wlm-mysql-plugin libpmi2-0t64 munge mariadb-server-core
+        mariadb-client-core iproute2 procps mount openssh-server openmpi-bin lammps jq qemu-system-x86 busybox-static
+        cpio kmod xz-utils)
+    # Installing the kernel would build an initial disk that is of no use here.
+    # shellcheck disable=SC2016
+    local kernel='cd /tmp && apt-get download -qq $(apt-cache depends linux-image-amd64 | sed -n "s/.*Depends: //p") &&
+        dpkg-deb -x linux-image-*.deb /opt/kernel && rm linux-image-*.deb &&
+        depmod -b /opt/kernel/usr $(ls /opt/kernel/usr/lib/modules)'
+    [[ $(cat "$prefix/.complete" 2>/dev/null) != "${include[*]}" ]] || return 0
+    echo "installing Debian 13 with Slurm 24.11" >&2
+    rm -rf --one-file-system "$prefix"
+    mkdir -p "$tools"
+    if mmdebstrap --quiet --variant=apt --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
+        --include="${include[*]}" --customize-hook="chroot \"\$1\" sh -c '$kernel'" trixie "$prefix"; then
+        echo "${include[*]}" >"$prefix/.complete"
+    else
+        missed "Debian 13 (it needs root)"
+    fi
+}
+
 old_glibc() {
     case $(uname -m) in
         aarch64) conda_environment glibc sysroot_linux-aarch64=2.28 ;;
@@ -146,6 +180,14 @@ if [[ $1 == test || $1 == bench ]]; then
     node_packages tests/browser "$tools/browser"
     python_environment
     nvidia_headers
+fi
+if [[ $1 == sites ]]; then
+    site_system
+    # With Debian 13's client library (MariaDB 11.8.9 and 11.8.10), every query of slurmdbd's fails with error 5027.
+    conda_environment mariadb-client mariadb-connector-c=3.4.8
+    conda_environment openmpi5 openmpi=5
+    conda_environment apptainer apptainer
+    intel_mpi
 fi
 if [[ $1 == test ]]; then
     nvidia_libraries
