@@ -1,8 +1,8 @@
 #!/bin/bash
 # Sets the site up, inside the system that run.sh has entered. It is also slurm/cluster.sh's hook.
 #
-# Nodes n1 to n4 are cluster.sh's. Slurm refuses cgroup v2 on a kernel that also has v1 controllers, so v1 and
-# v2, which confine and bind their tasks, are virtual machines. They are emulated, so as to run anywhere.
+# Nodes n1 to n4 are cluster.sh's. A host's controllers may be bound to cgroup v1, whatever the namespace, so the
+# nodes v1 and v2, which confine their tasks with cgroup v2, are virtual machines. They are emulated, to run anywhere.
 set -euo pipefail
 here=/repository/tests/sites
 export CLUSTER_DIR=/site/cluster CLUSTER_NET=10.213.0 SLURM_CONF=/site/cluster/slurm.conf

@@ -17,12 +17,12 @@ check_slurm_runs_the_readmes_lammps_example() {
 }
 
 check_slurm_accounts_a_failed_script_as_it_would_unprofiled() {
-    local plain status=0
+    local plain_id status=0
     printf '%s\n' '#!/bin/bash' '#SBATCH -N2 -n2 -J failing' 'srun -J first true' 'srun -J second sh -c "exit 7"' >job.sbatch
-    plain=$(sbatch --parsable job.sbatch)
+    plain_id=$(sbatch --parsable job.sbatch)
     rankscope submit job.sbatch -o run --wait || status=$?
     same "the exit code and outcome" '7 "failed"' "$status $(reported .job.outcome)"
-    accounted "$plain" JobName,State,ExitCode,NNodes,ReqMem >plain
+    accounted "$plain_id" JobName,State,ExitCode,NNodes,ReqMem >plain
     accounted "$(job_id)" JobName,State,ExitCode,NNodes,ReqMem >profiled
     grep -F 'failing|FAILED|7:0' plain
     same "the job's own lines" "$(cat plain)" "$(grep -v ^rankscope profiled)"
@@ -30,8 +30,12 @@ check_slurm_accounts_a_failed_script_as_it_would_unprofiled() {
 }
 
 check_slurm_cancels_a_job_and_its_profile_is_kept() {
-    printf '%s\n' '#!/bin/bash' '#SBATCH -N2 -n2' \
-        'srun --mpi=pmix planted-openmpi5 ring' 'srun sh -c "touch began.\$SLURM_PROCID; exec sleep 600"' >job.sbatch
+    cat >job.sbatch <<'SCRIPT'
+#!/bin/bash
+#SBATCH -N2 -n2
+srun --mpi=pmix planted-openmpi5 ring
+srun sh -c 'touch "began.$SLURM_PROCID"; exec sleep 600'
+SCRIPT
     rankscope submit job.sbatch -o run
     until [[ -e began.0 && -e began.1 ]]; do sleep 0.2; done
     scancel "$(job_id)"
