@@ -74,10 +74,10 @@ unsafe extern "C" fn PMIx_Spawn_nb(
     let Some(next) = loader::next(c"PMIx_Spawn_nb") else { return ERROR };
     // Another caller's lists need not come from `malloc`.
     if loader::lookup(libc::RTLD_DEFAULT, c"prte_init").is_some() {
-        // SAFETY: PRRTE passes so many, and owns their lists.
-        contained(|| {
-            (0..app_count).for_each(|index| unsafe { complete(&mut (*apps.add(index)).environment) })
-        });
+        for index in 0..app_count {
+            // SAFETY: PRRTE passes so many, and owns their lists.
+            contained(|| unsafe { complete(&mut (*apps.add(index)).environment) });
+        }
     }
     // SAFETY: that is its type in `pmix.h`.
     let next = unsafe { std::mem::transmute::<*mut c_void, Next>(next.as_ptr()) };
@@ -93,10 +93,8 @@ fn env_list() -> *mut c_char {
 unsafe fn complete(list: &mut List) {
     let Some(names) = Settings::from_env().and(env::var(settings::VARIABLES).ok()) else { return };
     // SAFETY: the caller vouches for the list, which is read up to its null pointer.
-    let mut entries: Vec<*mut c_char> = match list.is_null() {
-        true => Vec::new(),
-        false => (0..).map(|index| unsafe { *list.add(index) }).take_while(|it| !it.is_null()).collect(),
-    };
+    let entry = |index| (!list.is_null()).then(|| unsafe { *list.add(index) }).filter(|it| !it.is_null());
+    let mut entries: Vec<*mut c_char> = (0..).map_while(entry).collect();
     for name in names.split(',') {
         let prefix = [name.as_bytes(), b"="].concat();
         // SAFETY: each entry is a string.
