@@ -26,6 +26,7 @@ mod nccl;
 mod nvtx;
 mod occupancy;
 mod openacc;
+mod other_launchers;
 mod portability;
 mod progress;
 mod root_cause;

@@ -14,9 +14,9 @@ use super::address_space::{AddressSpace, Unwinding};
 use super::batch::Batch;
 use super::locked_memory::LockedMemory;
 use super::perf::Refusal;
-use super::procfs;
 use super::tempo::Tempo;
 use super::thread::{News, Thread};
+use super::{container, procfs};
 
 /// Threads and masks are surveyed at first this often, and in the end that often.
 const SURVEY_NS: (u64, u64) = (20_000_000, 2_000_000_000);
@@ -110,7 +110,7 @@ impl Process {
             threads: BTreeMap::new(),
             ended: Vec::new(),
             children: BTreeMap::new(),
-            batch: Batch { since_ns: key.created_ns, ..Batch::default() },
+            batch: Batch { since_ns: key.created_ns, inside: container::inside(key.pid), ..Batch::default() },
             tempo: Tempo::new(now_ns()),
             sequence: 0,
             next_survey_ns: 0,
@@ -120,20 +120,15 @@ impl Process {
         }
     }
 
-    /// `None` if the pid that the rank gave does not lead to it. The journal is told why.
-    pub fn of_rank(key: ProcessKey, account: Account, node: &mut Node) -> Option<Process> {
-        let mut process = Process::new(key, Vec::new(), account);
-        let spool = format!("/{}-{}.spool", key.pid, key.created_ns);
-        if procfs::maps(key.pid).is_some_and(|maps| maps.contains(&spool)) {
-            return Some(process);
-        }
-        process.batch.failure = Some(
-            "the process ended or replaced itself at once, or the agent cannot see it, as in a container with \
-             pids of its own"
-                .into(),
-        );
-        process.flush(node, true);
-        None
+    pub fn of_rank(key: ProcessKey, account: Account) -> Process {
+        Process::new(key, Vec::new(), account)
+    }
+
+    /// Tells the journal why a rank that cannot be found has no samples.
+    pub fn give_up(mut self, node: &mut Node) {
+        let failure = Some("the process ended or replaced itself at once, or the agent cannot see it".into());
+        self.batch = Batch { since_ns: self.key.created_ns, failure, ..Batch::default() };
+        self.flush(node, true);
     }
 
     pub fn child(&self, key: ProcessKey) -> Process {
@@ -144,6 +139,18 @@ impl Process {
     /// For a process that turns out to be a rank of its own.
     pub fn set_account(&mut self, account: Account) {
         self.account = account;
+    }
+
+    /// Whether the kernel would not let it be sampled, as while a container's setuid starter ran in it.
+    pub fn was_refused(&self) -> bool {
+        let is_refused = |main: &Thread| !main.is_sampled() && !main.lacks_memory;
+        !self.has_stopped && self.threads.get(&self.key.pid).is_some_and(is_refused)
+    }
+
+    /// Writes its last batch, and gives back its threads' rings.
+    pub fn stop(&mut self, node: &mut Node) {
+        self.flush(node, true);
+        self.threads.values_mut().for_each(|thread| thread.detach(node));
     }
 
     /// How long it can be left alone.
@@ -182,6 +189,10 @@ impl Process {
             self.attach_new_threads(period_ns, node);
         }
         self.retire_threads(node);
+        // The kernel ends the events at an exec from another thread than the main one, or of a setuid program.
+        if self.threads.is_empty() && !self.ended.is_empty() && !is_last {
+            self.attach_new_threads(period_ns, node);
+        }
         news.children.into_iter().for_each(|pid| _ = self.children.entry(pid).or_insert(now_ns));
         self.children.retain(|&pid, &mut seen_ns| {
             let is_young = now_ns - seen_ns < CHILD_AGE_NS;
@@ -191,8 +202,7 @@ impl Process {
 
         if slowdown.is_none() && !std::mem::replace(&mut self.has_stopped, true) {
             self.batch.notes.push("sampling stopped early, because profile.size_budget was spent".into());
-            self.flush(node, true);
-            self.threads.values_mut().for_each(|thread| thread.detach(node));
+            self.stop(node);
         }
         let has_ended = self.threads.is_empty();
         if self.has_stopped || !self.threads.contains_key(&self.key.pid) {
@@ -224,7 +234,8 @@ impl Process {
     }
 
     fn attach_new_threads(&mut self, period_ns: u64, node: &mut Node) {
-        let (pid, is_first) = (self.key.pid, self.threads.is_empty());
+        let (pid, was_empty) = (self.key.pid, self.threads.is_empty());
+        let is_first = was_empty && self.ended.is_empty();
         self.retry_threads(period_ns, node);
         for id in procfs::threads(pid) {
             let found = (!self.threads.contains_key(&id)).then(|| procfs::name_and_state(pid, id)).flatten();
@@ -246,7 +257,7 @@ impl Process {
             thread.survey(name);
             self.threads.insert(id, thread);
         }
-        if is_first {
+        if was_empty {
             self.space.read_maps();
         }
     }

@@ -23,6 +23,7 @@ use rankscope_trace::{Death, NodeTime};
 use self::memory::OomCounts;
 use self::pidfd::Pidfd;
 use self::stat::Identity;
+use crate::sampling::container;
 
 /// A process that has not taken up its lifeline by then has only registered, and never will.
 const LIFELINE_PATIENCE_NS: u64 = 10_000_000_000;
@@ -77,10 +78,13 @@ impl Default for Witness {
 }
 
 impl Witness {
-    /// Watches the owner of a spool, if it is alive and its pid means the same here.
+    /// Watches the owner of a spool, if it is alive.
     pub fn watch(&mut self, spool: Arc<Spool>) {
         let key = spool.key();
-        let (pidfd, process) = (Pidfd::open(key.pid), Identity::of(key.pid));
+        let Some(pid) = spool.owner_is_alive().then(|| container::pid_of_owner(key)).flatten() else {
+            return;
+        };
+        let (pidfd, process) = (Pidfd::open(pid), Identity::of(pid));
         // Checked last, so that it also vouches for the two above.
         let Some(process) =
             process.filter(|process| spool.inode().is_some_and(|inode| process.has_mapped(inode)))
@@ -93,7 +97,7 @@ impl Witness {
             alive_ns: now_ns(),
             spool: None,
             follower: None,
-            oom: OomCounts::of(key.pid),
+            oom: OomCounts::of(pid),
         };
         self.subjects.entry(process).or_insert_with(new).keys.push(key);
         self.unheld.push((process, spool, now_ns()));
