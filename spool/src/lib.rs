@@ -20,10 +20,13 @@ pub mod nccl;
 pub mod nvtx;
 pub mod openacc;
 mod pack;
+pub mod preload;
 pub mod record;
 mod ring;
 pub mod settings;
 mod spool;
+pub mod stack_text;
+pub mod unseen;
 
 pub use definition::{Communicator, Definition, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;
