@@ -16,7 +16,7 @@ use rankscope_trace::timeline::ClockMethod;
 
 use super::print;
 use crate::exit::Exit;
-use crate::launch::install::{CACHE_DIR, Installed, PROBE};
+use crate::launch::install::{CACHE_DIR, Installed};
 use crate::run_dir::RunDir;
 use crate::slurm::{Allocation, Site};
 use crate::{shell, trials};
@@ -116,9 +116,9 @@ fn try_out(folder: &Path, words: &[&str]) -> Result<Timeline> {
 }
 
 fn probe(folder: &Path) -> Verdict {
-    let tried = RunDir::at(folder).and_then(|dir| Installed::anywhere(&dir)).and_then(|installed| {
-        ensure!(!profile(folder, "probe", &["true"])?.ranks.is_empty(), "it recorded nothing");
-        Ok(installed.path(PROBE))
+    let tried = RunDir::at(folder).and_then(|dir| Installed::anywhere(&dir)).and_then(|_| {
+        ensure!(!profile(folder, "trial", &["true"])?.ranks.is_empty(), "it recorded nothing");
+        Ok("it loads and records".to_owned())
     });
     tried.map_or_else(
         |error| {

@@ -1,10 +1,12 @@
 //! `rankscope run`.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use rankscope_spool::unseen::{self, Obstacle};
 
 use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
@@ -49,15 +51,14 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
         ..Manifest::new(&job.name, Stage::Queued, options.apply(&job.profile))
     };
     if plan.needs_allocation {
-        let (dir, _) = prepare(output, &manifest)?;
+        let dir = RunDir::create(output, &manifest)?;
         let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
         return follow::follow(&batch::submit(&script, file, &[], &[], &dir)?, &dir, true);
     }
     let mut command = Command::new("bash");
     command.args(["-c", &plan.script, "rankscope"]);
     let words = plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default();
-    let (dir, installed) = prepare(output, &manifest)?;
-    supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
+    start(output, manifest, Launch { command, words, is_batch: false })
 }
 
 fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileOptions) -> Result<Exit> {
@@ -78,13 +79,30 @@ fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileO
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     let manifest =
         Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, options.apply(&Profile::default())) };
-    let (dir, installed) = prepare(output, &manifest)?;
-    supervisor::supervise(&dir, manifest, &installed, Launch { command, words, is_batch: false })
+    start(output, manifest, Launch { command, words, is_batch: false })
 }
 
-/// Everything that can fail before a job is started or queued.
-pub fn prepare(output: Option<&Path>, manifest: &Manifest) -> Result<(RunDir, Installed)> {
-    let dir = RunDir::create(output, manifest)?;
-    let installed = Installed::anywhere(&dir).inspect_err(|_| dir.discard())?;
-    Ok((dir, installed))
+fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Result<Exit> {
+    let dir = RunDir::create(output, &manifest)?;
+    match Installed::anywhere(&dir) {
+        Ok(installed) => {
+            note_obstacle(&dir, &launch.command);
+            supervisor::supervise(&dir, manifest, &installed, launch)
+        }
+        // The job replaces us, so that its signals are its own.
+        Err(error) => {
+            messages::note(format!("running the job without profiling: {error:#}"));
+            let _ = std::fs::remove_dir_all(dir.file("probe"));
+            dir.discard();
+            let error = launch.command.exec();
+            Ok(supervisor::cannot_start(&launch.command, &error))
+        }
+    }
+}
+
+/// The probe looks at every program but the first.
+fn note_obstacle(dir: &RunDir, command: &Command) -> Option<()> {
+    let program = CString::new(shell::find(command.get_program())?.as_os_str().as_encoded_bytes()).ok()?;
+    let obstacle = Obstacle::in_program(&program, None)?;
+    unseen::note(dir.text().as_bytes(), None, b"", obstacle, program.as_bytes())
 }

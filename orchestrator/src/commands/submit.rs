@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{print, run};
+use super::print;
 use crate::config::{self, Job, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
 use crate::launch::batch::{self, MAX_SCRIPT_BYTES};
@@ -66,7 +66,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
         return Ok(Exit::SUCCESS);
     }
 
-    let (dir, _) = run::prepare(arguments.output.as_deref(), &manifest)?;
+    let dir = RunDir::create(arguments.output.as_deref(), &manifest)?;
     let script = script_for(&dir).inspect_err(|_| dir.discard())?;
     let job_id = batch::submit(&script, &arguments.file, &arguments.sbatch, &arguments.arguments, &dir)?;
     let is_parsable = arguments.sbatch.iter().any(|option| option == "--parsable");

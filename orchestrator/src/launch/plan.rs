@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::environment::PROBE_PATH;
 use crate::config::{Command, Job, Launcher};
 use crate::exit::refuse;
 use crate::shell;
@@ -137,10 +136,6 @@ fn script(job: &Job, launch: &str) -> String {
                 .into(),
         );
         lines.extend(job.setup.iter().cloned().chain(["trap - ERR".into()]));
-    }
-    if !job.setup.is_empty() || job.env.iter().any(|(name, _)| name == "LD_PRELOAD") {
-        let probe = format!("${{{PROBE_PATH}:-}}");
-        lines.push(format!(r#"[[ ${{LD_PRELOAD:-}} == *"{probe}"* ]] || export LD_PRELOAD="{probe}${{LD_PRELOAD:+:$LD_PRELOAD}}""#));
     }
     lines.push(format!("exec {launch}\n"));
     lines.join("\n")

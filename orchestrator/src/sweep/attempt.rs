@@ -64,6 +64,8 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     messages::divert(dir.open_log("rankscope.log")?);
     let launch = Launch { command, words: point.words.clone(), is_batch: schedule.on_slurm };
     let exit = supervisor::supervise(dir, manifest, &installed, launch)?;
+    // A sweep keeps thousands of runs.
+    let _ = fs::remove_dir_all(dir.file("probe"));
 
     let manifest = dir.manifest()?;
     let logs = OUTPUT_FILES.map(|(_, name)| dir.logs().join(name));
