@@ -30,6 +30,7 @@ fn main() {
     for input in ["probe", "spool", "trace/src/communicating_kernel.rs", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed=../{input}");
     }
+    println!("cargo::rerun-if-changed=../slurm/prolog-starter.c");
     println!("cargo::rerun-if-env-changed={QUICK}");
     let profile = if env::var_os(QUICK).is_some() { "probe-quick" } else { "probe" };
     // OUT_DIR is <target>/<profile>/build/<package>/out. All profiles embed the same optimised
@@ -53,14 +54,25 @@ fn main() {
     }
     assert!(cargo.status().expect("Cargo runs").success(), "the probe did not build");
 
-    let built = target_dir.join(target).join(profile).join("librankscope_probe.so");
+    let built = target_dir.join(&target).join(profile).join("librankscope_probe.so");
     fs::copy(built, out_dir.join("probe.so")).expect("the probe was built");
 
     // The library under whose name NCCL looks for a profiler plugin.
+    let tables = workspace.join("probe/src/nccl/plugin/tables.c");
+    small_library(&tables, &["-Wl,-soname,libnccl-profiler.so"], &out_dir.join("nccl.so"));
+    let starter = workspace.join("slurm/prolog-starter.c");
+    small_library(&starter, &["-fno-stack-protector", "-lc"], &out_dir.join("prolog-starter.so"));
+    let narrow: &[&str] = if target.starts_with("x86_64") { &["-m32"] } else { &[] };
+    fs::write(out_dir.join("empty.c"), "static char unused __attribute__((used));\n")
+        .expect("it is writable");
+    small_library(&out_dir.join("empty.c"), narrow, &out_dir.join("empty.so"));
+}
+
+fn small_library(source: &Path, options: &[&str], library: &Path) {
     let mut compiler = cc::Build::new().cargo_metadata(false).get_compiler().to_command();
-    compiler.args(["-shared", "-nostdlib", "-s", "-Wl,-soname,libnccl-profiler.so", "-Wl,-z,noexecstack"]);
-    compiler.arg(workspace.join("probe/src/nccl/plugin/tables.c")).arg("-o").arg(out_dir.join("nccl.so"));
-    assert!(compiler.status().expect("the C compiler runs").success(), "the NCCL plugin did not build");
+    compiler.args(["-shared", "-nostdlib", "-s", "-Wl,-z,noexecstack"]).arg(source).args(options);
+    let status = compiler.arg("-o").arg(library).status().expect("the C compiler runs");
+    assert!(status.success(), "{} did not build", source.display());
 }
 
 /// Makes libraries with the names of the old ones and empty functions, for the linker's eyes only,

@@ -5,10 +5,14 @@
 //! lets no panic out, never communicates, and never makes an MPI call wait for it.
 
 mod cupti;
+mod errno;
 mod gmon;
 mod identity;
+mod inheritance;
 mod keeper;
 mod lane;
+mod last_thread;
+mod linking;
 mod loader;
 mod mpi;
 mod nccl;
@@ -25,6 +29,7 @@ mod quick_clock;
 mod recorder;
 mod source;
 
+use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Runs our own code so that a bug in it costs a record and not the job.
@@ -35,10 +40,15 @@ fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn on_load() {
-        contained(recorder::on_load);
-        contained(openacc::on_load);
+static ON_LOAD: unsafe extern "C" fn(c_int, *mut *const c_char) = {
+    unsafe extern "C" fn on_load(count: c_int, arguments: *mut *const c_char) {
+        errno::kept(|| {
+            contained(linking::on_load);
+            // SAFETY: glibc gives a constructor the arguments of `main`.
+            contained(|| unsafe { inheritance::on_load(count as usize, arguments) });
+            contained(recorder::on_load);
+            contained(openacc::on_load);
+        });
     }
     on_load
 };
@@ -49,6 +59,7 @@ static ON_EXIT: extern "C" fn() = {
     extern "C" fn on_exit() {
         // Usually done by now, but not if CUDA was started before `main`.
         cupti::on_exit();
+        contained(inheritance::explain);
         contained(recorder::on_exit);
     }
     on_exit

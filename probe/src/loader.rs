@@ -5,6 +5,8 @@ use std::ptr::NonNull;
 
 use rankscope_spool::Module;
 
+use crate::linking;
+
 /// The executable and the libraries that are loaded now.
 pub fn modules() -> Vec<Module> {
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
@@ -32,9 +34,29 @@ pub fn modules() -> Vec<Module> {
     found
 }
 
+/// Runs `work` with the lock that the loader needs to change its list.
+pub fn while_nothing_unloads<T: Default>(work: impl Fn() -> T) -> T {
+    unsafe extern "C" fn visit(_: *mut libc::dl_phdr_info, _: usize, run: *mut c_void) -> c_int {
+        // SAFETY: `run` is the closure below.
+        crate::contained(unsafe { &mut *run.cast::<&mut dyn FnMut()>() });
+        1
+    }
+    let mut result = T::default();
+    let mut run: &mut dyn FnMut() = &mut || result = work();
+    // SAFETY: `visit` treats its last argument as this closure.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut run).cast()) };
+    result
+}
+
 /// The definition of a function that the application would have reached without us.
 pub fn next(name: &CStr) -> Option<NonNull<c_void>> {
-    lookup(libc::RTLD_NEXT, name).or_else(|| in_any_library(name))
+    in_global_scope(name).or_else(|| in_any_library(name))
+}
+
+/// Any call to the loader wipes the message that the application may be about to get from `dlerror`.
+fn in_global_scope(name: &CStr) -> Option<NonNull<c_void>> {
+    let without_asking = linking::function_from_the_start(name);
+    without_asking.and_then(|it| NonNull::new(it as *mut c_void)).or_else(|| lookup(libc::RTLD_NEXT, name))
 }
 
 /// The module that an address lies in.
@@ -44,9 +66,7 @@ pub fn module_at(address: u64) -> Option<Module> {
 
 /// Like [`next`], for a caller in the library at `path`, which may have brought a definition of its own.
 pub fn next_for(path: Option<&str>, name: &CStr) -> Option<NonNull<c_void>> {
-    lookup(libc::RTLD_NEXT, name)
-        .or_else(|| in_library(name, |it| Some(it) == path))
-        .or_else(|| in_any_library(name))
+    in_global_scope(name).or_else(|| in_library(name, |it| Some(it) == path)).or_else(|| in_any_library(name))
 }
 
 /// The address of a variable. The executable may own the copy that everybody uses.
@@ -94,7 +114,7 @@ pub fn lookup(scope: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: `scope` is a library or one of the two pseudo-handles. A miss leaves a message that
     // the application would take for its own, so that is cleared.
     unsafe {
-        NonNull::new(libc::dlsym(scope, name.as_ptr())).or_else(|| {
+        NonNull::new(linking::real_dlsym()(scope, name.as_ptr())).or_else(|| {
             libc::dlerror();
             None
         })

@@ -1,13 +1,11 @@
 //! The variables that get the probe into a job's processes.
 
+use rankscope_spool::preload::{self, ENTRY, INJECTIONS, LD_PRELOAD, PROBE_PATH};
 use rankscope_spool::settings;
 
-use super::install::{Installed, PROBE, TASK_PROLOG};
+use super::install::{Installed, PROBE};
 use crate::config::GpuDetail;
 use crate::run_dir::{Manifest, RunDir};
-
-/// The probe's path. The task prolog and a YAML job's script put it back into `LD_PRELOAD` from here.
-pub const PROBE_PATH: &str = "SLURM_RANKSCOPE_PROBE";
 
 /// What to add to the current environment. Doing so again, for another run, replaces the first.
 /// A job that the profiled one submits inherits all this, so `slurm_jobs` says which jobs are meant.
@@ -34,7 +32,7 @@ pub fn variables(
     let injection = |name| (name, current(name).filter(|it| !it.ends_with(PROBE)).unwrap_or(probe.clone()));
     let cancel_after_s = profile.hang_timeout_s.filter(|_| profile.cancel_on_hang);
     let mut variables = vec![
-        // The task prolog's output is trimmed, which would cut a final space from the name.
+        // A launcher may trim a value, which would cut a final space from the name.
         (settings::RUN_DIR, format!("{}/", dir.text())),
         (settings::RUN_ID, manifest.id.clone()),
         (settings::SLURM_JOBS, slurm_jobs),
@@ -43,37 +41,15 @@ pub fn variables(
         (settings::CAPTURE, serde_json::to_string(&profile.capture).unwrap_or_default()),
         (settings::CANCEL_AFTER, cancel_after_s.map_or("never".into(), |s| ((s * 1e9) as u64).to_string())),
         (settings::SOURCES, sources.chain(["ranks"]).collect::<Vec<_>>().join(",")),
-        injection("CUDA_INJECTION64_PATH"),
-        injection(settings::NVTX_INJECTION),
-        // AddressSanitizer otherwise refuses to run behind any preloaded library.
-        (
-            "ASAN_OPTIONS",
-            joined("verify_asan_link_order=0", current("ASAN_OPTIONS"), ':', "verify_asan_link_order=0"),
-        ),
+        injection(INJECTIONS[0]),
+        injection(INJECTIONS[1]),
     ];
     variables.extend(
         [settings::SPOOL_ROOT, "RANKSCOPE_CUPTI"].into_iter().filter_map(|name| Some((name, current(name)?))),
     );
-
-    let exports: Vec<String> =
-        variables.iter().map(|(name, value)| format!("export {name}={value}")).collect();
-    let user_prolog =
-        current("SLURM_TASK_PROLOG").filter(|it| !it.ends_with(TASK_PROLOG) || current(PROBE_PATH).is_none());
-    variables.extend(user_prolog.map(|prolog| ("SLURM_RANKSCOPE_USER_PROLOG", prolog)));
-    variables.extend([
-        ("SLURM_TASK_PROLOG", installed.path(TASK_PROLOG)),
-        ("SLURM_RANKSCOPE_EXPORTS", exports.join("\n")),
-        ("LD_PRELOAD", joined(&probe, current("LD_PRELOAD").map(|it| it.replace(' ', ":")), ':', PROBE)),
-        (PROBE_PATH, probe),
-    ]);
+    let (entry, theirs) = (installed.preload(), current(LD_PRELOAD).unwrap_or_default());
+    let list =
+        String::from_utf8_lossy(&preload::list(Some(entry.as_bytes()), theirs.as_bytes())).into_owned();
+    variables.extend([(LD_PRELOAD, list), (ENTRY, entry), (PROBE_PATH, probe)]);
     variables
-}
-
-/// Ours, then the user's entries without any earlier one of ours.
-fn joined(ours: &str, theirs: Option<String>, separator: char, our_ending: &str) -> String {
-    let theirs = theirs
-        .iter()
-        .flat_map(|list| list.split(separator))
-        .filter(|it| !it.is_empty() && !it.ends_with(our_ending));
-    std::iter::once(ours).chain(theirs).collect::<Vec<_>>().join(&separator.to_string())
 }

@@ -26,7 +26,7 @@ pub struct Export {
 pub struct Target {
     address: usize,
     /// A `_c` function that the library lacks, for which this is the plain one. mpi4py holds weak
-    /// references, and so calls whatever we export.
+    /// references, and so calls it wherever we could not hide it.
     pub narrowed: bool,
 }
 
