@@ -17,6 +17,7 @@ pub fn start(recorder: &'static Recorder) {
 fn keep(recorder: &Recorder) {
     let mut saved_ns = clock::now_ns();
     let (mut busy_until_ns, mut alert_until_ns) = (0, 0);
+    let mut next_look_ns = 0;
     loop {
         let (now_ns, fill) = (clock::now_ns(), recorder.spool.fill());
         let attended = recorder.is_attended(now_ns);
@@ -31,6 +32,10 @@ fn keep(recorder: &Recorder) {
             recorder.save();
             recorder.unlink_if_orphaned();
             saved_ns = now_ns;
+        }
+        if now_ns >= next_look_ns {
+            crate::last_thread::exit_if_alone();
+            next_look_ns = now_ns + 500_000_000;
         }
         // Each waking interrupts the rank, whose core this thread shares.
         thread::sleep(Duration::from_millis(match (now_ns < busy_until_ns, now_ns < alert_until_ns) {

@@ -41,7 +41,7 @@ impl Source {
 
     #[cold]
     fn wake(&self) -> Option<&'static Recorder> {
-        let woken = recorder::wake(self.name);
+        let woken = crate::errno::kept(|| recorder::wake(self.name));
         self.is_off.store(woken.is_none(), Relaxed);
         woken.inspect(|&recorder| self.recorder.store(std::ptr::from_ref(recorder).cast_mut(), Release))
     }

@@ -10,12 +10,13 @@ mod text;
 
 use std::ffi::c_int;
 
+use rankscope_spool::preload;
 use rankscope_spool::settings::{NVTX_INJECTION, Settings};
 
 pub use self::ranges::{Ranges, close_all};
 use crate::recorder::{self, Recorder};
 use crate::source::Source;
-use crate::{contained, identity, loader};
+use crate::{contained, identity};
 
 /// A data loader's workers are no ranks, and each would take a spool's memory for nothing.
 static SOURCE: Source = Source::new("nvtx", || !identity::is_worker());
@@ -38,9 +39,7 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(export_table: Option<table::Ex
 /// A process has room for one NVTX tool, and the user's own comes first.
 pub fn warn_if_displaced(recorder: &Recorder) {
     let tool = std::env::var(NVTX_INJECTION).unwrap_or_default();
-    let is_ours =
-        || loader::module_at(warn_if_displaced as *const () as u64).is_some_and(|it| it.path == tool);
-    if recorder.settings.records("nvtx") && !tool.is_empty() && !is_ours() {
+    if recorder.settings.records("nvtx") && !tool.is_empty() && !preload::has_probe(tool.as_bytes()) {
         recorder.warn(format!(
             "NVTX ranges were not recorded: {NVTX_INJECTION} names another tool, {tool:.200}. Unset it to record them"
         ));
