@@ -28,6 +28,7 @@ mod spread_over_ranks;
 mod statistics;
 mod trust;
 mod union;
+mod unseen;
 mod vocabulary;
 mod window;
 pub mod words;

@@ -8,7 +8,7 @@ use rankscope_trace::{Ending, Loss, Timeline};
 use crate::rank_time::RankTime;
 use crate::window::Window;
 use crate::words::{counted, duration, numbered};
-use crate::{Doubt, Trust};
+use crate::{Doubt, Trust, unseen};
 
 const LOSSES: [(Loss, &str); 5] = [
     (
@@ -41,16 +41,18 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
         && ranks().all(|rank| timeline.sampling(rank).method.is_some());
     let mut warnings = timeline.job.warnings.clone();
     if step.is_none() && timeline.job.outcome != Outcome::Running {
-        warnings.push(
-            "no rank was captured: either the job started none, or its nodes cannot see the run directory or \
-             the probe, which `rankscope doctor` checks"
+        let reason = unseen::reasons(timeline, None).unwrap_or(
+            "no process that started a rank or used a source reached the run directory. If the job ran on other \
+             hosts, `rankscope doctor` checks that they can see it"
                 .into(),
         );
+        warnings.push(format!("no rank was captured: {reason}"));
     }
 
     let mut notes: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for time in times {
-        for note in notes_on(time, is_mpi_job, is_serial, timeline.job.outcome)
+        let hidden = || unseen::own_reasons(timeline, step?, time.rank.rank);
+        for note in notes_on(time, is_mpi_job, is_serial, timeline.job.outcome, hidden)
             .into_iter()
             .chain(slow_polling(time, window.length_ns()))
         {
@@ -58,17 +60,18 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
         }
     }
     let present: BTreeSet<u32> = ranks().map(|rank| rank.rank).collect();
-    let missing: Vec<u32> =
-        (0..step.map_or(0, |step| step.ranks)).filter(|rank| !present.contains(rank)).collect();
-    if !missing.is_empty() {
-        let cause = "no data. A rank leaves none if it is linked statically, starts without rankscope's environment, \
-                     or cannot write to the run directory";
-        let unimported = "no trace was imported. The figures cover the other ranks, and a wait for a missing one \
-                          cannot be explained";
-        notes.insert(
-            if timeline.job.outcome == Outcome::Imported { unimported } else { cause }.into(),
-            missing,
-        );
+    for rank in (0..step.map_or(0, |step| step.ranks)).filter(|rank| !present.contains(rank)) {
+        let note = if timeline.job.outcome == Outcome::Imported {
+            "no trace was imported. The figures cover the other ranks, and a wait for a missing one cannot be explained"
+                .into()
+        } else {
+            unseen::reasons(timeline, step.zip(Some(rank))).map_or(
+                "no data. Nothing from its host says why, as when that cannot write to the run directory"
+                    .into(),
+                |reason| format!("no data: {reason}"),
+            )
+        };
+        notes.entry(note).or_default().push(rank);
     }
     warnings.extend(notes.into_iter().map(|(note, ranks)| format!("{}: {note}", numbered("rank", ranks))));
 
@@ -166,18 +169,24 @@ fn widest(a: Option<i64>, b: Option<i64>) -> Option<i64> {
     Some(a?.max(b?))
 }
 
-fn notes_on(time: &RankTime, is_mpi_job: bool, is_serial: bool, outcome: Outcome) -> Vec<String> {
+fn notes_on(
+    time: &RankTime,
+    is_mpi_job: bool,
+    is_serial: bool,
+    outcome: Outcome,
+    hidden: impl Fn() -> Option<String>,
+) -> Vec<String> {
     let Rank { command, warnings, gaps, ending, active, .. } = time.rank;
     let mut notes = warnings.clone();
     if time.mpi_ns.is_none()
-        && (is_mpi_job || !active && !is_serial)
+        && (is_mpi_job || !active && (!is_serial || hidden().is_some()))
         && warnings.is_empty()
         && outcome != Outcome::Running
     {
         notes.push(format!(
-            "no MPI{} call was seen in `{command}`. It made none, links MPI statically, or ran the real program with \
-             a cleared environment, as `env -i` does",
-            if is_mpi_job { "" } else { " or CUDA" }
+            "no MPI{} call was seen in `{command}`{}",
+            if is_mpi_job { "" } else { " or CUDA" },
+            hidden().map_or(", although the probe was in it".into(), |reason| format!(": {reason}"))
         ));
     }
     notes.extend(

@@ -194,8 +194,15 @@ fn job(dir: &RunDir, manifest: Manifest) -> Job {
         exit_code: manifest.exit_code,
         is_gpu_light,
         warnings,
+        unseen: rankscope_spool::unseen::read(dir.path()).into_iter().map(unseen).collect(),
         ..Job::default()
     }
+}
+
+fn unseen(note: rankscope_spool::unseen::Note) -> rankscope_trace::timeline::Unseen {
+    let wall_ns =
+        note.time.and_then(|it| it.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos().try_into().ok());
+    rankscope_trace::timeline::Unseen { rank: note.rank, wall_ns, reason: note.reason }
 }
 
 fn is_running(dir: &RunDir, manifest: &Manifest) -> bool {

@@ -50,6 +50,20 @@ pub struct Job {
     pub is_gpu_light: bool,
     /// What is missing or doubtful in the run as a whole.
     pub warnings: Vec<String>,
+    /// Why the probe was not in some of its programs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unseen: Vec<Unseen>,
+}
+
+/// Why the probe was not in a program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unseen {
+    /// The rank that ran it; `None` if it holds for any.
+    pub rank: Option<u32>,
+    /// When, in nanoseconds since the Unix epoch; `None` if it holds for the whole run.
+    pub wall_ns: Option<i64>,
+    /// A sentence for the report.
+    pub reason: String,
 }
 
 /// How a job ended.

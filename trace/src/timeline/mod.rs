@@ -9,7 +9,7 @@ mod gpu_readings;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-pub use catalog::{ClockMethod, Job, Node, Outcome, Pending, Rank, Step};
+pub use catalog::{ClockMethod, Job, Node, Outcome, Pending, Rank, Step, Unseen};
 pub(crate) use catalog::{FORMAT, KnotRow, RankIds, TrackRow};
 pub(crate) use cursor::Unaligned;
 pub use cursor::{Aligned, Clock, Cursor, Events};
