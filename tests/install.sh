@@ -133,6 +133,20 @@ node_packages() {
     fi
 }
 
+# The loaders of 32-bit programs and of musl. Installing the first would upgrade the system's own glibc.
+other_loaders() {
+    local prefix=$tools/loaders
+    [[ $(uname -m) == x86_64 && ! -e $prefix/.complete ]] || return 0
+    echo "installing the loaders of libc6-i386 and musl" >&2
+    mkdir -p "$prefix"
+    if (cd "$prefix" && apt-get download -qq libc6-i386 musl 2>/dev/null &&
+        dpkg -x libc6-i386_*.deb . && dpkg -x musl_*.deb . && rm ./*.deb); then
+        touch "$prefix/.complete"
+    else
+        missed "libc6-i386 and musl"
+    fi
+}
+
 old_glibc() {
     case $(uname -m) in
         aarch64) conda_environment glibc sysroot_linux-aarch64=2.28 ;;
@@ -157,5 +171,6 @@ if [[ $1 == test ]]; then
     conda_environment python312 python=3.12
     # Debian's Lmod cannot be installed beside its Environment Modules.
     conda_environment lmod lmod=8
+    other_loaders
     old_glibc
 fi
