@@ -175,13 +175,9 @@ fn a_terminal_gets_progress_bars() {
 fn the_probe_goes_where_it_can_be_preloaded() {
     let lab = Lab::local();
     lab.ok("mkdir 'my home' && HOME=\"$PWD/my home\" rankscope run -o run -- true && ls run/probe/*/librankscope.so run/ranks/rank0.*");
-    assert_refused(
-        &lab,
-        "RANKSCOPE_CACHE_DIR='a:b' rankscope run -o other -- touch ran",
-        1,
-        "Set RANKSCOPE_CACHE_DIR",
+    lab.ok(
+        "rankscope run -o 'my run' -- true && ls .cache/rankscope/*/librankscope.so 'my run'/ranks/rank0.*",
     );
-    assert!(!lab.path("other").exists() && !lab.path("ran").exists());
 }
 
 #[test]

@@ -453,6 +453,6 @@ fn ranks_that_cannot_be_profiled_run_untouched_and_are_named() {
     assert!(
         lab.profile("srun -N2 --multi-prog programs")
             .warnings()
-            .contains("rank 1: no data. A rank leaves none if it is linked statically")
+            .contains("rank 1: no data: `./static` is linked statically")
     );
 }

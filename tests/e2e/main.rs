@@ -10,6 +10,7 @@ mod faults;
 mod gpu_control;
 mod gpu_findings;
 mod gpu_script;
+mod harm;
 mod hotspots;
 mod import;
 mod install;

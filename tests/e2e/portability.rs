@@ -70,6 +70,18 @@ fn the_probe_exports_only_its_entry_points() {
         ["MPI_", "PMPI_", "nccl", "cupti", "acc_register_library", "InitializeInjection", "_mcleanup"]
             .iter()
             .any(|it| name.starts_with(it))
+            || [
+                "__gmon_start__",
+                "dlsym",
+                "execv",
+                "execve",
+                "execvp",
+                "execvpe",
+                "fexecve",
+                "posix_spawn",
+                "posix_spawnp",
+            ]
+            .contains(&name)
     };
     assert_eq!(exported.into_iter().filter(|name| !is_entry(name)).collect::<Vec<_>>(), [""; 0]);
 }
@@ -98,5 +110,6 @@ fn ranks_that_run_on_glibc_2_28_are_recorded() {
 
 /// What `readelf` says about the library that a job finds preloaded.
 fn read_probe(option: &str) -> String {
-    Lab::local().ok(&format!(r#"rankscope run -o run -- sh -c 'readelf --wide {option} "$LD_PRELOAD"'"#))
+    Lab::local()
+        .ok(&format!(r#"rankscope run -o run -- sh -c 'readelf --wide {option} "$SLURM_RANKSCOPE_PROBE"'"#))
 }
