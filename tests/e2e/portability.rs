@@ -72,6 +72,7 @@ fn the_probe_exports_only_its_entry_points() {
             .any(|it| name.starts_with(it))
             || [
                 "__gmon_start__",
+                "dlopen",
                 "dlsym",
                 "execv",
                 "execve",

@@ -3,21 +3,26 @@
 //! A program may ask whether MPI is there by a weak reference, by `dlsym`, or by loading a plugin that
 //! needs it. The loader itself gives the right answer to all three once a symbol's hash is spoilt in our table.
 //!
-//! The table must be right before any code of the job's runs, and again between the mapping of a library
-//! and its binding. `__gmon_start__` gives us both moments, since the C library's start file puts a weak
-//! reference to it into every module, and calls it before the module's constructors. At the first such call
-//! we make it an indirect function, whose resolver the loader runs for each library that comes later. As one
-//! from the start it would make the loader complain, because libraries are bound before the probe is.
+//! `__gmon_start__` gives us the two moments that matter, since the C library's start file puts a weak
+//! reference to it into every module, and calls it before the module's constructors:
+//!
+//! - The first such call comes before any code of the job's. We then undo the weak references that are bound to us.
+//! - Made an indirect function, it is resolved for each library that is loaded later, after all that the library
+//!   needs has been mapped. As one from the start it would make the loader complain of the libraries that are
+//!   bound before the probe is.
+//!
+//! Writing to the table would add a tenth to the start of a small program, so that waits for `dlopen` or `dlsym`.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use super::real_dlsym;
 use super::tables::{Module, Name, Tables, later_modules, modules};
 use super::writable::with_writable;
 use crate::{contained, errno};
 
-pub const HOOK: &CStr = c"__gmon_start__";
+const HOOK: &CStr = c"__gmon_start__";
 /// These stand in for nothing. CUDA and NVTX look for the last two in the library that a variable names.
 const ENTRY_POINTS: [&CStr; 3] = [HOOK, c"InitializeInjection", c"InitializeInjectionNvtx2"];
 const OPENACC_ENTRY_POINT: &CStr = c"acc_register_library";
@@ -37,6 +42,8 @@ const ADDRESS_RELOCATIONS: &[u32] = if cfg!(target_arch = "x86_64") {
 
 /// How many modules the process began with. Zero until it has been counted.
 static AT_START: AtomicUsize = AtomicUsize::new(0);
+/// Whether the modules refer to our hook, and it has yet to be made indirect.
+static IS_HOOK_PLAIN: AtomicBool = AtomicBool::new(false);
 /// How many modules the table is right for, and their [`fingerprint`].
 static KNOWN: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
@@ -44,10 +51,8 @@ static KNOWN: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
     if is_first_time() {
-        errno::kept(|| {
-            contained(unbind_weak_references);
-            contained(|| make_hook_indirect().and_then(|()| update()));
-        });
+        errno::kept(|| contained(unbind_weak_references));
+        IS_HOOK_PLAIN.store(true, Relaxed);
     }
 }
 
@@ -57,6 +62,30 @@ pub fn on_load() {
     if is_first_time() {
         unbind_weak_references();
     }
+}
+
+/// For `dlopen`. The library may refer to our symbols before it refers to the hook.
+pub fn before_loading() {
+    if IS_HOOK_PLAIN.swap(false, Relaxed) && make_hook_indirect().is_some() {
+        resolve_hook();
+    }
+}
+
+/// For `dlsym`, which would find our symbol although its library never came, or has been unloaded.
+/// A sanitizer that is starting asks for the C library's functions, and cannot be called into yet.
+pub fn before_lookup(name: &CStr) -> Option<()> {
+    let ours = modules().take(AT_START.load(Relaxed)).find(|module| module.is_ours())?;
+    ours.tables().find(Name::new(name))?;
+    function_from_the_start(name).is_none().then(|| {
+        before_loading();
+        resolve_hook();
+    })
+}
+
+/// Has [`update`] run under the loader's lock.
+fn resolve_hook() {
+    // SAFETY: the name is a string.
+    unsafe { real_dlsym()(libc::RTLD_DEFAULT, HOOK.as_ptr()) };
 }
 
 fn is_first_time() -> bool {

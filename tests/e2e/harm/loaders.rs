@@ -19,9 +19,9 @@ fn a_sanitized_program_runs_however_its_options_are_set() {
     let (alone, _) = as_alone(
         &lab,
         "echo \"${ASAN_OPTIONS-unset}\"; ./shared; ./static; ./leak; ./undefined; setarch -R ./thread
-        export ASAN_OPTIONS=detect_leaks=0; ./shared; ./static; ./own; echo $?; ./own-static",
+        export ASAN_OPTIONS=detect_leaks=0; ./shared; ./static; LD_PRELOAD=$(gcc -print-file-name=libasan.so) /bin/echo ok; ./own; echo $?; ./own-static",
     );
-    assert_eq!(alone, format!("unset\n{}42\ncode 42\n", "ok\n".repeat(7)));
+    assert_eq!(alone, format!("unset\n{}42\ncode 42\n", "ok\n".repeat(8)));
     for setting in ["env: {ASAN_OPTIONS: detect_leaks=0}", "setup: export ASAN_OPTIONS=detect_leaks=0"] {
         lab.write("job.yaml", &format!("command: ./shared\nlauncher: none\n{setting}\n"));
         assert_eq!(lab.ok("rm -rf run && rankscope run job.yaml -o run"), "ok\n");

@@ -22,12 +22,20 @@ fn build_asker(lab: &Lab, compiler: &str, options: &str) {
 fn a_symbol_that_no_library_has_is_not_there() {
     let lab = Lab::local();
     build_asker(&lab, "gcc", "");
+    // This one asks nothing before it loads a library.
+    lab.write(
+        "quiet.c",
+        "#include <dlfcn.h>\nint main(int count, char **words) { return !dlopen(words[1], RTLD_NOW); }\n",
+    );
+    lab.ok("gcc -o asker-quiet quiet.c");
     let (alone, _) = as_alone(&lab, "./asker ./liblate.so ./libneedy.so");
     for line in ["early has:\n", "main has:\n", "late has:\n", "undefined symbol: MPI_Barrier", "code 0"] {
         assert!(alone.contains(line), "{alone}");
     }
     let (alone, _) = as_alone(&lab, "./asker ./libstub.so ./liblate.so");
     assert!(alone.contains("main has:\n") && alone.contains("late has: MPI_Init MPI_Init=7\n"), "{alone}");
+    let (alone, _) = as_alone(&lab, "./asker-quiet ./liblate.so");
+    assert!(alone.contains("late has:\n"), "{alone}");
     let (alone, _) = as_alone(&lab, "LD_PRELOAD=./libstub.so ./asker");
     assert!(alone.contains("early has: MPI_Init MPI_Init=7\n"), "{alone}");
 }
@@ -110,11 +118,17 @@ fn mpi_that_is_called_through_a_handle_is_profiled() {
 }
 
 #[test]
-fn dlsym_still_knows_who_called_it() {
+fn dlsym_and_dlopen_know_who_called_them() {
     let lab = Lab::local();
     let body = "int (*next)(void) = dlsym(RTLD_NEXT, \"depth\"); return next ? 1 + next() : 1;";
     lab.write("layer.c", &format!("#define _GNU_SOURCE\n#include <dlfcn.h>\nint depth(void) {{ {body} }}\n"));
     lab.write("main.c", "int depth(void);\nint main(void) { return depth(); }\n");
     lab.ok("gcc -shared -fPIC -o a.so layer.c && cp a.so b.so && gcc -o layers main.c ./a.so");
     assert_eq!(as_alone(&lab, "LD_PRELOAD=./b.so ./layers").0, "code 2\n");
+
+    lab.write("opener.c", "#include <dlfcn.h>\nint main(void) { return !dlopen(\"c.so\", RTLD_NOW); }\n");
+    lab.ok(
+        "mkdir own && cp a.so own/c.so && gcc -o opener opener.c -Wl,--enable-new-dtags,-rpath,'$ORIGIN/own'",
+    );
+    assert_eq!(as_alone(&lab, "./opener").0, "code 0\n");
 }
