@@ -46,6 +46,7 @@ impl Keeper {
 fn keep(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
     recorder.spool.hold_lifeline();
     let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
+    let mut next_look_ns = 0;
     loop {
         // Each waking interrupts the rank, whose core this thread shares.
         let request = requests.recv_timeout(Duration::from_millis(if is_busy { 10 } else { 50 })).ok();
@@ -62,6 +63,10 @@ fn keep(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
             saved_ns = now_ns;
         }
         spool.tidy();
+        if now_ns >= next_look_ns {
+            crate::last_thread::exit_if_alone();
+            next_look_ns = now_ns + 500_000_000;
+        }
     }
 }
 

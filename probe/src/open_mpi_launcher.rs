@@ -8,6 +8,7 @@ use std::env;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
 
+use rankscope_spool::preload;
 use rankscope_spool::settings::{self, Settings};
 
 use crate::{contained, loader};
@@ -125,10 +126,7 @@ unsafe fn complete(list: &mut List) {
 fn value_to_send(name: &str, theirs: Option<&[u8]>) -> Option<Vec<u8>> {
     let ours = env::var_os(name)?.into_vec();
     let Some(theirs) = theirs else { return Some(ours) };
-    let probe_in = |list: &[u8]| {
-        let list = String::from_utf8_lossy(list);
-        list.split([':', ' ']).find(|it| it.ends_with("/librankscope.so")).map(String::from)
-    };
-    let probe = probe_in(&ours).filter(|_| name == "LD_PRELOAD" && probe_in(theirs).is_none())?;
-    Some([probe.as_bytes(), b":", theirs].concat())
+    let lacks_probe = name == preload::LD_PRELOAD && !preload::has_probe(theirs);
+    let entry = env::var_os(preload::ENTRY).filter(|_| lacks_probe)?.into_vec();
+    Some(preload::list(Some(&entry), theirs))
 }

@@ -27,12 +27,15 @@ pub mod nccl;
 pub mod nvtx;
 pub mod openacc;
 mod pack;
+pub mod preload;
 mod producer;
 pub mod record;
 mod ring;
 mod room;
 pub mod settings;
 mod spool;
+pub mod stack_text;
+pub mod unseen;
 
 pub use definition::{Communicator, Definition, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;

@@ -1,10 +1,11 @@
 //! `rankscope run`.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use rankscope_spool::unseen::{self, Obstacle};
 
 use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, Usage, refuse};
@@ -51,7 +52,7 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
         ..Manifest::new(&job.name, Stage::Queued, options.apply(&job.profile))
     };
     if plan.needs_allocation {
-        let (dir, _) = prepare(output, &manifest)?;
+        let dir = RunDir::create(output, &manifest)?;
         let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
         let output = if batch::writes_to_logs(&job) { Output::Shown } else { Output::Elsewhere };
         if output == Output::Shown {
@@ -90,7 +91,10 @@ fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileO
 fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Result<Exit> {
     use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
     let error = match prepare(output, &manifest) {
-        Ok((dir, installed)) => return supervisor::supervise(&dir, manifest, &installed, launch),
+        Ok((dir, installed)) => {
+            note_obstacle(&dir, &launch.command);
+            return supervisor::supervise(&dir, manifest, &installed, launch);
+        }
         Err(error) => error,
     };
     let is_wrong_path = error.downcast_ref::<std::io::Error>().is_some_and(|error| {
@@ -103,9 +107,15 @@ fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Resul
     Ok(supervisor::become_job(&mut launch.command))
 }
 
-/// Everything that can fail before a job is started or queued.
-pub fn prepare(output: Option<&Path>, manifest: &Manifest) -> Result<(RunDir, Installed)> {
+fn prepare(output: Option<&Path>, manifest: &Manifest) -> Result<(RunDir, Installed)> {
     let dir = RunDir::create(output, manifest)?;
     let installed = Installed::anywhere(&dir).inspect_err(|_| dir.discard())?;
     Ok((dir, installed))
+}
+
+/// The probe looks at every program but the first.
+fn note_obstacle(dir: &RunDir, command: &Command) -> Option<()> {
+    let program = CString::new(shell::find(command.get_program())?.as_os_str().as_encoded_bytes()).ok()?;
+    let obstacle = Obstacle::in_program(&program, None)?;
+    unseen::note(dir.text().as_bytes(), None, b"", obstacle, program.as_bytes())
 }

@@ -227,6 +227,7 @@ impl Supervisor<'_> {
         };
         self.record_end(exit, settled);
 
+        self.dir.remove_probe();
         match self.merge(ended) {
             Ok(false) => {
                 messages::note(format!(
