@@ -14,7 +14,7 @@ const LOSSES: [(Loss, &str); 5] = [
     (
         Loss::Overflow,
         "events came faster than they could be saved, or the run directory was full. Those stretches are left \
-         out. A larger profile.buffer helps with bursts",
+         out, and later calls are matched where the lost ones could be counted. A larger profile.buffer helps with bursts",
     ),
     (
         Loss::Damage,

@@ -275,6 +275,22 @@ fn a_run_that_leaves_gracefully_on_ctrl_c_is_not_measured() {
 }
 
 #[test]
+fn a_run_whose_script_goes_on_after_a_failed_step_has_failed() {
+    let lab = Lab::local();
+    lab.write(
+        "early.c",
+        "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); MPI_Abort(MPI_COMM_WORLD, 3); }",
+    );
+    lab.write("worker", "#!/bin/sh\nmpirun -n 1 ./early\necho finished\n");
+    lab.write("s.yaml", "command: ./worker\nsweep: {repeats: 1, build: mpicc -o early early.c}");
+    let (code, night) = verdict(&lab, "rankscope sweep s.yaml -o history --json");
+    assert!(
+        code != 0 && night["points"][0]["verdict"] == "failed" && night.to_string().contains("MPI_Abort"),
+        "{night}"
+    );
+}
+
+#[test]
 fn a_build_that_changes_the_file_changes_tonights_runs() {
     let lab = Lab::local();
     let file = |word| {

@@ -81,7 +81,7 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
         _ if manifest.was_cancelled_for_hang => Ending::Hung,
         // Many programs answer Ctrl-C with a checkpoint and an exit code of 0.
         timeline::Outcome::Completed if manifest.was_told_to_stop => Ending::Interrupted,
-        timeline::Outcome::Completed => Ending::Completed,
+        timeline::Outcome::Completed => failure_of_rank(dir).map_or(Ending::Completed, Ending::Failed),
         timeline::Outcome::Killed => Ending::Interrupted,
         _ => {
             let words = complaint::in_log(&logs[1]).map(|words| format!(" ({words})"));
@@ -96,6 +96,12 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     Outcome { ending, commit, launch_ns: manifest.launch_ns, figures, remarks }
         .write(dir.path(), summary.as_ref())?;
     Ok(exit)
+}
+
+/// A script may go on after a step that has failed, and its time is then no measure of the work.
+fn failure_of_rank(dir: &RunDir) -> Option<String> {
+    let report: serde_json::Value = serde_json::from_slice(&fs::read(dir.file("report.json")).ok()?).ok()?;
+    Some(report["ending"]["text"].as_str()?.into())
 }
 
 fn summarise(dir: &RunDir) -> Result<Summary> {
