@@ -224,7 +224,7 @@ impl Tables {
 
     fn first_candidate(&self, hash: u32) -> Option<usize> {
         let &[buckets, _, words, shift] = self.header();
-        let filter = *item::<u64>(self.gnu_hash + 16, (hash / 64 & words.checked_sub(1)?) as usize);
+        let filter = *item::<u64>(self.gnu_hash + 16, ((hash / 64) & words.checked_sub(1)?) as usize);
         if filter >> (hash % 64) & filter >> (hash.wrapping_shr(shift) % 64) & 1 == 0 {
             return None;
         }
