@@ -26,7 +26,7 @@ def bytes_an_event(rankscope: Path, run: Path) -> tuple[float, str]:
     return in_ranks, f"{in_ranks:.1f} bytes in the rank databases and {in_timeline:.1f} in the timeline, of {events:,}"
 
 
-def time_calls(rankscope: Path, work: Path, mode: str, rounds: int, buffer: str) -> bool:
+def time_calls(rankscope: Path, work: Path, mode: str, rounds: int) -> bool:
     launcher, program = ["mpirun", "-n", str(CASES[mode])], ["./calls", mode, str(CALLS)]
 
     def call_ns(*command: str | Path) -> float:
@@ -36,7 +36,7 @@ def time_calls(rankscope: Path, work: Path, mode: str, rounds: int, buffer: str)
         for folder in ["run", "calls_trace"]:
             shutil.rmtree(work / folder, ignore_errors=True)
         bare = call_ns(*launcher, *program)
-        ours = call_ns(rankscope, "run", "-o", "run", "--buffer", buffer, "--", *launcher, *program)
+        ours = call_ns(rankscope, "run", "-o", "run", "--", *launcher, *program)
         whole_report(work / "run")
         floor = call_ns(*launcher, "env", "LD_PRELOAD=./floor.so", *program)
         theirs = call_ns(*launcher, "eztrace", "-t", "openmpi", *program)
@@ -64,14 +64,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rankscope", type=Path)
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--buffer", default="128M", help="a ring that no pause of the agent can fill")
     options = parser.parse_args()
     rankscope, sources = options.rankscope.resolve(), REPOSITORY / "benches"
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         measure("mpicc", "-O2", "-o", work / "calls", sources / "calls.c")
         measure("mpicc", "-O2", "-shared", "-fPIC", "-o", work / "floor.so", sources / "floor.c")
-        met = [time_calls(rankscope, work, mode, options.rounds, options.buffer) for mode in CASES]
+        met = [time_calls(rankscope, work, mode, options.rounds) for mode in CASES]
         sys.exit(not all([*met, size_of_lammps(rankscope, work)]))
 
 

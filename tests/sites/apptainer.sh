@@ -31,13 +31,13 @@ contained() {
 
 check_apptainer_needs_no_recipe() { contained; }
 
-check_apptainer_with_the_user_as_root() { contained --fakeroot --bind "$HOME/.cache/rankscope"; }
+check_apptainer_with_the_user_as_root() { contained --fakeroot --bind "$PWD"; }
 
 check_apptainer_with_pids_of_its_own() { contained --pid; }
 
 check_apptainer_with_only_the_manuals_folders() {
     # Intel MPI's ranks on one node would need one /dev/shm.
-    ranks=2 contained --contain --pid --ipc --bind "$PWD,$HOME/.cache/rankscope"
+    ranks=2 contained --contain --pid --ipc --bind "$PWD"
 }
 
 check_apptainer_with_a_clean_environment_and_the_manuals_script() {
@@ -47,5 +47,5 @@ check_apptainer_with_a_clean_environment_and_the_manuals_script() {
 for name in ${!PMI_*} ${!SLURM_*} ${!I_MPI_*} ${!FI_*}; do export "APPTAINERENV_$name=${!name}"; done
 . ./recipe
 SCRIPT
-    ranks=2 runner='bash runner' contained --containall --bind "$PWD,$HOME/.cache/rankscope"
+    ranks=2 runner='bash runner' contained --containall --bind "$PWD"
 }
