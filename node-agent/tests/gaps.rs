@@ -285,7 +285,12 @@ impl<'a> Job<'a> {
         let database = Database::open(&path).unwrap();
         let rows = |sql: &str| {
             let mut rows = Vec::new();
-            database.query(sql, |_, row| Ok(rows.push(row[0].as_str()?.to_owned()))).unwrap();
+            database
+                .query(sql, |_, row| {
+                    rows.push(row[0].as_str()?.to_owned());
+                    Ok(())
+                })
+                .unwrap();
             rows
         };
         assert_eq!(

@@ -61,7 +61,9 @@ pub enum Command {
     #[command(hide = true)]
     Agent(agent::Arguments),
     #[command(hide = true)]
-    Conclude(conclude::Arguments),
+    Conclude(apart::ConcludeArguments),
+    #[command(hide = true)]
+    Standstill(apart::StandstillArguments),
     #[command(hide = true)]
     MergeTask(report::MergeTaskArguments),
     #[command(hide = true)]
@@ -91,7 +93,8 @@ impl Command {
             Command::Compare(arguments) => compare::execute(arguments),
             Command::Env(arguments) => attach::env(arguments),
             Command::Merge(arguments) => report::merge(arguments),
-            Command::Conclude(arguments) => conclude::execute(arguments),
+            Command::Conclude(arguments) => apart::conclude(arguments),
+            Command::Standstill(arguments) => apart::standstill(arguments),
             Command::MergeTask(arguments) => report::merge_task(arguments),
             Command::Report(arguments) => report::report(arguments),
             Command::Status(arguments) => report::status(arguments),

@@ -1,9 +1,9 @@
 //! A module for each command, or for a few that belong together.
 
 pub mod agent;
+pub mod apart;
 pub mod attach;
 pub mod compare;
-pub mod conclude;
 pub mod doctor;
 pub mod export;
 pub mod gpu_demo;

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use crate::slurm::command::{output, time_limit};
+
 /// Options that say which hosts there are or how to reach them, with how many values each takes.
 /// Open MPI takes each with one dash or two.
 const HOST_OPTIONS: [&str; 8] =
@@ -55,9 +57,8 @@ const OTHER_OPTIONS: &[(&str, usize)] = &[
 /// The launcher with options for one process a host, or `None` if `words` names no hosts.
 pub fn one_a_host(words: &[String]) -> Option<Command> {
     let options = host_options(words)?;
-    let version = Command::new(&words[0]).arg("--version").output().ok()?;
-    let is_open_mpi =
-        ["Open MPI", "OpenRTE"].iter().any(|name| String::from_utf8_lossy(&version.stdout).contains(name));
+    let version = output(Command::new(&words[0]).arg("--version"), time_limit()).ok()?;
+    let is_open_mpi = ["Open MPI", "OpenRTE"].iter().any(|name| version.contains(name));
     let placement: &[&str] =
         if is_open_mpi { &["--map-by", "ppr:1:node", "--bind-to", "none"] } else { &["-ppn", "1"] };
     let mut command = Command::new(&words[0]);

@@ -46,6 +46,14 @@ pub fn watch(events: Sender<Received>) -> Result<()> {
     Ok(())
 }
 
+/// This program once more, out of reach of the job's signals.
+pub fn second_self(arguments: &[&str]) -> Command {
+    // The file that we were started from may have been replaced by now.
+    let mut command = Command::new("/proc/self/exe");
+    shield(command.arg0("rankscope").args(arguments).env_remove("LD_PRELOAD").stdin(Stdio::null()));
+    command
+}
+
 /// Keeps those signals from a program of ours. They wait for it, and `/proc` shows them.
 pub fn shield(command: &mut Command) -> &mut Command {
     let block = || {

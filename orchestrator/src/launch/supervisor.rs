@@ -245,11 +245,9 @@ impl Supervisor<'_> {
 
     /// Returns false if the user would not wait for it.
     fn merge(&self, job_ended: Instant) -> Result<bool> {
-        // The file that we were started from may have been replaced by now.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("rankscope").args(["conclude", self.dir.text()]).env_remove("LD_PRELOAD");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(messages::stream());
-        let mut merge = signals::shield(&mut command).spawn().context("the merge could not start")?;
+        let mut command = signals::second_self(&["conclude", self.dir.text()]);
+        command.stdout(Stdio::null()).stderr(messages::stream());
+        let mut merge = command.spawn().context("the merge could not start")?;
         signals::watch_child(merge.id(), self.sender.clone());
         loop {
             if let Some(status) = merge.try_wait()? {

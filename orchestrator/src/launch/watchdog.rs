@@ -6,11 +6,9 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use rankscope_analysis::standstill;
 use rankscope_spool::{budget, journal};
-use rankscope_trace::Timeline;
 
-use crate::assemble;
+use super::signals;
 use crate::config::Profile;
 use crate::run_dir::{self, RunDir};
 
@@ -100,15 +98,12 @@ impl HangWatch {
         if self.is_reported || Instant::now() < self.next_look {
             return None;
         }
-        let hang = assemble::snapshot(dir).and_then(|current| {
-            let timeline = Timeline::open(&current.path)?;
-            let latest = timeline.steps.iter().max_by_key(|step| step.end_ns);
-            latest.map_or(Ok(None), |step| standstill(&timeline, step.step, self.limit_ns as i64))
-        });
+        let limit_ns = self.limit_ns.min(i64::MAX as u64).to_string();
+        let look = signals::second_self(&["standstill", dir.text(), &limit_ns]).output();
         // A thread that waits for the whole run is always suspect, so looks take a tenth of the time at most.
         self.next_look = Instant::now() + 9 * self.last_suspicion.elapsed();
-        let hang = hang.ok()??;
+        let hang = String::from_utf8(look.ok()?.stdout).ok().filter(|hang| !hang.is_empty())?;
         self.is_reported = true;
-        Some(hang.text)
+        Some(hang)
     }
 }

@@ -271,10 +271,10 @@ impl<'a> Matcher<'a> {
 
     /// It ends. Posts count in order of start and completions in order of end, which differ between threads.
     pub fn leave(&mut self, rank: u32, mut call: Call, end: Moment) {
-        for &(library, ref ending) in &call.0 {
+        for &(library, ending) in &call.0 {
             let traffic = &mut self.traffic[library as usize];
             match ending {
-                &Ending::Receive(mut receipt) => {
+                Ending::Receive(mut receipt) => {
                     // Nothing kept its place if another thread's gap began while it blocked.
                     let is_overtaken = library == Library::Mpi
                         && matches!(receipt.listed, Listed::Nowhere)
@@ -283,7 +283,7 @@ impl<'a> Matcher<'a> {
                     let found = |matched| self.found.push(Match::Message(library, matched));
                     traffic.mailboxes.receive(rank, &receipt, end, found);
                 }
-                &Ending::Collective(ticket) => self
+                Ending::Collective(ticket) => self
                     .found
                     .extend(traffic.collectives.leave(ticket, end).map(|it| Match::Collective(library, it))),
             }
