@@ -35,7 +35,10 @@ pub fn in_doubt(limit_ns: i64, positions: &[Position]) -> Vec<u32> {
 }
 
 pub fn find(limit_ns: i64, positions: &[Position]) -> Option<Finding> {
-    longer_than(limit_ns, limit_ns, positions, &Progress::of(positions, limit_ns))
+    let progress = Progress::of(positions, limit_ns);
+    let lasting = |least_ns| longer_than(least_ns, limit_ns, positions, &progress);
+    // A deadlock will not end, however long other calls have taken.
+    lasting(limit_ns).or_else(|| lasting(LEAST_HANG_NS).filter(|hang| hang.is_deadlock))
 }
 
 /// A hang by the user's timeout, where the rest of the job has stopped too or can never finish.

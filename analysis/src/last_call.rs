@@ -22,6 +22,10 @@ pub struct LastCall {
     polling: Option<Stay>,
     /// The latest call that returned and was no such poll.
     pub returned: Option<(StringId, RunTime)>,
+    /// The latest poll that the rank is known to have worked up to.
+    pub worked_until: Option<RunTime>,
+    /// Whether the latest came after a pause that is not known to be idle.
+    may_have_worked: bool,
     /// The thread that made the first call.
     main_thread: Option<u32>,
     /// The one that made the latest that returned.
@@ -45,10 +49,14 @@ impl LastCall {
     pub fn observe(&mut self, polling: &Polling, thread: Option<u32>, call: &Event) {
         self.main_thread = self.main_thread.or(thread);
         if (call.unfinished || call.operations.is_empty()) && polling.is_poll(call) {
-            let goes_on = |last: &Stay| {
-                call.start - last.call.end <= POLLING_PAUSE_NS
-                    && !polling.works_between(last.call.site, call.site)
-            };
+            let last = self.polling.as_ref().map(|last| &last.call);
+            let has_worked = last.is_some_and(|last| polling.works_between(last.site, call.site));
+            self.may_have_worked = last.is_some_and(|last| !polling.idles_between(last.end, last.site, call));
+            if let Some(last) = last.filter(|_| has_worked) {
+                self.worked_until = Some(call.start);
+                self.longest_pause_ns = self.longest_pause_ns.max(call.start - last.end);
+            }
+            let goes_on = |last: &Stay| call.start - last.call.end <= POLLING_PAUSE_NS && !has_worked;
             let since = self.polling.take().filter(goes_on).map_or(call.start, |last| last.since);
             self.polling = Some(Stay { call: call.clone(), thread, since });
         } else if call.unfinished {
@@ -76,6 +84,11 @@ impl LastCall {
         let worker = self.latest_thread.filter(|&thread| Some(thread) != stay.thread).or(self.main_thread);
         let is_waiting = !self.is_listener(stay) || has_stopped(timeline, rank, worker)?;
         Ok(is_waiting.then(|| self.dated(stay)))
+    }
+
+    /// Whether the rank is polling, and nothing shows that it does no work between its polls.
+    pub fn may_work_between_polls(&self) -> bool {
+        self.polling.is_some() && self.unfinished.is_none() && self.may_have_worked
     }
 
     fn stays(&self, rank: &Rank) -> impl Iterator<Item = &Stay> {

@@ -46,7 +46,7 @@ pub use iterations::{Iteration, IterationSource, Iterations};
 pub use openacc::OpenaccRegion;
 pub use placement::RankPlacement;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
-use rankscope_trace::{Kind, Timeline};
+use rankscope_trace::{Ending, Kind, Timeline};
 pub use report::*;
 pub use spread_over_ranks::OverRanks;
 
@@ -166,15 +166,33 @@ pub fn analyse_with(
     copy_engines::withhold_waiting(timeline, ranks, report)
 }
 
-/// The hang of a running job's step, if it has lasted `timeout_ns` and nothing is left to wait for: no rank
-/// makes progress, or some are deadlocked.
-pub fn standstill(timeline: &Timeline, step: u32, timeout_ns: i64) -> Result<Option<Finding>> {
-    let ranks = timeline.ranks_of(step);
+/// The hang of a running job, if it has lasted `timeout_ns` and nothing is left to wait for: in each step that
+/// still runs, no rank makes progress or some are deadlocked.
+pub fn standstill(timeline: &Timeline, timeout_ns: i64) -> Result<Option<Finding>> {
+    /// Past the size budget a rank saves every 30 s, so one that is silent for longer has died unseen.
+    const SILENCE_NS: i64 = 35_000_000_000;
+    let Some(latest) = timeline.steps.iter().max_by_key(|step| step.end_ns) else { return Ok(None) };
+    let is_live =
+        |rank: &Rank| rank.active && rank.ending == Ending::Open && latest.end_ns - rank.end_ns < SILENCE_NS;
+    let mut hang = None;
+    for step in &timeline.steps {
+        let ranks = timeline.ranks_of(step.step);
+        if ranks.iter().any(is_live) || step.step == latest.step && ranks.iter().any(|rank| rank.active) {
+            let Some(found) = standstill_of(timeline, ranks, timeout_ns)? else { return Ok(None) };
+            hang.get_or_insert(found);
+        }
+    }
+    Ok(hang)
+}
+
+fn standstill_of(timeline: &Timeline, ranks: &[Rank], timeout_ns: i64) -> Result<Option<Finding>> {
     let figures = shares::gather(timeline, ranks, &Window::of(timeline, ranks)?, None)?;
     let times: Vec<_> =
         ranks.iter().zip(figures).map(|(rank, figures)| OfRank { rank, figures: figures.times }).collect();
     let positions = position::describe(timeline, &times)?;
-    Ok(hang::standstill(hang::limit_ns(timeline, &times, &positions)?, timeout_ns, &positions))
+    let is_in_doubt = times.iter().any(|time| time.last_call.may_work_between_polls());
+    let hang = hang::standstill(hang::limit_ns(timeline, &times, &positions)?, timeout_ns, &positions);
+    Ok(hang.filter(|_| !is_in_doubt))
 }
 
 /// The largest saving first, each with its share of the window.

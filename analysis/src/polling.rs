@@ -122,8 +122,13 @@ impl Polling {
     /// Whether the time from a miss to the next call is waiting.
     #[inline]
     pub fn bridges(&self, miss: &Miss, track: &Track, next: &Event) -> bool {
-        self.is_again(miss, track, next)
-            && (next.start - miss.end <= QUICK_NS || self.idle.contains(&(miss.site, next.site)))
+        self.is_again(miss, track, next) && self.idles_between(miss.end, miss.site, next)
+    }
+
+    /// Whether the rank is known to do no work from the end of a poll at some site to the next.
+    #[inline]
+    pub fn idles_between(&self, end: RunTime, site: StringId, next: &Event) -> bool {
+        next.start - end <= QUICK_NS || self.idle.contains(&(site, next.site))
     }
 
     fn is_again(&self, miss: &Miss, track: &Track, next: &Event) -> bool {

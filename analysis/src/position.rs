@@ -91,7 +91,9 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
     let is_any_stuck = times.iter().any(|time| time.gpu_position.stalled(time.rank).is_some());
     let has_position = |time: &&RankTime| {
         let gpu = &gpus[&time.rank.rank];
-        time.mpi_ns.is_some() || gpu.last_call.is_some() || is_any_stuck && time.rank.active
+        time.mpi_ns.is_some()
+            || gpu.last_call.is_some()
+            || time.rank.active && (is_any_stuck || time.rank.detail_end_ns.is_some())
     };
     let times: Vec<&RankTime> = times.iter().filter(has_position).collect();
     let mut pending: FxHashMap<u32, Vec<&Pending>> = FxHashMap::default();
@@ -154,7 +156,8 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
         };
         let end = if has_given_up { until } else { rank.end_ns };
         let lost_until = rank.gaps.iter().filter(|gap| !gap.cause.is_of_gpu()).map(|gap| gap.end).max();
-        let active = [since, returned.map(|(_, end)| end), gpu.worked_until, lost_until, Some(rank.start_ns)];
+        let worked_until = gpu.worked_until.max(time.last_call.worked_until);
+        let active = [since, returned.map(|(_, end)| end), worked_until, lost_until, Some(rank.start_ns)];
         let progressed = match &state {
             // A host goes on queueing work behind a kernel that is stuck.
             State::Inside(wait) if wait.site != Site::Mpi => since,

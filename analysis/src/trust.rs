@@ -28,8 +28,8 @@ const LOSSES: [(Loss, &str); 5] = [
     ),
     (
         Loss::Probe,
-        "some calls were not recorded, so no messages are matched. Either the spool had no room for another \
-         thread (255 can call MPI at once), or the probe has a bug",
+        "some calls were not recorded, so no messages are matched. Either there was no memory for another \
+         thread's ring, or over 255 called MPI at once, or the probe has a bug",
     ),
 ];
 
@@ -183,10 +183,14 @@ fn notes_on(
         && warnings.is_empty()
         && outcome != Outcome::Running
     {
+        let but = match ending {
+            Ending::Open => " before its data stops, which may be long before its end",
+            _ => ", although the probe was in it",
+        };
         notes.push(format!(
             "no MPI{} call was seen in `{command}`{}",
             if is_mpi_job { "" } else { " or CUDA" },
-            hidden().map_or(", although the probe was in it".into(), |reason| format!(": {reason}"))
+            hidden().map_or(but.into(), |reason| format!(": {reason}"))
         ));
     }
     notes.extend(

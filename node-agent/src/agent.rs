@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rankscope_spool::settings::{file_name_part, host_name};
 use rankscope_spool::{Drain, SpoolDirectory, journal};
 
-use crate::build::{HostJournals, NodeLog, Removal};
+use crate::build::{HostJournals, NodeLog, Removal, say};
 use crate::collector::{Collector, Order};
 use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
@@ -105,7 +105,7 @@ pub fn run(
     }
     let own = HostJournals::list(&options.run_dir).into_iter().filter(|it| it.host == file_name_part(&host));
     for warning in own.flat_map(|it| it.convert(&options.run_dir, removal).remove_journals()) {
-        eprintln!("{warning}");
+        say(&warning);
     }
     Ok(())
 }
@@ -140,7 +140,7 @@ fn watch(
 
 /// In a thread of its own, since a sync can take longer than a ring lasts.
 fn keep_syncing(journal: File) {
-    thread::spawn(move || {
+    let _ = thread::Builder::new().spawn(move || {
         loop {
             thread::sleep(SYNC_PERIOD);
             let _ = journal.sync_data();

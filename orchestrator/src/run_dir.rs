@@ -220,7 +220,7 @@ impl RunDir {
 
     /// Removes a run that never began, and nothing that it did not make.
     pub fn discard(&self) {
-        self.remove_probe();
+        let _ = fs::remove_dir_all(self.file("probe"));
         let _ = fs::remove_file(self.file(MANIFEST));
         for path in OUTPUT_FILES.map(|(_, name)| self.logs().join(name)) {
             if path.metadata().is_ok_and(|it| it.len() == 0) {
@@ -230,11 +230,6 @@ impl RunDir {
         for folder in [self.logs(), journal::folder(self.path()), self.path().into()] {
             let _ = fs::remove_dir(folder);
         }
-    }
-
-    /// For when no more programs of the job will start.
-    pub fn remove_probe(&self) {
-        let _ = fs::remove_dir_all(self.file("probe"));
     }
 
     /// Removes the drafts that killed merges and their tasks left long ago.

@@ -26,7 +26,9 @@ pub fn find(program: impl AsRef<OsStr>) -> Option<PathBuf> {
     if program.as_os_str().as_encoded_bytes().contains(&b'/') {
         return Some(program.into()).filter(is_runnable);
     }
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_runnable)
+    // The default is that of `execvp`.
+    let folders = std::env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
+    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(is_runnable)
 }
 
 /// A program's name without its folder or any suffix, so that `/usr/bin/mpirun.openmpi` is `mpirun`.

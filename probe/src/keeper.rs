@@ -1,14 +1,13 @@
 //! The thread that drains the spool when no agent does.
 
-use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::thread;
 use std::time::Duration;
 
 use rankscope_spool::{Drain, clock, limits};
 
 use crate::recorder::Recorder;
+use crate::threads;
 
 /// How long a thread of the application waits for a save that it has asked for.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -25,7 +24,7 @@ impl Keeper {
             return;
         }
         let (requests, requested) = mpsc::channel();
-        if spawn("rankscope", move || keep(recorder, &requested)) {
+        if threads::spawn("rankscope", move || keep(recorder, &requested)) {
             let _ = self.requests.set(requests);
         } else {
             recorder.warn("the probe could not start a thread, so only an agent can save its records");
@@ -64,22 +63,8 @@ fn keep(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
         }
         spool.tidy();
         if now_ns >= next_look_ns {
-            crate::last_thread::exit_if_alone();
+            threads::exit_if_alone();
             next_look_ns = now_ns + 500_000_000;
         }
     }
-}
-
-/// Starts a thread that never takes a signal meant for the application.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let started = thread::Builder::new().name(name.into()).spawn(work).is_ok();
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    started
 }

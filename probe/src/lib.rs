@@ -4,6 +4,7 @@
 //! first uses a source. Nothing here may change what the job does: it installs no signal handler,
 //! lets no panic out, never communicates, and never makes an MPI call wait for it.
 
+mod allocator;
 mod cupti;
 mod errno;
 mod gmon;
@@ -11,7 +12,6 @@ mod identity;
 mod inheritance;
 mod keeper;
 mod lane;
-mod last_thread;
 mod linking;
 mod loader;
 mod mpi;
@@ -29,6 +29,7 @@ mod portability;
 mod quick_clock;
 mod recorder;
 mod source;
+mod threads;
 
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};

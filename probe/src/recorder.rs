@@ -18,6 +18,8 @@ const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
 const EXIT_PATIENCE_NS: u64 = 50_000_000;
 
 static CURRENT: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
+/// Heads a list of every recorder that there has been, so that a leak checker in the job finds none.
+static LATEST: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
 /// A lock that a forked child can reset.
 static WAKING: AtomicBool = AtomicBool::new(false);
 static LOADED_NS: AtomicU64 = AtomicU64::new(0);
@@ -37,6 +39,7 @@ pub struct Recorder {
     known_modules: Mutex<BTreeSet<u64>>,
     drain: Mutex<Drain>,
     keeper: Keeper,
+    _earlier: AtomicPtr<Recorder>,
 }
 
 /// Registers a launcher's task, so that a rank shows up even if it never uses a source.
@@ -64,6 +67,7 @@ extern "C" fn on_fork_in_child() {
     WAKING.store(false, Relaxed);
     LOADED_NS.store(clock::now_ns(), Relaxed);
     mpi::forget();
+    crate::threads::forget();
 }
 
 /// When this process began.
@@ -123,7 +127,9 @@ impl Recorder {
             has_explained_gpus: AtomicBool::new(false),
             awake,
             directory,
+            _earlier: AtomicPtr::new(LATEST.load(Relaxed)),
         }));
+        LATEST.store(recorder, Relaxed);
         let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
         recorder.define(&Definition::Process(identity::describe(start_ns, awake, wants_samples)));
         nvtx::warn_if_displaced(recorder);

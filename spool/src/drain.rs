@@ -13,12 +13,18 @@ use crate::spool::Spool;
 
 /// The longest that a record stays in a ring.
 pub const FLUSH_PERIOD_NS: u64 = 500_000_000;
+/// Whoever is kept from its work for this long was suspended, and the job with it.
+pub const SUSPENSION_NS: u64 = 2_000_000_000;
 /// Past the size budget, totals are written this rarely, so that the journal all but stops growing.
 const TOTALS_PERIOD_NS: u64 = 30_000_000_000;
 const UNWATCHED_NS: u64 = 100_000_000;
 const DUE_FILL: f32 = 0.125;
 /// A buffer that has grown past this for a backlog gives its memory back.
 const KEPT_BYTES: usize = 2 << 20;
+
+/// After a write has failed, the next try waits this many times as long as it took.
+const RETRY_FACTOR: u64 = 50;
+const MAX_RETRY_NS: u64 = 10_000_000_000;
 
 /// Buffers that are reused from one pass to the next.
 #[derive(Default)]
@@ -27,6 +33,11 @@ pub struct Drain {
     /// What is in the rings, and the whole payload.
     recent: Vec<u8>,
     packed: Vec<u8>,
+    /// Why the last write failed, and until when no other is worth packing a whole backlog for.
+    failure: Option<(io::ErrorKind, u64)>,
+    passed_ns: u64,
+    /// The end of the latest suspension, from which waits count anew.
+    resumed_ns: u64,
 }
 
 impl Drain {
@@ -41,6 +52,15 @@ impl Drain {
     /// had already gone, so that nothing more can follow.
     pub fn pass(&mut self, spool: &Spool, journal: &mut Writer) -> io::Result<bool> {
         let (alive, exited_ns, time_ns) = (spool.owner_is_alive(), spool.exited_ns(), now_ns());
+        if let Some((kind, _)) =
+            self.failure.filter(|&(_, until_ns)| time_ns < until_ns && alive && exited_ns == 0)
+        {
+            return Err(kind.into());
+        }
+        let began_ns = time_ns;
+        if began_ns - std::mem::replace(&mut self.passed_ns, began_ns) > SUSPENSION_NS {
+            self.resumed_ns = began_ns;
+        }
         // A process that died unwatched has no data from the time until it was found.
         let seen_ns = spool.heartbeat_ns().max(spool.written_ns()).max(exited_ns);
         let time_ns = if alive || time_ns.saturating_sub(seen_ns) < UNWATCHED_NS { time_ns } else { seen_ns };
@@ -87,11 +107,13 @@ impl Drain {
             time_ns,
             exited_ns,
             unrecorded: spool.unrecorded(),
-            waiting_ns: if alive { time_ns - waiting_since_ns } else { 0 },
+            waiting_ns: if alive { time_ns - waiting_since_ns.max(self.resumed_ns) } else { 0 },
         };
         let written = journal.append(&frame, &self.packed);
         self.packed.clear();
         self.packed.shrink_to(KEPT_BYTES);
+        let retry_ns = || began_ns + (RETRY_FACTOR * (now_ns() - began_ns)).min(MAX_RETRY_NS);
+        self.failure = written.as_ref().err().map(|error| (error.kind(), retry_ns()));
         let bytes = written?;
         backlog.inspect(|(backlog, position)| backlog.release(*position));
         read.into_iter().for_each(|(ring, position)| ring.mark_saved(position));

@@ -39,7 +39,7 @@ pub mod unseen;
 
 pub use definition::{Communicator, Definition, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;
-pub use drain::{Drain, FLUSH_PERIOD_NS};
+pub use drain::{Drain, FLUSH_PERIOD_NS, SUSPENSION_NS};
 pub use geometry::Geometry;
 pub use handover::Reception;
 pub use pack::{Chunk, Unpacker};

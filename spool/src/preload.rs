@@ -9,6 +9,8 @@ pub const PROLOG_STARTER: &str = "prolog-starter.so";
 pub const LD_PRELOAD: &str = "LD_PRELOAD";
 /// What stands for the probe in that list. It is a path only once the loader has expanded it.
 pub const ENTRY: &str = "RANKSCOPE_PRELOAD";
+/// The part of that entry which the loader expands. Without it the entry is a path too.
+pub const PLATFORM: &str = "$PLATFORM/";
 /// The probe's plain path.
 pub const PROBE_PATH: &str = "SLURM_RANKSCOPE_PROBE";
 /// Where CUDA and NVTX find their tool.
@@ -26,6 +28,11 @@ pub fn has_probe(list: &[u8]) -> bool {
 /// The user's own libraries in a list.
 pub fn others(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     libraries(list).filter(|library| !has_probe(library))
+}
+
+/// A list's libraries in their order, with `ours` for the probe.
+pub fn with_probe_as<'a>(ours: &'a [u8], list: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    libraries(list).map(move |library| if has_probe(library) { ours } else { library })
 }
 
 /// `ours`, and then the user's own libraries in `theirs`.

@@ -20,6 +20,8 @@ const STEP: &str = "step";
 /// How a node's answer begins its name. `slurm/task-prolog.sh` writes it.
 const NODE: &str = "node@";
 const INTERPRETER: u64 = 3;
+/// The minor release.
+const OLDEST_GLIBC: u32 = 28;
 
 /// A path, of any length that is met in practice.
 pub type PathText = StackText<1024>;
@@ -37,13 +39,22 @@ pub enum Obstacle {
     Setuid,
     /// It has another C library.
     Musl,
+    /// It brings a glibc of its own, in which the probe would not load.
+    OldGlibc,
     /// It is a 32-bit program.
     Narrow,
 }
 
 impl Obstacle {
-    const ALL: [Obstacle; 6] =
-        [Self::Cleared, Self::OutOfReach, Self::Static, Self::Setuid, Self::Musl, Self::Narrow];
+    const ALL: [Obstacle; 7] = [
+        Self::Cleared,
+        Self::OutOfReach,
+        Self::Static,
+        Self::Setuid,
+        Self::Musl,
+        Self::OldGlibc,
+        Self::Narrow,
+    ];
 
     /// The one that lies in a program's own file. `folders` is the value of `PATH`.
     pub fn in_program(name: &CStr, folders: Option<&CStr>) -> Option<Obstacle> {
@@ -66,7 +77,21 @@ impl Obstacle {
         let mut path = [0; 256];
         let path = path.get_mut(..number(loader + 32, 8)? as usize)?;
         file.read_exact_at(path, number(loader + 8, 8)?).ok()?;
-        path.rsplit(|&byte| byte == b'/').next()?.starts_with(b"ld-musl").then_some(Obstacle::Musl)
+        Obstacle::in_loader(CStr::from_bytes_until_nul(path).ok()?)
+    }
+
+    /// Up to release 2.33, glibc's loader is a link to a file that is named for the release.
+    fn in_loader(path: &CStr) -> Option<Obstacle> {
+        let mut target = [0; 256];
+        // SAFETY: the path is a string, and the kernel writes no more than there is room for.
+        let length = unsafe { libc::readlink(path.as_ptr(), target.as_mut_ptr().cast(), target.len()) };
+        let target = usize::try_from(length).map_or(path.to_bytes(), |length| &target[..length]);
+        let [name, real_name] = [path.to_bytes(), target].map(|it| it.rsplit(|&byte| byte == b'/').next());
+        if name?.starts_with(b"ld-musl") {
+            return Some(Obstacle::Musl);
+        }
+        let release = str::from_utf8(real_name?).ok()?.strip_prefix("ld-2.")?.split('.').next()?;
+        (release.parse::<u32>().ok()? < OLDEST_GLIBC).then_some(Obstacle::OldGlibc)
     }
 
     fn explain(self, program: &str) -> String {
@@ -76,6 +101,7 @@ impl Obstacle {
             Obstacle::Static => "is linked statically",
             Obstacle::Setuid => "is a set-user-ID or set-group-ID program",
             Obstacle::Musl => "uses musl and not glibc",
+            Obstacle::OldGlibc => "uses a glibc older than 2.28",
             Obstacle::Narrow => "is a 32-bit program",
         };
         format!("`{program:.200}` {what}, so the probe was not in it")

@@ -174,7 +174,7 @@ fn a_terminal_gets_progress_bars() {
 #[test]
 fn the_probe_goes_where_it_can_be_preloaded() {
     let lab = Lab::local();
-    lab.ok("mkdir 'my home' && HOME=\"$PWD/my home\" rankscope run -o run -- sh -c 'ls run/probe/*/librankscope.so' && ls run/ranks/rank0.* && [ ! -e run/probe ]");
+    lab.ok("mkdir 'my home' && HOME=\"$PWD/my home\" rankscope run -o run -- true && ls run/probe/*/librankscope.so run/ranks/rank0.*");
     lab.ok(
         "rankscope run -o 'my run' -- true && ls .cache/rankscope/*/librankscope.so 'my run'/ranks/rank0.*",
     );

@@ -169,6 +169,75 @@ fn each_signal_arrives_once_whether_sent_to_rankscope_or_to_its_group() {
 }
 
 #[test]
+fn signals_that_follow_each_other_closely_are_neither_merged_nor_reordered() {
+    let lab = Lab::local();
+    lab.ok("cc -o signals \"$REPOSITORY/tests/programs/signals.c\"");
+    let job = lab.start("exec rankscope run -o run -- ./signals");
+    lab.await_file("pid");
+    (0..10).for_each(|_| job.signal(libc::SIGRTMIN() + 1));
+    let expected = format!("{}\n", libc::SIGRTMIN() + 1).repeat(10);
+    eventually("ten signals", || (job.stdout() == expected).then_some(()));
+    job.signal(libc::SIGTERM);
+    assert!(job.wait().status.success());
+}
+
+/// Types into an interactive shell, and waits for each answer.
+const TYPIST: &str = r#"
+import os, pty, select
+pid, terminal = pty.fork()
+if not pid:
+    os.execvp("bash", ["bash", "--norc", "-i"])
+def say(keys, answer):
+    os.write(terminal, keys)
+    heard = b""
+    while answer not in heard:
+        assert select.select([terminal], [], [], 60)[0], (keys, heard)
+        heard += os.read(terminal, 999)
+say(b"rankscope run -o run -- timeout 100 sh -c 'echo $((6*7)); while read -r x; do echo got$x; done'\n", b"42")
+say(b"one\n", b"gotone")
+say(b"\x1a", b"Stopped")
+say(b"fg; echo code$?\n", b"done'")
+say(b"two\n", b"gottwo")
+say(b"\x03", b"rank")
+"#;
+
+#[test]
+fn a_job_that_makes_a_process_group_keeps_its_terminal_and_the_groups_signals() {
+    let lab = Lab::local();
+    lab.write("typist.py", TYPIST);
+    lab.ok("python3 typist.py");
+    let job =
+        lab.start("exec rankscope run -o other -- timeout 170 sh -c 'echo ready >ready; exec sleep 200'");
+    lab.await_file("ready");
+    job.signal_group(libc::SIGTERM);
+    assert_ne!(job.wait().status.code(), Some(124));
+}
+
+#[test]
+fn a_pipe_that_the_job_closes_is_closed() {
+    let lab = Lab::local();
+    let job = "sh -c 'echo said >&3; exec 3>&-; until [ -e closed ]; do sleep 0.02; done'";
+    assert_eq!(
+        lab.ok(&format!("rankscope run -o run -- {job} 3>&1 >/dev/null | {{ cat; touch closed; }}")),
+        "said\n"
+    );
+}
+
+#[test]
+fn a_run_directory_that_is_full_for_a_while_loses_nothing() {
+    require!(Root);
+    let lab = Lab::local();
+    lab.compile("tests/programs/steady.c");
+    let job =
+        "cat /dev/zero >small/filler; mpirun -n 2 ./steady 300 1 10000 & sleep 2; rm small/filler; wait";
+    lab.write("outer", &format!("mount -t tmpfs -o size=30m tmpfs small\nrankscope run -o small/run -- sh -c '{job}'\ncp -a small/run ."));
+    lab.ok("mkdir small && unshare --mount sh -e outer");
+    lab.run("run").assert_whole(2);
+    assert!(!lab.run("run").warnings().contains("agent did not finish"));
+    assert_eq!(lab.run("run").calls(1)["MPI_Barrier"], 600);
+}
+
+#[test]
 fn a_small_dev_shm_is_left_to_the_job_which_is_still_profiled_in_full() {
     require!(Root);
     let lab = Lab::local();

@@ -76,6 +76,18 @@ fn a_killed_step_comes_first_though_its_script_exits_with_zero_and_another_step_
 }
 
 #[test]
+fn a_monitor_that_the_script_stops_is_no_failure() {
+    require!(Cluster);
+    let lab = compiled(Lab::on_cluster());
+    let steps = "srun --overlap -n1 -N1 sh -c 'touch began; exec sleep 100' & monitor=$!
+        until [ -e began ]; do sleep 0.05; done; srun --overlap --mpi=pmix ./failing well; kill $monitor; wait";
+    lab.write("job.sbatch", &format!("#!/bin/bash\n#SBATCH --nodes=2 --ntasks=2\n{steps}\n"));
+    lab.ok("rankscope submit job.sbatch -o run --wait");
+    let report = lab.run("run").report;
+    assert_eq!(json!([report["ending"], report["stopped"], report["step"]]), json!([null, null, 1]));
+}
+
+#[test]
 fn mpich_kills_the_others_at_once_and_they_are_not_the_first() {
     require!(Tool("mpich"));
     let lab = compiled(Lab::local().with(Mpi::Mpich));
@@ -153,6 +165,9 @@ fn a_kill_for_memory_is_told_from_another_in_the_same_moment() {
     );
     let [memory, other] =
         reports(&lab, ["-- mpirun -n 2 ./confined ./failing memory", "-- mpirun -n 2 ./failing kill"]);
+    lab.write("wrapper", "#!/bin/sh\nsleep 0.5; perl -e 'push @all, 1 x 1e6 while 1'\nexit\n");
+    lab.ok("rankscope run -o wrapped -- mpirun -n 1 ./confined ./wrapper || true");
+    assert_eq!(lab.run("wrapped").report["ending"]["out_of_memory"], true);
     assert_eq!(ending(&memory), json!([1, "SIGKILL", null, true]));
     assert_eq!(ending(&other), json!([1, "SIGKILL", null, false]));
     assert_eq!(other["job"]["outcome"], "failed");

@@ -30,6 +30,56 @@ fn a_job_with_a_collector_is_not_cancelled_and_keeps_its_straggler() {
     );
 }
 
+/// Rank 1 sleeps for so many hundredths of a second before each of so many barriers.
+const PAUSES: &str = r#"
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+int main(int count, char **words) {
+    int rank;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (int turn = 0; turn < atoi(words[2]); turn++) {
+        for (int nap = 0; rank == 1 && nap < atoi(words[1]); nap++) usleep(10000);
+        MPI_Barrier(MPI_COMM_WORLD);
+        fclose(fopen("turned", "w"));
+    }
+    MPI_Finalize();
+}
+"#;
+
+const TREE: &str = r#"tree() { echo "$1"; for child in $(pgrep -P "$1"); do tree "$child"; done; }"#;
+
+fn with_pauses() -> Lab {
+    let lab = Lab::local();
+    lab.write("pauses.c", PAUSES);
+    lab.ok("mpicc -o pauses pauses.c");
+    lab
+}
+
+#[test]
+fn a_job_that_was_suspended_is_not_cancelled() {
+    let lab = with_pauses();
+    let job = lab.start(
+        "echo $$ >supervisor; exec rankscope run -o run --hang-timeout 3s --cancel-on-hang -- mpirun -n 2 ./pauses 150 2",
+    );
+    eventually("a turn", || lab.path("turned").exists().then_some(()));
+    lab.ok(&format!("{TREE}; all=$(tree $(cat supervisor)); kill -STOP $all; sleep 4.5; kill -CONT $all"));
+    assert!(job.wait().status.success());
+}
+
+#[test]
+fn a_stuck_step_is_cancelled_with_its_script_but_only_once_the_other_step_has_ended() {
+    let lab = with_pauses();
+    let script = "mpirun -n 2 $PWD/pauses 99999 1 & mpirun -n 2 ./pauses 2 200 && echo finished; wait";
+    let output =
+        lab.sh(&format!("rankscope run -o run --hang-timeout 1s --cancel-on-hang -- sh -c '{script}'"));
+    assert_eq!((output.status.success(), &output.stdout[..]), (false, &b"finished\n"[..]));
+    eventually("the ranks' end", || (!lab.sh("pgrep -f $PWD/[p]auses").status.success()).then_some(()));
+}
+
 #[test]
 fn a_job_that_is_killed_with_its_agent_ends_then_and_not_at_the_report() {
     let lab = Lab::local();
@@ -37,8 +87,7 @@ fn a_job_that_is_killed_with_its_agent_ends_then_and_not_at_the_report() {
     let began = Instant::now();
     let job = lab.start("echo $$ >supervisor; exec rankscope run -o run -- mpirun -n 2 ./failing never");
     lab.await_file("ready.1");
-    lab.ok(r#"tree() { echo "$1"; for child in $(pgrep -P "$1"); do tree "$child"; done; }
-        all=$(tree "$(cat supervisor)"); kill -STOP $all; kill -KILL $all; true"#);
+    lab.ok(&format!("{TREE}; all=$(tree $(cat supervisor)); kill -STOP $all; kill -KILL $all; true"));
     job.wait();
     let lived_ns = began.elapsed().as_nanos() as i64;
     // Until its journals are this old, a job with no supervisor is taken to be running.

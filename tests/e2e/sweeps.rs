@@ -291,6 +291,15 @@ fn a_run_whose_script_goes_on_after_a_failed_step_has_failed() {
 }
 
 #[test]
+fn a_step_that_only_tests_something_does_not_fail_its_run() {
+    let lab = Lab::local();
+    lab.compile("examples/imbalance.c");
+    lab.write("worker", "#!/bin/sh\nmpirun -n 1 test -e missing\nmpirun -n 2 ./imbalance 0 1 1 5\n");
+    lab.write("s.yaml", "command: ./worker\nsweep: {repeats: 1}");
+    assert_eq!(verdict(&lab, "rankscope sweep s.yaml -o history --json").0, 0);
+}
+
+#[test]
 fn a_build_that_changes_the_file_changes_tonights_runs() {
     let lab = Lab::local();
     let file = |word| {

@@ -15,6 +15,8 @@ const CRASHES: [&str; 10] = [
 ];
 /// What a shell exits with when `SIGHUP`, `SIGINT` or `SIGTERM` has ended its command.
 pub const STOPPED_CODES: [i32; 3] = [129, 130, 143];
+/// Likewise for `SIGKILL`.
+pub const KILLED_CODE: u8 = 137;
 
 /// What ended a rank.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,7 +10,7 @@ use rankscope_trace::timeline::{Outcome, Step};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use self::exit::{Cause, Exit};
+use self::exit::{Cause, Exit, KILLED_CODE};
 use self::order::First;
 use crate::cause::names::location;
 use crate::hotspots::last_own_stack;
@@ -93,8 +93,9 @@ pub fn outcome(timeline: &Timeline, failure: Option<&Failure>) -> Outcome {
         failure.rank.is_some() && order::is_last(timeline, &timeline.steps[failure.step as usize])
     };
     let has_aborted = failure.is_some_and(|failure| failure.call.as_deref() == Some("MPI_Abort"));
-    let is_passed_on =
-        job.stop_wall_ns.is_none() && job.exit_code == Some(137) && failure.is_some_and(is_named);
+    let is_passed_on = job.stop_wall_ns.is_none()
+        && job.exit_code == Some(KILLED_CODE.into())
+        && failure.is_some_and(is_named);
     if job.outcome == Outcome::Killed && (has_aborted || is_passed_on) {
         Outcome::Failed
     } else {
@@ -116,7 +117,12 @@ fn bad_exits<'a>(timeline: &'a Timeline, step: &Step) -> Result<Vec<Exit<'a>>> {
     let has_mpi_ended = ranks.iter().filter(|rank| rank.mpi_library.is_some()).count()
         > exits.iter().filter(|exit| exit.rank.mpi_library.is_some() && !exit.has_finalized).count()
         && timeline.job.outcome != Outcome::Running;
+    // A script stops its monitors and servers when the real work is done, and `srun` does that by `SIGKILL`.
+    let is_helper = !has_job_failed
+        && !ranks.iter().any(|rank| rank.active)
+        && timeline.ranks.iter().any(|rank| rank.active);
     let is_evidence = |exit: &Exit| match exit.cause {
+        _ if is_helper && !exit.is_own() => false,
         Cause::Desertion => false,
         // Shells and Python's children leave by `_exit`, which looks the same.
         Cause::Unknown if exit.rank.mpi_library.is_none() => has_job_failed,
@@ -156,7 +162,9 @@ fn shared_by(exits: &[&Exit]) -> Failure {
         values.next()?.filter(|first| values.all(|value| value.as_ref() == Some(first)))
     }
     let out_of_memory = |exit: &&Exit| match &exit.rank.death {
-        _ if exit.cause != Cause::OutOfMemory && exit.is_own() => Some(false),
+        _ if exit.cause != Cause::OutOfMemory && exit.is_own() && exit.code != Some(KILLED_CODE) => {
+            Some(false)
+        }
         death => death.as_ref()?.out_of_memory,
     };
     let mut candidates: Vec<u32> = exits.iter().map(|exit| exit.rank.rank).collect();

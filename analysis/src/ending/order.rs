@@ -17,6 +17,9 @@ const GRACE_NS: i64 = 60_000_000_000;
 /// Taken for a clock that has no bound.
 const UNBOUNDED_NS: i64 = 100_000_000;
 
+/// Those by which a whole job is usually stopped.
+const STOP_SIGNALS: [&str; 3] = ["SIGHUP", "SIGINT", "SIGTERM"];
+
 /// Who began a step's bad end.
 pub enum First<'a> {
     Rank(&'a Exit<'a>),
@@ -46,11 +49,25 @@ pub fn first<'a>(timeline: &Timeline, step: &Step, exits: &'a [Exit<'a>]) -> Fir
             return one_of(wave.into_iter().filter(is_alike));
         }
         let is_settled = rivals.iter().any(|exit| exit.is_spontaneous());
+        // A rank can break off its connections and then take longer to exit than those that it has upset.
+        let rivals = if is_settled { rivals } else { with_own(rivals, &wave) };
         return one_of(rivals.into_iter().filter(|exit| exit.is_own() || !is_settled && is_silent(exit)));
     }
     if !rivals.iter().any(is_silent) {
-        // A launcher uses the same signals as a user does, so only time tells them apart.
-        return if wave.len() == 1 && step.ranks > 1 { First::Rank(earliest) } else { First::Outside(wave) };
+        // A launcher uses the same signals as a user does, so mostly only time tells them apart.
+        let is_common = earliest.signal.is_none_or(|signal| STOP_SIGNALS.contains(&signal));
+        let is_alone = earliest.rank.death.as_ref().is_some_and(|death| death.is_alone == Some(true));
+        let were_others_killed = wave[1..].iter().all(|exit| exit.cause == Cause::Kill);
+        let is_unique = wave[1..].iter().all(|exit| exit.signal != earliest.signal);
+        return match () {
+            _ if step.ranks == 1 => First::Outside(wave),
+            _ if wave.len() == 1 || is_unique && !is_common || were_others_killed && is_alone => {
+                First::Rank(earliest)
+            }
+            // The launcher's answer to the first death may have overtaken a signal that was for all.
+            _ if were_others_killed => First::Among(wave),
+            _ => First::Outside(wave),
+        };
     }
     let suspects: Vec<&Exit> = wave.iter().copied().filter(is_silent).collect();
     match suspects[..] {
@@ -61,6 +78,15 @@ pub fn first<'a>(timeline: &Timeline, step: &Step, exits: &'a [Exit<'a>]) -> Fir
         _ if wave.iter().all(|exit| !exit.is_own()) && was_stopped(timeline, step) => First::Outside(wave),
         _ => First::Among(wave.into_iter().filter(|exit| exit.is_own() || is_silent(exit)).collect()),
     }
+}
+
+/// Adds those of `wave` that exited with an error of their own.
+fn with_own<'a>(rivals: Vec<&'a Exit<'a>>, wave: &[&'a Exit<'a>]) -> Vec<&'a Exit<'a>> {
+    let is_rival = |exit: &Exit| rivals.iter().any(|rival| rival.rank.id == exit.rank.id);
+    wave.iter()
+        .copied()
+        .filter(|exit| is_rival(exit) || exit.is_own() && exit.cause != Cause::Desertion)
+        .collect()
 }
 
 fn one_of<'a>(suspects: impl Iterator<Item = &'a Exit<'a>>) -> First<'a> {

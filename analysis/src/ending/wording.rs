@@ -41,6 +41,9 @@ pub fn of_rank(timeline: &Timeline, exit: &Exit, failure: &Failure) -> String {
             " Whether that was for memory is not known, since its cgroup could not be read."
         }
         (Cause::Unknown, _) => why_unknown(exit),
+        (Cause::Code, _) if !exit.is_spontaneous() && timeline.steps[failure.step as usize].ranks > 1 => {
+            " An error on another rank can also end one so: see whose message comes first in the job's output."
+        }
         _ => "",
     }
 }

@@ -7,7 +7,7 @@ use rankscope_trace::{Death, Ending, NodeTime, Timeline};
 
 /// A run whose ranks, all on one node, end at a time and in a way: a signal, `oom`, an exit code, `unread`
 /// for a status that the agent missed, or `unseen` with no agent. `alone` after a way adds that evidence.
-fn ended(ends: &[(i64, &str)], change: impl FnOnce(&mut Job)) -> Report {
+fn ended_with(ends: &[(i64, &str)], change: impl FnOnce(&mut Timeline)) -> Report {
     let sketch = (0..).zip(ends).fold(Timeline::sketch(), |run, (rank, &(ms, way))| {
         run.rank(rank, [barrier(10, 20), mpi("MPI_Send", ms, ms)]).change(|process| {
             let (way, is_alone) = way.strip_suffix(" alone").map_or((way, None), |way| (way, Some(true)));
@@ -26,8 +26,12 @@ fn ended(ends: &[(i64, &str)], change: impl FnOnce(&mut Job)) -> Report {
     });
     let mut timeline = sketch.build().unwrap();
     (timeline.job.outcome, timeline.job.exit_code) = (Outcome::Completed, Some(0));
-    change(&mut timeline.job);
+    change(&mut timeline);
     analyse(&timeline, None).unwrap()
+}
+
+fn ended(ends: &[(i64, &str)], change: impl FnOnce(&mut Job)) -> Report {
+    ended_with(ends, |timeline| change(&mut timeline.job))
 }
 
 /// The ranks that may have been first, or `None` for a stop from outside.
@@ -57,6 +61,22 @@ fn among_ranks_that_all_die_of_sigkill_one_is_named_only_on_evidence() {
     assert_eq!(in_script(&[(1003, "SIGKILL"), (1000, "SIGKILL")]), Some(vec![0, 1]));
     assert_eq!(in_script(&[(1003, "SIGKILL"), (1000, "SIGKILL alone")]), Some(vec![1]));
     assert_eq!(in_script(&[(2000, "SIGKILL"), (1000, "SIGKILL")]), Some(vec![1]));
+}
+
+#[test]
+fn a_signal_that_only_one_rank_got_is_no_stop_from_outside() {
+    assert_eq!(in_script(&[(1003, "SIGTERM"), (1000, "SIGALRM")]), Some(vec![1]));
+    assert_eq!(in_script(&[(1003, "SIGKILL"), (1000, "SIGTERM alone")]), Some(vec![1]));
+    assert_eq!(in_script(&[(1003, "SIGKILL"), (1000, "SIGTERM")]), Some(vec![0, 1]));
+    assert_eq!(in_script(&[(1003, "SIGUSR1"), (1000, "SIGUSR1")]), None);
+}
+
+#[test]
+fn an_abort_that_may_answer_another_ranks_error_does_not_clear_that_rank() {
+    let sketch = [(1200, "1"), (1000, "SIGPIPE"), (1300, "SIGTERM")];
+    let without_mpi =
+        ended_with(&sketch, |timeline| timeline.ranks.iter_mut().for_each(|rank| rank.mpi_library = None));
+    assert_eq!(first(&without_mpi), Some(vec![0, 1]));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A job hangs only where those that a rank waits for get nowhere.
 
 use rankscope_analysis::{FindingKind, analyse, standstill};
-use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, kernel, mpi, on, recv, running, send};
-use rankscope_trace::{Ending, Kind, NodeTime, Peer, Phase, Role, Timeline, Total, Track};
+use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, kernel, mpi, on, recv, running, sampled, send};
+use rankscope_trace::{Ending, Kind, NodeTime, Peer, Phase, Role, State, Timeline, Total, Track};
 
 /// When every rank is killed.
 const END: i64 = 8000;
@@ -19,7 +19,7 @@ fn killed<const N: usize>(ranks: [Vec<Stroke>; N]) -> Sketch {
 fn hang(run: Sketch) -> (Option<(Vec<u32>, i64)>, bool) {
     let timeline = run.build().unwrap();
     let hang = analyse(&timeline, None).unwrap().findings.into_iter().find(|it| it.kind == FindingKind::Hang);
-    (hang.map(|it| (it.ranks, it.saving_ns / MS)), standstill(&timeline, 0, 2000 * MS).unwrap().is_some())
+    (hang.map(|it| (it.ranks, it.saving_ns / MS)), standstill(&timeline, 2000 * MS).unwrap().is_some())
 }
 
 fn stuck(call: Stroke) -> Vec<Stroke> {
@@ -48,7 +48,7 @@ fn a_collector_waits_for_ranks_that_work_and_their_straggler_is_named() {
         let findings = analyse(&timeline, None).unwrap().findings;
         assert!(findings.len() == 1 && findings[0].kind != FindingKind::Hang, "wait {nth}: {findings:?}");
         assert_eq!(findings[0].ranks, [2]);
-        assert!(standstill(&timeline, 0, 2000 * MS).unwrap().is_none());
+        assert!(standstill(&timeline, 2000 * MS).unwrap().is_none());
     }
 }
 
@@ -102,13 +102,27 @@ fn threads_that_listen_wait_only_once_the_others_have_stopped() {
 }
 
 #[test]
-fn polls_with_work_between_them_are_no_wait() {
-    let run = |is_working: bool| {
-        let polls = (0..=END).step_by(10).map(|at| mpi("MPI_Iprobe", at, at));
-        let work = is_working.then(|| running(&["solve", "main"], 0, END));
-        hang(killed([polls.chain(work).collect()]).change(|process| process.pid = 1))
+fn polls_are_cancelled_only_where_samples_show_no_work_between_them() {
+    let run = |period: usize, between: Option<Stroke>| {
+        let polls = (0..=END).step_by(period).map(|at| mpi("MPI_Iprobe", at, at)).chain(between).collect();
+        hang(killed([stuck(from_any(0)), polls]).change(|process| process.pid = 1))
     };
-    assert_eq!((run(true), run(false)), ((None, false), (Some((vec![], END)), true)));
+    for period in [10, 700] {
+        assert_eq!(run(period, Some(running(&["solve", "main"], 0, END))), (None, false));
+        assert!(!run(period, None).1);
+    }
+    assert_eq!(
+        run(10, Some(sampled(State::Asleep, &["usleep", "main"], 0, END))),
+        (Some((vec![1], END)), true)
+    );
+}
+
+#[test]
+fn a_deadlock_is_a_hang_though_an_earlier_call_took_longer() {
+    let [first, second] = [0, 1].map(|rank| recv(1 - rank, 5000, END).unfinished());
+    let run =
+        killed([vec![mpi("MPI_Init", 0, 0), barrier(0, 5000), first], vec![barrier(4999, 5000), second]]);
+    assert_eq!(hang(run), (Some((vec![0, 1], 3000)), true));
 }
 
 #[test]

@@ -28,7 +28,8 @@ pub struct Handles {
     meanings: FxHashMap<u64, Vec<(NodeTime, CommunicatorId)>>,
     /// Libraries give one handle to every request that completes at once, so there can be many.
     open: FxHashMap<u64, VecDeque<Open>>,
-    persistent: FxHashMap<u64, Operation>,
+    /// Each with when it was prepared.
+    persistent: FxHashMap<u64, (Operation, NodeTime)>,
     requests: u64,
 }
 
@@ -91,7 +92,7 @@ impl Handles {
                     .persistent
                     .get(&part.request)
                     .copied()
-                    .map_or((), |it| self.post(part.request, it, event));
+                    .map_or((), |(operation, _)| self.post(part.request, operation, event));
             }
             Action::Complete => return self.complete(part, event),
             Action::Free => {
@@ -119,7 +120,7 @@ impl Handles {
             request: 0,
         };
         if matches!(part.action, Action::PrepareSend | Action::PrepareReceive) {
-            self.persistent.insert(part.request, operation);
+            self.persistent.insert(part.request, (operation, event.start));
         } else if part.request != 0 || event.unfinished {
             self.post(part.request, operation, event);
         } else {
@@ -136,7 +137,10 @@ impl Handles {
                 call = Event { start: time, end: time, ..Event::default() };
             }
             let (earlier, mut times) = (call.operations.len(), count.max(1));
+            let is_prepared = self.persistent.get(&part.request).is_some_and(|&(_, since)| since <= time);
             match part.action {
+                // Another thread has freed the request since, or given its handle a new meaning.
+                Action::Start if self.is_threaded && !is_prepared => return None,
                 Action::Start if count > 0 => call.operations.extend(self.whole_run(part)),
                 Action::Complete => {
                     self.complete(part, &mut call);
@@ -161,7 +165,7 @@ impl Handles {
 
     /// What a persistent request did between its start and the completion that gave `status`.
     fn whole_run(&self, status: Part) -> Option<Operation> {
-        let operation = *self.persistent.get(&status.request)?;
+        let (operation, _) = *self.persistent.get(&status.request)?;
         if operation.role != Role::Receive || operation.peer == Peer::Nobody {
             return Some(operation);
         }
@@ -242,4 +246,26 @@ impl Handles {
 
 fn known(bytes: u64) -> Option<u64> {
     (bytes != UNKNOWN_BYTES).then_some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_is_not_counted_once_another_thread_has_changed_a_request_that_it_started() {
+        let part = |action| Part { request: 7, ..Part::new(action, 0) };
+        let count_after = |changes: &[Action]| {
+            let mut handles = Handles { is_threaded: true, ..Handles::default() };
+            let changes = changes.iter().map(|&action| (30, action));
+            for (ns, action) in [(10, Action::PrepareSend)].into_iter().chain(changes) {
+                handles.apply(part(action), &mut Event { start: NodeTime(ns), ..Event::default() });
+            }
+            let starts = dropped::Entry { time_ns: 20, part: part(Action::Start), count: 50, last_tag: 0 };
+            Some(handles.skip([starts].into_iter())?[0].count)
+        };
+        assert_eq!(count_after(&[]), Some(50));
+        assert_eq!(count_after(&[Action::Free]), None);
+        assert_eq!(count_after(&[Action::Free, Action::PrepareSend]), None);
+    }
 }

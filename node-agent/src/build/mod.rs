@@ -23,7 +23,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub(crate) use node_log::NodeLog;
+pub(crate) use node_log::{NodeLog, say};
 use rankscope_spool::journal::{self, Content};
 use rankscope_spool::{Process, ProcessKey};
 use rayon::prelude::*;

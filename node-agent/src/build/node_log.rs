@@ -35,6 +35,11 @@ pub struct NodeLog {
     has_news: bool,
 }
 
+/// Writes to the agents' log. That may be on a full disk, where `eprintln!` would panic.
+pub fn say(line: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes());
+}
+
 impl NodeLog {
     pub fn new(host: &str) -> NodeLog {
         let process = ProcessKey { created_ns: clock::now_ns(), pid: std::process::id() };
@@ -65,7 +70,7 @@ impl NodeLog {
     pub fn warn(&mut self, warning: String) {
         let node = &mut self.entry.node;
         if !node.warnings.contains(&warning) {
-            eprintln!("{}: {warning}", node.host);
+            say(&format!("{}: {warning}", node.host));
             node.warnings.push(warning);
             self.has_news = true;
         }

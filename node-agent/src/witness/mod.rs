@@ -177,7 +177,11 @@ impl Subject {
 
     fn death(&self, glimpse: &Glimpse) -> Death {
         let status = glimpse.status.or_else(|| self.pidfd.as_ref()?.exit_status());
-        let may_be_oom = status.is_none_or(|status| status.signal() == Some(libc::SIGKILL));
+        // A wrapper passes on its child's end as a code.
+        let is_kill = |status: ExitStatus| {
+            status.signal().or(status.code().map(|code| code - 128)) == Some(libc::SIGKILL)
+        };
+        let may_be_oom = status.is_none_or(is_kill);
         let after_ns = if glimpse.is_prompt { glimpse.time_ns } else { self.alive_ns.min(glimpse.time_ns) };
         Death {
             after: NodeTime::from_ns(after_ns),

@@ -32,7 +32,5 @@ pub fn conclude(ConcludeArguments { run_dir }: ConcludeArguments) -> Result<()> 
 pub fn standstill(StandstillArguments { run_dir, timeout_ns }: StandstillArguments) -> Result<()> {
     let current = assemble::snapshot(&RunDir::at(&run_dir)?)?;
     let timeline = Timeline::open(&current.path)?;
-    let Some(latest) = timeline.steps.iter().max_by_key(|step| step.end_ns) else { return Ok(()) };
-    rankscope_analysis::standstill(&timeline, latest.step, timeout_ns)?
-        .map_or(Ok(()), |hang| print(hang.text))
+    rankscope_analysis::standstill(&timeline, timeout_ns)?.map_or(Ok(()), |hang| print(hang.text))
 }

@@ -1,11 +1,10 @@
 //! `rankscope run`.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use rankscope_spool::unseen::{self, Obstacle};
 
 use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, Usage, refuse};
@@ -92,7 +91,6 @@ fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Resul
     use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
     let error = match prepare(output, &manifest) {
         Ok((dir, installed)) => {
-            note_obstacle(&dir, &launch.command);
             return supervisor::supervise(&dir, manifest, &installed, launch);
         }
         Err(error) => error,
@@ -111,11 +109,4 @@ fn prepare(output: Option<&Path>, manifest: &Manifest) -> Result<(RunDir, Instal
     let dir = RunDir::create(output, manifest)?;
     let installed = Installed::anywhere(&dir).inspect_err(|_| dir.discard())?;
     Ok((dir, installed))
-}
-
-/// The probe looks at every program but the first.
-fn note_obstacle(dir: &RunDir, command: &Command) -> Option<()> {
-    let program = CString::new(shell::find(command.get_program())?.as_os_str().as_encoded_bytes()).ok()?;
-    let obstacle = Obstacle::in_program(&program, None)?;
-    unseen::note(dir.text().as_bytes(), None, b"", obstacle, program.as_bytes())
 }

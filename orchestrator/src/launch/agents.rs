@@ -75,11 +75,15 @@ impl Agents {
                 thread::Builder::new().spawn(move || settle.send(starter.launch(vec![launcher])))?
             }
         };
-        let longer = || {
-            agents.0.waits_for_nodes().then(|| settled.recv_timeout(3 * command::time_limit()).ok()).flatten()
+        let wait = |limit| {
+            let deadline = Instant::now() + limit;
+            let is_worth_it = |_: &_| Instant::now() < deadline && !signals::was_told_to_stop();
+            (0..).take_while(is_worth_it).find_map(|_| settled.recv_timeout(Duration::from_millis(50)).ok())
         };
-        match settled.recv_timeout(command::time_limit()).ok().or_else(longer) {
+        let longer = || agents.0.waits_for_nodes().then(|| wait(3 * command::time_limit())).flatten();
+        match wait(command::time_limit()).or_else(longer) {
             Some(result) => result?,
+            None if signals::was_told_to_stop() => {}
             None => messages::note("the agents are late, so the job starts before them"),
         }
         Ok(agents)

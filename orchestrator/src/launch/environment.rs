@@ -1,11 +1,16 @@
 //! The variables that get the probe into a job's processes.
 
+use std::ffi::CString;
+use std::process::Command;
+
 use rankscope_spool::preload::{self, ENTRY, INJECTIONS, LD_PRELOAD, PROBE_PATH};
 use rankscope_spool::settings;
+use rankscope_spool::unseen::{self, Obstacle};
 
 use super::install::{Installed, PROBE};
 use crate::config::GpuDetail;
 use crate::run_dir::{Manifest, RunDir};
+use crate::shell;
 
 /// What to add to the current environment. Doing so again, for another run, replaces the first.
 /// A job that the profiled one submits inherits all this, so `slurm_jobs` says which jobs are meant.
@@ -54,4 +59,14 @@ pub fn variables(
     let names: Vec<&str> = variables.iter().map(|(name, _)| *name).chain([settings::VARIABLES]).collect();
     variables.push((settings::VARIABLES, names.join(",")));
     variables
+}
+
+/// The probe does the same for every program but the first.
+pub fn look_at_program(dir: &RunDir, job: &mut Command) -> Option<()> {
+    let program = CString::new(shell::find(job.get_program())?.as_os_str().as_encoded_bytes()).ok()?;
+    let obstacle = Obstacle::in_program(&program, None)?;
+    if obstacle == Obstacle::OldGlibc {
+        job.env(LD_PRELOAD, std::env::var_os(LD_PRELOAD).unwrap_or_default());
+    }
+    unseen::note(dir.text().as_bytes(), None, b"", obstacle, program.as_bytes())
 }

@@ -2,6 +2,7 @@
 //! standard streams that are closed. Rust changes some of that before `main`, and we change more.
 
 use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -60,6 +61,29 @@ pub fn hand_on(job: &mut Command) -> &mut Command {
     };
     // SAFETY: it takes no lock and allocates nothing.
     unsafe { job.pre_exec(restore) }
+}
+
+/// Keeps the other inherited descriptors for the job alone. Once it has started and the result is dropped,
+/// the reader of such a pipe sees its end when the job closes it.
+pub fn reserve_descriptors(job: &mut Command) -> Vec<OwnedFd> {
+    // SAFETY: this only changes whether a descriptor passes to other programs.
+    let set_flags = |descriptor, flags: i32| unsafe { libc::fcntl(descriptor, libc::F_SETFD, flags) };
+    // SAFETY: this only asks. All that we open ourselves has the flag.
+    let is_inherited =
+        |&descriptor: &RawFd| descriptor > 2 && unsafe { libc::fcntl(descriptor, libc::F_GETFD) } == 0;
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let inherited: Vec<RawFd> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_inherited).collect();
+    inherited.iter().for_each(|&descriptor| _ = set_flags(descriptor, libc::FD_CLOEXEC));
+    // SAFETY: nothing else in this process knows of them.
+    let owned = inherited.iter().map(|&descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) }).collect();
+    let pass_on = move || {
+        inherited.iter().for_each(|&descriptor| _ = set_flags(descriptor, 0));
+        Ok(())
+    };
+    // SAFETY: it takes no lock and allocates nothing.
+    unsafe { job.pre_exec(pass_on) };
+    owned
 }
 
 /// Blocks signals in this thread, and returns those that were blocked before.

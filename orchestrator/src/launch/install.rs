@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use rankscope_spool::nccl::PLUGIN_FILE;
 pub use rankscope_spool::preload::PROBE;
-use rankscope_spool::preload::PROLOG_STARTER;
+use rankscope_spool::preload::{PLATFORM, PROLOG_STARTER};
 
 use crate::run_dir::{self, RunDir};
 
@@ -41,7 +41,11 @@ const PLATFORMS: &[&str] =
 const PLATFORM_OF_32_BITS: &str = "i686";
 
 /// A folder that is named by its content, so that versions never disturb each other's jobs.
-pub struct Installed(String);
+pub struct Installed {
+    folder: String,
+    /// The same files in the cache, if these are in the run directory.
+    lender: Option<String>,
+}
 
 impl Installed {
     /// In the run directory if that will do, since a rank that cannot see it could not be recorded anyway, and
@@ -92,11 +96,19 @@ impl Installed {
             link(&folder, platform, PLUGIN_FILE, PLUGIN_FILE)?;
         }
         link(&folder, PLATFORM_OF_32_BITS, PROBE, EMPTY)?;
-        Ok(Installed(text.into()))
+        Ok(Installed { folder: text.into(), lender: lender.map(|it| it.folder.clone()) })
     }
 
     pub fn path(&self, file: &str) -> String {
-        format!("{}/{file}", self.0)
+        format!("{}/{file}", self.folder)
+    }
+
+    /// Frees the room in the run directory, once the job has ended. A link to the cache takes the folder's
+    /// place, since what the job has left running or queued may still name it.
+    pub fn retire(&self) {
+        if let Some(lender) = self.lender.as_ref().filter(|it| Path::new(it).join(PROBE).exists()) {
+            let _ = fs::remove_dir_all(&self.folder).and_then(|()| symlink(lender, &self.folder));
+        }
     }
 
     /// The probe's entry in `LD_PRELOAD`. glibc's loader expands it to the probe, or in a 32-bit program to an
@@ -106,7 +118,7 @@ impl Installed {
         let platform = unsafe { (libc::getauxval(libc::AT_PLATFORM) as *const libc::c_char).as_ref() }
             // SAFETY: as above.
             .map(|name| unsafe { CStr::from_ptr(name) }.to_bytes());
-        let token = if platform == Some(PLATFORMS[0].as_bytes()) { "$PLATFORM/" } else { "" };
+        let token = if platform == Some(PLATFORMS[0].as_bytes()) { PLATFORM } else { "" };
         self.path(&format!("{LINKS}/{token}{PROBE}"))
     }
 }

@@ -9,6 +9,7 @@ pub mod inheritance;
 pub mod install;
 mod job_gpus;
 mod mpirun;
+mod own_group;
 pub mod plan;
 pub mod rehearsal;
 pub mod sbatch;

@@ -1,20 +1,26 @@
 //! Makes the job get the signals that it would have got without us, each exactly once.
 
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use libc::{SIGABRT, SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGPWR, SIGQUIT, SIGSTKFLT, SIGTERM};
 use libc::{SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU};
-use signal_hook::iterator::Signals;
+use rankscope_spool::clock::now_ns;
 
 use super::inheritance;
 
 /// Slurm signals a job's processes one after another, within this time.
-const SPREAD: Duration = Duration::from_millis(100);
+const SPREAD_NS: u64 = 100_000_000;
+
+static WAS_TOLD_TO_STOP: AtomicBool = AtomicBool::new(false);
 
 /// A signal that reached us.
 pub struct Received {
@@ -22,6 +28,15 @@ pub struct Received {
     /// Whether it was for us alone, as `sbatch --signal=B:` and `kill` are. Ctrl-C and
     /// `scancel --full` reach the job by themselves.
     pub is_ours_alone: bool,
+}
+
+pub fn is_order_to_stop(signal: i32) -> bool {
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal) && !inheritance::ignores(signal)
+}
+
+/// Whether such an order has come, for whoever waits for something else.
+pub fn was_told_to_stop() -> bool {
+    WAS_TOLD_TO_STOP.load(Relaxed)
 }
 
 /// All but those that tell of our own faults, children and files, and those that stop a process.
@@ -34,13 +49,26 @@ pub fn catchable() -> impl Iterator<Item = i32> {
 
 /// Catches those signals from now on, even if they were ignored or blocked: the job may change that for itself.
 pub fn watch(events: Sender<Received>) -> Result<()> {
-    let mut signals = Signals::new(catchable())?;
+    // Each is queued with its time, so that none is merged with another, or overtaken, while one is looked into.
+    let (mut arrivals, queue) = UnixStream::pair()?;
+    queue.set_nonblocking(true)?;
+    let queue: &UnixStream = Box::leak(Box::new(queue));
+    for signal in catchable() {
+        let note =
+            move || _ = { queue }.write([signal as u64, now_ns()].map(u64::to_ne_bytes).as_flattened());
+        // SAFETY: a signal handler may read the clock and write to a socket.
+        unsafe { signal_hook::low_level::register(signal, note)? };
+    }
     inheritance::unblock(catchable());
     let mut bystander = Bystander::start();
     thread::Builder::new().spawn(move || {
-        for signal in &mut signals {
-            let is_ours_alone = !bystander.was_hit(signal);
+        let mut arrival = [[0; 8]; 2];
+        while arrivals.read_exact(arrival.as_flattened_mut()).is_ok() {
+            let [signal, arrival_ns] = arrival.map(u64::from_ne_bytes);
+            let signal = signal as i32;
+            let is_ours_alone = !bystander.was_hit(signal, arrival_ns);
             let _ = events.send(Received { signal, is_ours_alone });
+            WAS_TOLD_TO_STOP.fetch_or(is_order_to_stop(signal), Relaxed);
         }
     })?;
     Ok(())
@@ -89,6 +117,22 @@ pub fn relay_termination(pid: u32) -> Option<impl Sized> {
     unsafe { signal_hook::low_level::register(SIGTERM, move || send(pid, SIGTERM)) }.ok().map(Relay)
 }
 
+/// To a process and all below it, since a script that dies leaves its commands running.
+pub fn send_to_tree(root: u32, signal: i32) {
+    let with_parent = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        Some((entry.file_name().to_str()?.parse().ok()?, fields.split_whitespace().nth(1)?.parse().ok()?))
+    };
+    let all: Vec<(u32, u32)> =
+        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect();
+    let mut due = vec![root];
+    while let Some(pid) = due.pop() {
+        send(pid, signal);
+        due.extend(all.iter().filter(|&&(_, parent)| parent == pid).map(|&(child, _)| child));
+    }
+}
+
 pub fn send(pid: u32, signal: i32) {
     // SAFETY: a plain system call.
     unsafe { libc::kill(pid as i32, signal) };
@@ -99,19 +143,20 @@ pub fn send(pid: u32, signal: i32) {
 struct Bystander {
     process: Option<Child>,
     /// A bit for each signal that its forerunners got and that has not been asked about, and until when they count.
-    unclaimed: (u64, Instant),
+    unclaimed: (u64, u64),
 }
 
 impl Bystander {
     fn start() -> Bystander {
-        Bystander { process: idle_process(), unclaimed: (0, Instant::now()) }
+        Bystander { process: idle_process(), unclaimed: (0, 0) }
     }
 
-    fn was_hit(&mut self, signal: i32) -> bool {
-        let (bit, deadline) = (1 << (signal - 1), Instant::now() + SPREAD);
-        let mut signals = if Instant::now() < self.unclaimed.1 { self.unclaimed.0 } else { 0 };
-        while signals & bit == 0 && Instant::now() < deadline {
+    fn was_hit(&mut self, signal: i32, arrival_ns: u64) -> bool {
+        let bit = 1 << (signal - 1);
+        let mut signals = if arrival_ns < self.unclaimed.1 { self.unclaimed.0 } else { 0 };
+        while signals & bit == 0 {
             match self.process.as_ref().map_or(0, pending) {
+                0 if now_ns() >= arrival_ns + SPREAD_NS => break,
                 0 => thread::sleep(Duration::from_millis(5)),
                 // A signal waits only once, so another process takes over.
                 _ => {
@@ -122,7 +167,7 @@ impl Bystander {
                 }
             }
         }
-        self.unclaimed = (signals & !bit, Instant::now() + SPREAD);
+        self.unclaimed = (signals & !bit, now_ns() + SPREAD_NS);
         signals & bit != 0
     }
 }
@@ -130,6 +175,7 @@ impl Bystander {
 /// It ends when its input is closed.
 fn idle_process() -> Option<Child> {
     let mut cat = Command::new("cat");
+    cat.env("PATH", format!("/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default()));
     shield(cat.env_remove("LD_PRELOAD").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()))
         .spawn()
         .ok()

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use libc::{SIGHUP, SIGINT, SIGTERM};
+use libc::{SIGINT, SIGTERM};
 use rankscope_analysis::Report;
 use rankscope_spool::{limits, settings};
 use rankscope_trace::timeline::Outcome;
@@ -17,6 +17,7 @@ use rankscope_trace::timeline::Outcome;
 use super::agents::{Agents, Placement};
 use super::allocation_hook::AllocationHook;
 use super::install::Installed;
+use super::own_group::OwnGroup;
 use super::signals::{self, Received};
 use super::watchdog::Watchdog;
 use super::{environment, inheritance, plan};
@@ -31,6 +32,9 @@ use crate::slurm::{Allocation, JobState};
 const TICK: Duration = Duration::from_millis(200);
 /// While srun waits for its agents.
 const HOOK_TICK: Duration = Duration::from_millis(10);
+
+/// Of processes, memory or descriptors.
+const SHORTAGES: [i32; 3] = [libc::EAGAIN, libc::ENOMEM, libc::EMFILE];
 
 /// A job that is about to start.
 pub struct Launch {
@@ -55,6 +59,7 @@ struct Supervisor<'a> {
 /// Runs the job and returns how it ended.
 pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch: Launch) -> Result<Exit> {
     let Launch { mut command, words, is_batch, may_replace_us } = launch;
+    let descriptors = inheritance::reserve_descriptors(&mut command);
     let (sender, signals) = mpsc::channel();
     let watching = match may_replace_us && limits::has_few_processes() {
         true => Err(anyhow!("`ulimit -u` leaves no room to stay with the job")),
@@ -71,6 +76,7 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
         settings::RANK_PARENT,
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
     );
+    environment::look_at_program(dir, &mut command);
     if let Err(error) = watching {
         return if may_replace_us { Ok(supervisor.leave_to(&mut command, &error)) } else { Err(error) };
     }
@@ -90,11 +96,12 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     let began = Instant::now();
     let exit = match early.map_or_else(|| Ok(command.spawn()), Err) {
         Ok(Ok(child)) => {
+            drop(descriptors);
             signals::watch_child(child.id(), supervisor.sender.clone());
             supervisor.wait(child, hook, is_batch)
         }
         Ok(Err(error))
-            if may_replace_us && [ErrorKind::WouldBlock, ErrorKind::OutOfMemory].contains(&error.kind()) =>
+            if may_replace_us && error.raw_os_error().is_some_and(|it| SHORTAGES.contains(&it)) =>
         {
             drop(hook);
             return Ok(supervisor.leave_to(&mut command, &anyhow!("cannot start another process: {error}")));
@@ -104,6 +111,7 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
     };
     supervisor.manifest.launch_ns = began.elapsed().as_nanos().try_into().ok();
     let _ = catch_unwind(AssertUnwindSafe(|| supervisor.conclude(exit, is_batch)));
+    installed.retire();
     Ok(exit)
 }
 
@@ -133,7 +141,7 @@ fn outcome(exit: Exit, was_stopped: bool) -> Outcome {
 }
 
 fn is_order_to_stop(received: &Received) -> bool {
-    [SIGHUP, SIGINT, SIGTERM].contains(&received.signal) && !inheritance::ignores(received.signal)
+    signals::is_order_to_stop(received.signal)
 }
 
 impl Supervisor<'_> {
@@ -170,18 +178,27 @@ impl Supervisor<'_> {
         let relay = is_batch.then(|| signals::relay_termination(job.id())).flatten();
         let watchdog =
             catch_unwind(AssertUnwindSafe(|| Watchdog::start(self.dir, &self.manifest.profile))).ok();
+        let mut own_group = None;
         loop {
             match job.try_wait() {
                 Ok(None) => {}
                 Ok(Some(status)) => return status.into(),
                 Err(_) => return Exit::Code(1),
             }
-            if let Ok(received) = self.signals.recv_timeout(if hook.is_some() { HOOK_TICK } else { TICK }) {
+            let received = self.signals.recv_timeout(if hook.is_some() { HOOK_TICK } else { TICK });
+            // Slurm signals a batch job's processes whatever their group.
+            own_group = own_group.or_else(|| OwnGroup::of(&job).filter(|_| !is_batch));
+            if let Ok(received) = received {
                 self.was_told_to_stop |= is_order_to_stop(&received);
-                if received.is_ours_alone && !(received.signal == SIGTERM && relay.is_some()) {
-                    signals::send(job.id(), received.signal);
+                match &own_group {
+                    _ if received.signal == libc::SIGCHLD
+                        || received.signal == SIGTERM && relay.is_some() => {}
+                    _ if received.is_ours_alone => signals::send(job.id(), received.signal),
+                    Some(group) => group.send(received.signal),
+                    None => {}
                 }
             }
+            own_group.iter().for_each(OwnGroup::attend);
             if let Some(allocation) = hook.as_ref().and_then(AllocationHook::allocation) {
                 self.manifest.set_slurm_job(allocation.as_ref());
                 self.save();
@@ -206,7 +223,7 @@ impl Supervisor<'_> {
         // A batch script would go on to its next line. Otherwise the allocation is the user's to keep.
         let own_job = self.manifest.slurm_job().filter(|_| is_batch);
         if own_job.is_none_or(|own_job| own_job.cancel().is_err()) {
-            signals::send(job.id(), SIGTERM);
+            signals::send_to_tree(job.id(), SIGTERM);
         }
     }
 
@@ -227,7 +244,6 @@ impl Supervisor<'_> {
         };
         self.record_end(exit, settled);
 
-        self.dir.remove_probe();
         match self.merge(ended) {
             Ok(false) => {
                 messages::note(format!(

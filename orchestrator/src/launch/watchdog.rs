@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use rankscope_spool::{budget, journal};
+use rankscope_spool::{SUSPENSION_NS, budget, journal};
 
 use super::signals;
 use crate::config::Profile;
@@ -33,8 +33,13 @@ impl Watchdog {
             .map(|seconds| HangWatch::new(((seconds * 1e9) as u64).saturating_add(notice_ns)));
         let dir = dir.clone();
         if has_budget || hang_watch.is_some() {
-            std::thread::spawn(move || {
-                while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+            let _ = std::thread::Builder::new().spawn(move || {
+                loop {
+                    let asleep = Instant::now();
+                    if stopped.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
+                        break;
+                    }
+                    hang_watch.iter_mut().for_each(|watch| watch.note_sleep(asleep.elapsed()));
                     if has_budget {
                         publish_size(&dir);
                     }
@@ -76,6 +81,13 @@ impl HangWatch {
             is_reported: false,
             last_suspicion: now,
             next_look: now,
+        }
+    }
+
+    /// If we were stopped, as by Ctrl-Z, then so was the job, and its timeout begins again.
+    fn note_sleep(&mut self, length: Duration) {
+        if length > Duration::from_nanos(SUSPENSION_NS) {
+            self.next_look = Instant::now() + Duration::from_nanos(self.limit_ns);
         }
     }
 

@@ -98,10 +98,17 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     Ok(exit)
 }
 
-/// A script may go on after a step that has failed, and its time is then no measure of the work.
+/// A script may go on after a step that has failed, and its time is then no measure of the work. A step that
+/// is not the measured one and used no MPI or GPU may be a mere test, whose exit code is the script's business.
 fn failure_of_rank(dir: &RunDir) -> Option<String> {
     let report: serde_json::Value = serde_json::from_slice(&fs::read(dir.file("report.json")).ok()?).ok()?;
-    Some(report["ending"]["text"].as_str()?.into())
+    let (ending, timeline) = (&report["ending"], Timeline::open(&dir.timeline()).ok()?);
+    let is_work = |step: &serde_json::Value| {
+        let is_active = |step| timeline.ranks_of(step as u32).iter().any(|rank| rank.active);
+        *step == report["step"] || step.as_u64().is_some_and(is_active)
+    };
+    let has_work_failed = is_work(&ending["step"]) || ending["other_steps"].as_array()?.iter().any(is_work);
+    Some(ending["text"].as_str().filter(|_| has_work_failed)?.into())
 }
 
 fn summarise(dir: &RunDir) -> Result<Summary> {

@@ -10,7 +10,7 @@ use super::held::Held;
 use super::switch::State;
 use super::{Tracer, notice};
 use crate::recorder::lock;
-use crate::{contained, keeper};
+use crate::{contained, threads};
 
 const PERIOD: Duration = Duration::from_millis(200);
 /// After this much silence, we check that CUPTI is still ours.
@@ -68,7 +68,7 @@ pub fn start(tracer: &'static Tracer) {
         contained(|| Rounds::new(tracer).run());
         tracer.flusher.set(Phase::Idle);
     };
-    if !keeper::spawn("rankscope-gpu", work) {
+    if !threads::spawn("rankscope-gpu", work) {
         tracer.flusher.set(Phase::Unattended);
         tracer.recorder.warn("the probe could not start a thread, so a killed process loses its GPU records");
     }

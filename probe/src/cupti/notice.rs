@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::driver::Driver;
 use crate::recorder::{self, lock};
-use crate::{contained, keeper};
+use crate::{contained, threads};
 
 const SHORTEST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ pub fn give(text: String) {
     let is_first = waiting.is_none();
     waiting.get_or_insert(Waiting { pid: std::process::id(), driver, texts: Vec::new() }).texts.push(text);
     if is_first {
-        keeper::spawn("rankscope-gpu", || _ = contained(watch));
+        threads::spawn("rankscope-gpu", || _ = contained(watch));
     }
 }
 

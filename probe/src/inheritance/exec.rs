@@ -1,8 +1,8 @@
 //! Keeps `LD_PRELOAD` right as one program starts another.
 //!
 //! A script, a wrapper or `mpirun -x` may replace it with a tool of the user's, and the probe is then put back
-//! in front. Where the probe's file is out of reach, as after `chroot`, it is taken out, since the loader
-//! would complain. An environment without rankscope's variables was cleared on purpose, and stays so.
+//! in front. Where the probe's file is out of reach, as after `chroot`, or the program's glibc is too old for
+//! it, it is taken out, since the loader would complain. An environment without rankscope's variables was cleared on purpose, and stays so.
 //!
 //! This may run in a child of `vfork` or in a signal handler, so it allocates nothing and takes no lock.
 
@@ -13,6 +13,7 @@ use rankscope_spool::settings::{RANK_PARENT, RUN_DIR};
 use rankscope_spool::stack_text::StackText;
 use rankscope_spool::unseen::{self, Obstacle};
 
+use super::own_view::PUT_BACK;
 use super::variables::{List, Variables, value_of};
 use crate::linking::Next;
 use crate::{contained, errno};
@@ -76,6 +77,8 @@ export_plain! {
 
 #[derive(Clone, Copy)]
 enum Change<'a> {
+    /// The list has the probe, by a name that may not be this entry.
+    Respell(&'a CStr),
     PutBack(&'a CStr),
     TakeOut,
 }
@@ -85,26 +88,40 @@ enum Change<'a> {
 unsafe fn start(program: Path, variables: Variables, call: &dyn Fn(List) -> c_int) -> c_int {
     let look = || {
         // SAFETY: the caller's promise.
-        (!program.is_null()).then(|| note_obstacle(unsafe { CStr::from_ptr(program) }, variables));
-        needed_change(variables)
+        let program = (!program.is_null()).then(|| unsafe { CStr::from_ptr(program) });
+        let obstacle = obstacle(program, variables);
+        obstacle.zip(program).and_then(|(obstacle, program)| note(obstacle, program, variables));
+        needed_change(variables, obstacle)
     };
+    let Some(change) = errno::kept(|| contained(look)).flatten() else { return call(variables.0) };
     // The list is copied to the stack, which may be small.
-    match errno::kept(|| contained(look)).flatten() {
-        Some(change) if variables.entries().count() < 500 => start_changed::<512>(change, variables, call),
-        Some(change) if variables.entries().count() < 8000 => start_changed::<8192>(change, variables, call),
+    match variables.entries().count() {
+        0..250 => start_changed::<256>(change, variables, call),
+        250..1000 => start_changed::<1024>(change, variables, call),
+        1000..3000 => start_changed::<3072>(change, variables, call),
+        3000..8000 => start_changed::<8192>(change, variables, call),
         _ => call(variables.0),
     }
 }
 
-fn needed_change<'a>(variables: Variables) -> Option<Change<'a>> {
-    let (entry, file) = (variables.get(ENTRY)?, variables.get(PROBE_PATH)?);
-    variables.get(RUN_DIR).filter(|it| !it.is_empty())?;
+fn obstacle(program: Option<&CStr>, variables: Variables) -> Option<Obstacle> {
+    if variables.get(RUN_DIR).is_none() {
+        return Some(Obstacle::Cleared);
+    }
+    // SAFETY: the path is a string.
+    if unsafe { libc::access(variables.get(PROBE_PATH)?.as_ptr(), libc::R_OK) } != 0 {
+        return Some(Obstacle::OutOfReach);
+    }
+    Obstacle::in_program(program?, Variables::current().get("PATH"))
+}
+
+fn needed_change<'a>(variables: Variables, obstacle: Option<Obstacle>) -> Option<Change<'a>> {
+    let entry = variables.get(RUN_DIR).filter(|it| !it.is_empty()).and(variables.get(ENTRY))?;
     let is_listed = variables.get(LD_PRELOAD).is_some_and(|list| preload::has_probe(list.to_bytes()));
-    // SAFETY: `file` is a string.
-    match (is_listed, unsafe { libc::access(file.as_ptr(), libc::R_OK) } == 0) {
-        (false, true) => Some(Change::PutBack(entry)),
-        (true, false) => Some(Change::TakeOut),
-        _ => None,
+    match obstacle {
+        Some(Obstacle::OutOfReach | Obstacle::OldGlibc) => is_listed.then_some(Change::TakeOut),
+        _ if is_listed => Some(Change::Respell(entry)),
+        _ => Some(Change::PutBack(entry)),
     }
 }
 
@@ -114,11 +131,17 @@ fn start_changed<const ROOM: usize>(
     variables: Variables,
     call: &dyn Fn(List) -> c_int,
 ) -> c_int {
-    let ours = if let Change::PutBack(entry) = change { Some(entry.to_bytes()) } else { None };
-    let theirs = preload::others(variables.get(LD_PRELOAD).unwrap_or_default().to_bytes());
+    let theirs = variables.get(LD_PRELOAD).unwrap_or_default().to_bytes();
     let mut entry = StackText::<4096>::new();
-    for (place, library) in ours.into_iter().chain(theirs).enumerate() {
-        entry.push(&[if place == 0 { b"LD_PRELOAD=" } else { b":" }, library]);
+    let mut list = |libraries: &mut dyn Iterator<Item = &[u8]>| {
+        for (place, library) in libraries.enumerate() {
+            entry.push(&[if place == 0 { b"LD_PRELOAD=" } else { b":" }, library]);
+        }
+    };
+    match change {
+        Change::Respell(ours) => list(&mut preload::with_probe_as(ours.to_bytes(), theirs)),
+        Change::TakeOut => list(&mut preload::others(theirs)),
+        Change::PutBack(ours) => entry.push(&[b"LD_PRELOAD=", ours.to_bytes(), PUT_BACK, theirs]),
     }
     let Some(entry) = entry.get() else { return call(variables.0) };
     let others = variables.entries().filter(|it| value_of(it, LD_PRELOAD).is_none());
@@ -131,20 +154,15 @@ fn start_changed<const ROOM: usize>(
 }
 
 /// Tells the report, if the probe will not be in a program that a rank runs.
-fn note_obstacle(program: &CStr, variables: Variables) -> Option<()> {
+fn note(obstacle: Obstacle, program: &CStr, variables: Variables) -> Option<()> {
     let first = Variables::first();
     let run_dir = first.get(RUN_DIR).filter(|it| !it.is_empty())?;
     let rank = rank_in(variables).or_else(|| rank_in(first));
-    let obstacle = match variables.get(RUN_DIR) {
-        // The system's own tools are no ranks. Python runs `ldconfig` to find a library.
-        _ if [&b"/sbin/"[..], b"/usr/sbin/"].iter().any(|it| program.to_bytes().starts_with(it)) => {
-            return None;
-        }
-        None => Obstacle::Cleared,
-        Some(_) if matches!(needed_change(variables), Some(Change::TakeOut)) => Obstacle::OutOfReach,
-        // A batch script's own helpers are of no interest.
-        Some(_) => rank.and_then(|_| Obstacle::in_program(program, Variables::current().get("PATH")))?,
-    };
+    // The system's own tools are no ranks: Python runs `ldconfig` to find a library. Nor are a batch script's helpers.
+    let is_tool = [&b"/sbin/"[..], b"/usr/sbin/"].iter().any(|it| program.to_bytes().starts_with(it));
+    if is_tool || rank.is_none() && !matches!(obstacle, Obstacle::Cleared | Obstacle::OutOfReach) {
+        return None;
+    }
     let either = |name| variables.get(name).or_else(|| first.get(name));
     let launch = either("PMIX_NAMESPACE").or_else(|| either("SLURM_STEP_ID")).unwrap_or_default();
     unseen::note(run_dir.to_bytes(), rank, launch.to_bytes(), obstacle, program.to_bytes())

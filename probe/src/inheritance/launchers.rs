@@ -7,8 +7,8 @@ use rankscope_spool::preload::{self, ENTRY, LD_PRELOAD};
 use rankscope_spool::settings::{SLURM_JOBS, Settings};
 
 use super::command_line::{self, CommandLine, get, preload_list};
-use super::srun;
 use super::variables::Variables;
+use super::{own_view, srun};
 
 /// # Safety
 /// These are what `main` will get.
@@ -19,7 +19,7 @@ pub unsafe fn on_load(count: usize, arguments: *mut *const c_char) -> Option<()>
         CommandLine(std::slice::from_raw_parts_mut(arguments, count))
     };
     let entry = || Settings::from_env().and(get(ENTRY));
-    match line.program()? {
+    match line.program().unwrap_or_default() {
         "srun" => srun::prepare(&mut line, &entry()?),
         "mpirun" | "mpiexec" | "orterun" | "prterun" => stay_in_front(&mut line, &entry()?),
         // The job that it queues is not recorded, and may outlive the run directory, where the probe is.
@@ -28,7 +28,9 @@ pub unsafe fn on_load(count: usize, arguments: *mut *const c_char) -> Option<()>
             command_line::remove(ENTRY);
             preload::INJECTIONS.into_iter().filter(|name| is_ours(name)).for_each(command_line::remove);
         }
-        _ => {}
+        // These hand their environment on by themselves.
+        "sbatch" | "aprun" | "jsrun" | "flux" | "hydra_pmi_proxy" | "orted" | "prted" => {}
+        _ => own_view::make()?,
     }
     Some(())
 }

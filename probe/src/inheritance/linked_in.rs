@@ -27,7 +27,9 @@ pub fn explain() -> Option<()> {
 /// `None` for a stripped file.
 fn defines(file: &File, name: &[u8]) -> Option<bool> {
     let read = |offset: u64, length: u64| {
-        let mut bytes = vec![0; (length <= MAX_TABLE_BYTES).then_some(length)? as usize];
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact((length <= MAX_TABLE_BYTES).then_some(length)? as usize).ok()?;
+        bytes.resize(length as usize, 0);
         file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
     };
     let number = |bytes: &[u8]| bytes.iter().rev().fold(0u64, |sum, &byte| sum << 8 | u64::from(byte));

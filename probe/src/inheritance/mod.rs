@@ -4,6 +4,7 @@ mod command_line;
 mod exec;
 mod launchers;
 mod linked_in;
+mod own_view;
 mod srun;
 mod variables;
 

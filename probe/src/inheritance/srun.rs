@@ -26,6 +26,17 @@ const UNDO: &str = "export LD_AUDIT";
 /// They stand for `--export`, and the first outranks the second.
 const EXPORT_VARIABLES: [&str; 2] = ["SRUN_EXPORT_ENV", "SLURM_EXPORT_ENV"];
 
+/// Its options that take no value, or only one that is joined to them.
+const SHORT_FLAGS: &str = "EhHIkKlOQsuvVXZ";
+#[rustfmt::skip]
+const FLAGS: &[&str] = &[
+    "bcast", "compress", "contiguous", "disable-status", "exact", "exclusive", "external-launcher", "hold",
+    "immediate", "interactive", "kill-on-bad-exit", "label", "multi-prog", "nice", "no-allocate", "no-kill",
+    "oom-kill-step", "overcommit", "overlap", "oversubscribe", "preserve-env", "propagate", "pty", "quiet",
+    "quit-on-interrupt", "reboot", "send-libs", "spread-job", "stepmgr", "test-only", "unbuffered", "use-min-nodes",
+    "verbose", "wait-for-children", "x11",
+];
+
 /// What matters to us among `srun`'s own options.
 #[derive(Default)]
 struct Options {
@@ -38,6 +49,10 @@ struct Options {
 
 pub fn prepare(line: &mut CommandLine, entry: &str) {
     let options = Options::of(line);
+    // The prolog tries only the node's own glibc.
+    if note_programs(line, &options).contains(&Obstacle::OldGlibc) {
+        return command_line::remove_probe();
+    }
     let has_own_prolog = options.has_task_prolog || get(TASK_PROLOG).is_some_and(|it| it != ENV);
     // Slurm runs only one prolog, and the user's comes first. The tasks then get the probe unasked.
     let by_prolog = !has_own_prolog && !would_give_orders() && set_prolog().is_some();
@@ -49,7 +64,9 @@ pub fn prepare(line: &mut CommandLine, entry: &str) {
     if let Some(list) = EXPORT_VARIABLES.into_iter().find_map(get).filter(|_| options.exports.is_empty()) {
         set(EXPORT_VARIABLES[0], exports(&list, unasked));
     }
-    note_programs(line, &options, by_prolog);
+    if by_prolog && !options.programs.is_empty() {
+        note_step_at_exit();
+    }
 }
 
 impl Options {
@@ -66,8 +83,6 @@ impl Options {
             // Any start of a name will do that is no other option's.
             let is = |word: &str, name: &str, shortest| word.len() >= shortest && name.starts_with(word);
             let (name, is_joined) = word.split_once('=').map_or((word, false), |(name, _)| (name, true));
-            let may_be_value =
-                before.starts_with('-') && !before.contains('=') && !is(before, "--multi-prog", 2);
             if is(before, "--export", 5) {
                 options.exports.push((at, 0));
             } else if is(name, "--export", 5) {
@@ -77,13 +92,22 @@ impl Options {
             } else if is(name, "--multi-prog", 5) {
                 options.is_multi_prog = true;
             } else if !word.starts_with('-')
-                && (!may_be_value || !names_no_program(before) && can_run(line, at))
+                && (!may_await_value(before) || !names_no_program(before) && can_run(line, at))
             {
                 options.programs.push(at);
                 is_past_options = true;
             }
         }
         options
+    }
+}
+
+/// Plugins add options, so one that is not known may be either way.
+fn may_await_value(word: &str) -> bool {
+    match (word.strip_prefix("--"), word.strip_prefix('-')) {
+        (Some(name), _) => !name.is_empty() && !name.contains('=') && !FLAGS.contains(&name),
+        (_, Some(letters)) => letters.trim_start_matches(|letter| SHORT_FLAGS.contains(letter)).len() == 1,
+        _ => false,
     }
 }
 
@@ -165,17 +189,20 @@ fn listed_in(file: &CStr) -> Vec<CString> {
 }
 
 /// No probe runs between `srun` and its program, so this is the only place to look at that.
-fn note_programs(line: &CommandLine, options: &Options, by_prolog: bool) -> Option<()> {
-    let run_dir = get(RUN_DIR)?;
+fn note_programs(line: &CommandLine, options: &Options) -> Vec<Obstacle> {
+    let (run_dir, launch) = (get(RUN_DIR).unwrap_or_default(), std::process::id().to_string());
     let named = options.programs.iter().filter_map(|&at| line.text(at));
-    for program in
-        named.flat_map(|name| if options.is_multi_prog { listed_in(name) } else { vec![name.into()] })
-    {
-        if let Some(obstacle) = Obstacle::in_program(&program, Variables::current().get("PATH")) {
-            let launch = std::process::id().to_string();
-            unseen::note(run_dir.as_bytes(), None, launch.as_bytes(), obstacle, program.to_bytes());
-        }
-    }
+    let programs =
+        named.flat_map(|name| if options.is_multi_prog { listed_in(name) } else { vec![name.into()] });
+    let note = |program: CString| {
+        let obstacle = Obstacle::in_program(&program, Variables::current().get("PATH"))?;
+        unseen::note(run_dir.as_bytes(), None, launch.as_bytes(), obstacle, program.to_bytes());
+        Some(obstacle)
+    };
+    programs.filter_map(note).collect()
+}
+
+fn note_step_at_exit() -> Option<()> {
     unsafe extern "C" {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
@@ -183,7 +210,7 @@ fn note_programs(line: &CommandLine, options: &Options, by_prolog: bool) -> Opti
         crate::contained(|| get(RUN_DIR).filter(|_| code == 0).map(|it| unseen::note_step(it.as_ref())));
     }
     // Silence from the nodes is then the run directory's fault, and not the cache's.
-    let is_telling = by_prolog && !options.programs.is_empty() && get(PROBE_PATH)?.starts_with(&run_dir);
+    let is_telling = get(PROBE_PATH)?.starts_with(&get(RUN_DIR)?);
     // SAFETY: the library is never unloaded, so the handler stays valid.
     is_telling.then(|| _ = unsafe { on_exit(handler, std::ptr::null_mut()) })
 }

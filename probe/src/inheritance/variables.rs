@@ -10,7 +10,7 @@ pub type List = *const *const c_char;
 static FIRST: AtomicPtr<*const c_char> = AtomicPtr::new(std::ptr::null_mut());
 
 unsafe extern "C" {
-    static environ: List;
+    static mut environ: List;
 }
 
 #[derive(Clone, Copy)]
@@ -20,6 +20,13 @@ impl Variables {
     pub fn current() -> Variables {
         // SAFETY: only the pointer is read, as by any call of `getenv`.
         Variables(unsafe { environ })
+    }
+
+    /// # Safety
+    /// The list lasts for ever and may be written to, and no other thread uses the environment.
+    pub unsafe fn make_current(self) {
+        // SAFETY: the caller's promise.
+        unsafe { environ = self.0 }
     }
 
     pub fn first() -> Variables {

@@ -14,7 +14,7 @@
 //! Writing to the table would add a tenth to the start of a small program, so that waits for `dlopen` or `dlsym`.
 
 use std::ffi::CStr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::real_dlsym;
@@ -66,8 +66,10 @@ pub fn on_load() {
 
 /// For `dlopen`. The library may refer to our symbols before it refers to the hook.
 pub fn before_loading() {
-    if IS_HOOK_PLAIN.swap(false, Relaxed) && make_hook_indirect().is_some() {
-        resolve_hook();
+    // No thread may go on before this is done, so each that comes in time does it.
+    if IS_HOOK_PLAIN.load(Acquire) {
+        crate::loader::while_nothing_unloads(make_hook_indirect).inspect(|()| resolve_hook());
+        IS_HOOK_PLAIN.store(false, Release);
     }
 }
 
@@ -147,14 +149,20 @@ fn unbind_weak_references() -> Option<()> {
 }
 
 fn make_hook_indirect() -> Option<()> {
-    /// The loader holds its lock. The answer says that there is no such function.
-    extern "C" fn resolve() -> usize {
+    /// The loader holds its lock. A module that has found the hook by one reference may call it by another,
+    /// which is bound lazily, so the answer cannot be null.
+    extern "C" fn resolve() -> extern "C" fn() {
+        extern "C" fn nothing() {}
         errno::kept(|| contained(update));
-        0
+        nothing
     }
     let ours = modules().find(|module| module.is_ours())?;
     let tables = ours.tables();
-    let place = tables.place_of(tables.find(Name::new(HOOK))?);
+    let index = tables.find(Name::new(HOOK))?;
+    if tables.symbol(index).st_info & 0xf == INDIRECT_FUNCTION {
+        return Some(());
+    }
+    let place = tables.place_of(index);
     with_writable(place..place + size_of::<libc::Elf64_Sym>(), || {
         // SAFETY: that is the symbol's entry, which nobody else writes to.
         let symbol = unsafe { &mut *(place as *mut libc::Elf64_Sym) };

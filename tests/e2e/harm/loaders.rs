@@ -29,6 +29,43 @@ fn a_sanitized_program_runs_however_its_options_are_set() {
 }
 
 #[test]
+fn a_leak_checker_finds_nothing_of_ours_in_a_forked_child() {
+    let lab = Lab::local();
+    let main = "int main(void) { int status; if (!fork()) return 0; wait(&status); return status != 0; }";
+    lab.write("fork.c", &format!("#include <sys/wait.h>\n#include <unistd.h>\n{main}\n"));
+    assert_eq!(lab.ok("gcc -fsanitize=leak -o fork fork.c && rankscope run -o run -- ./fork"), "");
+}
+
+/// Older start files, and all of those for Arm, call the hook as this program does.
+#[test]
+fn a_lazy_call_of_the_profiling_hook_survives_an_earlier_dlopen() {
+    let lab = Lab::local();
+    let main =
+        "int main(void) { void (*volatile found)(void) = __gmon_start__; dlopen(\"libm.so.6\", RTLD_LAZY);
+        if (found) __gmon_start__(); }";
+    lab.write(
+        "lazy.c",
+        &format!("#include <dlfcn.h>\n__attribute__((weak)) void __gmon_start__(void);\n{main}\n"),
+    );
+    lab.ok("gcc -fPIC -fuse-ld=gold -Wl,-z,lazy -o lazy lazy.c && readelf -r lazy | grep 'JUMP_SLO.*__gmon_start__'");
+    assert_eq!(as_alone(&lab, "./lazy").0, "code 0\n");
+}
+
+#[test]
+fn a_program_whose_glibc_is_too_old_does_not_get_the_probe() {
+    let lab = Lab::local();
+    lab.write("old.c", "#include <stdlib.h>\nint main(void) { char *list = getenv(\"LD_PRELOAD\"); return list && *list; }\n");
+    lab.ok("cp /lib64/ld-linux-x86-64.so.2 ld-2.17.so && ln -s ld-2.17.so ld.so && gcc -o old old.c -Wl,--dynamic-linker=$PWD/ld.so");
+    let (alone, run) = as_alone(&lab, "./old");
+    assert!(
+        alone == "code 0\n" && run.warnings().contains("`./old` uses a glibc older"),
+        "{}",
+        run.warnings()
+    );
+    assert!(lab.profile("./old").warnings().contains("uses a glibc older"));
+}
+
+#[test]
 fn sanitized_ranks_are_profiled() {
     let lab = Lab::local();
     lab.ok("mpicc -fsanitize=address -o imbalance \"$REPOSITORY/examples/imbalance.c\"");

@@ -75,6 +75,8 @@ fn tasks_get_our_settings_in_single_lines_and_nothing_that_export_holds_back() {
         assert!(!output.contains(unwanted), "{unwanted:?} in {output}");
     }
     assert_eq!(lab.ok("rankscope run -o own -- srun -l echo --export=NONE"), "0: --export=NONE\n");
+    lab.write("folder/show", "#!/bin/sh\necho \"$@\"\n");
+    assert_eq!(lab.ok("rankscope run -o far -- srun -D folder -u ./show --export a"), "--export a\n");
 }
 
 #[test]
@@ -93,6 +95,14 @@ fn a_program_that_cannot_reach_the_probe_starts_without_it() {
     let (alone, run) = as_alone(&lab, "rm -rf same0/probe; /bin/sh -c /bin/true");
     assert_eq!(alone, "code 0\n");
     assert!(run.warnings().contains("`/bin/sh` was started where the probe's file cannot be read"));
+}
+
+#[test]
+fn what_the_job_leaves_running_can_still_start_programs() {
+    let lab = Lab::local();
+    lab.write("left.c", "#include <stdlib.h>\n#include <unistd.h>\nint main(void) { while (access(\"go\", F_OK)) usleep(1000); return system(\"echo late\"); }\n");
+    lab.ok("cc -o left left.c && rankscope run -o run -- sh -c './left >said 2>&1 &' && touch go");
+    assert_eq!(lab.await_file("said"), "late");
 }
 
 #[test]

@@ -31,3 +31,11 @@ fn errno_dlerror_and_an_end_by_pthread_exit_are_as_alone() {
     assert!(alone.contains("./missing.so: cannot open") && alone.ends_with("code 0\n"), "{alone}");
     assert_eq!(run.calls(0)["MPI_Barrier"], 1);
 }
+
+#[test]
+fn a_program_that_has_used_up_its_memory_keeps_its_exit_code() {
+    let lab = Lab::local();
+    let main = "int main(void) { setrlimit(RLIMIT_AS, &(struct rlimit){1 << 27, 1 << 27}); while (malloc(24)) {} return 3; }";
+    lab.write("greedy.c", &format!("#include <stdlib.h>\n#include <sys/resource.h>\n{main}\n"));
+    assert_eq!(lab.sh("cc -o greedy greedy.c && rankscope run -o run -- ./greedy").status.code(), Some(3));
+}

@@ -48,7 +48,7 @@ fn a_tool_from_sruns_export_is_stacked() {
 
 const STARTER: &str = r#"
 import os, subprocess
-show = ["/usr/bin/printenv", "LD_PRELOAD"]
+show = ["/bin/grep", "-z", "^LD_PRELOAD=", "/proc/self/environ"]
 replaced = dict(os.environ, LD_PRELOAD="libm.so.6")
 subprocess.run(show, env=replaced)
 subprocess.run(show, env=dict(replaced, **{f"V{n}": "" for n in range(2000)}))
@@ -63,7 +63,7 @@ fn the_probe_stays_across_each_way_to_start_a_program_but_not_in_a_cleared_envir
     let lab = Lab::local();
     lab.write("starter.py", STARTER);
     let output = lab.ok("rankscope run -o run -- python3 starter.py");
-    assert_eq!(output.matches("/librankscope.so:libm.so.6\n").count(), 5, "{output}");
+    assert_eq!(output.matches("/librankscope.so libm.so.6\0").count(), 5, "{output}");
     let (alone, run) = as_alone(&lab, "env -i A=1 /usr/bin/env; env ./missing");
     assert!(alone.starts_with("A=1\nenv: ") && alone.ends_with("code 127\n"), "{alone}");
     assert!(
@@ -71,4 +71,28 @@ fn the_probe_stays_across_each_way_to_start_a_program_but_not_in_a_cleared_envir
         "{}",
         run.warnings()
     );
+}
+
+#[test]
+fn a_program_that_starts_itself_again_with_a_list_of_its_own_finds_that_list() {
+    let lab = Lab::local();
+    lab.compile("examples/imbalance.c");
+    let again = |test: &str, change: &str| {
+        format!(
+            "#!/bin/sh\n[ $((TRIES += 1)) -lt 9 ] || exit 1\nexport TRIES\n{test} || {{ {change}; exec \"$0\" \"$@\"; }}\nexec \"$@\"\n"
+        )
+    };
+    lab.write("sets", &again("[ \"$LD_PRELOAD\" = libm.so.6 ]", "export LD_PRELOAD=libm.so.6"));
+    lab.write("unsets", &again("[ -z \"$LD_PRELOAD\" ]", "unset LD_PRELOAD"));
+    let (_, run) = as_alone(&lab, &format!("mpirun -n 2 ./sets {APP}; ./unsets mpirun -n 2 {APP}"));
+    assert_eq!(ranks_with_sends(&run), ["2", "2"]);
+}
+
+#[test]
+fn the_list_may_be_expanded_again_by_make_or_eval() {
+    let lab = Lab::local();
+    lab.compile("examples/imbalance.c");
+    lab.write("Makefile", &format!("all:\n\t@LD_PRELOAD=libm.so.6:$(LD_PRELOAD) mpirun -n 2 {APP}\n"));
+    let script = format!("make; set -u; eval \"LD_PRELOAD=libm.so.6:${{LD_PRELOAD:-}} mpirun -n 2 {APP}\"");
+    assert_eq!(ranks_with_sends(&as_alone(&lab, &script).1), ["2", "2"]);
 }
