@@ -33,8 +33,8 @@ pub struct Drain {
     /// What is in the rings, and the whole payload.
     recent: Vec<u8>,
     packed: Vec<u8>,
-    /// Why the last write failed, and until when no other is worth packing a whole backlog for.
-    failure: Option<(io::ErrorKind, u64)>,
+    /// Until then no write is worth packing a whole backlog for, since the last has failed.
+    retry_ns: u64,
     passed_ns: u64,
     /// The end of the latest suspension, from which waits count anew.
     resumed_ns: u64,
@@ -52,10 +52,8 @@ impl Drain {
     /// had already gone, so that nothing more can follow.
     pub fn pass(&mut self, spool: &Spool, journal: &mut Writer) -> io::Result<bool> {
         let (alive, exited_ns, time_ns) = (spool.owner_is_alive(), spool.exited_ns(), now_ns());
-        if let Some((kind, _)) =
-            self.failure.filter(|&(_, until_ns)| time_ns < until_ns && alive && exited_ns == 0)
-        {
-            return Err(kind.into());
+        if time_ns < self.retry_ns && alive && exited_ns == 0 {
+            return Ok(alive);
         }
         let began_ns = time_ns;
         if began_ns - std::mem::replace(&mut self.passed_ns, began_ns) > SUSPENSION_NS {
@@ -112,9 +110,9 @@ impl Drain {
         let written = journal.append(&frame, &self.packed);
         self.packed.clear();
         self.packed.shrink_to(KEPT_BYTES);
-        let retry_ns = || began_ns + (RETRY_FACTOR * (now_ns() - began_ns)).min(MAX_RETRY_NS);
-        self.failure = written.as_ref().err().map(|error| (error.kind(), retry_ns()));
-        let bytes = written?;
+        let bytes = written.inspect_err(|_| {
+            self.retry_ns = began_ns + (RETRY_FACTOR * (now_ns() - began_ns)).min(MAX_RETRY_NS);
+        })?;
         backlog.inspect(|(backlog, position)| backlog.release(*position));
         read.into_iter().for_each(|(ring, position)| ring.mark_saved(position));
         spool.spend(bytes, time_ns);
