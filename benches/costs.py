@@ -28,9 +28,10 @@ from measuring import (
 
 # Starts a program in turn with and without the probe, and prints the seconds of each pair.
 STARTS = """
-import os, time
-bare = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-assert len(bare) < len(os.environ)
+import os, subprocess, time
+bare = {name: value for name, value in os.environ.items() if name not in ["LD_PRELOAD", "RANKSCOPE_RUN_DIR"]}
+for environment, status in (os.environ, 0), (bare, 1):
+    assert subprocess.call(["/bin/grep", "-q", "librankscope", "/proc/self/maps"], env=environment) == status
 def once(environment):
     start = time.perf_counter()
     os.waitpid(os.posix_spawn("/bin/true", ["true"], environment), 0)

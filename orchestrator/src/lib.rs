@@ -18,10 +18,22 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rustix::process::{Resource, getrlimit};
+
+const STACK_BYTES: usize = 2 << 20;
 
 /// Does what the process's arguments say.
 pub fn main() -> ExitCode {
     launch::inheritance::set_aside();
+    // `ulimit -s` is the job's to choose, and binds only the first thread.
+    let is_cramped = getrlimit(Resource::Stack).current.is_some_and(|bytes| bytes < STACK_BYTES as u64);
+    match is_cramped.then(|| std::thread::Builder::new().stack_size(STACK_BYTES).spawn(execute)) {
+        Some(Ok(thread)) => thread.join().unwrap_or(ExitCode::FAILURE),
+        _ => execute(),
+    }
+}
+
+fn execute() -> ExitCode {
     let command = cli::Cli::parse().command;
     if !command.stays_with_a_job() {
         fit_threads_to_limits();

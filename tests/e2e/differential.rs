@@ -81,10 +81,15 @@ fn assert_alike(lab: &Lab, folders: &[&str], limits: &[&str], (signals, streams)
     let run = |ours: &str| {
         lab.write("inner", &format!("ulimit -c 0; {limits}exec env {signals} {ours} {job} {streams}\n"));
         let user = 40_000 + std::process::id() % 20_000;
+        // Open MPI crashes for a user who has neither an entry nor `HOME`.
+        lab.write("passwd", &format!("ada:x:{user}:{user}::/missing:/bin/sh\n"));
         let start = format!("exec setpriv --reuid={user} --regid={user} --clear-groups bash \"$LAB/inner\"");
         lab.write(
             "outer",
-            &format!("set -e\nexport LAB=$PWD HOME=$PWD/home\n{}\n{start}\n", folders.join("\n")),
+            &format!(
+                "set -e\nmount --bind passwd /etc/passwd\nexport LAB=$PWD HOME=$PWD/home\n{}\n{start}\n",
+                folders.join("\n")
+            ),
         );
         let line = "rm -rf runs home; mkdir -m 777 runs home; exec timeout -k 5 120 unshare --mount bash outer <<<input";
         let Output { status, stdout, stderr } = lab.command(line).output().unwrap();
@@ -126,7 +131,19 @@ fn varied_jobs_under_varied_limits_and_missing_folders() {
 fn a_limit_that_only_rankscope_meets_leaves_the_exit_code_alone() {
     require!(Root, Program("setpriv"));
     let lab = Lab::local();
-    for limit in ["-f 0", "-f 100", "-v 1000000", "-v 100000", "-u 1", "-u 3", "-u 5", "-u 8", "-n 8"] {
+    for limit in [
+        "-f 0",
+        "-f 100",
+        "-v 1000000",
+        "-v 100000",
+        "-u 1",
+        "-u 3",
+        "-u 5",
+        "-u 8",
+        "-n 8",
+        "-n 6",
+        "-s 128",
+    ] {
         assert_alike(&lab, &["export RAYON_NUM_THREADS=128"], &[limit], ("", ""), "sh -c 'exit 7'");
         assert!(limit != "-v 1000000" || lab.path("runs/run/report.json").exists());
     }
