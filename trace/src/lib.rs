@@ -20,10 +20,10 @@ mod rank_file;
 pub mod shelf;
 pub mod sketch;
 mod skip;
+pub mod spill_file;
 pub mod sql;
 mod storage;
 pub mod stream_wait;
-pub mod tape;
 mod time;
 pub mod timeline;
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use rankscope_trace::RunTime;
-use rankscope_trace::tape::{ColumnWriter, Tape};
+use rankscope_trace::spill_file::{ColumnWriter, SpillFile};
 
 use crate::graph::{ActivityId, NodeId};
 
@@ -31,7 +31,7 @@ pub type Weights<'a> = (&'a [(ActivityId, i64)], &'a [(NodeId, i64)]);
 
 #[derive(Default)]
 pub struct Blames {
-    tape: Tape<COLUMNS>,
+    spill_file: SpillFile<COLUMNS>,
     out: ColumnWriter<COLUMNS>,
     rows: usize,
     /// The place, the index and the `until` of the last wait.
@@ -62,22 +62,22 @@ impl Blames {
         self.rows += 1;
     }
 
-    /// Puts those so far on the tape, if they are enough.
+    /// Puts those so far on the spill file, if they are enough.
     pub fn save(&mut self) -> Result<()> {
         if self.rows >= BLOCK { self.close_block() } else { Ok(()) }
     }
 
     fn close_block(&mut self) -> Result<()> {
         self.previous = [0; 3];
-        self.tape.push(&mut self.out, std::mem::take(&mut self.rows))
+        self.spill_file.push(&mut self.out, std::mem::take(&mut self.rows))
     }
 
     pub fn backward(mut self, mut visit: impl FnMut(&Blame, Weights)) -> Result<()> {
         self.close_block()?;
         let (mut excesses, mut waits) = (Vec::new(), Vec::new());
         let mut blames: Vec<(Blame, Range<usize>, Range<usize>)> = Vec::new();
-        for block in self.tape.blocks().rev() {
-            let (mut columns, mut own) = (self.tape.read(block)?, [0; 3]);
+        for block in self.spill_file.blocks().rev() {
+            let (mut columns, mut own) = (self.spill_file.read(block)?, [0; 3]);
             for _ in 0..columns.rows {
                 (0..3).for_each(|field| own[field] += columns.take_signed([NODE, NODE, TIME][field]));
                 let ([lane, index, until], cause) = (own, columns.take(NODE) as usize);

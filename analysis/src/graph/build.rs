@@ -1,7 +1,7 @@
 //! Reads all ranks in step with each other, and hands on the nodes that nothing more can be added to.
 
 use anyhow::Result;
-use rankscope_trace::matching::{Matcher, Party, is_barrier, start_together, take_turns, turn_length};
+use rankscope_trace::matching::{Matcher, Participant, is_barrier, start_together, take_turns, turn_length};
 use rankscope_trace::stream_wait::StreamWait;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, Timeline, Track, pipeline};
@@ -35,8 +35,8 @@ impl Graph {
     ) -> Result<Graph> {
         let seen: Vec<(usize, &Rank)> =
             ranks.iter().enumerate().filter(|(_, rank)| window.working_time(rank).is_some()).collect();
-        let (parties, mut nodes) = (parties(timeline, &seen)?, Store::default());
-        let new_matcher = || Matcher::new(&timeline.communicators, size, &parties);
+        let (participants, mut nodes) = (participants(timeline, &seen)?, Store::default());
+        let new_matcher = || Matcher::new(&timeline.communicators, size, &participants);
         let pairing = match times.iter().any(|time| time.has_kernels_without_calls) {
             true => Pairing::find(
                 timeline,
@@ -52,7 +52,7 @@ impl Graph {
             let mut shared = Shared {
                 lanes: Lanes::new(ranks.len()),
                 matcher: new_matcher().refusing(pairing.refused.iter().copied()),
-                links: Links::new(timeline, (size, ranks.len()), &parties, &pairing, observer),
+                links: Links::new(timeline, (size, ranks.len()), &participants, &pairing, observer),
                 words: Vocabulary::new(timeline),
                 settler: Settler::new(ranks.len(), window),
             };
@@ -103,10 +103,10 @@ impl Graph {
     }
 }
 
-fn parties(timeline: &Timeline, seen: &[(usize, &Rank)]) -> Result<Vec<Party>> {
-    let party = |&(_, rank): &(usize, &Rank)| {
+fn participants(timeline: &Timeline, seen: &[(usize, &Rank)]) -> Result<Vec<Participant>> {
+    let participant = |&(_, rank): &(usize, &Rank)| {
         let gaps = rank.gaps.iter().map(|gap| (gap.start.0, gap.cause));
-        Party::new(
+        Participant::new(
             rank.rank,
             rank.mpi_library.is_some(),
             timeline.tracks(rank),
@@ -114,8 +114,8 @@ fn parties(timeline: &Timeline, seen: &[(usize, &Rank)]) -> Result<Vec<Party>> {
             rank.detail_end_ns.map(|it| it.0),
         )
     };
-    let mut parties: Vec<Party> = seen.iter().map(party).collect();
-    start_together(&mut parties, |index| {
+    let mut participants: Vec<Participant> = seen.iter().map(participant).collect();
+    start_together(&mut participants, |index| {
         let span = |(_, it): (Track, Event)| {
             is_barrier(&it, timeline.string(it.name)).then_some((it.start.0, it.end.0))
         };
@@ -123,5 +123,5 @@ fn parties(timeline: &Timeline, seen: &[(usize, &Rank)]) -> Result<Vec<Party>> {
             .events(seen[index].1, |track| track.kind == Kind::Kernel)
             .filter_map(move |it| it.map(span).transpose())
     })?;
-    Ok(parties)
+    Ok(participants)
 }

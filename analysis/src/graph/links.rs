@@ -1,6 +1,6 @@
 //! Ties the end of each call to the posts of its partners, and works out which it waited for.
 
-use rankscope_trace::matching::{Instance, Library, Match, Matched, Matcher, Party};
+use rankscope_trace::matching::{Instance, Library, Match, Matched, Matcher, Participant};
 use rankscope_trace::{Event, Kind, Phase, Role, RunTime, Timeline, Track};
 use rustc_hash::FxHashMap;
 
@@ -91,14 +91,14 @@ impl<'a> Links<'a> {
     pub fn new(
         timeline: &'a Timeline,
         (size, places): (u32, usize),
-        parties: &[Party],
+        participants: &[Participant],
         pairing: &'a Pairing,
         observer: &'a mut dyn Observer,
     ) -> Links<'a> {
         let has_data = [Library::Mpi, Library::Nccl].map(|library| {
             let mut has_data = vec![false; size as usize];
-            for party in parties.iter().filter(|party| party.rank < size) {
-                has_data[party.rank as usize] = party.uses(library);
+            for participant in participants.iter().filter(|participant| participant.rank < size) {
+                has_data[participant.rank as usize] = participant.uses(library);
             }
             has_data
         });

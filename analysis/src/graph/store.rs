@@ -1,10 +1,10 @@
-//! Batches of nodes on a tape, at a few bytes a node.
+//! Batches of nodes on a spill file, at a few bytes a node.
 
 use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use rankscope_trace::RunTime;
-use rankscope_trace::tape::{ColumnReader, ColumnWriter, Tape};
+use rankscope_trace::spill_file::{ColumnReader, ColumnWriter, SpillFile};
 
 use super::batch::{Batch, Link, Mark, NONE, Piece};
 use super::{ActivityId, NodeId, Wait};
@@ -34,9 +34,9 @@ const GROUP: usize = 1 << 12;
 
 #[derive(Default)]
 pub struct Store {
-    tape: Tape<COLUMNS>,
+    spill_file: SpillFile<COLUMNS>,
     out: ColumnWriter<COLUMNS>,
-    /// By block of the tape, its first and last lane. After each batch's groups comes a block with its order.
+    /// By block of the spill file, its first and last lane. After each batch's groups comes a block with its order.
     lanes: Vec<RangeInclusive<u32>>,
     /// By batch, the blocks of its groups.
     batches: Vec<Range<usize>>,
@@ -52,7 +52,7 @@ impl Store {
             (group, pieces) = pieces.split_at(count);
             group.iter().for_each(|piece| put_piece(&mut self.out, batch, piece));
             self.lanes.push(first.first.lane..=group[count - 1].first.lane);
-            self.tape.push(&mut self.out, count)?;
+            self.spill_file.push(&mut self.out, count)?;
         }
         self.batches.push(first_block..self.lanes.len());
         let mut previous = 0;
@@ -61,7 +61,7 @@ impl Store {
             self.out.put(SHAPE, count.into());
         }
         self.lanes.push(0..=0);
-        self.tape.push(&mut self.out, batch.runs.len())
+        self.spill_file.push(&mut self.out, batch.runs.len())
     }
 
     pub fn batches(&self) -> Range<usize> {
@@ -77,7 +77,7 @@ impl Store {
     pub fn read(&self, number: usize, batch: &mut Batch) -> Result<()> {
         batch.clear();
         self.batches[number].clone().try_for_each(|group| self.add_group(group, batch))?;
-        let (mut columns, mut piece) = (self.tape.read(self.batches[number].end)?, 0);
+        let (mut columns, mut piece) = (self.spill_file.read(self.batches[number].end)?, 0);
         for _ in 0..columns.rows {
             piece += columns.take_signed(LAYOUT);
             batch.runs.push((piece as u32, columns.take(SHAPE) as u32));
@@ -87,7 +87,7 @@ impl Store {
 
     /// Adds a group's lanes to `batch`, which leaves them without an order.
     pub fn add_group(&self, group: usize, batch: &mut Batch) -> Result<()> {
-        let mut columns = self.tape.read(group)?;
+        let mut columns = self.spill_file.read(group)?;
         for _ in 0..columns.rows {
             let [lane, index, count] = [(); 3].map(|()| columns.take(LAYOUT) as u32);
             let (mut time, start) = (RunTime(columns.take_signed(LAYOUT)), batch.marks.len() as u32);

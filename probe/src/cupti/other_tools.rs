@@ -1,6 +1,6 @@
 //! Steps aside for a tool within the process, such as `torch.profiler`.
 //!
-//! CUPTI serves whoever registered last, and tells neither party. So the probe exports the functions
+//! CUPTI serves whoever registered last, and tells neither participant. So the probe exports the functions
 //! by which a tool takes it over. Each first takes our records in and undoes our settings, and then
 //! passes the call on. Our own calls go to CUPTI by its handle, and never come here.
 //!

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Party;
+use super::Participant;
 use crate::communicating_kernel::{CommunicatingKernel, Exchange, Series};
 use crate::{Communicator, CommunicatorId, Operation, Peer, Phase, Role, StringId};
 
@@ -80,8 +80,9 @@ impl Inference {
 }
 
 /// Each rank once for each of its GPUs, and each that was not captured once.
-pub fn everybody(size: u32, parties: &[Party]) -> Communicator {
-    let seats: FxHashMap<u32, usize> = parties.iter().map(|party| (party.rank, party.gpus)).collect();
+pub fn everybody(size: u32, participants: &[Participant]) -> Communicator {
+    let seats: FxHashMap<u32, usize> =
+        participants.iter().map(|participant| (participant.rank, participant.gpus)).collect();
     let mut runs: Vec<(i32, i32, u32)> = Vec::new();
     for rank in
         (0..size).flat_map(|rank| std::iter::repeat_n(rank as i32, seats.get(&rank).map_or(1, |&it| it)))

@@ -7,7 +7,7 @@ mod collectives;
 mod inference;
 mod kernel_name;
 mod messages;
-mod party;
+mod participant;
 mod skipping;
 mod turns;
 
@@ -15,7 +15,7 @@ pub use collectives::{Instance, Part};
 pub use inference::Unpairable;
 pub use kernel_name::{is_barrier, operation_of_kernel};
 pub use messages::{Channel, Matched};
-pub use party::{Party, start_together};
+pub use participant::{Participant, start_together};
 use rustc_hash::FxHashMap;
 pub use turns::{take_turns, turn_length};
 
@@ -128,7 +128,7 @@ struct Traffic<'a> {
 
 #[derive(Default)]
 struct RankState {
-    party: Party,
+    participant: Participant,
     posted: FxHashMap<u64, Posted>,
     serial: u64,
     /// By library: whether the order of its operations is no longer known.
@@ -150,14 +150,19 @@ pub struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    /// `parties` are the captured ones among the step's `size` ranks.
-    pub fn new(communicators: &'a [Communicator], size: u32, parties: &[Party]) -> Matcher<'a> {
+    /// `participants` are the captured ones among the step's `size` ranks.
+    pub fn new(communicators: &'a [Communicator], size: u32, participants: &[Participant]) -> Matcher<'a> {
         let mut ranks: Vec<RankState> = Vec::new();
-        ranks.resize_with(parties.iter().map(|it| it.rank as usize + 1).max().unwrap_or(0), Default::default);
-        parties.iter().for_each(|party| ranks[party.rank as usize].party = party.clone());
-        let everybody = inference::everybody(size, parties);
+        ranks.resize_with(
+            participants.iter().map(|it| it.rank as usize + 1).max().unwrap_or(0),
+            Default::default,
+        );
+        participants
+            .iter()
+            .for_each(|participant| ranks[participant.rank as usize].participant = participant.clone());
+        let everybody = inference::everybody(size, participants);
         let traffic = [Library::Mpi, Library::Nccl].map(|library| {
-            let captured: Vec<bool> = ranks.iter().map(|rank| rank.party.uses(library)).collect();
+            let captured: Vec<bool> = ranks.iter().map(|rank| rank.participant.uses(library)).collect();
             Traffic {
                 mailboxes: Mailboxes::new(captured.clone()),
                 collectives: Collectives::new(communicators, everybody.clone(), captured),
@@ -210,11 +215,11 @@ impl<'a> Matcher<'a> {
         let mut call = Call::default();
         self.reach(rank, start.ns);
         let Some(library) = Library::of(track).filter(|_| !event.operations.is_empty()) else { return call };
-        let party = &self.ranks[rank as usize].party;
-        if party.has_lost_count(library, start.ns) {
+        let participant = &self.ranks[rank as usize].participant;
+        if participant.has_lost_count(library, start.ns) {
             self.retire(rank, library);
             return call;
-        } else if !party.has_begun(library, start.ns) {
+        } else if !participant.has_begun(library, start.ns) {
             return call;
         } else if library == Library::Mpi && self.ranks[rank as usize].skipping_until > Some(start.ns) {
             self.skip_event(rank, event, start.ns, end_ns);
@@ -298,7 +303,7 @@ impl<'a> Matcher<'a> {
     pub fn finish(&mut self, rank: u32) {
         self.reach(rank, i64::MAX);
         for library in [Library::Mpi, Library::Nccl] {
-            if self.ranks[rank as usize].party.has_lost_count(library, i64::MAX) {
+            if self.ranks[rank as usize].participant.has_lost_count(library, i64::MAX) {
                 self.retire(rank, library);
             }
         }

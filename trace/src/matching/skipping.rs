@@ -8,9 +8,9 @@ impl Matcher<'_> {
     /// A rank has no more events that start before `ns`.
     #[inline]
     pub fn reach(&mut self, rank: u32, ns: i64) {
-        while let Some(skip) = self.ranks[rank as usize].party.skips.pop_if(|skip| skip.start <= ns) {
+        while let Some(skip) = self.ranks[rank as usize].participant.skips.pop_if(|skip| skip.start <= ns) {
             if !skip.operations.is_empty()
-                && !self.ranks[rank as usize].party.has_lost_count(Library::Mpi, skip.start)
+                && !self.ranks[rank as usize].participant.has_lost_count(Library::Mpi, skip.start)
             {
                 let until = &mut self.ranks[rank as usize].skipping_until;
                 *until = Some(skip.end).max(*until);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::matching::{Channel, Instance, Library, Match, Matched, Moment, Part};
-use crate::tape::{ColumnWriter, Tape};
+use crate::spill_file::{ColumnWriter, SpillFile};
 use crate::{CommunicatorId, Role, StringId};
 
 const WHAT: usize = 0;
@@ -20,7 +20,7 @@ const BLOCK: usize = 1 << 16;
 
 /// Of a message it keeps the channel, the size, and when it was sent and received.
 pub struct Matches {
-    tape: Tape<COLUMNS>,
+    spill_file: SpillFile<COLUMNS>,
     columns: ColumnWriter<COLUMNS>,
     rows: usize,
     weight: usize,
@@ -43,8 +43,8 @@ impl Previous {
 impl Matches {
     /// For world ranks below `ranks`.
     pub fn new(ranks: usize) -> Matches {
-        let (tape, columns, rows, weight) = Default::default();
-        Matches { tape, columns, rows, weight, previous: Previous::new(ranks) }
+        let (spill_file, columns, rows, weight) = Default::default();
+        Matches { spill_file, columns, rows, weight, previous: Previous::new(ranks) }
     }
 
     pub fn add(&mut self, found: &Match) -> Result<()> {
@@ -87,17 +87,18 @@ impl Matches {
     /// Ends a block. Comes after each step.
     pub fn flush(&mut self) -> Result<()> {
         (self.weight, self.previous) = (0, Previous::new(self.previous.times.len()));
-        self.tape.push(&mut self.columns, std::mem::take(&mut self.rows))
+        self.spill_file.push(&mut self.columns, std::mem::take(&mut self.rows))
     }
 
     pub fn blocks(&self) -> std::ops::Range<usize> {
-        self.tape.blocks()
+        self.spill_file.blocks()
     }
 
     /// Visits those of a block, in the order in which they were added.
     pub fn read(&self, block: usize, mut visit: impl FnMut(&Match)) -> Result<()> {
-        let (mut columns, mut previous) = (self.tape.read(block)?, Previous::new(self.previous.times.len()));
-        let mut ends = |columns: &mut crate::tape::ColumnReader<COLUMNS>, offset: i64| {
+        let (mut columns, mut previous) =
+            (self.spill_file.read(block)?, Previous::new(self.previous.times.len()));
+        let mut ends = |columns: &mut crate::spill_file::ColumnReader<COLUMNS>, offset: i64| {
             previous.rank = (i64::from(previous.rank) + columns.take_signed(RANK)) as u32;
             [(ENTER, previous.rank), (LEAVE, (i64::from(previous.rank) + offset) as u32)].map(
                 |(column, rank)| {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::alignment::{Alignment, RankClocks};
 use super::copy::Copied;
 use super::matches::Matches;
-use crate::matching::{Call, Library, Match, Matcher, Moment, Party, Unfinished};
+use crate::matching::{Call, Library, Match, Matcher, Moment, Participant, Unfinished};
 use crate::matching::{is_barrier, start_together, take_turns, turn_length};
 use crate::pipeline::{self, Outlet};
 use crate::timeline::{Cursor, EventStore, Unaligned};
@@ -32,9 +32,9 @@ pub struct StepView<'a> {
     pub store: &'a EventStore,
     copied: &'a Copied,
     size: u32,
-    /// The id of the first party among the ranks of all steps.
+    /// The id of the first participant among the ranks of all steps.
     first_id: usize,
-    parties: Vec<Party>,
+    participants: Vec<Participant>,
     /// For each of those, the stretches in which events without times stand.
     untimed: Vec<Vec<Gap>>,
     /// By world rank.
@@ -50,16 +50,22 @@ impl<'a> StepView<'a> {
         alignment: &Alignment,
     ) -> Result<StepView<'a>> {
         let mut nodes = vec![0; files.last().map_or(0, |last| last.process.rank as usize + 1)];
-        let mut parties = Vec::new();
+        let mut participants = Vec::new();
         for (RankFile { process, .. }, id) in files.iter().zip(first_id..) {
             nodes[process.rank as usize] = alignment.node(&process.host);
             let gaps = process.gaps.iter().map(|gap| (gap.start.0, gap.cause));
             let (has_mpi, detail_end) = (process.mpi_library.is_some(), process.detail_end.map(|it| it.0));
             let skips =
                 store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(|it| it.0)).collect();
-            parties.push(Party::new(process.rank, has_mpi, store.tracks(id), (gaps, skips), detail_end));
+            participants.push(Participant::new(
+                process.rank,
+                has_mpi,
+                store.tracks(id),
+                (gaps, skips),
+                detail_end,
+            ));
         }
-        start_together(&mut parties, |place| {
+        start_together(&mut participants, |place| {
             let clock = alignment.clock(nodes[files[place].process.rank as usize]);
             let mut kernels = store.events(first_id + place, Unaligned, |it, _, _| it.kind == Kind::Kernel);
             let mut kernel = Event::default();
@@ -81,7 +87,7 @@ impl<'a> StepView<'a> {
             copied,
             size,
             first_id,
-            parties,
+            participants,
             untimed: files.iter().map(untimed).collect(),
             nodes,
         })
@@ -124,12 +130,17 @@ impl<'a> StepView<'a> {
 
     /// Returns the matcher, with what is left over.
     fn find(&self, mut clocks: RankClocks, outlet: &Outlet<Vec<Match>>) -> Result<Matcher<'a>> {
-        let mut matcher = Matcher::new(&self.copied.communicators, self.size, &self.parties);
-        let reader = |(party, id): (&Party, usize)| {
+        let mut matcher = Matcher::new(&self.copied.communicators, self.size, &self.participants);
+        let reader = |(participant, id): (&Participant, usize)| {
             let events = self.store.events(id, Unaligned, |track, _, _| Library::of(track).is_some());
-            Reader { rank: party.rank, events, untimed: &self.untimed[id - self.first_id], open: Vec::new() }
+            Reader {
+                rank: participant.rank,
+                events,
+                untimed: &self.untimed[id - self.first_id],
+                open: Vec::new(),
+            }
         };
-        let mut readers: Vec<Reader> = self.parties.iter().zip(self.first_id..).map(reader).collect();
+        let mut readers: Vec<Reader> = self.participants.iter().zip(self.first_id..).map(reader).collect();
         let (length, mut event, mut read) = (turn_length(readers.len()), Event::default(), 0);
         take_turns(readers.len(), |index, _| {
             let reader = &mut readers[index];

@@ -9,7 +9,7 @@ use crate::{Kind, Loss, Skip, Track};
 
 /// A captured rank. Times are on the clock of its [`Moment`](super::Moment)s.
 #[derive(Clone, Debug, Default)]
-pub struct Party {
+pub struct Participant {
     /// Its world rank.
     pub rank: u32,
     has_mpi: bool,
@@ -25,7 +25,7 @@ pub struct Party {
     nccl_from: Option<i64>,
 }
 
-impl Party {
+impl Participant {
     /// `gaps` has the start and the cause of each, and `detail_end` is when the size budget was spent.
     pub fn new(
         rank: u32,
@@ -33,7 +33,7 @@ impl Party {
         tracks: &[Track],
         (gaps, mut skips): (impl Iterator<Item = (i64, Loss)> + Clone, Vec<Skip<i64>>),
         detail_end: Option<i64>,
-    ) -> Party {
+    ) -> Participant {
         skips.sort_by_key(|skip| std::cmp::Reverse(skip.start));
         let first = |library: Library, counts: fn(Loss) -> bool| {
             let is_counted = |start: i64| {
@@ -47,7 +47,7 @@ impl Party {
         };
         let gpus: BTreeSet<_> =
             tracks.iter().filter(|it| it.kind == Kind::Kernel).map(|it| it.device).collect();
-        Party {
+        Participant {
             rank,
             has_mpi,
             gpus: gpus.len(),
@@ -80,26 +80,26 @@ impl Party {
 /// Ranks that open a capture window by the clock catch different collectives first. This makes them
 /// all begin with the first that every one has, which it knows by its ending at the same time on all.
 ///
-/// `kernels` gives, for a place in `parties`, the kernels that nobody leaves before everybody has
-/// entered: each one's start on the party's clock, and its end on the aligned one.
+/// `kernels` gives, for a place in `participants`, the kernels that nobody leaves before everybody has
+/// entered: each one's start on the participant's clock, and its end on the aligned one.
 pub fn start_together<Kernels: Iterator<Item = Result<(i64, i64)>>>(
-    parties: &mut [Party],
+    participants: &mut [Participant],
     kernels: impl Fn(usize) -> Kernels,
 ) -> Result<()> {
-    if !parties.iter().any(|party| party.joins_late) {
+    if !participants.iter().any(|participant| participant.joins_late) {
         return Ok(());
     }
     let mut common_end = None;
-    for place in 0..parties.len() {
+    for place in 0..participants.len() {
         common_end = common_end.max(kernels(place).next().transpose()?.map(|(_, end)| end));
     }
     let Some(common_end) = common_end else { return Ok(()) };
-    for (place, party) in parties.iter_mut().enumerate() {
+    for (place, participant) in participants.iter_mut().enumerate() {
         let mut nearest = i64::MAX;
         for kernel in kernels(place) {
             let (start, end) = kernel?;
             if (end - common_end).abs() < nearest {
-                (nearest, party.nccl_from) = ((end - common_end).abs(), Some(start));
+                (nearest, participant.nccl_from) = ((end - common_end).abs(), Some(start));
             }
             if end >= common_end {
                 break;

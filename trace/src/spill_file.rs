@@ -22,14 +22,14 @@ enum Block {
 
 /// Blocks of `N` columns, which are written once and read in any order.
 #[derive(Default)]
-pub struct Tape<const N: usize> {
+pub struct SpillFile<const N: usize> {
     blocks: Vec<Block>,
     kept_bytes: usize,
     file: Option<File>,
     stored_bytes: u64,
 }
 
-impl<const N: usize> Tape<N> {
+impl<const N: usize> SpillFile<N> {
     /// Appends a block, and leaves `columns` empty for the next.
     pub fn push(&mut self, columns: &mut ColumnWriter<N>, rows: usize) -> Result<()> {
         let mut packed = columns.compress(rows, LEVEL)?;
@@ -72,16 +72,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tape_longer_than_its_memory_reads_the_same_in_any_order() {
+    fn a_spill_file_longer_than_its_memory_reads_the_same_in_any_order() {
         const ROWS: u64 = 1 << 19;
         let value = |block: usize, row: u64| (block as u64 * ROWS + row).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let (mut tape, mut columns) = (Tape::<1>::default(), ColumnWriter::new());
-        while tape.stored_bytes < 6 << 20 {
-            (0..ROWS).for_each(|row| columns.put(0, value(tape.blocks.len(), row)));
-            tape.push(&mut columns, ROWS as usize).unwrap();
+        let (mut spill_file, mut columns) = (SpillFile::<1>::default(), ColumnWriter::new());
+        while spill_file.stored_bytes < 6 << 20 {
+            (0..ROWS).for_each(|row| columns.put(0, value(spill_file.blocks.len(), row)));
+            spill_file.push(&mut columns, ROWS as usize).unwrap();
         }
-        for block in tape.blocks().rev() {
-            let mut columns = tape.read(block).unwrap();
+        for block in spill_file.blocks().rev() {
+            let mut columns = spill_file.read(block).unwrap();
             assert!(
                 (0..columns.rows as u64).map(|_| columns.take(0)).eq((0..ROWS).map(|it| value(block, it)))
             );
