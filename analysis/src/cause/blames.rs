@@ -62,7 +62,7 @@ impl Blames {
         self.rows += 1;
     }
 
-    /// Puts those so far on the spill file, if they are enough.
+    /// Puts those so far in the spill file, if they are enough.
     pub fn save(&mut self) -> Result<()> {
         if self.rows >= BLOCK { self.close_block() } else { Ok(()) }
     }

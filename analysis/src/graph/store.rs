@@ -1,4 +1,4 @@
-//! Batches of nodes on a spill file, at a few bytes a node.
+//! Batches of nodes in a spill file, at a few bytes a node.
 
 use std::ops::{Range, RangeInclusive};
 
