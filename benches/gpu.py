@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Long jobs on the scripted GPU of tests/gpu_script, with default settings. Exits with 1 if a target is missed.
+"""Long jobs on the tests' scripted GPU, with default settings. Exits with 1 if a target is missed.
 
 wait: one rank of three writes a checkpoint for over five minutes, while the others wait in NCCL.
 memory: two ranks train for 20 minutes.
@@ -32,7 +32,7 @@ EPOCH_KERNELS = 80 * 202 + 1
 
 
 def job(rankscope: Path, work: Path, ranks: int, script: str) -> list[str | Path]:
-    measure("make", "-s", "-C", REPOSITORY / "tests" / "gpu_script", f"OUT={work}")
+    measure("make", "-s", "-C", REPOSITORY / "tests/stand_ins/gpu_script", f"OUT={work}")
     (work / "script").write_text(script)
     return [rankscope, "run", "-o", "run", "--", "mpirun", "--oversubscribe", "-n", str(ranks), "./gpu-script", "script"]
 

@@ -4,7 +4,7 @@
 // screen is drawn from data of the right resolution. The picture itself moves sooner, on the old data.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { fileUrl, withPage } from "../tests/browser/harness.js";
+import { fileUrl, withPage } from "../tests/e2e/browser/harness.js";
 
 const [FIRST_PAINT_MS, MOVE_MS] = [2000, 200];
 const [rankscope, run] = process.argv.slice(2);

@@ -62,7 +62,7 @@ conda_environment() {
 }
 
 python_environment() {
-    local prefix=$tools/python lists=(tests/requirements.txt tests/perfetto/requirements.txt)
+    local prefix=$tools/python lists=(tests/requirements.txt tests/e2e/perfetto/requirements.txt)
     ! cat "${lists[@]}" | cmp -s - "$prefix/.complete" || return 0
     echo "installing Python packages" >&2
     if python3 -m venv "$prefix" && "$prefix/bin/pip" install -q --disable-pip-version-check "${lists[@]/#/-r}"; then
@@ -84,11 +84,11 @@ pytorch_environment() {
 # Only the headers are kept. Those of NVTX 2 have a folder of their own, with its library.
 nvidia_headers() {
     local prefix=$tools/nvidia wheel
-    ! cmp -s tests/gpu_script/wheels.txt "$prefix/.complete" || return 0
+    ! cmp -s tests/stand_ins/gpu_script/wheels.txt "$prefix/.complete" || return 0
     echo "installing NVIDIA's headers" >&2
     rm -rf "$prefix"
     if "$tools/python/bin/pip" download -q --disable-pip-version-check --no-deps -d "$prefix/wheels" \
-        -r tests/gpu_script/wheels.txt; then
+        -r tests/stand_ins/gpu_script/wheels.txt; then
         for wheel in "$prefix"/wheels/*.whl; do
             unzip -qo "$wheel" '*/include/*' -d "$prefix/wheels" || { missed "$wheel"; return; }
         done
@@ -96,7 +96,7 @@ nvidia_headers() {
         cp -r "$prefix"/wheels/nvidia/{cu13,nccl}/include/* "$prefix/include" &&
             cp "$prefix"/wheels/nvidia/nvtx/include/*.h "$prefix/nvtx2" &&
             unzip -qj "$prefix"/wheels/nvidia_nvtx_cu11*.whl '*/libnvToolsExt.so.1' -d "$prefix/nvtx2" &&
-            cp tests/gpu_script/wheels.txt "$prefix/.complete"
+            cp tests/stand_ins/gpu_script/wheels.txt "$prefix/.complete"
         rm -rf "$prefix/wheels"
     else
         missed "NVIDIA's headers"
@@ -191,7 +191,7 @@ old_glibc() {
 system_packages
 if [[ $1 == dist && -z ${GLIBC_SYSROOT:-} ]]; then old_glibc; fi
 if [[ $1 == test || $1 == bench ]]; then
-    node_packages tests/browser "$tools/browser"
+    node_packages tests/e2e/browser "$tools/browser"
     python_environment
     nvidia_headers
 fi

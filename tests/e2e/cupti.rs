@@ -1,4 +1,4 @@
-//! The real probe, loading a stand-in for CUPTI that replays recordings. See `tests/cupti/README.md`.
+//! The real probe, loading a stand-in for CUPTI that replays recordings. See `tests/stand_ins/cupti/README.md`.
 
 mod loading;
 mod recording;
@@ -25,7 +25,7 @@ const WITH_STAND_IN: &str = "RANKSCOPE_CUPTI=$PWD/stand-in/libcupti.so.13";
 
 /// Builds `./host` and the stand-in.
 fn equipped(lab: Lab) -> Lab {
-    lab.ok("mkdir stand-in && sources=$REPOSITORY/tests/cupti && cc -O1 -o host \"$sources/host.c\" -ldl &&
+    lab.ok("mkdir stand-in && sources=$REPOSITORY/tests/stand_ins/cupti && cc -O1 -o host \"$sources/host.c\" -ldl &&
             cc -O1 -shared -fPIC -pthread -o stand-in/libcupti.so.13 \"$sources\"/{stand_in,buffers}.c");
     lab
 }
@@ -133,7 +133,7 @@ fn peer_copies_instances_nested_calls_and_a_kernel_that_outlives_the_process() {
     let lab = equipped(Lab::local());
     let file = Recording::unpack(&lab, "composed").file;
     let run = lab.profile(&format!("env {WITH_STAND_IN} REPLAY_FILE={file} ./host 1"));
-    // The values are those that tests/cupti/compose.c puts in NVIDIA's structs.
+    // The values are those that tests/stand_ins/cupti/compose.c puts in NVIDIA's structs.
     let card = "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f";
     let instance = "MIG-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf";
     let numbered_instance = "MIG-GPU-10111213-1415-1617-1819-1a1b1c1d1e1f/5/6";

@@ -497,7 +497,7 @@ fn query_sketch<const N: usize>(lab: &Lab, sketch: Sketch, queries: [&str; N]) -
 fn query_perfetto<const N: usize>(lab: &Lab, trace: &Path, queries: [&str; N]) -> [Value; N] {
     let complaints = "SELECT name, value FROM stats WHERE value > 0 AND severity != 'info'
         UNION ALL SELECT 'never closed: ' || name, ts FROM slice WHERE dur < 0";
-    let script = repository().join("tests/perfetto/query.py");
+    let script = repository().join("tests/e2e/perfetto/query.py");
     let mut answers =
         python(lab, &[script.to_str().unwrap()], trace, &[&queries[..], &[complaints]].concat());
     assert_eq!(answers.pop(), Some(json!([])));

@@ -1,4 +1,4 @@
-//! When GPU work is recorded and what else is known of the GPUs, on the scripted GPU of `tests/gpu_script`.
+//! When GPU work is recorded and what else is known of the GPUs, on the scripted GPU of `tests/stand_ins/gpu_script`.
 
 mod capture;
 mod doctor;

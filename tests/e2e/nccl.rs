@@ -1,4 +1,4 @@
-//! NCCL calls through the real probe, against the stand-in of `tests/gpu_script`.
+//! NCCL calls through the real probe, against the stand-in of `tests/stand_ins/gpu_script`.
 
 mod plugin;
 

@@ -136,7 +136,7 @@ fn assert_gpus(run: &Run) {
     let loads = "SELECT rank, count(*), min(end_ns - start_ns) / 10000000 * 10 FROM events
         WHERE kind = 'range' AND name = 'load' GROUP BY rank";
     assert_eq!(run.rows(loads), ["0 8 10", "1 8 60"]);
-    // What tests/gpu_script/nvml.c says of a healthy GPU.
+    // What tests/stand_ins/gpu_script/nvml.c says of a healthy GPU.
     assert_eq!(
         run.rows("SELECT DISTINCT node, clock_mhz, power_mw FROM gpu_readings ORDER BY node"),
         ["n1 1980 500000", "n2 1980 500000"]

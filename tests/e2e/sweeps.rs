@@ -391,5 +391,5 @@ fn lammps_scaling_has_its_curves_on_the_trend_page() {
 
     write_rates(&lab, "<img src=x onerror=alert(1)>");
     lab.sh("for rate in 1000 10; do echo $rate > rate; rankscope sweep rates.yaml -o history; done");
-    lab.ok("node \"$REPOSITORY/tests/browser/trends.js\"");
+    lab.ok("node \"$REPOSITORY/tests/e2e/browser/trends.js\"");
 }

@@ -1,4 +1,4 @@
-//! `report.html` and `rankscope view`, in Chromium. The scripts are in `tests/browser`.
+//! `report.html` and `rankscope view`, in Chromium. The scripts are in `tests/e2e/browser`.
 
 #[path = "../../benches/halo/model.rs"]
 pub mod halo;

@@ -88,7 +88,7 @@ check_jax() {
     expect "rank 1 is named as the late one" "[1]" "$(reported findings.0.ranks)"
 }
 
-# Keeps what CUPTI gives a bare client, in the form of tests/cupti/recordings.
+# Keeps what CUPTI gives a bare client, in the form of tests/fixtures/cupti.
 check_recordings() {
     build_recorder
     need torchrun

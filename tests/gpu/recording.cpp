@@ -1,4 +1,4 @@
-// Writes CUPTI's records as tests/cupti/README.md describes them. The structs are those of the oldest
+// Writes CUPTI's records as tests/stand_ins/cupti/README.md describes them. The structs are those of the oldest
 // release that rankscope reads, whose fields later ones keep in place.
 #include <cupti.h>
 

@@ -4,7 +4,7 @@ use crate::support::Need::Tool;
 use crate::support::{Lab, require};
 
 const WITH_DRIVER: &str = "tools=$REPOSITORY/target/tools; export LD_LIBRARY_PATH=$tools/driver/cuda-compat";
-const JOB: &str = r#""$tools/python/bin/python" "$REPOSITORY/tests/cupti/cuda_first.py""#;
+const JOB: &str = r#""$tools/python/bin/python" "$REPOSITORY/tests/stand_ins/cupti/cuda_first.py""#;
 
 #[test]
 fn a_job_that_starts_cuda_before_it_loads_its_own_cupti_behaves_as_it_does_alone() {
@@ -14,7 +14,7 @@ fn a_job_that_starts_cuda_before_it_loads_its_own_cupti_behaves_as_it_does_alone
         r#"{WITH_DRIVER}; mkdir -p old new packages/nvidia/cuda_cupti
         ln -s "$tools/cupti/12.4.127" old/lib64; ln -s "$tools/cupti/13.0.85" new/lib64
         ln -s "$tools/cupti/12.8.90" packages/nvidia/cuda_cupti/lib; own=$PWD/packages/nvidia/cuda_cupti/lib
-        cc -shared -fPIC "$REPOSITORY/tests/cupti/client.c" -o client.so "$own/libcupti.so.12" -Wl,-z,now,-rpath,"$own""#
+        cc -shared -fPIC "$REPOSITORY/tests/stand_ins/cupti/client.c" -o client.so "$own/libcupti.so.12" -Wl,-z,now,-rpath,"$own""#
     ));
     let alone = lab.ok(&format!("{WITH_DRIVER}; {JOB}"));
     assert!(alone.contains("libcupti.so.12 is version 26, and answers"), "{alone}");

@@ -57,7 +57,7 @@ impl Recording {
     /// Puts a recording where the stand-in can read it.
     pub fn unpack(lab: &Lab, name: &str) -> Recording {
         let file = format!("{name}.jsonl");
-        let packed = File::open(repository().join(format!("tests/cupti/recordings/{file}.zst"))).unwrap();
+        let packed = File::open(repository().join(format!("tests/fixtures/cupti/{file}.zst"))).unwrap();
         let text = String::from_utf8(zstd::decode_all(packed).unwrap()).unwrap();
         fs::write(lab.path(&file), &text).unwrap();
         Recording { file, records: text.lines().map(|line| serde_json::from_str(line).unwrap()).collect() }

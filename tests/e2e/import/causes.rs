@@ -62,7 +62,7 @@ fn reports(set: &Path, unpack: &str) -> [Value; 3] {
 #[test]
 fn the_first_finding_names_the_rank_that_loads_slowly() {
     require!(Need::Program("zstd"));
-    for report in reports(&repository().join("tests/kineto/ddp-h100"), "zstd -dc") {
+    for report in reports(&repository().join("tests/fixtures/kineto/ddp-h100"), "zstd -dc") {
         assert_eq!(items(&report["findings"][0]["ranks"]), [2], "{:#}", report["findings"]);
     }
 }

@@ -46,7 +46,7 @@ fn assert_pipeline_is_left_alone(name: &str, ranks: u64, messages: i64, late: &[
     let (python, trace) =
         (tools().join("python/bin/python"), data().join(format!("whatif/trace-{name}.parquet")));
     lab.ok(&format!(
-        "'{}' \"$REPOSITORY/tests/kineto/whatif.py\" '{}' in",
+        "'{}' \"$REPOSITORY/tests/fixtures/kineto/whatif.py\" '{}' in",
         python.display(),
         trace.display()
     ));
@@ -74,7 +74,7 @@ fn a_real_pipeline_with_a_slow_worker_keeps_its_clocks() {
 #[test]
 fn a_real_job_that_ran_on_one_host_keeps_its_clocks() {
     let lab = Lab::local();
-    assert_eq!(furthest_move_ns(&import(&lab, "\"$REPOSITORY/tests/kineto/ddp-h100\"").0), 0);
+    assert_eq!(furthest_move_ns(&import(&lab, "\"$REPOSITORY/tests/fixtures/kineto/ddp-h100\"").0), 0);
 }
 
 #[test]

@@ -132,7 +132,7 @@ fn a_report_is_exported_by_nsys_and_its_mpi_calls_are_matched() {
     }
     lab.write("bin/nsys", "#!/bin/bash\necho 'Exportation error: Version mismatch' >&2; exit 1\n");
     assert_refused(&lab, "'my job.nsys-rep'", &["nsys export", "Version mismatch"]);
-    let export = format!("{SQLITE} \"$5\" <\"$REPOSITORY/tests/nsys/two_ranks.sql\"");
+    let export = format!("{SQLITE} \"$5\" <\"$REPOSITORY/tests/fixtures/nsys/two_ranks.sql\"");
     lab.write(
         "bin/nsys",
         &format!(

@@ -67,7 +67,7 @@ fn a_clock_that_is_off_within_its_bound_casts_doubt_too() {
 #[test]
 fn real_ranks_leave_their_collectives_together() {
     let lab = Lab::local();
-    let (run, _) = import(&lab, "\"$REPOSITORY/tests/kineto/ddp-h100\"");
+    let (run, _) = import(&lab, "\"$REPOSITORY/tests/fixtures/kineto/ddp-h100\"");
     assert!(!run.warnings().contains("leave together"), "{}", run.warnings());
 }
 

@@ -123,7 +123,7 @@ fn a_hip_grid_is_in_blocks_whichever_call_launched_it() {
 fn collectives_are_not_paired_past_one_that_a_cut_took() {
     require!(Need::Program("zstd"));
     let lab = Lab::local();
-    lab.ok("mkdir in; cp \"$REPOSITORY\"/tests/kineto/ddp-h100/*.zst in; zstd -dq --rm in/*rank1*
+    lab.ok("mkdir in; cp \"$REPOSITORY\"/tests/fixtures/kineto/ddp-h100/*.zst in; zstd -dq --rm in/*rank1*
             truncate -s $(($(wc -c <in/kineto-rank1.json) * 85 / 100)) in/kineto-rank1.json");
     let (run, _) = import(&lab, "in");
     assert!(run.number("SELECT count(*) FROM events WHERE rank = 1 AND name GLOB 'nccl*AllReduce*'") > 2);
@@ -136,7 +136,7 @@ fn collectives_are_not_paired_past_one_that_a_cut_took() {
 #[test]
 fn a_job_keeps_its_launches_collectives_and_nanoseconds_through_every_command() {
     let lab = Lab::local();
-    let (run, said) = import(&lab, "\"$REPOSITORY/tests/kineto/ddp-h100\"");
+    let (run, said) = import(&lab, "\"$REPOSITORY/tests/fixtures/kineto/ddp-h100\"");
     run.assert_whole(4);
     assert!(said.contains("ranks 0-3: from the files' metadata"), "{said}");
     assert_eq!(run.report["job"]["outcome"], "imported");

@@ -6,7 +6,7 @@ use super::{SPLIT_MEMBERS, members_by_size};
 use crate::support::Need::{Cluster, Tool};
 use crate::support::{Lab, Run, require};
 
-const CC: &str = r#"mpicc -O1 -pthread -isystem "$REPOSITORY/target/tools/nvidia/include" -I"$REPOSITORY/tests/gpu_script""#;
+const CC: &str = r#"mpicc -O1 -pthread -isystem "$REPOSITORY/target/tools/nvidia/include" -I"$REPOSITORY/tests/stand_ins/gpu_script""#;
 /// Leaves the interposer on its own.
 const NO_PLUGIN: &str = "NCCL_PROFILER_PLUGIN=none ./linked";
 /// NCCL then reports a kernel's calls from a host callback, which comes before the launch.

@@ -1,10 +1,10 @@
-//! The scripted GPU of `tests/gpu_script`, which needs the tool `nvidia`.
+//! The scripted GPU of `tests/stand_ins/gpu_script`, which needs the tool `nvidia`.
 
 use super::Lab;
 
 /// For a compiler's command line: NVIDIA's headers and `gpu.h`.
 const HEADERS: &str =
-    r#"-isystem "$REPOSITORY/target/tools/nvidia/include" -I"$REPOSITORY/tests/gpu_script""#;
+    r#"-isystem "$REPOSITORY/target/tools/nvidia/include" -I"$REPOSITORY/tests/stand_ins/gpu_script""#;
 
 impl Lab {
     /// Puts `gpu-script` on the path. It and the stand-in libraries lie in `bin/`.
@@ -12,7 +12,7 @@ impl Lab {
         let built = format!("{}/gpu-script", env!("CARGO_TARGET_TMPDIR"));
         let built = shlex::try_quote(&built).unwrap();
         self.ok(&format!(
-            r#"flock {built}.lock make -s -C "$REPOSITORY/tests/gpu_script" OUT={built} && cp {built}/* bin"#
+            r#"flock {built}.lock make -s -C "$REPOSITORY/tests/stand_ins/gpu_script" OUT={built} && cp {built}/* bin"#
         ));
         self
     }

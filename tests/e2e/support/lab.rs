@@ -156,10 +156,10 @@ impl Lab {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// Runs a script of `tests/browser` that must succeed, and returns its stdout. Needs the tool `browser`.
+    /// Runs a script of `tests/e2e/browser` that must succeed, and returns its stdout. Needs the tool `browser`.
     pub fn browse(&self, script: &str, arguments: &[&str]) -> String {
         let quoted = arguments.iter().map(|it| format!(" '{}'", it.replace('\'', r"'\''")));
-        self.ok(&format!("node \"$REPOSITORY/tests/browser/{script}\"{}", quoted.collect::<String>()))
+        self.ok(&format!("node \"$REPOSITORY/tests/e2e/browser/{script}\"{}", quoted.collect::<String>()))
     }
 
     /// Runs a command line on a node of the cluster, outside Slurm.

@@ -1,7 +1,7 @@
-# make -C tests/gpu_script OUT=folder: builds the stand-ins and gpu-script, which find each other there.
+# make -C tests/stand_ins/gpu_script OUT=folder: builds the stand-ins and gpu-script, which find each other there.
 
-OUT ?= ../../target/tmp/gpu-script
-NVIDIA ?= ../../target/tools/nvidia/include
+OUT ?= ../../../target/tmp/gpu-script
+NVIDIA ?= ../../../target/tools/nvidia/include
 FLAGS = -O1 -g -Wall -Wextra -Werror -Wno-deprecated-declarations -pthread -isystem $(NVIDIA) -Wl,-rpath,'$$ORIGIN'
 LIBRARY = cc $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $(filter-out %.h Makefile,$^) -ldl
 COMMON = $(wildcard *.h) ../cupti/buffers.h Makefile

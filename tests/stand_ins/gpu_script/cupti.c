@@ -126,7 +126,7 @@ static void add_synchronization(CUpti_ActivitySynchronizationType type, Origin o
   ADD(record);
 }
 
-// The figures are those that an H100 gave in tests/cupti/recordings.
+// The figures are those that an H100 gave in tests/fixtures/cupti.
 static void add_device(int device) {
   CUpti_ActivityDevice6 record = {
       .kind = CUPTI_ACTIVITY_KIND_DEVICE,

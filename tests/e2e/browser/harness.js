@@ -9,7 +9,7 @@ import { delimiter, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 
 // tests/install.sh puts Playwright there.
-const { chromium } = createRequire(new URL("../../target/tools/browser/", import.meta.url))("playwright-core");
+const { chromium } = createRequire(new URL("../../../target/tools/browser/", import.meta.url))("playwright-core");
 
 /** Only a test that has gone wrong waits this long. */
 const PATIENCE_MS = 90_000;
