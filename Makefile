@@ -2,7 +2,7 @@
 # make test          run every test but those of test-sites
 # make test-sites    test a newer Slurm, Open MPI 5, Intel MPI and Apptainer, as in docs/sites.md
 # make lint          check formatting, and run the linters
-# make web           rebuild the report's page after a change in report/web
+# make web           rebuild the report's page after a change in viewer/web
 # make bench         measure every figure of docs/performance.md against its target
 # make dist          pack a tarball that runs on glibc 2.28, in target/dist
 
@@ -34,14 +34,14 @@ lint:
 	target/tools/python/bin/ruff check --no-cache .
 	target/tools/python/bin/mypy --strict --no-warn-return-any --ignore-missing-imports --cache-dir target/mypy \
 		benches/*.py examples/*.py
-	$(MAKE) report/web/node_modules
-	cd report/web && npm run --silent check
+	$(MAKE) viewer/web/node_modules
+	cd viewer/web && npm run --silent check
 
-web: report/web/node_modules
-	cd report/web && npm run --silent build
+web: viewer/web/node_modules
+	cd viewer/web && npm run --silent build
 
-report/web/node_modules: report/web/package-lock.json
-	cd report/web && npm ci --loglevel error --ignore-scripts --no-audit --no-fund
+viewer/web/node_modules: viewer/web/package-lock.json
+	cd viewer/web && npm ci --loglevel error --ignore-scripts --no-audit --no-fund
 	touch $@
 
 dist:

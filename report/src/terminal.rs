@@ -84,7 +84,8 @@ fn judged_part(report: &Report) -> Option<String> {
     }
 }
 
-pub(crate) fn verdict(report: &Report) -> String {
+/// The answer that the report leads with, wrapped for a terminal.
+pub fn verdict(report: &Report) -> String {
     let part = judged_part(report);
     let subject = part.as_deref().unwrap_or("this job");
     let so_far = if report.job.outcome == Outcome::Running { " so far" } else { "" };

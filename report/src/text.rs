@@ -16,7 +16,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// At most `width` characters, with an ellipsis for what is cut.
-pub(crate) fn shortened(text: &str, width: usize) -> String {
+pub fn shortened(text: &str, width: usize) -> String {
     if text.chars().count() <= width {
         text.into()
     } else {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use rankscope_formats::{Selection, export_chrome, export_perfetto, export_sqlite};
+use rankscope_export::{Selection, export_chrome, export_perfetto, export_sqlite};
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::sketch::{MS, Sketch, barrier, kernel, mpi, on, recv, send};
 use rankscope_trace::{Communicator, CommunicatorId, Event, Gpu, Kind, Members, NodeTime, Operation, Peer};

@@ -14,11 +14,11 @@ use anyhow::{Context, Result, bail};
 use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Report, analyse};
 use rankscope_node_agent::build::{self, Removal};
-use rankscope_report::{Index, MAX_HTML_BYTES, html};
 use rankscope_spool::journal;
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::timeline::{Job, Outcome};
 use rankscope_trace::{Ending, RankFile, Timeline};
+use rankscope_viewer::{Index, MAX_HTML_BYTES, html};
 use tempfile::TempDir;
 
 use self::contents::Contents;

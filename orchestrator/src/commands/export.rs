@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rankscope_analysis::words::duration;
-use rankscope_formats::{
+use rankscope_export::{
     ParquetExport, Selection, export_chrome, export_folded, export_perfetto, export_sqlite,
 };
 use rankscope_trace::{RunTime, Timeline};

@@ -4,8 +4,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rankscope_report::{Index, MAX_HTML_BYTES, Server, html, printable};
+use rankscope_report::printable;
 use rankscope_spool::settings::host_name;
+use rankscope_viewer::{Index, MAX_HTML_BYTES, Server, html};
 
 use super::print;
 use crate::exit::refuse;

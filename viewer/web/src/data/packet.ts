@@ -1,4 +1,4 @@
-// What the file holds and the server sends. `report/src/html/packet.rs` writes it.
+// What the file holds and the server sends. `viewer/src/html/packet.rs` writes it.
 
 import { decompress } from "fzstd";
 import { Chunk, type ChunkHeader } from "./chunk";

@@ -26,6 +26,6 @@ const page = read("src/page.html").replace(/@(LICENCES|STYLE|SCRIPT)@/g, (_, nam
 if (!process.argv.includes("--check")) {
   writeFileSync(new URL("dist/page.html", import.meta.url), page);
 } else if (read("dist/page.html") !== page) {
-  console.error("report/web/dist/page.html is out of date. Run `make web`, and commit it.");
+  console.error("viewer/web/dist/page.html is out of date. Run `make web`, and commit it.");
   process.exit(1);
 }

@@ -71,7 +71,7 @@ pub fn build(
         step: chosen.map(|step| step.step),
         from,
         to,
-        verdict: crate::terminal::verdict(&report).split_whitespace().collect::<Vec<_>>().join(" "),
+        verdict: rankscope_report::verdict(&report).split_whitespace().collect::<Vec<_>>().join(" "),
         report: serde_json::to_value(shown)?,
         ranks: outlines,
         heat: HeatMap::new(&numbers, &waiting, &caused, &communication),

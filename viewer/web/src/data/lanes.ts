@@ -1,4 +1,4 @@
-// What a lane's number says. `report/src/detail/slice.rs` gives the numbers out.
+// What a lane's number says. `viewer/src/index/slice.rs` gives the numbers out.
 
 import type { Kind, Rank, Track } from "./content";
 

@@ -1,4 +1,4 @@
-//! The report as one web page that needs nothing else. Its script is built from `report/web`.
+//! The report as one web page that needs nothing else. Its script is built from `viewer/web`.
 
 mod content;
 mod excerpt;

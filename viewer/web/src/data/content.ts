@@ -1,4 +1,4 @@
-// What `report/src/html/content.rs` writes. Times are nanoseconds on the aligned clock.
+// What `viewer/src/html/content.rs` writes. Times are nanoseconds on the aligned clock.
 
 import type { Report } from "./report";
 

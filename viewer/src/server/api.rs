@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::http::{Request, Response};
 use crate::Index;
-use crate::detail;
 use crate::html::packet;
+use crate::index;
 
 /// More than fit on any screen.
 const MAX_RANKS: usize = 512;
@@ -66,7 +66,7 @@ impl Query<'_> {
         let wanted = open.into_iter().map(|it| (it, false)).chain(closed.into_iter().map(|it| (it, true)));
         let chunk = |(place, is_summary)| {
             let most_messages = MAX_MESSAGES;
-            self.index.chunk(detail::Request { place, from, to, resolution, is_summary, most_messages })
+            self.index.chunk(index::Request { place, from, to, resolution, is_summary, most_messages })
         };
         let chunks: Vec<_> = wanted.collect::<Vec<_>>().into_par_iter().map(chunk).collect::<Result<_>>()?;
         packet(self.index, Value::Null, &[], &chunks)

@@ -1,4 +1,4 @@
-// A run whose events come from `rankscope view`. `report/src/server/api.rs` is the other side.
+// A run whose events come from `rankscope view`. `viewer/src/server/api.rs` is the other side.
 
 import { ranges } from "../words";
 import type { Chunk } from "./chunk";

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::content::{Extent, content};
 use super::packet::packet;
-use crate::detail::{Chunk, Index, MAX_FINDINGS, MAX_WAITING, RankOutline, Request};
+use crate::index::{Chunk, Index, MAX_FINDINGS, MAX_WAITING, RankOutline, Request};
 
 /// What a single event and a folded slice take in the file, about.
 const EVENT_BYTES: usize = 7;

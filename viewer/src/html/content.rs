@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::detail::Index;
-use crate::text::{printable, shortened};
+use crate::index::Index;
+use rankscope_report::{printable, shortened};
 
 /// A longer text in the report is cut.
 const MAX_CHARACTERS: usize = 4000;

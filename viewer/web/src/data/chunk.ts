@@ -1,4 +1,4 @@
-// A stretch of one rank. `report/src/detail/chunk.rs` writes it.
+// A stretch of one rank. `viewer/src/index/chunk.rs` writes it.
 
 import { decompress } from "fzstd";
 

@@ -9,8 +9,8 @@ use anyhow::Result;
 use rankscope_trace::StringId;
 use serde_json::{Value, json};
 
-use crate::detail::{Chunk, Index, NameTotal};
-use crate::text::{printable, shortened};
+use crate::index::{Chunk, Index, NameTotal};
+use rankscope_report::{printable, shortened};
 
 /// A longer name or description of an event is cut. Templated kernels reach tens of thousands.
 const MAX_CHARACTERS: usize = 2000;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::text::shortened;
+use rankscope_report::shortened;
 
 /// A tree keeps this many frames, the widest. What is cut counts as its caller's own time.
 const MAX_FRAMES: usize = 4000;
