@@ -1,4 +1,4 @@
-//! The agent's life, from claiming the node to leaving its databases.
+//! The agent's life, from claiming the node to the end of its journal.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -9,11 +9,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rankscope_spool::settings::{file_name_part, host_name};
+use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, SpoolDirectory, journal};
 
-use crate::build::{HostJournals, NodeLog, Removal, say};
 use crate::collector::{Collector, Order};
+use crate::node_log::NodeLog;
 use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
 use crate::sampling::Sampler;
@@ -38,6 +38,12 @@ pub struct Options {
     pub reads_gpus: bool,
 }
 
+/// How an agent left its node.
+pub struct Outcome {
+    /// Whether no process is left that could add to the node's journals.
+    pub have_all_ended: bool,
+}
+
 /// Serves this node until `job_is_over`, or until `terminated` and no rank is left. Calls `ready`
 /// once ranks can find it.
 pub fn run(
@@ -45,7 +51,7 @@ pub fn run(
     job_is_over: &AtomicBool,
     terminated: &AtomicBool,
     ready: impl FnOnce(),
-) -> Result<()> {
+) -> Result<Outcome> {
     let host = host_name();
     let path = journal::path(&options.run_dir, &host, &format!("agent{}", std::process::id()));
     let mut journal =
@@ -98,16 +104,11 @@ pub fn run(
     log.add(pings.try_iter());
     log.add_gpu_news(monitor.into_iter().flat_map(Monitor::finish));
     log.save(&mut journal);
-    let removal = if have_all_ended { Removal::IfAllEnded } else { Removal::Never };
     if claim.is_some() {
         drop(claim);
         directory.remove_if_empty();
     }
-    let own = HostJournals::list(&options.run_dir).into_iter().filter(|it| it.host == file_name_part(&host));
-    for warning in own.flat_map(|it| it.convert(&options.run_dir, removal).remove_journals()) {
-        say(&warning);
-    }
-    Ok(())
+    Ok(Outcome { have_all_ended })
 }
 
 /// Looks after the spools until the job has ended. Returns whether all their processes have too.

@@ -1,10 +1,9 @@
-//! What runs beside the ranks on each node: it drains their spools to a journal, samples them, measures the
-//! node's clock against the others', and turns the journal into rank databases.
+//! What runs beside the ranks on each node: it drains their spools to a journal, samples them, and
+//! measures the node's clock against the others'.
 
 mod agent;
-mod binaries;
-pub mod build;
 mod collector;
+mod node_log;
 mod nvml;
 mod pace;
 pub mod pings;
@@ -13,5 +12,6 @@ mod sampling;
 mod statx;
 mod witness;
 
-pub use agent::{Options, run};
+pub use agent::{Options, Outcome, run};
 pub use collector::rescue;
+pub use node_log::say;

@@ -11,7 +11,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use rankscope_analysis::shares;
 use rankscope_analysis::words::counted;
-use rankscope_node_agent::build::{Converted, HostJournals, Removal};
+use rankscope_ingest::journal::{Converted, HostJournals, Removal};
 use rankscope_trace::Timeline;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,7 @@ impl Tasks {
         Ok(Tasks(allocation))
     }
 
-    /// As [`rankscope_node_agent::build::convert_all`].
+    /// As [`rankscope_ingest::journal::convert_all`].
     pub fn convert(&self, dir: &RunDir, removal: Removal) -> Result<Vec<String>> {
         let hosts = HostJournals::list(dir.path());
         let results = self.spread(dir, hosts.len(), "host", Work::Hosts(hosts.clone(), removal))?;

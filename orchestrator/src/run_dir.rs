@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rankscope_node_agent::build::{nodes_folder, ranks_folder};
+use rankscope_ingest::{nodes_folder, ranks_folder};
 use rankscope_spool::journal;
 use rankscope_spool::settings::{file_name_part, host_name};
 use rankscope_trace::timeline::Outcome;

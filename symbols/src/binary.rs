@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use anyhow::{Context, Result};
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use object::{Object, ObjectSymbol, SymbolKind};
-use rankscope_trace::Frame;
 
 use crate::dwarf::{Lines, Scope};
 use crate::names::{demangle, demangle_fortran};
@@ -51,14 +50,6 @@ pub struct Location {
     pub inlined: bool,
     /// Likewise.
     pub named: bool,
-}
-
-impl Location {
-    /// The frame to store for it.
-    pub fn frame<'a>(&'a self, module: &'a str) -> Frame<'a> {
-        let &Location { ref function, ref file, line, inlined, named } = self;
-        Frame { function, file: file.as_deref(), line, module, inlined, named }
-    }
 }
 
 /// An executable or a library, with its debug file if it has one. Each table is read when first needed.

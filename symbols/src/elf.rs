@@ -95,7 +95,8 @@ impl Elf {
         Ok(Elf { bytes, segments, build_id, is_mapped: false })
     }
 
-    pub(crate) fn file(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+    /// As the `object` crate reads it.
+    pub fn file(&self) -> Option<ElfFile64<'_, LittleEndian>> {
         parse(&self.bytes)
     }
 

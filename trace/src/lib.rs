@@ -3,6 +3,7 @@
 //! A [`RankWriter`] stores one process's events on its node's raw clock. [`merge`] joins rank
 //! databases into a [`Timeline`], whose events are read on one aligned clock.
 
+pub mod agent_frames;
 pub mod clock;
 pub mod communicating_kernel;
 pub mod cpu;

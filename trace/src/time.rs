@@ -43,6 +43,11 @@ pub struct WallAnchor {
 }
 
 impl WallAnchor {
+    /// From readings of the raw clock and the wall clock.
+    pub fn from_ns((raw_ns, wall_ns): (u64, u64)) -> WallAnchor {
+        WallAnchor { raw: NodeTime::from_ns(raw_ns), wall_ns: wall_ns as i64 }
+    }
+
     /// What the wall clock would read at `time`, had it not been stepped or slewed.
     pub fn wall_ns_at(&self, time: NodeTime) -> i64 {
         self.wall_ns.saturating_add(time - self.raw)

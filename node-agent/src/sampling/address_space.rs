@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use rankscope_spool::clock::now_ns;
+use rankscope_symbols::binaries::{self, Opened};
 use rankscope_symbols::{Bytes, Elf};
 use rankscope_trace::StackId;
+use rankscope_trace::agent_frames::{Code, Numbered};
 use rustc_hash::FxHashMap;
 
-use super::batch::{Code, Numbered};
 use super::perf_map::PerfMap;
 use super::procfs;
 use super::registers::{self, Cache, Registers, Unwinder};
-use crate::binaries::{self, Opened};
 
 const MAX_FRAMES: usize = 1024;
 /// A stack that has been misread is full of unknown addresses, so they are not all looked into.

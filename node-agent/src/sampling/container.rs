@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 
 use rankscope_spool::ProcessKey;
+use rankscope_trace::agent_frames::Inside;
 
-use super::batch::Inside;
 use super::procfs;
 
 /// The agent's number for the process that made a spool. Many may have the pid that it gave.

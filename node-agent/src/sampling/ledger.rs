@@ -3,9 +3,8 @@
 //! The kernel's timer runs only while the thread does. So the switches say when each tick was due, and
 //! a tick that brought no sample fell in the kernel. Time off the CPU is measured, and not sampled.
 
+use rankscope_trace::agent_frames::ThreadSamples;
 use rankscope_trace::{StackId, State};
-
-use super::batch::ThreadSamples;
 
 /// Where a thread is.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,7 +5,6 @@
 
 mod account;
 mod address_space;
-pub(crate) mod batch;
 mod blocked;
 pub(crate) mod container;
 mod ledger;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::{FLUSH_PERIOD_NS, ProcessKey};
+use rankscope_trace::agent_frames::Batch;
 use rankscope_trace::cpu::{CpuSet, Placement, ThreadPlacement};
 
 use super::account::Account;
 use super::address_space::{AddressSpace, Unwinding};
-use super::batch::Batch;
 use super::locked_memory::LockedMemory;
 use super::perf::Refusal;
 use super::tempo::Tempo;

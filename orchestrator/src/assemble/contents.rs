@@ -8,7 +8,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rankscope_node_agent::build;
 use rankscope_spool::journal;
 use rankscope_trace::merge::Inputs;
 use serde::{Deserialize, Serialize};
@@ -60,8 +59,8 @@ impl Contents {
         let saved =
             fs::read(dir.file(FILE)).ok().and_then(|json| serde_json::from_slice::<Contents>(&json).ok());
         let Some(saved) = saved else { return !journals(dir).is_empty() };
-        let [ranks, nodes] =
-            [build::ranks_folder, build::nodes_folder].map(|folder| super::databases(&[dir.path()], folder));
+        let [ranks, nodes] = [rankscope_ingest::ranks_folder, rankscope_ingest::nodes_folder]
+            .map(|folder| super::databases(&[dir.path()], folder));
         let databases = names(&ranks, &nodes);
         // With nothing left to merge, as after a sweep's `keep` nights, the timeline is all that there is.
         let journals = journals(dir);

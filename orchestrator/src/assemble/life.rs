@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rankscope_node_agent::build;
 use rankscope_spool::journal;
 use rankscope_spool::settings::host_name;
 
@@ -75,7 +74,9 @@ fn is_younger(path: &Path, limit: Duration) -> bool {
 }
 
 fn was_written_within(dir: &RunDir, limit: Duration) -> bool {
-    journal::list(dir.path()).iter().any(|(_, path)| is_younger(path, limit) && build::has_live_process(path))
+    journal::list(dir.path())
+        .iter()
+        .any(|(_, path)| is_younger(path, limit) && rankscope_ingest::journal::has_live_process(path))
 }
 
 /// Watches, since journals that were written a moment ago may be those of a job that was killed a moment ago.

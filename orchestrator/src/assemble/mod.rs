@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, bail};
 use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Report, analyse};
-use rankscope_node_agent::build::{self, Removal};
+use rankscope_ingest::journal::{Removal, convert_all};
 use rankscope_spool::journal;
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::timeline::{Job, Outcome};
@@ -78,7 +78,7 @@ pub fn snapshot(dir: &RunDir) -> Result<Current> {
 
 fn snapshot_of(dir: &RunDir, mut job: Job) -> Result<Current> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    job.warnings.extend(build::convert_all(dir.path(), folder.path(), Removal::Never, &|_| ()));
+    job.warnings.extend(convert_all(dir.path(), folder.path(), Removal::Never, &|_| ()));
     let path = folder.path().join("timeline.db");
     merge(inputs(job, &[dir.path(), folder.path()]), &path, &|_, _| ())?;
     Ok(Current { path, _folder: Some(folder) })
@@ -110,8 +110,8 @@ pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
 
 /// Fails, with the reason, for a run that has ended and has nothing to merge.
 fn check_has_data(dir: &RunDir, manifest: &Manifest) -> Result<()> {
-    let has_data =
-        !journal::list(dir.path()).is_empty() || !databases(&[dir.path()], build::ranks_folder).is_empty();
+    let has_data = !journal::list(dir.path()).is_empty()
+        || !databases(&[dir.path()], rankscope_ingest::ranks_folder).is_empty();
     if !has_data {
         let inner: Vec<String> = dir.inner_runs().iter().map(RunDir::shown).collect();
         if manifest.stage == Stage::Queued && !inner.is_empty() {
@@ -165,7 +165,7 @@ fn write_all(
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
     job.warnings.extend(match tasks {
         Some(tasks) => tasks.convert(dir, removal)?,
-        None => build::convert_all(dir.path(), dir.path(), removal, &advance),
+        None => convert_all(dir.path(), dir.path(), removal, &advance),
     });
     let mut inputs = inputs(job, &[dir.path()]);
     if stage == Stage::Open && inputs.job.outcome == Outcome::Completed {
@@ -258,7 +258,11 @@ fn unseen(note: rankscope_spool::unseen::Note) -> rankscope_trace::timeline::Uns
 }
 
 fn inputs(job: Job, roots: &[&Path]) -> Inputs {
-    Inputs { job, ranks: databases(roots, build::ranks_folder), nodes: databases(roots, build::nodes_folder) }
+    Inputs {
+        job,
+        ranks: databases(roots, rankscope_ingest::ranks_folder),
+        nodes: databases(roots, rankscope_ingest::nodes_folder),
+    }
 }
 
 /// Of two with the same name, the one under the later root counts.

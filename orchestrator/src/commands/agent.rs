@@ -1,14 +1,16 @@
 //! What runs on each node; see [`rankscope_node_agent`].
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use rankscope_node_agent::Options;
+use rankscope_ingest::journal::{HostJournals, Removal};
 use rankscope_node_agent::pings::Meeting;
+use rankscope_node_agent::{Options, Outcome, say};
+use rankscope_spool::settings::{file_name_part, host_name};
 
 use crate::launch::signals;
 use crate::run_dir::RunDir;
@@ -66,10 +68,17 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
     let ready = || drop(super::print(format!("ready of {}\n", size.unwrap_or(1))));
     let manifest = RunDir::at(&run_dir).and_then(|dir| dir.manifest());
     let reads_gpus = manifest.map_or(true, |manifest| manifest.profile.records_gpus());
-    rankscope_node_agent::run(
-        &Options { run_dir, run_id, meeting, reads_gpus },
-        &job_is_over,
-        &terminated,
-        ready,
-    )
+    let options = Options { run_dir, run_id, meeting, reads_gpus };
+    let outcome = rankscope_node_agent::run(&options, &job_is_over, &terminated, ready)?;
+    convert_own_journals(&options.run_dir, outcome);
+    Ok(())
+}
+
+/// In the agent's own process, which still has the executables that the sampler opened while the ranks ran.
+fn convert_own_journals(run_dir: &Path, outcome: Outcome) {
+    let removal = if outcome.have_all_ended { Removal::IfAllEnded } else { Removal::Never };
+    let host = file_name_part(&host_name());
+    for journals in HostJournals::list(run_dir).iter().filter(|journals| journals.host == host) {
+        journals.convert(run_dir, removal).remove_journals().iter().for_each(|warning| say(warning));
+    }
 }

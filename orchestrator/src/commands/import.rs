@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rankscope_analysis::words::{counted, numbered};
-use rankscope_formats::import::{Imported, RankSource, Request, import};
-use rankscope_node_agent::build::ranks_folder;
+use rankscope_ingest::import::{Imported, RankSource, Request, import};
+use rankscope_ingest::ranks_folder;
 use rankscope_trace::timeline::Outcome;
 
 use super::print;

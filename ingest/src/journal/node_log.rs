@@ -1,0 +1,29 @@
+//! Makes a node database from what an agent wrote about its node.
+
+use std::path::Path;
+
+use anyhow::Result;
+use rankscope_spool::ProcessKey;
+use rankscope_spool::settings::file_name_part;
+use rankscope_trace::agent_frames::NodeEntry;
+use rankscope_trace::{GpuReading, NodeFile, NodeWriter};
+
+use super::records::Frames;
+
+pub fn convert(agent: ProcessKey, frames: &Frames, folder: &Path) -> Result<()> {
+    let entries = frames.payloads().filter_map(|(_, json)| serde_json::from_slice::<NodeEntry>(&json).ok());
+    let mut entries = entries.peekable();
+    let Some(first) = entries.peek() else { return Ok(()) };
+    std::fs::create_dir_all(folder)?;
+    let name = format!("{}.{}.{}.db", file_name_part(&first.node.host), agent.pid, agent.created_ns);
+    let (mut writer, mut whole) = (NodeWriter::create(&folder.join(name))?, NodeFile::default());
+    for NodeEntry { node, pings, readings } in entries {
+        whole.pings.extend(pings);
+        let gpus = if node.gpus.is_empty() { whole.gpus } else { node.gpus };
+        whole = NodeFile { pings: whole.pings, gpus, ..node };
+        for (index, time, values) in readings {
+            writer.add_reading(index, GpuReading::from_values(time, values))?;
+        }
+    }
+    writer.finish(&whole)
+}

@@ -1,0 +1,24 @@
+//! Turns what was recorded into rank databases, with a folder for each input.
+//!
+//! [`journal`] reads rankscope's own recordings. [`import`] reads other tools' files, and has what their
+//! readers share.
+
+mod gmon;
+pub mod import;
+pub mod journal;
+mod kineto;
+mod nsys;
+mod nvprof;
+mod source_lines;
+
+use std::path::{Path, PathBuf};
+
+/// The folder of a run's rank databases.
+pub fn ranks_folder(run_dir: &Path) -> PathBuf {
+    run_dir.join("ranks")
+}
+
+/// The folder of a run's node databases.
+pub fn nodes_folder(run_dir: &Path) -> PathBuf {
+    run_dir.join("nodes")
+}
