@@ -1,58 +1,37 @@
 //! Turns a timeline into numbers and findings. `docs/report.md` defines each of them.
 
 mod cause;
-mod copy_engines;
-mod differences;
-mod efficiency;
 mod ending;
-mod excerpt;
-mod finding;
-mod gpu;
-mod gpu_position;
-mod gpu_wait;
+mod findings;
 mod graph;
-mod groups;
-mod hang;
-pub mod hotspots;
-mod intervals;
-mod iterations;
-mod last_call;
-mod launches;
-mod openacc;
-mod placement;
-mod polling;
-mod position;
-mod progress;
-mod rank_pass;
-mod rank_time;
+mod math;
+mod measure;
 mod report;
-pub mod shares;
-mod spread_over_ranks;
-mod statistics;
 mod trust;
-mod union;
-mod unseen;
 mod vocabulary;
-mod window;
 pub mod words;
 
 use anyhow::{Result, bail};
 pub use cause::report::*;
 pub use cause::{unmeasured_share, unproven_cause};
 pub use ending::{Failure, Stop};
-pub use finding::*;
-pub use gpu::report::*;
-pub use iterations::{Iteration, IterationSource, Iterations};
-pub use openacc::OpenaccRegion;
-pub use placement::RankPlacement;
+pub use findings::*;
+pub use math::spread_over_ranks::OverRanks;
+pub use measure::gpu::report::*;
+pub use measure::iterations::{Iteration, IterationSource, Iterations};
+pub use measure::openacc::OpenaccRegion;
+pub use measure::placement::RankPlacement;
+pub use measure::{hotspots, shares};
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Ending, Kind, Timeline};
 pub use report::*;
-pub use spread_over_ranks::OverRanks;
 
-use crate::rank_pass::{OfRank, RankFigures};
-use crate::shares::Delegate;
-use crate::window::Window;
+use crate::ending::{hang, position};
+use crate::measure::rank_pass::{OfRank, RankFigures};
+use crate::measure::shares::Delegate;
+use crate::measure::window::Window;
+use crate::measure::{differences, efficiency, gpu, groups, openacc, placement};
+use crate::trust::copy_engines;
 
 /// Analyses a step, or else the longest one that used MPI or a GPU.
 pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {

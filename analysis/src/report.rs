@@ -71,7 +71,7 @@ pub struct Report {
     pub kernels: Vec<Spread>,
     /// Where CPU time went.
     #[serde(flatten)]
-    pub profile: crate::hotspots::CpuProfile,
+    pub profile: crate::measure::hotspots::CpuProfile,
     /// Where each rank ran.
     pub placement: Vec<crate::RankPlacement>,
     /// Totals over all ranks of what came after the size budget was spent, longest first.

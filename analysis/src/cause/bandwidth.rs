@@ -9,7 +9,7 @@ use rankscope_trace::{RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::NcclCollective;
-use crate::window::Window;
+use crate::measure::window::Window;
 
 const MOST_ROWS: usize = 50;
 /// Past this many kinds, those of a new size are counted without it.

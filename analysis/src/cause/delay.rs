@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::blames::{Blame, Blames};
 use crate::graph::{ActivityId, Node, NodeId, Recent, Wait};
-use crate::statistics::Shares;
+use crate::math::statistics::Shares;
 
 /// How many communicators a rank's last meeting is remembered for.
 const MEETINGS: usize = 8;

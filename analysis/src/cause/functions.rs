@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
 use crate::graph::{ActivityId, Node, Side};
-use crate::hotspots::{own_frames, user_frame};
+use crate::measure::hotspots::{own_frames, user_frame};
 
 /// How many ranks on each side of a comparison are read.
 const MOST_RANKS: usize = 16;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Subject;
 use crate::Iterations;
-use crate::statistics::median;
+use crate::math::statistics::median;
 
 /// How many ranks are kept for each iteration.
 const KEPT: usize = 8;

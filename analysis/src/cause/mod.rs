@@ -32,8 +32,8 @@ use self::traffic::Traffic;
 use self::waits::WaitStates;
 use self::work::Work;
 use crate::graph::{ActivityId, Graph, Observer, ends_apart_ns};
-use crate::rank_time::RankTime;
-use crate::window::Window;
+use crate::measure::rank_time::RankTime;
+use crate::measure::window::Window;
 use crate::{
     Cause, Communication, CriticalPath, Finding, Iterations, NcclCollective, RankReport, Report, Span, Waits,
 };

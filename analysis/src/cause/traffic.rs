@@ -6,7 +6,7 @@ use rankscope_trace::timeline::Rank;
 use smallvec::SmallVec;
 
 use crate::graph::Node;
-use crate::window::Window;
+use crate::measure::window::Window;
 use crate::{Communication, Flow, SizeClass, WaitKind};
 
 /// The most rows and columns in the matrix.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Subject;
 use super::names::location;
 use crate::graph::{Activity, ActivityId, Node, Side};
-use crate::window::Window;
+use crate::measure::window::Window;
 use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
 
 const MOST_SITES: usize = 50;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::graph::{ActivityId, Node};
-use crate::window::Window;
+use crate::measure::window::Window;
 
 /// One activity on one rank, within the window and without any waiting.
 #[derive(Clone, Copy, Default)]

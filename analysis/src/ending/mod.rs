@@ -1,7 +1,12 @@
 //! How a job ended: the first rank to fail in any of its steps, or else a stop from outside.
 
 mod exit;
+pub mod gpu_position;
+pub mod gpu_wait;
+pub mod hang;
 mod order;
+pub mod position;
+pub mod progress;
 mod wording;
 
 use anyhow::Result;
@@ -13,7 +18,7 @@ use serde::Serialize;
 use self::exit::{Cause, Exit, KILLED_CODE};
 use self::order::First;
 use crate::cause::names::location;
-use crate::hotspots::last_own_stack;
+use crate::measure::hotspots::last_own_stack;
 
 /// The first rank to fail. What is not known is `None`, and the text says why.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rankscope_trace::{RunTime, prefetch};
 
 use super::{ActivityId, Node, NodeId, Wait};
-use crate::window::Window;
+use crate::measure::window::Window;
 
 /// Stands for no place in a list.
 pub const NONE: u32 = u32::MAX;

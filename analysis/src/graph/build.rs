@@ -13,9 +13,9 @@ use super::order::Order;
 use super::reader::{Reader, Shared};
 use super::settle::Settler;
 use super::{Batch, Graph, Store};
-use crate::rank_time::RankTime;
+use crate::measure::rank_time::RankTime;
+use crate::measure::window::Window;
 use crate::vocabulary::Vocabulary;
-use crate::window::Window;
 
 /// At least this many nodes, and 128 a rank, are read beyond those that go into a batch. A match that is
 /// only known later than that is missed.

@@ -12,7 +12,7 @@ use rankscope_trace::timeline::{ClockMethod, Node, Outcome, Rank};
 use rankscope_trace::{Ending, Event, Kind, Role, RunTime, StringId, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::window::Window;
+use crate::measure::window::Window;
 
 /// The kernels of the quickest collective may end this far apart, as over a network.
 const TOGETHER_NS: i64 = 50_000;

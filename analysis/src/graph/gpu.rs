@@ -14,7 +14,7 @@ use super::host::Unnamed;
 use super::lane::{Doing, Draft, Lanes, Point, lane};
 use super::stream_waits::{Awaited, StreamWaits};
 use super::{ActivityId, Side};
-use crate::launches::Launches;
+use crate::measure::launches::Launches;
 
 /// Work that starts this soon after the one before it on its stream was waiting for nothing else.
 const BACK_TO_BACK_NS: i64 = 10_000;

@@ -32,7 +32,7 @@ pub use recent::Recent;
 
 use self::store::Store;
 use crate::WaitKind;
-use crate::window::Window;
+use crate::measure::window::Window;
 
 /// A rank's nodes are numbered in three sequences, so that a long call's start stays near its end
 /// however many kernels run meanwhile.

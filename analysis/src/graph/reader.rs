@@ -12,7 +12,7 @@ use super::lane::{Doing, Draft, Lanes, Point};
 use super::links::{Expected, Links};
 use super::settle::Settler;
 use super::{Activity, ActivityId, Side};
-use crate::polling::{Calls, Polling};
+use crate::measure::polling::{Calls, Polling};
 use crate::vocabulary::{Meaning, Vocabulary};
 
 /// A CUDA call that is quicker than this did not wait for anything.

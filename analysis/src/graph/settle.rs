@@ -6,8 +6,8 @@ use super::batch::{Batch, CONTINUES, IS_BLOCKED, Link, Mark, NONE, Piece};
 use super::lane::{Doing, Lane, Lanes, Point, Tie};
 use super::order::{Order, Progress};
 use super::{Activities, ActivityId, NodeId, Side, Wait, lane_count};
-use crate::intervals::Intervals;
-use crate::window::Window;
+use crate::math::intervals::Intervals;
+use crate::measure::window::Window;
 
 #[derive(Default)]
 struct RankState {

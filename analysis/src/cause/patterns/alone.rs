@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::super::Subject;
 use crate::graph::{ActivityId, Side};
-use crate::intervals::Intervals;
+use crate::math::intervals::Intervals;
 
 /// Of more stretches than this, an even sample is taken.
 const MOST_STRETCHES: usize = 1 << 16;

@@ -4,7 +4,7 @@ use super::super::Subject;
 use super::link::SlowLink;
 use super::table::{Cell, Table};
 use crate::graph::Node;
-use crate::statistics::{mean, median, scaled};
+use crate::math::statistics::{mean, median, scaled};
 
 pub enum Change {
     /// In each bin of some columns, the ranks in `cut` are brought down to a level, and then those in

@@ -4,7 +4,7 @@
 use super::super::{Evidence, Subject};
 use super::table::{SLICES, Table};
 use super::{Pattern, Suspect};
-use crate::statistics::{mean, median, t_score};
+use crate::math::statistics::{mean, median, t_score};
 
 /// How much longer than the median worker's a slow one's tasks take.
 const SLOW: f64 = 1.25;

@@ -5,7 +5,7 @@ use super::super::{Evidence, Subject};
 use super::change::Change;
 use super::table::{Column, Table};
 use super::{Pattern, Suspect, Trial};
-use crate::statistics::mean;
+use crate::math::statistics::mean;
 
 /// Leaves out the columns that are taken, and the ranks of the other trials.
 pub fn find(

@@ -1,7 +1,7 @@
 //! Finds a rank that hands out work and waits for it by design. That it has little to do is no imbalance.
 
 use super::super::{Evidence, Subject};
-use crate::statistics::median;
+use crate::math::statistics::median;
 
 pub fn find(subject: &Subject, evidence: &Evidence) -> Option<usize> {
     let Evidence { work, states, traffic, .. } = evidence;

@@ -10,8 +10,8 @@ use super::super::work::is_inside;
 use super::super::{Evidence, Subject};
 use super::Part;
 use crate::graph::{Activity, ActivityId, Node};
-use crate::statistics::{mean, median, scaled};
-use crate::window::Window;
+use crate::math::statistics::{mean, median, scaled};
+use crate::measure::window::Window;
 
 /// The most totals, and the most cells besides.
 const MOST_CELLS: usize = 1 << 22;

@@ -11,7 +11,7 @@ use super::change::Change;
 use super::table::{Column, SLICES, Table};
 use super::{Pattern, Suspect, Trial, least_ns};
 use crate::graph::{Activity, Landmark};
-use crate::statistics::{f_score, mean, t_score};
+use crate::math::statistics::{f_score, mean, t_score};
 
 pub const MOST_TRIALS: usize = 4;
 /// How many columns may lead a search, whether or not it finds anything.

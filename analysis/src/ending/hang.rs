@@ -1,0 +1,140 @@
+//! Ranks that are stuck, and the ranks or the deadlock that they are stuck on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use rankscope_trace::Timeline;
+
+use crate::ending::gpu_position::longest_ended_ns;
+use crate::ending::position::{Position, Site, State, Wait, summarise};
+use crate::ending::progress::Progress;
+use crate::measure::rank_time::RankTime;
+use crate::words::capitalised;
+use crate::{Finding, FindingKind};
+
+/// A job that is killed is always in the middle of something. A rank counts as stuck once neither it nor
+/// any that it depends on has got anywhere for this long, and for longer than any call that did return.
+pub const LEAST_HANG_NS: i64 = 2_000_000_000;
+
+type Waits<'a> = BTreeMap<u32, &'a Wait>;
+
+/// How long is too long for this job.
+pub fn limit_ns(timeline: &Timeline, times: &[RankTime], positions: &[Position]) -> Result<i64> {
+    let mut limit_ns = times.iter().map(|time| time.last_call.longest_ns).fold(LEAST_HANG_NS, i64::max);
+    let is_on_gpu = |it: &Position| matches!(&it.state, State::Inside(wait) if wait.site != Site::Mpi);
+    if let Some(time) = times.first().filter(|_| positions.iter().any(is_on_gpu)) {
+        limit_ns = limit_ns.max(longest_ended_ns(timeline, timeline.ranks_of(time.rank.step))?);
+    }
+    Ok(limit_ns)
+}
+
+/// The ranks that have been silent for as long as in a hang, but may be getting through their GPU's queue.
+pub fn in_doubt(limit_ns: i64, positions: &[Position]) -> Vec<u32> {
+    let has_queue = |it: &Position| matches!(&it.state, State::Inside(wait) if wait.other_pieces > 0);
+    positions.iter().filter(|it| has_queue(it) && it.for_ns >= Some(limit_ns)).map(|it| it.rank).collect()
+}
+
+pub fn find(limit_ns: i64, positions: &[Position]) -> Option<Finding> {
+    let progress = Progress::of(positions, limit_ns);
+    let lasting = |least_ns| longer_than(least_ns, limit_ns, positions, &progress);
+    // A deadlock will not end, however long other calls have taken.
+    lasting(limit_ns).or_else(|| lasting(LEAST_HANG_NS).filter(|hang| hang.is_deadlock))
+}
+
+/// A hang by the user's timeout, where the rest of the job has stopped too or can never finish.
+pub fn standstill(limit_ns: i64, timeout_ns: i64, positions: &[Position]) -> Option<Finding> {
+    let progress = Progress::of(positions, limit_ns);
+    let is_still = positions.iter().any(|position| progress.all_stalled_ns(position) >= timeout_ns);
+    longer_than(timeout_ns, limit_ns, positions, &progress).filter(|hang| is_still || hang.is_deadlock)
+}
+
+fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &Progress) -> Option<Finding> {
+    // A wait counts from the last progress of those that it depends on, unless the program itself gave up.
+    let inside = || {
+        positions.iter().filter_map(|it| {
+            let (wait, for_ns) = it.stuck(limit_ns)?;
+            Some((it, (wait, if wait.is_aborted { for_ns } else { for_ns.min(progress.stalled_ns(it)) })))
+        })
+    };
+    // The program's own timeout says what is too long for it.
+    let is_stuck = |wait: &Wait, for_ns| for_ns >= if wait.is_aborted { LEAST_HANG_NS } else { least_ns };
+    let (longest, (longest_wait, stuck_ns)) = inside()
+        .filter(|&(_, (wait, for_ns))| is_stuck(wait, for_ns))
+        .max_by_key(|&(_, (_, for_ns))| for_ns)?;
+    let length_ns = if longest_wait.other_pieces > 0 { longest.for_ns? } else { stuck_ns };
+
+    // A rank that has only just entered a call is passing through, and waits for nobody.
+    let waits: Waits = inside()
+        .filter(|&(_, (_, for_ns))| for_ns >= least_ns.min(LEAST_HANG_NS) / 4)
+        .map(|(it, (wait, _))| (it.rank, wait))
+        .collect();
+    let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
+    let mut causes: BTreeSet<u32> =
+        awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
+    let by_itself =
+        inside().filter(|&(_, (wait, for_ns))| wait.site == Site::GpuWork && is_stuck(wait, for_ns));
+    causes.extend(by_itself.map(|(it, _)| it.rank));
+    let mut text = capitalised(&summarise(positions).join("; ")) + ".";
+    let cycles = cycles(&waits);
+    for (index, cycle) in cycles.iter().enumerate() {
+        // Those who are in a collective are where they should be, if anybody is somewhere else.
+        let astray: Vec<u32> = cycle.iter().copied().filter(|rank| !waits[rank].is_collective).collect();
+        causes.extend(if astray.is_empty() { cycle } else { &astray });
+        if index == 0 {
+            let mut chain: Vec<String> = cycle.iter().take(8).map(u32::to_string).collect();
+            chain.extend((cycle.len() > 8).then(|| "…".into()).into_iter().chain([cycle[0].to_string()]));
+            text += &format!(" This is a deadlock: ranks {} each wait for the next.", chain.join(" → "));
+        }
+    }
+    let own_call = causes.iter().find_map(|rank| waits.get(rank).filter(|wait| wait.site != Site::GpuQueue));
+    let Wait { call, site, .. } = own_call.map_or(longest_wait, |wait| wait);
+    let is_open_question = causes.is_empty() && !in_doubt(limit_ns, positions).is_empty();
+    let next_step = match if is_open_question { &Site::GpuQueue } else { site } {
+        Site::Mpi => None,
+        Site::GpuWork => Some(
+            "Look for a loop or a barrier that the kernel cannot leave. cuda-gdb -p PID shows where its threads are.",
+        ),
+        Site::GpuQueue => Some(
+            "Run it with --gpu true, --hang-timeout and --cancel-on-hang, which get the stuck kernel's name from CUPTI.",
+        ),
+        Site::NcclKernel if !causes.is_empty() => {
+            Some("Check that every rank makes the same NCCL calls in the same order.")
+        }
+        Site::NcclKernel | Site::NcclCall => Some(
+            "Check that all ranks make this call with the same sizes. NCCL_DEBUG=WARN shows faults of the network.",
+        ),
+    };
+    let place = Some(call.clone()).filter(|call| !call.is_empty());
+    let finding = Finding::new(FindingKind::Hang, causes.into_iter().collect(), place, length_ns, text);
+    Some(Finding { is_deadlock: !cycles.is_empty(), next_step: next_step.map(String::from), ..finding })
+}
+
+/// Cycles of ranks that could not go on even if everybody else did their part.
+fn cycles(waits: &Waits) -> Vec<Vec<u32>> {
+    let mut locked: BTreeSet<u32> = waits.keys().copied().collect();
+    let mut waiters: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    for (&rank, wait) in waits {
+        wait.awaited.iter().for_each(|&other| waiters.entry(other).or_default().push(rank));
+    }
+    let mut to_check: Vec<u32> = locked.iter().copied().collect();
+    while let Some(rank) = to_check.pop() {
+        let (wait, is_free) = (waits[&rank], |other: &u32| !locked.contains(other));
+        let can_go =
+            wait.awaited.iter().all(is_free) || wait.needs_only_one && wait.awaited.iter().any(is_free);
+        if can_go && locked.remove(&rank) {
+            to_check.extend(waiters.get(&rank).into_iter().flatten());
+        }
+    }
+
+    // Every rank that is left waits for another that is left, so following them ends in a cycle.
+    let (mut cycles, mut visited) = (Vec::new(), BTreeSet::new());
+    for &first in &locked {
+        let (mut path, mut next) = (Vec::new(), Some(first));
+        while let Some(rank) = next.filter(|&rank| visited.insert(rank)) {
+            path.push(rank);
+            next = waits[&rank].awaited.iter().copied().find(|other| locked.contains(other));
+        }
+        cycles.extend(path.iter().position(|&rank| Some(rank) == next).map(|start| path.split_off(start)));
+    }
+    cycles
+}

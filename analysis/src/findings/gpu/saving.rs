@@ -1,0 +1,75 @@
+//! From what each rank would gain to what the job would.
+
+use super::Job;
+use crate::measure::gpu::pass::RankUsage;
+use crate::measure::gpu::usage::Usage;
+use crate::words::numbered;
+
+/// Less than this share of the window is not worth anybody's time.
+const LEAST_SHARE: f64 = 0.02;
+/// Nor can less than this be told from one delay by the operating system's scheduler.
+const LEAST_SAVING_NS: i64 = 10_000_000;
+
+/// A saving that is worth a finding.
+pub struct Saving<'a> {
+    pub ns: i64,
+    /// The ranks that would gain at least half of it. There are some.
+    pub ranks: Vec<&'a RankUsage<'a>>,
+}
+
+impl<'a> Job<'a> {
+    /// The wall time saved if each rank gains its entry in `gains`. The ranks keep in step, so the one
+    /// with the least slack sets the pace, before and after: a rank that waits anyway gains nothing.
+    pub fn wall_time(&self, gains: &[i64]) -> i64 {
+        let slacks = || self.ranks.iter().zip(gains).filter_map(|(rank, gain)| Some((rank.slack_ns?, gain)));
+        let before = slacks().map(|(slack, _)| slack).min();
+        let after = slacks().map(|(slack, gain)| slack + gain).min();
+        after.unwrap_or(0) - before.unwrap_or(0)
+    }
+
+    pub fn saving(&self, gains: &[i64]) -> Option<Saving<'a>> {
+        let ns = self.wall_time(gains);
+        let gainers = self.ranks.iter().zip(gains).filter(|&(_, &gain)| 2 * gain >= ns);
+        self.is_worth_it(ns).then(|| Saving { ns, ranks: gainers.map(|(rank, _)| rank).collect() })
+    }
+
+    pub fn is_worth_it(&self, ns: i64) -> bool {
+        ns >= LEAST_SAVING_NS && ns as f64 >= LEAST_SHARE * self.window.length_ns() as f64
+    }
+
+    /// A figure of each rank's busiest GPU.
+    pub fn gains(&self, gain: impl Fn(&Usage) -> i64) -> Vec<i64> {
+        self.ranks.iter().map(|rank| rank.busiest_gpu().map_or(0, &gain)).collect()
+    }
+
+    /// What each rank gains if its GPUs do: the slowest of them sets its pace.
+    pub fn gains_by_gpu(&self, gain: impl Fn(&RankUsage, u32) -> i64) -> Vec<i64> {
+        let of_rank = |rank: &RankUsage| {
+            let before = rank.working_gpus().map(|(_, usage)| usage.compute_ns()).max();
+            let after = rank.working_gpus().map(|(id, usage)| usage.compute_ns() - gain(rank, id)).max();
+            before.unwrap_or(0) - after.unwrap_or(0)
+        };
+        self.ranks.iter().map(of_rank).collect()
+    }
+}
+
+impl Saving<'_> {
+    pub fn numbers(&self) -> Vec<u32> {
+        self.ranks.iter().map(|rank| rank.rank.rank).collect()
+    }
+
+    /// `rank 2`, or `each of ranks 0-3`.
+    pub fn each(&self) -> String {
+        format!("{}{}", if self.ranks.len() > 1 { "each of " } else { "" }, numbered("rank", self.numbers()))
+    }
+
+    /// The busiest GPU of each of the ranks.
+    pub fn gpus(&self) -> impl Iterator<Item = &Usage> {
+        self.ranks.iter().filter_map(|rank| rank.busiest_gpu())
+    }
+
+    /// The mean of a figure over the ranks.
+    pub fn mean(&self, figures: impl Iterator<Item = i64>) -> i64 {
+        (figures.map(i128::from).sum::<i128>() / self.ranks.len().max(1) as i128) as i64
+    }
+}

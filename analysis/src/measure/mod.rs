@@ -1,0 +1,17 @@
+//! The first stage: the window, and what can be read from each rank alone.
+
+pub mod differences;
+pub mod efficiency;
+pub mod gpu;
+pub mod groups;
+pub mod hotspots;
+pub mod iterations;
+pub mod last_call;
+pub mod launches;
+pub mod openacc;
+pub mod placement;
+pub mod polling;
+pub mod rank_pass;
+pub mod rank_time;
+pub mod shares;
+pub mod window;

@@ -1,0 +1,183 @@
+//! The part of a step that efficiencies cover: after start-up, before shut-down, and without the
+//! stretches in which any rank lost events.
+
+use anyhow::Result;
+use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Ending, Event, Gap, Kind, RunTime, Timeline};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::trust::excerpt::{self, is_excerpt};
+use crate::vocabulary::Vocabulary;
+use crate::{IterationSource, Iterations};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Window {
+    pub start: RunTime,
+    pub end: RunTime,
+    /// How long the ranks worked on after the size budget had ended it.
+    pub not_recorded_ns: i64,
+    /// The share of the time between the two that is left out because events were lost, not merely unrecorded.
+    pub lost_share: f64,
+    /// A rank whose [overhang](excerpt::overhang) is left out, and how long that is.
+    pub overhang: Option<(u32, i64)>,
+    /// Apart and in order, each with the length of those before it.
+    gaps: Vec<(RunTime, RunTime, i64)>,
+    /// By rank id, for the ranks whose waiting can be seen: when each began and stopped working.
+    working: FxHashMap<usize, (RunTime, RunTime)>,
+}
+
+/// The moments of one rank that the window depends on.
+struct Marks {
+    /// Its return from `MPI_Init`, or else from its first collective.
+    ready: Option<RunTime>,
+    /// Its entry to `MPI_Finalize`, or its exit if it has no MPI. `None` if it was cut short.
+    done: Option<RunTime>,
+}
+
+impl Window {
+    pub fn of(timeline: &Timeline, ranks: &[Rank]) -> Result<Window> {
+        let has_mpi = |rank: &Rank| timeline.tracks(rank).iter().any(|track| track.kind == Kind::Mpi);
+        let has_gpu = |rank: &Rank| uses_gpu(timeline, rank);
+        let is_mpi_job = ranks.iter().any(has_mpi);
+        let seen: Vec<&Rank> =
+            ranks.iter().filter(|rank| if is_mpi_job { has_mpi(rank) } else { has_gpu(rank) }).collect();
+        let mark =
+            |rank: &&Rank| if is_mpi_job { mpi_marks(timeline, rank) } else { gpu_marks(timeline, rank) };
+        let marks: Vec<Marks> = seen.par_iter().map(mark).collect::<Result<_>>()?;
+
+        let first_start = ranks.iter().map(|rank| rank.start_ns).min().unwrap_or_default();
+        let readies = marks.iter().filter_map(|marks| marks.ready);
+        let start = if is_mpi_job || !is_excerpt(timeline) { readies.max() } else { readies.min() }
+            .unwrap_or(first_start);
+        let cuts = seen
+            .iter()
+            .zip(&marks)
+            .flat_map(|(rank, marks)| [marks.done.is_none().then_some(rank.end_ns), rank.detail_end_ns]);
+        let stops = || seen.iter().zip(&marks).map(|(rank, marks)| marks.done.unwrap_or(rank.end_ns));
+        let last = stops().max().or(ranks.iter().map(|rank| rank.end_ns).max()).unwrap_or_default();
+        let end = cuts.flatten().fold(last, RunTime::min).max(start);
+        let overhang = excerpt::overhang(timeline, &seen, start)?.filter(|&(_, from)| from < end);
+        let (end, overhang) = overhang.map_or((end, None), |(rank, from)| (from, Some((rank, end - from))));
+
+        let all_gaps = || seen.iter().flat_map(|rank| &rank.gaps);
+        let without = |gaps| Window { start, end, gaps, ..Window::default() };
+        let recorded_ns = without(joined(all_gaps().filter(|gap| gap.cause.is_pause()))).length_ns();
+        let window = without(joined(all_gaps()));
+        let lost_share = (recorded_ns - window.length_ns()) as f64 / recorded_ns.max(1) as f64;
+        let working = seen.iter().zip(stops()).map(|(rank, stop)| (rank.id, (rank.start_ns, stop))).collect();
+        let is_over_budget = seen.iter().any(|rank| rank.detail_end_ns.is_some_and(|spent| spent <= end));
+        let not_recorded_ns = if is_over_budget { (last - end).max(0) } else { 0 };
+        Ok(Window { not_recorded_ns, lost_share, overhang, working, ..window })
+    }
+
+    /// Begins the window after the warm-up, and returns how long that was. A program on CPUs has little
+    /// to warm up, so a long first phase of one is kept and judged, unless ranges show it to be the loop.
+    pub fn set_warmup_apart(
+        &mut self,
+        timeline: &Timeline,
+        ranks: &[Rank],
+        iterations: &mut Iterations,
+    ) -> i64 {
+        let warmup_ns = self.passed(iterations.steady_from());
+        let is_marked = iterations.source == IterationSource::Range && iterations.warmup > 0;
+        if is_marked || 4 * warmup_ns < self.length_ns() || ranks.iter().any(|rank| uses_gpu(timeline, rank))
+        {
+            self.start = iterations.steady_from().clamp(self.start, self.end);
+            return warmup_ns;
+        }
+        iterations.warmup = 0;
+        0
+    }
+
+    /// How much of the window lies before a moment.
+    #[inline(always)]
+    pub fn passed(&self, time: RunTime) -> i64 {
+        self.measure(self.start, time)
+    }
+
+    #[inline]
+    pub fn contains(&self, time: RunTime) -> bool {
+        let next_gap = self.gaps.get(self.gaps.partition_point(|gap| gap.1 <= time));
+        (self.start..=self.end).contains(&time) && next_gap.is_none_or(|gap| gap.0 >= time)
+    }
+
+    pub fn length_ns(&self) -> i64 {
+        self.measure(self.start, self.end)
+    }
+
+    /// How much of the time between two moments lies in the window.
+    #[inline(always)]
+    pub fn measure(&self, from: RunTime, to: RunTime) -> i64 {
+        let from = from.max(self.start);
+        let to = to.min(self.end).max(from);
+        if self.gaps.is_empty() { to - from } else { (to - from) - self.lost_between(from, to) }
+    }
+
+    /// From a rank's start to its `MPI_Finalize`. `None` if its waiting cannot be seen.
+    pub fn working_time(&self, rank: &Rank) -> Option<(RunTime, RunTime)> {
+        self.working.get(&rank.id).copied()
+    }
+
+    #[inline(never)]
+    fn lost_between(&self, from: RunTime, to: RunTime) -> i64 {
+        self.lost_before(to) - self.lost_before(from)
+    }
+
+    fn lost_before(&self, time: RunTime) -> i64 {
+        let begun = &self.gaps[..self.gaps.partition_point(|gap| gap.0 < time)];
+        begun.last().map_or(0, |&(from, to, before)| before + (to.min(time) - from))
+    }
+}
+
+pub fn uses_gpu(timeline: &Timeline, rank: &Rank) -> bool {
+    timeline.tracks(rank).iter().any(|track| track.kind.is_on_gpu())
+}
+
+fn joined<'a>(gaps: impl Iterator<Item = &'a Gap<RunTime>>) -> Vec<(RunTime, RunTime, i64)> {
+    let mut lost: Vec<_> = gaps.map(|gap| (gap.start, gap.end)).collect();
+    lost.sort_unstable();
+    let mut gaps: Vec<(RunTime, RunTime, i64)> = Vec::new();
+    for (from, to) in lost {
+        match gaps.last_mut() {
+            Some(last) if from <= last.1 => last.1 = last.1.max(to),
+            last => {
+                let before = last.map_or(0, |&mut (from, to, before)| before + (to - from));
+                gaps.push((from, to, before));
+            }
+        }
+    }
+    gaps
+}
+
+fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
+    let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
+    let (finalize, mut done) = (timeline.find_string("MPI_Finalize"), None);
+    let (mut events, mut event) =
+        (timeline.final_events(rank, |track| track.kind == Kind::Mpi), Event::default());
+    while events.read(&mut event)?.is_some() {
+        done = done.or((Some(event.name) == finalize).then_some(event.start));
+    }
+    // Past the size budget only the call's length is known, and a program mostly ends soon after it.
+    let total = rank.late_totals.iter().find(|total| total.name == "MPI_Finalize");
+    let done = done.or(total.map(|total| RunTime(rank.end_ns.0.saturating_sub_unsigned(total.time_ns))));
+    let is_init = |name| timeline.string(name).starts_with("MPI_Init");
+    Ok(Marks {
+        ready: first.map(|(_, event)| if is_init(event.name) { event.end } else { event.start }),
+        done,
+    })
+}
+
+/// The first collective of an excerpt is no start-up.
+fn gpu_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
+    let mut kernels = timeline.events(rank, |track| track.kind == Kind::Kernel);
+    let mut words = Vocabulary::new(timeline);
+    let first = kernels.find(|it| it.as_ref().map_or(true, |(_, event)| words.communicates(event)));
+    Ok(Marks {
+        ready: first
+            .transpose()?
+            .map(|(_, event)| if is_excerpt(timeline) { event.start } else { event.end }),
+        done: (rank.ending == Ending::Exited).then_some(rank.end_ns),
+    })
+}
