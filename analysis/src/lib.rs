@@ -8,7 +8,6 @@ mod math;
 mod measure;
 mod report;
 mod trust;
-mod vocabulary;
 pub mod words;
 
 use anyhow::{Result, bail};

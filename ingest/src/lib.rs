@@ -4,9 +4,11 @@
 //! readers share.
 
 mod gmon;
+mod handle_history;
 pub mod import;
 pub mod journal;
 mod kineto;
+mod mpi_requests;
 mod nsys;
 mod nvprof;
 mod source_lines;

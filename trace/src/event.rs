@@ -89,7 +89,7 @@ pub struct Event<Time = RunTime> {
     pub bytes: Option<u64>,
     /// Shared by a CUDA call and the GPU work that it caused, within a rank. Zero for none.
     pub correlation: u64,
-    /// A JSON object with whatever else is known, such as a kernel's grid.
+    /// A JSON object with whatever else is known, such as a kernel's grid. See [`details`](crate::details).
     pub details: StringId,
     /// Whether it was still going on when the rank's data ends.
     pub unfinished: bool,

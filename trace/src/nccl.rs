@@ -14,10 +14,29 @@ pub(crate) struct Seat {
     pub size: u32,
 }
 
-/// The NVTX domain in which NCCL marks its own calls.
-pub const DOMAIN: &str = "NCCL";
+/// `AllReduce` for `ncclDevKernel_AllReduce_Sum_f32_RING_LL`. `None` for a kernel that is not NCCL's.
+/// Other libraries' kernels communicate too.
+pub fn operation_of_kernel(name: &str) -> Option<&'static str> {
+    let series = CommunicatingKernel::of(name)?.series;
+    (series.family == Family::Nccl).then(|| series.exchange.name())
+}
 
-/// Whether a kernel is one that NCCL's calls launch. Other libraries' kernels communicate too.
-pub fn is_kernel(name: &str) -> bool {
-    CommunicatingKernel::of(name).is_some_and(|kernel| kernel.series.family == Family::Nccl)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_operation_is_read_from_each_spelling() {
+        for (name, operation) in [
+            ("ncclDevKernel_AllReduce_Sum_bf16_RING_LL", Some("AllReduce")),
+            ("void ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t(ncclDevComm*)", Some("SendRecv")),
+            ("ncclReduceScatterRingLLKernel_sum_f32(ncclColl)", Some("ReduceScatter")),
+            ("ncclDevKernel_Generic(ncclDevKernelArgsStorage<4096ul>)", Some("Generic")),
+            ("ncclSymkDevKernel_AllGather_LL", Some("AllGather")),
+            ("vllm::cross_device_reduce_1stage<__half, 4>", None),
+            ("reduce_kernel", None),
+        ] {
+            assert_eq!(operation_of_kernel(name), operation);
+        }
+    }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 
 pub use self::reread::{BlockSpan, Bookmark, EventId};
 use crate::cpu::{CpuMerge, CpuWriter};
@@ -16,7 +17,7 @@ use crate::storage::database::{Draft, Format};
 use crate::storage::event_block::{self, EventCursor};
 use crate::storage::strings::Strings;
 use crate::storage::table;
-use crate::{Communicator, CommunicatorId, Event, NodeTime, ProcessInfo, StringId, Track};
+use crate::{Communicator, CommunicatorId, Event, NodeTime, ProcessInfo, StringId, Track, details};
 
 const FORMAT: Format = Format {
     name: "rank database",
@@ -68,6 +69,11 @@ impl RankWriter {
     /// The number of a string.
     pub fn intern(&mut self, text: &str) -> StringId {
         self.strings.intern(text)
+    }
+
+    /// The number of some [`details`], which is zero if they say nothing.
+    pub fn intern_details(&mut self, details: &impl Serialize) -> StringId {
+        details::to_json(details).map_or(StringId(0), |json| self.intern(&json))
     }
 
     /// The string with a number.

@@ -14,11 +14,6 @@ const REMEMBERED: usize = 1 << 17;
 /// How many different waits of a rank keep their distance. As many again keep only their streams.
 const DIFFERENT_WAITS: usize = 1 << 12;
 
-/// Whether a CUDA or HIP call makes a stream wait for an event.
-pub fn is_call(name: &str) -> bool {
-    name.contains("StreamWaitEvent")
-}
-
 /// Work that is put on a stream after this call starts only once an event has happened.
 ///
 /// Streams go by the numbers of their tracks, which CUPTI keeps apart over all GPUs of a process.
@@ -27,24 +22,10 @@ pub struct StreamWait {
     /// The stream that waits.
     pub waiting_stream: u32,
     /// The stream on which the event was last recorded, if that was seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub awaited_stream: Option<u32>,
     /// This call's correlation less that of the `cudaEventRecord`. The event happens once all that was
     /// put on the awaited stream before that call has ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub calls_since_record: Option<u64>,
-}
-
-impl StreamWait {
-    /// The call's `details`.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
-    }
-
-    /// `None` for any other details.
-    pub fn from_json(details: &str) -> Option<StreamWait> {
-        details.starts_with(r#"{"waiting_stream":"#).then(|| serde_json::from_str(details).ok())?
-    }
 }
 
 /// What CUPTI says about a `cudaEventRecord` or a `cudaStreamWaitEvent`.
@@ -124,8 +105,9 @@ mod tests {
 
     fn stored(tracker: &mut StreamWaitTracker, correlation: u64) -> Option<String> {
         let wait = tracker.take(correlation)?;
-        assert_eq!(StreamWait::from_json(&wait.to_json()), Some(wait));
-        Some(wait.to_json())
+        let json = crate::details::to_json(&wait)?;
+        assert_eq!(serde_json::from_str(&json).ok(), Some(wait));
+        Some(json)
     }
 
     #[test]
@@ -140,7 +122,7 @@ mod tests {
         assert_eq!(stored(&mut tracker, 30).unwrap(), expected);
         assert_eq!(stored(&mut tracker, 31).unwrap(), r#"{"waiting_stream":21}"#);
         assert_eq!(stored(&mut tracker, 25), None);
-        assert_eq!(StreamWait::from_json(r#"{"backtrace":true}"#), None);
+        assert!(serde_json::from_str::<StreamWait>(r#"{"backtrace":true}"#).is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
+use rankscope_trace::details::WorkDetails;
 use rankscope_trace::matching::Instance;
 use rankscope_trace::{RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
@@ -80,11 +81,9 @@ impl Bandwidth {
 }
 
 fn operation(timeline: &Timeline, kernel: StringId, details: StringId) -> String {
-    let details: serde_json::Value = serde_json::from_str(timeline.string(details)).unwrap_or_default();
-    let names: Vec<&str> =
-        details["nccl"].as_array().into_iter().flatten().filter_map(|it| it.as_str()).collect();
+    let WorkDetails { nccl: names, .. } = timeline.details(details).unwrap_or_default();
     let kernel = timeline.string(kernel);
-    match names[..] {
+    match &names[..] {
         [] => CommunicatingKernel::of(kernel).map_or(kernel.into(), |kernel| kernel.series.to_string()),
         [first, _, _, _, ..] => format!("{first}+{} more", names.len() - 1),
         _ => names.join("+"),

@@ -1,10 +1,10 @@
 //! Activities and call sites in words.
 
+use rankscope_trace::vocabulary::stem;
 use rankscope_trace::{StringId, Timeline};
 
 use crate::ActivityKind;
 use crate::graph::{Activity, Landmark};
-use crate::vocabulary::stem;
 
 const UNRECORDED_GPU_WORK: &str = "GPU work that light mode does not record";
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use rankscope_trace::details::WorkDetails;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, Timeline, Track};
 use serde::{Deserialize, Serialize};
@@ -30,22 +31,10 @@ pub struct GpuPosition {
 pub struct StuckWork {
     pub track: Track,
     pub event: Event,
-    pub details: StuckDetails,
+    pub details: WorkDetails,
     /// From when its GPU last finished anything, or else its own start, until an abort or the end of the data.
     /// One kernel may run for the whole job while others come and go.
     pub stalled: Range<RunTime>,
-}
-
-/// What its details say about that.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct StuckDetails {
-    /// How many pieces were launched after it and have no times either.
-    pub queued: i64,
-    /// Present if it may have ended or not begun, so that other work is what is stuck.
-    times: Option<String>,
-    /// Whether it left only because its communicator was aborted.
-    pub aborted: bool,
 }
 
 /// GPU work that got to its end.
@@ -62,12 +51,18 @@ impl StuckWork {
         (track, event): (Track, Event),
         finished: &[Finished],
     ) -> StuckWork {
-        let details: StuckDetails = serde_json::from_str(timeline.string(event.details)).unwrap_or_default();
+        let details: WorkDetails = timeline.details(event.details).unwrap_or_default();
         let until = if details.aborted { event.end } else { rank.end_ns };
         let ends = finished.iter().filter(|it| it.device == track.device && it.end <= until).map(|it| it.end);
         StuckWork { stalled: ends.fold(event.start, RunTime::max)..until, track, event, details }
     }
 
+    /// How many pieces were launched after it and have no times either.
+    pub fn queued(&self) -> i64 {
+        self.details.queued.and_then(|count| count.try_into().ok()).unwrap_or(0)
+    }
+
+    /// Whether it may have ended or not begun, so that other work is what is stuck.
     pub fn is_in_doubt(&self) -> bool {
         self.details.times.is_some()
     }

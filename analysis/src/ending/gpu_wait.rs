@@ -56,7 +56,7 @@ impl Scene<'_> {
         {
             return self.in_communication(work);
         }
-        let (queued, is_light) = (first.details.queued, self.timeline.job.is_gpu_light);
+        let (queued, is_light) = (first.queued(), self.timeline.job.is_gpu_light);
         let mut phrase = self.subject(first);
         if is_light {
             phrase += " or in GPU work that light mode does not record";

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use rankscope_trace::matching::{Matcher, Participant, is_barrier, start_together, take_turns, turn_length};
-use rankscope_trace::stream_wait::StreamWait;
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::vocabulary::{self, Vocabulary};
 use rankscope_trace::{Event, Kind, RunTime, Timeline, Track, pipeline};
 
 use super::by_name::Pairing;
@@ -15,7 +15,6 @@ use super::settle::Settler;
 use super::{Batch, Graph, Store};
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
-use crate::vocabulary::Vocabulary;
 
 /// At least this many nodes, and 128 a rank, are read beyond those that go into a batch. A match that is
 /// only known later than that is missed.
@@ -46,7 +45,7 @@ impl Graph {
             )?,
             false => Pairing::default(),
         };
-        let has_stream_waits = timeline.texts().any(|text| StreamWait::from_json(text).is_some());
+        let has_stream_waits = vocabulary::has_stream_waits(timeline);
         let read = |outlet: &pipeline::Outlet<Batch>| {
             let observer = observer;
             let mut shared = Shared {

@@ -1,6 +1,8 @@
 //! Ties the end of each call to the posts of its partners, and works out which it waited for.
 
 use rankscope_trace::matching::{Instance, Library, Match, Matched, Matcher, Participant};
+use rankscope_trace::mpi_call::{self, MpiCall};
+use rankscope_trace::vocabulary::Meaning;
 use rankscope_trace::{Event, Kind, Phase, Role, RunTime, Timeline, Track};
 use rustc_hash::FxHashMap;
 
@@ -8,7 +10,6 @@ use super::NodeId;
 use super::by_name::Pairing;
 use super::lane::{End, Lanes, Partner, Point, Tie, TieId};
 use crate::WaitKind;
-use crate::vocabulary::{self, Meaning};
 
 /// No MPI library sends a message of this size before its receive is posted.
 const RENDEZVOUS_BYTES: u64 = 256 << 10;
@@ -128,8 +129,8 @@ impl<'a> Links<'a> {
     ) {
         expected.sends.clear();
         (expected.unmatched, expected.is_blind) = (None, None);
-        expected.is_probe = meaning == Meaning::Probe;
-        expected.is_finalize = meaning == Meaning::Finalize && track.kind == Kind::Mpi;
+        expected.is_probe = meaning == Meaning::Mpi(MpiCall::Probe);
+        expected.is_finalize = meaning == Meaning::Mpi(MpiCall::Finalize) && track.kind == Kind::Mpi;
         let Some(library) = Library::of(track) else { return };
         if meaning == Meaning::CommunicatingKernel && event.operations.is_empty() {
             expected.is_blind = Some(WaitKind::Collective);
@@ -261,9 +262,11 @@ impl<'a> Links<'a> {
         let role = match instance.role {
             // Kernels that were matched by name may miss each other by as much as their clocks may be wrong.
             Role::AllToAll if instance.communicator.is_none() && !did_meet => Role::Collective,
-            Role::Collective if instance.root.is_some() && name.contains("catter") => Role::OneToAll,
+            Role::Collective if instance.root.is_some() && mpi_call::is_scatter(name) => Role::OneToAll,
             Role::Collective if instance.root.is_some() => Role::AllToOne,
-            Role::Collective if did_meet || vocabulary::creates_communicator(name) => Role::AllToAll,
+            Role::Collective if did_meet || MpiCall::of(name) == Some(MpiCall::Communicator) => {
+                Role::AllToAll
+            }
             role => role,
         };
         let is_whole = parts.len() == instance.size;

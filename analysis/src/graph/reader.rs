@@ -1,8 +1,11 @@
 //! Turns one rank's events into nodes.
 
 use anyhow::Result;
+use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::matching::{Call, Matcher};
+use rankscope_trace::mpi_call::MpiCall;
 use rankscope_trace::timeline::{Cursor, Rank};
+use rankscope_trace::vocabulary::{Meaning, Vocabulary};
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
 
 use super::batch::{IS_BLOCKED, IS_COMMUNICATION};
@@ -13,7 +16,6 @@ use super::links::{Expected, Links};
 use super::settle::Settler;
 use super::{Activity, ActivityId, Side};
 use crate::measure::polling::{Calls, Polling};
-use crate::vocabulary::{Meaning, Vocabulary};
 
 /// A CUDA call that is quicker than this did not wait for anything.
 const QUICK_CALL_NS: i64 = 30_000;
@@ -154,7 +156,9 @@ impl<'a> Reader<'a> {
             }
             Kind::Mpi => {
                 let (activity, flags) = match meaning {
-                    Meaning::File => (activities.intern(Activity::File { name, site }), IS_BLOCKED),
+                    Meaning::Mpi(MpiCall::File) => {
+                        (activities.intern(Activity::File { name, site }), IS_BLOCKED)
+                    }
                     _ => (activities.intern(Activity::Mpi { name, site }), IS_BLOCKED | IS_COMMUNICATION),
                 };
                 let start = self.host.reach(lanes, thread, event.start);
@@ -162,12 +166,11 @@ impl<'a> Reader<'a> {
                 (start, activity, flags, What::Mpi)
             }
             Kind::CudaApi => {
-                let is_synchronisation = matches!(meaning, Meaning::Synchronise | Meaning::BlockingCopy);
+                let call = meaning.gpu_call();
+                let is_synchronisation = call.blocks();
                 let may_wait = is_synchronisation || event.end - event.start > QUICK_CALL_NS;
-                let starts_kernels = matches!(meaning, Meaning::Launch | Meaning::GraphLaunch);
-                let launches = starts_kernels
-                    || matches!(meaning, Meaning::Fill | Meaning::Copy | Meaning::BlockingCopy);
-                if meaning == Meaning::StreamWait {
+                let launches = call.queues_work();
+                if call == GpuCall::StreamWait {
                     self.gpus.wait(event.correlation, words.stream_wait(event));
                 }
                 if !may_wait && !launches {
@@ -175,8 +178,8 @@ impl<'a> Reader<'a> {
                 }
                 let start = self.host.reach(lanes, thread, event.start);
                 if launches && event.correlation != 0 {
-                    let stretch = starts_kernels.then(|| self.host.close(ActivityId(0)));
-                    self.gpus.launch(event.correlation, start, stretch, meaning == Meaning::GraphLaunch);
+                    let stretch = call.launches().then(|| self.host.close(ActivityId(0)));
+                    self.gpus.launch(event.correlation, start, stretch, call == GpuCall::GraphLaunch);
                 }
                 let activity = may_wait.then(|| activities.intern(Activity::Cuda(name)))?;
                 (start, activity, 0, What::Cuda { is_synchronisation })
@@ -207,7 +210,8 @@ impl<'a> Reader<'a> {
             }
         };
         let mut traffic = None;
-        if !event.operations.is_empty() || matches!(meaning, Meaning::Finalize | Meaning::CommunicatingKernel)
+        if !event.operations.is_empty()
+            || matches!(meaning, Meaning::Mpi(MpiCall::Finalize) | Meaning::CommunicatingKernel)
         {
             let Traffic { call, expected } = &mut **self.spare.get_or_insert_default();
             *call = matcher.enter(self.rank.rank, track, event, start.into(), event.end.0);

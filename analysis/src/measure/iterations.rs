@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use rankscope_trace::timeline::{Collective, Rank};
+use rankscope_trace::vocabulary::{Vocabulary, stem};
 use rankscope_trace::{Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::math::statistics::median;
 use crate::measure::window::{Window, uses_gpu};
-use crate::vocabulary::{Vocabulary, stem};
 
 /// Fewer repeats than this are phases of a program, and not its loop.
 const LEAST: usize = 4;

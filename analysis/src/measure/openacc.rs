@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use rankscope_trace::details::OpenaccDetails;
+use rankscope_trace::gpu_call::{Direction, OPENACC_LAUNCH};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rayon::prelude::*;
@@ -121,10 +123,8 @@ impl Row<'_> {
             *self.kernels.entry(timeline.string(name).into()).or_default() += ns;
         }
         for &details in sum.launches.iter().filter(|_| sum.kernels.is_empty()) {
-            let details: serde_json::Value =
-                serde_json::from_str(timeline.string(details)).unwrap_or_default();
-            if let Some(name) = details["kernel"].as_str() {
-                self.kernels.entry(name.into()).or_default();
+            if let Some(OpenaccDetails { kernel: Some(name), .. }) = timeline.details(details) {
+                self.kernels.entry(name).or_default();
             }
         }
     }
@@ -139,8 +139,8 @@ fn of_rank(timeline: &Timeline, rank: &Rank) -> Result<FxHashMap<Key, Sum>> {
     for event in timeline.events(rank, |track| kinds.contains(&track.kind)) {
         let (track, Event { name, start, end, site, bytes, correlation, details, .. }) = event?;
         let around = regions.get(&track.thread).filter(|&&(_, until)| start < until).map(|&(key, _)| key);
-        let add_bytes = |sums: &mut [u64; 2], ways: [&str; 2]| {
-            if let Some(way) = ways.iter().position(|way| timeline.string(name).contains(way)) {
+        let add_bytes = |sums: &mut [u64; 2]| {
+            if let Some(way) = Direction::of(timeline.string(name)).map(|way| way as usize) {
                 sums[way] = sums[way].saturating_add(bytes.unwrap_or(0));
             }
         };
@@ -151,15 +151,15 @@ fn of_rank(timeline: &Timeline, rank: &Rank) -> Result<FxHashMap<Key, Sum>> {
                     regions.insert(track.thread, ((name, site), end));
                     (sum.count, sum.time_ns) = (sum.count + 1, sum.time_ns + (end - start));
                 }
-                add_bytes(&mut sum.announced, ["upload", "download"]);
-                if timeline.string(name) == "acc launch" {
+                add_bytes(&mut sum.announced);
+                if timeline.string(name) == OPENACC_LAUNCH {
                     sum.launches.insert(details);
                 }
             }
             Kind::CudaApi => around.into_iter().for_each(|key| launches.add(correlation, key)),
             kind => match launches.get(correlation).and_then(|key| sums.get_mut(key)) {
                 Some(sum) if kind == Kind::Kernel => *sum.kernels.entry(name).or_default() += end - start,
-                Some(sum) => add_bytes(&mut sum.copied, ["HtoD", "DtoH"]),
+                Some(sum) => add_bytes(&mut sum.copied),
                 None => {}
             },
         }

@@ -1,13 +1,12 @@
 //! Tells a loop that only polls, which is waiting, from one that works between its polls.
 
 use anyhow::Result;
+use rankscope_trace::mpi_call::POLLS;
 use rankscope_trace::timeline::{Cursor, Rank};
 use rankscope_trace::{Event, Kind, RunTime, State, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-
-use crate::vocabulary::POLLS;
 
 /// A loop that is mostly back within this time does no work between its polls.
 const QUICK_NS: i64 = 10_000;

@@ -5,13 +5,13 @@ use std::ops::Deref;
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Event, Kind, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::gpu::{self, GpuSums};
 use crate::measure::rank_time::{self, Times};
 use crate::measure::window::Window;
-use crate::vocabulary::Vocabulary;
 
 /// Figures, with the rank that they are of.
 pub struct OfRank<'a, T> {

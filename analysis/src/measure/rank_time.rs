@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use crate::measure::last_call::LastCall;
 use crate::measure::polling::{Miss, Polling};
 use crate::measure::rank_pass::OfRank;
 use crate::measure::window::Window;
-use crate::vocabulary::Vocabulary;
 
 /// Calls and time, within the window.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -2,14 +2,15 @@
 //! stretches in which any rank lost events.
 
 use anyhow::Result;
+use rankscope_trace::mpi_call::{FINALIZE, MpiCall};
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Ending, Event, Gap, Kind, RunTime, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::trust::excerpt::{self, is_excerpt};
-use crate::vocabulary::Vocabulary;
 use crate::{IterationSource, Iterations};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -153,16 +154,16 @@ fn joined<'a>(gaps: impl Iterator<Item = &'a Gap<RunTime>>) -> Vec<(RunTime, Run
 
 fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
     let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
-    let (finalize, mut done) = (timeline.find_string("MPI_Finalize"), None);
+    let (finalize, mut done) = (timeline.find_string(FINALIZE), None);
     let (mut events, mut event) =
         (timeline.final_events(rank, |track| track.kind == Kind::Mpi), Event::default());
     while events.read(&mut event)?.is_some() {
         done = done.or((Some(event.name) == finalize).then_some(event.start));
     }
     // Past the size budget only the call's length is known, and a program mostly ends soon after it.
-    let total = rank.late_totals.iter().find(|total| total.name == "MPI_Finalize");
+    let total = rank.late_totals.iter().find(|total| total.name == FINALIZE);
     let done = done.or(total.map(|total| RunTime(rank.end_ns.0.saturating_sub_unsigned(total.time_ns))));
-    let is_init = |name| timeline.string(name).starts_with("MPI_Init");
+    let is_init = |name| MpiCall::of(timeline.string(name)) == Some(MpiCall::Init);
     Ok(Marks {
         ready: first.map(|(_, event)| if is_init(event.name) { event.end } else { event.start }),
         done,

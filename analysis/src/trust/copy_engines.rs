@@ -2,6 +2,7 @@
 //! records, so that waiting would pass for useful time.
 
 use anyhow::Result;
+use rankscope_trace::details::NcclCallDetails;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, Timeline};
 use rayon::prelude::*;
@@ -35,12 +36,11 @@ fn uses_them(timeline: &Timeline, rank: &Rank) -> Result<bool> {
     let (mut calls, mut call) = (timeline.events(rank, |track| track.kind == Kind::Nccl), Event::default());
     let mut checked = FxHashSet::default();
     while calls.read(&mut call)?.is_some() {
-        if checked.insert(call.details) {
-            let details: serde_json::Value =
-                serde_json::from_str(timeline.string(call.details)).unwrap_or_default();
-            if details["copy_engines"] == true {
-                return Ok(true);
-            }
+        let is_new = checked.insert(call.details);
+        if is_new
+            && timeline.details(call.details).is_some_and(|details: NcclCallDetails| details.copy_engines)
+        {
+            return Ok(true);
         }
     }
     Ok(false)

@@ -2,6 +2,7 @@
 
 use rankscope_analysis::Report;
 use rankscope_trace::Timeline;
+use rankscope_trace::details;
 use rankscope_trace::sketch::{Sketch, Stroke, cuda, kernel};
 use rankscope_trace::stream_wait::StreamWait;
 
@@ -55,8 +56,9 @@ impl Queue {
     fn wait(&mut self, waiting_stream: u32, awaited_stream: u32, record: u64) {
         let call = self.call("cudaStreamWaitEvent");
         let (awaited_stream, calls_since_record) = (Some(awaited_stream), Some(self.correlation - record));
-        self.strokes
-            .push(call.detailed(StreamWait { waiting_stream, awaited_stream, calls_since_record }.to_json()));
+        self.strokes.push(call.detailed(
+            details::to_json(&StreamWait { waiting_stream, awaited_stream, calls_since_record }).unwrap(),
+        ));
     }
 
     fn wait_now(&mut self, waiting_stream: u32, awaited_stream: u32) {

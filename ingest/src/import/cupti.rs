@@ -1,13 +1,16 @@
 //! The tables of CUPTI's records, as far as Nsight Systems and nvprof have them alike.
 
 use anyhow::Result;
+use rankscope_trace::details::WorkDetails;
 use rankscope_trace::{Event, Kind, NodeTime, Track};
 
 use super::database::{Database, Row, StringTable};
-use super::details::{Details, Launch};
 use super::name_cache::NameCache;
 use super::recording::Recording;
 use super::spelling;
+
+const LAUNCH_COLUMNS: &str = "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory \
+                              dynamicSharedMemory graphId";
 
 /// One process's GPU work.
 pub struct Work<'a> {
@@ -39,11 +42,11 @@ impl Work<'_> {
 
     /// A kernel goes by the first of the columns `names` that it has.
     pub fn kernels(&self, table: &str, names: &[&str], out: &mut Recording) -> Result<()> {
-        let (columns, mut known) = (format!("{} {}", names.join(" "), Launch::COLUMNS), NameCache::default());
+        let (columns, mut known) = (format!("{} {}", names.join(" "), LAUNCH_COLUMNS), NameCache::default());
         self.read((table, Kind::Kernel), &columns, out, |row, event, out| {
             let id = names.iter().fold(None, |id, _| id.or(row.number()));
             event.name = known.get(id, out, |out| out.name(&spelling::kernel(&self.strings.get(id))));
-            event.details = out.details(Details::Kernel(Launch::from_row(row)));
+            event.details = out.work_details(launch(row));
         })
     }
 
@@ -52,6 +55,19 @@ impl Work<'_> {
         self.read((table, Kind::Memset), "bytes", out, |row, event, _| {
             (event.name, event.bytes) = (name, row.number())
         })
+    }
+}
+
+/// Takes a row's [`LAUNCH_COLUMNS`].
+fn launch(row: &mut Row) -> WorkDetails {
+    WorkDetails {
+        grid: row.dimensions(),
+        block: row.dimensions(),
+        registers: row.number(),
+        static_shared_bytes: row.number(),
+        dynamic_shared_bytes: row.number(),
+        graph: row.number().filter(|&graph| graph != 0),
+        ..WorkDetails::default()
     }
 }
 

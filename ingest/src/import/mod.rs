@@ -6,7 +6,6 @@
 pub(crate) mod assign;
 pub(crate) mod cupti;
 pub(crate) mod database;
-pub(crate) mod details;
 mod doubts;
 pub(crate) mod file_name;
 mod inputs;

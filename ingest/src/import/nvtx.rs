@@ -1,34 +1,34 @@
 //! NVTX ranges and marks, as Nsight Systems and nvprof both store them.
 
 use anyhow::Result;
+use rankscope_trace::details::{RangeDetails, RangeForm};
+use rankscope_trace::mpi_call::MpiCall;
 use rankscope_trace::{Event, Kind, NodeTime, StringId, Track};
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value};
 
 use super::recording::{MAX_NAME_BYTES, Recording};
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Shape {
-    Nested,
-    /// It was started and ended by its id, so it need not nest.
-    Async,
-    Mark,
-}
 
 pub struct Range<'a> {
     pub text: &'a str,
     /// Empty for the default one.
     pub domain: &'a str,
-    pub shape: Shape,
+    pub form: RangeForm,
     pub thread: u32,
     pub start: NodeTime,
     pub end: NodeTime,
     pub unfinished: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Spelled {
+    kind: Kind,
+    name: StringId,
+    details: StringId,
+}
+
 #[derive(Default)]
 pub struct Ranges {
-    known: FxHashMap<String, (Kind, StringId, StringId)>,
+    known: FxHashMap<String, Spelled>,
     key: String,
 }
 
@@ -38,11 +38,11 @@ impl Ranges {
         let numbering = [", seq = ", ", op_id = "].iter().filter_map(|it| range.text.find(it)).min();
         let text = &range.text[..numbering.unwrap_or(range.text.len())];
         let is_operator = numbering.is_some() && (text.contains("::") || text.contains("Backward"));
-        let domain = if is_operator { "operator" } else { range.domain };
+        let domain = if is_operator { RangeDetails::OPERATOR } else { range.domain };
         self.key.clear();
-        self.key.extend([["n", "a", "m"][range.shape as usize], domain, "\0", text]);
-        let (kind, name, details) = self.known.get(&self.key).copied().unwrap_or_else(|| {
-            let spelled = spell(text, domain, range.shape, out);
+        self.key.extend([["n", "a", "m"][range.form as usize], domain, "\0", text]);
+        let Spelled { kind, name, details } = self.known.get(&self.key).copied().unwrap_or_else(|| {
+            let spelled = spell(text, domain, range.form, out);
             if out.may_keep(self.key.len()) {
                 self.known.insert(self.key.clone(), spelled);
             }
@@ -56,23 +56,15 @@ impl Ranges {
     }
 }
 
-fn spell(text: &str, domain: &str, shape: Shape, out: &mut Recording) -> (Kind, StringId, StringId) {
+fn spell(text: &str, domain: &str, form: RangeForm, out: &mut Recording) -> Spelled {
     // nvprof and older Nsight Systems record MPI this way.
     let is_function = text.chars().all(|it| it == '_' || it.is_ascii_alphanumeric());
-    if text.starts_with("MPI_") && is_function && matches!(domain, "" | "MPI") && shape == Shape::Nested {
+    if MpiCall::of(text).is_some() && is_function && matches!(domain, "" | "MPI") && form == RangeForm::Nested
+    {
         out.warn("the trace has MPI calls without their peers, so nobody is blamed for the time in them");
-        return (Kind::Mpi, out.name(text), StringId(0));
+        return Spelled { kind: Kind::Mpi, name: out.name(text), details: StringId(0) };
     }
-    let mut details = Map::new();
-    if !domain.is_empty() {
-        details.insert("domain".into(), domain.chars().take(MAX_NAME_BYTES).collect::<String>().into());
-    }
-    match shape {
-        Shape::Nested => None,
-        Shape::Async => details.insert("async".into(), true.into()),
-        Shape::Mark => details.insert("mark".into(), true.into()),
-    };
-    let details =
-        if details.is_empty() { StringId(0) } else { out.json(&Value::Object(details).to_string()) };
-    (Kind::Range, out.name(text), details)
+    let domain: String = domain.chars().take(MAX_NAME_BYTES).collect();
+    let details = out.details(&RangeDetails::new(&domain, form));
+    Spelled { kind: Kind::Range, name: out.name(text), details }
 }

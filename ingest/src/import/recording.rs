@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
+use rankscope_trace::details::{self, WorkDetails};
+use rankscope_trace::mpi_call::MpiCall;
 use rankscope_trace::{
     Communicator, CommunicatorId, Ending, Event, Gap, Gpu, Kind, Loss, Members, NodeTime, ProcessInfo,
     RankWriter, StringId, Track, WallAnchor,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
 
 use super::assign::{Assigned, RankSource, World};
-use super::details::Details;
 use super::times::Times;
 use super::trace::RELATIVE_NS;
 
@@ -29,7 +31,7 @@ pub struct Recording {
     writer: RankWriter,
     info: ProcessInfo,
     source: RankSource,
-    details: FxHashMap<Details, StringId>,
+    work_details: FxHashMap<WorkDetails, StringId>,
     text_bytes: usize,
     tracks: FxHashSet<Track>,
     /// The latest of each kind, which saves most look-ups.
@@ -90,13 +92,13 @@ impl Recording {
             active: true,
             ..ProcessInfo::default()
         };
-        let (details, tracks, communicators, windows, window) = Default::default();
+        let (work_details, tracks, communicators, windows, window) = Default::default();
         let writer = RankWriter::create(folder)?;
         Ok(Recording {
             writer,
             info,
             source: assigned.source,
-            details,
+            work_details,
             text_bytes: 0,
             tracks,
             latest_tracks: Default::default(),
@@ -120,7 +122,7 @@ impl Recording {
         }
         let end = (0..=text.len().min(MAX_NAME_BYTES)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
         self.text_bytes += end + TEXT_OVERHEAD;
-        self.communicates |= text.starts_with("MPI_") || CommunicatingKernel::of(text).is_some();
+        self.communicates |= MpiCall::of(text).is_some() || CommunicatingKernel::of(text).is_some();
         self.writer.intern(if end == 0 { "(unnamed)" } else { &text[..end] })
     }
 
@@ -134,16 +136,18 @@ impl Recording {
         self.text_bytes < TEXT_BUDGET
     }
 
-    /// The number of some details that are JSON already.
-    pub fn json(&mut self, json: &str) -> StringId {
-        if self.may_keep(json.len()) { self.writer.intern(json) } else { StringId(0) }
+    /// The number of some details. Callers keep it, since each call counts against the budget.
+    pub fn details(&mut self, details: &impl Serialize) -> StringId {
+        let json = details::to_json(details).filter(|json| self.may_keep(json.len()));
+        json.map_or(StringId(0), |json| self.writer.intern(&json))
     }
 
-    pub fn details(&mut self, details: Details) -> StringId {
-        self.details.get(&details).copied().unwrap_or_else(|| {
-            let id = self.json(&details.to_json());
+    /// The same for those of GPU work, which are kept here.
+    pub fn work_details(&mut self, details: WorkDetails) -> StringId {
+        self.work_details.get(&details).copied().unwrap_or_else(|| {
+            let id = self.details(&details);
             if self.may_keep(2 * TEXT_OVERHEAD) {
-                self.details.insert(details, id);
+                self.work_details.insert(details, id);
             }
             id
         })

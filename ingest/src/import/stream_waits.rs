@@ -25,7 +25,7 @@ struct Tracker {
 impl Tracker {
     fn take(&mut self, correlation: u64, out: &mut Recording) -> Option<StringId> {
         let wait = self.waits.take(correlation)?;
-        Some(*self.details.entry(wait).or_insert_with(|| out.json(&wait.to_json())))
+        Some(*self.details.entry(wait).or_insert_with(|| out.details(&wait)))
     }
 }
 

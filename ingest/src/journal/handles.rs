@@ -4,9 +4,6 @@
 //! thread before the call that freed it has returned, so a handle means what it meant when the call
 //! that uses it began.
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
-
 use anyhow::Result;
 use rankscope_spool::dropped;
 use rankscope_spool::mpi::{ANY, Action, NOBODY, Part, UNKNOWN_BYTES};
@@ -14,31 +11,19 @@ use rankscope_spool::{self as spool, RankRuns};
 use rankscope_trace::{
     Communicator, CommunicatorId, Event, Members, NodeTime, Operation, Peer, Phase, RankWriter, Role, Skipped,
 };
-use rustc_hash::FxHashMap;
+
+use crate::handle_history::HandleHistory;
+use crate::mpi_requests::{Open, Requests};
 
 #[derive(Default)]
 pub struct Handles {
     /// What MPI's rank 0 is in the step. Not zero only where each task is an MPI job of its own.
     pub first_rank: u32,
-    /// Whether more than one thread has called MPI.
-    pub is_threaded: bool,
+    pub requests: Requests,
     /// In order of number. NCCL's have the numbers between.
     communicators: Vec<Communicator>,
-    /// For the handle of a communicator or window, since when it has meant what.
-    meanings: FxHashMap<u64, Vec<(NodeTime, CommunicatorId)>>,
-    /// Libraries give one handle to every request that completes at once, so there can be many.
-    open: FxHashMap<u64, VecDeque<Open>>,
-    /// Each with when it was prepared.
-    persistent: FxHashMap<u64, (Operation, NodeTime)>,
-    requests: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Open {
-    operation: Operation,
-    posted: NodeTime,
-    /// The second half of an `MPI_Isendrecv`, which completes with the entry before it.
-    is_second: bool,
+    /// Of communicators and windows.
+    meanings: HandleHistory<CommunicatorId>,
 }
 
 impl Handles {
@@ -59,7 +44,7 @@ impl Handles {
         let mut communicator =
             Communicator { parent, label: definition.label, members, remote, ..Default::default() };
         writer.add_communicator(&mut communicator)?;
-        self.meanings.entry(definition.handle).or_default().push((time, communicator.id));
+        self.meanings.define(definition.handle, time, communicator.id);
         self.communicators.push(communicator);
         Ok(())
     }
@@ -68,11 +53,7 @@ impl Handles {
     pub fn alias(&mut self, handle: u64, communicator: u64, time_ns: u64) {
         let time = NodeTime::from_ns(time_ns);
         let id = self.meaning(communicator, time);
-        self.meanings.entry(handle).or_default().push((time, id));
-    }
-
-    pub fn forget_requests(&mut self) {
-        self.open.clear();
+        self.meanings.define(handle, time, id);
     }
 
     /// Adds what one part of a call means to its event.
@@ -88,25 +69,15 @@ impl Handles {
             Action::Collective => Role::Collective,
             Action::Transfer => return event.bytes = known(part.bytes),
             Action::Start => {
-                return self
-                    .persistent
-                    .get(&part.request)
-                    .copied()
-                    .map_or((), |(operation, _)| self.post(part.request, operation, event));
+                let prepared = self.requests.prepared(part.request);
+                return prepared.map_or((), |prepared| self.post(part.request, prepared.operation, event));
             }
             Action::Complete => return self.complete(part, event),
             Action::Free => {
-                self.persistent.remove(&part.request);
+                self.requests.unprepare(part.request);
                 return self.complete(Part { peer: NOBODY, ..part }, event);
             }
-            Action::Adopt => {
-                let message = self.take(part.object, event.start).next();
-                return self
-                    .open
-                    .entry(part.request)
-                    .or_default()
-                    .extend(message.map(|it| Open { posted: event.end, ..it }));
-            }
+            Action::Adopt => return self.requests.adopt(part.object, part.request, event.start, event.end),
         };
         let communicator = self.meaning(part.object, event.start);
         let (peer, tag) = (self.peer(communicator, part.peer), part.tag.try_into().ok());
@@ -120,7 +91,7 @@ impl Handles {
             request: 0,
         };
         if matches!(part.action, Action::PrepareSend | Action::PrepareReceive) {
-            self.persistent.insert(part.request, (operation, event.start));
+            self.requests.prepare(part.request, operation, event.start);
         } else if part.request != 0 || event.unfinished {
             self.post(part.request, operation, event);
         } else {
@@ -137,17 +108,18 @@ impl Handles {
                 call = Event { start: time, end: time, ..Event::default() };
             }
             let (earlier, mut times) = (call.operations.len(), count.max(1));
-            let is_prepared = self.persistent.get(&part.request).is_some_and(|&(_, since)| since <= time);
+            let is_prepared =
+                self.requests.prepared(part.request).is_some_and(|prepared| prepared.since <= time);
             match part.action {
                 // Another thread has freed the request since, or given its handle a new meaning.
-                Action::Start if self.is_threaded && !is_prepared => return None,
+                Action::Start if self.requests.is_threaded && !is_prepared => return None,
                 Action::Start if count > 0 => call.operations.extend(self.whole_run(part)),
                 Action::Complete => {
                     self.complete(part, &mut call);
                     // A handle that completes again was posted again, by a thread whose calls are not in this order.
                     if std::mem::replace(&mut times, 1) > 1
-                        && self.open.contains_key(&part.request)
-                        && self.is_threaded
+                        && self.requests.is_open(part.request)
+                        && self.requests.is_threaded
                     {
                         return None;
                     }
@@ -165,7 +137,7 @@ impl Handles {
 
     /// What a persistent request did between its start and the completion that gave `status`.
     fn whole_run(&self, status: Part) -> Option<Operation> {
-        let (operation, _) = *self.persistent.get(&status.request)?;
+        let operation = self.requests.prepared(status.request)?.operation;
         if operation.role != Role::Receive || operation.peer == Peer::Nobody {
             return Some(operation);
         }
@@ -174,18 +146,12 @@ impl Handles {
     }
 
     fn post(&mut self, handle: u64, operation: Operation, event: &mut Event<NodeTime>) {
-        self.requests += 1;
-        let operation = Operation { phase: Phase::Post, request: self.requests, ..operation };
-        let open = self.open.entry(handle).or_default();
-        let is_second =
-            open.back().zip(event.operations.last()).is_some_and(|(last, own)| last.operation == *own);
-        open.push_back(Open { operation, posted: event.end, is_second });
+        let operation = self.requests.post(handle, operation, event.end, event.operations.last());
         event.operations.push(operation);
     }
 
     fn complete(&mut self, status: Part, event: &mut Event<NodeTime>) {
-        for Open { operation, is_second, .. } in self.take(status.request, event.start) {
-            let mut operation = Operation { phase: Phase::Complete, ..operation };
+        for Open { mut operation, is_second, .. } in self.requests.complete(status.request, event.start) {
             // MPICH leaves the status of an MPI_Isendrecv empty.
             let is_exact = operation.peer != Peer::Any && operation.tag.is_some();
             if operation.role == Role::Receive
@@ -200,35 +166,8 @@ impl Handles {
         }
     }
 
-    /// Removes what a handle stood for at `time`.
-    fn take(&mut self, handle: u64, time: NodeTime) -> impl Iterator<Item = Open> + use<> {
-        let Entry::Occupied(mut entry) = self.open.entry(handle) else {
-            return [None, None].into_iter().flatten();
-        };
-        let open = entry.get_mut();
-        let Some(latest) = open.iter().rposition(|it| it.posted <= time) else {
-            return [None, None].into_iter().flatten();
-        };
-        // Sends that share a handle are mostly waited for in order. Otherwise an older entry belongs to
-        // a wait in another thread that has not returned yet.
-        let is_shared = !self.is_threaded
-            && open[latest].operation.role == Role::Send
-            && open[0].operation.role == Role::Send;
-        let index = if is_shared { 0 } else { latest.saturating_sub(open[latest].is_second.into()) };
-        let first = open.remove(index);
-        let second = if open.get(index).is_some_and(|it| it.is_second) { open.remove(index) } else { None };
-        if open.is_empty() {
-            entry.remove();
-        }
-        [first, second].into_iter().flatten()
-    }
-
     fn meaning(&self, handle: u64, time: NodeTime) -> CommunicatorId {
-        let history = self.meanings.get(&handle).map(Vec::as_slice).unwrap_or_default();
-        history[..history.partition_point(|&(since, _)| since <= time)]
-            .last()
-            .map(|&(_, id)| id)
-            .unwrap_or_default()
+        self.meanings.at(handle, time).copied().unwrap_or_default()
     }
 
     fn communicator(&self, id: CommunicatorId) -> Option<&Communicator> {
@@ -256,7 +195,8 @@ mod tests {
     fn a_gap_is_not_counted_once_another_thread_has_changed_a_request_that_it_started() {
         let part = |action| Part { request: 7, ..Part::new(action, 0) };
         let count_after = |changes: &[Action]| {
-            let mut handles = Handles { is_threaded: true, ..Handles::default() };
+            let mut handles = Handles::default();
+            handles.requests.is_threaded = true;
             let changes = changes.iter().map(|&action| (30, action));
             for (ns, action) in [(10, Action::PrepareSend)].into_iter().chain(changes) {
                 handles.apply(part(action), &mut Event { start: NodeTime(ns), ..Event::default() });

@@ -49,7 +49,7 @@ impl MpiEvents {
         let skipped = is_counted.then(|| self.handles.skip(entries)).flatten();
         if skipped.is_none() {
             // A handle may have been completed and used again unseen.
-            self.handles.forget_requests();
+            self.handles.requests.forget_all();
         }
         skipped
     }
@@ -66,7 +66,7 @@ impl MpiEvents {
             self.early_parts.entry(thread).or_default().extend(parts);
             return Ok(());
         }
-        self.handles.is_threaded |= *self.first_thread.get_or_insert(thread) != thread;
+        self.handles.requests.is_threaded |= *self.first_thread.get_or_insert(thread) != thread;
         let (start, end) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
         let mut event =
             Event { start, end, unfinished, ..self.event(writer, Header(header).detail().into(), site) };

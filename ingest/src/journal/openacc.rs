@@ -3,9 +3,9 @@
 use anyhow::Result;
 use rankscope_spool::openacc::{Action, Place, Record};
 use rankscope_trace::cpu::Frame;
-use rankscope_trace::{Event, Kind, NodeTime, RankWriter, StringId, Track};
+use rankscope_trace::details::OpenaccDetails;
+use rankscope_trace::{Event, Kind, NodeTime, RankWriter, StringId, Track, gpu_call};
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value};
 
 #[derive(Default)]
 pub struct OpenaccEvents {
@@ -51,9 +51,10 @@ impl OpenaccEvents {
             end: NodeTime::from_ns(record.end_ns),
             site: place.and_then(|&(_, site)| site).unwrap_or_else(|| site_of(writer, record.site)),
             bytes: record.bytes,
-            details: *self.details.entry(key).or_insert_with(|| {
-                details(&record, subject).map_or(StringId(0), |json| writer.intern(&json))
-            }),
+            details: *self
+                .details
+                .entry(key)
+                .or_insert_with(|| writer.intern_details(&details(&record, subject))),
             ..Event::default()
         };
         writer.add(Track::on_thread(Kind::Openacc, thread), event)
@@ -70,20 +71,14 @@ fn name(action: Action) -> &'static str {
         Action::ExitData => "acc exit data",
         Action::Update => "acc update",
         Action::Wait => "acc wait",
-        Action::Launch => "acc launch",
-        Action::Upload => "acc upload",
-        Action::Download => "acc download",
+        Action::Launch => gpu_call::OPENACC_LAUNCH,
+        Action::Upload => gpu_call::OPENACC_UPLOAD,
+        Action::Download => gpu_call::OPENACC_DOWNLOAD,
     }
 }
 
-/// `None` if there is nothing to say.
-fn details(record: &Record, subject: Option<&str>) -> Option<String> {
-    let entries = [
-        (if record.action == Action::Launch { "kernel" } else { "variable" }, subject.map(Value::from)),
-        ("queue", record.queue.map(Value::from)),
-        ("implicit", record.is_implicit.then_some(Value::Bool(true))),
-    ];
-    let object: Map<_, _> =
-        entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
-    (!object.is_empty()).then(|| Value::Object(object).to_string())
+fn details(record: &Record, subject: Option<&str>) -> OpenaccDetails {
+    let subject = subject.map(String::from);
+    let (kernel, variable) = if record.action == Action::Launch { (subject, None) } else { (None, subject) };
+    OpenaccDetails { kernel, variable, queue: record.queue, implicit: record.is_implicit }
 }

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use rankscope_trace::communicating_kernel::{CommunicatingKernel, Exchange};
-use rankscope_trace::{Event, Kind, NodeTime, StringId, Track, WallAnchor, stream_wait};
+use rankscope_trace::details::{Memory, RangeDetails, RangeForm, WorkDetails};
+use rankscope_trace::gpu_call::GpuCall;
+use rankscope_trace::{Event, Kind, NodeTime, StringId, Track, WallAnchor};
 use rustc_hash::FxHashMap;
 
 use super::collective::Groups;
@@ -12,7 +14,6 @@ use super::entry::{Class, Entry, Field};
 use super::grids::Grids;
 use super::header::Header;
 use super::json;
-use crate::import::details::{Details, Launch, MEMORY_KINDS, OPERATOR};
 use crate::import::recording::Recording;
 use crate::import::spelling;
 use crate::import::stream_waits::{HeldCalls, Record};
@@ -162,10 +163,10 @@ impl<'a> Converter<'a> {
             if let Some(exchange) = named.exchange {
                 let known =
                     self.groups.operation(entry, exchange, (self.header, self.world_size), self.out)?;
-                launch.nccl = known.map(|(name, _)| name);
+                launch.nccl.extend(known.map(|(name, _)| name.into()));
                 event.operations.extend(known.map(|(_, operation)| operation));
             }
-            event.details = self.out.details(Details::Kernel(launch));
+            event.details = self.out.work_details(launch);
         } else {
             event.bytes = entry.number(Field::Bytes);
         }
@@ -174,18 +175,18 @@ impl<'a> Converter<'a> {
         self.out.add(Track::on_stream(kind, device, stream), event)
     }
 
-    fn launch(&self, entry: &Entry) -> Launch {
+    fn launch(&self, entry: &Entry) -> WorkDetails {
         let (grid, block) = self.rocm_grids.as_ref().unwrap_or(&Grids::default()).grid_and_block(entry);
         // Kineto gives only the sum of the two kinds, which is also all that occupancy depends on.
         let shared_bytes = entry.number(Field::SharedMemory);
-        Launch {
+        WorkDetails {
             grid,
             block,
             registers: entry.number(Field::Registers),
             static_shared_bytes: shared_bytes,
             dynamic_shared_bytes: shared_bytes.and(Some(0)),
             graph: entry.number(Field::Graph).filter(|&graph| graph != 0),
-            nccl: None,
+            ..WorkDetails::default()
         }
     }
 
@@ -205,15 +206,16 @@ impl<'a> Converter<'a> {
         let out = &mut *self.out;
         let step = text.strip_prefix("ProfilerStep#").and_then(|it| it.parse().ok());
         out.first_step = out.first_step.into_iter().chain(step).min();
+        let in_domain = |domain| RangeDetails::new(domain, RangeForm::Nested);
         let (name, details) = match class {
             Class::Kernel => (spelling::kernel(text), StringId(0)),
             Class::Fill => ("Memset".into(), StringId(0)),
             Class::Copy => {
                 let (name, route) = copy(text);
-                (name.into(), route.map_or(StringId(0), |route| out.details(route)))
+                (name.into(), route.map_or(StringId(0), |route| out.work_details(route)))
             }
-            Class::PythonFunction => (text.into(), out.json(r#"{"domain":"python"}"#)),
-            _ if is_operator(class, text) => (text.into(), out.json(OPERATOR)),
+            Class::PythonFunction => (text.into(), out.details(&in_domain(RangeDetails::PYTHON))),
+            _ if is_operator(class, text) => (text.into(), out.details(&in_domain(RangeDetails::OPERATOR))),
             _ => (text.into(), StringId(0)),
         };
         let kernel = (class == Class::Kernel).then(|| CommunicatingKernel::of(&name)).flatten();
@@ -221,7 +223,7 @@ impl<'a> Converter<'a> {
             name: out.name(&name),
             details,
             exchange: kernel.map(|kernel| kernel.series.exchange),
-            is_stream_wait: class == Class::Call && stream_wait::is_call(&name),
+            is_stream_wait: class == Class::Call && GpuCall::of(&name) == GpuCall::StreamWait,
         }
     }
 }
@@ -238,7 +240,7 @@ fn is_operator(class: Class, name: &str) -> bool {
 }
 
 /// Splits `Memcpy HtoD (Pinned -> Device)`. Older ROCm has only names such as `CopyHostToDevice`.
-fn copy(text: &str) -> (&str, Option<Details>) {
+fn copy(text: &str) -> (&str, Option<WorkDetails>) {
     let (name, memories) = text.split_once(" (").unwrap_or((text, ""));
     let name = match name {
         "CopyHostToDevice" => "Memcpy HtoD",
@@ -246,9 +248,6 @@ fn copy(text: &str) -> (&str, Option<Details>) {
         "CopyDeviceToDevice" => "Memcpy DtoD",
         other => other,
     };
-    let kind = |word: &str| {
-        MEMORY_KINDS.iter().position(|kind| kind.eq_ignore_ascii_case(&word.replace(' ', "_"))).unwrap_or(0)
-    };
-    let route = |(from, to)| Details::Copy { source: kind(from), destination: kind(to), peers: None };
+    let route = |(from, to)| WorkDetails::of_copy(Memory::from_name(from), Memory::from_name(to), None);
     (name, memories.trim_end_matches(')').split_once(" -> ").map(route))
 }

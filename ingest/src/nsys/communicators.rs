@@ -1,11 +1,10 @@
 //! From a process's MPI handles to communicators that all ranks agree on.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use rankscope_trace::{CommunicatorId, Members, NodeTime, Peer};
 
-use super::{Tables, mpi};
+use super::Tables;
+use crate::handle_history::HandleHistory;
 use crate::import::assign::World;
 use crate::import::database::{Database, Row};
 use crate::import::recording::Recording;
@@ -46,17 +45,23 @@ impl Communicator {
     }
 }
 
-/// What each handle stood for, from when on. MPI uses a handle again after it is freed.
-pub struct Communicators(BTreeMap<(Option<i64>, NodeTime), Option<Communicator>>);
+/// A handle stands for `None` while its group is not known.
+pub struct Communicators(HandleHistory<Option<Communicator>>);
 
 impl Communicators {
-    pub fn read(tables: &Tables, world: &World, out: &mut Recording) -> Result<Communicators> {
-        let (database, mut known) = (tables.database, BTreeMap::new());
+    /// `users` are the tables of the calls that communicate.
+    pub fn read(
+        tables: &Tables,
+        users: &[&str],
+        world: &World,
+        out: &mut Recording,
+    ) -> Result<Communicators> {
+        let (database, mut made) = (tables.database, Vec::new());
         let rows = database.select(TABLE, "commHandle timestamp groupRoot groupRootUid rank");
         database.each(
             &format!("SELECT * FROM ({rows}) WHERE rank = {} LIMIT {MAX_ROWS}", out.rank()),
             |row| {
-                let (handle, since) = (row.number(), tables.time(row).unwrap_or_default());
+                let (handle, since) = (row.number::<i64>(), tables.time(row).unwrap_or_default());
                 let mut communicator = None;
                 if let Some(((root, number), members)) =
                     key(row).and_then(|key| world.groups.get_key_value(&key))
@@ -64,20 +69,24 @@ impl Communicators {
                     let id = out.communicator(format!("{number} of rank {root}"), members.clone())?;
                     communicator = Some(Communicator { id, members: members.clone() });
                 }
-                known.insert((handle, since), communicator);
+                made.extend(handle.map(|handle| (since, handle as u64, communicator)));
                 Ok(())
             },
         )?;
+        made.sort_by_key(|&(since, ..)| since);
+        let mut known = HandleHistory::default();
+        made.into_iter().for_each(|(since, handle, communicator)| known.define(handle, since, communicator));
 
         // A program that has only ever used one communicator which it did not make is using the world.
-        let mut others: Vec<Option<i64>> = Vec::new();
-        for table in [mpi::MESSAGES, mpi::COLLECTIVES] {
+        let mut others: Vec<u64> = Vec::new();
+        for table in users {
             let handles = tables.select(table, "globalTid", "commHandle");
             database.each(&format!("SELECT DISTINCT commHandle FROM ({handles})"), |row| {
-                let handle = row.number();
-                let is_made =
-                    known.range((handle, NodeTime(i64::MIN))..=(handle, NodeTime(i64::MAX))).next().is_some();
-                if handle.is_some() && !is_made && others.len() < 2 && !others.contains(&handle) {
+                if let Some(handle) = row.number::<i64>().map(i64::cast_unsigned)
+                    && !known.was_defined(handle)
+                    && others.len() < 2
+                    && !others.contains(&handle)
+                {
                     others.push(handle);
                 }
                 Ok(())
@@ -86,12 +95,12 @@ impl Communicators {
         if let [handle] = others[..] {
             let members = Members::range(0, world.size);
             let id = out.communicator("MPI_COMM_WORLD".into(), members.clone())?;
-            known.insert((handle, NodeTime(0)), Some(Communicator { id, members }));
+            known.define(handle, NodeTime(0), Some(Communicator { id, members }));
         }
         Ok(Communicators(known))
     }
 
     pub fn at(&self, handle: Option<i64>, time: NodeTime) -> Option<&Communicator> {
-        self.0.range((handle, NodeTime(i64::MIN))..=(handle, time)).next_back()?.1.as_ref()
+        self.0.at(handle? as u64, time)?.as_ref()
     }
 }

@@ -1,11 +1,11 @@
 //! Kernels, copies, fills and CUDA calls.
 
 use anyhow::Result;
+use rankscope_trace::details::{CudaCallDetails, Memory, WorkDetails};
 use rankscope_trace::{Kind, StringId, Track};
 
 use super::{Tables, thread};
 use crate::import::cupti::{Work, timed};
-use crate::import::details::{Details, Launch};
 use crate::import::name_cache::NameCache;
 use crate::import::recording::Recording;
 use crate::import::spelling;
@@ -41,9 +41,10 @@ pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
         };
         event.name = names.get(direction, out, |out| out.name(spelling::copy(direction)));
         // CUPTI's kinds begin with "unknown", and these end with it.
-        let [source, destination] = [(); 2].map(|()| row.number::<u8>().map_or(0, |it| usize::from(it) + 1));
+        let [source, destination] =
+            [(); 2].map(|()| Memory::from_cupti(row.number::<u8>().map_or(0, |kind| usize::from(kind) + 1)));
         let peers = row.number().zip(row.number()).filter(|(from, to)| from != to);
-        event.details = out.details(Details::Copy { source, destination, peers });
+        event.details = out.work_details(WorkDetails::of_copy(source, destination, peers));
     })?;
 
     work.fills(FILLS, out)?;
@@ -58,7 +59,7 @@ pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
             );
             out.name(&format!("CUDA graph {graph}"))
         });
-        event.details = out.details(Details::Kernel(Launch { graph: Some(graph), ..Launch::default() }));
+        event.details = out.work_details(WorkDetails { graph: Some(graph), ..WorkDetails::default() });
     })?;
     calls(tables, &ListedWaits::read(tables.database, select, "eventId", out)?, out)
 }
@@ -73,7 +74,8 @@ fn calls(tables: &Tables, waits: &ListedWaits, out: &mut Recording) -> Result<()
             event.details = waits.details(event.correlation);
             if row.number() == Some(BACKTRACE) {
                 event.correlation = 0;
-                event.details = *backtrace.get_or_insert_with(|| out.json(r#"{"backtrace":true}"#));
+                event.details =
+                    *backtrace.get_or_insert_with(|| out.details(&CudaCallDetails { backtrace: true }));
             }
             out.add(Track::on_thread(Kind::CudaApi, thread(row)), event)
         },

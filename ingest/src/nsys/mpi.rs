@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use anyhow::Result;
+use rankscope_trace::mpi_call::{self, MpiCall};
 use rankscope_trace::{Event, Kind, NodeTime, Operation, Peer, Phase, Role, Track};
 use rustc_hash::FxHashMap;
 
@@ -11,6 +12,7 @@ use super::{Tables, pid_and_thread};
 use crate::import::assign::World;
 use crate::import::name_cache::NameCache;
 use crate::import::recording::Recording;
+use crate::mpi_requests::Requests;
 
 pub const MESSAGES: &str = "MPI_P2P_EVENTS";
 pub const COLLECTIVES: &str = "MPI_COLLECTIVES_EVENTS";
@@ -21,86 +23,39 @@ const MAX_OPEN: usize = 1 << 20;
 const UNMATCHED: &str = "some MPI calls are not matched, since the export lacks their communicator, their source or \
                          their direction. Nobody is blamed for the time in them";
 
-/// What a function does with the rest of its row.
-#[derive(Clone, Copy, PartialEq)]
-enum Action {
-    Begin(Role, Phase),
-    /// Makes a persistent request.
-    Prepare(Role),
-    Start,
-    Complete,
-    /// It communicates, but the row does not say how.
-    Unknown,
-    Nothing,
-}
-
-fn action(function: &str) -> Action {
-    let name = function.trim_start_matches("MPI_").trim_end_matches("_c").to_ascii_lowercase();
-    let role = |name: &str| match name {
-        "send" | "ssend" | "bsend" | "rsend" => Some(Role::Send),
-        "recv" => Some(Role::Receive),
-        "barrier" | "allreduce" | "allgather" | "alltoall" | "reduce_scatter_block" => Some(Role::AllToAll),
-        "bcast" | "scatter" => Some(Role::OneToAll),
-        "reduce" | "gather" => Some(Role::AllToOne),
-        "allgatherv" | "alltoallv" | "alltoallw" | "gatherv" | "scatterv" | "reduce_scatter" | "scan"
-        | "exscan" => Some(Role::Collective),
-        _ => name.starts_with("neighbor_").then_some(Role::Collective),
+/// What an event gets of a row. `own` is the row's own operation, if it has one.
+///
+/// The export has no completions by `MPI_Test`, and the rows of `MPI_Waitany` and `MPI_Waitsome` need not be of
+/// requests that did complete. So a handle stands only for its latest post, whatever the times.
+fn apply(requests: &mut Requests, call: MpiCall, handle: u64, own: Option<Operation>) -> Option<Operation> {
+    const ANY_TIME: NodeTime = NodeTime(0);
+    let posted = match (call, own) {
+        (MpiCall::Blocking(_), _) => return own,
+        (MpiCall::Immediate(_), Some(operation)) => operation,
+        (MpiCall::Start, _) => requests.prepared(handle)?.operation,
+        (MpiCall::WaitAll, _) => return Some(requests.complete(handle, ANY_TIME).next()?.operation),
+        (MpiCall::Persistent(_), Some(operation)) if requests.prepared_count() < MAX_OPEN => {
+            requests.prepare(handle, operation, ANY_TIME);
+            return None;
+        }
+        // The handle no longer stands for what it did.
+        (MpiCall::Immediate(_) | MpiCall::Persistent(_), _) => {
+            requests.forget(handle);
+            requests.unprepare(handle);
+            return None;
+        }
+        _ => return None,
     };
-    let whole = role(&name).map(|role| Action::Begin(role, Phase::Whole));
-    let posted = || Some(Action::Begin(role(name.strip_prefix('i')?)?, Phase::Post));
-    let prepared = || Some(Action::Prepare(role(name.strip_suffix("_init")?)?));
-    whole.or_else(posted).or_else(prepared).unwrap_or(match () {
-        _ if name.starts_with("start") => Action::Start,
-        // The rows of the other waits need not be of requests that did complete.
-        _ if name == "wait" || name == "waitall" => Action::Complete,
-        _ if name.contains("recv") || name.starts_with("wait") => Action::Unknown,
-        _ => Action::Nothing,
-    })
-}
-
-#[derive(Default)]
-struct Requests {
-    count: u64,
-    open: FxHashMap<i64, Operation>,
-    persistent: FxHashMap<i64, Operation>,
-}
-
-impl Requests {
-    fn post(&mut self, handle: i64, operation: Operation) -> Operation {
-        self.count += 1;
-        let operation = Operation { phase: Phase::Post, request: self.count, ..operation };
-        if self.open.len() == MAX_OPEN {
-            self.open.clear();
-        }
-        self.open.insert(handle, operation);
-        operation
+    if requests.open_count() == MAX_OPEN {
+        requests.forget_all();
     }
-
-    /// What an event gets of a row. `operation` is the row's own, if it has one.
-    fn apply(&mut self, action: Action, handle: i64, operation: Option<Operation>) -> Option<Operation> {
-        match (action, operation) {
-            (Action::Begin(_, Phase::Whole), _) => operation,
-            (Action::Begin(..), Some(operation)) => Some(self.post(handle, operation)),
-            (Action::Prepare(_), Some(operation)) if self.persistent.len() < MAX_OPEN => {
-                self.persistent.insert(handle, operation);
-                None
-            }
-            // The handle no longer stands for what it did.
-            (Action::Begin(..) | Action::Prepare(_), _) => {
-                self.open.remove(&handle);
-                self.persistent.remove(&handle);
-                None
-            }
-            (Action::Start, _) => Some(self.post(handle, *self.persistent.get(&handle)?)),
-            (Action::Complete, _) => Some(Operation { phase: Phase::Complete, ..self.open.remove(&handle)? }),
-            (Action::Unknown | Action::Nothing, _) => None,
-        }
-    }
+    requests.forget(handle);
+    Some(requests.post(handle, posted, ANY_TIME, None))
 }
 
 /// `last` is where a call ends that never returned.
 pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording) -> Result<()> {
-    let communicators = Communicators::read(tables, world, out)?;
+    let communicators = Communicators::read(tables, &[MESSAGES, COLLECTIVES], world, out)?;
     let columns = "start end textId requestHandle commHandle remoteRank rootRank tag size recvSize";
     let query = TABLES.map(|table| tables.select(table, "globalTid", columns)).join(" UNION ALL ");
     let (mut names, mut requests) = (NameCache::default(), Requests::default());
@@ -120,7 +75,8 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
         let (start, mut end, id) = (tables.time(row), tables.time(row), row.number());
         // A call that lacks one of its times keeps its place by the other. An end of zero has it set aside.
         let start = start.or_else(|| end.replace(NodeTime(0))).unwrap_or_default();
-        let (request, communicator) = (row.number().unwrap_or(0), communicators.at(row.number(), start));
+        let (request, communicator) =
+            (row.number::<i64>().unwrap_or(0) as u64, communicators.at(row.number(), start));
         let (remote, root, tag) = (row.number(), row.number(), row.number());
         let bytes = row.number::<u64>().max(row.number());
         let thread = row.number().unwrap_or(0);
@@ -128,13 +84,17 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
         if end.is_none() && last_start(thread)? > Some(start) {
             end = Some(NodeTime(0));
         }
-        let (name, action, is_barrier) = names.get(id, out, |out| {
+        let (name, call, is_barrier) = names.get(id, out, |out| {
             let function = tables.strings.get(id);
-            (out.name(&function), action(&function), function.ends_with("arrier"))
+            (
+                out.name(&function),
+                MpiCall::of(&function).unwrap_or(MpiCall::Other),
+                mpi_call::is_barrier(&function),
+            )
         });
 
         let mut operation = None;
-        if let Action::Begin(role, _) | Action::Prepare(role) = action {
+        if let MpiCall::Blocking(role) | MpiCall::Immediate(role) | MpiCall::Persistent(role) = call {
             operation = communicator.and_then(|communicator| {
                 let peer = match role {
                     Role::Send | Role::Receive => communicator.peer(remote),
@@ -160,15 +120,20 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
                 })
             });
         }
-        if action == Action::Unknown || matches!(action, Action::Begin(..)) && operation.is_none() {
+        let is_unmatched = operation.is_none()
+            && matches!(
+                call,
+                MpiCall::Blocking(_) | MpiCall::Immediate(_) | MpiCall::OtherReceive | MpiCall::WaitSome
+            );
+        if is_unmatched {
             out.warn(UNMATCHED);
         }
         // A call that never returned has begun its operation, and not completed it.
-        let action = match (action, end) {
-            (Action::Begin(role, _), None) => Action::Begin(role, Phase::Post),
-            _ => action,
+        let call = match (call, end) {
+            (MpiCall::Blocking(role), None) => MpiCall::Immediate(role),
+            _ => call,
         };
-        let operation = requests.apply(action, request, operation);
+        let operation = apply(&mut requests, call, request, operation);
 
         let is_same_call = |(own, event): &mut (Track, Event<NodeTime>)| {
             (*own, event.start, event.name) == (track, start, name)
@@ -189,7 +154,7 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
             )
         };
         let (_, event) = held.get_or_insert_with(new);
-        if operation.is_none() && matches!(action, Action::Begin(..) | Action::Unknown) {
+        if is_unmatched {
             event.bytes = event.bytes.into_iter().chain(bytes).reduce(u64::saturating_add);
         }
         event.operations.extend(operation.filter(|_| event.operations.len() < MAX_OPEN));

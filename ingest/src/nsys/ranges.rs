@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use rankscope_trace::NodeTime;
+use rankscope_trace::details::RangeForm;
 use rustc_hash::FxHashMap;
 
 use super::{Tables, thread};
 use crate::import::database::Row;
-use crate::import::nvtx::{Range, Ranges, Shape};
+use crate::import::nvtx::{Range, Ranges};
 use crate::import::recording::Recording;
 
 pub const TABLE: &str = "NVTX_EVENTS";
@@ -35,18 +36,18 @@ pub fn read(tables: &Tables, last: NodeTime, out: &mut Recording) -> Result<()> 
         &tables.select(TABLE, "globalTid", "eventType start end domainId text textId"),
         |row| {
             // The second of each comes from an NVTXT file.
-            let shape = match row.number::<i64>() {
-                Some(34 | 65) => Shape::Mark,
-                Some(59 | 70) => Shape::Nested,
-                Some(60 | 71) => Shape::Async,
+            let form = match row.number::<i64>() {
+                Some(34 | 65) => RangeForm::Mark,
+                Some(59 | 70) => RangeForm::Nested,
+                Some(60 | 71) => RangeForm::Async,
                 _ => return Ok(()),
             };
             let (start, end) = (tables.time(row).unwrap_or_default(), tables.time(row));
             let (end, unfinished) =
-                if shape == Shape::Mark { (start, false) } else { (end.unwrap_or(last), end.is_none()) };
+                if form == RangeForm::Mark { (start, false) } else { (end.unwrap_or(last), end.is_none()) };
             let domain = domains.get(&row.number()).map_or("", String::as_str);
             ranges.add(
-                Range { text: &text(row), domain, shape, thread: thread(row), start, end, unfinished },
+                Range { text: &text(row), domain, form, thread: thread(row), start, end, unfinished },
                 out,
             )
         },

@@ -1,11 +1,11 @@
 //! Kernels, copies, fills and CUDA calls. Their times count from the Unix epoch.
 
 use anyhow::Result;
+use rankscope_trace::details::{Memory, WorkDetails};
 use rankscope_trace::{Kind, Track};
 
 use crate::import::cupti::{Work, timed};
 use crate::import::database::{Database, StringTable};
-use crate::import::details::Details;
 use crate::import::name_cache::NameCache;
 use crate::import::recording::Recording;
 use crate::import::spelling;
@@ -30,9 +30,9 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
             event.bytes = row.number();
             let direction = row.number().unwrap_or(0);
             event.name = names.get(direction, out, |out| out.name(spelling::copy(direction)));
-            let [source, destination] = [(); 2].map(|()| row.number().unwrap_or(0));
+            let [source, destination] = [(); 2].map(|()| Memory::from_cupti(row.number().unwrap_or(0)));
             event.details =
-                out.details(Details::Copy { source, destination, peers: row.number().zip(row.number()) });
+                out.work_details(WorkDetails::of_copy(source, destination, row.number().zip(row.number())));
         })?;
     }
     work.fills("MEMSET", out)?;

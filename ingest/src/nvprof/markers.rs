@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use rankscope_trace::NodeTime;
+use rankscope_trace::details::RangeForm;
 use rustc_hash::FxHashMap;
 
 use crate::import::database::{Database, StringTable};
-use crate::import::nvtx::{Range, Ranges, Shape};
+use crate::import::nvtx::{Range, Ranges};
 use crate::import::recording::Recording;
 
 /// Of `CUpti_ActivityFlag`.
@@ -25,10 +26,10 @@ struct Marker {
 
 pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> Result<()> {
     let mut ranges = Ranges::default();
-    let mut add = |first: Marker, end: NodeTime, shape, unfinished, out: &mut Recording| {
+    let mut add = |first: Marker, end: NodeTime, form, unfinished, out: &mut Recording| {
         let (text, domain) = (&strings.get(first.name), &strings.get(first.domain));
         ranges
-            .add(Range { text, domain, shape, thread: first.thread, start: first.time, end, unfinished }, out)
+            .add(Range { text, domain, form, thread: first.thread, start: first.time, end, unfinished }, out)
     };
     // Either end may come first, if another thread recorded it.
     let mut open: FxHashMap<u32, Marker> = FxHashMap::default();
@@ -45,7 +46,7 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
                 return if flags & INSTANT == 0 {
                     Ok(())
                 } else {
-                    add(marker, time, Shape::Mark, false, out)
+                    add(marker, time, RangeForm::Mark, false, out)
                 };
             }
             let Some(other) = open.remove(&id) else {
@@ -57,7 +58,7 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
             add(
                 first,
                 second.time,
-                if first.thread == second.thread { Shape::Nested } else { Shape::Async },
+                if first.thread == second.thread { RangeForm::Nested } else { RangeForm::Async },
                 false,
                 out,
             )
@@ -66,5 +67,5 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
     let mut unclosed: Vec<Marker> = open.into_values().filter(|marker| marker.is_start).collect();
     unclosed.sort_by_key(|marker| marker.time);
     let last = unclosed.last().map(|marker| marker.time).max(out.window.times.end()).unwrap_or_default();
-    unclosed.into_iter().try_for_each(|first| add(first, last, Shape::Nested, true, out))
+    unclosed.into_iter().try_for_each(|first| add(first, last, RangeForm::Nested, true, out))
 }

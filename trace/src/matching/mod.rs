@@ -13,7 +13,7 @@ mod turns;
 
 pub use collectives::{Instance, Part};
 pub use inference::Unpairable;
-pub use kernel_name::{is_barrier, operation_of_kernel};
+pub use kernel_name::is_barrier;
 pub use messages::{Channel, Matched};
 pub use participant::{Participant, start_together};
 use rustc_hash::FxHashMap;

@@ -15,6 +15,7 @@ pub(crate) use cursor::Unaligned;
 pub use cursor::{Aligned, Clock, Cursor, Events};
 pub use derived::{Collective, Message};
 pub(crate) use events::EventStore;
+use serde::de::DeserializeOwned;
 
 use crate::clock::ClockModel;
 use crate::cpu::CpuStore;
@@ -90,6 +91,11 @@ impl Timeline {
     /// The text of a name, a site or details; empty for none.
     pub fn string(&self, id: StringId) -> &str {
         self.strings.get(id)
+    }
+
+    /// What an event's `details` say. `None` if it has none, or they are of another kind.
+    pub fn details<Details: DeserializeOwned>(&self, id: StringId) -> Option<Details> {
+        serde_json::from_str(self.string(id)).ok()
     }
 
     /// Every name, site and details of the run, each once.

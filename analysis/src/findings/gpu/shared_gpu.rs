@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use anyhow::Result;
+use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Kind, RunTime};
 use rustc_hash::FxHashMap;
 
 use super::Job;
 use super::readings::Readings;
 use crate::measure::gpu::pass::RankUsage;
-use crate::vocabulary::Vocabulary;
 use crate::words::{capitalised, counted, numbered};
 use crate::{Finding, FindingKind};
 

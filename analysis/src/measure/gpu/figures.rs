@@ -1,11 +1,11 @@
 //! How one rank used one GPU from its first work to its last, as Holistic Trace Analysis has it.
 //! Streams run side by side, so every figure is a union and not a sum.
 
+use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Event, Gpu, Kind, RunTime};
 use serde::{Deserialize, Serialize};
 
 use crate::math::union::Union;
-use crate::vocabulary::Vocabulary;
 use crate::{GpuReport, IdleCauses};
 
 /// What a piece of GPU work is for.

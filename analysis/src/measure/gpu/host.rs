@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
+use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::{Event, RunTime, StringId};
 
 use crate::math::union::Union;
 use crate::measure::launches::Launches;
 use crate::measure::window::Window;
-use crate::vocabulary::Meaning;
 
 /// How many waits of other threads can lie within one wait and still be counted once.
 const MAX_ENCLOSED: usize = 4096;
@@ -53,12 +53,12 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn add_call(&mut self, event: &Event, meaning: Meaning, range: Option<StringId>, window: &Window) {
-        let blocks = matches!(meaning, Meaning::Synchronise | Meaning::BlockingCopy);
+    pub fn add_call(&mut self, event: &Event, meaning: GpuCall, range: Option<StringId>, window: &Window) {
+        let blocks = meaning.blocks();
         let call = Call { name: event.name, start: event.start, end: event.end, range, blocks };
         self.waiting_ns.get_or_insert(0);
         self.calls.add(event.correlation, call);
-        if blocks || meaning == Meaning::Copy {
+        if blocks || meaning == GpuCall::Copy {
             let place = self.running.partition_point(|it| (it.0.end, it.1) > (call.end, event.correlation));
             self.running.insert(place, (call, event.correlation, self.compute_before(call.start, window)));
         }

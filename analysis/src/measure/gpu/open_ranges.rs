@@ -1,9 +1,9 @@
 //! The range that a CUDA call was made in.
 
+use rankscope_trace::details::RangeDetails;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
-use serde_json::Value;
 
 /// Follows a rank's ranges forward in time.
 pub struct OpenRanges<'a> {
@@ -32,7 +32,8 @@ impl<'a> OpenRanges<'a> {
 
     #[inline]
     pub fn add(&mut self, thread: Option<u32>, range: &Event) {
-        let is_own = || is_the_programs_own(self.timeline.string(range.details));
+        let is_own =
+            || self.timeline.details(range.details).as_ref().is_none_or(RangeDetails::describes_thread);
         if range.details == StringId(0) || *self.is_own.entry(range.details).or_insert_with(is_own) {
             let stack = self.stacks.entry(thread).or_default();
             while stack.pop_if(|&mut (end, _)| end <= range.start).is_some() {}
@@ -53,11 +54,4 @@ impl<'a> OpenRanges<'a> {
         while stack.pop_if(|&mut (end, _)| end <= time).is_some() {}
         stack.last().map(|&(_, name)| name)
     }
-}
-
-/// NCCL puts a range around each of its calls, and a start/end range belongs to no thread.
-fn is_the_programs_own(details: &str) -> bool {
-    let may_differ = details.contains("NCCL") || details.contains("async");
-    let parsed = may_differ.then(|| serde_json::from_str::<Value>(details).ok()).flatten();
-    parsed.is_none_or(|details| details["domain"] != "NCCL" && details["async"] != true)
 }

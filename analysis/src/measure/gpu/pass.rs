@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use rankscope_trace::details::WorkDetails;
+use rankscope_trace::gpu_call::Direction;
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -16,7 +19,6 @@ use super::usage::{BlockingCopy, Usage};
 use crate::math::union::Union;
 use crate::measure::rank_pass::OfRank;
 use crate::measure::window::Window;
-use crate::vocabulary::Vocabulary;
 
 /// The GPU work that a range launched, within the window.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -104,7 +106,7 @@ impl<'a> Pass<'a> {
             Kind::CudaApi => {
                 self.host.advance(event.start, window);
                 let range = self.open_ranges.at(track.thread, event.start);
-                self.host.add_call(event, words.meaning(event.name), range, window);
+                self.host.add_call(event, words.meaning(event.name).gpu_call(), range, window);
             }
             kind => self.add_work(track, event, Class::of(words, kind, event)),
         }
@@ -161,9 +163,9 @@ impl<'a> Pass<'a> {
 
     fn blocking_copy(&mut self, copy: &Event) -> Option<BlockingCopy> {
         let is_pageable = (*self.copies.entry((copy.name, copy.details)).or_insert_with(|| {
-            let name = self.timeline.string(copy.name);
-            let crosses = ["HtoD", "DtoH", "HtoA", "AtoH"].iter().any(|direction| name.contains(direction));
-            crosses.then(|| self.timeline.string(copy.details).contains("\"pageable\""))
+            let is_pageable =
+                || self.timeline.details(copy.details).as_ref().is_some_and(WorkDetails::is_pageable);
+            Direction::of(self.timeline.string(copy.name)).map(|_| is_pageable())
         }))?;
         if is_pageable {
             self.host.note_pageable_copy(copy.correlation);

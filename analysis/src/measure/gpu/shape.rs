@@ -1,14 +1,14 @@
 //! The shape and resources of a kernel's launch, read from its details.
 
+use rankscope_trace::details::WorkDetails;
 use rankscope_trace::{StringId, Timeline};
 use rustc_hash::FxHashMap;
-use serde::Deserialize;
 
 use super::figures::Class;
 use super::usage::{KernelSum, Usage};
 
 /// Another tool's file may lack the resources.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -18,6 +18,11 @@ pub struct Shape {
 }
 
 impl Shape {
+    fn of(details: WorkDetails) -> Option<Shape> {
+        let WorkDetails { grid, block, registers, static_shared_bytes, dynamic_shared_bytes, .. } = details;
+        Some(Shape { grid: grid?, block: block?, registers, static_shared_bytes, dynamic_shared_bytes })
+    }
+
     pub fn shared_bytes(&self) -> Option<u64> {
         let parts = [self.static_shared_bytes, self.dynamic_shared_bytes];
         parts.into_iter().flatten().map(u64::from).reduce(|a, b| a + b)
@@ -47,7 +52,7 @@ impl<'a> Shapes<'a> {
     pub fn kernels(&mut self, usage: &Usage) -> FxHashMap<Kernel, KernelSum> {
         let mut sums: FxHashMap<Kernel, KernelSum> = FxHashMap::default();
         for ((name, details, class), &sum) in usage.kernels.iter() {
-            let read = || serde_json::from_str(self.timeline.string(details)).ok();
+            let read = || self.timeline.details(details).and_then(Shape::of);
             let shape = *self.known.entry(details).or_insert_with(read);
             *sums.entry(Kernel { name, shape, class }).or_default() += sum;
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rankscope_trace::mpi_call;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, Kind, RunTime, Sample, StackId, State, Timeline};
 use rayon::prelude::*;
@@ -100,9 +101,9 @@ fn state_of(sample: &Sample) -> State {
 /// What a library does within a call differs from moment to moment, and would keep like ranks apart.
 fn shown(timeline: &Timeline, stack: StackId) -> Vec<String> {
     let all: Vec<Frame> = timeline.frames(stack).collect();
-    let mpi_call = all.iter().rposition(|frame| frame.function.trim_start_matches('P').starts_with("MPI_"));
+    let mpi_call = all.iter().rposition(|frame| mpi_call::of_function(frame.function).is_some());
     let inner = all.iter().take_while(|frame| !role::is_own(frame) && !role::is_interpreter(frame));
-    let entry = mpi_call.map(|at| all[at].function.trim_start_matches('P')).or_else(|| {
+    let entry = mpi_call.and_then(|at| mpi_call::of_function(all[at].function)).or_else(|| {
         let named: Vec<&str> = inner.filter(|frame| frame.named).map(|frame| frame.function).collect();
         // Without a frame of the user's, the outermost is only where threads begin.
         if all.iter().any(|it| role::is_own(it) || role::is_interpreter(it)) {

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 
+use rankscope_trace::gpu_call::GpuCall;
+use rankscope_trace::mpi_call;
 use rankscope_trace::{Frame, StackId, Timeline};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -106,7 +108,7 @@ pub(crate) fn is_interpreter(frame: &Frame) -> bool {
 
 /// A stack that is cut short may not reach the call, so the libraries count too.
 pub(crate) fn is_mpi(frame: &Frame) -> bool {
-    is_in(frame, Library::Communication) || frame.function.trim_start_matches('P').starts_with("MPI_")
+    is_in(frame, Library::Communication) || mpi_call::of_function(frame.function).is_some()
 }
 
 fn is_openmp(frame: &Frame) -> bool {
@@ -116,12 +118,7 @@ fn is_openmp(frame: &Frame) -> bool {
 
 /// The calls that return only when a GPU has caught up. A copy does unless it is asynchronous.
 pub(crate) fn is_gpu_wait(function: &str) -> bool {
-    let call = function.strip_prefix("cuda").or(function.strip_prefix("cu"));
-    call.filter(|call| call.starts_with(char::is_uppercase)).is_some_and(|call| {
-        call.contains("Synchronize")
-            || call.starts_with("Memcpy") && !call.contains("Async")
-            || ["EventQuery", "StreamQuery"].iter().any(|poll| call.starts_with(poll))
-    })
+    GpuCall::of_function(function).is_some_and(|call| call.blocks() || call == GpuCall::Query)
 }
 
 fn is_in(frame: &Frame, library: Library) -> bool {

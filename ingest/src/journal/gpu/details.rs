@@ -1,23 +1,10 @@
 //! What an event's `details` say about GPU work.
 
-use rankscope_spool::gpu::{Launch, Route, Task, Work};
-use serde_json::{Map, Value, json};
-
-/// By `CUpti_ActivityMemoryKind`.
-const MEMORY_KINDS: [&str; 8] =
-    ["unknown", "pageable", "pinned", "device", "array", "managed", "device_static", "managed_static"];
-
-/// The part of a piece of work that repeats, so that its JSON is written once.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Details {
-    launch: Option<Launch>,
-    route: Option<Route>,
-    graph: u32,
-    timing: Timing,
-}
+use rankscope_spool::gpu::{Task, Work};
+use rankscope_trace::details::{Memory, Times, WorkDetails};
 
 /// Where the times of a piece of work come from.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub enum Timing {
     /// From CUPTI.
     Measured,
@@ -39,49 +26,29 @@ impl Timing {
     }
 }
 
-impl Details {
-    pub fn of(work: &Work, timing: Timing) -> Details {
-        let (launch, route) = match work.task {
-            Task::Kernel { launch, .. } => (Some(launch), None),
-            Task::Copy { route, .. } => (None, Some(route)),
-            Task::Memset { .. } => (None, None),
-        };
-        Details { launch, route, graph: work.graph, timing }
-    }
-
-    /// `None` if there is nothing to say.
-    pub fn to_json(&self) -> Option<String> {
-        let mut object = Map::new();
-        let mut set = |key: &str, value: Value| object.insert(key.into(), value);
-        if let Some(launch) = self.launch {
-            set("grid", json!(launch.grid));
-            set("block", json!(launch.block));
-            set("registers", json!(launch.registers));
-            set("static_shared_bytes", json!(launch.static_shared_bytes));
-            set("dynamic_shared_bytes", json!(launch.dynamic_shared_bytes));
+pub fn of(work: &Work, timing: Timing) -> WorkDetails {
+    let own = match work.task {
+        Task::Kernel { launch, .. } => WorkDetails {
+            grid: Some(launch.grid),
+            block: Some(launch.block),
+            registers: Some(launch.registers),
+            static_shared_bytes: Some(launch.static_shared_bytes),
+            dynamic_shared_bytes: Some(launch.dynamic_shared_bytes),
+            ..WorkDetails::default()
+        },
+        Task::Copy { route, .. } => {
+            let [source, destination] =
+                [route.source, route.destination].map(|kind| Memory::from_cupti(kind.into()));
+            WorkDetails::of_copy(source, destination, route.peers)
         }
-        if let Some(route) = self.route {
-            let memory = |kind: u8| json!(MEMORY_KINDS.get(usize::from(kind)).unwrap_or(&MEMORY_KINDS[0]));
-            set("source", memory(route.source));
-            set("destination", memory(route.destination));
-            if let Some((source, destination)) = route.peers {
-                set("source_device", json!(source));
-                set("destination_device", json!(destination));
-            }
-        }
-        if self.graph != 0 {
-            set("graph", json!(self.graph));
-        }
-        match self.timing {
-            Timing::Measured => None,
-            Timing::Estimated => set("times", json!("estimated")),
-            Timing::Unknown | Timing::InDoubt => set("times", json!("unknown")),
-            Timing::Stuck(queued) => set("queued", json!(queued)),
-            Timing::FirstInDoubt(queued) => {
-                set("times", json!("unknown"));
-                set("queued", json!(queued))
-            }
-        };
-        (!object.is_empty()).then(|| Value::Object(object).to_string())
-    }
+        Task::Memset { .. } => WorkDetails::default(),
+    };
+    let (times, queued) = match timing {
+        Timing::Measured => (None, None),
+        Timing::Estimated => (Some(Times::Estimated), None),
+        Timing::Unknown | Timing::InDoubt => (Some(Times::Unknown), None),
+        Timing::Stuck(queued) => (None, Some(queued)),
+        Timing::FirstInDoubt(queued) => (Some(Times::Unknown), Some(queued)),
+    };
+    WorkDetails { graph: (work.graph != 0).then_some(work.graph), times, queued, ..own }
 }

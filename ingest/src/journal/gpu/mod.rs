@@ -15,11 +15,13 @@ use anyhow::Result;
 use rankscope_spool::GpuDevice;
 use rankscope_spool::gpu::{Activity, Held, Record, Task, Work};
 use rankscope_symbols::cuda_names as names;
+use rankscope_trace::details::WorkDetails;
+use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::stream_wait::{EventUse, StreamWaitTracker};
 use rankscope_trace::{Event, Gap, Gpu, Kind, Loss, NodeTime, ProcessInfo, RankWriter, StringId, Track};
 use rustc_hash::FxHashMap;
 
-use self::details::{Details, Timing};
+use self::details::Timing;
 use self::held::Copies;
 use self::nesting::{OuterCalls, TimedCall};
 use self::pauses::Pauses;
@@ -30,9 +32,8 @@ use super::nccl::{self, NcclEvents};
 pub struct GpuEvents {
     /// All work goes through here, since an NCCL call may have caused it.
     pub nccl: NcclEvents,
-    /// Each name as recorded, and its number once an event has used it.
-    texts: FxHashMap<u32, (String, Option<StringId>)>,
-    details: FxHashMap<Details, StringId>,
+    texts: FxHashMap<u32, Name>,
+    details: FxHashMap<WorkDetails, StringId>,
     devices: BTreeMap<u32, Gpu>,
     calls: OuterCalls,
     gaps: Vec<Gap>,
@@ -45,6 +46,16 @@ pub struct GpuEvents {
     last_device_wait: Option<DeviceWait>,
 }
 
+/// The name of a kernel or a call.
+struct Name {
+    /// As it was recorded.
+    text: String,
+    /// What it means, if it is a call's.
+    call: GpuCall,
+    /// Its number, once an event has used it.
+    id: Option<StringId>,
+}
+
 /// A call that returned once all that had been launched before it had ended.
 #[derive(Clone, Copy)]
 struct DeviceWait {
@@ -54,7 +65,7 @@ struct DeviceWait {
 
 impl GpuEvents {
     pub fn define_text(&mut self, id: u32, text: String) {
-        self.texts.insert(id, (text, None));
+        self.texts.insert(id, Name { call: GpuCall::of(&text), text, id: None });
     }
 
     pub fn define_device(&mut self, GpuDevice { device, uuid, name, properties }: GpuDevice) {
@@ -92,15 +103,15 @@ impl GpuEvents {
                 Ok(())
             }
             Activity::Call(call) => {
-                let name = self.texts.get(&call.name).map_or("", |(name, _)| name);
-                if name.starts_with("cudaDeviceSynchronize") || name.starts_with("cuCtxSynchronize") {
+                let meaning = self.texts.get(&call.name).map_or(GpuCall::Other, |name| name.call);
+                if meaning == GpuCall::DeviceSynchronise {
                     let later = self.last_device_wait.filter(|it| it.correlation > call.correlation);
                     self.last_device_wait = later.or(Some(DeviceWait { correlation: call.correlation, end }));
                 }
-                let is_launch = || name.contains("LaunchKernel");
+                let is_launch = || meaning == GpuCall::KernelLaunch;
                 let middle = NodeTime(start.0.midpoint(end.0));
                 self.nccl.add_cuda_call(writer, (call.thread, middle), call.correlation.into(), is_launch)?;
-                self.end_stalls_by_call(writer, &call, start, end)?;
+                self.end_stalls_by_call(writer, meaning, start, end)?;
                 let due = self.calls.add(TimedCall { start, end, call });
                 due.map_or(Ok(()), |call| self.add_call(writer, call))
             }
@@ -166,8 +177,8 @@ impl GpuEvents {
         };
         let details = *self
             .details
-            .entry(Details::of(&work, timing))
-            .or_insert_with_key(|details| details.to_json().map_or(StringId(0), |json| writer.intern(&json)));
+            .entry(details::of(&work, timing))
+            .or_insert_with_key(|details| writer.intern_details(details));
         let correlation = work.correlation.into();
         let unfinished = timing.is_unfinished();
         let event = Event { name, start, end, bytes, correlation, details, unfinished, ..Event::default() };
@@ -182,14 +193,14 @@ impl GpuEvents {
         let name = self.name(writer, call.name, names::call);
         let correlation = call.correlation.into();
         let details =
-            self.stream_waits.take(correlation).map_or(StringId(0), |it| writer.intern(&it.to_json()));
+            self.stream_waits.take(correlation).map_or(StringId(0), |wait| writer.intern_details(&wait));
         let event = Event { name, start, end, correlation, details, ..Event::default() };
         writer.add(Track::on_thread(Kind::CudaApi, call.thread), event)
     }
 
     fn name(&mut self, writer: &mut RankWriter, id: u32, spell: fn(&str) -> String) -> StringId {
-        match self.texts.get_mut(&id).filter(|(text, _)| !text.is_empty()) {
-            Some((text, known)) => *known.get_or_insert_with(|| writer.intern(&spell(text))),
+        match self.texts.get_mut(&id).filter(|name| !name.text.is_empty()) {
+            Some(Name { text, id, .. }) => *id.get_or_insert_with(|| writer.intern(&spell(text))),
             None => writer.intern("(unnamed)"),
         }
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use rankscope_spool::gpu::{Task, Work};
 use rankscope_trace::NodeTime;
+use rankscope_trace::gpu_call::GpuCall;
 use rustc_hash::FxHashMap;
 
 /// A call that took this long was held up, and so returned as the work ended.
@@ -101,15 +102,8 @@ impl Stalls {
 
     /// Those that the return of this call has. Its record does not say which GPU or stream it waited
     /// for, so it counts for all: better to miss a hang than to invent one.
-    pub fn after_call<'a>(
-        &mut self,
-        name: impl FnOnce() -> &'a str,
-        start: NodeTime,
-        end: NodeTime,
-    ) -> Vec<(Stall, End)> {
-        let waits =
-            |name: &str| name.contains("Synchronize") || name.contains("Memcpy") && !name.contains("Async");
-        if self.open.is_empty() || !waits(name()) {
+    pub fn after_call(&mut self, call: GpuCall, start: NodeTime, end: NodeTime) -> Vec<(Stall, End)> {
+        if self.open.is_empty() || !call.blocks() {
             return Vec::new();
         }
         let over: Vec<u32> = self.open.iter().filter(|(_, it)| end > it.flushed).map(|(&it, _)| it).collect();

@@ -1,8 +1,9 @@
 //! Events for the work that never got its times.
 
 use anyhow::Result;
-use rankscope_spool::gpu::{Call, Task, Work};
+use rankscope_spool::gpu::{Task, Work};
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
+use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter};
 
 use super::GpuEvents;
@@ -25,12 +26,11 @@ impl GpuEvents {
     pub(super) fn end_stalls_by_call(
         &mut self,
         writer: &mut RankWriter,
-        call: &Call,
+        call: GpuCall,
         start: NodeTime,
         end: NodeTime,
     ) -> Result<()> {
-        let name = || self.texts.get(&call.name).map_or("", |(text, _)| text.as_str());
-        let ended = self.stalls.after_call(name, start, end);
+        let ended = self.stalls.after_call(call, start, end);
         ended.into_iter().try_for_each(|(stall, end)| self.add_ended(writer, stall, end))
     }
 
@@ -118,7 +118,7 @@ impl GpuEvents {
 
     fn is_collective(&self, work: &Work) -> bool {
         let Task::Kernel { name, .. } = work.task else { return false };
-        self.texts.get(&name).is_some_and(|(text, _)| CommunicatingKernel::of(text).is_some())
+        self.texts.get(&name).is_some_and(|name| CommunicatingKernel::of(&name.text).is_some())
     }
 
     fn start_of(&self, stall: &Stall) -> NodeTime {

@@ -30,7 +30,7 @@ pub struct Batch {
 }
 
 pub fn is_nccl_kernel(writer: &RankWriter, work: &Work) -> bool {
-    work.track.kind == Kind::Kernel && nccl::is_kernel(writer.string(work.event.name))
+    work.track.kind == Kind::Kernel && nccl::operation_of_kernel(writer.string(work.event.name)).is_some()
 }
 
 fn kernel<'a>(writer: &'a RankWriter, work: &Work) -> Kernel<'a> {

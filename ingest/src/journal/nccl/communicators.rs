@@ -5,6 +5,8 @@ use rankscope_spool::nccl::Seat;
 use rankscope_trace::{CommunicatorId, Members, NodeTime, RankWriter};
 use rustc_hash::FxHashMap;
 
+use crate::handle_history::HandleHistory;
+
 /// One of this process's places in a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
@@ -20,8 +22,7 @@ pub struct Place {
 pub struct Communicators {
     /// By label and rank.
     ids: FxHashMap<(String, u32), CommunicatorId>,
-    /// For each handle, since when it has meant what.
-    meanings: FxHashMap<u64, Vec<(NodeTime, Option<Place>)>>,
+    meanings: HandleHistory<Option<Place>>,
     /// Its seat in the first of the largest communicators.
     largest: Option<Seat>,
 }
@@ -38,7 +39,7 @@ impl Communicators {
         let seat = seat.filter(|seat| seat.rank < seat.size && seat.size as usize <= Members::LIMIT);
         let place = seat.map(|seat| self.place(writer, seat)).transpose()?;
         if handle != 0 {
-            self.meanings.entry(handle).or_default().push((time, place));
+            self.meanings.define(handle, time, place);
         }
         Ok(())
     }
@@ -60,8 +61,7 @@ impl Communicators {
     pub fn meaning(&self, handle: u64, time: NodeTime) -> Option<Place> {
         // A call's own clock may be this much behind the one by which its handle was just defined.
         const LEEWAY_NS: i64 = 1_000;
-        let meanings = self.meanings.get(&handle)?;
-        meanings[meanings.partition_point(|&(since, _)| since - time <= LEEWAY_NS).checked_sub(1)?].1
+        *self.meanings.at(handle, NodeTime(time.0.saturating_add(LEEWAY_NS)))?
     }
 
     /// The process's seat in its largest communicator, if it has only one there. The first is often that

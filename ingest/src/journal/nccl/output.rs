@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use rankscope_spool::nccl::{Entry, IN_PROGRESS, SUCCESS};
+use rankscope_trace::details::{NcclCallDetails, StreamHandle, WorkDetails};
 use rankscope_trace::{CommunicatorId, Event, Kind, NodeTime, RankWriter, Role, StringId, Track};
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value};
 
 use super::transfer::{self, Carrier, Transfer};
 
@@ -28,19 +28,8 @@ pub struct Work {
     pub node: Option<(u32, u32)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct CallDetails {
-    count: Option<u64>,
-    datatype: Option<&'static str>,
-    stream: Option<u64>,
-    rank_and_size: Option<(u32, u32)>,
-    is_captured: bool,
-    is_on_copy_engines: bool,
-    error: Option<i32>,
-}
-
 #[derive(PartialEq, Eq, Hash)]
-struct WorkDetails {
+struct WorkKey {
     /// Those that it has as GPU work.
     own: StringId,
     operations: Vec<&'static str>,
@@ -49,8 +38,8 @@ struct WorkDetails {
 
 #[derive(Default)]
 pub struct Output {
-    call_details: FxHashMap<CallDetails, StringId>,
-    work_details: FxHashMap<WorkDetails, StringId>,
+    call_details: FxHashMap<NcclCallDetails, StringId>,
+    work_details: FxHashMap<WorkKey, StringId>,
     /// When the program gave each communicator up.
     aborts: FxHashMap<CommunicatorId, NodeTime>,
 }
@@ -119,12 +108,11 @@ impl Output {
                 (event.unfinished, event.end) = (true, time.max(event.start));
             }
             let operations = transfers.iter().map(|transfer| transfer.name).collect();
-            let key = WorkDetails { own: event.details, operations, is_aborted: aborted_at.is_some() };
+            let key = WorkKey { own: event.details, operations, is_aborted: aborted_at.is_some() };
             event.details = *self.work_details.entry(key).or_insert_with_key(|key| {
-                let mut object: Map<_, _> = serde_json::from_str(writer.string(key.own)).unwrap_or_default();
-                object.insert("nccl".into(), key.operations.as_slice().into());
-                object.extend(key.is_aborted.then(|| ("aborted".into(), true.into())));
-                writer.intern(&Value::Object(object).to_string())
+                let own = serde_json::from_str(writer.string(key.own)).unwrap_or_default();
+                let nccl = key.operations.iter().map(|&name| name.into()).collect();
+                writer.intern_details(&WorkDetails { nccl, aborted: key.is_aborted, ..own })
             });
         }
         writer.add(track, event)
@@ -132,32 +120,20 @@ impl Output {
 
     fn call_details(&mut self, writer: &mut RankWriter, call: &Call) -> StringId {
         let operands = call.transfer.map(|_| &call.entry);
-        let mut details = CallDetails {
+        let place = call.transfer.and_then(|transfer| transfer.place);
+        let mut details = NcclCallDetails {
             count: operands.map(|entry| entry.count),
-            datatype: operands.and_then(transfer::datatype).map(|(name, _)| name),
-            stream: operands.map(|entry| entry.stream),
-            rank_and_size: call.transfer.and_then(|it| it.place).map(|place| (place.rank, place.size)),
-            is_captured: call.entry.graph != 0,
-            is_on_copy_engines: call.accepted().is_some_and(|it| it.carrier == Carrier::CopyEngines),
+            datatype: operands.and_then(transfer::datatype).map(|(name, _)| name.into()),
+            stream: operands.map(|entry| StreamHandle(entry.stream)),
+            nccl_rank: place.map(|place| place.rank),
+            nccl_ranks: place.map(|place| place.size),
+            captured: call.entry.graph != 0,
+            copy_engines: call.accepted().is_some_and(|it| it.carrier == Carrier::CopyEngines),
             error: call.error(),
         };
         if self.call_details.len() >= MAX_DETAILS && !self.call_details.contains_key(&details) {
             (details.count, details.stream) = (None, None);
         }
-        *self.call_details.entry(details).or_insert_with(|| {
-            let fields = [
-                ("count", details.count.map(Value::from)),
-                ("datatype", details.datatype.map(Value::from)),
-                ("stream", details.stream.map(|stream| format!("{stream:#x}").into())),
-                ("nccl_rank", details.rank_and_size.map(|(rank, _)| rank.into())),
-                ("nccl_ranks", details.rank_and_size.map(|(_, size)| size.into())),
-                ("captured", details.is_captured.then_some(true.into())),
-                ("copy_engines", details.is_on_copy_engines.then_some(true.into())),
-                ("error", details.error.map(Value::from)),
-            ];
-            let object: Map<_, _> =
-                fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
-            if object.is_empty() { StringId(0) } else { writer.intern(&Value::Object(object).to_string()) }
-        })
+        *self.call_details.entry(details).or_insert_with_key(|details| writer.intern_details(details))
     }
 }

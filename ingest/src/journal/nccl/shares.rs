@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use rankscope_trace::Role;
-use rankscope_trace::matching::operation_of_kernel;
+use rankscope_trace::nccl::operation_of_kernel;
 
 use super::communicators::Place;
 use super::transfer::Transfer;

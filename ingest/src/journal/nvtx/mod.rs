@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_spool::nvtx::{Action, Record};
+use rankscope_trace::details::RangeForm;
 use rankscope_trace::{Event, Kind, NodeTime, ProcessInfo, RankWriter, Track};
 use rustc_hash::FxHashMap;
 
-use self::names::{Form, Names, Title};
+use self::names::{Names, Title};
 
 /// Beyond this many start/end ranges at once, the oldest is taken to have been abandoned.
 const MAX_STARTED: usize = 1 << 16;
@@ -49,9 +50,10 @@ impl NvtxEvents {
                 stack.push(open);
                 return Ok(());
             }
-            Action::Pop => {
-                (self.pop(thread, start), if record.number == 0 { Form::Nested } else { Form::Async })
-            }
+            Action::Pop => (
+                self.pop(thread, start),
+                if record.number == 0 { RangeForm::Nested } else { RangeForm::Async },
+            ),
             Action::Start => {
                 let open = open();
                 self.started.insert(start, open);
@@ -60,10 +62,10 @@ impl NvtxEvents {
                 else {
                     return Ok(());
                 };
-                return self.write(writer, &oldest, end, Form::Async, true);
+                return self.write(writer, &oldest, end, RangeForm::Async, true);
             }
-            Action::End => (self.started.remove(&start), Form::Async),
-            Action::Mark => (Some(open()), Form::Mark),
+            Action::End => (self.started.remove(&start), RangeForm::Async),
+            Action::Mark => (Some(open()), RangeForm::Mark),
         };
         closed.map_or(Ok(()), |open| self.write(writer, &open, end, form, false))
     }
@@ -81,8 +83,8 @@ impl NvtxEvents {
     /// Writes the ranges that are still open, unless their ends may have gone unrecorded.
     pub fn finish(mut self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
         let pushed =
-            std::mem::take(&mut self.pushed).into_values().flatten().map(|open| (open, Form::Nested));
-        let started = std::mem::take(&mut self.started).into_values().map(|open| (open, Form::Async));
+            std::mem::take(&mut self.pushed).into_values().flatten().map(|open| (open, RangeForm::Nested));
+        let started = std::mem::take(&mut self.started).into_values().map(|open| (open, RangeForm::Async));
         for (open, form) in pushed.chain(started) {
             if info.detail_end.is_none() && self.last_loss < Some(open.start) {
                 self.write(writer, &open, info.end, form, true)?;
@@ -109,7 +111,7 @@ impl NvtxEvents {
         writer: &mut RankWriter,
         open: &Open,
         end: NodeTime,
-        form: Form,
+        form: RangeForm,
         unfinished: bool,
     ) -> Result<()> {
         let details = self.names.details(writer, open.title, form);

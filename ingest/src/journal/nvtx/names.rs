@@ -2,9 +2,9 @@
 //! held in memory when it is read, so there is a limit to how many are kept.
 
 use rankscope_spool::nvtx::{Record, without_numbers};
+use rankscope_trace::details::{RangeDetails, RangeForm};
 use rankscope_trace::{RankWriter, StringId};
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value};
 
 /// Later names are kept without their numbers.
 const MAX_WHOLE: usize = 100_000;
@@ -19,18 +19,10 @@ pub struct Title {
     pub domain: StringId,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Form {
-    Nested,
-    /// It need not nest with the other ranges of its thread.
-    Async,
-    Mark,
-}
-
 #[derive(Default)]
 pub struct Names {
     known: FxHashMap<Box<[u8]>, StringId>,
-    details: FxHashMap<(StringId, Form), StringId>,
+    details: FxHashMap<(StringId, RangeForm), StringId>,
 }
 
 impl Names {
@@ -42,19 +34,11 @@ impl Names {
         }
     }
 
-    pub fn details(&mut self, writer: &mut RankWriter, title: Title, form: Form) -> StringId {
-        *self.details.entry((title.domain, form)).or_insert_with(|| {
-            let mut object = Map::new();
-            if title.domain != StringId(0) {
-                object.insert("domain".into(), writer.string(title.domain).into());
-            }
-            match form {
-                Form::Nested => None,
-                Form::Async => object.insert("async".into(), true.into()),
-                Form::Mark => object.insert("mark".into(), true.into()),
-            };
-            if object.is_empty() { StringId(0) } else { writer.intern(&Value::Object(object).to_string()) }
-        })
+    pub fn details(&mut self, writer: &mut RankWriter, title: Title, form: RangeForm) -> StringId {
+        *self
+            .details
+            .entry((title.domain, form))
+            .or_insert_with(|| writer.intern_details(&RangeDetails::new(writer.string(title.domain), form)))
     }
 
     pub fn warning(&self) -> Option<String> {

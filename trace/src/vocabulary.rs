@@ -1,45 +1,44 @@
 //! What the names of events mean, worked out once for each.
 
-use rankscope_trace::communicating_kernel::CommunicatingKernel;
-use rankscope_trace::stream_wait::StreamWait;
-use rankscope_trace::{Event, StringId, Timeline, nccl, stream_wait};
 use rustc_hash::FxHashMap;
 
-/// The MPI calls that return at once whether or not they find anything.
-pub const POLLS: [&str; 8] = [
-    "MPI_Test",
-    "MPI_Testall",
-    "MPI_Testany",
-    "MPI_Testsome",
-    "MPI_Iprobe",
-    "MPI_Improbe",
-    "MPI_Request_get_status",
-    "MPI_Win_test",
-];
+use crate::communicating_kernel::CommunicatingKernel;
+use crate::details::RangeDetails;
+use crate::gpu_call::GpuCall;
+use crate::mpi_call::MpiCall;
+use crate::stream_wait::StreamWait;
+use crate::{Event, StringId, Timeline};
 
+/// What the classifiers make of a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Meaning {
-    Other,
-    /// An MPI call that looks at a message before it is received.
-    Probe,
-    File,
-    Finalize,
-    /// A CUDA call that starts a kernel.
-    Launch,
-    GraphLaunch,
-    /// One that queues a fill.
-    Fill,
-    /// One that queues a copy.
-    Copy,
-    /// One that also waits for it.
-    BlockingCopy,
-    Synchronise,
-    /// One that makes a stream wait for an event.
-    StreamWait,
+    /// An MPI call.
+    Mpi(MpiCall),
+    /// A kernel that communicates.
     CommunicatingKernel,
+    /// Anything else, taken as a call to CUDA or HIP.
+    Gpu(GpuCall),
 }
 
+impl Meaning {
+    fn of(name: &str) -> Meaning {
+        match MpiCall::of(name) {
+            Some(call) => Meaning::Mpi(call),
+            None if CommunicatingKernel::of(name).is_some() => Meaning::CommunicatingKernel,
+            None => Meaning::Gpu(GpuCall::of(name)),
+        }
+    }
+
+    /// That of an event which is known to be such a call.
+    #[inline]
+    pub fn gpu_call(self) -> GpuCall {
+        if let Meaning::Gpu(call) = self { call } else { GpuCall::Other }
+    }
+}
+
+/// Remembers what each name and each of the details means.
 pub struct Vocabulary<'a> {
+    /// Whose they are.
     pub timeline: &'a Timeline,
     meanings: Vec<Option<Meaning>>,
     /// The first range that was seen with each stem, by stem and by name.
@@ -51,11 +50,13 @@ pub struct Vocabulary<'a> {
 }
 
 impl<'a> Vocabulary<'a> {
+    /// Knows nothing yet.
     pub fn new(timeline: &'a Timeline) -> Vocabulary<'a> {
         let (meanings, stems, namesakes, is_own_range, stream_waits) = Default::default();
         Vocabulary { timeline, meanings, stems, namesakes, is_own_range, stream_waits }
     }
 
+    /// That of an event's name.
     #[inline(always)]
     pub fn meaning(&mut self, name: StringId) -> Meaning {
         self.meanings.get(name.0 as usize).copied().flatten().unwrap_or_else(|| self.learn(name))
@@ -67,9 +68,10 @@ impl<'a> Vocabulary<'a> {
         if self.meanings.len() <= index {
             self.meanings.resize(index + 1, None);
         }
-        *self.meanings[index].get_or_insert_with(|| meaning_of(self.timeline.string(name)))
+        *self.meanings[index].get_or_insert_with(|| Meaning::of(self.timeline.string(name)))
     }
 
+    /// Whether a kernel does, by its operations or its name.
     #[inline]
     pub fn communicates(&mut self, kernel: &Event) -> bool {
         !kernel.operations.is_empty() || self.meaning(kernel.name) == Meaning::CommunicatingKernel
@@ -77,7 +79,7 @@ impl<'a> Vocabulary<'a> {
 
     /// Which event a call makes a stream wait for, if that was recorded.
     pub fn stream_wait(&mut self, call: &Event) -> Option<StreamWait> {
-        let parse = || StreamWait::from_json(self.timeline.string(call.details));
+        let parse = || self.timeline.details(call.details);
         *self.stream_waits.entry(call.details).or_insert_with(parse)
     }
 
@@ -88,10 +90,8 @@ impl<'a> Vocabulary<'a> {
         let timeline = self.timeline;
         let is_own = range.details == StringId(0)
             || *self.is_own_range.entry(range.details).or_insert_with(|| {
-                let details: serde_json::Value =
-                    serde_json::from_str(timeline.string(range.details)).unwrap_or_default();
-                let is_foreign = details["domain"] == nccl::DOMAIN || details["domain"] == "operator";
-                !is_foreign && details["async"] != true
+                let details: RangeDetails = timeline.details(range.details).unwrap_or_default();
+                details.describes_thread() && !details.is_operator()
             });
         (is_own && range.start < range.end).then(|| {
             let first = || *self.stems.entry(stem(timeline.string(range.name))).or_insert(range.name);
@@ -100,29 +100,9 @@ impl<'a> Vocabulary<'a> {
     }
 }
 
-fn meaning_of(name: &str) -> Meaning {
-    match name {
-        "MPI_Finalize" => Meaning::Finalize,
-        "MPI_Probe" | "MPI_Iprobe" | "MPI_Mprobe" | "MPI_Improbe" => Meaning::Probe,
-        _ if name.starts_with("MPI_File_") => Meaning::File,
-        _ if CommunicatingKernel::of(name).is_some() => Meaning::CommunicatingKernel,
-        _ if name.contains("GraphLaunch") => Meaning::GraphLaunch,
-        _ if stream_wait::is_call(name) => Meaning::StreamWait,
-        _ if name.contains("Launch") => Meaning::Launch,
-        _ if name.contains("Synchronize") => Meaning::Synchronise,
-        _ if name.contains("Memcpy") && !name.contains("Async") => Meaning::BlockingCopy,
-        _ if name.contains("Memcpy") => Meaning::Copy,
-        _ if name.contains("Memset") => Meaning::Fill,
-        _ => Meaning::Other,
-    }
-}
-
-/// Whether a collective makes a communicator or a window, which counts as a barrier.
-pub fn creates_communicator(name: &str) -> bool {
-    let name = name.strip_prefix("MPI_").unwrap_or_default();
-    ["Comm_", "Cart_", "Graph_", "Dist_graph_", "Intercomm_", "Win_"]
-        .iter()
-        .any(|start| name.starts_with(start))
+/// Whether any call says which event it makes a stream wait for.
+pub fn has_stream_waits(timeline: &Timeline) -> bool {
+    timeline.texts().any(|text| text.starts_with('{') && serde_json::from_str::<StreamWait>(text).is_ok())
 }
 
 /// A range's name without the number that tells its instances apart: `step` for `step 17`.
