@@ -1,26 +1,19 @@
 //! One night of one sweep, judged against those before it. Every output is made from this.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
-use serde::Serialize;
 
-use crate::slow_node::{self, Placed};
+use crate::point::Source;
 use crate::statistics::{self, Doubt, Judgement, Series, Verdict};
-use crate::store::{StoredPoint, StoredRun};
-use crate::{Better, Commit, Curve, Difference, History, Night, SlowNode, Timing, explanation, scaling};
+use crate::{Better, Curve, History, Measure, MeasuredRun, Night, Point, PointAssessment, Run, SlowNode};
+use crate::{StoredPoint, StoredRun, TIME, explanation, scaling, slow_node};
 
-/// The name of the measure that every point has.
-pub(crate) const TIME: &str = "time";
 /// Trends show this many nights, or as many as have about `MAX_TREND_VALUES` values.
 const MAX_TREND_NIGHTS: usize = 90;
 const MAX_TREND_VALUES: usize = 30_000;
 
-/// The content of `verdict.json`. Scripts rely on these names.
-#[derive(Clone, Debug, Serialize)]
+/// A night with its verdicts.
+#[derive(Clone, Debug)]
 pub struct Assessment {
-    /// The version of this layout.
-    pub format: u32,
     /// The night that is judged.
     pub night: Night,
     /// Its points, in the order of the matrix.
@@ -30,123 +23,24 @@ pub struct Assessment {
     /// Its scaling curves.
     pub scaling: Vec<Curve>,
     /// The nights that trends show, in order.
-    #[serde(skip)]
-    pub(crate) recent: Vec<Night>,
-}
-
-/// One point.
-#[derive(Clone, Debug, Serialize)]
-pub struct PointAssessment {
-    /// As in `n=2 steps=200`.
-    pub label: String,
-    /// Its parameters.
-    pub parameters: BTreeMap<String, String>,
-    /// The worst of its measures' verdicts.
-    pub verdict: Verdict,
-    /// What changed, since when and why; or why there is no answer. `None` if there is nothing to say.
-    pub text: Option<String>,
-    /// When the change began.
-    pub since: Option<Since>,
-    /// How tonight's profile differs from the baseline's, if the point has changed.
-    pub difference: Option<Difference>,
-    /// The node that explains the change, if one does.
-    pub slow_node: Option<SlowNode>,
-    /// Its time in seconds, and then its figures of merit.
-    pub measures: Vec<Measure>,
-    /// The measures for which no run gave a value above zero.
-    pub unmeasured: Vec<String>,
-    /// How many of tonight's runs completed.
-    pub runs_completed: usize,
-    /// Why each of the others did not.
-    pub failures: Vec<String>,
-    /// A typical run of tonight, relative to the history's directory.
-    pub run: Option<String>,
-    /// One of the baseline, if the point has changed.
-    pub baseline_run: Option<String>,
-    #[serde(skip)]
-    pub(crate) id: i64,
-    #[serde(skip)]
-    pub(crate) tonight: Vec<StoredRun>,
-}
-
-/// The beginning of a change.
-#[derive(Clone, Debug, Serialize)]
-pub struct Since {
-    /// Its first night.
-    pub night: u32,
-    /// That night's commit.
-    pub commit: Option<Commit>,
-    /// The point's night before that.
-    pub previous_night: u32,
-    /// And its commit. The change lies after it.
-    pub previous_commit: Option<Commit>,
-}
-
-/// One number of a point.
-#[derive(Clone, Debug, Serialize)]
-pub struct Measure {
-    /// `time`, or the name of a figure of merit.
-    pub name: String,
-    /// Its direction.
-    pub better: Better,
-    /// Its verdict.
-    #[serde(flatten)]
-    pub judgement: Judgement,
-    /// The recent nights' numbers and medians, in order.
-    pub trend: Vec<(u32, f64)>,
-    /// The runs of those nights: the night, the value and the run directory.
-    #[serde(skip)]
-    pub(crate) runs: Vec<(u32, f64, Option<String>)>,
-    #[serde(skip)]
-    pub(crate) source: Source,
-}
-
-/// Where a measure's values come from.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Source {
-    Profile(Timing),
-    /// For a job none of whose ranks were captured.
-    Launch,
-    Figure(String),
-}
-
-impl Source {
-    /// `None` unless the run completed and the value has a logarithm.
-    pub fn value(&self, run: &StoredRun) -> Option<f64> {
-        let seconds = |ns: Option<i64>| ns.map(|ns| ns as f64 / 1e9);
-        let value = match self {
-            Source::Profile(Timing::Wall) => seconds(run.summary.wall_ns),
-            Source::Profile(Timing::Window) => seconds(run.summary.window_ns),
-            Source::Launch => seconds(run.launch_ns),
-            Source::Figure(name) => run.figures.get(name).copied(),
-        };
-        value.filter(|&value| run.failure.is_none() && value > 0.0)
-    }
-}
-
-impl PointAssessment {
-    /// The measure that gives the point its verdict.
-    pub fn deciding(&self) -> Option<&Measure> {
-        self.measures.iter().min_by_key(|measure| measure.judgement.verdict)
-    }
-
-    pub(crate) fn completed(&self) -> impl Iterator<Item = &StoredRun> {
-        self.tonight.iter().filter(|run| run.failure.is_none())
-    }
-
-    /// Tonight's runs against the baseline of one of its measures.
-    pub(crate) fn placed(&self, measure: &Measure) -> Vec<Placed<'_>> {
-        let excess = |run| {
-            Some((measure.source.value(run)? / measure.judgement.baseline?).ln() * measure.better.sign())
-        };
-        self.tonight
-            .iter()
-            .filter_map(|run| Some(Placed { nodes: &run.summary.nodes, excess: excess(run)? }))
-            .collect()
-    }
+    pub recent: Vec<Night>,
 }
 
 impl Assessment {
+    /// Adds a night to the history with its runs and its verdicts, inside [`History::update`]. `text` words a
+    /// verdict for those who query the database.
+    pub fn add(
+        history: &History,
+        night: &Night,
+        runs: impl Iterator<Item = Result<(Point, Run)>>,
+        text: fn(&PointAssessment) -> Option<String>,
+    ) -> Result<Assessment> {
+        let night_id = history.add_night(night, runs)?;
+        let assessment = Assessment::of(history, night)?;
+        history.add_verdicts(night_id, &assessment.points, text)?;
+        Ok(assessment)
+    }
+
     /// The latest night of each sweep.
     pub fn latest(history: &History) -> Result<Vec<Assessment>> {
         let last = |sweep: String| history.nights(&sweep).map(|mut nights| nights.pop()).transpose();
@@ -179,7 +73,6 @@ impl Assessment {
             points.iter().flat_map(|it| &it.measures).filter_map(|it| Some(it.trend.first()?.0)).min();
         nights.retain(|it| it.number >= shown.unwrap_or(night.number));
         Ok(Assessment {
-            format: 1,
             night: night.clone(),
             scaling: scaling::curves(&points, night.criteria.scaling),
             points,
@@ -209,7 +102,7 @@ struct Unjudged {
     name: String,
     better: Better,
     source: Source,
-    runs: Vec<(u32, f64, Option<String>)>,
+    runs: Vec<MeasuredRun>,
 }
 
 impl Draft {
@@ -255,7 +148,9 @@ impl Draft {
                 baseline_from: history.baseline_from(point.id, name, night.number)?,
             });
             let recent = values.iter().filter(|it| it.0.night >= first_shown);
-            let runs = recent.map(|(run, value)| (run.night, *value, run.path.clone())).collect();
+            let runs = recent
+                .map(|(run, value)| MeasuredRun { night: run.night, value: *value, path: run.path.clone() })
+                .collect();
             measures.push(Unjudged { name: name.into(), better, source, runs });
         }
         let failures: Vec<String> = tonight.iter().filter_map(|run| run.failure.clone()).collect();
@@ -263,9 +158,9 @@ impl Draft {
             label: point.label.clone(),
             parameters: point.parameters.clone(),
             verdict: Verdict::Failed,
-            text: None,
             since: None,
             difference: None,
+            latest_step: None,
             slow_node: None,
             measures: Vec::new(),
             unmeasured,
@@ -293,9 +188,10 @@ impl Draft {
             }
             (judgement.value, judgement.baseline) =
                 (rounded(judgement.value), judgement.baseline.map(rounded));
-            let nightly = runs.chunk_by(|a, b| a.0 == b.0);
-            let trend =
-                nightly.filter_map(|runs| Some((runs[0].0, statistics::median(runs.iter().map(|it| it.1))?)));
+            let nightly = runs.chunk_by(|a, b| a.night == b.night);
+            let trend = nightly.filter_map(|runs| {
+                Some((runs[0].night, statistics::median(runs.iter().map(|run| run.value))?))
+            });
             point.measures.push(Measure { name, better, judgement, trend: trend.collect(), runs, source });
         }
         point

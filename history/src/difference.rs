@@ -5,10 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rankscope_analysis::words;
+use rankscope_trace::timeline::Outcome;
 use serde::Serialize;
 
-use crate::render::wording::{shortened, signed_percent};
 use crate::statistics::median;
 use crate::{Part, PartKind, Summary};
 
@@ -21,7 +20,7 @@ const AFFECTED: f64 = 0.4;
 const MAX_PARTS: usize = 50;
 
 /// How the second set of runs differs from the first. Each number is a median over a set.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Difference {
     /// The wall time before.
     pub before_ns: Option<i64>,
@@ -33,8 +32,63 @@ pub struct Difference {
     pub cause: Option<PartChange>,
     /// The parts that changed most, either way.
     pub parts: Vec<PartChange>,
-    /// What else is not as it was, such as the driver's version.
-    pub circumstances: Vec<String>,
+    /// What else is not as it was.
+    pub circumstances: Vec<Circumstance>,
+}
+
+/// Something besides the profile that tells two sets of runs apart.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Circumstance {
+    /// No value from before is found after.
+    Changed {
+        /// What the values are of.
+        fact: Fact,
+        /// Those before.
+        before: Vec<String>,
+        /// Those after.
+        after: Vec<String>,
+    },
+    /// The job is not defined as it was.
+    JobFileEdited,
+    /// Every slow run used these nodes, and none of the baseline's did.
+    UntriedNodes(Vec<String>),
+    /// Two runs had different nodes.
+    OtherNodes {
+        /// The first's.
+        before: Vec<String>,
+        /// The second's.
+        after: Vec<String>,
+    },
+    /// The run with this name did not complete.
+    Incomplete(String, Outcome),
+}
+
+/// What a run records of where it ran.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fact {
+    /// The GPUs' models.
+    Gpu,
+    /// Their driver's version.
+    Driver,
+    /// The MPI library.
+    Mpi,
+    /// The number of ranks.
+    Ranks,
+    /// The number of nodes.
+    Nodes,
+}
+
+impl Fact {
+    fn of(self, run: &Summary) -> Option<String> {
+        let count = |items: usize| (items > 0).then(|| items.to_string());
+        match self {
+            Fact::Gpu => run.gpu.clone(),
+            Fact::Driver => run.driver.clone(),
+            Fact::Mpi => run.mpi.clone(),
+            Fact::Ranks => count(run.ranks.len()),
+            Fact::Nodes => count(run.nodes.len()),
+        }
+    }
 }
 
 /// The change in one function, kernel or call, on the ranks where it is largest.
@@ -61,32 +115,6 @@ pub struct PartChange {
 }
 
 impl PartChange {
-    /// `` `relax` +31% on all ranks ``.
-    pub fn text(&self) -> String {
-        let name = match self.kind {
-            PartKind::Useful => self.name.clone(),
-            _ => format!("`{}`", shortened(&self.name.replace('`', "'"), 80)),
-        };
-        let amount = match self.change {
-            Some(change) => signed_percent(change),
-            None => format!("+{} (new)", words::duration(self.after_ns)),
-        };
-        let calls = self.calls_change.filter(|change| change.abs() >= 0.05);
-        let calls = calls.map(|change| format!(", with {} calls", signed_percent(change)));
-        format!("{name} {amount} on {}{}", self.place(), calls.unwrap_or_default())
-    }
-
-    /// `all ranks`, or `ranks 4-5 (node n3)`.
-    pub fn place(&self) -> String {
-        let ranks = || words::numbered("rank", self.ranks.iter().copied());
-        match &self.node {
-            _ if self.ranks.is_empty() => "the mean rank".into(),
-            _ if self.all_ranks && self.ranks.len() > 1 => "all ranks".into(),
-            Some(node) => format!("{} (node {node})", ranks()),
-            None => ranks(),
-        }
-    }
-
     fn growth_ns(&self) -> f64 {
         (self.after_ns - self.before_ns) as f64
     }
@@ -257,23 +285,15 @@ fn change(key: &Key, old: &Side, new: &Side, sign: f64) -> Option<PartChange> {
     })
 }
 
-fn circumstances(before: &[Summary], after: &[Summary]) -> Vec<String> {
-    type Fact = fn(&Summary) -> Option<String>;
-    fn count(items: usize) -> Option<String> {
-        (items > 0).then(|| items.to_string())
-    }
-    let facts: [(&str, Fact); 5] = [
-        ("the GPU", |run| run.gpu.clone()),
-        ("the GPU driver", |run| run.driver.clone()),
-        ("the MPI library", |run| run.mpi.clone()),
-        ("the number of ranks", |run| count(run.ranks.len())),
-        ("the number of nodes", |run| count(run.nodes.len())),
-    ];
-    let changed = |(what, fact): (&str, Fact)| {
-        let [old, new] = [before, after].map(|runs| runs.iter().filter_map(fact).collect::<BTreeSet<_>>());
-        let list = |values: BTreeSet<String>| shortened(&Vec::from_iter(values).join(" or "), 80);
-        (!old.is_empty() && !new.is_empty() && old.is_disjoint(&new))
-            .then(|| format!("{what} changed from {} to {}", list(old), list(new)))
+fn circumstances(before: &[Summary], after: &[Summary]) -> Vec<Circumstance> {
+    let changed = |fact: Fact| {
+        let [old, new] =
+            [before, after].map(|runs| BTreeSet::from_iter(runs.iter().filter_map(|run| fact.of(run))));
+        (!old.is_empty() && !new.is_empty() && old.is_disjoint(&new)).then(|| Circumstance::Changed {
+            fact,
+            before: Vec::from_iter(old),
+            after: Vec::from_iter(new),
+        })
     };
-    facts.into_iter().filter_map(changed).collect()
+    [Fact::Gpu, Fact::Driver, Fact::Mpi, Fact::Ranks, Fact::Nodes].into_iter().filter_map(changed).collect()
 }

@@ -1,12 +1,12 @@
-//! A point's verdict in one sentence: what changed, since which commit, and where.
+//! What lies behind a point's verdict: what changed, since which commit, and where.
 
 use anyhow::Result;
 
-use crate::assessment::TIME;
-use crate::render::wording::{amount, list, signed_percent};
-use crate::statistics::{Doubt, Verdict};
-use crate::store::StoredRun;
-use crate::{Difference, History, Measure, Night, PointAssessment, Since, Summary, slow_node};
+use crate::statistics::{Doubt, Verdict, median};
+use crate::{
+    Circumstance, Difference, History, Measure, Night, PointAssessment, Since, Step, StoredRun, Summary,
+    slow_node,
+};
 
 /// The most runs on each side whose profiles are compared.
 const MAX_COMPARED: usize = 15;
@@ -17,30 +17,18 @@ pub fn explain(history: &History, nights: &[Night], point: &mut PointAssessment)
     let Some(measure) = point.deciding().cloned() else {
         point.run = point.tonight.iter().find_map(|run| run.path.clone());
         if point.runs_completed > 0 {
-            (point.verdict, point.text) =
-                (Verdict::Inconclusive, Some("its runs left no time to judge".into()));
+            point.verdict = Verdict::Inconclusive;
         }
         return Ok(());
     };
     point.verdict = measure.judgement.verdict;
     point.run = typical(&measure, point.completed());
-    let change = measure.judgement.effect.map_or(0.0, |effect| effect.change);
-    let what = match measure.name.as_str() {
-        TIME => format!("{} {}", amount(change), if change > 0.0 { "slower" } else { "faster" }),
-        name => format!("{name} {} {}", amount(change), if change > 0.0 { "higher" } else { "lower" }),
-    };
-    match (point.verdict, measure.judgement.doubt) {
-        (_, Some(doubt)) => point.text = Some(format!("{what}, but {}", reason(doubt, &measure))),
-        (Verdict::Regressed | Verdict::Improved, _) => {
-            explain_change(history, nights, point, &measure, &what)?
-        }
+    match point.verdict {
+        _ if measure.judgement.doubt.is_some() => {}
+        Verdict::Regressed | Verdict::Improved => explain_change(history, nights, point, &measure)?,
         // A figure that has vanished must not pass for one that is fine.
         _ if !point.unmeasured.is_empty() => point.verdict = Verdict::Inconclusive,
         _ => {}
-    }
-    if !point.unmeasured.is_empty() {
-        let missing = format!("no run gave a value above zero for {}", point.unmeasured.join(", "));
-        point.text = Some(point.text.take().map_or(missing.clone(), |text| format!("{text}; {missing}")));
     }
     Ok(())
 }
@@ -63,27 +51,11 @@ fn blame_node(point: &mut PointAssessment) {
     }
 }
 
-fn reason(doubt: Doubt, measure: &Measure) -> String {
-    match (doubt, measure.judgement.effect) {
-        (Doubt::RunsDisagree, _) => "only in some of its runs".into(),
-        (Doubt::Borderline, _) => {
-            "chance could do that to one of so many points. Another night will tell".into()
-        }
-        (Doubt::Recovering, _) => "tonight was near the baseline again".into(),
-        (Doubt::TooFewRuns, _) => "too few of its runs gave a value".into(),
-        (Doubt::TooNoisy, effect) => {
-            let most = effect.map_or(0.0, |it| if measure.better.sign() > 0.0 { it.high } else { it.low });
-            format!("the noise could hide {}. More repeats or longer runs would help", signed_percent(most))
-        }
-    }
-}
-
 fn explain_change(
     history: &History,
     nights: &[Night],
     point: &mut PointAssessment,
     measure: &Measure,
-    what: &str,
 ) -> Result<()> {
     let judgement = &measure.judgement;
     let (Some(&first), Some(&latest), Some(tonight)) =
@@ -101,70 +73,54 @@ fn explain_change(
     let night = |number: u32| nights.iter().find(|it| it.number == number).unwrap_or(tonight);
     let night_before =
         |number: u32| runs.iter().rev().map(|run| run.night).find(|&it| it < number).unwrap_or(number);
-    let when = |number: u32| when(night(number), night(night_before(number)));
+    let since = |number: u32| {
+        let (first, previous) = (night(number), night(night_before(number)));
+        Since {
+            night: number,
+            date: first.date().into(),
+            commit: first.commit.clone(),
+            previous_night: previous.number,
+            previous_commit: previous.commit.clone(),
+        }
+    };
 
     let before = last_of(&|night| judgement.baseline_nights.binary_search(&night).is_ok());
     let after = last_of(&|night| night >= latest);
     let (is_worse, after_summaries) = (point.verdict == Verdict::Regressed, summaries(&after)?);
     let mut difference = Difference::between(&summaries(&before)?, &after_summaries, is_worse);
     if before.first().zip(after.first()).is_some_and(|(old, new)| old.definition != new.definition) {
-        difference.circumstances.push("the job file was edited".into());
+        difference.circumstances.push(Circumstance::JobFileEdited);
     }
     if is_worse && point.slow_node.is_none() {
         let is_baseline = |run: &&StoredRun| judgement.baseline_nights.binary_search(&run.night).is_ok();
         let slow: Vec<&StoredRun> = runs.iter().filter(|run| run.night >= first).collect();
         difference.circumstances.extend(untried_nodes(&slow, runs.iter().filter(is_baseline)));
     }
-    let cause =
-        point.slow_node.as_ref().map(|it| it.text()).or(difference.cause.as_ref().map(|it| it.text()));
-    let mut clauses =
-        vec![format!("{what} since {}{}", when(first), cause.map_or(String::new(), |it| format!(": {it}")))];
     // A second change must not hide behind one that everybody knows of.
     if latest != first {
         let previous = judgement.change_points[judgement.change_points.len() - 2];
         let between = last_of(&|night| (previous..latest).contains(&night));
-        let level = |runs: &[&StoredRun]| {
-            crate::statistics::median(runs.iter().filter_map(|run| measure.source.value(run)))
-        };
-        let step = level(&after).zip(level(&between)).map_or(0.0, |(now, then)| now / then - 1.0);
-        let cause =
-            Difference::between(&summaries(&between)?, &after_summaries, step * measure.better.sign() > 0.0)
-                .cause;
-        let cause = cause.map_or(String::new(), |it| format!(": {}", it.text()));
-        clauses.push(format!("the latest step is {} since {}{cause}", signed_percent(step), when(latest)));
+        let level = |runs: &[&StoredRun]| median(runs.iter().filter_map(|run| measure.source.value(run)));
+        let change = level(&after).zip(level(&between)).map_or(0.0, |(now, then)| now / then - 1.0);
+        let is_worse = change * measure.better.sign() > 0.0;
+        let cause = Difference::between(&summaries(&between)?, &after_summaries, is_worse).cause;
+        point.latest_step = Some(Step { since: since(latest), change, cause });
     }
-    clauses.extend(difference.circumstances.iter().cloned());
-
-    let previous = night(night_before(first));
-    point.since = Some(Since {
-        night: first,
-        commit: night(first).commit.clone(),
-        previous_night: previous.number,
-        previous_commit: previous.commit.clone(),
-    });
+    point.since = Some(since(first));
     point.baseline_run = typical(measure, before.iter().copied().filter(|run| run.night == before[0].night));
-    (point.text, point.difference) = (Some(clauses.join("; ")), Some(difference));
+    point.difference = Some(difference);
     Ok(())
 }
 
 /// Slurm tends to give a night's runs the same nodes. Then no fast run is left to tell a slow node from slow code.
-fn untried_nodes<'a>(slow: &[&StoredRun], baseline: impl Iterator<Item = &'a StoredRun>) -> Option<String> {
+fn untried_nodes<'a>(
+    slow: &[&StoredRun],
+    baseline: impl Iterator<Item = &'a StoredRun>,
+) -> Option<Circumstance> {
     let mut nodes = slow.first()?.summary.nodes.clone();
     nodes.retain(|node| slow.iter().all(|run| run.summary.nodes.contains(node)));
     baseline.for_each(|run| nodes.retain(|node| !run.summary.nodes.contains(node)));
-    let noun = if nodes.len() == 1 { "node" } else { "nodes" };
-    (!nodes.is_empty())
-        .then(|| format!("every run since then used {noun} {}, and none of the baseline's did", list(&nodes)))
-}
-
-/// The commit, unless the night before had the same one and it cannot be to blame.
-fn when(night: &Night, previous: &Night) -> String {
-    let date = format!("night {} ({})", night.number, night.date());
-    match &night.commit {
-        Some(commit) if night.commit != previous.commit || commit.dirty => commit.to_string(),
-        Some(commit) => format!("{date}, with the commit still at {commit}"),
-        None => date,
-    }
+    (!nodes.is_empty()).then_some(Circumstance::UntriedNodes(nodes))
 }
 
 /// The directory of the run with the median value.

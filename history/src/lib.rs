@@ -1,23 +1,26 @@
 //! Keeps the results of sweeps, judges each night against the earlier ones, and names the cause of a
-//! change. `docs/sweeps.md` describes the method. Nothing here starts a job.
+//! change. `docs/sweeps.md` describes the method. Nothing here starts a job or words a result.
 
 mod assessment;
+mod comparison;
 mod difference;
 mod explanation;
 mod lease;
+mod point;
 mod record;
-pub mod render;
 mod scaling;
 mod slow_node;
 pub mod statistics;
 mod store;
 mod summary;
 
-pub use assessment::{Assessment, Measure, PointAssessment, Since};
-pub use difference::{Difference, PartChange};
+pub use assessment::Assessment;
+pub use comparison::{Comparison, RunFacts};
+pub use difference::{Circumstance, Difference, Fact, PartChange};
 pub use lease::Lease;
-pub use record::{Better, Commit, Criteria, Night, Point, Run, Scaling, Timing};
-pub use scaling::{Curve, CurvePoint};
+pub use point::{Measure, MeasuredRun, PointAssessment, Since, Step, TIME};
+pub use record::{Better, Commit, Criteria, Night, Point, Run, Scaling, StoredRun, Timing};
+pub use scaling::{Curve, CurvePoint, Decline, Factor};
 pub use slow_node::SlowNode;
-pub use store::History;
+pub use store::{History, StoredPoint};
 pub use summary::{Efficiencies, Part, PartKind, RankSummary, Summary};

@@ -153,3 +153,24 @@ pub struct Run {
     /// The figures of merit that its output held.
     pub figures: BTreeMap<String, f64>,
 }
+
+/// A run in its place in the history, without the bulk of its profile: its summary has no ranks and no parts.
+#[derive(Clone, Debug)]
+pub struct StoredRun {
+    pub(crate) id: i64,
+    /// The number of its night.
+    pub night: u32,
+    /// How many ranks its whole summary has.
+    pub ranks: Option<u32>,
+    /// Their useful time together.
+    pub useful_ns: Option<i64>,
+    pub(crate) run: Run,
+}
+
+impl std::ops::Deref for StoredRun {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
+}

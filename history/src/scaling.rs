@@ -2,18 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rankscope_analysis::words::{counted, percent};
 use serde::Serialize;
 
 use crate::statistics::median;
-use crate::store::StoredRun;
-use crate::{Efficiencies, PointAssessment, Scaling};
+use crate::{Efficiencies, PointAssessment, Scaling, StoredRun};
 
 /// A curve that keeps this much of its efficiency has nothing to explain.
 const GOOD_ENOUGH: f64 = 0.9;
 
 /// Points that differ only in their numbers of ranks or nodes, and in what goes with those.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Curve {
     /// The parameters that they share, as in `steps=200`; empty if there are none.
     pub label: String,
@@ -22,9 +20,46 @@ pub struct Curve {
     /// Smallest first; at least two.
     pub points: Vec<CurvePoint>,
     /// The factor that has lost most at the largest size, if the efficiency there is below 90%.
-    pub gives_way: Option<&'static str>,
-    /// The same in words.
-    pub text: String,
+    pub gives_way: Option<Decline>,
+}
+
+/// A factor of the scaling efficiency.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Factor {
+    /// [`CurvePoint::computation`].
+    Computation,
+    /// [`Efficiencies::load_balance`].
+    LoadBalance,
+    /// [`Efficiencies::communication`].
+    Communication,
+    /// [`Efficiencies::serialisation`].
+    Serialisation,
+    /// [`Efficiencies::transfer`].
+    Transfer,
+}
+
+impl Factor {
+    /// Its value at one size.
+    pub fn at(self, point: &CurvePoint) -> Option<f64> {
+        match self {
+            Factor::Computation => point.computation,
+            Factor::LoadBalance => point.factors.load_balance,
+            Factor::Communication => point.factors.communication,
+            Factor::Serialisation => point.factors.serialisation,
+            Factor::Transfer => point.factors.transfer,
+        }
+    }
+}
+
+/// How a factor fares along a curve.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Decline {
+    /// Which one.
+    pub factor: Factor,
+    /// Its value at the smallest size.
+    pub from: f64,
+    /// And at the largest.
+    pub to: f64,
 }
 
 /// One size, as the medians of tonight's runs.
@@ -144,32 +179,19 @@ fn curve(label: String, members: Vec<&(&PointAssessment, Size)>, scaling: Scalin
     };
     let points: Vec<CurvePoint> = members.iter().map(point).collect();
     let (first, last) = (&points[0], &points[points.len() - 1]);
-    let weakest = weakest_factor(first, last).filter(|_| last.efficiency < GOOD_ENOUGH);
-    let size = |it: &CurvePoint| {
-        if first.ranks == last.ranks { counted(it.nodes, "node") } else { counted(it.ranks, "rank") }
-    };
-    let mut text = format!("{} efficient from {} to {}", percent(last.efficiency), size(first), size(last));
-    if let Some((name, from, to)) = weakest {
-        text += &format!(": {name} gives way, from {} to {}", percent(from), percent(to));
-    }
-    Curve { label, scaling, gives_way: weakest.map(|it| it.0), text, points }
+    let gives_way = weakest_factor(first, last).filter(|_| last.efficiency < GOOD_ENOUGH);
+    Curve { label, scaling, gives_way, points }
 }
 
-/// The factor that has kept least of itself, with its first and last values.
-fn weakest_factor(first: &CurvePoint, last: &CurvePoint) -> Option<(&'static str, f64, f64)> {
-    let factor =
-        |name, of: fn(&CurvePoint) -> Option<f64>| Some((name, of(first).filter(|&it| it > 0.0)?, of(last)?));
-    let weakest = |factors: &[Option<(&'static str, f64, f64)>]| {
-        factors.iter().flatten().copied().min_by(|a, b| (a.2 / a.1).total_cmp(&(b.2 / b.1)))
+/// The factor that has kept least of itself.
+fn weakest_factor(first: &CurvePoint, last: &CurvePoint) -> Option<Decline> {
+    let decline = |&factor: &Factor| {
+        Some(Decline { factor, from: factor.at(first).filter(|&from| from > 0.0)?, to: factor.at(last)? })
     };
-    let main = weakest(&[
-        factor("computation", |it| it.computation),
-        factor("load balance", |it| it.factors.load_balance),
-        factor("communication", |it| it.factors.communication),
-    ])?;
-    let within = [
-        factor("serialisation", |it| it.factors.serialisation),
-        factor("transfer", |it| it.factors.transfer),
-    ];
-    weakest(&within).filter(|_| main.0 == "communication").or(Some(main))
+    let weakest = |factors: &[Factor]| {
+        factors.iter().filter_map(decline).min_by(|a, b| (a.to / a.from).total_cmp(&(b.to / b.from)))
+    };
+    let main = weakest(&[Factor::Computation, Factor::LoadBalance, Factor::Communication])?;
+    let within = weakest(&[Factor::Serialisation, Factor::Transfer]);
+    within.filter(|_| main.factor == Factor::Communication).or(Some(main))
 }

@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use statrs::function::factorial::ln_binomial;
 
-use crate::render::wording::list;
-
 /// The chance that any node is named by luck.
 const RISK: f64 = 0.05;
 
@@ -30,22 +28,6 @@ pub struct SlowNode {
     pub other_runs: usize,
     /// How many of those were slow.
     pub other_slow_runs: usize,
-}
-
-impl SlowNode {
-    /// `only runs on node n3 are slow (3 of 3 there, 0 of 2 elsewhere)`.
-    pub fn text(&self) -> String {
-        format!(
-            "{}runs on node{} {} are slow ({} of {} there, {} of {} elsewhere)",
-            if self.other_slow_runs == 0 { "only " } else { "" },
-            if self.nodes.len() == 1 { "" } else { "s" },
-            list(&self.nodes),
-            self.slow_runs,
-            self.runs,
-            self.other_slow_runs,
-            self.other_runs
-        )
-    }
 }
 
 /// The nodes that split the runs of a point that has changed by `shift` into two groups that are far apart,

@@ -5,6 +5,7 @@ mod gpu;
 mod hotspots;
 mod openacc;
 mod placement;
+pub mod sweep;
 mod table;
 mod terminal;
 mod text;

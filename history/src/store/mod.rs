@@ -12,7 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use read::{StoredPoint, StoredRun};
+pub use read::StoredPoint;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::Lease;

@@ -7,33 +7,16 @@ use rusqlite::{Row, params};
 use serde::de::DeserializeOwned;
 
 use super::History;
-use crate::{Commit, Efficiencies, Night, Part, Run, Summary};
+use crate::{Commit, Efficiencies, Night, Part, Point, Run, StoredRun, Summary};
 
 /// A point as the history knows it.
-pub(crate) struct StoredPoint {
+pub struct StoredPoint {
+    /// What [`History::runs`] knows it by.
     pub id: i64,
+    /// As in `n=2 steps=200`.
     pub label: String,
+    /// Its parameters.
     pub parameters: BTreeMap<String, String>,
-}
-
-/// A run in its place in the history, without the bulk of its profile: its summary has no ranks and no parts.
-#[derive(Clone, Debug)]
-pub(crate) struct StoredRun {
-    pub id: i64,
-    pub night: u32,
-    /// How many ranks its whole summary has.
-    pub ranks: Option<u32>,
-    /// Their useful time together.
-    pub useful_ns: Option<i64>,
-    run: Run,
-}
-
-impl std::ops::Deref for StoredRun {
-    type Target = Run;
-
-    fn deref(&self) -> &Run {
-        &self.run
-    }
 }
 
 impl History {
@@ -57,7 +40,7 @@ impl History {
     }
 
     /// The mean of how long a point's launches took on its latest night with any, and of how many nodes they had.
-    pub fn latest_cost(&self, sweep: &str, point: &crate::Point) -> Result<Option<(f64, f64)>> {
+    pub fn latest_cost(&self, sweep: &str, point: &Point) -> Result<Option<(f64, f64)>> {
         let query =
             "SELECT avg(launch_ns), avg(json_array_length(nodes)) FROM runs JOIN points ON points.id = point
             WHERE sweep = ? AND parameters = ? AND failure IS NULL AND launch_ns IS NOT NULL
@@ -67,7 +50,7 @@ impl History {
     }
 
     /// The points of one night in their order, or else all of the sweep's.
-    pub(crate) fn points(&self, sweep: &str, night: Option<u32>) -> Result<Vec<StoredPoint>> {
+    pub fn points(&self, sweep: &str, night: Option<u32>) -> Result<Vec<StoredPoint>> {
         let query = "SELECT points.id, label, parameters FROM nights JOIN runs ON night = nights.id
             JOIN points ON points.id = point WHERE nights.sweep = ?1 AND (?2 IS NULL OR number = ?2)
             GROUP BY points.id ORDER BY min(runs.id)";
@@ -77,7 +60,7 @@ impl History {
     }
 
     /// A point's runs up to a night, in order.
-    pub(crate) fn runs(&self, point: i64, last_night: u32) -> Result<Vec<StoredRun>> {
+    pub fn runs(&self, point: i64, last_night: u32) -> Result<Vec<StoredRun>> {
         let query = "SELECT runs.*, number,
                 (SELECT json_group_object(name, value) FROM figures WHERE run = runs.id) AS figures
             FROM runs JOIN nights ON nights.id = night WHERE point = ? AND number <= ? ORDER BY number, repeat";

@@ -7,15 +7,15 @@ use serde_json::to_string as json;
 
 use super::History;
 use crate::statistics::Verdict;
-use crate::{Assessment, Night, Point, PointAssessment, Run};
+use crate::{Night, Point, PointAssessment, Run};
 
 impl History {
-    /// Adds a night with its runs, one at a time, and its verdicts. The points keep the order of their first runs.
-    pub fn add_night(
+    /// Adds a night with its runs, one at a time, and returns its id. The points keep the order of their first runs.
+    pub(crate) fn add_night(
         &self,
         night: &Night,
         runs: impl Iterator<Item = Result<(Point, Run)>>,
-    ) -> Result<Assessment> {
+    ) -> Result<i64> {
         let commit = night.commit.as_ref();
         self.connection.execute(
             "INSERT INTO nights VALUES (NULL, ?, ?, ?, ?, ?, ?)",
@@ -33,10 +33,18 @@ impl History {
             let (point, run) = run?;
             self.add_run(night, night_id, &point, &run)?;
         }
-        let assessment = Assessment::of(self, night)?;
+        Ok(night_id)
+    }
+
+    pub(crate) fn add_verdicts(
+        &self,
+        night_id: i64,
+        points: &[PointAssessment],
+        text: fn(&PointAssessment) -> Option<String>,
+    ) -> Result<()> {
         let mut insert =
             self.connection.prepare("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-        for point in &assessment.points {
+        for point in points {
             let measure = point.deciding();
             let effect = measure.and_then(|it| it.judgement.effect);
             insert.execute(params![
@@ -47,12 +55,12 @@ impl History {
                 effect.map(|it| it.change),
                 effect.map(|it| it.low),
                 effect.map(|it| it.high),
-                point.text,
+                text(point),
                 point.since.as_ref().map(|it| it.night),
                 point.since.as_ref().map(|it| it.previous_night)
             ])?;
         }
-        Ok(assessment)
+        Ok(())
     }
 
     fn add_run(&self, night: &Night, night_id: i64, point: &Point, run: &Run) -> Result<()> {

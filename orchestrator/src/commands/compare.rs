@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rankscope_analysis::analyse;
-use rankscope_history::Summary;
-use rankscope_history::render::{Comparison, RunFacts};
+use rankscope_history::{Comparison, RunFacts, Summary};
+use rankscope_report::sweep;
 
 use super::{print, report};
 use crate::exit::refuse;
@@ -25,7 +25,11 @@ pub struct Arguments {
 
 pub fn execute(Arguments { before, after, json }: Arguments) -> Result<()> {
     let comparison = Comparison::of(read(&before)?, read(&after)?);
-    print(if json { serde_json::to_string_pretty(&comparison)? + "\n" } else { comparison.terminal() })
+    print(if json {
+        format!("{:#}\n", sweep::comparison_json(&comparison))
+    } else {
+        sweep::comparison(&comparison)
+    })
 }
 
 fn read(run: &Path) -> Result<(RunFacts, Summary)> {
@@ -42,6 +46,5 @@ fn read(run: &Path) -> Result<(RunFacts, Summary)> {
         refuse!("{} has no ranks to compare. `rankscope report` says why", run.display());
     }
     let commit = Outcome::read(run).and_then(|outcome| outcome.commit);
-    let ending = serde_json::to_value(ending)?.as_str().unwrap_or_default().to_owned();
     Ok((RunFacts::new(run.display().to_string(), commit, ending, &summary), summary))
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rankscope_analysis::words::counted;
 use rankscope_history::statistics::Verdict;
-use rankscope_history::{Assessment, History, PointAssessment, render};
+use rankscope_history::{Assessment, History, PointAssessment};
+use rankscope_report::sweep::{runs_csv, verdict_json};
 
 use super::print;
 use crate::exit::refuse;
@@ -44,7 +45,7 @@ pub fn execute(Arguments { dir, sweep, night, accept, json, csv }: Arguments) ->
     }
     if csv {
         let mut out = BufWriter::new(std::io::stdout().lock());
-        render::runs_csv(&history, &names, &mut out)?;
+        runs_csv(&history, &names, &mut out)?;
         return Ok(out.flush()?);
     }
     if let Some(conditions) = accept {
@@ -55,7 +56,7 @@ pub fn execute(Arguments { dir, sweep, night, accept, json, csv }: Arguments) ->
     }
     let assessments = assess(&history, &names, night)?;
     if json {
-        return print(serde_json::to_string_pretty(&assessments)? + "\n");
+        return print(format!("{:#}\n", serde_json::Value::from_iter(assessments.iter().map(verdict_json))));
     }
     let texts: Vec<String> = assessments.iter().map(|it| sweep::text(it, &dir)).collect();
     print(texts.join("\n"))

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rankscope_history::Assessment;
 use rankscope_history::statistics::Verdict;
-use rankscope_history::{Assessment, render};
 use rankscope_report::printable;
 
 use super::folders::{NightDir, SweepDir};
@@ -52,7 +52,7 @@ pub fn on_regression(sweep: &Sweep, assessment: &Assessment, dir: &SweepDir, nig
         command.stdin(text).env("RANKSCOPE_TRENDS", dir.path().join(outputs::TRENDS));
         command.env(
             "RANKSCOPE_SUBJECT",
-            printable(&format!("{}: {}", sweep.name, render::headline(assessment))),
+            printable(&format!("{}: {}", sweep.name, rankscope_report::sweep::headline(assessment))),
         );
         command
             .env("RANKSCOPE_JSON", night.file(outputs::JSON))

@@ -143,7 +143,8 @@ fn record(dir: &SweepDir, night: &NightDir, schedule: &Schedule, is_partial: boo
             schedule.measured().filter(|&run| !is_partial || outcome::is_settled(night, run, &attempts));
         let runs =
             runs.map(|run| Ok(outcome::for_history(dir, night, schedule, run, &attempts, &mut remarks)));
-        let assessment = history.add_night(&schedule.night, runs);
+        let assessment =
+            Assessment::add(history, &schedule.night, runs, rankscope_report::sweep::explanation);
         remarks.iter().take(10).for_each(messages::note);
         assessment
     })

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rankscope_history::statistics::Verdict;
-use rankscope_history::{Assessment, History, Lease, render};
-use rankscope_report::printable;
+use rankscope_history::{Assessment, History, Lease};
+use rankscope_report::{printable, sweep as render};
 
 use super::folders::{NightDir, SweepDir};
 use crate::commands::print;
@@ -95,7 +95,7 @@ pub fn text(assessment: &Assessment, dir: &Path) -> String {
 }
 
 fn json(assessment: &Assessment) -> String {
-    serde_json::to_string_pretty(assessment).unwrap_or_default() + "\n"
+    format!("{:#}\n", render::verdict_json(assessment))
 }
 
 /// Writes every format into the night's folder, and the trend page.

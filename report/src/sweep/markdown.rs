@@ -1,10 +1,12 @@
 //! An assessment as a comment on a pull request.
 
 use rankscope_analysis::words::capitalised;
-use rankscope_report::printable;
+use rankscope_history::Assessment;
 
-use super::wording::{self, COLUMNS, CURVE_COLUMNS};
-use crate::Assessment;
+use super::rows::{COLUMNS, CURVE_COLUMNS, curve_rows, rows};
+use super::{sentences, wording};
+use crate::table::Align;
+use crate::text::printable;
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const MAX_BYTES: usize = 60_000;
@@ -12,20 +14,28 @@ const MAX_BYTES: usize = 60_000;
 /// GitHub-flavoured Markdown, with the worst points first.
 pub fn markdown(assessment: &Assessment) -> String {
     let mut lines = vec![format!("### {}", text(&wording::title(assessment))), String::new()];
-    lines.extend([format!("**{}.**", wording::headline(assessment)), String::new()]);
-    for (point, remark) in wording::remarks(assessment) {
+    lines.extend([format!("**{}.**", sentences::headline(assessment)), String::new()]);
+    for (point, remark) in sentences::remarks(assessment) {
         let range = wording::suspects(point).map(|range| format!(" (commits {})", text(&range)));
         let (label, verdict) = (text(&point.label), point.verdict.name());
         lines.push(format!("- {label} **{verdict}**: {}{}", sentence(&remark), range.unwrap_or_default()));
     }
-    lines.extend(assessment.slow_nodes.iter().map(|node| format!("- {}", text(&capitalised(&node.text())))));
+    lines.extend(
+        assessment
+            .slow_nodes
+            .iter()
+            .map(|node| format!("- {}", text(&capitalised(&sentences::slow_node(node))))),
+    );
 
     let mut points: Vec<_> = assessment.points.iter().collect();
     points.sort_by_key(|point| point.verdict);
-    lines.extend(table(&COLUMNS, points.into_iter().flat_map(wording::rows).map(|row| row.0)));
+    lines.extend(table(&COLUMNS, points.into_iter().flat_map(rows).map(|row| row.cells())));
     for curve in &assessment.scaling {
-        lines.extend([String::new(), text(&format!("{}: {}.", wording::curve_title(curve), curve.text))]);
-        lines.extend(table(&CURVE_COLUMNS.map(|title| (title, true)), wording::curve_rows(curve)));
+        lines.extend([
+            String::new(),
+            text(&format!("{}: {}.", wording::curve_title(curve), sentences::curve(curve))),
+        ]);
+        lines.extend(table(&CURVE_COLUMNS, curve_rows(curve)));
     }
 
     lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
@@ -40,12 +50,12 @@ pub fn markdown(assessment: &Assessment) -> String {
 }
 
 fn table<const N: usize>(
-    columns: &[(&str, bool); N],
+    columns: &[(&str, Align); N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Vec<String> {
     let line = |cells: [String; N]| format!("| {} |", cells.join(" | "));
-    let rule = columns.map(|(_, is_number)| if is_number { "--:" } else { "---" }.into());
-    let head = [String::new(), line(columns.map(|column| column.0.into())), line(rule)];
+    let rule = columns.map(|(_, align)| if matches!(align, Align::Right) { "--:" } else { "---" }.into());
+    let head = [String::new(), line(columns.map(|(title, _)| title.into())), line(rule)];
     head.into_iter().chain(rows.map(|row| line(row.map(|cell| text(&cell))))).collect()
 }
 

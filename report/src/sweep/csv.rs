@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::Result;
-use rankscope_report::printable;
+use rankscope_history::{Assessment, History, Night};
 
-use super::wording;
-use crate::{Assessment, History, Night};
+use super::rows::rows;
+use super::sentences;
+use crate::text::printable;
 
 /// A row for each measure of each point of a night.
 pub fn verdicts_csv(assessment: &Assessment) -> String {
@@ -16,13 +17,13 @@ pub fn verdicts_csv(assessment: &Assessment) -> String {
         "point measure verdict runs_completed runs_failed baseline value change low high since_night text";
     let mut table = line(header(titles, names.iter().map(|name| format!("parameter:{name}"))));
     for point in &assessment.points {
-        for ([_, name, .., verdict], measure) in wording::rows(point) {
-            let judgement = measure.map(|it| &it.judgement);
+        for row in rows(point) {
+            let judgement = row.measure.map(|measure| &measure.judgement);
             let effect = judgement.and_then(|it| it.effect);
             let cells = [
                 text(&point.label),
-                text(&name),
-                verdict,
+                text(row.name),
+                row.verdict.name().into(),
                 point.runs_completed.to_string(),
                 point.failures.len().to_string(),
                 number(judgement.and_then(|it| it.baseline)),
@@ -31,7 +32,7 @@ pub fn verdicts_csv(assessment: &Assessment) -> String {
                 number(effect.map(|it| it.low)),
                 number(effect.map(|it| it.high).filter(|&high| high < 1e9)),
                 number(judgement.and_then(|it| it.change_points.first())),
-                optional(&wording::remark(point)),
+                optional(&sentences::remark(point)),
             ];
             let parameters = names.iter().map(|&name| optional(&point.parameters.get(name).cloned()));
             table += &line(night_cells(&assessment.night).into_iter().chain(cells).chain(parameters));

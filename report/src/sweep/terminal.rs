@@ -1,10 +1,12 @@
 //! An assessment as plain text, which leads with what got worse.
 
 use rankscope_analysis::words::capitalised;
-use rankscope_report::{Align, Table, printable};
+use rankscope_history::{Assessment, Measure};
 
-use super::wording::{self, COLUMNS, CURVE_COLUMNS};
-use crate::{Assessment, Measure};
+use super::rows::{COLUMNS, CURVE_COLUMNS, curve_rows, rows};
+use super::{sentences, wording};
+use crate::table::{Align, Table};
+use crate::text::printable;
 
 const MAX_REMARKS: usize = 30;
 const SPARK_NIGHTS: usize = 20;
@@ -13,8 +15,8 @@ const SPARK_NIGHTS: usize = 20;
 pub fn terminal(assessment: &Assessment, dir: &str) -> String {
     let line = |text: &str| printable(text) + "\n";
     let mut text =
-        line(&wording::title(assessment)) + "\n" + &line(&format!("  {}.", wording::headline(assessment)));
-    let remarks = wording::remarks(assessment);
+        line(&wording::title(assessment)) + "\n" + &line(&format!("  {}.", sentences::headline(assessment)));
+    let remarks = sentences::remarks(assessment);
     for (point, remark) in remarks.iter().take(MAX_REMARKS) {
         text += "\n";
         text += &line(&format!("  {} {}: {remark}", point.label, point.verdict.name()));
@@ -30,20 +32,22 @@ pub fn terminal(assessment: &Assessment, dir: &str) -> String {
     }
     for node in &assessment.slow_nodes {
         text += "\n";
-        text += &line(&format!("  {}.", capitalised(&node.text())));
+        text += &line(&format!("  {}.", capitalised(&sentences::slow_node(node))));
     }
 
-    let align = |(title, is_number)| (title, if is_number { Align::Right } else { Align::Left });
-    let mut table = Table::new(COLUMNS.into_iter().chain([("trend", false)]).map(align));
-    for (cells, measure) in assessment.points.iter().flat_map(wording::rows) {
-        table.add(cells.into_iter().chain(measure.map(sparkline)));
+    let mut table = Table::new(COLUMNS.into_iter().chain([("trend", Align::Left)]));
+    for row in assessment.points.iter().flat_map(rows) {
+        table.add(row.cells().into_iter().chain(row.measure.map(sparkline)));
     }
     text += &format!("\n{}", table.render("  "));
 
     for curve in &assessment.scaling {
-        let mut table = Table::new(CURVE_COLUMNS.map(|title| (title, Align::Right)));
-        wording::curve_rows(curve).for_each(|row| table.add(row));
-        text += &format!("\n{}", line(&format!("  {}: {}.", wording::curve_title(curve), curve.text)));
+        let mut table = Table::new(CURVE_COLUMNS);
+        curve_rows(curve).for_each(|row| table.add(row));
+        text += &format!(
+            "\n{}",
+            line(&format!("  {}: {}.", wording::curve_title(curve), sentences::curve(curve)))
+        );
         text += &table.render("  ");
     }
     text
@@ -52,7 +56,8 @@ pub fn terminal(assessment: &Assessment, dir: &str) -> String {
 /// The latest nights' medians. The full height is at least a fifth of the value, so that noise looks flat.
 fn sparkline(measure: &Measure) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let values = measure.trend[measure.trend.len().saturating_sub(SPARK_NIGHTS)..].iter().map(|it| it.1);
+    let values =
+        measure.trend[measure.trend.len().saturating_sub(SPARK_NIGHTS)..].iter().map(|&(_, median)| median);
     let (low, high) = (values.clone().fold(f64::MAX, f64::min), values.clone().fold(0.0, f64::max));
     values
         .map(|value| BARS[((value - low) / (high - low).max(low / 5.0) * 7.0).round() as usize % 8])

@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use rankscope_history::statistics::Verdict;
 use rankscope_history::*;
+use rankscope_report::sweep::{self, explanation};
 use rankscope_trace::Timeline;
 use rankscope_trace::sketch::{barrier, kernel};
 
@@ -51,7 +52,7 @@ fn last_of(nights: u32, criteria: Criteria, runs: impl Fn(u32) -> Vec<(Point, Ru
         let commit = Some(Commit { id: number.to_string().repeat(40), dirty: false });
         let started = format!("2026-03-0{number}T01:00:00+00:00");
         let night = Night { sweep: "s".into(), number, started, commit, criteria: criteria.clone() };
-        history.add_night(&night, runs(number).into_iter().map(Ok)).unwrap()
+        Assessment::add(history, &night, runs(number).into_iter().map(Ok), explanation).unwrap()
     };
     History::update(dir.path(), |history| Ok((1..=nights).map(|number| add(history, number)).last().unwrap()))
         .unwrap()
@@ -65,7 +66,7 @@ fn sentence(relax: impl Fn(u32) -> [i64; 4], change: impl Fn(u32, &mut Run)) -> 
         runs.iter_mut().for_each(|(_, run)| change(night, run));
         runs
     };
-    last_of(8, Criteria::default(), night).points[0].text.clone().unwrap_or_default()
+    explanation(&last_of(8, Criteria::default(), night).points[0]).unwrap_or_default()
 }
 
 #[test]
@@ -126,18 +127,21 @@ fn a_slow_node_is_named() {
     };
     let most = night(["n3", "n1", "n3", "n2", "n3"], 1);
     let text = "30% slower since 6666666: only runs on node n3 are slow (3 of 3 there, 0 of 2 elsewhere)";
-    assert_eq!((most.points[0].verdict, most.points[0].text.as_deref()), (Verdict::Regressed, Some(text)));
+    assert_eq!(
+        (most.points[0].verdict, explanation(&most.points[0]).as_deref()),
+        (Verdict::Regressed, Some(text))
+    );
     let few = night(["n1", "n2", "n3", "n4", "n1"], 4);
     assert_eq!(few.with(Verdict::Unchanged).count(), 4);
     assert!(
-        render::terminal(&few, ".")
+        sweep::terminal(&few, ".")
             .contains("Only runs on node n3 are slow (4 of 4 there, 0 of 16 elsewhere).")
     );
     let moved = last_of(6, Criteria::default(), |night| {
         let (nodes, relax) = if night == 6 { (["n1", "n3"], [400, 700]) } else { (["n1", "n2"], [400; 2]) };
         (1..=5).map(|repeat| run("a", repeat, &nodes, &relax)).collect()
     });
-    let text = moved.points[0].text.as_deref().unwrap();
+    let text = explanation(&moved.points[0]).unwrap();
     assert!(text.ends_with("; every run since then used node n3, and none of the baseline's did"), "{text}");
 }
 
@@ -184,23 +188,32 @@ fn a_kernel_is_named_from_a_timeline_and_nccl_is_not() {
         Summary::of(&timeline, &report).unwrap()
     };
     let cause = Difference::between(&[summary(100)], &[summary(150)], true).cause.unwrap();
-    assert_eq!((cause.kind, cause.text()), (PartKind::Kernel, "`stencil` +50% on rank 1".into()));
+    assert_eq!((cause.kind, &*cause.name), (PartKind::Kernel, "stencil"));
+    assert_eq!(
+        (cause.change, cause.calls_change, cause.ranks, cause.node),
+        (Some(0.5), Some(0.0), vec![1], None)
+    );
 }
 
 #[test]
 fn a_curve_names_the_factor_that_gives_way() {
-    let curve = |scaling, relax: [&'static [i64]; 2]| {
+    let assess = |scaling, relax: [&'static [i64]; 2]| {
         let night = move |_| {
             relax.map(|relax| run(&relax.len().to_string(), 1, &vec!["n1"; relax.len()], relax)).into()
         };
-        last_of(1, Criteria { scaling, ..Criteria::default() }, night).scaling.remove(0)
+        last_of(1, Criteria { scaling, ..Criteria::default() }, night)
     };
+    let curve = |scaling, relax| assess(scaling, relax).scaling.remove(0);
     // 4,000 ms of work take 2,000 ms on the one rank of four that has half of it.
-    let uneven = curve(Scaling::Strong, [&[3400], &[1400, 100, 50, 50]]);
+    let night = assess(Scaling::Strong, [&[3400], &[1400, 100, 50, 50]]);
+    let uneven = &night.scaling[0];
     assert_eq!((uneven.points[1].speedup, uneven.points[1].computation), (2.0, Some(1.0)));
-    assert_eq!(uneven.text, "50% efficient from 1 rank to 4 ranks: load balance gives way, from 100% to 50%");
+    assert_eq!(
+        sweep::verdict_json(&night)["scaling"][0]["text"],
+        "50% efficient from 1 rank to 4 ranks: load balance gives way, from 100% to 50%"
+    );
     let weak = curve(Scaling::Weak, [&[400], &[650; 4]]);
-    assert_eq!((weak.points[1].efficiency, weak.gives_way), (0.8, Some("computation")));
+    assert_eq!((weak.points[1].efficiency, weak.gives_way.unwrap().factor), (0.8, Factor::Computation));
     assert_eq!(curve(Scaling::Weak, [&[400], &[400; 4]]).gives_way, None);
 }
 
@@ -221,20 +234,20 @@ fn a_value_stays_text_in_every_format() {
     let odd = "<b>|@all&\x1b[2J`";
     let assessment =
         last_of(2, Criteria::default(), |night| vec![run(odd, 1, &["n1"], &[400 * i64::from(night).pow(4)])]);
-    let markdown = render::markdown(&assessment);
+    let markdown = sweep::markdown(&assessment);
     assert!(markdown.contains("- p=\\<b\\>\\|@\u{200b}all\\&\\\\u{1b}\\[2J\\` **regressed**"), "{markdown}");
-    for text in [render::junit(&assessment), render::html(std::slice::from_ref(&assessment))] {
+    for text in [sweep::junit(&assessment), sweep::html(std::slice::from_ref(&assessment))] {
         assert!(text.contains("p=&lt;b&gt;|@all&amp;\\u{1b}[2J`") && !text.contains('\x1b'));
     }
-    assert!(!(render::terminal(&assessment, ".") + &render::verdicts_csv(&assessment)).contains('\x1b'));
+    assert!(!(sweep::terminal(&assessment, ".") + &sweep::verdicts_csv(&assessment)).contains('\x1b'));
 }
 
 #[test]
 fn writers_at_once_lose_nothing_and_one_that_fails_changes_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let add = |number: u32, runs: Vec<anyhow::Result<(Point, Run)>>| {
-        History::update(dir.path(), |it| {
-            it.add_night(&Night { number, ..Night::default() }, runs.into_iter())
+        History::update(dir.path(), |history| {
+            Assessment::add(history, &Night { number, ..Night::default() }, runs.into_iter(), explanation)
         })
         .is_ok()
     };
@@ -261,7 +274,7 @@ fn a_night_with_no_verdict_neither_ends_a_regression_nor_revives_an_accepted_one
                 let night = Night { sweep: "s".into(), number, started, commit: None, criteria };
                 let runs = (1..=5).map(|repeat| run("a", repeat, &["n1"], &[relax]));
                 let ended = |(point, run)| Ok((point, Run { failure: failure.map(String::from), ..run }));
-                history.add_night(&night, runs.map(ended)).unwrap()
+                Assessment::add(history, &night, runs.map(ended), explanation).unwrap()
             };
             (1..=6).for_each(|number| drop(add(number, 400, None)));
             let slow = add(7, 900, None);

@@ -1,0 +1,71 @@
+//! One run against another.
+
+use rankscope_trace::timeline::Outcome;
+use serde::Serialize;
+
+use crate::{Circumstance, Commit, Difference, Efficiencies, Summary};
+
+/// How the second of two runs differs from the first.
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    /// The first run.
+    pub before: RunFacts,
+    /// The second.
+    pub after: RunFacts,
+    /// How they differ.
+    pub difference: Difference,
+}
+
+/// One of the two runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct RunFacts {
+    /// As it was given.
+    pub run: String,
+    /// Known for a sweep's runs.
+    pub commit: Option<Commit>,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The length of its window.
+    pub window_ns: Option<i64>,
+    /// How many ranks it had.
+    pub ranks: usize,
+    /// Its nodes.
+    pub nodes: Vec<String>,
+    /// Its efficiencies.
+    pub efficiency: Efficiencies,
+}
+
+impl RunFacts {
+    /// Those of a run with this summary.
+    pub fn new(run: String, commit: Option<Commit>, outcome: Outcome, summary: &Summary) -> RunFacts {
+        let Summary { window_ns, efficiency, .. } = *summary;
+        RunFacts {
+            run,
+            commit,
+            outcome,
+            window_ns,
+            ranks: summary.ranks.len(),
+            nodes: summary.nodes.clone(),
+            efficiency,
+        }
+    }
+}
+
+impl Comparison {
+    /// Compares the second run with the first.
+    pub fn of((before, old): (RunFacts, Summary), (after, new): (RunFacts, Summary)) -> Comparison {
+        let is_slower = new.wall_ns > old.wall_ns;
+        let mut difference = Difference::between(&[old], &[new], is_slower);
+        if before.nodes != after.nodes {
+            difference
+                .circumstances
+                .push(Circumstance::OtherNodes { before: before.nodes.clone(), after: after.nodes.clone() });
+        }
+        for run in [&before, &after] {
+            if !matches!(run.outcome, Outcome::Completed | Outcome::Imported) {
+                difference.circumstances.push(Circumstance::Incomplete(run.run.clone(), run.outcome));
+            }
+        }
+        Comparison { before, after, difference }
+    }
+}

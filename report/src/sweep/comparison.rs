@@ -1,0 +1,73 @@
+//! Two runs side by side.
+
+use rankscope_analysis::words::{capitalised, duration, percent};
+use rankscope_history::{Comparison, Efficiencies};
+
+use super::sentences;
+use super::wording::signed_percent;
+use crate::table::{Align, Table};
+use crate::text::{printable, shortened};
+
+const MAX_ROWS: usize = 12;
+/// A part that moved by less than this share of the run is not listed.
+const LEAST_SHARE: f64 = 0.005;
+
+/// The text for a terminal.
+pub fn comparison(comparison: &Comparison) -> String {
+    let Comparison { before, after, difference } = comparison;
+    let line = |text: String| printable(&text) + "\n";
+    let mut text = line(format!("{} against {}", after.run, before.run)) + "\n";
+    for sentence in
+        [sentences::comparison(comparison)].into_iter().chain(sentences::circumstances(difference))
+    {
+        text += &line(format!("  {}.", capitalised(&sentence)));
+    }
+
+    let numbers = [("before", Align::Right), ("after", Align::Right), ("change", Align::Right)];
+    let mut totals = Table::new([("", Align::Left)].into_iter().chain(numbers));
+    let times = [
+        ("wall time", difference.before_ns, difference.after_ns),
+        ("window", before.window_ns, after.window_ns),
+    ];
+    for (name, old, new) in times {
+        let Some((old, new)) = old.zip(new).filter(|&(old, _)| old > 0) else { continue };
+        totals.add([
+            name.into(),
+            duration(old),
+            duration(new),
+            signed_percent(new as f64 / old as f64 - 1.0),
+        ]);
+    }
+    let factors = |run: &Efficiencies| {
+        [run.parallel, run.load_balance, run.communication, run.serialisation, run.transfer]
+    };
+    let names = ["parallel efficiency", "load balance", "communication", "serialisation", "transfer"];
+    for (name, (old, new)) in
+        names.into_iter().zip(factors(&before.efficiency).into_iter().zip(factors(&after.efficiency)))
+    {
+        if let Some((old, new)) = old.zip(new) {
+            totals.add([name.into(), percent(old), percent(new)]);
+        }
+    }
+    text += &format!("\n{}", totals.render("  "));
+
+    let least_ns = (difference.before_ns.unwrap_or(0) as f64 * LEAST_SHARE) as i64;
+    let moved: Vec<_> =
+        difference.parts.iter().filter(|part| (part.after_ns - part.before_ns).abs() > least_ns).collect();
+    let mut parts =
+        Table::new([("time of a rank in", Align::Left), ("on", Align::Left)].into_iter().chain(numbers));
+    for part in moved.iter().take(MAX_ROWS) {
+        let change = part.change.map_or("new".into(), signed_percent);
+        parts.add([
+            shortened(&part.name, 51),
+            sentences::place(part),
+            duration(part.before_ns),
+            duration(part.after_ns),
+            change,
+        ]);
+    }
+    if !moved.is_empty() {
+        text += &format!("\n{}", parts.render("  "));
+    }
+    text + "\n  One run on each side cannot tell a change from noise. A sweep with repeats can.\n"
+}
