@@ -64,7 +64,7 @@ pub fn execute(Arguments { run, port, step, output }: Arguments) -> Result<()> {
         ));
     }
     print(directions(server.port()?, &token))?;
-    server.serve(&index, |outcome| match outcome {
+    server.serve(index, move |outcome| match outcome {
         Ok(()) if unread > 0 => note("all ranks are indexed"),
         Ok(()) => {}
         Err(error) => note(format!("some ranks or arrows cannot be shown: {error:#}")),

@@ -1,15 +1,20 @@
 //! What the page asks for. `web/src/data/served.ts` is the other side.
 
-use std::str::FromStr;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::routing::{MethodRouter, get};
 use rayon::prelude::*;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::http::{Request, Response};
-use crate::Index;
 use crate::html::packet;
-use crate::index;
+use crate::index::{Index, Request};
 
 /// More than fit on any screen.
 const MAX_RANKS: usize = 512;
@@ -32,96 +37,108 @@ impl std::fmt::Display for Bad {
 
 impl std::error::Error for Bad {}
 
-pub fn answer(index: &Index, request: &Request) -> Response {
-    let query = Query { index, request };
-    let packet = match request.path.as_str() {
-        "/chunks" => query.chunks(),
-        "/totals" => query.totals(),
-        "/names" => query.names(),
-        "/find" => query.find(),
-        _ => return Response::refusal("404 Not Found", "There is no such page."),
+pub fn routes() -> Router<Arc<Index>> {
+    Router::new()
+        .route("/chunks", endpoint(chunks))
+        .route("/totals", endpoint(totals))
+        .route("/names", endpoint(names))
+        .route("/find", endpoint(find))
+}
+
+/// An answer reads files and computes, so it is made on a thread that may block.
+fn endpoint<Q: DeserializeOwned + Send + 'static>(
+    answer: fn(&Index, Q) -> Result<Vec<u8>>,
+) -> MethodRouter<Arc<Index>> {
+    get(move |State(index): State<Arc<Index>>, Query(query): Query<Q>| async move {
+        let packet = tokio::task::spawn_blocking(move || answer(&index, query)).await;
+        packet.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| {
+            let status =
+                if error.is::<Bad>() { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+            (status, format!("{error:#}\n"))
+        })
+    })
+}
+
+#[derive(Deserialize)]
+struct Chunks {
+    from: i64,
+    to: i64,
+    buckets: i64,
+    open: String,
+    closed: String,
+}
+
+fn chunks(index: &Index, query: Chunks) -> Result<Vec<u8>> {
+    let (from, to) = window(query.from, query.to)?;
+    let (open, closed) = (places(index, &query.open)?, places(index, &query.closed)?);
+    ensure!(
+        open.len() + closed.len() <= MAX_RANKS && (1..=MAX_BUCKETS).contains(&query.buckets),
+        Bad(format!("ask for at most {MAX_RANKS} ranks, in 1 to {MAX_BUCKETS} buckets"))
+    );
+    let resolution = (to - from) / query.buckets;
+    let request = |is_summary| {
+        move |place| Request { place, from, to, resolution, is_summary, most_messages: MAX_MESSAGES }
     };
-    match packet {
-        Ok(packet) => Response::ok("application/octet-stream", packet),
-        Err(error) if error.is::<Bad>() => Response::refusal("400 Bad Request", &error.to_string()),
-        Err(error) => Response::refusal("500 Internal Server Error", &format!("{error:#}")),
-    }
+    let requests =
+        Vec::from_iter(open.into_iter().map(request(false)).chain(closed.into_iter().map(request(true))));
+    let chunks: Vec<_> =
+        requests.into_par_iter().map(|request| index.chunk(request)).collect::<Result<_>>()?;
+    packet(index, Value::Null, &[], &chunks)
 }
 
-struct Query<'a> {
-    index: &'a Index,
-    request: &'a Request,
+#[derive(Deserialize)]
+struct Totals {
+    from: i64,
+    to: i64,
+    ranks: String,
 }
 
-impl Query<'_> {
-    fn chunks(&self) -> Result<Vec<u8>> {
-        let ((from, to), buckets) = (self.window()?, self.get::<i64>("buckets")?);
-        let (open, closed) = (self.places("open")?, self.places("closed")?);
-        if open.len() + closed.len() > MAX_RANKS || !(1..=MAX_BUCKETS).contains(&buckets) {
-            return Err(
-                Bad(format!("ask for at most {MAX_RANKS} ranks, in 1 to {MAX_BUCKETS} buckets")).into()
-            );
-        }
-        let resolution = (to - from) / buckets;
-        let wanted = open.into_iter().map(|it| (it, false)).chain(closed.into_iter().map(|it| (it, true)));
-        let chunk = |(place, is_summary)| {
-            let most_messages = MAX_MESSAGES;
-            self.index.chunk(index::Request { place, from, to, resolution, is_summary, most_messages })
-        };
-        let chunks: Vec<_> = wanted.collect::<Vec<_>>().into_par_iter().map(chunk).collect::<Result<_>>()?;
-        packet(self.index, Value::Null, &[], &chunks)
-    }
+fn totals(index: &Index, query: Totals) -> Result<Vec<u8>> {
+    let (from, to) = window(query.from, query.to)?;
+    let places = places(index, &query.ranks)?;
+    // This may read every event of the run, and on the shared threads no chunk would be made meanwhile.
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
+    let totals = threads.build()?.install(|| index.totals(&places, from, to))?;
+    packet(index, Value::Null, &totals, &[])
+}
 
-    fn totals(&self) -> Result<Vec<u8>> {
-        let (from, to) = self.window()?;
-        let places = self.places("ranks")?;
-        // This may read every event of the run, and on the shared threads no chunk would be made meanwhile.
-        let threads =
-            rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
-        let totals = threads.build()?.install(|| self.index.totals(&places, from, to))?;
-        packet(self.index, Value::Null, &totals, &[])
-    }
+#[derive(Deserialize)]
+struct Names {}
 
-    fn names(&self) -> Result<Vec<u8>> {
-        let (names, ranks) = self.index.names();
-        packet(self.index, ranks.into(), &names, &[])
-    }
+fn names(index: &Index, _: Names) -> Result<Vec<u8>> {
+    let (names, ranks) = index.names();
+    packet(index, ranks.into(), &names, &[])
+}
 
-    fn find(&self) -> Result<Vec<u8>> {
-        let (place, text) = (self.place(self.get("rank")?)?, self.get::<String>("text")?);
-        let found = self.index.find(place, &text, self.time("time")?, self.get("backward")?)?;
-        packet(self.index, serde_json::to_value(found)?, &[], &[])
-    }
+#[derive(Deserialize)]
+struct Find {
+    rank: u32,
+    text: String,
+    time: i64,
+    backward: bool,
+}
 
-    fn get<T: FromStr>(&self, name: &str) -> Result<T, Bad> {
-        let value = self.request.parameter(name).and_then(|text| text.parse().ok());
-        value.ok_or_else(|| Bad(format!("`{name}` is missing or cannot be read")))
-    }
+fn find(index: &Index, Find { rank, text, time, backward }: Find) -> Result<Vec<u8>> {
+    let place = index.place(rank).ok_or_else(|| Bad(format!("rank {rank} was not captured")))?;
+    let found = index.find(place, &text, time.clamp(-MAX_TIME, MAX_TIME), backward)?;
+    packet(index, serde_json::to_value(found)?, &[], &[])
+}
 
-    fn time(&self, name: &str) -> Result<i64, Bad> {
-        Ok(self.get::<i64>(name)?.clamp(-MAX_TIME, MAX_TIME))
-    }
+fn window(from: i64, to: i64) -> Result<(i64, i64)> {
+    ensure!(from <= to, Bad("`from` is later than `to`".into()));
+    Ok((from.clamp(-MAX_TIME, MAX_TIME), to.clamp(-MAX_TIME, MAX_TIME)))
+}
 
-    fn window(&self) -> Result<(i64, i64), Bad> {
-        let (from, to) = (self.time("from")?, self.time("to")?);
-        if from <= to { Ok((from, to)) } else { Err(Bad("`from` is later than `to`".into())) }
+/// The captured ranks in a list such as `0-3,7`.
+fn places(index: &Index, list: &str) -> Result<Vec<usize>> {
+    let (ranks, mut places) = (index.ranks(), BTreeSet::new());
+    for part in list.split(',').filter(|part| !part.is_empty()) {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let range = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
+        let (first, last) = range.ok_or_else(|| Bad("write a list of ranks as in 0-3,7".into()))?;
+        places.extend(
+            ranks.partition_point(|rank| rank.rank < first)..ranks.partition_point(|rank| rank.rank <= last),
+        );
     }
-
-    fn place(&self, rank: u32) -> Result<usize, Bad> {
-        self.index.place(rank).ok_or_else(|| Bad(format!("rank {rank} was not captured")))
-    }
-
-    /// The captured ranks in a list such as `0-3,7`.
-    fn places(&self, name: &str) -> Result<Vec<usize>, Bad> {
-        let (ranks, mut places) = (self.index.ranks(), std::collections::BTreeSet::new());
-        for part in self.get::<String>(name)?.split(',').filter(|part| !part.is_empty()) {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let range = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
-            let (first, last) = range.ok_or_else(|| Bad(format!("write `{name}` as in 0-3,7")))?;
-            places.extend(
-                ranks.partition_point(|it| it.rank < first)..ranks.partition_point(|it| it.rank <= last),
-            );
-        }
-        Ok(places.into_iter().collect())
-    }
+    Ok(places.into_iter().collect())
 }
