@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rankscope_trace::shelf::{Rows, Shelf, Sorter};
+use rankscope_trace::index_file::{IndexFile, Rows, Sorter};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Phase, Role, RunTime, Timeline};
 use rustc_hash::FxHashMap;
@@ -17,14 +17,14 @@ const FIRST_ID: i64 = 1 << 48;
 type End = [i64; 3];
 
 /// The messages whose ends both lie in the chosen ranks and time.
-pub struct Messages(Shelf);
+pub struct Messages(IndexFile);
 
 impl Messages {
     pub fn file(timeline: &Timeline, ranks: &[&Rank], from: RunTime, to: RunTime) -> Result<Messages> {
-        let (mut shelf, mut id) = (Shelf::temporary()?, FIRST_ID);
+        let (mut file, mut id) = (IndexFile::temporary()?, FIRST_ID);
         // An export that is interrupted must not leave this behind.
-        shelf.forget_name();
-        let mut ends = Sorter::<3>::new(&shelf);
+        file.forget_name();
+        let mut ends = Sorter::<3>::new(&file);
         for ranks in ranks.chunk_by(|a, b| a.step == b.step) {
             let keys: FxHashMap<u32, i64> = ranks.iter().map(|it| (it.rank, key(it))).collect();
             for message in timeline.messages(ranks[0].step)? {
@@ -42,7 +42,7 @@ impl Messages {
             }
         }
         ends.flush()?;
-        Ok(Messages(shelf))
+        Ok(Messages(file))
     }
 
     pub fn of(&self, rank: &Rank) -> Result<RankMessages<'_>> {

@@ -60,16 +60,16 @@ struct Export<'a> {
 
 /// What a row stands for. All kinds of event share one, so that an MPI call shows within its range.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum Owner {
     Thread(u32),
     Stream { device: u32, stream: u32 },
 }
 
-impl Place {
-    fn of(track: &Track) -> Place {
+impl Owner {
+    fn of(track: &Track) -> Owner {
         match track.device {
-            Some(device) => Place::Stream { device, stream: track.stream.unwrap_or(0) },
-            None => Place::Thread(track.thread.unwrap_or(0)),
+            Some(device) => Owner::Stream { device, stream: track.stream.unwrap_or(0) },
+            None => Owner::Thread(track.thread.unwrap_or(0)),
         }
     }
 }
@@ -114,11 +114,11 @@ impl Export<'_> {
 
     fn add_events(&mut self, rank: &Rank, process: u64, messages: &Messages) -> Result<()> {
         let (timeline, mut messages) = (self.timeline, messages.of(rank)?);
-        let places: BTreeSet<Place> = timeline.tracks(rank).iter().map(Place::of).collect();
-        let mut rows: BTreeMap<Place, Row> = places
+        let owners: BTreeSet<Owner> = timeline.tracks(rank).iter().map(Owner::of).collect();
+        let mut rows: BTreeMap<Owner, Row> = owners
             .into_iter()
             .zip(1..)
-            .map(|(place, n)| (place, self.row(rank, process, place, n)))
+            .map(|(owner, n)| (owner, self.row(rank, process, owner, n)))
             .collect();
         let work = timeline.events_between(rank, self.from, self.to, |track| track.kind.is_on_gpu());
         let correlations = work.map(|it| it.map(|(_, event)| event.correlation));
@@ -134,21 +134,21 @@ impl Export<'_> {
             }
             slice.flow_ids.extend(messages.leaving(&event)?);
             let end = End { time: event.end, arriving: messages.arriving(&event)? };
-            let row = rows.get_mut(&Place::of(&track)).expect("every track has a row");
+            let row = rows.get_mut(&Owner::of(&track)).expect("every track has a row");
             row.add(&mut self.writer, event.start, end, slice)
         })?;
         self.next_arrow = arrows.next_id();
         rows.into_values().try_for_each(|row| row.finish(&mut self.writer))
     }
 
-    fn row(&self, rank: &Rank, process: u64, place: Place, order: i32) -> Row {
-        match place {
-            Place::Thread(thread) if rank.thread_names.contains_key(&thread) => {
+    fn row(&self, rank: &Rank, process: u64, owner: Owner, order: i32) -> Row {
+        match owner {
+            Owner::Thread(thread) if rank.thread_names.contains_key(&thread) => {
                 Row::nested(process, rank.thread_names[&thread].clone(), order)
             }
-            Place::Thread(thread) if thread == rank.pid => Row::nested(process, "main thread".into(), order),
-            Place::Thread(thread) => Row::nested(process, format!("thread {thread}"), order),
-            Place::Stream { device, stream } => {
+            Owner::Thread(thread) if thread == rank.pid => Row::nested(process, "main thread".into(), order),
+            Owner::Thread(thread) => Row::nested(process, format!("thread {thread}"), order),
+            Owner::Stream { device, stream } => {
                 let gpu = self.timeline.gpu(device).filter(|gpu| !gpu.name.is_empty());
                 let model = gpu.map(|gpu| format!(" ({})", gpu.name)).unwrap_or_default();
                 Row::flat(process, format!("GPU {device}{model} stream {stream}"), order)

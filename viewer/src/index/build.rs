@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Finding, Report, Span, SpanKind, analyse_with};
-use rankscope_trace::shelf::{Shelf, Sorter};
+use rankscope_trace::index_file::{IndexFile, Sorter};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{RunTime, Timeline};
 use rayon::prelude::*;
@@ -29,7 +29,7 @@ pub fn build(
     timeline: &Timeline,
     step: Option<u32>,
     delegate: Option<Delegate>,
-    shelf: &Shelf,
+    file: &IndexFile,
     enough_slices: u64,
 ) -> Result<(Report, Overview)> {
     let chosen = rankscope_analysis::choose_step(timeline, step)?;
@@ -37,9 +37,9 @@ pub fn build(
     let (from, to) = chosen.map_or((0, 0), |step| (step.start_ns.0, step.end_ns.0));
     let [waiting, caused, communication] = [(); 3].map(|()| Grid::new(ranks.len(), from, to));
 
-    let (report, span_kinds) = analyse(timeline, step, delegate, ranks, shelf)?;
+    let (report, span_kinds) = analyse(timeline, step, delegate, ranks, file)?;
     let mut shown = for_the_page(report.clone());
-    read_waits(shelf, ranks, (&waiting, &caused), &mut shown.findings)?;
+    read_waits(file, ranks, (&waiting, &caused), &mut shown.findings)?;
 
     let mut outlines: Vec<Option<RankOutline>> = ranks.iter().map(|_| None).collect();
     let (order, needed) = reading_order(ranks, &shown.findings);
@@ -49,8 +49,8 @@ pub fn build(
             break;
         }
         let read = |&place: &usize| {
-            let source = Source { timeline, shelf, rank: &ranks[place], is_summary: false };
-            outline::read(source, shelf, Some(communication.line(place)))
+            let source = Source { timeline, file, rank: &ranks[place], is_summary: false };
+            outline::read(source, file, Some(communication.line(place)))
         };
         for (&place, (outline, own)) in
             batch.iter().zip(batch.par_iter().map(read).collect::<Result<Vec<_>>>()?)
@@ -88,11 +88,11 @@ fn analyse(
     step: Option<u32>,
     delegate: Option<Delegate>,
     ranks: &[Rank],
-    shelf: &Shelf,
+    file: &IndexFile,
 ) -> Result<(Report, Vec<SpanKind>)> {
     let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Span>>(4);
-    let file = move || {
-        let (mut sorter, mut kinds) = (Sorter::new(shelf), Vec::new());
+    let file_spans = move || {
+        let (mut sorter, mut kinds) = (Sorter::new(file), Vec::new());
         for span in batches.iter().flatten().filter(|span| span.end > span.start) {
             let Some(own) = place(ranks, span.rank) else { continue };
             let kind = kinds.iter().position(|&kind| kind == span.kind).unwrap_or_else(|| {
@@ -107,7 +107,7 @@ fn analyse(
         sorter.flush().map(|()| kinds)
     };
     std::thread::scope(|scope| {
-        let (filing, mut batch) = (std::thread::Builder::new().spawn_scoped(scope, file)?, Vec::new());
+        let (filing, mut batch) = (std::thread::Builder::new().spawn_scoped(scope, file_spans)?, Vec::new());
         // If nobody listens, the filing has failed and will say why.
         let send = move |batch| drop(sender.send(batch));
         let report = analyse_with(timeline, step, delegate, &mut |span| {
@@ -141,7 +141,7 @@ fn for_the_page(mut report: Report) -> Report {
 
 /// Fills the heat maps of waiting, and finds who else waits in each finding's instance.
 fn read_waits(
-    shelf: &Shelf,
+    file: &IndexFile,
     ranks: &[Rank],
     (waiting, caused): (&Grid, &Grid),
     findings: &mut [Finding],
@@ -149,7 +149,7 @@ fn read_waits(
     let mut all: Vec<_> = findings.iter_mut().filter_map(|it| it.worst.as_mut()).collect();
     let read = |(own, rank): (usize, &Rank)| {
         let (mut line, mut joined) = (waiting.line(own), Vec::new());
-        for row in shelf.rows(Key::Spans.of(rank), RunTime(i64::MIN), RunTime(i64::MAX))? {
+        for row in file.rows(Key::Spans.of(rank), RunTime(i64::MIN), RunTime(i64::MAX))? {
             let row @ [start, end, lane, _, cause]: SpanRow = row?;
             if !Lane(lane as u32).is_wait() {
                 continue;

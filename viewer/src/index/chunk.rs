@@ -12,27 +12,12 @@ use serde::Serialize;
 use super::counters::{self, Counters};
 use super::messages::MessageRow;
 use super::slice::Slice;
-use super::{Index, pyramid};
+use super::{Index, Request, pyramid};
 
 /// Folded times are rounded to this fraction of the resolution, which halves their size.
 const UNITS_PER_RESOLUTION: i64 = 16;
 /// Larger numbers would lose digits in JavaScript. A correlation only has to differ from its neighbours.
 const CORRELATION_MASK: u64 = (1 << 48) - 1;
-
-/// What is wanted of a rank.
-#[derive(Clone, Copy)]
-pub struct Request {
-    /// The rank's place in the step.
-    pub place: usize,
-    pub from: i64,
-    pub to: i64,
-    /// Shorter slices may be folded.
-    pub resolution: i64,
-    /// Only what a closed rank shows.
-    pub is_summary: bool,
-    /// With more messages than this, the chunk has none.
-    pub most_messages: usize,
-}
 
 #[derive(Serialize)]
 pub struct Chunk {

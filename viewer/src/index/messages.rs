@@ -1,7 +1,7 @@
 //! The messages that a rank received, for their arrows. The timeline keeps them in no order.
 
 use anyhow::Result;
-use rankscope_trace::shelf::{Shelf, Sorter};
+use rankscope_trace::index_file::{IndexFile, Sorter};
 
 use super::{Index, Key, Request};
 
@@ -31,8 +31,8 @@ impl Index {
     }
 
     /// Files every message under its receiver.
-    pub(super) fn file_messages(&self, shelf: &Shelf) -> Result<()> {
-        let (mut sorter, ranks) = (Sorter::new(shelf), self.ranks());
+    pub(super) fn file_messages(&self, file: &IndexFile) -> Result<()> {
+        let (mut sorter, ranks) = (Sorter::new(file), self.ranks());
         self.each_message(|place, row| sorter.add(Key::Messages.of(&ranks[place]), row))?;
         sorter.flush()
     }

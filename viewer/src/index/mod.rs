@@ -13,6 +13,7 @@ mod messages;
 mod outline;
 mod pyramid;
 mod queries;
+mod request;
 mod rest;
 mod slice;
 mod source;
@@ -21,14 +22,15 @@ mod totals;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-pub(crate) use chunk::{Chunk, Request};
+pub(crate) use chunk::Chunk;
 pub(crate) use instances::{MAX_FINDINGS, MAX_WAITING};
 pub(crate) use outline::RankOutline;
 use rankscope_analysis::Report;
 use rankscope_analysis::shares::Delegate;
 use rankscope_trace::Timeline;
-use rankscope_trace::shelf::Shelf;
+use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
+pub(crate) use request::Request;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 pub(crate) use totals::NameTotal;
@@ -41,7 +43,7 @@ const OVERVIEW: i64 = -2;
 pub struct Index {
     pub(crate) timeline: Timeline,
     pub(crate) overview: Overview,
-    shelf: Shelf,
+    file: IndexFile,
     rest: rest::Rest,
     /// For each of the step's nodes, the places of its ranks and the numbers of its GPUs.
     nodes: FxHashMap<String, (Vec<usize>, Vec<u32>)>,
@@ -66,7 +68,7 @@ pub(crate) struct Overview {
     pub flames: Vec<flame::Flame>,
 }
 
-/// What a rank has on the shelf.
+/// What a rank has in the file.
 #[derive(Clone, Copy)]
 enum Key {
     Pages,
@@ -106,32 +108,31 @@ impl Index {
         enough_slices: u64,
     ) -> Result<(Index, Report)> {
         let (stamp, timeline) = (stamp(timeline_path, step)?, Timeline::open(timeline_path)?);
-        let kept = cache.and_then(|path| Shelf::create(path).ok());
+        let kept = cache.and_then(|path| IndexFile::create(path).ok());
         let is_kept = kept.is_some();
-        let mut shelf = kept.map_or_else(Shelf::temporary, Ok)?;
-        let (report, overview) = build::build(&timeline, step, delegate, &shelf, enough_slices)?;
+        let mut file = kept.map_or_else(IndexFile::temporary, Ok)?;
+        let (report, overview) = build::build(&timeline, step, delegate, &file, enough_slices)?;
         if is_kept {
-            shelf.put(STAMP, stamp.as_bytes())?;
-            shelf.put(OVERVIEW, &zstd::bulk::compress(&serde_json::to_vec(&overview)?, 1)?)?;
-            shelf.publish()?;
+            file.put(STAMP, stamp.as_bytes())?;
+            file.put(OVERVIEW, &zstd::bulk::compress(&serde_json::to_vec(&overview)?, 1)?)?;
+            file.publish()?;
         } else {
-            shelf.forget_name();
+            file.forget_name();
         }
-        Ok((Index::new(timeline, overview, shelf), report))
+        Ok((Index::new(timeline, overview, file), report))
     }
 
     /// The index at `cache`, if it was made from this timeline for this step by this version.
     pub fn cached(timeline_path: &Path, step: Option<u32>, cache: &Path) -> Option<Index> {
-        let shelf = Shelf::open(cache).ok()?;
-        if shelf.get(STAMP).ok()? != stamp(timeline_path, step).ok()?.as_bytes() {
+        let file = IndexFile::open(cache).ok()?;
+        if file.get(STAMP).ok()? != stamp(timeline_path, step).ok()?.as_bytes() {
             return None;
         }
-        let overview =
-            serde_json::from_slice(&zstd::decode_all(&shelf.get(OVERVIEW).ok()?[..]).ok()?).ok()?;
-        Some(Index::new(Timeline::open(timeline_path).ok()?, overview, shelf))
+        let overview = serde_json::from_slice(&zstd::decode_all(&file.get(OVERVIEW).ok()?[..]).ok()?).ok()?;
+        Some(Index::new(Timeline::open(timeline_path).ok()?, overview, file))
     }
 
-    fn new(timeline: Timeline, overview: Overview, shelf: Shelf) -> Index {
+    fn new(timeline: Timeline, overview: Overview, file: IndexFile) -> Index {
         let mut nodes: FxHashMap<String, (Vec<usize>, Vec<u32>)> = FxHashMap::default();
         for (place, rank) in overview.step.iter().flat_map(|&step| timeline.ranks_of(step)).enumerate() {
             nodes.entry(rank.node.clone()).or_default().0.push(place);
@@ -139,7 +140,7 @@ impl Index {
         for gpu in &timeline.gpus {
             nodes.entry(gpu.node.clone()).and_modify(|(_, gpus)| gpus.push(gpu.device));
         }
-        Index { timeline, rest: rest::Rest::new(&overview), overview, shelf, nodes }
+        Index { timeline, rest: rest::Rest::new(&overview), overview, file, nodes }
     }
 
     /// The step's captured ranks, in order.
@@ -153,12 +154,7 @@ impl Index {
     }
 
     fn source(&self, place: usize, is_summary: bool) -> source::Source<'_> {
-        source::Source {
-            timeline: &self.timeline,
-            shelf: &self.shelf,
-            rank: &self.ranks()[place],
-            is_summary,
-        }
+        source::Source { timeline: &self.timeline, file: &self.file, rank: &self.ranks()[place], is_summary }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::Kind;
-use rankscope_trace::shelf::Shelf;
+use rankscope_trace::index_file::IndexFile;
 use serde::{Deserialize, Serialize};
 
 use super::heat::Line;
@@ -19,10 +19,14 @@ pub struct RankOutline {
     pub slices: u64,
 }
 
-/// Puts the rank's pages on `shelf`, and its time in MPI and NCCL on `communication`.
-pub fn read(source: Source, shelf: &Shelf, mut communication: Option<Line>) -> Result<(RankOutline, Totals)> {
+/// Puts the rank's pages in `file`, and its time in MPI and NCCL on `communication`.
+pub fn read(
+    source: Source,
+    file: &IndexFile,
+    mut communication: Option<Line>,
+) -> Result<(RankOutline, Totals)> {
     let (rank, tracks) = (source.rank, source.timeline.tracks(source.rank));
-    let (mut pages, mut totals) = (pyramid::Builder::new(rank, shelf), Totals::default());
+    let (mut pages, mut totals) = (pyramid::Builder::new(rank, file), Totals::default());
     let (mut is_used, mut slices) = (Vec::new(), 0);
     source.read(i64::MIN, i64::MAX, |slice| {
         let lane = slice.lane;

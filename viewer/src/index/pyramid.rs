@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 use rankscope_trace::RunTime;
-use rankscope_trace::shelf::Shelf;
+use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,7 @@ impl Page {
 /// Builds a rank's pages from its slices, which come in order of start.
 pub struct Builder<'a> {
     rank: &'a Rank,
-    shelf: &'a Shelf,
+    file: &'a IndexFile,
     leaf: Vec<Slice>,
     /// For each level, the pages that have no parent yet, with their slices.
     orphans: Vec<Vec<(Page, Vec<Slice>)>>,
@@ -50,8 +50,8 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(rank: &'a Rank, shelf: &'a Shelf) -> Builder<'a> {
-        Builder { rank, shelf, leaf: Vec::new(), orphans: Vec::new(), pages: 0 }
+    pub fn new(rank: &'a Rank, file: &'a IndexFile) -> Builder<'a> {
+        Builder { rank, file, leaf: Vec::new(), orphans: Vec::new(), pages: 0 }
     }
 
     #[inline]
@@ -68,7 +68,7 @@ impl<'a> Builder<'a> {
     pub fn finish(mut self) -> Result<()> {
         self.close_leaf(self.pages > 0)?;
         let roots: Vec<Page> = self.orphans.into_iter().rev().flatten().map(|(page, _)| page).collect();
-        self.shelf.put(Key::Pages.of(self.rank), &serde_json::to_vec(&roots)?)
+        self.file.put(Key::Pages.of(self.rank), &serde_json::to_vec(&roots)?)
     }
 
     fn close_leaf(&mut self, is_stored: bool) -> Result<()> {
@@ -92,7 +92,7 @@ impl<'a> Builder<'a> {
         below.for_each(|slice| folder.add(slice));
         let slices = folder.finish();
         let mut rows: Vec<_> = slices.iter().map(|it| it.to_row()).collect();
-        self.shelf.add(Key::Page(self.pages).of(self.rank), &mut rows)?;
+        self.file.add(Key::Page(self.pages).of(self.rank), &mut rows)?;
         page.number = Some(self.pages);
         self.pages += 1;
 
@@ -115,9 +115,9 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The slices that touch the time from `from` to `to`, folded at `resolution`. The pages are on `shelf`.
-pub fn read(source: Source, shelf: &Shelf, from: i64, to: i64, resolution: i64) -> Result<Vec<Slice>> {
-    let pages: Vec<Page> = serde_json::from_slice(&shelf.get(Key::Pages.of(source.rank))?)?;
+/// The slices that touch the time from `from` to `to`, folded at `resolution`. The pages are in `file`.
+pub fn read(source: Source, file: &IndexFile, from: i64, to: i64, resolution: i64) -> Result<Vec<Slice>> {
+    let pages: Vec<Page> = serde_json::from_slice(&file.get(Key::Pages.of(source.rank))?)?;
     let mut parts = Vec::new();
     plan(&pages, from, to, resolution, &mut parts);
     let (mut folder, tracks) = (Folder::new(resolution), source.timeline.tracks(source.rank));
@@ -125,7 +125,7 @@ pub fn read(source: Source, shelf: &Shelf, from: i64, to: i64, resolution: i64) 
         match part {
             Part::Page(number) => {
                 let key = Key::Page(number).of(source.rank);
-                for row in shelf.rows::<COLUMNS>(key, RunTime(from), RunTime(to))? {
+                for row in file.rows::<COLUMNS>(key, RunTime(from), RunTime(to))? {
                     let slice = Slice::from_row(row?);
                     let track = slice.lane.track().map(|place| tracks.get(place));
                     if track.is_none_or(|track| track.is_some_and(|it| source.shows(it))) {

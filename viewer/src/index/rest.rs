@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Result, anyhow};
 use rankscope_trace::RunTime;
-use rankscope_trace::shelf::Shelf;
+use rankscope_trace::index_file::IndexFile;
 use rustc_hash::FxHashMap;
 
 use super::messages::MessageRow;
@@ -24,7 +24,7 @@ const MAX_THREADS: usize = 4;
 type Once<T> = OnceLock<Result<T, String>>;
 
 pub struct Rest {
-    shelf: Once<Shelf>,
+    file: Once<IndexFile>,
     /// By place.
     outlines: Vec<Once<RankOutline>>,
     /// Over all ranks that have been read, with their number.
@@ -36,18 +36,18 @@ impl Rest {
     pub fn new(overview: &Overview) -> Rest {
         let totals = (overview.names.iter().cloned().collect(), overview.ranks.iter().flatten().count());
         Rest {
-            shelf: Once::new(),
+            file: Once::new(),
             outlines: overview.ranks.iter().map(|_| Once::new()).collect(),
             totals: Mutex::new(totals),
             has_messages: AtomicBool::new(false),
         }
     }
 
-    fn shelf(&self) -> Result<&Shelf> {
-        once(&self.shelf, || {
-            let mut shelf = Shelf::temporary()?;
-            shelf.forget_name();
-            Ok(shelf)
+    fn file(&self) -> Result<&IndexFile> {
+        once(&self.file, || {
+            let mut file = IndexFile::temporary()?;
+            file.forget_name();
+            Ok(file)
         })
     }
 
@@ -82,7 +82,7 @@ impl Index {
                 // What a helper fails at, or never starts on, is met again below.
                 let _ = std::thread::Builder::new().spawn_scoped(scope, read_ranks);
             }
-            self.file_messages(self.rest.shelf()?)?;
+            self.file_messages(self.rest.file()?)?;
             self.rest.has_messages.store(true, Ordering::Release);
             read_ranks()
         })?;
@@ -90,18 +90,18 @@ impl Index {
     }
 
     /// What a rank holds, and where its pages are. It is read now if it has not been.
-    pub(super) fn outline(&self, place: usize) -> Result<(&RankOutline, &Shelf)> {
+    pub(super) fn outline(&self, place: usize) -> Result<(&RankOutline, &IndexFile)> {
         if let Some(outline) = &self.overview.ranks[place] {
-            return Ok((outline, &self.shelf));
+            return Ok((outline, &self.file));
         }
-        let shelf = self.rest.shelf()?;
+        let file = self.rest.file()?;
         let read = || {
-            let (outline, own) = outline::read(self.source(place, false), shelf, None)?;
+            let (outline, own) = outline::read(self.source(place, false), file, None)?;
             let (totals, ranks) = &mut *self.rest.totals();
             (*totals, *ranks) = (std::mem::take(totals).merged(own), *ranks + 1);
             Ok(outline)
         };
-        Ok((once(&self.rest.outlines[place], read)?, shelf))
+        Ok((once(&self.rest.outlines[place], read)?, file))
     }
 
     /// `None` if there are too many, or they are still being filed.
@@ -110,7 +110,7 @@ impl Index {
             return Ok(None);
         }
         let key = Key::Messages.of(&self.ranks()[request.place]);
-        let rows = self.rest.shelf()?.rows(key, RunTime(request.from), RunTime(request.to))?;
+        let rows = self.rest.file()?.rows(key, RunTime(request.from), RunTime(request.to))?;
         let rows: Vec<_> = rows.take(request.most_messages.saturating_add(1)).collect::<Result<_>>()?;
         Ok((rows.len() <= request.most_messages).then_some(rows))
     }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
-use rankscope_trace::shelf::Shelf;
+use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, Timeline, Track};
 
@@ -16,7 +16,7 @@ pub type SpanRow = [i64; 5];
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub timeline: &'a Timeline,
-    pub shelf: &'a Shelf,
+    pub file: &'a IndexFile,
     pub rank: &'a Rank,
     /// Whether to leave out what a closed rank's single row does not show.
     pub is_summary: bool,
@@ -30,7 +30,7 @@ impl Source<'_> {
     /// Visits the slices that touch the time from `from` to `to`, for as long as `visit` answers true.
     pub fn read(&self, from: i64, to: i64, mut visit: impl FnMut(&Slice) -> Result<bool>) -> Result<()> {
         let (from, to) = (RunTime(from), RunTime(to));
-        let mut spans = self.shelf.rows(Key::Spans.of(self.rank), from, to)?;
+        let mut spans = self.file.rows(Key::Spans.of(self.rank), from, to)?;
         let mut span: Option<SpanRow> = spans.next().transpose()?;
         let mut lanes = Lanes::new(self.timeline, self.rank);
         let mut events = self.timeline.events_between(self.rank, from, to, |track| self.shows(track));

@@ -1,7 +1,7 @@
 //! Rows that arrive in any order, kept on disk and read back by key and time.
 //!
 //! Messages and waits are found in a sweep over all ranks, while a viewer or an exporter wants those of
-//! one rank. A shelf turns the one order into the other without holding either in memory.
+//! one rank. This turns the one order into the other without holding either in memory.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -31,26 +31,26 @@ const FORMAT: Format = Format {
 const MAX_WAITING: usize = 1 << 20;
 
 /// A file of rows. A row is integers, of which the first two are its start and its end.
-pub struct Shelf {
+pub struct IndexFile {
     connection: Mutex<Connection>,
     draft: Option<Draft>,
 }
 
-impl Shelf {
+impl IndexFile {
     /// Starts a file, which is removed again unless it is published. It can be read at once.
-    pub fn create(path: &Path) -> Result<Shelf> {
+    pub fn create(path: &Path) -> Result<IndexFile> {
         let (connection, draft) = FORMAT.create(path)?;
-        Ok(Shelf { connection: Mutex::new(connection), draft: Some(draft) })
+        Ok(IndexFile { connection: Mutex::new(connection), draft: Some(draft) })
     }
 
     /// Starts one in the folder for temporary files.
-    pub fn temporary() -> Result<Shelf> {
-        Shelf::create(&std::env::temp_dir().join("rankscope-index"))
+    pub fn temporary() -> Result<IndexFile> {
+        IndexFile::create(&std::env::temp_dir().join("rankscope-index"))
     }
 
     /// Opens one that was published.
-    pub fn open(path: &Path) -> Result<Shelf> {
-        Ok(Shelf { connection: Mutex::new(FORMAT.open(path)?), draft: None })
+    pub fn open(path: &Path) -> Result<IndexFile> {
+        Ok(IndexFile { connection: Mutex::new(FORMAT.open(path)?), draft: None })
     }
 
     /// Gives the file its name. It stays open for reading.
@@ -70,7 +70,7 @@ impl Shelf {
         Ok(())
     }
 
-    /// What [`Shelf::put`] stored.
+    /// What [`IndexFile::put`] stored.
     pub fn get(&self, key: i64) -> Result<Vec<u8>> {
         let connection = self.connection();
         let mut select = connection.prepare_cached("SELECT data FROM items WHERE key = ?")?;
@@ -96,7 +96,7 @@ impl Shelf {
         )?;
         let unopened = select.query_map((key, to.0, from.0), |row| Ok((row.get(0)?, row.get(1)?)))?;
         let unopened = unopened.collect::<Result<_, _>>()?;
-        Ok(Rows { shelf: self, unopened, open: Vec::new(), heads: BinaryHeap::new(), from, to })
+        Ok(Rows { file: self, unopened, open: Vec::new(), heads: BinaryHeap::new(), from, to })
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
@@ -106,15 +106,15 @@ impl Shelf {
 
 /// Collects rows of many keys into blocks.
 pub struct Sorter<'a, const N: usize> {
-    shelf: &'a Shelf,
+    file: &'a IndexFile,
     waiting: FxHashMap<i64, Vec<[i64; N]>>,
     count: usize,
 }
 
 impl<'a, const N: usize> Sorter<'a, N> {
-    /// Nothing is sure to be on the shelf before [`Sorter::flush`].
-    pub fn new(shelf: &'a Shelf) -> Self {
-        Sorter { shelf, waiting: FxHashMap::default(), count: 0 }
+    /// Nothing is sure to be in the file before [`Sorter::flush`].
+    pub fn new(file: &'a IndexFile) -> Self {
+        Sorter { file, waiting: FxHashMap::default(), count: 0 }
     }
 
     /// Adds a row.
@@ -124,7 +124,7 @@ impl<'a, const N: usize> Sorter<'a, N> {
         self.count += 1;
         if rows.len() == MAX_ROWS {
             self.count -= MAX_ROWS;
-            return self.shelf.add(key, &mut std::mem::take(rows));
+            return self.file.add(key, &mut std::mem::take(rows));
         }
         if self.count >= MAX_WAITING { self.flush() } else { Ok(()) }
     }
@@ -132,13 +132,13 @@ impl<'a, const N: usize> Sorter<'a, N> {
     /// Stores all that waits.
     pub fn flush(&mut self) -> Result<()> {
         self.count = 0;
-        self.waiting.drain().try_for_each(|(key, mut rows)| self.shelf.add(key, &mut rows))
+        self.waiting.drain().try_for_each(|(key, mut rows)| self.file.add(key, &mut rows))
     }
 }
 
 /// Rows in order of start, with only the overlapping blocks in memory.
 pub struct Rows<'a, const N: usize> {
-    shelf: &'a Shelf,
+    file: &'a IndexFile,
     /// Row id and first start; the next is last.
     unopened: Vec<(i64, i64)>,
     /// What is left of each block, backward.
@@ -151,7 +151,7 @@ pub struct Rows<'a, const N: usize> {
 
 impl<const N: usize> Rows<'_, N> {
     fn open_block(&mut self, id: i64) -> Result<()> {
-        let block: Vec<u8> = (self.shelf.connection())
+        let block: Vec<u8> = (self.file.connection())
             .prepare_cached("SELECT data FROM blocks WHERE rowid = ?")?
             .query_row([id], |row| row.get(0))?;
         let mut rows = decode::<N>(&block)?;
@@ -212,14 +212,14 @@ mod tests {
 
     #[test]
     fn scrambled_rows_come_back_by_key_and_time() {
-        let shelf = Shelf::temporary().unwrap();
+        let file = IndexFile::temporary().unwrap();
         let row = |n: i64| [n - 50, n - 50 + n % 700, -n];
-        let mut sorter = Sorter::new(&shelf);
+        let mut sorter = Sorter::new(&file);
         // 7919 is prime, so this visits every number once.
         (0..30_000).map(|n| n * 7919 % 30_000).for_each(|n| sorter.add(n % 3, row(n)).unwrap());
         sorter.flush().unwrap();
 
-        let found: Result<Vec<[i64; 3]>> = shelf.rows(1, RunTime(5000), RunTime(20_000)).unwrap().collect();
+        let found: Result<Vec<[i64; 3]>> = file.rows(1, RunTime(5000), RunTime(20_000)).unwrap().collect();
         let of_key = (0..30_000).filter(|n| n % 3 == 1).map(row);
         assert_eq!(found.unwrap(), of_key.filter(|it| it[1] >= 5000 && it[0] <= 20_000).collect::<Vec<_>>());
     }
