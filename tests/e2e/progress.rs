@@ -1,6 +1,6 @@
 //! A job that is cut short while it works is judged by the time that it was recorded for.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::json;
 
@@ -90,9 +90,10 @@ fn a_job_that_is_killed_with_its_agent_ends_then_and_not_at_the_report() {
     lab.ok(&format!("{TREE}; all=$(tree $(cat supervisor)); kill -STOP $all; kill -KILL $all; true"));
     job.wait();
     let lived_ns = began.elapsed().as_nanos() as i64;
-    // Until its journals are this old, a job with no supervisor is taken to be running.
-    std::thread::sleep(Duration::from_millis(3200));
-    let report = lab.run("run").report;
+    // Until its journals are a few seconds old, a job with no supervisor is taken to be running.
+    let report = eventually("the end", || {
+        Some(lab.run("run").report).filter(|report| report["job"]["outcome"] != "running")
+    });
     assert!(report["steps"][0]["duration_ns"].as_i64().unwrap() < lived_ns, "{}", report["steps"]);
     assert_eq!(json!([report["job"]["outcome"], report["ending"]]), json!(["killed", null]));
     assert_ne!(report["findings"][0]["kind"], "hang");

@@ -28,7 +28,7 @@ fn shifted(trace: &str, shift_us: i64) -> String {
 
 /// The report of a set under each of the shifts. Its files are in order of rank.
 fn reports(set: &Path, unpack: &str) -> [Value; 3] {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let mut files: Vec<_> = fs::read_dir(set).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     let read = |file| {

@@ -42,7 +42,7 @@ fn without_metadata(mut traces: Vec<Trace>) -> Vec<Trace> {
 
 /// `messages` is how many sends the Parquet file has, and `late` the ranks that its authors blame.
 fn assert_pipeline_is_left_alone(name: &str, ranks: u64, messages: i64, late: &[u32]) {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let (python, trace) =
         (tools().join("python/bin/python"), data().join(format!("whatif/trace-{name}.parquet")));
     lab.ok(&format!(
@@ -73,13 +73,13 @@ fn a_real_pipeline_with_a_slow_worker_keeps_its_clocks() {
 /// Its ranks shared one GPU, so their collectives end up to 6 ms apart.
 #[test]
 fn a_real_job_that_ran_on_one_host_keeps_its_clocks() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     assert_eq!(furthest_move_ns(&import(&lab, "\"$REPOSITORY/tests/fixtures/kineto/ddp-h100\"").0), 0);
 }
 
 #[test]
 fn only_the_clock_that_is_off_is_moved() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (wrong, offset_us) in [(2, 900), (1, -5000), (0, HOUR_US), (3, -7 * HOUR_US)] {
         let mut traces = training();
         traces[wrong].skew(offset_us, 0);
@@ -96,7 +96,7 @@ fn only_the_clock_that_is_off_is_moved() {
 
 #[test]
 fn nccl_messages_alone_align_a_clock_and_bound_it() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (offset_us, drift_ppm) in [(0, 0), (210, 0), (-40_000, 0), (HOUR_US, 0), (0, 480), (-HOUR_US, -480)] {
         let mut traces = pipeline();
         traces[1].skew(offset_us, drift_ppm);
@@ -112,7 +112,7 @@ fn nccl_messages_alone_align_a_clock_and_bound_it() {
 
 #[test]
 fn a_receive_that_ends_before_its_send_is_counted_and_spoils_no_other_evidence() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let mut traces = pipeline();
     for trace in &mut traces {
         for at in (0..STEPS).map(|step| BEGIN_US + step * STEP_US) {
@@ -129,7 +129,7 @@ fn a_receive_that_ends_before_its_send_is_counted_and_spoils_no_other_evidence()
 
 #[test]
 fn kernels_that_were_paired_by_name_do_not_pull_two_groups_together() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let rank = |rank: usize| {
         let (mut trace, turn) = (Trace::of_rank(rank, 4), rank as i64 / 2 * 10_000);
         for step in 0..STEPS {
@@ -157,7 +157,7 @@ fn kernels_that_were_paired_by_name_do_not_pull_two_groups_together() {
 
 #[test]
 fn the_files_of_one_host_share_its_clock_unless_their_times_forbid_it() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let on = |hosts: [&str; 4]| {
         Vec::from_iter(
             training().into_iter().zip(hosts).map(|(trace, host)| trace.with("host_name", host.into())),
@@ -197,7 +197,7 @@ fn the_files_of_one_host_share_its_clock_unless_their_times_forbid_it() {
 #[test]
 fn files_that_have_the_same_gpus_are_of_one_host() {
     require!(Need::Data("nvprof"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.ok(&format!(
         "mkdir in; for r in 0 1; do cp '{}/nvprof/tensorflow-tutorial.nvvp.zst' in/rank$r; done",
         data().display()
@@ -208,7 +208,7 @@ fn files_that_have_the_same_gpus_are_of_one_host() {
 
 #[test]
 fn traces_that_do_not_overlap_in_time_are_not_one_job() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let busy = |mut trace: Trace, begin: i64, pid: i64| {
         (0..50)
             .map(|step| begin + step * 1000)

@@ -24,7 +24,7 @@ fn rows(query: &Value, keys: &[&str]) -> Vec<String> {
 #[test]
 fn counts_and_times_equal_those_of_plain_sql() {
     require!(Need::Data("nsys"), Need::Data("nvprof"));
-    let (lab, mut compared) = (Lab::local(), 0);
+    let (lab, mut compared) = (Lab::without_jobs(), 0);
     let entries = ["nsys", "nvprof"].into_iter().flat_map(|tool| fs::read_dir(data().join(tool)).unwrap());
     for file in entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension().unwrap() == "zst") {
         let reference = read_json(&file.with_extension("").with_extension("ref.json"));
@@ -70,7 +70,7 @@ fn counts_and_times_equal_those_of_plain_sql() {
 #[test]
 fn a_database_is_only_read_and_one_that_is_cut_off_yields_what_it_holds() {
     require!(Need::Data("nvprof"), Need::Data("nsys"), Need::Program("zstd"), Need::Program("python3"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.write(
         "markers.sql",
         "PRAGMA journal_mode = WAL;
@@ -124,7 +124,7 @@ fn a_database_is_only_read_and_one_that_is_cut_off_yields_what_it_holds() {
 #[test]
 fn a_report_is_exported_by_nsys_and_its_mpi_calls_are_matched() {
     require!(Need::Program("python3"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.write("my job.nsys-rep", "NVIDIA Tegra Profiler Report 2025@3@1@90-0v0.\n");
     if !lab.sh("command -v nsys").status.success() {
         let command = "nsys export --type sqlite --output 'my job.sqlite' 'my job.nsys-rep'";

@@ -21,7 +21,7 @@ fn lose_collective(trace: &mut Trace, step: usize) {
 
 #[test]
 fn a_job_that_is_mostly_left_out_is_not_cleared() {
-    let (lab, mut traces) = (Lab::local(), training());
+    let (lab, mut traces) = (Lab::without_jobs(), training());
     assert!(!said(&lab, &traces).contains("leave out"));
     for step in 0..STEPS as usize {
         let kernel = traces[0].nth(ALL_REDUCE, step);
@@ -36,7 +36,7 @@ fn a_job_that_is_mostly_left_out_is_not_cleared() {
 
 #[test]
 fn a_missing_collective_casts_doubt_on_the_pairing() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     assert!(!said(&lab, &training()).contains(UNCERTAIN));
     for (step, warning) in [(0, "with 3 operations left over"), (5, "should leave together")] {
         let mut traces = training();
@@ -48,7 +48,7 @@ fn a_missing_collective_casts_doubt_on_the_pairing() {
 
 #[test]
 fn a_clock_that_is_off_within_its_bound_casts_doubt_too() {
-    let (lab, mut traces) = (Lab::local(), training());
+    let (lab, mut traces) = (Lab::without_jobs(), training());
     // Rank 2 then comes 10 ms before the end of each collective, which hides an error of that much.
     for step in 0..STEPS as usize {
         for (name, key, by_us) in [("gemm", "dur", -10_000), ("relu", "ts", -10_000)]
@@ -66,14 +66,14 @@ fn a_clock_that_is_off_within_its_bound_casts_doubt_too() {
 
 #[test]
 fn real_ranks_leave_their_collectives_together() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let (run, _) = import(&lab, "\"$REPOSITORY/tests/fixtures/kineto/ddp-h100\"");
     assert!(!run.warnings().contains("leave together"), "{}", run.warnings());
 }
 
 #[test]
 fn a_few_events_long_after_the_other_traces_make_no_straggler() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (name, place, key) in
         [("aten::mm", 7, "ts"), ("ProfilerStep", 7, "ts"), ("cudaStreamSync", 19, "dur")]
     {
@@ -90,7 +90,7 @@ fn a_few_events_long_after_the_other_traces_make_no_straggler() {
 
 #[test]
 fn a_rank_that_works_on_after_the_others_is_measured_to_its_end() {
-    let (lab, mut traces) = (Lab::local(), training());
+    let (lab, mut traces) = (Lab::without_jobs(), training());
     for at in (0..100).map(|kernel| BEGIN_US + 640_000 + kernel * 10_000) {
         traces[1].kernel("evaluate", at, at + 10, 9900, json!({}));
     }
@@ -101,7 +101,7 @@ fn a_rank_that_works_on_after_the_others_is_measured_to_its_end() {
 
 #[test]
 fn files_that_only_touch_are_not_one_job() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (name, begin) in [("a", BEGIN_US), ("b", BEGIN_US + 49_000)] {
         let mut trace = Trace::default();
         (0..50)

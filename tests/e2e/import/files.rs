@@ -23,7 +23,7 @@ fn rank_of(rank: u32, ranks: u32) -> String {
 #[test]
 fn a_rank_comes_from_the_metadata_then_the_name_then_the_order() {
     require!(Need::Program("zstd"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.write("some/rank5.json", &trace(&rank_of(17, 128), 1, &[100]));
     let late = trace("", 2, &[100]).replace("]}", &format!("], {} \"traceName\": \"\"}}", rank_of(90, 128)));
     lab.write("some/late", &late);
@@ -52,7 +52,7 @@ fn a_rank_comes_from_the_metadata_then_the_name_then_the_order() {
 
 #[test]
 fn two_files_of_one_rank_must_be_windows_of_one_process() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (name, ranks, pid, starts) in [
         ("first", 1, 5, [100, 200]),
         ("second", 1, 5, [9000, 9100]),
@@ -94,7 +94,7 @@ fn two_files_of_one_rank_must_be_windows_of_one_process() {
 
 #[test]
 fn files_that_may_not_belong_together_get_a_warning() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.write("twice/trace.json", &trace("", 5, &[100]));
     lab.ok("gzip -k twice/trace.json");
     let warnings = import(&lab, "twice").0.warnings();
@@ -116,7 +116,7 @@ fn files_that_may_not_belong_together_get_a_warning() {
 
 #[test]
 fn a_file_that_is_cut_off_before_its_base_time_takes_that_of_the_others() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let whole = |rank, starts: &[i64]| {
         trace(&rank_of(rank, 2), 5, starts).replace("]}", r#"], "baseTimeNanoseconds": 1711964646000000000}"#)
     };
@@ -137,7 +137,7 @@ fn a_file_that_is_cut_off_before_its_base_time_takes_that_of_the_others() {
 #[test]
 fn a_trace_that_is_cut_off_yields_what_it_holds() {
     require!(Need::Program("zstd"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let whole = trace(&rank_of(0, 1), 1, &(1..=6000).map(|it| it * 20).collect::<Vec<_>>());
     lab.write("whole", &whole);
     lab.write("plain", &whole[..whole.find("\"ts\": 60000,").unwrap()]);
@@ -166,7 +166,7 @@ fn a_trace_that_is_cut_off_yields_what_it_holds() {
 
 #[test]
 fn what_kineto_writes_is_read_even_where_it_is_not_json() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let copy = r#"{"args": {"memory bandwidth (GB/s)": inf, "note": , "bytes": 8, "device": 1, "stream": 3}, "cat": "gpu_memcpy",
                    "dur": 0.001, "name": "Memcpy HtoD (Pageable -> Device)", "ph": "X", "ts": -5.25}"#;
     let range = |name| {
@@ -185,7 +185,7 @@ fn what_kineto_writes_is_read_even_where_it_is_not_json() {
 
 #[test]
 fn an_event_with_stray_quotes_costs_only_itself() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let whole = trace(&rank_of(0, 1), 1, &[100, 200, 300]);
     let broken = whole.replacen("cudaLaunchKernel", r#"print("a"#, 1).replacen(
         "\"correlation\": 2",
@@ -201,7 +201,7 @@ fn an_event_with_stray_quotes_costs_only_itself() {
 
 #[test]
 fn the_events_may_be_a_bare_array() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let whole = trace("", 1, &[100, 200]);
     lab.write("bare", &whole[whole.find('[').unwrap()..whole.len() - 1]);
     let (run, _) = import(&lab, "bare");
@@ -213,7 +213,7 @@ fn the_events_may_be_a_bare_array() {
 
 #[test]
 fn other_files_are_named_for_what_they_are_and_limits_are_stated() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let with_arguments = |value: String| {
         trace(&rank_of(0, 1), 1, &[100]).replace("\"correlation\": 1", &format!("\"x\": {value}"))
     };

@@ -27,7 +27,7 @@ fn of_ranks(run: &Run, key: &str) -> Vec<i64> {
 
 #[test]
 fn the_late_rank_is_the_same_whoever_wrote_the_all_reduce() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let group = json!({"Collective name": "allreduce", "In msg nelems": 1024, "Out msg nelems": 1024,
         "dtype": "Float", "Group size": 4, "Process Group Name": "0", "Process Group Ranks": "[0, 1, 2, 3]"});
     let mut savings = Vec::new();
@@ -54,7 +54,7 @@ fn the_late_rank_is_the_same_whoever_wrote_the_all_reduce() {
 /// last to come to a collective of all four.
 #[test]
 fn two_groups_of_ranks_are_not_taken_for_one() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for name in [ALL_REDUCE, "void vllm::cross_device_reduce_1stage<__half, 2>(vllm::RankData*)"] {
         let run = job(&lab, name, [11_000, 11_000, 31_000, 31_000], json!({}));
         assert_eq!(of_ranks(&run, "caused_ns"), [0; 4], "{name}");

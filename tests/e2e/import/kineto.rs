@@ -23,7 +23,7 @@ fn round_inward(trace: &str) -> String {
 #[test]
 fn gpu_figures_equal_those_of_holistic_trace_analysis() {
     require!(Need::Data("kineto"));
-    let (lab, mut compared) = (Lab::local(), 0);
+    let (lab, mut compared) = (Lab::without_jobs(), 0);
     for entry in fs::read_dir(data().join("kineto")).unwrap() {
         let reference = entry.unwrap().path();
         let Some(set) = reference.to_str().unwrap().strip_suffix(".hta.json") else { continue };
@@ -70,7 +70,7 @@ fn gpu_figures_equal_those_of_holistic_trace_analysis() {
 #[test]
 fn rocm_counts_a_grid_in_threads_and_calls_it_the_block() {
     require!(Need::Data("kineto"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let (run, _) = import(&lab, &format!("'{}/kineto/aorta-mi350x-single'", data().display()));
     assert_eq!(
         run.rows("SELECT details ->> 'grid', details ->> 'block' FROM events WHERE kind = 'kernel' AND correlation IN (40, 44, 45, 46)"),
@@ -81,7 +81,7 @@ fn rocm_counts_a_grid_in_threads_and_calls_it_the_block() {
 /// HIP's `hip_ext.h` gives the grid of the first two in work-items, and that of the others in blocks.
 #[test]
 fn a_hip_grid_is_in_blocks_whichever_call_launched_it() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let grids = |launches: &[(&str, Value, Value)], is_reversed: bool| {
         let mut trace = Trace::default().with("roctracer_version", 4.1.into());
         for (at, (call, grid, block)) in (BEGIN_US..).step_by(1000).zip(launches) {
@@ -122,7 +122,7 @@ fn a_hip_grid_is_in_blocks_whichever_call_launched_it() {
 #[test]
 fn collectives_are_not_paired_past_one_that_a_cut_took() {
     require!(Need::Program("zstd"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.ok("mkdir in; cp \"$REPOSITORY\"/tests/fixtures/kineto/ddp-h100/*.zst in; zstd -dq --rm in/*rank1*
             truncate -s $(($(wc -c <in/kineto-rank1.json) * 85 / 100)) in/kineto-rank1.json");
     let (run, _) = import(&lab, "in");
@@ -135,7 +135,7 @@ fn collectives_are_not_paired_past_one_that_a_cut_took() {
 /// The expected values are those in the text of the trace.
 #[test]
 fn a_job_keeps_its_launches_collectives_and_nanoseconds_through_every_command() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let (run, said) = import(&lab, "\"$REPOSITORY/tests/fixtures/kineto/ddp-h100\"");
     run.assert_whole(4);
     assert!(said.contains("ranks 0-3: from the files' metadata"), "{said}");

@@ -9,7 +9,7 @@ const WAITS: &str =
 
 #[test]
 fn pytorchs_sync_events_put_the_blame_on_the_kernel_that_was_waited_for() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let with = |is_recorded: bool| {
         training::write(&lab, "traces", |trace, rank| {
             let end = if rank == 2 { 30_000 } else { 10_000 };
@@ -45,7 +45,7 @@ fn pytorchs_sync_events_put_the_blame_on_the_kernel_that_was_waited_for() {
 #[test]
 fn the_waits_of_nsight_systems_and_nvprof_are_those_of_their_tables() {
     require!(Need::Data("nvprof"), Need::Data("nsys"), Need::Program("zstd"), Need::Program("python3"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     lab.write(
         "expect.py",
         "import sqlite3, sys

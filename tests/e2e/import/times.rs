@@ -78,17 +78,17 @@ fn assert_as_if_clean(lab: &Lab, (rank, name, step): (usize, &str, usize), spoil
 
 #[test]
 fn a_kernel_with_a_wrong_time_changes_no_verdict() {
-    assert_as_if_clean(&Lab::local(), (0, "relu", 7), &[&SPOILS[..], &KERNEL_SPOILS].concat());
+    assert_as_if_clean(&Lab::without_jobs(), (0, "relu", 7), &[&SPOILS[..], &KERNEL_SPOILS].concat());
 }
 
 #[test]
 fn a_collective_with_a_wrong_time_keeps_its_place() {
-    assert_as_if_clean(&Lab::local(), (1, ALL_REDUCE, 7), &[&SPOILS[..], &KERNEL_SPOILS].concat());
+    assert_as_if_clean(&Lab::without_jobs(), (1, ALL_REDUCE, 7), &[&SPOILS[..], &KERNEL_SPOILS].concat());
 }
 
 #[test]
 fn a_collective_of_another_library_keeps_its_place_too() {
-    let (lab, mut traces) = (Lab::local(), training());
+    let (lab, mut traces) = (Lab::without_jobs(), training());
     let name = "vllm::cross_device_reduce_1stage<__half, 4>";
     for event in
         traces.iter_mut().flat_map(|trace| &mut trace.events).filter(|event| event["name"] == ALL_REDUCE)
@@ -107,7 +107,7 @@ fn a_collective_of_another_library_keeps_its_place_too() {
 
 #[test]
 fn the_first_and_last_kernels_are_judged_by_their_launch_and_their_synchronisation() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     assert_as_if_clean(
         &lab,
         (2, ALL_REDUCE, 19),
@@ -119,7 +119,7 @@ fn the_first_and_last_kernels_are_judged_by_their_launch_and_their_synchronisati
 
 #[test]
 fn a_kernel_is_judged_by_its_stream_where_there_are_no_calls() {
-    let (lab, mut traces) = (Lab::local(), training());
+    let (lab, mut traces) = (Lab::without_jobs(), training());
     for trace in &mut traces {
         trace.events.retain(|event| event["cat"] == "kernel");
         trace.events.iter_mut().for_each(|kernel| remove(&mut kernel["args"], "correlation"));
@@ -132,7 +132,7 @@ fn a_kernel_is_judged_by_its_stream_where_there_are_no_calls() {
 
 #[test]
 fn the_hosts_events_are_checked_too() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     assert_as_if_clean(&lab, (3, "ProfilerStep", 0), &[SPOILS[0], SPOILS[7], SPOILS[9]]);
     assert_as_if_clean(&lab, (0, "aten::mm", 4), &[SPOILS[0], SPOILS[1], SPOILS[10]]);
     assert_as_if_clean(&lab, (2, "cudaLaunchKernel", 9), &[SPOILS[0], SPOILS[5], KERNEL_SPOILS[2]]);
@@ -140,7 +140,7 @@ fn the_hosts_events_are_checked_too() {
 
 #[test]
 fn a_send_or_receive_with_a_wrong_time_shifts_no_later_message() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (place, (how, spoil)) in
         [10, 11].into_iter().flat_map(|place| [0, 6, 7].map(|how| (place, SPOILS[how])))
     {
@@ -158,7 +158,7 @@ fn a_send_or_receive_with_a_wrong_time_shifts_no_later_message() {
 
 #[test]
 fn collectives_in_a_row_and_in_a_graph_keep_their_order() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     // Each step is one graph, with three collectives of different sizes.
     let rank = |rank| {
         let mut trace = Trace::of_rank(rank, 2);
@@ -187,7 +187,7 @@ fn collectives_in_a_row_and_in_a_graph_keep_their_order() {
 
 #[test]
 fn what_real_gpus_do_is_not_set_aside() {
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     let assert_all_is_kept = |path: &str| {
         let (run, _) = import(&lab, path);
         assert_eq!(run.report["trust"]["events_lost"], 0, "{}", run.warnings());
@@ -236,7 +236,7 @@ fn what_real_gpus_do_is_not_set_aside() {
 #[test]
 fn real_databases_lose_only_the_row_that_is_wrong() {
     require!(Need::Data("nsys"), Need::Data("nvprof"), Need::Program("zstd"), Need::Program("python3"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     for (file, table) in
         [("nsys/pipit-cloverleaf.sqlite", "KERNEL"), ("nvprof/blinkplus-nccl.nvvp", "CONCURRENT_KERNEL")]
     {
@@ -267,7 +267,7 @@ fn real_databases_lose_only_the_row_that_is_wrong() {
 #[test]
 fn an_mpi_call_with_a_wrong_time_shifts_no_later_message() {
     require!(Need::Program("python3"));
-    let lab = Lab::local();
+    let lab = Lab::without_jobs();
     // Rank 0 sends a message of N bytes every millisecond, which arrives 20 µs later.
     let export = "CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value);
         INSERT INTO StringIds VALUES (1, 'MPI_Send'), (2, 'MPI_Recv');

@@ -1,15 +1,15 @@
 //! A folder of a test's own, and commands that run in it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::needs::cluster_dir;
+use super::turn::Turn;
 use super::{Run, repository, tools};
 
 /// Only a test that has gone wrong gets this far.
@@ -30,30 +30,31 @@ pub enum Mpi {
 /// folder is kept if the test fails.
 pub struct Lab {
     folder: TempDir,
-    on_cluster: bool,
+    /// The folder of the cluster that it is on.
+    cluster: Option<PathBuf>,
     mpi: Mpi,
-    /// One test at a time has each cluster, and one this machine.
-    _turn: File,
+    _turn: Turn,
 }
 
 impl Lab {
     /// On this machine, with no Slurm.
     pub fn local() -> Lab {
-        Lab::new(&std::env::temp_dir(), false)
+        Lab::new(Turn::on_this_machine(), None)
+    }
+
+    /// The same, for a test that runs no job and so disturbs none. It takes a cluster's turn, whose queue is shorter.
+    pub fn without_jobs() -> Lab {
+        Lab::new(Turn::on_any_cluster().map_or_else(Turn::on_this_machine, |(turn, _)| turn), None)
     }
 
     /// In a folder that the cluster's nodes share.
     pub fn on_cluster() -> Lab {
-        Lab::new(&cluster_dir().join("shared"), true)
+        let (turn, cluster) = Turn::on_any_cluster().expect("the test requires a cluster");
+        Lab::new(turn, Some(cluster))
     }
 
-    fn new(parent: &Path, on_cluster: bool) -> Lab {
-        let turn = File::create(
-            Path::new(env!("CARGO_TARGET_TMPDIR"))
-                .join(format!("turn{}", parent.to_string_lossy().replace('/', "-"))),
-        )
-        .unwrap();
-        turn.lock().unwrap();
+    fn new(turn: Turn, cluster: Option<PathBuf>) -> Lab {
+        let parent = cluster.as_ref().map_or_else(std::env::temp_dir, |cluster| cluster.join("shared"));
         let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(parent).unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
         // The nodes have a /tmp of their own, and other users may not reach the checkout.
@@ -61,7 +62,7 @@ impl Lab {
         fs::create_dir(binary.parent().unwrap()).unwrap();
         let built = env!("CARGO_BIN_EXE_rankscope");
         fs::hard_link(built, &binary).or_else(|_| fs::copy(built, &binary).map(drop)).unwrap();
-        Lab { folder, on_cluster, mpi: Mpi::OpenMpi, _turn: turn }
+        Lab { folder, cluster, mpi: Mpi::OpenMpi, _turn: turn }
     }
 
     pub fn with(mut self, mpi: Mpi) -> Lab {
@@ -111,13 +112,14 @@ impl Lab {
             .chain(mpich.as_ref().map(|it| it.join("bin")))
             .chain(std::env::split_paths(&inherited));
         // An empty file makes Slurm's commands fail at once, as on a laptop.
-        let conf = if self.on_cluster { cluster_dir().join("slurm.conf") } else { "/dev/null".into() };
+        let conf = self.cluster.as_ref().map_or("/dev/null".into(), |cluster| cluster.join("slurm.conf"));
         let mut bash = Command::new("bash");
         bash.args(["-c", line]).current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
         bash.env("PATH", std::env::join_paths(path).unwrap())
             .env("HOME", self.folder.path())
             .env("SLURM_CONF", conf);
-        bash.env("CLUSTER_DIR", cluster_dir()).envs(std::env::var_os("CHROMIUM").map(|it| ("CHROMIUM", it)));
+        bash.envs(self.cluster.as_ref().map(|cluster| ("CLUSTER_DIR", cluster)));
+        bash.envs(std::env::var_os("CHROMIUM").map(|it| ("CHROMIUM", it)));
         bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
         bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
         // Over the test cluster's TCP, MPICH's default transport, UCX, now and then hangs by itself.
@@ -209,13 +211,14 @@ impl Lab {
             line.split_once(' ')
                 .map(|(name, seconds)| (name.into(), seconds.parse::<i64>().unwrap() * 1_000_000_000))
         };
-        fs::read_to_string(cluster_dir().join("offsets")).unwrap().lines().filter_map(offset).collect()
+        let cluster = self.cluster.as_ref().expect("the lab is on a cluster");
+        fs::read_to_string(cluster.join("offsets")).unwrap().lines().filter_map(offset).collect()
     }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        if self.on_cluster {
+        if self.cluster.is_some() {
             // A job that a failed test left behind would hold the nodes.
             let own = "squeue -h -o '%F %Z' | awk -v dir=\"$PWD\" 'index($2, dir) == 1 { print $1 }'";
             let _ = self.command(&format!("{own} | xargs -r scancel")).output();

@@ -4,6 +4,7 @@ mod gpus;
 mod lab;
 mod needs;
 mod run;
+mod turn;
 
 pub use lab::{Lab, Mpi, Started, eventually};
 pub(crate) use needs::require;

@@ -42,21 +42,21 @@ pub fn data() -> PathBuf {
     std::env::var_os("RANKSCOPE_TEST_DATA").map_or(repository().join("../shared/data"), PathBuf::from)
 }
 
-/// Where a second cluster is up beside the first, about half of the tests use that one.
-pub fn cluster_dir() -> PathBuf {
+/// The folders of the clusters that are up. `tests/run.sh` starts two.
+pub fn clusters() -> Vec<PathBuf> {
     let first = std::env::var("CLUSTER_DIR").unwrap_or("/var/tmp/rankscope-cluster".into());
-    let second = PathBuf::from(format!("{first}-2"));
-    let is_odd = std::thread::current().name().is_some_and(|name| name.len() % 2 == 1);
-    if is_odd && second.join("run").exists() { second } else { first.into() }
+    let second = format!("{first}-2");
+    [first, second].into_iter().map(PathBuf::from).filter(|folder| folder.join("run").exists()).collect()
 }
 
 pub fn is_met(need: Need) -> bool {
     let succeeds = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
     let is_met = match need {
         Need::Cluster => {
-            let conf = cluster_dir().join("slurm.conf");
-            cluster_dir().join("run").exists()
-                && succeeds(Command::new("scontrol").arg("ping").env("SLURM_CONF", conf))
+            let answers = |cluster: &PathBuf| {
+                succeeds(Command::new("scontrol").arg("ping").env("SLURM_CONF", cluster.join("slurm.conf")))
+            };
+            !clusters().is_empty() && clusters().iter().all(answers)
         }
         Need::Root => succeeds(Command::new("unshare").args(["--mount", "true"])),
         Need::MemoryCgroup => succeeds(Command::new("test").args(["-w", "/sys/fs/cgroup/memory/tasks"])),
