@@ -49,7 +49,9 @@ fn main() {
     if ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"].contains(&target.as_str()) {
         cargo.arg("-L").arg(old_glibc_outline(&out_dir, &target_dir.join(&target)));
     }
-    for inherited in ["RUSTC_WORKSPACE_WRAPPER", "CARGO_ENCODED_RUSTFLAGS", "OPT_LEVEL", "DEBUG"] {
+    for inherited in
+        ["RUSTC_WORKSPACE_WRAPPER", "CARGO_ENCODED_RUSTFLAGS", "OPT_LEVEL", "DEBUG", "CUDARC_CUDA_VERSION"]
+    {
         cargo.env_remove(inherited);
     }
     assert!(cargo.status().expect("Cargo runs").success(), "the probe did not build");

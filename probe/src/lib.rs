@@ -10,8 +10,6 @@ mod errno;
 mod gmon;
 mod identity;
 mod inheritance;
-mod keeper;
-mod lane;
 mod linking;
 mod loader;
 mod mpi;
@@ -33,11 +31,40 @@ mod threads;
 
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use self::recorder::Recorder;
 
 /// Runs our own code so that a bug in it costs a record and not the job.
 #[inline(always)]
 fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Takes a lock, whether or not an earlier holder panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+// The rest of this file is what each source does at each point in the life of a process.
+
+fn on_new_recorder(recorder: &Recorder) {
+    nvtx::warn_if_displaced(recorder);
+    cupti::absence::explain(recorder);
+}
+
+fn on_cuda_start() {
+    contained(openacc::look_for_gcc);
+    contained(nccl::offer_plugin);
+}
+
+fn on_fork_in_child() {
+    mpi::forget();
+    threads::forget();
+}
+
+fn before_last_save(recorder: &Recorder) {
+    cupti::absence::explain(recorder);
 }
 
 #[used]

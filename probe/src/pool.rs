@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::{Producer, Spool};
 
-use crate::recorder::lock;
+use crate::lock;
 
 /// A ring, and whatever else a thread records with.
 pub trait Pooled {

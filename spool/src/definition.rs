@@ -41,7 +41,8 @@ pub enum Definition {
         /// Zero while it is being made.
         handle: u64,
         /// `None` if it was made by a call that was not seen.
-        seat: Option<crate::nccl::Seat>,
+        #[serde(rename = "seat")]
+        membership: Option<crate::nccl::Membership>,
     },
     /// A loaded executable or library.
     Module(Module),

@@ -84,7 +84,7 @@ impl SpoolDirectory {
     pub fn remove_if_empty(&self) {
         if self.spools().is_empty() {
             let _ = fs::remove_file(self.path.join("agent"));
-            let _ = fs::remove_file(self.path.join(crate::handover::SOCKET));
+            let _ = fs::remove_file(self.path.join(crate::spool::handover::SOCKET));
             let _ = fs::remove_dir(&self.path);
         }
     }

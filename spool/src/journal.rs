@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::mapping::check_file_size;
+use crate::process_key::ProcessKey;
 use crate::settings::file_name_part;
-use crate::spool::ProcessKey;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"RSFRAME1");
 /// Packing has done most of the work, and a journal is short-lived, so speed counts for more than size.

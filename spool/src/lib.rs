@@ -6,7 +6,6 @@
 //! A [`Drain`] copies what is new into a [`journal`], and frees the space
 //! only once the write has succeeded.
 
-mod backlog;
 pub mod budget;
 pub mod capture;
 pub mod clock;
@@ -14,10 +13,8 @@ mod definition;
 mod directory;
 mod drain;
 pub mod dropped;
-mod geometry;
 pub mod gmon;
 pub mod gpu;
-mod handover;
 pub mod journal;
 mod lifeline;
 pub mod limits;
@@ -28,7 +25,7 @@ pub mod nvtx;
 pub mod openacc;
 mod pack;
 pub mod preload;
-mod producer;
+mod process_key;
 pub mod record;
 mod ring;
 mod room;
@@ -40,9 +37,10 @@ pub mod unseen;
 pub use definition::{Communicator, Definition, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;
 pub use drain::{Drain, FLUSH_PERIOD_NS, SUSPENSION_NS};
-pub use geometry::Geometry;
-pub use handover::Reception;
 pub use pack::{Chunk, Unpacker};
-pub use producer::Producer;
+pub use process_key::ProcessKey;
 pub use ring::{POLL_KINDS, Unfinished};
-pub use spool::{ProcessKey, Spool};
+pub use spool::Spool;
+pub use spool::geometry::Geometry;
+pub use spool::handover::Reception;
+pub use spool::producer::Producer;

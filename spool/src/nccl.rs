@@ -60,7 +60,7 @@ functions! {
 
 /// A rank's place in a communicator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Membership {
     /// The same on all the communicator's ranks, and on no others.
     pub label: String,
     /// The rank, as NCCL counts.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rankscope_spool::Process;
-use rankscope_spool::nccl::Seat;
+use rankscope_spool::nccl::Membership;
 use rankscope_trace::ProcessInfo;
 
 /// Under `mpirun` and `torchrun`, Slurm's variables are present and describe the launcher's own
@@ -39,7 +39,7 @@ pub fn launch(variables: &BTreeMap<String, String>) -> String {
 
 /// Ranks that a program starts by itself, as `torch.multiprocessing.spawn` does, have no launcher's
 /// variables or only their parent's. Their largest NCCL communicator then says who they are.
-pub fn take_from_nccl(info: &mut ProcessInfo, process: &Process, seat: Option<&Seat>) {
+pub fn take_from_nccl(info: &mut ProcessInfo, process: &Process, seat: Option<&Membership>) {
     let is_unnamed = info.mpi_library.is_none() && (info.ranks == 1 || process.is_offshoot);
     if let Some(seat) = seat.filter(|seat| is_unnamed && seat.size > info.ranks) {
         (info.rank, info.ranks, info.launch) = (seat.rank, seat.size, seat.label.clone());

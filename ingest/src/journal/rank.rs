@@ -274,12 +274,11 @@ impl Builder {
             Definition::Window { time_ns, handle, communicator } => {
                 self.mpi.handles.alias(handle, communicator, time_ns)
             }
-            Definition::NcclCommunicator { time_ns, handle, seat } => self.gpu.nccl.communicators.define(
-                &mut self.writer,
-                NodeTime::from_ns(time_ns),
-                handle,
-                seat,
-            )?,
+            Definition::NcclCommunicator { time_ns, handle, membership: seat } => self
+                .gpu
+                .nccl
+                .communicators
+                .define(&mut self.writer, NodeTime::from_ns(time_ns), handle, seat)?,
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),

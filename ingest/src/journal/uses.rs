@@ -35,7 +35,7 @@ impl Uses {
                 Some(Definition::Gpu(_)) => self.has_gpu = true,
                 Some(Definition::MpiFunctions(_)) => self.communicates = true,
                 Some(Definition::MpiWorld { size, .. }) => self.has_peers |= size > 1,
-                Some(Definition::NcclCommunicator { seat, .. }) => {
+                Some(Definition::NcclCommunicator { membership: seat, .. }) => {
                     self.communicates = true;
                     self.has_peers |= seat.is_some_and(|seat| seat.size > 1);
                 }

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use rankscope_spool::clock;
 
+use super::buffer_pool::{BUFFER_BYTES, BufferPool};
 use super::decode::Fields;
-use super::stock::{BUFFER_BYTES, Stock};
 use super::{Tracer, memory, tracer};
 use crate::contained;
-use crate::recorder::lock;
+use crate::lock;
 
 /// Longer than any record, so that so many zeros mean the end.
 const PIECE_BYTES: usize = 16 << 10;
@@ -23,7 +23,7 @@ pub struct Buffers {
     /// By address. It has a lock of its own because CUPTI asks for buffers within the application's
     /// calls, which must not wait for the sink.
     lent: Mutex<HashMap<usize, Loan>>,
-    stock: Stock,
+    pool: BufferPool,
     loans_made: AtomicU32,
     /// When one last went out or came back.
     moved_ns: AtomicU64,
@@ -91,7 +91,7 @@ impl Tracer {
 pub unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
     let find = || {
         let buffers = &tracer()?.buffers;
-        let memory = buffers.stock.take()?;
+        let memory = buffers.pool.take()?;
         let address = memory.expose_provenance();
         let loan =
             Loan { number: buffers.loans_made.fetch_add(1, Relaxed), since_ns: clock::now_ns(), address };
@@ -125,7 +125,7 @@ pub extern "C" fn take_back(
         let filled = unsafe { std::slice::from_raw_parts_mut(buffer, filled.min(BUFFER_BYTES)) };
         read(tracer, filled, loan);
         // SAFETY: it has just left the table.
-        unsafe { tracer.buffers.stock.put_back(filled) };
+        unsafe { tracer.buffers.pool.put_back(filled) };
         Some(())
     });
 }

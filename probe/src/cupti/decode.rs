@@ -1,13 +1,21 @@
 //! Reads CUPTI's activity records.
 //!
-//! The structs have new names and sizes in most releases (`CUpti_ActivityKernel8` to `13`), but only
-//! ever grow at the end: every field read here has the same offset in the headers of each minor
-//! release from 11.8 to 13.5. CUPTI itself steps from one record to the next.
+//! The layouts are cudarc's for CUPTI 11.8. The structs have new names and sizes in most releases
+//! (`CUpti_ActivityKernel8` to `13`), but only ever grow at the end: every field read here has the same offset in
+//! the headers of each minor release from 11.8 to 13.5. CUPTI itself steps from one record to the next.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ffi::c_char;
+use std::mem::offset_of;
 
+use cudarc::cupti::sys::CUpti_ActivitySynchronizationType::CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT;
+use cudarc::cupti::sys::{
+    CUpti_Activity as Header, CUpti_ActivityAPI as ApiCall, CUpti_ActivityCudaEvent as Event,
+    CUpti_ActivityDevice4 as Device, CUpti_ActivityKernel8 as Kernel, CUpti_ActivityMemcpy5 as Memcpy,
+    CUpti_ActivityMemcpyPtoP4 as PeerMemcpy, CUpti_ActivityMemset4 as Memset,
+    CUpti_ActivitySynchronization as Synchronization,
+};
+use cudarc::driver::sys::CUuuid;
 use rankscope_spool::GpuDevice;
 use rankscope_spool::gpu::{Activity, Api, Call, Launch, Link, Record, Route, Task, Work};
 
@@ -17,25 +25,63 @@ use super::memory;
 
 /// A longer name is cut, so that its definition always fits in the ring for definitions.
 pub const MAX_NAME_BYTES: usize = 64 << 10;
-/// `CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT`.
-const STREAM_WAIT: u32 = 2;
 
-/// The 32-bit sizes and limits in `CUpti_ActivityDevice4` to `6`.
-const DEVICE_PROPERTIES: [(&str, usize); 13] = [
-    ("l2_cache_bytes", 28),
-    ("threads_per_warp", 32),
-    ("clock_khz", 36),
-    ("multiprocessors", 44),
-    ("warps_per_multiprocessor", 52),
-    ("blocks_per_multiprocessor", 56),
-    ("shared_bytes_per_multiprocessor", 60),
-    ("registers_per_multiprocessor", 64),
-    ("registers_per_block", 68),
-    ("shared_bytes_per_block", 72),
-    ("threads_per_block", 76),
-    ("compute_capability_major", 104),
-    ("compute_capability_minor", 108),
-];
+/// Reads one field of a record, or returns `None` if the buffer ends before it. A whole struct cannot be read:
+/// its enums may hold values that cudarc lacks. A cast must keep the field's size.
+macro_rules! field {
+    ($record:ident, $layout:ident.$field:ident $(as $number:ty)?) => {
+        $record.read(offset_of!($layout, $field), |layout: $layout| layout.$field $(as $number)?)?
+    };
+}
+
+macro_rules! timed {
+    ($record:ident, $layout:ident, $activity:expr) => {
+        Decoded::Timed(Record {
+            activity: $activity,
+            start_ns: field!($record, $layout.start),
+            end_ns: field!($record, $layout.end),
+        })
+    };
+}
+
+/// Kernels, copies and memsets have these fields under the same names.
+macro_rules! work {
+    ($record:ident, $layout:ident, $task:expr, $node:expr) => {
+        timed!(
+            $record,
+            $layout,
+            Activity::Work(Work {
+                device: field!($record, $layout.deviceId),
+                stream: field!($record, $layout.streamId),
+                correlation: field!($record, $layout.correlationId),
+                graph: field!($record, $layout.graphId),
+                node: $node,
+                task: $task,
+            })
+        )
+    };
+}
+
+macro_rules! copy {
+    ($record:ident, $layout:ident, $peers:expr) => {{
+        let route = Route {
+            direction: field!($record, $layout.copyKind),
+            source: field!($record, $layout.srcKind),
+            destination: field!($record, $layout.dstKind),
+            peers: $peers,
+        };
+        work!($record, $layout, Task::Copy { bytes: field!($record, $layout.bytes), route }, 0)
+    }};
+}
+
+/// A type of which any bytes are a valid value.
+trait Plain {}
+impl Plain for u8 {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl Plain for *const c_char {}
+impl Plain for CUuuid {}
 
 pub enum Decoded {
     /// Its times are as CUPTI gave them, and may be unusable.
@@ -64,143 +110,134 @@ impl<'a> Fields<'a> {
 
     /// `None` for a record that we have no use for. `number` gives a name its number.
     pub fn decode(&self, calls: &Calls, number: impl FnOnce(&[u8]) -> u32) -> Option<Decoded> {
-        let (times, activity) = match self.u32(0)? {
-            kind::CONCURRENT_KERNEL => (16, Activity::Work(self.kernel(number)?)),
-            kind::MEMCPY => (16, Activity::Work(self.copy()?)),
-            kind::PEER_MEMCPY => (16, Activity::Work(self.peer_copy()?)),
-            kind::MEMSET => (16, Activity::Work(self.memset()?)),
-            kind::RUNTIME => (8, Activity::Call(self.call(Api::Runtime, calls, number)?)),
-            kind::DRIVER => (8, Activity::Call(self.call(Api::Driver, calls, number)?)),
-            kind::CUDA_EVENT => return self.event().map(Decoded::Link),
-            kind::SYNCHRONIZATION => return self.stream_wait().map(Decoded::Link),
-            kind::DEVICE => return self.device().map(Decoded::Device),
-            _ => return None,
-        };
-        Some(Decoded::Timed(Record { start_ns: self.u64(times)?, end_ns: self.u64(times + 8)?, activity }))
-    }
-
-    /// `CUpti_ActivityKernel8` to `13`.
-    fn kernel(&self, number: impl FnOnce(&[u8]) -> u32) -> Option<Work> {
-        let launch = Launch {
-            registers: u16::from_ne_bytes(self.bytes(6)?).into(),
-            grid: [self.u32(52)?, self.u32(56)?, self.u32(60)?],
-            block: [self.u32(64)?, self.u32(68)?, self.u32(72)?],
-            static_shared_bytes: self.u32(76)?,
-            dynamic_shared_bytes: self.u32(80)?,
-        };
-        Some(Work {
-            device: self.u32(40)?,
-            stream: self.u32(48)?,
-            correlation: self.u32(92)?,
-            graph: self.u32(156)?,
-            node: self.u64(144)? as u32,
-            task: Task::Kernel { name: number(&self.string(104)?), launch },
-        })
-    }
-
-    /// `CUpti_ActivityMemset4` and `5`.
-    fn memset(&self) -> Option<Work> {
-        Some(Work {
-            task: Task::Memset { bytes: self.u64(8)? },
-            device: self.u32(32)?,
-            stream: self.u32(40)?,
-            correlation: self.u32(44)?,
-            graph: self.u32(72)?,
-            node: 0,
-        })
-    }
-
-    /// `CUpti_ActivityMemcpy5` to `7`.
-    fn copy(&self) -> Option<Work> {
-        Some(Work {
-            task: self.copying(None)?,
-            device: self.u32(32)?,
-            stream: self.u32(40)?,
-            correlation: self.u32(44)?,
-            graph: self.u32(72)?,
-            node: 0,
-        })
-    }
-
-    /// `CUpti_ActivityMemcpyPtoP4` and `5`.
-    fn peer_copy(&self) -> Option<Work> {
-        Some(Work {
-            task: self.copying(Some((self.u32(44)?, self.u32(52)?)))?,
-            device: self.u32(32)?,
-            stream: self.u32(40)?,
-            correlation: self.u32(60)?,
-            graph: self.u32(80)?,
-            node: 0,
-        })
-    }
-
-    fn copying(&self, peers: Option<(u32, u32)>) -> Option<Task> {
-        let [direction, source, destination] = self.bytes(4)?;
-        Some(Task::Copy { bytes: self.u64(8)?, route: Route { direction, source, destination, peers } })
-    }
-
-    /// `CUpti_ActivityAPI`.
-    fn call(&self, api: Api, calls: &Calls, number: impl FnOnce(&[u8]) -> u32) -> Option<Call> {
-        let name = number(calls.name(api, self.u32(4)?)?.as_bytes());
-        Some(Call { api, name, thread: self.u32(28)?, correlation: self.u32(32)? })
-    }
-
-    /// `CUpti_ActivityCudaEvent` to `3`.
-    fn event(&self) -> Option<Link> {
-        Some(Link { is_wait: false, correlation: self.u32(4)?, stream: self.u32(12)?, event: self.u32(16)? })
-    }
-
-    /// `CUpti_ActivitySynchronization` and `2`. `None` where it is the host that waits.
-    fn stream_wait(&self) -> Option<Link> {
-        let link =
-            Link { is_wait: true, correlation: self.u32(24)?, stream: self.u32(32)?, event: self.u32(36)? };
-        (self.u32(4)? == STREAM_WAIT).then_some(link)
-    }
-
-    /// `CUpti_ActivityDevice4` to `6`. `None` for a GPU that `CUDA_VISIBLE_DEVICES` hides.
-    fn device(&self) -> Option<GpuDevice> {
-        let [is_visible, is_partitioned] = self.bytes(144)?.map(|flag| flag != 0);
-        let mut properties = BTreeMap::from([("memory_bytes".to_owned(), self.u64(16)?)]);
-        for (name, offset) in DEVICE_PROPERTIES {
-            properties.insert(name.into(), self.u32(offset)?.into());
-        }
-        // The instances of a partitioned card share its UUID, though each is a GPU of its own.
-        let uuid = match (is_partitioned, self.bytes(120)?, self.bytes(160)?) {
-            (false, card, _) => format!("GPU-{}", dashed(card)),
-            (true, card, instance) if instance == [0; 16] => {
-                format!("MIG-GPU-{}/{}/{}", dashed(card), self.u32(152)?, self.u32(156)?)
+        match field!(self, Header.kind as u32) {
+            kind::CONCURRENT_KERNEL => self.kernel(number),
+            kind::MEMCPY => Some(copy!(self, Memcpy, None)),
+            kind::PEER_MEMCPY => {
+                let peers = (field!(self, PeerMemcpy.srcDeviceId), field!(self, PeerMemcpy.dstDeviceId));
+                Some(copy!(self, PeerMemcpy, Some(peers)))
             }
-            (true, _, instance) => format!("MIG-{}", dashed(instance)),
+            kind::MEMSET => Some(work!(self, Memset, Task::Memset { bytes: field!(self, Memset.bytes) }, 0)),
+            kind::RUNTIME => self.call(Api::Runtime, calls, number),
+            kind::DRIVER => self.call(Api::Driver, calls, number),
+            kind::CUDA_EVENT => self.event().map(Decoded::Link),
+            kind::SYNCHRONIZATION => self.stream_wait().map(Decoded::Link),
+            kind::DEVICE => self.device().map(Decoded::Device),
+            _ => None,
+        }
+    }
+
+    fn kernel(&self, number: impl FnOnce(&[u8]) -> u32) -> Option<Decoded> {
+        let launch = Launch {
+            registers: field!(self, Kernel.registersPerThread).into(),
+            grid: [
+                field!(self, Kernel.gridX as u32),
+                field!(self, Kernel.gridY as u32),
+                field!(self, Kernel.gridZ as u32),
+            ],
+            block: [
+                field!(self, Kernel.blockX as u32),
+                field!(self, Kernel.blockY as u32),
+                field!(self, Kernel.blockZ as u32),
+            ],
+            static_shared_bytes: field!(self, Kernel.staticSharedMemory as u32),
+            dynamic_shared_bytes: field!(self, Kernel.dynamicSharedMemory as u32),
         };
-        // Newer releases let us free the name and older ones do not, so its few bytes are left.
-        let name = String::from_utf8_lossy(&self.string(136)?).into_owned();
-        is_visible.then_some(GpuDevice { device: self.u32(112)?, uuid, name, properties })
+        let (name, node) = (self.string(field!(self, Kernel.name)), field!(self, Kernel.graphNodeId) as u32);
+        Some(work!(self, Kernel, Task::Kernel { name: number(&name), launch }, node))
     }
 
-    fn bytes<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
-        self.bytes.get(offset..)?.first_chunk().copied()
+    fn call(&self, api: Api, calls: &Calls, number: impl FnOnce(&[u8]) -> u32) -> Option<Decoded> {
+        let call = Call {
+            api,
+            name: number(calls.name(api, field!(self, ApiCall.cbid))?.as_bytes()),
+            thread: field!(self, ApiCall.threadId),
+            correlation: field!(self, ApiCall.correlationId),
+        };
+        Some(timed!(self, ApiCall, Activity::Call(call)))
     }
 
-    fn u32(&self, offset: usize) -> Option<u32> {
-        self.bytes(offset).map(u32::from_ne_bytes)
+    fn event(&self) -> Option<Link> {
+        Some(Link {
+            is_wait: false,
+            correlation: field!(self, Event.correlationId),
+            stream: field!(self, Event.streamId),
+            event: field!(self, Event.eventId),
+        })
     }
 
-    fn u64(&self, offset: usize) -> Option<u64> {
-        self.bytes(offset).map(u64::from_ne_bytes)
+    /// `None` where it is the host that waits.
+    fn stream_wait(&self) -> Option<Link> {
+        const STREAM_WAIT: u32 = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT as u32;
+        (field!(self, Synchronization.type_ as u32) == STREAM_WAIT).then_some(Link {
+            is_wait: true,
+            correlation: field!(self, Synchronization.correlationId),
+            stream: field!(self, Synchronization.streamId),
+            event: field!(self, Synchronization.cudaEventId),
+        })
     }
 
-    /// `offset` must be that of a string in this kind of record.
-    fn string(&self, offset: usize) -> Option<Cow<'a, [u8]>> {
-        let address = self.u64(offset)? as usize;
+    /// `None` for a GPU that `CUDA_VISIBLE_DEVICES` hides.
+    fn device(&self) -> Option<GpuDevice> {
+        let properties = [
+            ("memory_bytes", field!(self, Device.globalMemorySize)),
+            ("l2_cache_bytes", field!(self, Device.l2CacheSize).into()),
+            ("threads_per_warp", field!(self, Device.numThreadsPerWarp).into()),
+            ("clock_khz", field!(self, Device.coreClockRate).into()),
+            ("multiprocessors", field!(self, Device.numMultiprocessors).into()),
+            ("warps_per_multiprocessor", field!(self, Device.maxWarpsPerMultiprocessor).into()),
+            ("blocks_per_multiprocessor", field!(self, Device.maxBlocksPerMultiprocessor).into()),
+            ("shared_bytes_per_multiprocessor", field!(self, Device.maxSharedMemoryPerMultiprocessor).into()),
+            ("registers_per_multiprocessor", field!(self, Device.maxRegistersPerMultiprocessor).into()),
+            ("registers_per_block", field!(self, Device.maxRegistersPerBlock).into()),
+            ("shared_bytes_per_block", field!(self, Device.maxSharedMemoryPerBlock).into()),
+            ("threads_per_block", field!(self, Device.maxThreadsPerBlock).into()),
+            ("compute_capability_major", field!(self, Device.computeCapabilityMajor).into()),
+            ("compute_capability_minor", field!(self, Device.computeCapabilityMinor).into()),
+        ];
+        (field!(self, Device.isCudaVisible) != 0).then_some(GpuDevice {
+            device: field!(self, Device.id),
+            uuid: self.device_uuid()?,
+            // Newer releases let us free the name and older ones do not, so its few bytes are left.
+            name: String::from_utf8_lossy(&self.string(field!(self, Device.name))).into_owned(),
+            properties: properties.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        })
+    }
+
+    /// The instances of a partitioned card share its UUID, though each is a GPU of its own.
+    fn device_uuid(&self) -> Option<String> {
+        let (card, instance) = (dashed(field!(self, Device.uuid)), field!(self, Device.migUuid));
+        Some(if field!(self, Device.isMigEnabled) == 0 {
+            format!("GPU-{card}")
+        } else if instance.bytes == [0; 16] {
+            format!(
+                "MIG-GPU-{card}/{}/{}",
+                field!(self, Device.gpuInstanceId),
+                field!(self, Device.computeInstanceId)
+            )
+        } else {
+            format!("MIG-{}", dashed(instance))
+        })
+    }
+
+    /// The function is never called. It only gives the field's type.
+    fn read<Layout, T: Plain>(&self, offset: usize, _: fn(Layout) -> T) -> Option<T> {
+        let bytes = self.bytes.get(offset..offset + size_of::<T>())?;
+        // SAFETY: there are enough bytes, and any will do.
+        Some(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+    }
+
+    /// `pointer` must be a field of this record.
+    fn string(&self, pointer: *const c_char) -> Cow<'a, [u8]> {
         if !self.are_pointers_sound {
-            return Some(memory::text(address, MAX_NAME_BYTES).unwrap_or_default().into());
+            return memory::text(pointer.addr(), MAX_NAME_BYTES).unwrap_or_default().into();
         }
         // SAFETY: by the promise made to `handed_back`.
-        Some(unsafe { text(std::ptr::with_exposed_provenance::<c_char>(address)) }.unwrap_or_default().into())
+        unsafe { text(pointer) }.unwrap_or_default().into()
     }
 }
 
-fn dashed(uuid: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+fn dashed(uuid: CUuuid) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])));
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")
 }

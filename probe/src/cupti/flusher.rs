@@ -9,7 +9,7 @@ use rankscope_spool::clock;
 use super::held::Held;
 use super::switch::State;
 use super::{Tracer, notice};
-use crate::recorder::lock;
+use crate::lock;
 use crate::{contained, threads};
 
 const PERIOD: Duration = Duration::from_millis(200);

@@ -13,7 +13,7 @@ use super::Tracer;
 use super::buffers::Loan;
 use super::decode::{Decoded, Fields};
 use super::sink::Sink;
-use crate::recorder::lock;
+use crate::lock;
 
 /// A buffer is looked into once it is this old, which is half of the time after which the analysis calls a
 /// rank stuck. Its records are written unless its GPU is getting on and other buffers keep coming: the

@@ -1,5 +1,7 @@
 //! The CUPTI functions that we call. Their signatures and constants are the same in the headers of
 //! every release from 11.8 to 13.5.
+//!
+//! They are not called through cudarc, which chooses its own copy of the library and panics if a function is missing.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
@@ -7,22 +9,27 @@ use std::ptr::{NonNull, null, null_mut};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+use cudarc::cupti::sys::{
+    CUpti_ActivityAttribute, CUpti_ActivityThreadIdType, CUpti_CallbackDomain, CUptiResult,
+};
 use rankscope_spool::clock;
 use rankscope_spool::gpu::Api;
 
 use crate::loader;
 
-/// Values of `CUpti_ActivityKind`.
+/// Values of `CUpti_ActivityKind`, as numbers, since newer releases have more than the enum can hold.
 pub mod kind {
-    pub const MEMCPY: u32 = 1;
-    pub const MEMSET: u32 = 2;
-    pub const DRIVER: u32 = 4;
-    pub const RUNTIME: u32 = 5;
-    pub const DEVICE: u32 = 8;
-    pub const CONCURRENT_KERNEL: u32 = 10;
-    pub const PEER_MEMCPY: u32 = 22;
-    pub const CUDA_EVENT: u32 = 36;
-    pub const SYNCHRONIZATION: u32 = 38;
+    use cudarc::cupti::sys::CUpti_ActivityKind::*;
+
+    pub const MEMCPY: u32 = CUPTI_ACTIVITY_KIND_MEMCPY as u32;
+    pub const MEMSET: u32 = CUPTI_ACTIVITY_KIND_MEMSET as u32;
+    pub const DRIVER: u32 = CUPTI_ACTIVITY_KIND_DRIVER as u32;
+    pub const RUNTIME: u32 = CUPTI_ACTIVITY_KIND_RUNTIME as u32;
+    pub const DEVICE: u32 = CUPTI_ACTIVITY_KIND_DEVICE as u32;
+    pub const CONCURRENT_KERNEL: u32 = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL as u32;
+    pub const PEER_MEMCPY: u32 = CUPTI_ACTIVITY_KIND_MEMCPY2 as u32;
+    pub const CUDA_EVENT: u32 = CUPTI_ACTIVITY_KIND_CUDA_EVENT as u32;
+    pub const SYNCHRONIZATION: u32 = CUPTI_ACTIVITY_KIND_SYNCHRONIZATION as u32;
 }
 
 /// What `cuptiGetVersion` gives: 18 for 11.8 to 12.1, up to 28 for 12.9, then 13xxyy for 13.xx.
@@ -34,11 +41,12 @@ const FIRST_LEAN_VERSION: u32 = 24;
 /// 12.8 and 12.9 have the GPU take the time of every event that they record, and cannot be told not to.
 const VERSIONS_THAT_TIME_EVENTS: Range<u32> = 26..130_000;
 
-const ZEROED_OUT_BUFFERS: u32 = 5;
-const SUCCESS: Status = 0;
-const NO_MORE_RECORDS: Status = 12;
-const DEFAULT_THREAD_IDS: u32 = 0;
-const SYSTEM_THREAD_IDS: u32 = 1;
+const ZEROED_OUT_BUFFERS: u32 =
+    CUpti_ActivityAttribute::CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER as u32;
+const SUCCESS: Status = CUptiResult::CUPTI_SUCCESS as u32;
+const NO_MORE_RECORDS: Status = CUptiResult::CUPTI_ERROR_MAX_LIMIT_REACHED as u32;
+const DEFAULT_THREAD_IDS: u32 = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT as u32;
+const SYSTEM_THREAD_IDS: u32 = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM as u32;
 
 /// A clock cannot be unregistered, so for the next tool ours turns into CUPTI's default.
 static TELLS_WALL_TIME: AtomicBool = AtomicBool::new(false);
@@ -88,9 +96,11 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a [u8]> {
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_bytes())
 }
 
-/// Its `CUpti_CallbackDomain`.
 fn domain(api: Api) -> u32 {
-    if api == Api::Runtime { 2 } else { 1 }
+    match api {
+        Api::Runtime => CUpti_CallbackDomain::CUPTI_CB_DOMAIN_RUNTIME_API as u32,
+        Api::Driver => CUpti_CallbackDomain::CUPTI_CB_DOMAIN_DRIVER_API as u32,
+    }
 }
 
 impl Cupti {

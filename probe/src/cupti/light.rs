@@ -5,7 +5,6 @@ use rankscope_spool::clock;
 
 use super::calls::Group;
 use super::library::kind;
-use super::switch::State;
 use super::{Tracer, notice, tracer};
 use crate::contained;
 use crate::recorder::{self, loaded_ns};
@@ -59,7 +58,8 @@ fn change(how: impl FnOnce(&mut Light)) {
             let tracer = tracer()?;
             let mut state = tracer.switch.hold()?;
             how(&mut state.light);
-            tracer.follow_launches(&mut state);
+            let is_open = state.is_window_open();
+            tracer.follow_launches(&mut state.light, is_open);
             Some(())
         });
     }
@@ -67,9 +67,9 @@ fn change(how: impl FnOnce(&mut Light)) {
 
 impl Tracer {
     /// Makes CUPTI agree with what NCCL is doing, and with the capture window.
-    pub(super) fn follow_launches(&self, state: &mut State) {
-        let (is_open, began_ns) = (state.is_window_open(), clock::now_ns());
-        let Light { launchers, kept, traced, switching_ns } = &mut state.light;
+    pub(super) fn follow_launches(&self, light: &mut Light, is_open: bool) {
+        let began_ns = clock::now_ns();
+        let Light { launchers, kept, traced, switching_ns } = light;
         let is_wanted = |is_kept| is_open && (is_kept || *launchers > 0);
         let wanted = Traced { kernels: is_wanted(kept.kernels), launch_calls: is_wanted(kept.launch_calls) };
         match (traced.kernels, wanted.kernels) {

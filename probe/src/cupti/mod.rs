@@ -9,6 +9,7 @@ mod calls;
 mod canary;
 pub mod capture;
 // The one classifier. The probe cannot depend on its package, which brings SQLite.
+mod buffer_pool;
 #[allow(dead_code, reason = "the probe only asks whether a kernel communicates")]
 #[path = "../../../trace/src/communicating_kernel.rs"]
 mod communicating_kernel;
@@ -25,7 +26,6 @@ mod python;
 mod search;
 mod sink;
 mod soname;
-mod stock;
 mod switch;
 
 use std::ffi::{c_int, c_void};
@@ -67,8 +67,7 @@ struct Tracer {
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     static CALLED: AtomicBool = AtomicBool::new(false);
-    contained(crate::openacc::look_for_gcc);
-    contained(crate::nccl::offer_plugin);
+    crate::on_cuda_start();
     contained(|| {
         if CALLED.swap(true, Relaxed) || recorder::settings_for("gpu").is_none() {
             return;

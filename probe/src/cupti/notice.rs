@@ -7,7 +7,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::driver::Driver;
-use crate::recorder::{self, lock};
+use crate::lock;
+use crate::recorder;
 use crate::{contained, threads};
 
 const SHORTEST_REST: Duration = Duration::from_millis(20);

@@ -81,7 +81,7 @@ impl Tracer {
             _ => return next_ns,
         }
         if self.recorder.is_gpu_light {
-            self.follow_launches(&mut state);
+            self.follow_launches(&mut state.light, is_open);
         }
         next_ns
     }

@@ -33,6 +33,11 @@ pub fn get(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Whether a variable names the probe.
+pub fn is_ours(name: &str) -> bool {
+    get(name).is_some_and(|value| preload::has_probe(value.as_bytes()))
+}
+
 pub fn set(name: &str, value: impl AsRef<OsStr>) {
     // SAFETY: the loader runs constructors before `main` can start a thread.
     unsafe { std::env::set_var(name, value) }

@@ -6,7 +6,7 @@ use std::ffi::c_char;
 use rankscope_spool::preload::{self, ENTRY, LD_PRELOAD};
 use rankscope_spool::settings::{SLURM_JOBS, Settings};
 
-use super::command_line::{self, CommandLine, get, preload_list};
+use super::command_line::{self, CommandLine, get, is_ours, preload_list};
 use super::variables::Variables;
 use super::{own_view, srun};
 
@@ -33,11 +33,6 @@ pub unsafe fn on_load(count: usize, arguments: *mut *const c_char) -> Option<()>
         _ => own_view::make()?,
     }
     Some(())
-}
-
-/// Whether a variable names the probe.
-pub fn is_ours(name: &str) -> bool {
-    get(name).is_some_and(|value| preload::has_probe(value.as_bytes()))
 }
 
 /// Adds the probe to Open MPI's `-x LD_PRELOAD=…`, and to MPICH's `-genv` and `-env` in both their forms.

@@ -15,8 +15,7 @@ use rankscope_spool::preload::{INJECTIONS, LD_PRELOAD, PROBE_PATH, PROLOG_STARTE
 use rankscope_spool::settings::RUN_DIR;
 use rankscope_spool::unseen::{self, Obstacle};
 
-use super::command_line::{self, CommandLine, get, preload_list, set};
-use super::launchers::is_ours;
+use super::command_line::{self, CommandLine, get, is_ours, preload_list, set};
 use super::variables::Variables;
 
 const TASK_PROLOG: &str = "SLURM_TASK_PROLOG";

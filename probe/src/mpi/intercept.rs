@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rankscope_spool::record::Kind;
 use rankscope_spool::{Definition, POLL_KINDS};
 
-use super::export::{Export, Target};
 use super::library::{Library, library};
 use super::observe::Call;
 use super::shape::{Arguments, Shape};
-use super::table::FUNCTIONS;
+use super::table::{FUNCTIONS, Row};
+use super::target::{Export, Target};
 use super::thread::{self, Lane, Local, Record};
 use super::{communicator, large_count};
 use crate::{contained, recorder};
@@ -39,13 +39,31 @@ impl Drop for Inside {
     }
 }
 
-/// Makes the call and records it. There is a copy for each row of the table, from which the compiler
-/// drops all that the row's shape does not need.
+/// The copy of [`intercept`] that reads the row's shape at run time.
+const SHARED: usize = usize::MAX;
+
+/// Which copy of [`intercept`] serves a function. Those that programs call in tight loops have their own, from
+/// which the compiler drops all that their shape does not need. Each copy lengthens the build.
+pub const fn copy_for(row: Row) -> usize {
+    use Row::*;
+    match row {
+        Send | Isend | Recv | Irecv | Sendrecv | Wait | Waitall | Waitany | Test | Testall | Testany
+        | Iprobe | Waitsome | Testsome | Reduce | Allreduce | Iallreduce | Bcast | Barrier => row as usize,
+        _ => SHARED,
+    }
+}
+
+#[inline(always)]
+fn row<const COPY: usize>(export: &Export) -> usize {
+    if COPY == SHARED { export.row.into() } else { COPY }
+}
+
+/// Makes the call and records it.
 ///
 /// # Safety
 /// The arguments must be the application's, for this function.
 #[inline(never)]
-pub unsafe fn intercept<const ROW: usize>(export: &Export, arguments: &mut Arguments, site: u64) -> i32 {
+pub unsafe fn intercept<const COPY: usize>(export: &Export, arguments: &mut Arguments, site: u64) -> i32 {
     let Some(target) = export.target() else { return NO_SUCH_FUNCTION };
     let local = thread::local();
     // SAFETY: the caller's promise, and `busy` keeps the lane to this call.
@@ -55,12 +73,12 @@ pub unsafe fn intercept<const ROW: usize>(export: &Export, arguments: &mut Argum
         }
         let _inside = Inside(local);
         let recording =
-            RECORDING.load(Acquire) || matches!(const { FUNCTIONS[ROW].shape }, Shape::Init) && wake();
+            RECORDING.load(Acquire) || matches!(FUNCTIONS[row::<COPY>(export)].shape, Shape::Init) && wake();
         if !recording {
             return forward(export, target, arguments);
         }
         match (library(), local.lane().as_mut()) {
-            (Ok(library), Some(lane)) => record::<ROW>(export, target, arguments, site, library, lane),
+            (Ok(library), Some(lane)) => record::<COPY>(export, target, arguments, site, library, lane),
             _ => {
                 recorder::current().inspect(|recorder| recorder.spool.count_unrecorded(1));
                 forward(export, target, arguments)
@@ -74,15 +92,18 @@ unsafe fn forward(export: &Export, target: Target, arguments: &Arguments) -> i32
     // SAFETY: as for `intercept`.
     unsafe {
         match target.narrowed.then(library) {
-            Some(Ok(library)) => large_count::call(library, export.function(), target, arguments),
+            Some(Ok(library)) => {
+                large_count::call(library, &FUNCTIONS[usize::from(export.row)], target, arguments)
+            }
             Some(Err(_)) => NO_SUCH_FUNCTION,
             None => target.call(arguments),
         }
     }
 }
 
+/// It is generic so that each copy has its own closures, which the compiler inlines only if they have one caller.
 #[inline(always)]
-unsafe fn record<const ROW: usize>(
+unsafe fn record<const COPY: usize>(
     export: &Export,
     target: Target,
     arguments: &mut Arguments,
@@ -90,18 +111,18 @@ unsafe fn record<const ROW: usize>(
     library: &Library,
     lane: &mut Lane,
 ) -> i32 {
-    let shape = &const { FUNCTIONS[ROW].shape };
+    let shape = &FUNCTIONS[row::<COPY>(export)].shape;
     // SAFETY: every wrapper keeps its arguments in its own frame.
     let site = unsafe { lane.bindings.site(site, std::ptr::from_ref(arguments).addr()) };
-    let mut call = Call::new(library, shape, arguments, lane);
+    let mut call = Call::new(library, arguments, lane);
     // SAFETY: as for `intercept`.
     let prepared = contained(
         #[inline(always)]
-        || unsafe { call.before() },
+        || unsafe { call.before(&FUNCTIONS[row::<COPY>(export)].shape) },
     )
     .is_some();
     let start_ns = call.lane.clock.now_ns();
-    call.enter(ROW as u16, start_ns, site);
+    call.enter(row::<COPY>(export) as u16, start_ns, site);
     if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
         contained(save);
     }
@@ -115,15 +136,18 @@ unsafe fn record<const ROW: usize>(
     contained(
         #[inline(always)]
         || {
+            // Captured from outside, these would no longer be constants.
+            let row = row::<COPY>(export);
+            let shape = &FUNCTIONS[row].shape;
             Record::begin(call.lane, start_ns, end_ns, site);
             if code == 0 && prepared {
                 // SAFETY: MPI has accepted the arguments.
-                unsafe { call.after(end_ns) };
+                unsafe { call.after(shape, end_ns) };
             }
-            if ROW < POLL_KINDS && !call.record.has_parts() {
-                call.lane.ring.fold_poll(ROW, start_ns, end_ns, site, POLL_GAP_NS);
+            if row < POLL_KINDS && !call.record.has_parts() {
+                call.lane.ring.fold_poll(row, start_ns, end_ns, site, POLL_GAP_NS);
             } else {
-                call.record.push(call.lane, Kind::MpiCall, ROW as u16);
+                call.record.push(call.lane, Kind::MpiCall, row as u16);
             }
             call.lane.ring.leave();
             if matches!(shape, Shape::Init | Shape::Finalize) {
@@ -143,7 +167,9 @@ fn wake() -> bool {
     let woken = contained(|| {
         let recorder = recorder::wake("mpi")?;
         library().inspect_err(|cause| recorder.warn(format!("MPI was not recorded: {cause}"))).ok()?;
-        recorder.define(&Definition::MpiFunctions(FUNCTIONS.iter().map(|it| it.name.into()).collect()));
+        recorder.define(&Definition::MpiFunctions(
+            FUNCTIONS.iter().map(|function| function.name.into()).collect(),
+        ));
         Some(())
     });
     RECORDING.store(woken.flatten().is_some(), Release);

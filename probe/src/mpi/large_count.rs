@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::export::Target;
 use super::library::{Library, Query};
 use super::shape::{Arguments, Collective, Function, Length, Mode, Shape, Wide};
-use crate::recorder::lock;
+use super::target::Target;
+use crate::lock;
 
 /// `MPI_ERR_COUNT`, the same in every interface.
 const COUNT_TOO_LARGE: i32 = 2;

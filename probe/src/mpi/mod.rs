@@ -13,6 +13,7 @@ mod library;
 mod observe;
 mod shape;
 mod table;
+mod target;
 mod thread;
 
 pub use export::call_site;

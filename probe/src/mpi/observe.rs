@@ -9,10 +9,9 @@ use super::thread::{Lane, Record};
 use super::{amount, communicator};
 use crate::recorder;
 
-/// One call in progress.
+/// One call in progress. Its methods are inlined, so that a constant shape leaves only the code that it needs.
 pub struct Call<'a> {
     library: &'a Library,
-    shape: &'a Shape,
     pub arguments: &'a mut Arguments,
     pub lane: &'a mut Lane,
     pub record: Record,
@@ -23,14 +22,9 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    pub fn new(
-        library: &'a Library,
-        shape: &'a Shape,
-        arguments: &'a mut Arguments,
-        lane: &'a mut Lane,
-    ) -> Call<'a> {
+    pub fn new(library: &'a Library, arguments: &'a mut Arguments, lane: &'a mut Lane) -> Call<'a> {
         let parts = [Part::new(Action::Transfer, 0); 2];
-        Call { library, shape, arguments, lane, record: Record::EMPTY, parts, known: 0 }
+        Call { library, arguments, lane, record: Record::EMPTY, parts, known: 0 }
     }
 
     /// Notes what the call is about to overwrite, and makes sure that it fills in a status.
@@ -38,11 +32,11 @@ impl<'a> Call<'a> {
     /// # Safety
     /// The arguments must be the application's. They may be null, which MPI will report.
     #[inline(always)]
-    pub unsafe fn before(&mut self) {
+    pub unsafe fn before(&mut self, shape: &Shape) {
         let persistent = |mode, usual, prepared| if mode == Mode::Persistent { prepared } else { usual };
         // SAFETY: the caller's promise.
         unsafe {
-            match *self.shape {
+            match *shape {
                 Shape::Send(mode) => {
                     self.expect_message(persistent(mode, Action::Send, Action::PrepareSend), 3, 5)
                 }
@@ -98,11 +92,11 @@ impl<'a> Call<'a> {
     /// # Safety
     /// The call must have succeeded.
     #[inline(always)]
-    pub unsafe fn after(&mut self, end_ns: u64) {
+    pub unsafe fn after(&mut self, shape: &Shape, end_ns: u64) {
         let [first, second] = self.parts;
         // SAFETY: MPI has read or written each of the arguments that are read here.
         unsafe {
-            match *self.shape {
+            match *shape {
                 Shape::Send(mode) => self.add_posted(first, Amount::Count(1, 2), mode, 6),
                 Shape::Receive(Mode::Blocking) => self.add(self.with_status(first, 6, 0)),
                 Shape::Receive(mode) => self.add_posted(first, Amount::Count(1, 2), mode, 6),
@@ -141,7 +135,7 @@ impl<'a> Call<'a> {
                     self.after_completion(which, status);
                 }
                 Shape::Collective(collective, mode) => self.after_collective(collective, mode),
-                Shape::NewCommunicator(..) | Shape::NewWindow { .. } => self.after_creation(end_ns),
+                Shape::NewCommunicator(..) | Shape::NewWindow { .. } => self.after_creation(shape, end_ns),
                 Shape::Remote { amount, .. } => self.add_posted(first, amount, Mode::Blocking, 0),
                 Shape::Transfer(amount) => self.add_posted(first, amount, Mode::Blocking, 0),
                 _ => {}
@@ -169,7 +163,9 @@ impl<'a> Call<'a> {
         unsafe {
             match which {
                 Which::One | Which::All => {
-                    (0..self.lane.requests.len()).for_each(|i| self.add_completed(i, status, i))
+                    for i in 0..self.lane.requests.len() {
+                        self.add_completed(i, status, i);
+                    }
                 }
                 Which::Any | Which::Some if self.arguments.read::<i32>(2, 0) == UNDEFINED => {}
                 Which::Any => self.add_completed(self.arguments.read::<i32>(2, 0) as usize, status, 0),
@@ -202,13 +198,13 @@ impl<'a> Call<'a> {
         self.add(part);
     }
 
-    #[cold]
-    unsafe fn after_creation(&mut self, time_ns: u64) {
+    #[inline(always)]
+    unsafe fn after_creation(&mut self, shape: &Shape, time_ns: u64) {
         let Some(recorder) = recorder::current() else { return };
         let mut part = self.parts[0];
         // SAFETY: as for `after`.
         unsafe {
-            match *self.shape {
+            match *shape {
                 Shape::NewCommunicator(at, makers) => {
                     communicator::define(
                         recorder,

@@ -3,7 +3,6 @@
 
 use rankscope_spool::mpi::Action::{self, AllToAll, AllToOne, OneToAll};
 
-use super::export::functions;
 use super::shape::Amount::{self, *};
 use super::shape::Length::*;
 use super::shape::Makers::*;
@@ -53,6 +52,25 @@ const FILE_AT: Shape = Transfer(Count(3, 4));
 
 const fn remote(amount: Amount, rank: usize, window: usize) -> Shape {
     Remote { amount, rank, window }
+}
+
+macro_rules! functions {
+    ($($name:ident: $shape:expr $(, [$($wide:expr),*])?;)*) => {
+        #[allow(non_camel_case_types, reason = "spelled as in MPI")]
+        pub enum Row { $($name),* }
+
+        pub const FUNCTIONS: &[Function] = &[$(Function {
+            name: concat!("MPI_", stringify!($name)),
+            shape: $shape,
+            wide: &[$($($wide),*)?],
+        }),*];
+
+        /// Calls a macro with each function's name, followed by a list if it has a `_c` form.
+        macro_rules! for_each_function {
+            ($visit:ident) => { $($visit!($name $([$($wide),*])?);)* };
+        }
+        pub(super) use for_each_function;
+    };
 }
 
 functions! {

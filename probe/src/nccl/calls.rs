@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rankscope_spool::nccl::Entry;
 
-use crate::lane;
 use crate::recorder::Recorder;
+use crate::recorder::lane;
 
 /// A call that has not returned.
 #[derive(Clone, Copy)]

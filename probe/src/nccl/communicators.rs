@@ -10,12 +10,13 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use rankscope_spool::nccl::Seat;
+use rankscope_spool::nccl::Membership;
 use rankscope_spool::{Definition, clock};
 
 use super::binding::Binding;
 use super::identity::{self, Identity, Repeats};
-use crate::recorder::{Recorder, lock};
+use crate::lock;
+use crate::recorder::Recorder;
 
 /// The most communicators whose handles are awaited. That of a failed one never comes.
 const MAX_AWAITED: usize = 1024;
@@ -59,12 +60,12 @@ pub fn sees_creations() -> bool {
     SEES_CREATIONS.load(Relaxed)
 }
 
-/// A communicator that is being joined by its id. The seat is defined at once, so that it is known even
+/// A communicator that is being joined by its id. The membership is defined at once, so that it is known even
 /// if the call never returns.
 pub fn join(recorder: &Recorder, id: &[u8], rank: i32, size: i32) -> Option<Identity> {
     let (rank, size) = identity::rank_and_size(rank, size)?;
     let identity = lock(&TABLE).joined.next(identity::hash_of_id(id), rank, size);
-    define(recorder, 0, Some(identity.seat(rank, size)), clock::now_ns());
+    define(recorder, 0, Some(identity.membership(rank, size)), clock::now_ns());
     Some(identity)
 }
 
@@ -101,9 +102,9 @@ fn child_of(parent: usize, derive: impl FnOnce(&mut Known) -> Option<Identity>) 
 
 /// The plugin says whose `handle` is, during a call that began at `since_ns`. That counts if the
 /// communicator's making was not seen.
-pub fn adopt(recorder: &Recorder, handle: usize, seat: &Seat, since_ns: u64) {
+pub fn adopt(recorder: &Recorder, handle: usize, membership: &Membership, since_ns: u64) {
     if lock(&TABLE).known.get(&handle).is_none_or(|known| known.identity.is_none()) {
-        define(recorder, handle, Some(seat.clone()), since_ns);
+        define(recorder, handle, Some(membership.clone()), since_ns);
     }
 }
 
@@ -176,19 +177,19 @@ unsafe fn describe(recorder: &Recorder, binding: &Binding, handle: usize) {
     if !was_defined {
         // SAFETY: by the caller's promise.
         let ask = |name| unsafe { binding.ask(name, handle) };
-        let seat = |identity: Identity| {
-            let seat = identity.seat(ask("ncclCommUserRank")?, ask("ncclCommCount")?);
-            let launch_order = seat.launch_order.filter(|_| binding.version() >= Some(ORDERS_BY_HASH));
-            Some(Seat { device: ask("ncclCommCuDevice"), launch_order, ..seat })
+        let membership = |identity: Identity| {
+            let membership = identity.membership(ask("ncclCommUserRank")?, ask("ncclCommCount")?);
+            let launch_order = membership.launch_order.filter(|_| binding.version() >= Some(ORDERS_BY_HASH));
+            Some(Membership { device: ask("ncclCommCuDevice"), launch_order, ..membership })
         };
-        define(recorder, handle, identity.and_then(seat), clock::now_ns());
+        define(recorder, handle, identity.and_then(membership), clock::now_ns());
         recorder.define_new_modules();
     }
     slot(handle).store(handle, Release);
 }
 
-pub fn define(recorder: &Recorder, handle: usize, seat: Option<Seat>, time_ns: u64) {
-    recorder.define(&Definition::NcclCommunicator { time_ns, handle: handle as u64, seat });
+pub fn define(recorder: &Recorder, handle: usize, membership: Option<Membership>, time_ns: u64) {
+    recorder.define(&Definition::NcclCommunicator { time_ns, handle: handle as u64, membership });
 }
 
 impl Table {

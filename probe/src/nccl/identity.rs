@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_spool::nccl::Seat;
+use rankscope_spool::nccl::Membership;
 
 #[derive(Clone)]
 pub struct Identity {
@@ -53,9 +53,9 @@ impl Identity {
         child
     }
 
-    pub fn seat(&self, rank: u32, size: u32) -> Seat {
+    pub fn membership(&self, rank: u32, size: u32) -> Membership {
         let label = format!("nccl {:016x} of {size}{}", self.hash, self.qualifier);
-        Seat { label, rank, size, device: None, launch_order: self.is_nccls.then_some(self.hash) }
+        Membership { label, rank, size, device: None, launch_order: self.is_nccls.then_some(self.hash) }
     }
 }
 
@@ -101,7 +101,8 @@ mod tests {
     fn communicators_that_share_a_hash_have_different_labels_and_their_ranks_the_same() {
         let mut repeats = Repeats::new();
         let joins = [(0, 2), (1, 2), (0, 2), (1, 2), (0, 3)];
-        let labels = joins.map(|(rank, size)| repeats.next(9, rank, size).split(1, 0).seat(rank, size).label);
+        let labels =
+            joins.map(|(rank, size)| repeats.next(9, rank, size).split(1, 0).membership(rank, size).label);
         assert!(labels[0] == labels[1] && labels[2] == labels[3], "{labels:?}");
         assert!(labels[0] != labels[2] && labels[0] != labels[4], "{labels:?}");
     }

@@ -10,9 +10,6 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use rankscope_spool::nvtx::without_numbers;
 
-use super::text::Text;
-use crate::contained;
-
 const MAX_WHOLE: usize = 100_000;
 const MAX_KEPT: usize = MAX_WHOLE + 10_000;
 
@@ -23,7 +20,7 @@ pub type Handle = Option<&'static Kept>;
 
 static SLOTS: [AtomicPtr<Kept>; 1 << 17] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
-static TOO_MANY: Kept = Kept(b"(other)");
+pub static TOO_MANY: Kept = Kept(b"(other)");
 
 impl Kept {
     #[inline]
@@ -32,10 +29,9 @@ impl Kept {
     }
 }
 
-pub fn keep(text: Text) -> Handle {
-    let keep =
-        |text: &[u8]| find_or_add(text, MAX_WHOLE).or_else(|| find_or_add(&without_numbers(text), MAX_KEPT));
-    contained(|| text.read(keep)).flatten().or(Some(&TOO_MANY))
+/// `None` if there is no more room.
+pub fn keep(text: &[u8]) -> Handle {
+    find_or_add(text, MAX_WHOLE).or_else(|| find_or_add(&without_numbers(text), MAX_KEPT))
 }
 
 /// `None` if the text is new and `limit` are kept.

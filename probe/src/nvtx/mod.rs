@@ -5,6 +5,7 @@
 
 mod kept;
 mod ranges;
+mod stack;
 mod table;
 mod text;
 
@@ -13,7 +14,7 @@ use std::ffi::c_int;
 use rankscope_spool::preload;
 use rankscope_spool::settings::{NVTX_INJECTION, Settings};
 
-pub use self::ranges::{Ranges, close_all};
+pub use self::stack::Ranges;
 use crate::recorder::{self, Recorder};
 use crate::source::Source;
 use crate::{contained, identity};

@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rankscope_spool::nvtx::{Action, MAX_WORDS, Record};
+use rankscope_spool::nvtx::{Action, Record};
 use rankscope_spool::{Definition, clock};
 
 use super::SOURCE;
@@ -12,46 +12,10 @@ use super::kept::{Handle, Kept};
 use super::text::Text;
 use crate::contained;
 use crate::cupti::capture;
-use crate::lane::{self, Lane};
-
-/// Ranges within this many others are counted as lost. Only a program that forgets to pop has any.
-const MAX_DEPTH: usize = 1024;
+use crate::recorder::lane::{self, Lane};
 
 /// The started ranges that the capture window counts. A pipeline may have several open at once.
 static COUNTED_IDS: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
-
-/// The ranges that a thread has pushed. Each domain has a stack of its own.
-pub struct Ranges {
-    /// Innermost last.
-    open: Vec<Open>,
-    too_deep: u64,
-    latest_start_ns: u64,
-    words: [u64; MAX_WORDS],
-}
-
-struct Open {
-    domain: Handle,
-    start_ns: u64,
-    /// How many of its domain are open around it.
-    depth: u64,
-    /// Whether the capture window counts it.
-    is_counted: bool,
-}
-
-impl Default for Ranges {
-    fn default() -> Ranges {
-        Ranges { open: Vec::with_capacity(MAX_DEPTH), too_deep: 0, latest_start_ns: 0, words: [0; _] }
-    }
-}
-
-impl Ranges {
-    #[inline]
-    fn innermost(&self, domain: Handle) -> Option<usize> {
-        self.open
-            .iter()
-            .rposition(|open| open.domain.map(std::ptr::from_ref) == domain.map(std::ptr::from_ref))
-    }
-}
 
 /// Does something with this thread's lane, or counts so many events as lost.
 #[inline(always)]
@@ -72,16 +36,6 @@ fn record_named(lane: &mut Lane, action: Action, time_ns: u64, number: u64, doma
     });
 }
 
-#[inline(always)]
-fn record_closing(lane: &mut Lane, action: Action, start_ns: u64, end_ns: u64, number: u64) {
-    let record = Record { action, start_ns, end_ns: end_ns.max(start_ns), number, name: &[], domain: &[] };
-    if !lane.ring.try_push(record.write(&mut lane.ranges.words)) {
-        // The range may span the whole run, and only its end is lost.
-        let end = Record { start_ns: record.end_ns, ..record };
-        lane.ring.count_lost(end.write(&mut lane.ranges.words), 1);
-    }
-}
-
 /// Tells the capture window of a range that it counts. Opening it takes a while, which is no part of the range.
 #[inline(always)]
 fn count_begin(name: Text) -> bool {
@@ -95,45 +49,14 @@ fn count_begin(name: Text) -> bool {
 
 pub fn push(domain: Handle, name: Text) {
     let is_counted = count_begin(name);
-    with_lane(1, |lane| {
-        let ranges = &mut lane.ranges;
-        if ranges.open.len() == MAX_DEPTH {
-            ranges.too_deep += 1;
-            SOURCE.recorder().inspect(|recorder| recorder.spool.count_unrecorded(1));
-            return;
-        }
-        let start_ns = lane.clock.now_ns().max(ranges.latest_start_ns + 1);
-        let depth = ranges.innermost(domain).map_or(0, |index| ranges.open[index].depth + 1);
-        ranges.latest_start_ns = start_ns;
-        ranges.open.push(Open { domain, start_ns, depth, is_counted });
-        record_named(lane, Action::Push, start_ns, depth, domain, name);
+    with_lane(1, |lane| match lane.ranges.push(&mut lane.clock, domain, is_counted) {
+        Some(range) => record_named(lane, Action::Push, range.start_ns, range.depth, domain, name),
+        None => _ = SOURCE.recorder().inspect(|recorder| recorder.spool.count_unrecorded(1)),
     });
 }
 
 pub fn pop(domain: Handle) {
-    with_lane(0, |lane| {
-        if lane.ranges.too_deep > 0 {
-            lane.ranges.too_deep -= 1;
-        } else if let Some(index) = lane.ranges.innermost(domain) {
-            close(lane, index);
-        }
-    });
-}
-
-#[inline]
-fn close(lane: &mut Lane, index: usize) {
-    let end_ns = lane.clock.now_ns().max(lane.ranges.latest_start_ns);
-    let open = lane.ranges.open.remove(index);
-    record_closing(lane, Action::Pop, open.start_ns, end_ns, (index < lane.ranges.open.len()).into());
-    if open.is_counted {
-        capture::range_ends();
-    }
-}
-
-/// For a thread that ends.
-pub fn close_all(lane: &mut Lane) {
-    lane.ranges.too_deep = 0;
-    (0..lane.ranges.open.len()).rev().for_each(|index| close(lane, index));
+    with_lane(0, |lane| lane.ranges.pop(&mut lane.ring, &mut lane.clock, domain));
 }
 
 /// Returns the range's id, which is its start.
@@ -161,7 +84,7 @@ pub fn end(id: u64) {
     with_lane(0, |lane| {
         let now_ns = clock::now_ns();
         if (1..now_ns + LEEWAY_NS).contains(&id) {
-            record_closing(lane, Action::End, id, now_ns, 0);
+            lane.ranges.record_closing(&mut lane.ring, Action::End, id, now_ns, 0);
             let take = |slot: &AtomicU64| slot.load(Relaxed) == id && slot.swap(0, Relaxed) == id;
             if COUNTED_IDS.iter().any(take) {
                 capture::range_ends();

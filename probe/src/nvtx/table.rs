@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::wchar_t;
 
-use super::kept::{self, Handle};
+use super::kept::Handle;
 use super::ranges;
 use super::text::{Attributes, Text};
 
@@ -64,10 +64,10 @@ pub unsafe fn fill(export_table: ExportTable) -> Option<()> {
         3: (_domain: Handle, id: u64) { ranges::end(id) }
         4: (domain: Handle, event: Event) -> c_int { ranges::push(domain, Text::of(event)); NO_DEPTH }
         5: (domain: Handle) -> c_int { ranges::pop(domain); NO_DEPTH }
-        10: (_domain: Handle, text: *const c_char) -> Handle { kept::keep(Text::narrow(text)) }
-        11: (_domain: Handle, text: *const wchar_t) -> Handle { kept::keep(Text::wide(text)) }
-        12: (name: *const c_char) -> Handle { kept::keep(Text::narrow(name)) }
-        13: (name: *const wchar_t) -> Handle { kept::keep(Text::wide(name)) }
+        10: (_domain: Handle, text: *const c_char) -> Handle { Text::narrow(text).register() }
+        11: (_domain: Handle, text: *const wchar_t) -> Handle { Text::wide(text).register() }
+        12: (name: *const c_char) -> Handle { Text::narrow(name).register() }
+        13: (name: *const wchar_t) -> Handle { Text::wide(name).register() }
     };
     // SAFETY: NVTX answers with null or with a table that begins with its size.
     let callbacks =

@@ -6,7 +6,8 @@ use std::mem::offset_of;
 use libc::wchar_t;
 use rankscope_spool::nvtx::MAX_NAME_BYTES;
 
-use super::kept::Kept;
+use super::kept::{self, Handle, Kept};
+use crate::contained;
 
 /// `nvtxEventAttributes_t`.
 #[repr(C)]
@@ -63,6 +64,11 @@ impl Text {
                 _ => Text(Form::Missing),
             }
         }
+    }
+
+    /// Returns a handle to a copy that is never freed.
+    pub fn register(self) -> Handle {
+        contained(|| self.read(kept::keep)).flatten().or(Some(&kept::TOO_MANY))
     }
 
     /// Hands over its first [`MAX_NAME_BYTES`] bytes. A wide one comes as UTF-8.

@@ -17,8 +17,9 @@ use rankscope_spool::Module;
 use rankscope_spool::settings::Settings;
 
 use self::interface::{Event, EventInfo, ProfInfo, REGISTER, Register, STARTS};
+use crate::recorder::lane;
 use crate::source::Source;
-use crate::{contained, lane, loader};
+use crate::{contained, loader};
 
 const NAME: &str = "openacc";
 const LIBRARIES: &str = "ACC_PROFLIB";

@@ -1,7 +1,7 @@
 //! Which communicator each NCCL handle meant, and when.
 
 use anyhow::Result;
-use rankscope_spool::nccl::Seat;
+use rankscope_spool::nccl::Membership;
 use rankscope_trace::{CommunicatorId, Members, NodeTime, RankWriter};
 use rustc_hash::FxHashMap;
 
@@ -24,7 +24,7 @@ pub struct Communicators {
     ids: FxHashMap<(String, u32), CommunicatorId>,
     meanings: HandleHistory<Option<Place>>,
     /// Its seat in the first of the largest communicators.
-    largest: Option<Seat>,
+    largest: Option<Membership>,
 }
 
 impl Communicators {
@@ -34,7 +34,7 @@ impl Communicators {
         writer: &mut RankWriter,
         time: NodeTime,
         handle: u64,
-        seat: Option<Seat>,
+        seat: Option<Membership>,
     ) -> Result<()> {
         let seat = seat.filter(|seat| seat.rank < seat.size && seat.size as usize <= Members::LIMIT);
         let place = seat.map(|seat| self.place(writer, seat)).transpose()?;
@@ -44,8 +44,8 @@ impl Communicators {
         Ok(())
     }
 
-    fn place(&mut self, writer: &mut RankWriter, seat: Seat) -> Result<Place> {
-        let Seat { ref label, rank, size, device, launch_order } = seat;
+    fn place(&mut self, writer: &mut RankWriter, seat: Membership) -> Result<Place> {
+        let Membership { ref label, rank, size, device, launch_order } = seat;
         let id = match self.ids.get(&(label.clone(), rank)) {
             Some(&id) => id,
             None => writer.add_nccl_seat(label, rank, size)?,
@@ -66,7 +66,7 @@ impl Communicators {
 
     /// The process's seat in its largest communicator, if it has only one there. The first is often that
     /// of a pipeline stage or of a tensor-parallel group.
-    pub fn world_seat(&self) -> Option<&Seat> {
+    pub fn world_seat(&self) -> Option<&Membership> {
         self.largest
             .as_ref()
             .filter(|seat| self.ids.keys().filter(|(label, _)| *label == seat.label).count() == 1)

@@ -1,7 +1,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rankscope_spool::nccl::{Function, SUCCESS, Seat, Task, UNKNOWN_PEER};
+use rankscope_spool::nccl::{Function, Membership, SUCCESS, Task, UNKNOWN_PEER};
 use rankscope_spool::record::{self, Header};
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::{Event, Kind, ProcessInfo, Timeline, Track};
@@ -22,7 +22,8 @@ impl Rank {
     fn new() -> Rank {
         let folder = tempfile::tempdir().unwrap();
         let (mut writer, mut nccl) = (RankWriter::create(folder.path()).unwrap(), NcclEvents::default());
-        let seat = Seat { label: "nccl test".into(), rank: 0, size: 2, device: Some(0), launch_order: None };
+        let seat =
+            Membership { label: "nccl test".into(), rank: 0, size: 2, device: Some(0), launch_order: None };
         nccl.communicators.define(&mut writer, NodeTime(0), HANDLE, Some(seat)).unwrap();
         Rank { folder, writer, nccl }
     }
@@ -165,7 +166,7 @@ proptest! {
 fn the_world_is_the_first_of_the_largest_communicators() {
     let Rank { folder: _folder, mut writer, mut nccl } = Rank::new();
     for (label, rank, size) in [("nccl world", 5, 8), ("nccl reversed", 2, 8), ("nccl stage", 1, 4)] {
-        let seat = Seat { label: label.into(), rank, size, device: None, launch_order: None };
+        let seat = Membership { label: label.into(), rank, size, device: None, launch_order: None };
         nccl.communicators.define(&mut writer, NodeTime(0), 0, Some(seat)).unwrap();
     }
     assert_eq!(nccl.communicators.world_seat().map(|it| (it.rank, it.size)), Some((5, 8)));

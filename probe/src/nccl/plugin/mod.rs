@@ -17,14 +17,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use rankscope_spool::clock;
-use rankscope_spool::nccl::{SUCCESS, Seat};
+use rankscope_spool::nccl::{Membership, SUCCESS};
 
 use self::interface::{Descriptor, GROUP_END_BEGINS, Handle, Table, kind};
 pub use self::offer::offer;
 use super::identity::{self, Repeats};
 use super::{SOURCE, communicators, intercept, launching};
 use crate::contained;
-use crate::recorder::{Recorder, lock};
+use crate::lock;
+use crate::recorder::Recorder;
 
 const WANTED: u64 = {
     use kind::*;
@@ -40,7 +41,7 @@ const TABLE: Table =
 
 /// One rank of a communicator. It is never freed, so that no late event can find it gone.
 struct Context {
-    seat: Seat,
+    membership: Membership,
     /// What records call it: its `ncclComm_t` once the interposer has seen that, or else this one's own
     /// address. Zero until it has been defined.
     handle: AtomicU64,
@@ -51,7 +52,7 @@ impl Context {
     fn handle(&self, recorder: &Recorder) -> u64 {
         if self.handle.load(Relaxed) == 0 {
             let own = std::ptr::from_ref(self).addr();
-            communicators::define(recorder, own, Some(self.seat.clone()), clock::now_ns());
+            communicators::define(recorder, own, Some(self.membership.clone()), clock::now_ns());
             self.handle.store(own as u64, Relaxed);
         }
         self.handle.load(Relaxed)
@@ -60,7 +61,12 @@ impl Context {
     /// The interposer is recording the call that NCCL tells of.
     fn share(&self, recorder: &Recorder, operation: intercept::Operation) -> Handle {
         if self.handle.swap(operation.communicator, Relaxed) != operation.communicator {
-            communicators::adopt(recorder, operation.communicator as usize, &self.seat, operation.start_ns);
+            communicators::adopt(
+                recorder,
+                operation.communicator as usize,
+                &self.membership,
+                operation.start_ns,
+            );
         }
         operation.start_ns as Handle
     }
@@ -80,8 +86,8 @@ unsafe extern "C" fn init(
     static REPEATS: Mutex<Repeats> = Mutex::new(Repeats::new());
     let make = || {
         let (recorder, (rank, size)) = SOURCE.recorder().zip(identity::rank_and_size(rank, size))?;
-        let seat = lock(&REPEATS).next(hash, rank, size).seat(rank, size);
-        let made: &Context = Box::leak(Box::new(Context { seat, handle: AtomicU64::new(0) }));
+        let membership = lock(&REPEATS).next(hash, rank, size).membership(rank, size);
+        let made: &Context = Box::leak(Box::new(Context { membership, handle: AtomicU64::new(0) }));
         // A communicator that is only split may still be the one that numbers the ranks.
         if !communicators::sees_creations() {
             made.handle(recorder);

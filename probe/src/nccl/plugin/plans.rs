@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rankscope_spool::nccl::{COPY_ENGINES, Launch, Task};
 
 use super::interface::Handle;
-use crate::lane;
 use crate::nccl::calls::unique;
 use crate::recorder::Recorder;
+use crate::recorder::lane;
 
 /// Has no destructor, so that calls from other destructors are safe.
 struct Local {

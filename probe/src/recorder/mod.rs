@@ -1,17 +1,20 @@
 //! The process's one spool, from waking to exit, and what every source records through.
 
+mod drain_thread;
+pub mod lane;
+
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rankscope_spool::settings::{ALL_GPU_WORK, Settings};
 use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirectory, budget, clock, journal};
 
-use crate::keeper::Keeper;
-use crate::lane::Lane;
+use self::drain_thread::DrainThread;
+use self::lane::Lane;
 use crate::pool::Pool;
-use crate::{cupti, identity, loader, mpi, nvtx};
+use crate::{identity, loader, lock};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
 const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
@@ -38,7 +41,7 @@ pub struct Recorder {
     definitions: Mutex<Producer<'static>>,
     known_modules: Mutex<BTreeSet<u64>>,
     drain: Mutex<Drain>,
-    keeper: Keeper,
+    drain_thread: DrainThread,
     _earlier: AtomicPtr<Recorder>,
 }
 
@@ -57,7 +60,7 @@ pub fn on_exit() {
     if recorder.awake {
         recorder.define_new_modules();
     }
-    cupti::absence::explain(recorder);
+    crate::before_last_save(recorder);
     recorder.save_for_exit();
 }
 
@@ -66,8 +69,7 @@ extern "C" fn on_fork_in_child() {
     CURRENT.store(std::ptr::null_mut(), Relaxed);
     WAKING.store(false, Relaxed);
     LOADED_NS.store(clock::now_ns(), Relaxed);
-    mpi::forget();
-    crate::threads::forget();
+    crate::on_fork_in_child();
 }
 
 /// When this process began.
@@ -93,7 +95,8 @@ pub fn wake(source: &str) -> Option<&'static Recorder> {
     while WAKING.swap(true, Acquire) {
         std::thread::yield_now();
     }
-    let start = || Recorder::install(settings, true).inspect(|recorder| recorder.keeper.start(recorder));
+    let start =
+        || Recorder::install(settings, true).inspect(|recorder| recorder.drain_thread.start(recorder));
     let recorder = current().filter(|it| it.awake).or_else(|| crate::contained(start).flatten());
     WAKING.store(false, Release);
     recorder
@@ -119,7 +122,7 @@ impl Recorder {
             definitions: Mutex::new(spool.add_ring()?),
             known_modules: Mutex::default(),
             drain: Mutex::default(),
-            keeper: Keeper::default(),
+            drain_thread: DrainThread::default(),
             lanes: Pool::new(),
             is_gpu_light: !settings.records(ALL_GPU_WORK),
             settings,
@@ -132,8 +135,7 @@ impl Recorder {
         LATEST.store(recorder, Relaxed);
         let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
         recorder.define(&Definition::Process(identity::describe(start_ns, awake, wants_samples)));
-        nvtx::warn_if_displaced(recorder);
-        cupti::absence::explain(recorder);
+        crate::on_new_recorder(recorder);
         recorder.save_unless_attended();
         CURRENT.store(recorder, Release);
         Some(recorder)
@@ -190,9 +192,9 @@ impl Recorder {
         }
     }
 
-    /// Leaves the writing to the keeper if there is one, since a disk may stall.
+    /// Leaves the writing to the drain thread if there is one, since a disk may stall.
     fn save_soon(&self) {
-        if !self.keeper.ask_for_save() {
+        if !self.drain_thread.ask_for_save() {
             self.save();
         }
     }
@@ -262,9 +264,4 @@ fn note_exit_code() {
     }
     // SAFETY: the library is never unloaded, so the handler stays valid.
     unsafe { on_exit(handler, std::ptr::null_mut()) };
-}
-
-/// Takes a lock, whether or not an earlier holder panicked.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

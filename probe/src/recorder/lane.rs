@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use rankscope_spool::Producer;
 
+use super::{Recorder, current};
 use crate::contained;
 use crate::nvtx::Ranges;
 use crate::pool::Pooled;
 use crate::quick_clock::QuickClock;
-use crate::recorder::{self, Recorder};
 
 pub struct Lane {
     pub ring: Producer<'static>,
@@ -56,10 +56,10 @@ impl Pooled for Lane {
 
     fn release() {
         let (owner, lane) = LOCAL.with(|local| (local.recorder.take(), local.lane.take()));
-        if let Some(recorder) = recorder::current().filter(|&it| std::ptr::eq(it, owner) && !lane.is_null()) {
+        if let Some(recorder) = current().filter(|&it| std::ptr::eq(it, owner) && !lane.is_null()) {
             // SAFETY: it came from the pool, and its thread has let go of it.
             let mut lane = unsafe { Box::from_raw(lane) };
-            crate::nvtx::close_all(&mut lane);
+            lane.ranges.close_all(&mut lane.ring, &mut lane.clock);
             recorder.lanes.hand_on(lane);
         }
     }

@@ -3,7 +3,7 @@
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::Mutex;
 
-use crate::recorder::lock;
+use crate::lock;
 
 /// CUPTI asks for a buffer within a launch, so they are large enough for that to be rare. Every flush
 /// closes them, and only the pages that were written take up memory.
@@ -15,19 +15,19 @@ const PAGE_BYTES: usize = 64 << 10;
 
 /// Their addresses. None is ever freed, which would change the size from which `malloc` maps memory.
 #[derive(Default)]
-pub struct Stock {
+pub struct BufferPool {
     warm: Mutex<Vec<usize>>,
     cold: Mutex<Vec<usize>>,
 }
 
-impl Stock {
+impl BufferPool {
     pub fn take(&self) -> Option<*mut u8> {
         let used = lock(&self.warm).pop().or_else(|| lock(&self.cold).pop());
         used.map(with_exposed_provenance_mut).or_else(allocate)
     }
 
     /// # Safety
-    /// `filled` is the start of a buffer from [`Stock::take`], and all that was written to it.
+    /// `filled` is the start of a buffer from [`BufferPool::take`], and all that was written to it.
     pub unsafe fn put_back(&self, filled: &mut [u8]) {
         let stays_warm = lock(&self.warm).len() < MOST_WARM;
         if stays_warm {
@@ -71,19 +71,19 @@ mod tests {
 
     #[test]
     fn buffers_come_back_clear_whether_or_not_they_kept_their_pages() {
-        let stock = Stock::default();
+        let pool = BufferPool::default();
         for _ in 0..2 {
-            let buffers: Vec<*mut u8> = (0..2 * MOST_WARM).map(|_| stock.take().unwrap()).collect();
+            let buffers: Vec<*mut u8> = (0..2 * MOST_WARM).map(|_| pool.take().unwrap()).collect();
             for buffer in buffers {
                 // SAFETY: the buffer is this long, and the test's alone.
                 unsafe {
                     let filled = std::slice::from_raw_parts_mut(buffer, 100_000);
                     assert!(filled.iter().all(|&byte| byte == 0));
                     filled.fill(7);
-                    stock.put_back(filled);
+                    pool.put_back(filled);
                 }
             }
-            assert_eq!([lock(&stock.warm).len(), lock(&stock.cold).len()], [MOST_WARM; 2]);
+            assert_eq!([lock(&pool.warm).len(), lock(&pool.cold).len()], [MOST_WARM; 2]);
         }
     }
 }

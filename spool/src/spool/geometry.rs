@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use super::HEADER_WORDS;
 use crate::limits;
 use crate::ring::CONTROL_WORDS;
-use crate::spool::HEADER_WORDS;
 
 const LEAST_RING_BYTES: u64 = 64 << 10;
 /// The backlog is this many times the size of a full-sized ring.

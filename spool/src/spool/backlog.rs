@@ -8,9 +8,9 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::PoisonError;
 
+use super::Spool;
 use crate::pack::{Chunk, pack};
 use crate::ring::Ring;
-use crate::spool::Spool;
 
 const ENTRY_HEADER_WORDS: usize = 4;
 /// Memory is taken and given back in pieces of this size.

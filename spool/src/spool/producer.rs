@@ -4,13 +4,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, PoisonError};
 
-use crate::backlog::Need;
+use super::Spool;
+use super::backlog::Need;
 use crate::dropped::Dropped;
 use crate::mpi::Part;
 use crate::pack::Chunk;
 use crate::record::{self, Header, Kind};
 use crate::ring::{CALL, LOST, POLL_KINDS, POLLING_SINCE, POLLS, Ring};
-use crate::spool::Spool;
 
 /// How much of a full ring a thread packs at a time, at most: about a thousand calls.
 const SPILL_WORDS: usize = 8192;

@@ -6,25 +6,25 @@ use std::time::Duration;
 
 use rankscope_spool::{Drain, clock, limits};
 
-use crate::recorder::Recorder;
+use super::Recorder;
 use crate::threads;
 
 /// How long a thread of the application waits for a save that it has asked for.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct DrainThread {
     /// Each is dropped once the spool has been saved.
     requests: OnceLock<Sender<SyncSender<()>>>,
 }
 
-impl Keeper {
+impl DrainThread {
     pub fn start(&self, recorder: &'static Recorder) {
         if !limits::spares_a_thread() {
             return;
         }
         let (requests, requested) = mpsc::channel();
-        if threads::spawn("rankscope", move || keep(recorder, &requested)) {
+        if threads::spawn("rankscope", move || run(recorder, &requested)) {
             let _ = self.requests.set(requests);
         } else {
             recorder.warn("the probe could not start a thread, so only an agent can save its records");
@@ -42,7 +42,7 @@ impl Keeper {
     }
 }
 
-fn keep(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
+fn run(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
     recorder.spool.hold_lifeline();
     let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
     let mut next_look_ns = 0;

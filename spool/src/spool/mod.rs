@@ -1,5 +1,10 @@
 //! One process's rings and backlog, in memory that it shares with the agent or else in its own.
 
+pub(crate) mod backlog;
+pub(crate) mod geometry;
+pub(crate) mod handover;
+pub(crate) mod producer;
+
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -9,14 +14,15 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use crate::backlog::{Backlog, Segments};
+use self::backlog::{Backlog, Segments};
+use self::geometry::Geometry;
+use self::producer::Producer;
 use crate::clock::now_ns;
 use crate::dropped::Dropped;
-use crate::geometry::Geometry;
 use crate::mapping::{self, Mapping};
-use crate::producer::Producer;
+use crate::process_key::ProcessKey;
 use crate::ring::{CONTROL_WORDS, Ring};
-use crate::{budget, handover, room};
+use crate::{budget, room};
 
 pub(crate) const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
 const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL2");
@@ -37,26 +43,6 @@ const SAMPLE_ALLOWANCE: usize = 15;
 const GPU_STALL: usize = 14;
 /// A count and a time for each slot.
 const TOTALS: usize = 16;
-
-/// Tells the spools of one node apart, even when a pid is reused or a process calls `exec`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ProcessKey {
-    /// When the spool was made, on the raw clock.
-    pub created_ns: u64,
-    /// The process.
-    pub pid: u32,
-}
-
-impl ProcessKey {
-    fn of_new_spool() -> ProcessKey {
-        ProcessKey { created_ns: now_ns(), pid: std::process::id() }
-    }
-
-    /// By this name in its maps, a process can be told from any other.
-    pub fn file_name(self) -> String {
-        format!("{}-{}.spool", self.pid, self.created_ns)
-    }
-}
 
 /// The rings of one process, as that process or the agent sees them.
 pub struct Spool {
