@@ -6,26 +6,39 @@ mod findings;
 mod graph;
 mod math;
 mod measure;
+mod names;
 mod report;
 mod trust;
-pub mod words;
 
 use anyhow::{Result, bail};
 pub use cause::report::*;
 pub use cause::{unmeasured_share, unproven_cause};
-pub use ending::{Failure, Stop};
-pub use findings::*;
+pub use ending::failure::*;
+pub use ending::wait::Site;
+pub use ending::whereabouts::*;
+pub use findings::delay::*;
+pub use findings::finding::*;
+pub use findings::gpu::*;
+pub use findings::growing_imbalance::GrowingImbalance;
+pub use findings::hang::Hang;
+pub use findings::shared_cores::SharedCores;
+pub use findings::slow_link::SlowLink;
+pub use findings::straggler::*;
+pub use graph::Obstacle;
 pub use math::spread_over_ranks::OverRanks;
 pub use measure::gpu::report::*;
 pub use measure::iterations::{Iteration, IterationSource, Iterations};
 pub use measure::openacc::OpenaccRegion;
 pub use measure::placement::RankPlacement;
 pub use measure::{hotspots, shares};
+pub use names::*;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
 use rankscope_trace::{Ending, Kind, Timeline};
 pub use report::*;
+pub use trust::warning::*;
 
-use crate::ending::{hang, position};
+use crate::ending::position;
+use crate::findings::{hang, shared_cores};
 use crate::measure::rank_pass::{OfRank, RankFigures};
 use crate::measure::shares::Delegate;
 use crate::measure::window::Window;
@@ -68,10 +81,7 @@ pub fn analyse_with(
         iterations.as_mut(),
         spans,
     )?;
-    let nccl_waits: Vec<_> =
-        causes.exposed_nccl_wait_ns.iter().map(|&exposed_ns| gpu::NcclWait { exposed_ns }).collect();
-    let gpu = gpu::analyse(timeline, &usages, &window, &nccl_waits)?;
-    gpu.complete(&mut rank_reports);
+    let gpu = gpu::complete(timeline, &usages, &window, &mut rank_reports);
     let positions = position::describe(timeline, &times)?;
     let limit_ns = hang::limit_ns(timeline, &times, &positions)?;
     position::complete(&positions, limit_ns, &mut rank_reports);
@@ -79,8 +89,8 @@ pub fn analyse_with(
     let findings: Vec<Finding> = causes
         .findings
         .into_iter()
-        .chain(gpu.findings)
-        .chain(placement::find(timeline, ranks, window.length_ns()))
+        .chain(findings::gpu::all(timeline, &usages, &window, &causes.exposed_nccl_wait_ns)?)
+        .chain(shared_cores::find(timeline, ranks, window.length_ns()))
         .collect();
     let mut trust = trust::assess(timeline, step, &times, &window);
     trust.warnings.extend(causes.warnings);
@@ -120,7 +130,7 @@ pub fn analyse_with(
         efficiency: efficiency::of(timeline, &times, &window, size, causes.instant_network_ns),
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
-        gpu: gpu.summary,
+        gpu,
         openacc: openacc::regions(timeline, ranks)?,
         ranks: rank_reports,
         waits: causes.waits,
@@ -138,7 +148,7 @@ pub fn analyse_with(
         // Ranks that are stuck do no useful work, which would read as an imbalance.
         findings: match hang {
             Some(hang) => vec![hang],
-            None => in_order(findings, window.length_ns()),
+            None => findings::in_order(findings, window.length_ns()),
         },
     };
     copy_engines::withhold_waiting(timeline, ranks, report)
@@ -173,24 +183,6 @@ fn standstill_of(timeline: &Timeline, ranks: &[Rank], timeout_ns: i64) -> Result
     Ok(hang.filter(|_| !is_in_doubt))
 }
 
-/// The largest saving first, each with its share of the window.
-fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Finding> {
-    // A slow GPU makes its rank a straggler. That finding has the replay, and this one the reason.
-    let late: Vec<_> =
-        findings.iter().filter(|it| it.worst.is_some()).map(|it| (it.ranks.clone(), it.saving_ns)).collect();
-    for finding in &mut findings {
-        let same =
-            late.iter().find(|(ranks, _)| finding.kind == FindingKind::SlowGpu && *ranks == finding.ranks);
-        if let Some(&(_, saving_ns)) = same {
-            finding.saving_ns = finding.saving_ns.min(saving_ns);
-            finding.text += " This is why it is late, so the two savings do not add up.";
-        }
-        finding.saving_share = (window_ns > 0).then(|| finding.saving_ns as f64 / window_ns as f64);
-    }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
-    findings
-}
-
 /// The step that [`analyse`] reports on.
 pub fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&Step>> {
     let steps = &timeline.steps;
@@ -201,9 +193,8 @@ pub fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&S
     match (steps.iter().find(|step| step.step == wanted), steps.len()) {
         (Some(step), _) => Ok(Some(step)),
         (None, 0) => bail!("there is no step {wanted}: this run has none"),
-        (None, count) => {
-            bail!("there is no step {wanted}: this run has {}", words::numbered("step", 0..count as u32))
-        }
+        (None, 1) => bail!("there is no step {wanted}: this run has step 0"),
+        (None, count) => bail!("there is no step {wanted}: this run has steps 0-{}", count - 1),
     }
 }
 

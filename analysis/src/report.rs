@@ -1,9 +1,9 @@
-//! The content of `report.json`. Times are nanoseconds, ratios run from 0 to 1, and what was not
+//! The result of the analysis, which `report.json` gives with its words. Times are nanoseconds, ratios run from 0 to 1, and what was not
 //! measured is `None`. Scripts rely on these names.
 
 use rankscope_trace::Total;
 use rankscope_trace::timeline::{ClockMethod, Outcome};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Cause, Communication, CriticalPath, Finding, GpuReport, GpuSummary, Iterations, NcclCollective,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Everything that is known about one step of a run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     /// The version of this layout.
     pub format: u32,
@@ -77,13 +77,13 @@ pub struct Report {
     /// Totals over all ranks of what came after the size budget was spent, longest first.
     pub after_size_budget: Vec<Total>,
     /// Where the ranks are, or were at the end, unless the job completed.
-    pub positions: Vec<String>,
+    pub positions: Vec<crate::PositionGroup>,
     /// What is wrong, the largest saving first.
     pub findings: Vec<Finding>,
 }
 
 /// The job as a whole.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobReport {
     /// The run's name.
     pub name: String,
@@ -92,12 +92,12 @@ pub struct JobReport {
     /// As a shell would give it.
     pub exit_code: Option<i32>,
     /// Whether, of its GPUs' work, only the kernels that communicate were recorded.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gpu_light: bool,
 }
 
 /// One launch.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepReport {
     /// Its number.
     pub step: u32,
@@ -112,7 +112,7 @@ pub struct StepReport {
 }
 
 /// How complete the data is.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trust {
     /// How many ranks the step had.
     pub ranks_expected: Option<u32>,
@@ -125,14 +125,13 @@ pub struct Trust {
     /// The widest clock bound; `None` if a node has none.
     pub clock_bound_ns: Option<i64>,
     /// What keeps the verdict from clearing the job. The warnings have the details.
-    #[serde(skip)]
     pub doubts: Vec<Doubt>,
     /// What is missing or doubtful, and why.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<crate::Warning>,
 }
 
 /// A reason why the figures may not show what is wrong with a job.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Doubt {
     /// Ranks waited for each other where nothing records it.
     UnseenWaiting,
@@ -145,7 +144,7 @@ pub enum Doubt {
 }
 
 /// A node.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeReport {
     /// Its host name.
     pub name: String,
@@ -154,7 +153,7 @@ pub struct NodeReport {
 }
 
 /// How a node's clock was aligned.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Clock {
     /// What that rests on.
     pub method: ClockMethod,
@@ -167,7 +166,7 @@ pub struct Clock {
 }
 
 /// The POP efficiencies, with u a rank's useful time and T the window.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Efficiency {
     /// mean(u) / T.
     pub parallel: Option<f64>,
@@ -184,7 +183,7 @@ pub struct Efficiency {
 }
 
 /// One rank.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankReport {
     /// Its world rank.
     pub rank: u32,
@@ -205,7 +204,7 @@ pub struct RankReport {
     /// Its part of the critical path.
     pub critical_path_ns: Option<i64>,
     /// The call that it was inside when its data ends.
-    pub last_call: Option<String>,
+    pub last_call: Option<crate::Name>,
     /// How long it had been in that call.
     pub last_call_ns: Option<i64>,
     /// Time in the window that it spent waiting for its GPUs; `None` if its CUDA calls were not seen.
@@ -215,7 +214,7 @@ pub struct RankReport {
 }
 
 /// Ranks with about the same useful time.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankGroup {
     /// Which, in order.
     pub ranks: Vec<u32>,
@@ -234,7 +233,7 @@ pub struct RankGroup {
 }
 
 /// Pairs of rank and GPU with about the same compute time. Shares are of their spans.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuGroup {
     /// The ranks, in order.
     pub ranks: Vec<u32>,
@@ -253,7 +252,7 @@ pub struct GpuGroup {
 }
 
 /// How the time in one function or kernel, within the window, differs between ranks.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     /// Its name.
     pub name: String,

@@ -1,7 +1,7 @@
 //! Hotspots and placement on runs that are small enough to work out from the definitions.
 
 use rankscope_analysis::hotspots::{CpuProfile, profile};
-use rankscope_analysis::{Finding, FindingKind, analyse};
+use rankscope_analysis::{Evidence, Finding, FindingKind, analyse};
 use rankscope_trace::cpu::{CpuSet, Placement, ThreadPlacement};
 use rankscope_trace::sketch::{MS, Sketch, barrier, running, sampled};
 use rankscope_trace::{State, Timeline};
@@ -89,10 +89,12 @@ fn ranks_or_threads_on_the_same_cores_get_the_option_that_parts_them() {
     assert_eq!((&ranks.ranks[..], ranks.saving_ns), (&[0, 2][..], 500 * MS));
     let threads = crowding(&[&[("2", 250, 750); 4]]).unwrap();
     assert_eq!(threads.saving_ns, 750 * MS);
-    assert!(threads.next_step.unwrap().contains("srun --cpus-per-task=4 --cpu-bind=cores"));
+    assert!(matches!(threads.evidence, Evidence::SharedCores(shared) if shared.rank_threads == 4));
     let too_many =
         crowding(&[&[("0-1", 500, 500); 4], &[("2-3", 500, 500); 4], &[("4-5", 500, 500); 4]]).unwrap();
-    assert!(too_many.ranks == [0, 1, 2] && too_many.next_step.unwrap().contains("--ntasks-per-node=2"));
+    let Evidence::SharedCores(shared) = too_many.evidence else { panic!("{too_many:?}") };
+    assert_eq!(too_many.ranks, [0, 1, 2]);
+    assert_eq!((shared.node_threads, shared.node_cpus / shared.rank_threads), (12, 2));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Each figure and finding on a run that is small enough to work out from the definitions.
 
-use rankscope_analysis::{FindingKind, Report, analyse};
+use rankscope_analysis::{
+    Evidence, FindingKind, Hang, InCall, Name, PositionGroup, RankNote, Report, Warning, Whereabouts, analyse,
+};
 use rankscope_trace::sketch::{MS, Sketch, barrier, kernel, mpi, on, recv, send};
 use rankscope_trace::{Ending, Kind, Peer, Phase, Role, Timeline, Track};
 
@@ -15,6 +17,11 @@ fn lockstep(work: impl IntoIterator<Item = i64>, end: i64) -> Report {
 
 fn useful(report: &Report) -> Vec<i64> {
     report.ranks.iter().map(|rank| rank.useful_ns.unwrap() / MS).collect()
+}
+
+fn hang(report: &Report) -> &Hang {
+    let Evidence::Hang(hang) = &report.findings[0].evidence else { panic!("{:?}", report.findings) };
+    hang
 }
 
 fn blamed(report: &Report) -> Vec<(FindingKind, Vec<u32>)> {
@@ -97,7 +104,7 @@ fn a_killed_run_ends_where_the_first_rank_is_cut_short_and_a_missing_rank_is_nam
     );
     assert_eq!((report.window_ns, useful(&report)), (Some(600 * MS), vec![100, 200]));
     assert_eq!((report.trust.ranks_expected, report.trust.ranks_captured), (Some(3), 2));
-    assert!(report.trust.warnings[0].starts_with("rank 1: no data"));
+    assert_eq!(report.trust.warnings[0], Warning::Ranks(vec![1], RankNote::NoData(Vec::new())));
 }
 
 #[test]
@@ -133,7 +140,7 @@ fn without_mpi_the_rank_with_the_shortest_nccl_kernels_is_the_cause() {
     let report = report([(0, 500), (1, 1000), (2, 500)].into_iter().fold(Timeline::sketch(), rank));
     assert_eq!((report.window_ns, useful(&report)), (Some(1000 * MS), vec![400, 900, 400]));
     assert_eq!(
-        (blamed(&report), report.findings[0].place.as_deref()),
+        (blamed(&report), report.findings[0].place.as_ref().and_then(Name::given)),
         (
             vec![(FindingKind::Straggler, vec![1]), (FindingKind::ExposedCommunication, vec![0, 1, 2])],
             Some("gemm")
@@ -170,10 +177,10 @@ fn a_wait_no_longer_than_earlier_ones_is_no_hang() {
 fn a_wildcard_is_deadlocked_only_if_nobody_could_send() {
     let from_any = mpi("MPI_Recv", 0, 5000).with(Role::Receive, Phase::Whole, Peer::Any, 0).unfinished();
     let two = || Timeline::sketch().rank(0, [from_any.clone()]).rank(1, [recv(0, 0, 5000).unfinished()]);
-    assert!(report(two()).findings[0].text.contains("deadlock: ranks 0 → 1 → 0"));
+    assert_eq!(hang(&report(two())).cycle, [0, 1]);
     let busy = on(Track::on_thread(Kind::Range, 1), "work", 0, 5000);
     let three = report(two().rank(2, [busy]).change(|process| process.ending = Ending::Killed));
-    assert!(!three.findings[0].text.contains("deadlock"));
+    assert!(!three.findings[0].is_deadlock());
     assert_eq!(three.findings[0].ranks, [2]);
 }
 
@@ -181,10 +188,15 @@ fn a_wildcard_is_deadlocked_only_if_nobody_could_send() {
 fn a_message_that_was_sent_is_not_said_to_be_missing() {
     let run =
         Timeline::sketch().rank(0, [send(1, 0, 5000).unfinished()]).rank(1, [recv(0, 0, 5000).unfinished()]);
-    assert_eq!(
-        report(run).findings[0].text,
-        "Rank 0 had been in MPI_Send for 5.00 s; rank 1 had been in MPI_Recv for 5.00 s."
-    );
+    let alone_in = |rank, call: &str| PositionGroup {
+        ranks: vec![rank],
+        whereabouts: Whereabouts::Call(InCall { call: call.into(), started_by: None, awaited: None }),
+        is_live: false,
+        for_ns: Some(5000 * MS),
+    };
+    let report = report(run);
+    assert_eq!(hang(&report).positions, [alone_in(0, "MPI_Send"), alone_in(1, "MPI_Recv")]);
+    assert!(!report.findings[0].is_deadlock());
 }
 
 #[test]
@@ -201,6 +213,6 @@ fn much_time_between_polls_gets_a_warning() {
     };
     assert!(
         polling_until(250).is_empty()
-            && polling_until(260)[0].starts_with("rank 0: over a quarter of the time")
+            && polling_until(260)[0] == Warning::Ranks(vec![0], RankNote::MuchPolling)
     );
 }

@@ -10,8 +10,8 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use rankscope_analysis::shares;
-use rankscope_analysis::words::counted;
 use rankscope_ingest::journal::{Converted, HostJournals, Removal};
+use rankscope_report::words::counted;
 use rankscope_trace::Timeline;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};

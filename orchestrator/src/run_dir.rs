@@ -26,6 +26,8 @@ const JOB_ID: &str = "slurm-job-id";
 const CLUSTER: &str = "slurm-cluster";
 /// What `rankscope view` needs besides the timeline. It is made again if it is missing.
 pub const VIEW_INDEX: &str = "view.db";
+/// The result of the analysis, for `rankscope report`.
+pub const STORED_REPORT: &str = "report.cache";
 /// How the name of an unfinished file or folder begins.
 pub const DRAFT: &str = ".draft-";
 /// A draft that has not changed for this long has lost its writer.
@@ -188,9 +190,19 @@ impl RunDir {
         let is_in_use = |path: PathBuf| {
             path.exists() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
         };
-        [MANIFEST, "timeline.db", "report.json", "report.html", VIEW_INDEX, "ranks", "nodes", "journals"]
-            .into_iter()
-            .any(|name| is_in_use(self.file(name)))
+        [
+            MANIFEST,
+            "timeline.db",
+            "report.json",
+            "report.html",
+            VIEW_INDEX,
+            STORED_REPORT,
+            "ranks",
+            "nodes",
+            "journals",
+        ]
+        .into_iter()
+        .any(|name| is_in_use(self.file(name)))
     }
 
     pub fn taken(&self) -> anyhow::Error {

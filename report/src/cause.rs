@@ -1,11 +1,12 @@
 //! Where the waiting is and where it began, the critical path, the iterations and NCCL's bandwidth.
 
-use rankscope_analysis::words::{counted, duration, percent, ranges};
 use rankscope_analysis::{Iterations, NcclCollective, Report};
 
 use crate::Align::{Left, Right};
 use crate::Table;
 use crate::text::{INDENT, paragraph, shortened};
+use crate::wording::names;
+use crate::words::{counted, duration, percent, ranges};
 
 const TOP_ROWS: usize = 3;
 
@@ -29,8 +30,8 @@ fn causes(report: &Report) -> String {
     for cause in &causes {
         let function = cause.functions.first().filter(|it| 2 * it.caused_ns >= cause.caused_ns);
         let name = function.map_or_else(
-            || cause.name.clone(),
-            |it| format!("{}, {}", shortened(&it.function, 32), cause.name),
+            || names::name(&cause.name),
+            |it| format!("{}, {}", shortened(&it.function, 32), names::name(&cause.name)),
         );
         table.add([
             shortened(&name, 72),
@@ -99,6 +100,6 @@ fn critical_path(report: &Report) -> Option<String> {
     let path = report.critical_path.as_ref().filter(|_| report.ranks.len() > 1)?;
     let large = path.activities.iter().take(TOP_ROWS).filter(|it| it.share >= 0.1);
     let parts: Vec<String> =
-        large.map(|it| format!("{} {}", percent(it.share), shortened(&it.name, 72))).collect();
+        large.map(|it| format!("{} {}", percent(it.share), shortened(&names::name(&it.name), 72))).collect();
     (!parts.is_empty()).then(|| format!("Critical path: {}.", parts.join("; ")))
 }

@@ -1,11 +1,11 @@
 //! What the GPUs did within the window: their efficiencies, their kernels and the ranges behind them.
 
-use rankscope_analysis::words::{duration, percent};
 use rankscope_analysis::{GpuSummary, KernelRow, Occupancy, OccupancyLimit, OverRanks, Report};
 
 use crate::Align::{Left, Right};
 use crate::Table;
 use crate::text::{INDENT, paragraph, shortened};
+use crate::words::{duration, percent};
 
 const TOP_ROWS: usize = 4;
 /// What is left of a line once the other columns have their room.

@@ -1,11 +1,11 @@
 //! CPU time by function and by line, and stacks, as text.
 
 use rankscope_analysis::hotspots::{CpuProfile, CpuTime, HotLine, Hotspot, StackGroup};
-use rankscope_analysis::words::{capitalised, counted, duration, numbered, percent};
 use rankscope_analysis::{OverRanks, Report};
 
 use crate::Align::{Left, Right};
 use crate::text::{INDENT, WIDTH, paragraph, shortened};
+use crate::words::{capitalised, counted, duration, numbered, percent};
 use crate::{Table, printable};
 
 /// Less is a stray sample or two.
@@ -174,7 +174,7 @@ fn time_cells(time: OverRanks, cpu: &CpuTime) -> Vec<String> {
 }
 
 fn notes(profile: &CpuProfile) -> String {
-    profile.sampling_notes.iter().take(6).map(|note| paragraph("  note: ", note)).collect()
+    crate::sampling_notes(profile).iter().take(6).map(|note| paragraph("  note: ", note)).collect()
 }
 
 fn tenths(share: f64) -> String {

@@ -3,14 +3,20 @@
 mod cause;
 mod gpu;
 mod hotspots;
+mod json;
 mod openacc;
 mod placement;
 pub mod sweep;
 mod table;
 mod terminal;
 mod text;
+mod wording;
+pub mod words;
 
 pub use hotspots::{render_hotspots, render_stacks};
+pub use json::{json, json_text};
 pub use table::{Align, Table};
 pub use terminal::{render, verdict};
 pub use text::{printable, shortened};
+pub use wording::finding::WordedFinding;
+pub use wording::warnings::sampling_notes;

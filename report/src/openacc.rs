@@ -1,11 +1,11 @@
 //! The OpenACC directives that took longest.
 
-use rankscope_analysis::words::{counted, duration};
 use rankscope_analysis::{OpenaccRegion, Report};
 
 use crate::Align::{Left, Right};
 use crate::Table;
 use crate::text::{INDENT, shortened};
+use crate::words::{counted, duration};
 
 const TOP_ROWS: usize = 10;
 

@@ -1,11 +1,11 @@
 //! Where ranks ran, as text.
 
 use rankscope_analysis::Report;
-use rankscope_analysis::words::{counted, ranges};
 
 use crate::Align::Left;
 use crate::Table;
 use crate::text::shortened;
+use crate::words::{counted, ranges};
 
 const MOST_ROWS: usize = 8;
 

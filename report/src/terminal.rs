@@ -1,12 +1,13 @@
 //! The report as text: the answer first, then the evidence, then how far to trust it.
 
-use rankscope_analysis::words::{counted, duration, numbered, percent, ranges};
 use rankscope_analysis::{Doubt, Failure, Finding, FindingKind, Report, Spread};
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
 use crate::text::{INDENT, paragraph, shortened};
-use crate::{Table, printable};
+use crate::wording::{ending, positions, warnings};
+use crate::words::{counted, duration, numbered, percent, ranges};
+use crate::{Table, WordedFinding, printable};
 
 const BAR: usize = 24;
 const TOP_ROWS: usize = 3;
@@ -67,8 +68,11 @@ fn title(report: &Report) -> String {
 }
 
 fn ending(report: &Report) -> String {
-    let (failure, stop) = (report.ending.iter().map(|it| &it.text), report.stopped.iter().map(|it| &it.text));
-    failure.chain(stop).map(|text| paragraph(INDENT, text)).collect()
+    [ending::failure(report), ending::stop(report)]
+        .iter()
+        .flatten()
+        .map(|text| paragraph(INDENT, text))
+        .collect()
 }
 
 /// What the figures are about, where that is less than a whole job that ended well.
@@ -94,7 +98,7 @@ pub fn verdict(report: &Report) -> String {
     let text = match (report.findings.first(), report.efficiency.waiting) {
         (Some(hang), _) if is_hang => {
             let verb = if so_far.is_empty() { "ended after being" } else { "has been" };
-            let state = if hang.is_deadlock { "deadlocked" } else { "held up" };
+            let state = if hang.is_deadlock() { "deadlocked" } else { "held up" };
             let cause = if hang.ranks.is_empty() {
                 String::new()
             } else {
@@ -191,12 +195,14 @@ fn remedy(finding: &Finding) -> String {
 fn findings(report: &Report) -> String {
     (1..)
         .zip(&report.findings)
-        .map(|(number, it)| {
-            let text = match savings(it).filter(|_| number > 1 || it.saving_if_removed_ns.is_some()) {
-                Some(savings) => format!("{} {savings}", it.text),
-                None => it.text.clone(),
-            };
-            let next_step = it.next_step.iter().map(|text| paragraph("     Next: ", text));
+        .map(|(number, finding)| {
+            let WordedFinding { mut text, next_step, .. } = WordedFinding::of(finding);
+            if let Some(savings) =
+                savings(finding).filter(|_| number > 1 || finding.saving_if_removed_ns.is_some())
+            {
+                text = format!("{text} {savings}");
+            }
+            let next_step = next_step.iter().map(|text| paragraph("     Next: ", text));
             paragraph(&format!("{INDENT}{number}. "), &text) + &next_step.collect::<String>()
         })
         .collect()
@@ -217,7 +223,7 @@ fn positions(report: &Report) -> String {
     }
     let heading = if report.job.outcome == Outcome::Running { "Now" } else { "At the end" };
     format!("{INDENT}{heading}:\n")
-        + &report.positions.iter().map(|it| paragraph("    ", it)).collect::<String>()
+        + &positions::clauses(&report.positions).iter().map(|it| paragraph("    ", it)).collect::<String>()
 }
 
 fn ranks(report: &Report) -> String {
@@ -376,7 +382,8 @@ fn trust(report: &Report) -> String {
                 .then(|| format!("{} out of order", counted(trust.causality_violations, "message"))),
         );
     }
-    let warnings = trust.warnings.iter().take(12).map(|warning| paragraph("  warning: ", warning));
+    let warnings = warnings::warnings(trust);
+    let warnings = warnings.iter().take(12).map(|warning| paragraph("  warning: ", warning));
     let more = (trust.warnings.len() > 12)
         .then(|| format!("{INDENT}report.json has {} more\n", counted(trust.warnings.len() - 12, "warning")));
     (!parts.is_empty())

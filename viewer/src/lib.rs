@@ -5,5 +5,5 @@ mod index;
 mod server;
 
 pub use html::{MAX_HTML_BYTES, html};
-pub use index::Index;
+pub use index::{Index, Indexer, Spans};
 pub use server::Server;

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Subject;
 use super::delay::Costs;
 use super::functions::{Pool, Question};
-use super::names::Label;
+use super::label::Label;
 use crate::graph::ActivityId;
 use crate::{ActivityKind, Cause, FunctionCost};
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::Subject;
-use super::names::Label;
+use super::label::Label;
 use super::work::Work;
 use crate::graph::{ActivityId, Side};
 use crate::{CriticalPath, PathActivity, Span, SpanKind};

@@ -9,6 +9,7 @@ use rankscope_trace::{StackId, State, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
+use crate::Sampled;
 use crate::graph::{ActivityId, Node, Side};
 use crate::measure::hotspots::{own_frames, user_frame};
 
@@ -24,15 +25,6 @@ pub struct Question {
 /// The mean weight of each state and stack on a late rank, and on another.
 #[derive(Default)]
 pub struct Pool(FxHashMap<(State, StackId), [f64; 2]>);
-
-/// What accounts for most of the extra time.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    /// Its name, and the hottest line if that is known.
-    Function(String, Option<String>),
-    /// A state other than running, and the function that it was in if that is known.
-    Elsewhere(State, Option<String>),
-}
 
 pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
     let Subject { timeline, ranks, .. } = *subject;
@@ -96,7 +88,7 @@ impl Pool {
     }
 
     /// `None` if the samples account for too little of `excess_ns`, or spread it too thinly.
-    pub fn answer(&self, timeline: &Timeline, excess_ns: f64) -> Option<Answer> {
+    pub fn answer(&self, timeline: &Timeline, excess_ns: f64) -> Option<Sampled> {
         let extras = State::ALL.map(|state| (self.extra(|it| it == state), state));
         let (most, state) = extras.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
         // More work on a shared core also means more waiting for the core.
@@ -107,10 +99,10 @@ impl Pool {
         if is_on_core && running >= 0.05 * excess_ns && running * slowdown >= 0.4 * excess_ns {
             return self
                 .function(timeline, State::Running)
-                .map(|(function, line)| Answer::Function(function, line));
+                .map(|(function, line)| Sampled::Function(function, line));
         }
         (state != State::Running && most >= 0.4 * excess_ns)
-            .then(|| Answer::Elsewhere(state, self.function(timeline, state).map(|it| it.0)))
+            .then(|| Sampled::Elsewhere(state, self.function(timeline, state).map(|it| it.0)))
     }
 
     /// Of the functions that hold at least half of the extra time, the one that the other ranks have

@@ -6,13 +6,12 @@ mod causes;
 mod critical_path;
 mod delay;
 mod functions;
+mod label;
 mod lateness;
-pub mod names;
 mod patterns;
 mod replay;
 pub mod report;
 mod traffic;
-mod unpaired;
 mod waits;
 mod work;
 
@@ -24,23 +23,21 @@ use rankscope_trace::timeline::Rank;
 
 use self::bandwidth::Bandwidth;
 use self::delay::{Costs, Delays};
+use self::label::Label;
 use self::lateness::Lateness;
-use self::names::Label;
 use self::patterns::Flights;
 use self::replay::Replay;
 use self::traffic::Traffic;
 use self::waits::WaitStates;
 use self::work::Work;
+use crate::findings::thresholds::MOST_UNMEASURED;
 use crate::graph::{ActivityId, Graph, Observer, ends_apart_ns};
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
 use crate::{
     Cause, Communication, CriticalPath, Finding, Iterations, NcclCollective, RankReport, Report, Span, Waits,
+    Warning,
 };
-
-const INFERRED: &str = "the calls behind some collectives were not seen, as in other tools' traces or with a library \
-                        other than NCCL. They were inferred: kernels were matched by name and order, which \
-                        holds only if all ranks take part in each, as their times suggest";
 
 /// The step under study.
 struct Subject<'a> {
@@ -73,7 +70,7 @@ impl Subject<'_> {
 }
 
 /// What the passes over the graph have found, for the patterns to judge.
-struct Evidence<'a> {
+struct Observations<'a> {
     work: &'a Work,
     costs: &'a Costs,
     states: &'a WaitStates,
@@ -98,7 +95,7 @@ pub struct Causes {
     /// How far apart the ranks left those of NCCL's collectives that they did not leave together, in all.
     pub ends_apart_ns: i64,
     pub findings: Vec<Finding>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 struct Matches<'a> {
@@ -190,7 +187,7 @@ pub fn trace(
     }
 
     let waits = states.report(&subject, costs.unexplained_ns);
-    let evidence = Evidence {
+    let observed = Observations {
         work: &work,
         costs: &costs,
         states: &states,
@@ -199,16 +196,18 @@ pub fn trace(
         flights: &flights,
         iterations: iterations.as_deref().map(|it| (it, &lateness)),
     };
-    let (causes, findings) = explain(&subject, &evidence)?;
+    let (causes, findings) = explain(&subject, &observed)?;
     let nccl = bandwidth.report(timeline);
     let is_known = !is_much(states.unmeasured_ns.iter().sum(), window.length_ns(), subject.seen.len());
-    let inferred = nccl.iter().any(|it| it.inferred).then(|| INFERRED.into());
+    let inferred = nccl.iter().any(|it| it.inferred).then_some(Warning::Inferred);
+    let unpaired =
+        graph.unpaired.iter().map(|(series, obstacle)| Warning::Unpaired(series.to_string(), *obstacle));
     Ok(Causes {
         findings,
         causes,
         critical_path: Some(critical_path),
         communication: traffic.report(),
-        warnings: graph.unpaired.iter().map(unpaired::warning).chain(inferred).collect(),
+        warnings: unpaired.chain(inferred).collect(),
         nccl,
         instant_network_ns: is_known.then(|| window.length_ns() - instant_saving_ns),
         exposed_nccl_wait_ns: graph.exposed_nccl_wait_ns.clone(),
@@ -219,7 +218,7 @@ pub fn trace(
 
 /// Whether so much waiting that was not measured could hide a finding.
 fn is_much(unmeasured_ns: i64, window_ns: i64, ranks: usize) -> bool {
-    unmeasured_ns as f64 > 0.01 * window_ns as f64 * ranks as f64
+    unmeasured_ns as f64 > MOST_UNMEASURED * window_ns as f64 * ranks as f64
 }
 
 /// The share of the ranks' time that lies in calls and kernels whose waiting was not measured, if that is too
@@ -230,14 +229,14 @@ pub fn unmeasured_share(report: &Report) -> Option<f64> {
     is_much(unmeasured_ns, window_ns, ranks).then(|| unmeasured_ns as f64 / (window_ns as f64 * ranks as f64))
 }
 
-fn explain(subject: &Subject, evidence: &Evidence) -> Result<(Vec<Cause>, Vec<Finding>)> {
-    let suspects = patterns::find(subject, evidence)?;
-    let (mut causes, mut questions) = causes::list(subject, evidence.costs);
+fn explain(subject: &Subject, observed: &Observations) -> Result<(Vec<Cause>, Vec<Finding>)> {
+    let suspects = patterns::find(subject, observed)?;
+    let (mut causes, mut questions) = causes::list(subject, observed.costs);
     questions.extend(suspects.iter().map(|suspect| suspect.question(subject)));
     let pools = functions::pool(subject, &questions)?;
     causes.iter_mut().zip(&pools).for_each(|(cause, pool)| causes::split(subject, cause, pool));
     let findings =
-        suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(subject, evidence, pool));
+        suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(subject, observed, pool));
     let findings = findings.collect();
     Ok((causes, findings))
 }

@@ -3,6 +3,8 @@
 use rankscope_trace::RunTime;
 use serde::{Deserialize, Serialize};
 
+use crate::names::{Location, Name};
+
 /// Why a call waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,7 +18,7 @@ pub enum WaitKind {
 }
 
 /// Waiting within the window, summed over ranks. All are `None` if no rank's could be seen.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Waits {
     /// Receivers waiting for senders.
     pub late_sender_ns: Option<i64>,
@@ -33,7 +35,7 @@ pub struct Waits {
 }
 
 /// One rank's waiting by kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RankWaits {
     /// For senders.
     pub late_sender_ns: i64,
@@ -44,14 +46,14 @@ pub struct RankWaits {
 }
 
 /// One kind of waiting in one call.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WaitSite {
     /// What it waits for.
     pub kind: WaitKind,
     /// The MPI function or NCCL kernel.
     pub call: String,
     /// Where that is called, as file and line if they are known.
-    pub site: Option<String>,
+    pub site: Option<Location>,
     /// How often it waited.
     pub count: u64,
     /// How long, over all ranks.
@@ -59,7 +61,7 @@ pub struct WaitSite {
 }
 
 /// What sort of thing a rank is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ActivityKind {
     /// Its own code, in a range.
@@ -81,12 +83,12 @@ pub enum ActivityKind {
 }
 
 /// An activity that made ranks wait.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cause {
     /// What sort it is.
     pub kind: ActivityKind,
     /// Its name.
-    pub name: String,
+    pub name: Name,
     /// The waiting that it caused, directly or through other ranks.
     pub caused_ns: i64,
     /// The fewest ranks that account for nine tenths of that.
@@ -96,7 +98,7 @@ pub struct Cause {
 }
 
 /// A function's part of a [`Cause`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FunctionCost {
     /// Its name, or a state in brackets, such as `[asleep]`.
     pub function: String,
@@ -105,7 +107,7 @@ pub struct FunctionCost {
 }
 
 /// The chain of activities that the run's length depends on.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CriticalPath {
     /// Its length, which is the window's.
     pub length_ns: i64,
@@ -114,12 +116,12 @@ pub struct CriticalPath {
 }
 
 /// An activity's part of the [`CriticalPath`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PathActivity {
     /// What sort it is.
     pub kind: ActivityKind,
     /// Its name.
-    pub name: String,
+    pub name: Name,
     /// Its time on the path.
     pub time_ns: i64,
     /// That as a share of the path.
@@ -129,7 +131,7 @@ pub struct PathActivity {
 }
 
 /// Who sent what to whom, within the window.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Communication {
     /// How many consecutive ranks share a row and a column, of which there are at most 64.
     pub ranks_per_block: u32,
@@ -140,7 +142,7 @@ pub struct Communication {
 }
 
 /// The messages from one block of ranks to another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flow {
     /// The first rank of the sending block.
     pub sender: u32,
@@ -155,7 +157,7 @@ pub struct Flow {
 }
 
 /// The messages whose size rounds up to one power of two.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SizeClass {
     /// That power, or zero for empty messages.
     pub up_to_bytes: u64,
@@ -166,7 +168,7 @@ pub struct SizeClass {
 }
 
 /// The NCCL collectives of one operation, width and size, within the window.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NcclCollective {
     /// Such as `AllReduce`. Several that shared a kernel are joined by `+`.
     pub operation: String,

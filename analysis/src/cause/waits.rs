@@ -8,9 +8,9 @@ use rankscope_trace::timeline::Rank;
 use rustc_hash::FxHashMap;
 
 use super::Subject;
-use super::names::location;
 use crate::graph::{Activity, ActivityId, Node, Side};
 use crate::measure::window::Window;
+use crate::names::Location;
 use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
 
 const MOST_SITES: usize = 50;
@@ -73,7 +73,7 @@ impl WaitStates {
                 _ => continue,
             };
             let sum = sums
-                .entry((kind, subject.timeline.string(name), location(subject.timeline, site)))
+                .entry((kind, subject.timeline.string(name), Location::of(subject.timeline, site)))
                 .or_default();
             *sum = (sum.0 + count, sum.1 + ns);
         }

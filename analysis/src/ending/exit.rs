@@ -4,6 +4,8 @@ use anyhow::Result;
 use rankscope_trace::timeline::{Outcome, Rank};
 use rankscope_trace::{Ending, Event, Kind, RunTime, Timeline};
 
+use super::failure::{Caveat, Way};
+
 /// A rank with no agent saves its data every half second, so it may have lived this long after it.
 const UNSAVED_NS: i64 = 600_000_000;
 /// Past the size budget it saves far more seldom.
@@ -81,6 +83,25 @@ impl<'a> Exit<'a> {
             _ => (rank.end_ns, rank.end_ns),
         };
         Ok(Some(Exit { rank, cause, signal, code, after, by, call, has_finalized }))
+    }
+
+    pub fn way(&self) -> Way {
+        match (self.cause, self.signal, self.code) {
+            (Cause::Abort, ..) => Way::Abort,
+            (Cause::Desertion, ..) => Way::Desertion,
+            (Cause::OutOfMemory, ..) => Way::OutOfMemory,
+            (Cause::Crash, Some(signal), _) => Way::Crash(signal.into()),
+            (_, Some(signal), _) => Way::Signal(signal.into()),
+            (_, _, Some(code)) => Way::Code(code),
+            _ if self.rank.ending == Ending::Open => Way::DataStops,
+            _ if !self.rank.active => Way::Unseen,
+            _ => Way::Abrupt,
+        }
+    }
+
+    pub fn why_unknown(&self) -> Option<Caveat> {
+        let caveat = if self.rank.ending == Ending::Open { Caveat::NoAgent } else { Caveat::Unread };
+        (self.cause == Cause::Unknown).then_some(caveat)
     }
 
     /// Whether nobody can have done this to it.

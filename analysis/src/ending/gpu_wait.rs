@@ -6,8 +6,8 @@ use rankscope_trace::{Kind, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::ending::gpu_position::{GpuPosition, StuckWork};
-use crate::ending::position::{Site, Wait};
-use crate::words::{counted, numbered};
+use crate::ending::wait::{Site, Wait};
+use crate::ending::whereabouts::{Holdup, InCall, OnGpu, Whereabouts};
 
 /// The driver queues about this many launches, and in light mode any of them may lie before a kernel.
 const UNRECORDED_PIECES: i64 = 1024;
@@ -31,22 +31,24 @@ struct Absent {
 }
 
 impl Scene<'_> {
-    /// The wait, and what completes "rank 3 is …".
-    pub fn wait(&self) -> (Wait, String) {
+    pub fn wait(&self) -> (Wait, Whereabouts) {
         match self.gpu.stuck_work.first() {
             Some(first) if first.is_in_doubt() => self.in_doubt(first),
             Some(work) if self.communicates(work) => self.in_communication(work),
-            Some(work) => (self.wait_in(work, Site::GpuWork), self.subject(work)),
+            Some(work) => (self.wait_in(work, Site::GpuWork), self.whereabouts(work, None, false)),
             None => {
                 let name = self.gpu.open_call.as_ref().map_or("", |call| self.timeline.string(call.name));
-                (Wait { call: name.into(), site: Site::NcclCall, ..Wait::default() }, format!("in {name}"))
+                (
+                    Wait { call: name.into(), site: Site::NcclCall, ..Wait::default() },
+                    Whereabouts::Call(InCall { call: name.into(), started_by: None, awaited: None }),
+                )
             }
         }
     }
 
     /// A kernel cannot be passed if it needs a rank whose GPU has run out of work without starting its own.
     /// Otherwise any of the queue may be what is stuck.
-    fn in_doubt(&self, first: &StuckWork) -> (Wait, String) {
+    fn in_doubt(&self, first: &StuckWork) -> (Wait, Whereabouts) {
         let is_idle = |rank: &u32| self.everyone.get(rank).is_none_or(|it| it.stuck_work.is_empty());
         let mut communication = self.gpu.stuck_work.iter().filter(|work| self.communicates(work)).peekable();
         let site = if communication.peek().is_some() { Site::GpuQueue } else { Site::GpuWork };
@@ -57,41 +59,37 @@ impl Scene<'_> {
             return self.in_communication(work);
         }
         let (queued, is_light) = (first.queued(), self.timeline.job.is_gpu_light);
-        let mut phrase = self.subject(first);
-        if is_light {
-            phrase += " or in GPU work that light mode does not record";
+        let holdup = if is_light {
+            Holdup::OrUnrecorded
         } else if queued > 0 {
-            phrase += &format!(" or in the {} of work behind it", counted(queued, "piece"));
+            Holdup::OrQueued(queued)
         } else {
-            phrase += " or in another GPU's work";
-        }
+            Holdup::OrOtherGpu
+        };
         let other_pieces =
             queued.saturating_add(if is_light { UNRECORDED_PIECES } else { i64::from(queued == 0) });
-        (Wait { site, other_pieces, ..Wait::default() }, phrase)
+        (Wait { site, other_pieces, ..Wait::default() }, self.whereabouts(first, Some(holdup), false))
     }
 
-    fn in_communication(&self, work: &StuckWork) -> (Wait, String) {
+    fn in_communication(&self, work: &StuckWork) -> (Wait, Whereabouts) {
         let Absent { mut ranks, is_certain, is_collective } = self.absent(work);
         let is_anyone_in_doubt =
             self.everyone.values().any(|it| it.stuck_work.iter().any(StuckWork::is_in_doubt));
         let too_late = if ranks.is_empty() { self.too_late() } else { Vec::new() };
         let is_aborted = work.details.aborted;
-        let own = |count| if count == 1 { "its own" } else { "theirs" };
-        let mut phrase = self.subject(work);
-        if !too_late.is_empty() {
+        let holdup = if !too_late.is_empty() {
             ranks = too_late;
-            let who = numbered("rank", ranks.iter().copied());
-            phrase += &format!(", waiting for {who}, which started {} too late", own(ranks.len()));
+            Some(Holdup::StartedTooLate(ranks.clone()))
         } else if !ranks.is_empty() {
-            let who = numbered("rank", ranks.iter().copied());
-            phrase += &format!(", waiting for {who}, which never started {}", own(ranks.len()));
-        } else if is_certain && !is_anyone_in_doubt {
-            phrase += ", which every rank in it has started";
-        }
-        if is_aborted {
-            phrase += ", when its communicator was aborted";
-        }
-        (Wait { awaited: ranks, is_collective, is_aborted, ..self.wait_in(work, Site::NcclKernel) }, phrase)
+            Some(Holdup::NeverStarted(ranks.clone()))
+        } else {
+            (is_certain && !is_anyone_in_doubt).then_some(Holdup::AllStarted)
+        };
+        let whereabouts = self.whereabouts(work, holdup, is_aborted);
+        (
+            Wait { awaited: ranks, is_collective, is_aborted, ..self.wait_in(work, Site::NcclKernel) },
+            whereabouts,
+        )
     }
 
     fn absent(&self, work: &StuckWork) -> Absent {
@@ -130,10 +128,15 @@ impl Scene<'_> {
         Wait { call: self.timeline.string(work.event.name).into(), site, ..Wait::default() }
     }
 
-    fn subject(&self, work: &StuckWork) -> String {
+    fn whereabouts(&self, work: &StuckWork, holdup: Option<Holdup>, is_aborted: bool) -> Whereabouts {
         let name = self.timeline.string(work.event.name);
-        // A template's arguments can fill a screen, and a summary splits a phrase at its first comma.
+        // A template's arguments can fill a screen, and would keep like ranks apart.
         let short = name.split(['<', '(']).next().filter(|it| !it.is_empty()).unwrap_or(name);
-        format!("in the {} {short}", if work.track.kind == Kind::Kernel { "kernel" } else { "GPU's" })
+        Whereabouts::Gpu(OnGpu {
+            name: short.into(),
+            is_kernel: work.track.kind == Kind::Kernel,
+            holdup,
+            is_aborted,
+        })
     }
 }

@@ -1,70 +1,27 @@
 //! How a job ended: the first rank to fail in any of its steps, or else a stop from outside.
 
 mod exit;
+pub mod failure;
 pub mod gpu_position;
 pub mod gpu_wait;
-pub mod hang;
 mod order;
 pub mod position;
 pub mod progress;
-mod wording;
+pub mod wait;
+pub mod whereabouts;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::Timeline;
 use rankscope_trace::timeline::{Outcome, Step};
 use rayon::prelude::*;
-use serde::Serialize;
 
 use self::exit::{Cause, Exit, KILLED_CODE};
+use self::failure::{Caveat, Circumstances, EndedAlike, Failure, Stop, Way};
 use self::order::First;
-use crate::cause::names::location;
 use crate::measure::hotspots::last_own_stack;
-
-/// The first rank to fail. What is not known is `None`, and the text says why.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Failure {
-    /// Which; `None` if it cannot be told among the `candidates`.
-    pub rank: Option<u32>,
-    /// The signal that ended it, such as `SIGSEGV`.
-    pub signal: Option<String>,
-    /// Or what it exited with.
-    pub exit_code: Option<u8>,
-    /// Whether the kernel killed it for memory.
-    pub out_of_memory: Option<bool>,
-    /// Its step.
-    pub step: u32,
-    /// The ranks that may have been first, in order.
-    pub candidates: Vec<u32>,
-    /// Its node.
-    pub node: Option<String>,
-    /// When it failed.
-    pub time_ns: i64,
-    /// How long it was at least until another rank ended badly.
-    pub lead_ns: Option<i64>,
-    /// The MPI or NCCL call that it was in, or else its last.
-    pub call: Option<String>,
-    /// Whether it was in that call.
-    pub in_call: Option<bool>,
-    /// Where the call was made from.
-    pub site: Option<String>,
-    /// Its last sampled stack, from the innermost frame outward.
-    pub stack: Vec<String>,
-    /// The other steps in which a rank failed.
-    pub other_steps: Vec<u32>,
-    /// All of it in words.
-    pub text: String,
-}
-
-/// Ranks that were stopped from outside, with none failing before.
-#[derive(Clone, Debug, Serialize)]
-pub struct Stop {
-    /// Their step.
-    pub step: u32,
-    /// The signal that ended the first, if that is known.
-    pub signal: Option<String>,
-    /// The same in words.
-    pub text: String,
-}
+use crate::names::Location;
 
 /// How the steps ended. The failure is that of the step `wanted` if it has one, and otherwise the earliest.
 pub fn find(timeline: &Timeline, wanted: Option<u32>) -> Result<(Option<Failure>, Option<Stop>)> {
@@ -74,11 +31,13 @@ pub fn find(timeline: &Timeline, wanted: Option<u32>) -> Result<(Option<Failure>
         match (!exits.is_empty()).then(|| order::first(timeline, step, &exits)) {
             None => {}
             Some(First::Rank(exit)) => failures.push(of_rank(timeline, exit, &exits)?),
-            Some(First::Among(suspects)) => failures.push(of_several(timeline, &suspects)),
+            Some(First::Among(suspects)) => failures.push(of_several(&suspects)),
             Some(First::Outside(stopped)) => {
                 let signal = stopped.iter().find_map(|exit| exit.signal).map(String::from);
-                let text = wording::stop(timeline, step, &exits, signal.as_deref());
-                stop = stop.or(Some(Stop { step: step.step, signal, text }));
+                let first_ns = exits.iter().map(|exit| exit.after.0).min().unwrap_or_default();
+                let time_ns = if exits[0].rank.active { first_ns } else { step.end_ns.0 };
+                let has_unseen_ranks = step.ranks as usize > timeline.ranks_of(step.step).len();
+                stop = stop.or(Some(Stop { step: step.step, signal, time_ns, has_unseen_ranks }));
             }
         }
     }
@@ -86,7 +45,7 @@ pub fn find(timeline: &Timeline, wanted: Option<u32>) -> Result<(Option<Failure>
     let first = failures.into_iter().min_by_key(|failure| (Some(failure.step) != wanted, failure.time_ns));
     let with_others = |first: Failure| {
         let other_steps: Vec<u32> = steps.into_iter().filter(|&step| step != first.step).collect();
-        Failure { text: first.text + &wording::other_steps(&other_steps), other_steps, ..first }
+        Failure { other_steps, ..first }
     };
     Ok((first.map(with_others), stop))
 }
@@ -143,22 +102,33 @@ fn bad_exits<'a>(timeline: &'a Timeline, step: &Step) -> Result<Vec<Exit<'a>>> {
 
 fn of_rank(timeline: &Timeline, exit: &Exit, exits: &[Exit]) -> Result<Failure> {
     let next = exits.iter().filter(|other| other.rank.id != exit.rank.id).map(|other| other.after).min();
-    let failure = Failure {
+    let mut failure = Failure {
         rank: Some(exit.rank.rank),
         node: Some(exit.rank.node.clone()),
         lead_ns: next.map(|next| next - exit.by).filter(|&ns| ns > 0),
         call: exit.call.as_ref().map(|call| timeline.string(call.name).into()),
         in_call: exit.call.as_ref().map(|call| call.unfinished),
-        site: exit.call.as_ref().and_then(|call| location(timeline, call.site)),
+        site: exit.call.as_ref().and_then(|call| Location::of(timeline, call.site)),
         stack: last_own_stack(timeline, exit.rank)?,
         ..shared_by(&[exit])
     };
-    Ok(Failure { text: wording::of_rank(timeline, exit, &failure), ..failure })
+    failure.circumstances.is_lead_a_bound = exit.after < exit.by;
+    failure.circumstances.caveat = match (exit.cause, failure.out_of_memory) {
+        (Cause::Kill, Some(false)) => Some(Caveat::NotForMemory),
+        (Cause::Kill, None) => Some(Caveat::MemoryUnknown),
+        (Cause::Code, _) if !exit.is_spontaneous() && timeline.steps[failure.step as usize].ranks > 1 => {
+            Some(Caveat::MayAnswerAnother)
+        }
+        _ => exit.why_unknown(),
+    };
+    Ok(failure)
 }
 
-fn of_several(timeline: &Timeline, suspects: &[&Exit]) -> Failure {
-    let failure = shared_by(suspects);
-    Failure { text: wording::of_several(timeline, suspects, &failure), ..failure }
+fn of_several(suspects: &[&Exit]) -> Failure {
+    let mut failure = shared_by(suspects);
+    failure.circumstances.may_be_stop = !suspects.iter().any(|exit| exit.is_own());
+    failure.circumstances.caveat = suspects.iter().find_map(|exit| exit.why_unknown());
+    failure
 }
 
 /// What holds whichever of these was first.
@@ -174,6 +144,10 @@ fn shared_by(exits: &[&Exit]) -> Failure {
     };
     let mut candidates: Vec<u32> = exits.iter().map(|exit| exit.rank.rank).collect();
     candidates.sort_unstable();
+    let mut by_way: BTreeMap<Way, Vec<u32>> = BTreeMap::new();
+    exits.iter().for_each(|exit| by_way.entry(exit.way()).or_default().push(exit.rank.rank));
+    by_way.values_mut().for_each(|ranks| ranks.sort_unstable());
+    let ways = by_way.into_iter().map(|(way, ranks)| EndedAlike { way, ranks }).collect();
     Failure {
         // The signal that ends a rank in MPI_Abort is the launcher's.
         signal: agreed(exits.iter().map(|exit| exit.signal.filter(|_| exit.cause != Cause::Abort)))
@@ -183,6 +157,7 @@ fn shared_by(exits: &[&Exit]) -> Failure {
         step: exits[0].rank.step,
         candidates,
         time_ns: exits.iter().map(|exit| exit.after.0).min().unwrap_or_default(),
+        circumstances: Circumstances { ways, ..Circumstances::default() },
         ..Failure::default()
     }
 }

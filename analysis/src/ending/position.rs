@@ -7,22 +7,19 @@ use rankscope_trace::timeline::{Outcome, Pending};
 use rankscope_trace::{Ending, Event, Role, RunTime, Timeline};
 use rustc_hash::FxHashMap;
 
-use crate::RankReport;
 use crate::ending::gpu_position::GpuPosition;
 use crate::ending::gpu_wait::Scene;
-use crate::ending::hang::LEAST_HANG_NS;
+use crate::ending::wait::{Site, Wait};
+use crate::ending::whereabouts::{Awaited, InCall, Outside, PositionGroup, Whereabouts};
+use crate::findings::thresholds::LEAST_HANG_NS;
 use crate::measure::rank_time::RankTime;
-use crate::words::{duration, numbered};
-
-/// The most clauses in a summary.
-const MAX_CLAUSES: usize = 8;
+use crate::{Name, RankReport};
 
 /// Where one rank is.
 pub struct Position {
     pub rank: u32,
     pub state: State,
-    /// Completes "rank 3 is …".
-    pub phrase: String,
+    pub whereabouts: Whereabouts,
     /// For how long.
     pub for_ns: Option<i64>,
     /// When it last finished or began a call, or its GPU some work. `None` if that was not recorded.
@@ -51,37 +48,6 @@ pub enum State {
     Outside,
     /// It ended before the others.
     Gone,
-}
-
-#[derive(Default)]
-pub struct Wait {
-    /// Empty if it is not known.
-    pub call: String,
-    /// The ranks that have not done their part.
-    pub awaited: Vec<u32>,
-    /// Whether it may wait for others too, which lost data hides.
-    pub is_partly_known: bool,
-    /// Whether any one of them would do.
-    pub needs_only_one: bool,
-    pub is_collective: bool,
-    pub site: Site,
-    /// How many more pieces of work it may have been getting through unseen.
-    pub other_pieces: i64,
-    /// Whether the program itself gave it up, as PyTorch does at its timeout.
-    pub is_aborted: bool,
-}
-
-/// What sort of thing a rank is in.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Site {
-    #[default]
-    Mpi,
-    NcclCall,
-    NcclKernel,
-    /// GPU work of its own, which waits for nobody.
-    GpuWork,
-    /// Either of the last two.
-    GpuQueue,
 }
 
 /// The position of each rank that used MPI or NCCL, and if any GPU is stuck, of each that used one.
@@ -117,12 +83,13 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
         let (gpu, pending) = (&gpus[&rank.rank], pending.get(&rank.rank).map_or(&[][..], Vec::as_slice));
         let last_nccl = gpu.last_call.as_ref().map(|call| (call.name, call.end));
         let returned = time.last_call.returned.into_iter().chain(last_nccl).max_by_key(|&(_, end)| end);
-        let after = returned.map_or(String::new(), |(name, _)| format!(", after {}", timeline.string(name)));
-        let outside = match (time.mpi_ns, last_nccl) {
-            (Some(_), None) => "outside MPI",
-            (Some(_), Some(_)) => "outside MPI and NCCL",
-            (None, Some(_)) => "outside NCCL",
-            (None, None) => "on the host",
+        let after = || returned.map(|(name, _)| timeline.string(name).to_string());
+        let outside = |after| {
+            Whereabouts::Outside(Outside {
+                uses_mpi: time.mpi_ns.is_some(),
+                uses_nccl: last_nccl.is_some(),
+                after,
+            })
         };
         let stalled = gpu.stalled(rank);
         let until = stalled.as_ref().map_or(rank.end_ns, |stalled| stalled.end);
@@ -131,28 +98,24 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
         let has_given_up = (is_gone || until < rank.end_ns)
             && gpu.stuck_work.first().is_some_and(|work| until - work.stalled.start >= LEAST_HANG_NS);
         let on_gpu = || {
-            let (wait, phrase) = Scene { timeline, gpu, pending, everyone: &gpus }.wait();
-            (State::Inside(wait), phrase, stalled.as_ref().map(|stalled| stalled.start))
+            let (wait, whereabouts) = Scene { timeline, gpu, pending, everyone: &gpus }.wait();
+            (State::Inside(wait), whereabouts, stalled.as_ref().map(|stalled| stalled.start))
         };
-        let (state, phrase, since) = match time.last_call.waiting_in(timeline, rank)? {
+        let (state, whereabouts, since) = match time.last_call.waiting_in(timeline, rank)? {
             _ if has_given_up => on_gpu(),
-            _ if is_gone => {
-                let how = if rank.ending == Ending::Exited { "exited" } else { "killed" };
-                (State::Gone, format!("gone ({how}{after})"), None)
+            _ if is_gone && rank.ending == Ending::Exited => {
+                (State::Gone, Whereabouts::Exited(after()), None)
             }
+            _ if is_gone => (State::Gone, Whereabouts::Killed(after()), None),
             Some((call, since)) => {
-                let (wait, phrase) = wait(timeline, call, pending, &unfinalized);
+                let (wait, whereabouts) = wait(timeline, call, pending, &unfinalized);
                 let is_partly_known = wait.is_partly_known || rank.detail_end_ns.is_some();
-                (State::Inside(Wait { is_partly_known, ..wait }), phrase, Some(since))
+                (State::Inside(Wait { is_partly_known, ..wait }), whereabouts, Some(since))
             }
             None if stalled.is_some() && until == rank.end_ns => on_gpu(),
-            None if rank.ending == Ending::Exited => (State::Gone, format!("gone (exited{after})"), None),
-            None if rank.detail_end_ns.is_some() => (State::Outside, outside.into(), None),
-            None => (
-                State::Outside,
-                format!("{outside}{after}"),
-                returned.map(|(_, end)| end).or(gpu.worked_until),
-            ),
+            None if rank.ending == Ending::Exited => (State::Gone, Whereabouts::Exited(after()), None),
+            None if rank.detail_end_ns.is_some() => (State::Outside, outside(None), None),
+            None => (State::Outside, outside(after()), returned.map(|(_, end)| end).or(gpu.worked_until)),
         };
         let end = if has_given_up { until } else { rank.end_ns };
         let lost_until = rank.gaps.iter().filter(|gap| !gap.cause.is_of_gpu()).map(|gap| gap.end).max();
@@ -168,7 +131,16 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
             _ => active.into_iter().max().flatten(),
         };
         let (for_ns, longest_pause_ns) = (since.map(|since| end - since), time.last_call.longest_pause_ns);
-        Ok(Position { rank: rank.rank, state, phrase, for_ns, progressed, longest_pause_ns, end, is_live })
+        Ok(Position {
+            rank: rank.rank,
+            state,
+            whereabouts,
+            for_ns,
+            progressed,
+            longest_pause_ns,
+            end,
+            is_live,
+        })
     };
     times.iter().map(position).collect()
 }
@@ -180,17 +152,19 @@ pub fn complete(positions: &[Position], limit_ns: i64, reports: &mut [RankReport
             && let report @ RankReport { last_call: None, .. } = &mut reports[index]
             && let Some((wait, stuck_ns)) = position.stuck(limit_ns)
         {
-            let call = if wait.call.is_empty() { "queued GPU work" } else { &wait.call };
-            (report.last_call, report.last_call_ns) = (Some(call.into()), Some(stuck_ns));
+            let call =
+                if wait.call.is_empty() { Name::QueuedGpuWork } else { Name::Given(wait.call.clone()) };
+            (report.last_call, report.last_call_ns) = (Some(call), Some(stuck_ns));
         }
     }
 }
 
-fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[u32]) -> (Wait, String) {
+fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[u32]) -> (Wait, Whereabouts) {
     let name = timeline.string(call.name);
     let mut wait = Wait { call: name.into(), ..Wait::default() };
+    let in_call = |started_by, awaited| Whereabouts::Call(InCall { call: name.into(), started_by, awaited });
     if name == "MPI_Finalize" {
-        return (Wait { awaited: unfinalized.into(), is_collective: true, ..wait }, format!("in {name}"));
+        return (Wait { awaited: unfinalized.into(), is_collective: true, ..wait }, in_call(None, None));
     }
     // A wait for several requests does not publish which, so it is taken to be for all that are open.
     let is_for_all =
@@ -202,7 +176,7 @@ fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[
     let held_up: Vec<&&Pending> =
         own.filter(|it| it.waiting_for.as_ref().is_some_and(|ranks| !ranks.is_empty())).collect();
     let Some(first) = held_up.iter().min_by_key(|it| (it.role != Role::Receive, it.request)) else {
-        return (wait, format!("in {name}"));
+        return (wait, in_call(None, None));
     };
     wait.awaited = held_up.iter().flat_map(|it| it.waiting_for.iter().flatten().copied()).collect();
     wait.awaited.sort_unstable();
@@ -210,60 +184,30 @@ fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[
     wait.is_collective = first.role.is_collective();
     wait.needs_only_one =
         name.ends_with("any") || name.ends_with("some") || !wait.is_collective && first.peer.is_none();
-    let subject =
-        if first.name == name { format!("in {name}") } else { format!("in {name} on an {}", first.name) };
-    let whom = match (first.role, first.peer) {
-        (Role::Send, Some(peer)) => format!("rank {peer}, which never received"),
-        (Role::Receive | Role::Probe, Some(peer)) => format!("rank {peer}, which never sent"),
-        (Role::Receive | Role::Probe, None) => "any rank, and none sent".into(),
-        _ => numbered("rank", first.waiting_for.iter().flatten().copied()),
+    let awaited = match (first.role, first.peer) {
+        (Role::Send, Some(peer)) => Awaited::Receiver(peer),
+        (Role::Receive | Role::Probe, Some(peer)) => Awaited::Sender(peer),
+        (Role::Receive | Role::Probe, None) => Awaited::AnySender,
+        _ => Awaited::Ranks(first.waiting_for.iter().flatten().copied().collect()),
     };
-    (wait, format!("{subject}, waiting for {whom}"))
+    (wait, in_call((first.name != name).then(|| first.name.clone()), Some(awaited)))
 }
 
-/// A clause for each group of ranks that are in the same place, the largest first.
-pub fn summarise<'a>(positions: impl IntoIterator<Item = &'a Position>) -> Vec<String> {
-    let mut groups: BTreeMap<(&str, bool), Vec<&Position>> = BTreeMap::new();
+/// The ranks that are in the same place, the largest group first.
+pub fn summarise(positions: &[Position]) -> Vec<PositionGroup> {
+    let mut alike: BTreeMap<(&Whereabouts, bool), Vec<&Position>> = BTreeMap::new();
     for position in positions {
-        groups.entry((&position.phrase, position.is_live)).or_default().push(position);
+        alike.entry((&position.whereabouts, position.is_live)).or_default().push(position);
     }
-    let mut groups: Vec<Vec<&Position>> = groups.into_values().collect();
-    // The largest group is mostly the victims; the odd ones out, which must not be cut, are the news.
+    let group = |members: Vec<&Position>| PositionGroup {
+        ranks: members.iter().map(|member| member.rank).collect(),
+        whereabouts: members[0].whereabouts.clone(),
+        is_live: members[0].is_live,
+        for_ns: members.iter().filter_map(|member| member.for_ns).min(),
+    };
+    let mut groups: Vec<PositionGroup> = alike.into_values().map(group).collect();
     groups.sort_by_key(|group| {
-        (std::cmp::Reverse(group.len()), matches!(group[0].state, State::Inside(_)), group[0].rank)
+        (std::cmp::Reverse(group.ranks.len()), group.whereabouts.is_waiting(), group.ranks[0])
     });
-    let mut clauses: Vec<String> = Vec::new();
-    let mut left_out: Vec<u32> = Vec::new();
-    for (index, group) in groups.iter().enumerate() {
-        if index < MAX_CLAUSES
-            || !matches!(group[0].state, State::Inside(_)) && clauses.len() < 2 * MAX_CLAUSES
-        {
-            clauses.push(clause(group));
-        } else {
-            left_out.extend(group.iter().map(|it| it.rank));
-        }
-    }
-    left_out.sort_unstable();
-    clauses.extend((!left_out.is_empty()).then(|| format!("elsewhere: {}", numbered("rank", left_out))));
-    clauses
-}
-
-fn clause(group: &[&Position]) -> String {
-    let who = numbered("rank", group.iter().map(|it| it.rank));
-    let Position { phrase, is_live, .. } = group[0];
-    let Some(for_ns) = group.iter().filter_map(|it| it.for_ns).min() else {
-        return format!(
-            "{who} {} {phrase}",
-            [["was", "were"], ["is", "are"]][usize::from(*is_live)][usize::from(group.len() > 1)]
-        );
-    };
-    let verb = if !is_live {
-        "had"
-    } else if group.len() == 1 {
-        "has"
-    } else {
-        "have"
-    };
-    let (place, reason) = phrase.split_at(phrase.find(',').unwrap_or(phrase.len()));
-    format!("{who} {verb} been {place} for {}{reason}", duration(for_ns))
+    groups
 }

@@ -6,8 +6,9 @@ use rankscope_trace::RunTime;
 use rankscope_trace::timeline::Pending;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ending::hang::LEAST_HANG_NS;
-use crate::ending::position::{Position, Site, State, Wait};
+use crate::ending::position::{Position, State};
+use crate::ending::wait::{Site, Wait};
+use crate::findings::thresholds::LEAST_HANG_NS;
 
 /// For a rank that may be working at this moment.
 const NOW: RunTime = RunTime(i64::MAX);

@@ -20,16 +20,20 @@ const TOGETHER_NS: i64 = 50_000;
 pub const SMALL_MOVE_NS: i64 = 1_000_000;
 
 /// Why kernels were not paired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Obstacle {
+    /// Their name rules it out.
     Name(Unpairable),
-    /// The fewest and the most on any GPU.
+    /// GPUs have different numbers of them.
     UnequalCounts {
+        /// On one GPU.
         fewest: u64,
+        /// On another.
         most: u64,
     },
+    /// Taken in order, they do not end together.
     EndsApart,
-    /// They end together only on clocks that were moved to make them.
+    /// They do only if the clocks of traces that begin together are moved apart.
     ClocksMoved,
 }
 

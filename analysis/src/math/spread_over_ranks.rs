@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// How a time differs between ranks. A rank that never does the thing has no time in it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OverRanks {
     /// The least time on any rank.
     pub min_ns: i64,

@@ -7,7 +7,7 @@ use rankscope_trace::timeline::{Collective, Rank};
 use rankscope_trace::vocabulary::{Vocabulary, stem};
 use rankscope_trace::{Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::math::statistics::median;
 use crate::measure::window::{Window, uses_gpu};
@@ -22,7 +22,7 @@ const LONGEST_PERIOD: usize = 64;
 const SLOW: f64 = 1.5;
 
 /// A step's iterations.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Iterations {
     /// The range, or the collective that ends each.
     pub name: String,
@@ -39,7 +39,7 @@ pub struct Iterations {
 }
 
 /// What marks the iterations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IterationSource {
     /// A range of the program's.
@@ -49,7 +49,7 @@ pub enum IterationSource {
 }
 
 /// One iteration.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Iteration {
     /// When it began.
     pub start_ns: i64,

@@ -5,7 +5,7 @@ use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Ending, Event, Peer, RunTime, StackId, StringId, Timeline};
 use serde::{Deserialize, Serialize};
 
-use crate::ending::hang::LEAST_HANG_NS;
+use crate::findings::thresholds::LEAST_HANG_NS;
 use crate::measure::hotspots::{Wait, waiting};
 use crate::measure::polling::Polling;
 

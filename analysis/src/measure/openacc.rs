@@ -10,7 +10,7 @@ use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::OverRanks;
 use crate::math::spread_over_ranks::ByRank;
@@ -20,7 +20,7 @@ use crate::measure::launches::Launches;
 const MAX_ROWS: usize = 1000;
 
 /// One directive, with all that the runtime did within it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenaccRegion {
     /// Such as `acc compute` or `acc update`.
     pub name: String,

@@ -142,7 +142,7 @@ impl RankTime<'_> {
             waits: None,
             caused_ns: None,
             critical_path_ns: None,
-            last_call: inside.map(|(call, _)| timeline.string(call.name).into()),
+            last_call: inside.map(|(call, _)| crate::Name::of(timeline, call.name)),
             last_call_ns: inside.map(|(_, since)| self.rank.end_ns - since),
             waiting_for_gpu_ns: None,
             gpus: Vec::new(),

@@ -6,7 +6,7 @@ use rankscope_trace::timeline::Rank;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::gpu;
+use crate::measure::gpu;
 use crate::measure::rank_pass::RankFigures;
 use crate::measure::window::Window;
 

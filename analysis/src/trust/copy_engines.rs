@@ -8,8 +8,7 @@ use rankscope_trace::{Event, Kind, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::words::numbered;
-use crate::{Doubt, Efficiency, Report, Waits};
+use crate::{Doubt, Efficiency, Report, Waits, Warning};
 
 /// If any rank made such a call, leaves out the figures that would need its waiting, and says why.
 pub fn withhold_waiting(timeline: &Timeline, ranks: &[Rank], mut report: Report) -> Result<Report> {
@@ -24,11 +23,7 @@ pub fn withhold_waiting(timeline: &Timeline, ranks: &[Rank], mut report: Report)
     (report.efficiency, report.waits) = (Efficiency::default(), Waits::default());
     report.rank_groups.clear();
     report.trust.doubts.push(Doubt::UnseenWaiting);
-    report.trust.warnings.push(format!(
-        "{}: some NCCL collectives ran on the copy engines, where a rank waits for the others without a kernel. \
-         That cannot be measured, so useful time and waiting are left out, and findings rest on the other operations",
-        numbered("rank", users)
-    ));
+    report.trust.warnings.push(Warning::CopyEngines(users));
     Ok(report)
 }
 

@@ -5,8 +5,7 @@ use rankscope_trace::timeline::{Outcome, Rank, Step};
 use rankscope_trace::{RunTime, Timeline};
 
 use crate::graph::SMALL_MOVE_NS;
-use crate::words::{counted, duration};
-use crate::{Doubt, Trust};
+use crate::{Doubt, Trust, Warning};
 
 /// So many events, or a hundredth of a rank's, are no stretch of work.
 const FEW_EVENTS: usize = 8;
@@ -50,26 +49,12 @@ impl Trust {
         let moved_ns = offsets().max().unwrap_or(0).saturating_sub(offsets().min().unwrap_or(0));
         if 20 * ends_apart_ns > window_ns {
             self.doubts.push(Doubt::Pairing);
-            self.warnings.push(format!(
-                "the ranks leave their collectives {} apart in all, although they should leave together. Either a \
-                 clock is off by less than the collectives can show, or a trace lacks a kernel and the later ones \
-                 are paired wrongly. Waited and caused times may be wrong by as much",
-                duration(ends_apart_ns)
-            ));
+            self.warnings.push(Warning::EndsApart(ends_apart_ns));
         } else if moved_ns > SMALL_MOVE_NS && step.unmatched > 0 {
             self.doubts.push(Doubt::Pairing);
-            self.warnings.push(format!(
-                "clocks were moved by {} to fit the communication, with {} left over. If a trace lacks a kernel at \
-                 its beginning, the clocks were right and the pairing is wrong",
-                duration(moved_ns),
-                counted(step.unmatched as usize, "operation")
-            ));
+            self.warnings.push(Warning::LeftOver(moved_ns, step.unmatched));
         } else if moved_ns > step.end_ns - step.start_ns {
-            self.warnings.push(format!(
-                "clocks were moved by {} to fit the communication, which is more than the traces last. If the \
-                 nodes' clocks were not that far apart, the files are of different runs",
-                duration(moved_ns)
-            ));
+            self.warnings.push(Warning::MovedFar(moved_ns));
         }
     }
 }

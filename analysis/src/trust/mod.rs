@@ -1,8 +1,9 @@
-//! How complete the data is, and what to tell the reader where it is not.
+//! How complete the data is, and where it is not.
 
 pub mod copy_engines;
 pub mod excerpt;
-pub mod unseen;
+mod unseen;
+pub mod warning;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,31 +12,10 @@ use rankscope_trace::{Ending, Loss, Timeline};
 
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
-use crate::words::{counted, duration, numbered};
-use crate::{Doubt, Trust};
+use crate::{Doubt, NoCalls, RankNote, Trust, Warning};
 
-const LOSSES: [(Loss, &str); 5] = [
-    (
-        Loss::Overflow,
-        "events came faster than they could be saved, or the run directory was full. Those stretches are left \
-         out, and later calls are matched where the lost ones could be counted. A larger profile.buffer helps with bursts",
-    ),
-    (
-        Loss::Damage,
-        "part of the journal is damaged. That stretch is left out and later messages are not matched",
-    ),
-    (Loss::Cupti, "CUPTI did not deliver some GPU work. Where it is known when, that stretch is left out"),
-    (
-        Loss::Untimed,
-        "CUPTI was holding back the times of some GPU work, behind a piece that had not ended, when the data ends \
-         or the job was about to be cancelled. That stretch is left out",
-    ),
-    (
-        Loss::Probe,
-        "some calls were not recorded, so no messages are matched. Either there was no memory for another \
-         thread's ring, or over 255 called MPI at once, or the probe has a bug",
-    ),
-];
+/// The losses that get a note on their rank.
+const LOSSES: [Loss; 5] = [Loss::Overflow, Loss::Damage, Loss::Cupti, Loss::Untimed, Loss::Probe];
 
 pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], window: &Window) -> Trust {
     let ranks = || times.iter().map(|time| time.rank);
@@ -43,78 +23,45 @@ pub fn assess(timeline: &Timeline, step: Option<&Step>, times: &[RankTime], wind
     // One process with samples has a profile, and nobody to communicate with.
     let is_serial = step.is_some_and(|step| step.ranks == 1)
         && ranks().all(|rank| timeline.sampling(rank).method.is_some());
-    let mut warnings = timeline.job.warnings.clone();
-    if step.is_none() && timeline.job.outcome != Outcome::Running {
-        let reason = unseen::reasons(timeline, None).unwrap_or(
-            "no process that started a rank or used a source reached the run directory. If the job ran on other \
-             hosts, `rankscope doctor` checks that they can see it"
-                .into(),
-        );
-        warnings.push(format!("no rank was captured: {reason}"));
+    let outcome = timeline.job.outcome;
+    let mut warnings: Vec<Warning> = timeline.job.warnings.iter().cloned().map(Warning::Recorded).collect();
+    if step.is_none() && outcome != Outcome::Running {
+        warnings.push(Warning::NoRank(unseen::reasons(timeline, None)));
     }
 
-    let mut notes: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+    let mut notes: BTreeMap<RankNote, Vec<u32>> = BTreeMap::new();
     for time in times {
-        let hidden = || unseen::own_reasons(timeline, step?, time.rank.rank);
-        for note in notes_on(time, is_mpi_job, is_serial, timeline.job.outcome, hidden)
-            .into_iter()
-            .chain(slow_polling(time, window.length_ns()))
-        {
+        let hidden = || step.map_or(Vec::new(), |step| unseen::own_reasons(timeline, step, time.rank.rank));
+        // Without samples, a loop that sleeps between polls cannot be told from one that works between them.
+        let polling = (4 * time.between_polls_ns > window.length_ns()).then_some(RankNote::MuchPolling);
+        for note in notes_on(time, is_mpi_job, is_serial, outcome, hidden).into_iter().chain(polling) {
             notes.entry(note).or_default().push(time.rank.rank);
         }
     }
     let present: BTreeSet<u32> = ranks().map(|rank| rank.rank).collect();
     for rank in (0..step.map_or(0, |step| step.ranks)).filter(|rank| !present.contains(rank)) {
-        let note = if timeline.job.outcome == Outcome::Imported {
-            "no trace was imported. The figures cover the other ranks, and a wait for a missing one cannot be explained"
-                .into()
-        } else {
-            unseen::reasons(timeline, step.zip(Some(rank))).map_or(
-                "no data. Nothing from its host says why, as when that cannot write to the run directory"
-                    .into(),
-                |reason| format!("no data: {reason}"),
-            )
+        let note = match outcome {
+            Outcome::Imported => RankNote::NotImported,
+            _ => RankNote::NoData(unseen::reasons(timeline, step.zip(Some(rank)))),
         };
         notes.entry(note).or_default().push(rank);
     }
-    warnings.extend(notes.into_iter().map(|(note, ranks)| format!("{}: {note}", numbered("rank", ranks))));
+    warnings.extend(notes.into_iter().map(|(note, ranks)| Warning::Ranks(ranks, note)));
 
     warnings.extend(other_tool(times));
-    warnings.extend(window.overhang.map(|(rank, ns)| {
-        format!(
-            "rank {rank}: a few events go on for {} after all other traces have ended. Their times may be wrong, and \
-             nobody is seen to wait for them, so the figures end with the other traces",
-            duration(ns)
-        )
-    }));
-    if timeline.job.is_gpu_light && times.iter().any(|time| time.rank.active) {
-        warnings.push(
-            "profile.gpu is light, so only NCCL's kernels were recorded. Their time counts as waiting even where \
-             other work hid it, and savings are rough"
-                .into(),
-        );
-    }
-    if let Some(end) = ranks().filter_map(|rank| rank.detail_end_ns).min() {
-        warnings.push(format!(
-            "the size budget was spent {} into the run. The timeline and the figures end there, and only totals go on. \
-             Raise profile.size_budget to see more",
-            duration(end.0)
-        ));
-    }
+    warnings.extend(window.overhang.map(|(rank, ns)| Warning::Overhang(rank, ns)));
+    warnings
+        .extend((timeline.job.is_gpu_light && ranks().any(|rank| rank.active)).then_some(Warning::GpuLight));
+    warnings
+        .extend(ranks().filter_map(|rank| rank.detail_end_ns).min().map(|end| Warning::SizeBudget(end.0)));
     let used: BTreeSet<&str> = ranks().map(|rank| rank.node.as_str()).collect();
     let nodes = || timeline.nodes.iter().filter(|node| used.contains(node.name.as_str()));
     let by_wall = nodes().filter(|node| node.method == ClockMethod::Wall).count();
-    if by_wall > 0 && used.len() > 1 && timeline.job.outcome == Outcome::Imported {
-        warnings.push(format!(
-            "{} could not be aligned, since the ranks share no collective or messages that bound both ways. \
-             Times are as the files have them, and may be milliseconds off or more",
-            counted(by_wall, "clock")
-        ));
-    } else if by_wall > 0 && used.len() > 1 {
-        warnings.push(format!(
-            "no ping or message bounds the clock of {}, whose times rest on the wall clock and may be milliseconds off",
-            counted(by_wall, "node")
-        ));
+    if by_wall > 0 && used.len() > 1 {
+        warnings.push(match outcome {
+            Outcome::Imported => Warning::UnalignedFiles(by_wall),
+            _ => Warning::WallClocks(by_wall),
+        });
     }
 
     Trust {
@@ -139,34 +86,16 @@ impl Trust {
     pub(crate) fn note_possible_hang(&mut self, ranks: Vec<u32>) {
         if !ranks.is_empty() {
             self.doubts.push(Doubt::PossibleHang);
-            self.warnings.push(format!(
-                "{}: it cannot be seen whether the GPU is stuck or getting through its queue. With --gpu true, \
-                 --hang-timeout and --cancel-on-hang, CUPTI is made to tell",
-                numbered("rank", ranks)
-            ));
+            self.warnings.push(Warning::PossibleHang(ranks));
         }
     }
 }
 
-fn other_tool(times: &[RankTime]) -> Option<String> {
+fn other_tool(times: &[RankTime]) -> Option<Warning> {
     let since =
         |rank: &Rank| Some((rank.rank, rank.gaps.iter().find(|gap| gap.cause == Loss::OtherTool)?.start));
-    let taken: Vec<_> = times.iter().filter_map(|time| since(time.rank)).collect();
-    Some(format!(
-        "{}: another tool, such as torch.profiler, took CUPTI. GPU work is missing from {} into the run, and the \
-         figures end there. MPI, NCCL and NVTX calls are still in the timeline",
-        numbered("rank", taken.iter().map(|it| it.0)),
-        duration(taken.iter().map(|it| it.1).min()?.0)
-    ))
-}
-
-/// Without samples, a loop that sleeps between polls cannot be told from one that works between them.
-fn slow_polling(time: &RankTime, window_ns: i64) -> Option<String> {
-    (4 * time.between_polls_ns > window_ns).then(|| {
-        "over a quarter of the time lies between tests or probes, and counts as useful. If the program only sleeps \
-         there, that is waiting, and the efficiencies are too high"
-            .into()
-    })
+    let (ranks, starts): (Vec<_>, Vec<_>) = times.iter().filter_map(|time| since(time.rank)).unzip();
+    Some(Warning::OtherTool(ranks, starts.into_iter().min()?.0))
 }
 
 fn widest(a: Option<i64>, b: Option<i64>) -> Option<i64> {
@@ -178,33 +107,29 @@ fn notes_on(
     is_mpi_job: bool,
     is_serial: bool,
     outcome: Outcome,
-    hidden: impl Fn() -> Option<String>,
-) -> Vec<String> {
+    hidden: impl Fn() -> Vec<String>,
+) -> Vec<RankNote> {
     let Rank { command, warnings, gaps, ending, active, .. } = time.rank;
-    let mut notes = warnings.clone();
+    let mut notes: Vec<RankNote> = warnings.iter().cloned().map(RankNote::Recorded).collect();
     if time.mpi_ns.is_none()
-        && (is_mpi_job || !active && (!is_serial || hidden().is_some()))
+        && (is_mpi_job || !active && (!is_serial || !hidden().is_empty()))
         && warnings.is_empty()
         && outcome != Outcome::Running
     {
-        let but = match ending {
-            Ending::Open => " before its data stops, which may be long before its end",
-            _ => ", although the probe was in it",
-        };
-        notes.push(format!(
-            "no MPI{} call was seen in `{command}`{}",
-            if is_mpi_job { "" } else { " or CUDA" },
-            hidden().map_or(but.into(), |reason| format!(": {reason}"))
-        ));
+        let reasons = hidden();
+        let is_cut_short = reasons.is_empty() && *ending == Ending::Open;
+        notes.push(RankNote::NoCalls(NoCalls {
+            command: command.clone(),
+            is_mpi_job,
+            is_cut_short,
+            reasons,
+        }));
     }
     notes.extend(
-        LOSSES
-            .iter()
-            .filter(|(cause, _)| gaps.iter().any(|gap| gap.cause == *cause))
-            .map(|(_, note)| note.to_string()),
+        LOSSES.into_iter().filter(|&loss| gaps.iter().any(|gap| gap.cause == loss)).map(RankNote::Lost),
     );
     if *ending == Ending::Open && *active && outcome != Outcome::Running {
-        notes.push("the data stops before the end: the node died, the run directory was full, or no agent saw the rank die".into());
+        notes.push(RankNote::DataStops);
     }
     notes
 }

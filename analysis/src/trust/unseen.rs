@@ -4,7 +4,7 @@ use rankscope_trace::Timeline;
 use rankscope_trace::timeline::{Step, Unseen};
 
 /// The reasons that were noted for a rank of a step, or with `None` for any rank of the run.
-pub fn reasons(timeline: &Timeline, rank: Option<(&Step, u32)>) -> Option<String> {
+pub fn reasons(timeline: &Timeline, rank: Option<(&Step, u32)>) -> Vec<String> {
     let is_about = |note: &&Unseen| {
         rank.is_none_or(|(step, rank)| {
             note.rank.is_none_or(|it| it == rank)
@@ -20,16 +20,16 @@ pub fn reasons(timeline: &Timeline, rank: Option<(&Step, u32)>) -> Option<String
     reasons.sort_unstable();
     reasons.dedup();
     reasons.truncate(3);
-    (!reasons.is_empty()).then(|| reasons.join("; "))
+    reasons.into_iter().map(String::from).collect()
 }
 
 /// What a rank ran before the probe was lost. Notes for any rank are about programs that never had it.
-pub fn own_reasons(timeline: &Timeline, step: &Step, rank: u32) -> Option<String> {
+pub fn own_reasons(timeline: &Timeline, step: &Step, rank: u32) -> Vec<String> {
     let is_own = |note: &Unseen| {
         note.rank == Some(rank)
             && note.wall_ns.and_then(|time| nearest_step(timeline, time)) == Some(step.step)
     };
-    timeline.job.unseen.iter().any(is_own).then(|| reasons(timeline, Some((step, rank))))?
+    if timeline.job.unseen.iter().any(is_own) { reasons(timeline, Some((step, rank))) } else { Vec::new() }
 }
 
 fn nearest_step(timeline: &Timeline, wall_ns: i64) -> Option<u32> {

@@ -1,8 +1,9 @@
 //! Kernels that communicate without calls to match them by: paired where order allows, and else not measured.
 
 use rankscope_analysis::FindingKind::Straggler;
-use rankscope_analysis::{Report, unmeasured_share};
+use rankscope_analysis::{Obstacle, Report, Warning, unmeasured_share};
 use rankscope_trace::Timeline;
+use rankscope_trace::matching::Unpairable;
 use rankscope_trace::sketch::{MS, Sketch, Stroke, kernel};
 
 use crate::{blamed, caused, report, waited};
@@ -30,12 +31,14 @@ fn unmeasured(report: &Report) -> Vec<i64> {
 
 /// All the time of each rank's kernels is waiting that nobody is blamed for, and a warning has the reason.
 #[track_caller]
-fn assert_not_measured(report: &Report, kernels_ms: &[i64], reason: &str) {
+fn assert_not_measured(report: &Report, kernels_ms: &[i64], reason: Obstacle) {
     assert_eq!([waited(report), unmeasured(report)], [kernels_ms; 2]);
     assert_eq!(caused(report), vec![0; kernels_ms.len()]);
     assert!(unmeasured_share(report).is_some() && report.nccl.iter().all(|row| row.wait_ns == 0));
     assert!(report.findings.iter().all(|finding| finding.worst.is_none()), "{:?}", blamed(report));
-    assert!(report.trust.warnings.iter().any(|it| it.contains(reason)), "{:?}", report.trust.warnings);
+    let has_reason =
+        |warning: &Warning| matches!(warning, Warning::Unpaired(_, obstacle) if *obstacle == reason);
+    assert!(report.trust.warnings.iter().any(has_reason), "{:?}", report.trust.warnings);
 }
 
 #[test]
@@ -60,14 +63,14 @@ fn groups_that_leave_before_the_others_come_are_not_paired() {
     // Rank 0 waits for rank 1, and rank 2 comes just before they leave.
     for name in [ALL_REDUCE, "ncclDevKernel_SendRecv"] {
         let ranks = [(10, 50), (40, 50), (45, 100), (90, 100)].map(|(work, end)| steps(name, work, end));
-        assert_not_measured(&job(ranks), &[400, 100, 550, 100], "do not end together");
+        assert_not_measured(&job(ranks), &[400, 100, 550, 100], Obstacle::EndsApart);
     }
 }
 
 #[test]
 fn groups_whose_kernels_overlap_and_end_apart_are_not_paired() {
     let ranks = [(10, 70), (10, 70), (40, 100), (40, 100)].map(|(work, end)| steps(ALL_REDUCE, work, end));
-    assert_not_measured(&job(ranks), &[600; 4], "do not end together");
+    assert_not_measured(&job(ranks), &[600; 4], Obstacle::EndsApart);
 }
 
 #[test]
@@ -80,7 +83,7 @@ fn groups_that_sometimes_keep_step_are_not_paired_even_then() {
         steps("none", 0, 0).into_iter().take(1).chain((0..1000).step_by(100).flat_map(step)).collect()
     };
     let report = job([group(20, 0), group(20, 0), group(40, 50), group(40, 50)]);
-    assert_not_measured(&report, &[300, 300, 100, 100], "do not end together");
+    assert_not_measured(&report, &[300, 300, 100, 100], Obstacle::EndsApart);
 }
 
 #[test]
@@ -88,7 +91,7 @@ fn a_rank_that_sits_some_out_shows_that_there_are_groups() {
     let mut ranks = [30, 90, 30].map(|work| steps(ALL_REDUCE, work, 100));
     ranks[2].truncate(1 + 2 * 6);
     ranks[2].push(kernel("gemm", 1, 600, 1000));
-    assert_not_measured(&job(ranks), &[700, 100, 420], "has 6 of them and another 10");
+    assert_not_measured(&job(ranks), &[700, 100, 420], Obstacle::UnequalCounts { fewest: 6, most: 10 });
 }
 
 #[test]
@@ -103,10 +106,10 @@ fn a_rank_whose_data_ends_early_costs_only_what_comes_after() {
 fn a_name_can_show_that_not_all_ranks_take_part() {
     let all_with = |name, works: &[i64]| job(works.iter().map(|&work| steps(name, work, 100)));
     let report = all_with("vllm::cross_device_reduce_1stage<float, 2>", &[30, 30, 90, 30]);
-    assert_not_measured(&report, &[700, 700, 100, 700], "groups of 2");
+    assert_not_measured(&report, &[700, 700, 100, 700], Obstacle::Name(Unpairable::OtherSize(2)));
     let report = all_with("nvshmemi_signal_wait_until_on_stream_kernel", &[30, 90]);
-    assert_not_measured(&report, &[700, 100], "which rank they wait for");
-    assert_not_measured(&all_with(ALL_REDUCE, &[30]), &[700], "not in this step");
+    assert_not_measured(&report, &[700, 100], Obstacle::Name(Unpairable::OneSided));
+    assert_not_measured(&all_with(ALL_REDUCE, &[30]), &[700], Obstacle::Name(Unpairable::Alone));
 }
 
 #[test]

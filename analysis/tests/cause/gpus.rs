@@ -1,12 +1,12 @@
 //! Causes that cross between hosts, GPUs, NCCL and MPI.
 
 use rankscope_analysis::FindingKind::Straggler;
-use rankscope_analysis::{ActivityKind, Report};
+use rankscope_analysis::{ActivityKind, Name, Report, Warning};
 use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, cuda, kernel, on, recv, send};
 use rankscope_trace::timeline::ClockMethod;
 use rankscope_trace::{Gap, Kind, Loss, NodeTime, Peer, Phase, Role, Timeline, Track};
 
-use crate::{blamed, caused, place, report, savings, waited};
+use crate::{blamed, caused, given, place, report, savings, waited};
 
 const ALL_REDUCE: &str = "ncclDevKernel_AllReduce_Sum_f32_RING_LL";
 
@@ -31,9 +31,9 @@ fn a_slow_kernel_delays_a_send_which_delays_a_third_ranks_allreduce() {
     }
     let report = report((0..).zip(ranks).fold(Timeline::sketch(), |run, (rank, it)| run.rank(rank, it)));
     assert_eq!((waited(&report), caused(&report)), (vec![0, 600, 650], vec![1200, 50, 0]));
-    assert_eq!((report.causes[0].kind, &report.causes[0].name[..]), (ActivityKind::Kernel, "stencil"));
-    assert_eq!((&report.findings[0].ranks[..], place(&report)), (&[0][..], "stencil"));
-    assert_eq!(report.critical_path.unwrap().activities[0].name, "stencil");
+    assert_eq!((report.causes[0].kind, &report.causes[0].name), (ActivityKind::Kernel, &given("stencil")));
+    assert_eq!((&report.findings[0].ranks[..], place(&report)), (&[0][..], given("stencil")));
+    assert_eq!(report.critical_path.unwrap().activities[0].name, given("stencil"));
 }
 
 #[test]
@@ -78,14 +78,14 @@ fn a_slow_loader_is_the_gap_before_a_kernel_or_else_its_range() {
     let with = |has_ranges| without_mpi(training([10, 70, 10], has_ranges, |it| it), |run, _| run);
     let report = with(false);
     assert_eq!((blamed(&report)[0].clone(), savings(&report)), ((Straggler, vec![1]), (400, 600)));
-    assert_eq!((place(&report), place(&with(true))), ("on the host before the kernel forward", "load"));
+    assert_eq!((place(&report), place(&with(true))), (Name::BeforeKernel("forward".into()), given("load")));
     assert_eq!((caused(&report), report.findings[0].late_ns), (vec![0, 1200, 0], Some(60 * MS)));
     let row = &report.nccl[0];
     assert_eq!(
         (&row.operation[..], row.inferred, row.bytes, row.bus_gb_per_s),
         ("AllReduce", true, None, None)
     );
-    assert!(report.trust.warnings.iter().any(|warning| warning.contains("by name and order")));
+    assert!(report.trust.warnings.contains(&Warning::Inferred));
 }
 
 #[test]

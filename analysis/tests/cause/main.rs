@@ -10,7 +10,7 @@ mod reference;
 mod stream_waits;
 mod waits;
 
-use rankscope_analysis::{FindingKind, Report, analyse};
+use rankscope_analysis::{CallSite, FindingKind, Location, Name, Report, analyse};
 use rankscope_trace::sketch::{MS, Sketch};
 
 fn report(sketch: Sketch) -> Report {
@@ -35,6 +35,19 @@ fn savings(report: &Report) -> (i64, i64) {
     (round(report.findings[0].saving_ns), round(report.findings[0].saving_if_removed_ns.unwrap()))
 }
 
-fn place(report: &Report) -> &str {
-    report.findings[0].place.as_deref().unwrap()
+fn place(report: &Report) -> Name {
+    report.findings[0].place.clone().unwrap()
+}
+
+fn given(name: &str) -> Name {
+    Name::Given(name.into())
+}
+
+/// The code between two calls, each with its line of `app.c`.
+fn between(last: (&str, u32), next: (&str, u32)) -> Name {
+    let [last, next] = [last, next].map(|(call, line)| CallSite {
+        call: call.into(),
+        location: Some(Location::Line(format!("app.c:{line}"))),
+    });
+    Name::Between(last, next)
 }

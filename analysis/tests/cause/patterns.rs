@@ -1,12 +1,12 @@
 //! Each pattern, planted. Savings are compared with the program run again without the fault.
 
 use rankscope_analysis::FindingKind::*;
-use rankscope_analysis::Report;
+use rankscope_analysis::{Evidence, Report, Sampled};
 use rankscope_trace::sketch::MS;
 use rankscope_trace::{Role, State};
 
 use crate::program::Program;
-use crate::{blamed, place, report, savings};
+use crate::{between, blamed, given, place, report, savings};
 
 /// Work by step and rank, then an all-reduce.
 fn lockstep(ranks: usize, steps: usize, work: impl Fn(usize, usize) -> i64) -> Program {
@@ -31,11 +31,23 @@ fn noise(step: usize, rank: usize, below: u64) -> i64 {
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 33).rem_euclid(below) as i64
 }
 
+fn link_ends(report: &Report) -> Vec<String> {
+    let Evidence::SlowLink(link) = &report.findings[0].evidence else { panic!("{:?}", report.findings) };
+    link.nodes.clone()
+}
+
+fn sampled(report: &Report) -> &Sampled {
+    let Evidence::Straggler(straggler) = &report.findings[0].evidence else {
+        panic!("{:?}", report.findings)
+    };
+    straggler.delay.sampled.as_ref().unwrap()
+}
+
 #[test]
 fn a_steady_straggler() {
     let report = report(lockstep(4, 10, |_, rank| if rank == 2 { 50 } else { 10 }).sketch());
     assert_eq!((blamed(&report), savings(&report)), (vec![(Straggler, vec![2])], (300, 400)));
-    assert_eq!(place(&report), "between MPI_Allreduce (app.c:2) and MPI_Allreduce (app.c:2)");
+    assert_eq!(place(&report), between(("MPI_Allreduce", 2), ("MPI_Allreduce", 2)));
     let (finding, worst) = (&report.findings[0], report.findings[0].worst.as_ref().unwrap());
     assert_eq!((finding.late_ns, worst.rank, worst.end_ns - worst.start_ns), (Some(40 * MS), 2, 40 * MS));
     assert_eq!((&worst.waiting[..], finding.below_clock_bound), (&[0, 1, 3][..], false));
@@ -121,7 +133,6 @@ fn a_node_is_slow_if_everything_is_slower_on_it() {
         (blamed(&report), &report.findings[0].nodes[..]),
         (vec![(SlowNode, vec![4, 5])], &["n2".to_string()][..])
     );
-    assert!(report.findings[0].next_step.as_ref().unwrap().contains("--exclude=n2"));
     assert_eq!(blamed(&with(20)), [(Straggler, vec![4, 5])]);
 }
 
@@ -183,7 +194,7 @@ fn a_serial_section() {
     }
     let report = report(program.sketch());
     assert_eq!((blamed(&report), savings(&report)), (vec![(Serial, vec![0])], (150, 200)));
-    assert_eq!(place(&report), "between MPI_Reduce (app.c:1) and MPI_Bcast (app.c:2)");
+    assert_eq!(place(&report), between(("MPI_Reduce", 1), ("MPI_Bcast", 2)));
 }
 
 /// In each round rank 0 prepares, sends every worker a task, and collects the results.
@@ -250,7 +261,10 @@ fn a_slow_link() {
         on_nodes(&program, 1)
     };
     let report = with(11);
-    assert_eq!((blamed(&report), place(&report)), (vec![(SlowLink, vec![2, 3])], "n2 and n3"));
+    assert_eq!(
+        (blamed(&report), link_ends(&report)),
+        (vec![(SlowLink, vec![2, 3])], ["n2", "n3"].map(String::from).into())
+    );
     assert!((savings(&report).0 - 300).abs() <= 15, "{:?}", savings(&report));
     assert_eq!(blamed(&with(1)), []);
 }
@@ -265,7 +279,10 @@ fn a_slow_link_that_work_partly_hides() {
         program.allreduce(4);
     }
     let report = on_nodes(&program, 1);
-    assert_eq!((blamed(&report), place(&report)), (vec![(SlowLink, vec![2, 3])], "n2 and n3"));
+    assert_eq!(
+        (blamed(&report), link_ends(&report)),
+        (vec![(SlowLink, vec![2, 3])], ["n2", "n3"].map(String::from).into())
+    );
 }
 
 #[test]
@@ -276,7 +293,7 @@ fn a_delay_smaller_than_the_clock_bound_is_flagged() {
         program.allreduce(2);
     }
     let finding = &on_nodes(&program, 1).findings[0];
-    assert!(finding.below_clock_bound && finding.text.contains("clocks may be wrong"), "{finding:?}");
+    assert!(finding.below_clock_bound, "{finding:?}");
 }
 
 /// Every rank relaxes for 20 in each step, and rank 2 then does something more.
@@ -300,36 +317,35 @@ fn samples_name_the_function_or_the_way_of_being_off_the_cpu() {
         |state, stack: &'static [&str]| with_extra(false, move |program| program.spend(2, state, stack, 15));
     let report =
         spending(State::Running, &["sin@/lib/libm.so.6", "burn util.c:3", "remesh mesh.c:41", "main"]);
-    assert_eq!((place(&report), report.findings[0].state), ("remesh", Some(State::Running)));
-    assert!(report.findings[0].text.contains("mostly in remesh (mesh.c:41)"));
+    assert_eq!((place(&report), report.findings[0].state), (given("remesh"), Some(State::Running)));
+    assert_eq!(sampled(&report), &Sampled::Function("remesh".into(), Some("mesh.c:41".into())));
     assert_eq!(&report.causes[0].functions[0].function, "burn");
-    assert_eq!(place(&spending(State::Running, &["burn util.c:3", "relax app.c:20", "main"])), "burn");
+    assert_eq!(place(&spending(State::Running, &["burn util.c:3", "relax app.c:20", "main"])), given("burn"));
 
     let on_a_shared_core = with_extra(false, |program| {
         program.spend(2, State::Running, &["remesh", "main"], 15);
         program.spend(2, State::Runnable, &[], 45);
     });
-    assert_eq!(place(&on_a_shared_core), "remesh");
+    assert_eq!(place(&on_a_shared_core), given("remesh"));
 
-    for (state, words) in
-        [(State::Asleep, "asleep"), (State::Io, "waiting for files"), (State::Runnable, "sharing a core")]
-    {
+    for state in [State::Asleep, State::Io, State::Runnable] {
         let report = spending(state, &[]);
-        assert_eq!(place(&report), "between MPI_Allreduce (app.c:7) and MPI_Allreduce (app.c:7)");
-        assert!(report.findings[0].state == Some(state) && report.findings[0].text.contains(words));
+        assert_eq!(place(&report), between(("MPI_Allreduce", 7), ("MPI_Allreduce", 7)));
+        assert_eq!(report.findings[0].state, Some(state));
+        assert!(matches!(sampled(&report), Sampled::Elsewhere(found, _) if *found == state));
     }
 }
 
 #[test]
 fn a_range_is_named_if_it_says_it_better_than_a_function() {
     let remesh = |program: &mut Program| program.spend(2, State::Running, &["remesh", "main"], 15);
-    assert_eq!(place(&with_extra(true, remesh)), "remesh");
+    assert_eq!(place(&with_extra(true, remesh)), given("remesh"));
     let in_a_range = |program: &mut Program| {
         let start = program.now[2];
         remesh(program);
         program.range(2, "adapt", start);
     };
-    assert_eq!(place(&with_extra(true, in_a_range)), "adapt");
+    assert_eq!(place(&with_extra(true, in_a_range)), given("adapt"));
 }
 
 #[test]

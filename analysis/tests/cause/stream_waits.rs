@@ -83,7 +83,7 @@ fn job(step: impl Fn(&mut Queue, i64)) -> Report {
 }
 
 fn first_cause(report: &Report) -> &str {
-    &report.causes[0].name
+    report.causes[0].name.given().unwrap_or_default()
 }
 
 /// `gemm`, and beside it a kernel that nothing waits for and that ends a moment later.
@@ -131,8 +131,8 @@ fn work_that_is_queued_after_the_event_is_not_waited_for() {
         queue.kernel(ALL_REDUCE, NCCL, end + 10, STEP_US);
     });
     let path = report.critical_path.unwrap();
-    assert!(path.activities.iter().all(|it| it.name != "later" || it.time_ns == 0), "{path:?}");
-    assert_eq!(path.activities[0].name, "gemm");
+    assert!(path.activities.iter().all(|it| it.name.given() != Some("later") || it.time_ns == 0), "{path:?}");
+    assert_eq!(path.activities[0].name.given(), Some("gemm"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Each wait state, and how its cost finds its way to the cause.
 
-use rankscope_analysis::{ActivityKind, Report, WaitKind};
+use rankscope_analysis::{ActivityKind, Location, Report, WaitKind};
 use rankscope_trace::Peer::{Any, Nobody, Rank};
 use rankscope_trace::Phase::{Complete, Post, Whole};
 use rankscope_trace::sketch::{MS, Stroke, barrier, mpi, on, recv, sampled, send};
@@ -31,8 +31,8 @@ fn a_late_sender_and_a_late_receiver() {
     assert_eq!((kinds(&sender), waited(&sender), caused(&sender)), ([20, 0, 0, 0], vec![0, 20], vec![20, 0]));
     let site = &sender.waits.sites[0];
     assert_eq!(
-        (site.kind, &site.call[..], site.site.as_deref()),
-        (WaitKind::LateSender, "MPI_Recv", Some("app.c:7"))
+        (site.kind, &site.call[..], site.site.clone()),
+        (WaitKind::LateSender, "MPI_Recv", Some(Location::Line("app.c:7".into())))
     );
 
     let receiver = ranks([vec![send(1, 10, 45)], vec![recv(0, 40, 45)]]);
@@ -172,11 +172,14 @@ fn a_file_call_can_be_the_cause_and_is_on_the_critical_path() {
     );
     let (cause, longest) = (&report.causes[0], &report.critical_path.as_ref().unwrap().activities[0]);
     assert_eq!(
-        (cause.kind, &cause.name[..], cause.caused_ns, &cause.ranks[..]),
+        (cause.kind, cause.name.given().unwrap(), cause.caused_ns, &cause.ranks[..]),
         (ActivityKind::File, "MPI_File_write", 70 * MS, &[0][..])
     );
-    assert_eq!((&longest.name[..], longest.share, longest.imbalance_ns), ("MPI_File_write", 0.8, 35 * MS));
-    assert_eq!(crate::place(&report), "MPI_File_write");
+    assert_eq!(
+        (longest.name.given().unwrap(), longest.share, longest.imbalance_ns),
+        ("MPI_File_write", 0.8, 35 * MS)
+    );
+    assert_eq!(crate::place(&report), crate::given("MPI_File_write"));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use rankscope_analysis::FindingKind::{self, *};
-use rankscope_analysis::{Finding, Report};
+use rankscope_analysis::{Evidence, Finding, Name, Report, SlowGpuReason, Throttling};
 use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, cuda, kernel, upload};
 use rankscope_trace::{GpuReading, Throttle, Timeline};
 
@@ -14,12 +14,17 @@ fn found(report: &Report) -> Vec<(FindingKind, Vec<u32>, i64)> {
     findings.map(|it| (it.kind, it.ranks.clone(), it.saving_ns / MS)).collect()
 }
 
-#[track_caller]
-fn assert_says<'a>(report: &'a Report, kind: FindingKind, phrases: &[&str]) -> &'a Finding {
-    let finding = report.findings.iter().find(|finding| finding.kind == kind).unwrap();
-    let said = format!("{} {}", finding.text, finding.next_step.as_ref().unwrap());
-    assert!(phrases.iter().all(|phrase| said.contains(phrase)), "{said}");
-    finding
+/// The finding of a kind, and its evidence.
+macro_rules! evidence {
+    ($report:expr, $kind:ident) => {{
+        let finding: Finding = $report.findings.iter().find(|finding| finding.kind == $kind).unwrap().clone();
+        let Evidence::$kind(evidence) = finding.evidence.clone() else { panic!("{finding:?}") };
+        (finding, evidence)
+    }};
+}
+
+fn given(name: &str) -> Option<Name> {
+    Some(Name::Given(name.into()))
 }
 
 fn ranks<S: IntoIterator<Item = Stroke>>(count: u32, strokes: impl Fn(u32) -> S) -> Sketch {
@@ -75,21 +80,22 @@ fn a_slow_gpu_is_named_with_the_throttling_that_the_others_lack() {
     );
     // Shared evenly, the excess of 400 leaves 100 on each rank.
     assert_eq!(found(&report), [(SlowGpu, vec![2], 300)]);
-    let phrases = [
-        "GPU-2 on n0 (rank 2) takes 1.67x",
-        "600 ms for gemm against 360 ms",
-        "throttled by temperature in 80% of its readings, at up to 88 °C",
-        "1188 MHz against 1980 MHz",
-        "cooling",
-    ];
-    let finding = assert_says(&report, SlowGpu, &phrases);
-    assert_eq!((finding.saving_if_removed_ns, finding.place.as_deref()), (Some(400 * MS), Some("gemm")));
+    let (finding, slow) = evidence!(report, SlowGpu);
+    assert_eq!((&*slow.gpu, &*slow.node, slow.rank, slow.slowdown), ("GPU-2", "n0", 2, 1000.0 / 600.0));
+    assert_eq!((&*slow.kernel, slow.launch_ns, slow.usual_launch_ns), ("gemm", 600 * MS, 360 * MS));
+    let heat = Throttling { reason: Throttle::THERMAL.0, share: 0.8, hottest_celsius: Some(88) };
+    assert_eq!(slow.reason, SlowGpuReason::Throttled(heat));
+    assert_eq!((slow.clock_mhz, slow.usual_clock_mhz), (Some(1188.0), Some(1980.0)));
+    assert_eq!((finding.saving_if_removed_ns, finding.place), (Some(400 * MS), given("gemm")));
 }
 
 #[test]
 fn without_readings_one_slow_kernel_points_at_the_data_and_all_of_them_at_the_gpu() {
-    assert_says(&report(one_slow_gpu(400)), SlowGpu, &["slower in 1 of 2", "NVML did not say", "its data"]);
-    assert_says(&report(one_slow_gpu(240)), SlowGpu, &["slower in 2 of 2", "--exclude=n0"]);
+    for (other_norm, slower_kernels, points_at_gpu) in [(400, 1, false), (240, 2, true)] {
+        let (_, slow) = evidence!(report(one_slow_gpu(other_norm)), SlowGpu);
+        assert_eq!((slow.slower_kernels, slow.kernels, &*slow.node), (slower_kernels, 2, "n0"));
+        assert_eq!(slow.reason, SlowGpuReason::Unknown { has_readings: false, points_at_gpu });
+    }
 }
 
 #[test]
@@ -121,7 +127,11 @@ fn the_slower_of_one_ranks_two_gpus_is_found() {
     let other = rankscope_trace::Gpu { name: "H200".into(), ..h100("GPU-b") };
     let report = report(Timeline::sketch().rank(0, kernels).seeing([h100("GPU-a"), other]));
     assert_eq!(found(&report), [(SlowGpu, vec![0], 100)]);
-    assert_says(&report, SlowGpu, &["GPU-a on n0", "Its model is H100, against H200"]);
+    let (_, slow) = evidence!(report, SlowGpu);
+    assert_eq!(
+        (&*slow.gpu, &*slow.node, slow.reason),
+        ("GPU-a", "n0", SlowGpuReason::Model("H100".into(), "H200".into()))
+    );
 }
 
 #[test]
@@ -133,7 +143,8 @@ fn only_the_transfer_that_nothing_hides_is_exposed_communication() {
     });
     let report = report(run);
     assert_eq!(found(&report), [(ExposedCommunication, vec![0, 1], 200)]);
-    assert_says(&report, ExposedCommunication, &["200 ms", "ncclKernel_AllReduce", "another stream"]);
+    let (_, exposed) = evidence!(report, ExposedCommunication);
+    assert_eq!((exposed.kernel.as_deref(), exposed.compute_ns), (Some("ncclKernel_AllReduce"), 500 * MS));
 }
 
 #[test]
@@ -159,12 +170,12 @@ fn bursts(launches: i64, count: i64) -> Report {
 fn late_launches_count_where_they_form_a_stretch() {
     // The very first kernel ends no gap.
     let report = bursts(100, 4);
-    let finding = assert_says(
-        &report,
-        LaunchBound,
-        &["4 stretches, 399 launches run for 5.00 µs each and come 45.0 µs late"],
+    let (finding, late) = evidence!(report, LaunchBound);
+    assert_eq!(
+        (late.stretches, late.launches, late.work_ns / 399, late.idle_ns),
+        (4, 399, 5000, 399 * 45_000)
     );
-    assert_eq!((finding.saving_ns, finding.place.as_deref()), (399 * 45_000, Some("update")));
+    assert_eq!((finding.saving_ns, finding.place), (399 * 45_000, given("update")));
     assert_eq!(found(&report), [(LaunchBound, vec![0, 1], 17)]);
     assert_eq!(found(&bursts(9, 40)), []);
 }
@@ -190,11 +201,9 @@ fn a_wait_costs_the_shorter_of_itself_and_the_idle_time_after_it() {
     let with = |compute| report(Timeline::sketch().rank(0, taking_turns(compute, |_| None)));
     assert_eq!(found(&with(80)), [(Synchronisation, vec![0], 200)]);
     assert_eq!(found(&with(30)), [(Synchronisation, vec![0], 300)]);
-    assert_says(
-        &with(80),
-        Synchronisation,
-        &["waits 800 ms", "10 waits", "cudaStreamSynchronize in the range loss"],
-    );
+    let (_, waits) = evidence!(with(80), Synchronisation);
+    assert_eq!((waits.waiting_ns, waits.waits), (800 * MS, 10));
+    assert_eq!((&*waits.call, waits.range.as_deref()), ("cudaStreamSynchronize", Some("loss")));
     assert_eq!(found(&with(99)), []);
 }
 
@@ -227,12 +236,13 @@ fn copies_that_block_cost_what_pinning_and_overlap_would_win() {
     };
     let pageable = with("cudaMemcpyAsync", "pageable", 300);
     assert_eq!(found(&pageable), [(BlockingCopies, vec![0], 300)]);
-    assert_says(
-        &pageable,
-        BlockingCopies,
-        &["Memcpy HtoD with pageable memory, by cudaMemcpyAsync, at 8.0 GB/s", "pin"],
+    let (_, copies) = evidence!(pageable, BlockingCopies);
+    assert_eq!(
+        (&*copies.copy, copies.is_pageable, copies.call.as_deref(), copies.gb_per_s),
+        ("Memcpy HtoD", true, Some("cudaMemcpyAsync"), 8.0)
     );
-    assert_says(&with("cudaMemcpy", "pinned", 300), BlockingCopies, &["done synchronously, by cudaMemcpy,"]);
+    let (_, copies) = evidence!(with("cudaMemcpy", "pinned", 300), BlockingCopies);
+    assert_eq!((copies.is_pageable, copies.call.as_deref()), (false, Some("cudaMemcpy")));
     assert_eq!(found(&with("cudaMemcpyAsync", "pinned", 300)), []);
     // Only 100 of compute can hide anything, and pinning halves the copy.
     assert_eq!(found(&with("cudaMemcpy", "pinned", 900)), [(BlockingCopies, vec![0], 100)]);
@@ -249,7 +259,11 @@ fn ranks_that_share_a_gpu_gain_from_one_that_is_idle_on_their_node() {
     let used = |percent| readings(move |_, it| it.utilisation_percent = Some(percent));
     let two = report(at_once(2).monitoring("GPU-b", used(0)));
     assert_eq!(found(&two), [(SharedGpu, vec![0, 1], 500)]);
-    assert_says(&two, SharedGpu, &["Ranks 0-1 share GPU-a on n0", "GPU-b sits idle", "--gpus-per-task=1"]);
+    let (_, shared) = evidence!(two, SharedGpu);
+    assert_eq!(
+        (shared.ranks, &*shared.gpu, &*shared.node, shared.idle),
+        (vec![0, 1], "GPU-a", "n0", vec!["GPU-b".into()])
+    );
     // Four ranks on two GPUs run twice as fast as on one, and not four times.
     assert_eq!(found(&report(at_once(4).monitoring("GPU-b", used(0)))), [(SharedGpu, vec![0, 1, 2, 3], 500)]);
 

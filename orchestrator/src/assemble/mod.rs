@@ -4,6 +4,7 @@
 
 mod contents;
 mod life;
+pub mod stored_report;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,13 +13,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail};
 use rankscope_analysis::shares::Delegate;
-use rankscope_analysis::{Report, analyse};
+use rankscope_analysis::{Report, analyse, analyse_with};
 use rankscope_ingest::journal::{Removal, convert_all};
 use rankscope_spool::journal;
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::timeline::{Job, Outcome};
 use rankscope_trace::{Ending, RankFile, Timeline};
-use rankscope_viewer::{Index, MAX_HTML_BYTES, html};
+use rankscope_viewer::{Index, Indexer, MAX_HTML_BYTES, html};
 use tempfile::TempDir;
 
 use self::contents::Contents;
@@ -180,6 +181,19 @@ fn write_all(
     write_reports(dir, budget, tasks)
 }
 
+/// Analyses a step, and hands the spans and the report to the viewer's indexer.
+pub fn analyse_and_index(
+    timeline: &Path,
+    step: Option<u32>,
+    cache: Option<&Path>,
+    delegate: Option<Delegate>,
+) -> Result<(Report, Result<Index>)> {
+    let mut indexer = Indexer::open(timeline, step, cache)?;
+    let report = analyse_with(&indexer.timeline, step, delegate, &mut |span| indexer.spans.add(span))?;
+    let index = indexer.finish(&report);
+    Ok((report, index))
+}
+
 /// The page and its index are much larger than the report, which must not fail for their sake.
 fn write_reports(dir: &RunDir, size_budget: Option<u64>, tasks: Option<&Tasks>) -> Result<Report> {
     // The events may have used the budget up, so it has no room for an index and little for the page.
@@ -188,11 +202,16 @@ fn write_reports(dir: &RunDir, size_budget: Option<u64>, tasks: Option<&Tasks>) 
         size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
     let delegate = tasks.map(|tasks| move |order: &[u8], ranks| tasks.analyse(dir, order, ranks));
     let delegate = delegate.as_ref().map(|it| it as Delegate);
-    let (report, page) = match Index::build(&dir.timeline(), None, cache.as_deref(), delegate) {
-        Ok((index, report)) => (report, html(&index, limit)),
-        Err(error) => (analyse(&Timeline::open(&dir.timeline())?, None)?, Err(error)),
+    let timeline = dir.timeline();
+    let stamp = stored_report::stamp(&timeline)?;
+    let (report, index) = match analyse_and_index(&timeline, None, cache.as_deref(), delegate) {
+        Ok(both) => both,
+        Err(error) => (analyse(&Timeline::open(&timeline)?, None)?, Err(error)),
     };
-    run_dir::replace(&dir.file("report.json"), (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
+    run_dir::replace(&dir.file("report.json"), rankscope_report::json_text(&report)?.as_bytes())?;
+    // Without it, `rankscope report` only takes longer.
+    let _ = stored_report::save(&timeline, stamp, &report);
+    let page = index.and_then(|index| html(&index, limit));
     if let Err(error) = page.and_then(|page| run_dir::replace(&dir.file("report.html"), page.as_bytes())) {
         // One from an earlier merge would no longer be true.
         let _ = fs::remove_file(dir.file("report.html"));

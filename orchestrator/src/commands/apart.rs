@@ -32,5 +32,6 @@ pub fn conclude(ConcludeArguments { run_dir }: ConcludeArguments) -> Result<()> 
 pub fn standstill(StandstillArguments { run_dir, timeout_ns }: StandstillArguments) -> Result<()> {
     let current = assemble::snapshot(&RunDir::at(&run_dir)?)?;
     let timeline = Timeline::open(&current.path)?;
-    rankscope_analysis::standstill(&timeline, timeout_ns)?.map_or(Ok(()), |hang| print(hang.text))
+    rankscope_analysis::standstill(&timeline, timeout_ns)?
+        .map_or(Ok(()), |hang| print(rankscope_report::WordedFinding::of(&hang).text))
 }

@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rankscope_analysis::words::{counted, duration};
 use rankscope_report::printable;
+use rankscope_report::words::{counted, duration};
 use rankscope_spool::SpoolDirectory;
 use rankscope_trace::Timeline;
 use rankscope_trace::timeline::ClockMethod;

@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rankscope_analysis::words::duration;
 use rankscope_export::{
     ParquetExport, Selection, export_chrome, export_folded, export_perfetto, export_sqlite,
 };
+use rankscope_report::words::duration;
 use rankscope_trace::{RunTime, Timeline};
 
 use crate::exit::refuse;

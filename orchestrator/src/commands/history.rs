@@ -4,10 +4,10 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rankscope_analysis::words::counted;
 use rankscope_history::statistics::Verdict;
 use rankscope_history::{Assessment, History, PointAssessment};
 use rankscope_report::sweep::{runs_csv, verdict_json};
+use rankscope_report::words::counted;
 
 use super::print;
 use crate::exit::refuse;

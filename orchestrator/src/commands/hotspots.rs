@@ -38,7 +38,7 @@ pub fn execute(Arguments { run, json, lines, step, ranks, top }: Arguments) -> R
         return Err(Usage("none of the chosen ranks was captured".into()).into());
     }
     let mut profile = hotspots::profile(&timeline, &chosen)?;
-    match (&profile.cpu, profile.sampling_notes.first()) {
+    match (&profile.cpu, rankscope_report::sampling_notes(&profile).first()) {
         (Some(_), _) => {}
         (None, Some(why)) => bail!("{why}"),
         (None, None) if chosen.is_empty() => bail!("no CPU samples: no rank was captured"),

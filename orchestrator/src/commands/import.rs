@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rankscope_analysis::words::{counted, numbered};
 use rankscope_ingest::import::{Imported, RankSource, Request, import};
 use rankscope_ingest::ranks_folder;
+use rankscope_report::words::{counted, numbered};
 use rankscope_trace::timeline::Outcome;
 
 use super::print;

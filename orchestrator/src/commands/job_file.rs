@@ -51,7 +51,7 @@ pub fn check(CheckArguments { file }: CheckArguments) -> Result<()> {
     lines.extend([format!("  runs:   {}", plan.launch), format!("  in:     {}", job.folder.display())]);
     if config::has_sweep(&file)? {
         let sweep = config::load_sweep(&file)?;
-        let points = rankscope_analysis::words::counted(sweep.points.len(), "point");
+        let points = rankscope_report::words::counted(sweep.points.len(), "point");
         lines.push(format!(
             "  sweep:  {points}, of which this is the first. `rankscope sweep --dry-run` lists them"
         ));

@@ -8,7 +8,7 @@ use rankscope_trace::Timeline;
 use rankscope_trace::timeline::Outcome;
 
 use super::print;
-use crate::assemble;
+use crate::assemble::{self, Current, stored_report};
 use crate::exit::Usage;
 use crate::merge_tasks::{self, Tasks};
 use crate::run_dir::RunDir;
@@ -66,7 +66,11 @@ pub fn merge_task(MergeTaskArguments { folder }: MergeTaskArguments) -> Result<(
 }
 
 pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()> {
-    show(&analyse_step(&open(&run)?, step)?, json)
+    let current = assemble::current(&run)?;
+    match stored_report::load(&current.path, step) {
+        Some(report) => show(&report, json),
+        None => show(&analyse_step(&open_current(&run, &current)?, step)?, json),
+    }
 }
 
 pub fn status(StatusArguments { dir, json, stacks, step }: StatusArguments) -> Result<()> {
@@ -88,16 +92,19 @@ pub fn status(StatusArguments { dir, json, stacks, step }: StatusArguments) -> R
             rankscope_report::render_stacks(&stacks)
         ));
     }
-    let mut all = serde_json::to_value(report)?;
+    let mut all = rankscope_report::json(&report)?;
     all["stacks"] = serde_json::to_value(stacks)?;
     print(serde_json::to_string_pretty(&all)? + "\n")
 }
 
 /// An open timeline stays readable after a temporary file's name is gone.
 pub fn open(run: &Path) -> Result<Timeline> {
+    open_current(run, &assemble::current(run)?)
+}
+
+fn open_current(run: &Path, current: &Current) -> Result<Timeline> {
     let remedy = |error| anyhow!("{error:#}. `rankscope merge` makes it again from the rank databases");
-    Timeline::open(&assemble::current(run)?.path)
-        .map_err(|error| if run.is_dir() { remedy(error) } else { error })
+    Timeline::open(&current.path).map_err(|error| if run.is_dir() { remedy(error) } else { error })
 }
 
 fn analyse_step(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
@@ -106,5 +113,5 @@ fn analyse_step(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
 }
 
 fn show(report: &Report, json: bool) -> Result<()> {
-    print(if json { serde_json::to_string_pretty(report)? + "\n" } else { rankscope_report::render(report) })
+    print(if json { rankscope_report::json_text(report)? } else { rankscope_report::render(report) })
 }

@@ -85,7 +85,7 @@ fn index(run: &Path, current: &assemble::Current, step: Option<u32>) -> Result<I
     let _progress = Progress::start("analysing");
     // Beside a bare timeline, a file of that name may be somebody else's.
     let cache = Some(cache.as_path()).filter(|_| run.is_dir() && step.is_none());
-    Ok(Index::build(&current.path, step, cache, None)?.0)
+    assemble::analyse_and_index(&current.path, step, cache, None)?.1
 }
 
 fn directions(port: u16, token: &str) -> String {

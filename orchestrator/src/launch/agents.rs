@@ -15,8 +15,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rankscope_analysis::words::counted;
 use rankscope_node_agent::pings::Meeting;
+use rankscope_report::words::counted;
 use rankscope_spool::journal;
 
 use super::{job_gpus, mpirun, signals};

@@ -1,8 +1,8 @@
 //! `--dry-run`: the points, and what they will cost.
 
 use anyhow::Result;
-use rankscope_analysis::words::counted;
 use rankscope_history::History;
+use rankscope_report::words::counted;
 use rankscope_report::{Align, Table, printable};
 
 use super::batches::Batch;

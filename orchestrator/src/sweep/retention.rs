@@ -23,9 +23,10 @@ pub fn prune(dir: &SweepDir, tonight: &Night, keep: u32) -> Result<()> {
         let removals = attempts.all().flat_map(|run| {
             let folders =
                 ["ranks", "nodes", "journals", "probe"].map(|name| fs::remove_dir_all(run.join(name)));
-            folders
-                .into_iter()
-                .chain(["timeline.db", run_dir::VIEW_INDEX].map(|name| fs::remove_file(run.join(name))))
+            folders.into_iter().chain(
+                ["timeline.db", run_dir::VIEW_INDEX, run_dir::STORED_REPORT]
+                    .map(|name| fs::remove_file(run.join(name))),
+            )
         });
         match removals.filter_map(Result::err).filter(|error| error.kind() != ErrorKind::NotFound).last() {
             Some(error) => messages::note(format!("cannot prune {}: {error}", night.path().display())),

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use rankscope_analysis::words::counted;
 use rankscope_history::Lease;
+use rankscope_report::words::counted;
 
 use super::folders::{Attempts, NightDir};
 use super::outcome;

@@ -1,11 +1,11 @@
 //! The trend page's charts, as SVG that needs no script.
 
 use maud::{Markup, html};
-use rankscope_analysis::words::percent;
 use rankscope_history::{Curve, CurvePoint, Factor, Measure, Night};
 
 use super::markup::{report_link, text};
 use super::wording;
+use crate::words::percent;
 
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 200.0;

@@ -1,12 +1,12 @@
 //! Two runs side by side.
 
-use rankscope_analysis::words::{capitalised, duration, percent};
 use rankscope_history::{Comparison, Efficiencies};
 
 use super::sentences;
 use super::wording::signed_percent;
 use crate::table::{Align, Table};
 use crate::text::{printable, shortened};
+use crate::words::{capitalised, duration, percent};
 
 const MAX_ROWS: usize = 12;
 /// A part that moved by less than this share of the run is not listed.

@@ -1,7 +1,6 @@
 //! The trend page: one file with no script, which loads nothing.
 
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
-use rankscope_analysis::words::capitalised;
 use rankscope_history::statistics::Verdict;
 use rankscope_history::{Assessment, Curve, PointAssessment};
 
@@ -9,6 +8,7 @@ use super::markup::{report_link, text};
 use super::rows::{COLUMNS, CURVE_COLUMNS, Row, curve_rows, rows};
 use super::{chart, sentences, wording};
 use crate::table::Align;
+use crate::words::capitalised;
 
 /// The most trend charts for a sweep. The worst points come first.
 const MAX_CHARTS: usize = 400;

@@ -1,12 +1,12 @@
 //! An assessment as a comment on a pull request.
 
-use rankscope_analysis::words::capitalised;
 use rankscope_history::Assessment;
 
 use super::rows::{COLUMNS, CURVE_COLUMNS, curve_rows, rows};
 use super::{sentences, wording};
 use crate::table::Align;
 use crate::text::printable;
+use crate::words::capitalised;
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const MAX_BYTES: usize = 60_000;

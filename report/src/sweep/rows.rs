@@ -1,12 +1,12 @@
 //! The tables of verdicts and of scaling, as cells of text.
 
-use rankscope_analysis::words::{duration, percent};
 use rankscope_history::statistics::Verdict;
 use rankscope_history::{Curve, Measure, PointAssessment};
 
 use super::wording::{signed_percent, value};
 use crate::table::Align::{self, Left, Right};
 use crate::text::shortened;
+use crate::words::{duration, percent};
 
 /// The columns of [`Row::cells`].
 pub const COLUMNS: [(&str, Align); 8] = [

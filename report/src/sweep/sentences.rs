@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_analysis::words::{counted, duration, numbered, percent};
 use rankscope_history::statistics::{Doubt, Verdict};
 use rankscope_history::{Assessment, Better, Circumstance, Comparison, Curve, Difference, Fact, Measure};
 use rankscope_history::{PartChange, PartKind, PointAssessment, Since, SlowNode, TIME};
 
 use super::wording::{self, amount, list, signed_percent};
 use crate::text::shortened;
+use crate::words::{counted, duration, numbered, percent};
 
 /// The most characters of a name or a version in a sentence.
 const MAX_NAME: usize = 81;

@@ -1,12 +1,12 @@
 //! An assessment as plain text, which leads with what got worse.
 
-use rankscope_analysis::words::capitalised;
 use rankscope_history::{Assessment, Measure};
 
 use super::rows::{COLUMNS, CURVE_COLUMNS, curve_rows, rows};
 use super::{sentences, wording};
 use crate::table::{Align, Table};
 use crate::text::printable;
+use crate::words::capitalised;
 
 const MAX_REMARKS: usize = 30;
 const SPARK_NIGHTS: usize = 20;

@@ -1,7 +1,8 @@
 //! The numbers and names that the formats share.
 
-use rankscope_analysis::words::{counted, duration};
 use rankscope_history::{Assessment, Curve, CurvePoint, Factor, PointAssessment, Scaling, TIME};
+
+use crate::words::{counted, duration};
 
 const MAX_LISTED: usize = 4;
 

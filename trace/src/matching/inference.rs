@@ -8,7 +8,7 @@ use crate::communicating_kernel::{CommunicatingKernel, Exchange, Series};
 use crate::{Communicator, CommunicatorId, Operation, Peer, Phase, Role, StringId};
 
 /// Why its name alone shows that a kernel cannot be paired with one of every other rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Unpairable {
     /// It is no collective.
     OneSided,

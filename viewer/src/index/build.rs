@@ -1,9 +1,8 @@
-//! Makes a step's index: one run of the analysis, then one pass over as many ranks as a file can show.
+//! Makes a step's index from its report and its spans, and one pass over as many ranks as a file can show.
 
 use anyhow::Result;
-use rankscope_analysis::shares::Delegate;
-use rankscope_analysis::{Finding, Report, Span, SpanKind, analyse_with};
-use rankscope_trace::index_file::{IndexFile, Sorter};
+use rankscope_analysis::{Finding, Report, SpanKind};
+use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{RunTime, Timeline};
 use rayon::prelude::*;
@@ -23,21 +22,19 @@ const FIRST_SCREEN: usize = 24;
 const LEAST_RANKS: usize = 64;
 /// How many are read side by side.
 const BATCH: usize = 32;
-const SPANS_AT_ONCE: usize = 1 << 15;
 
 pub fn build(
     timeline: &Timeline,
-    step: Option<u32>,
-    delegate: Option<Delegate>,
+    report: &Report,
+    span_kinds: Vec<SpanKind>,
     file: &IndexFile,
     enough_slices: u64,
-) -> Result<(Report, Overview)> {
-    let chosen = rankscope_analysis::choose_step(timeline, step)?;
+) -> Result<Overview> {
+    let chosen = timeline.steps.iter().find(|step| Some(step.step) == report.step);
     let ranks = chosen.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
     let (from, to) = chosen.map_or((0, 0), |step| (step.start_ns.0, step.end_ns.0));
     let [waiting, caused, communication] = [(); 3].map(|()| Grid::new(ranks.len(), from, to));
 
-    let (report, span_kinds) = analyse(timeline, step, delegate, ranks, file)?;
     let mut shown = for_the_page(report.clone());
     read_waits(file, ranks, (&waiting, &caused), &mut shown.findings)?;
 
@@ -67,59 +64,17 @@ pub fn build(
         finding.worst = instances::longest_event(timeline, finding, &names);
     }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
-    let overview = Overview {
+    Ok(Overview {
         step: chosen.map(|step| step.step),
         from,
         to,
-        verdict: rankscope_report::verdict(&report).split_whitespace().collect::<Vec<_>>().join(" "),
-        report: serde_json::to_value(shown)?,
+        verdict: rankscope_report::verdict(report).split_whitespace().collect::<Vec<_>>().join(" "),
+        report: rankscope_report::json(&shown)?,
         ranks: outlines,
         heat: HeatMap::new(&numbers, &waiting, &caused, &communication),
         names,
         span_names: span_kinds.into_iter().map(span_name).collect(),
-        flames: super::flame::of(timeline, ranks, &report)?,
-    };
-    Ok((report, overview))
-}
-
-/// Files the analysis's spans by rank, on a thread beside it. A span's name is its place in the list of kinds.
-fn analyse(
-    timeline: &Timeline,
-    step: Option<u32>,
-    delegate: Option<Delegate>,
-    ranks: &[Rank],
-    file: &IndexFile,
-) -> Result<(Report, Vec<SpanKind>)> {
-    let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Span>>(4);
-    let file_spans = move || {
-        let (mut sorter, mut kinds) = (Sorter::new(file), Vec::new());
-        for span in batches.iter().flatten().filter(|span| span.end > span.start) {
-            let Some(own) = place(ranks, span.rank) else { continue };
-            let kind = kinds.iter().position(|&kind| kind == span.kind).unwrap_or_else(|| {
-                kinds.push(span.kind);
-                kinds.len() - 1
-            });
-            let lane = Lane::of_span(span.kind == SpanKind::CriticalPath, span.on_gpu);
-            let row: SpanRow =
-                [span.start.0, span.end.0, lane.0.into(), kind as i64, span.cause.map_or(-1, i64::from)];
-            sorter.add(Key::Spans.of(&ranks[own]), row)?;
-        }
-        sorter.flush().map(|()| kinds)
-    };
-    std::thread::scope(|scope| {
-        let (filing, mut batch) = (std::thread::Builder::new().spawn_scoped(scope, file_spans)?, Vec::new());
-        // If nobody listens, the filing has failed and will say why.
-        let send = move |batch| drop(sender.send(batch));
-        let report = analyse_with(timeline, step, delegate, &mut |span| {
-            batch.push(span);
-            if batch.len() == SPANS_AT_ONCE {
-                send(std::mem::take(&mut batch));
-            }
-        });
-        send(batch);
-        drop(send);
-        let kinds = filing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        Ok((report?, kinds?))
+        flames: super::flame::of(timeline, ranks, report)?,
     })
 }
 

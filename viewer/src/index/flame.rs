@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_analysis::Report;
-use rankscope_analysis::words::{capitalised, numbered};
+use rankscope_report::words::{capitalised, numbered};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, StackId, Timeline};
 use rayon::prelude::*;

@@ -42,7 +42,7 @@ pub fn ranks(finding: &Finding) -> Vec<u32> {
 /// Something to look at for a finding that is not about one rank's lateness: the longest of the kernels,
 /// copies or calls that it names.
 pub fn longest_event(timeline: &Timeline, finding: &Finding, names: &[NameTotal]) -> Option<WorstInstance> {
-    let name = timeline.find_string(finding.place.as_deref()?)?;
+    let name = timeline.find_string(finding.place.as_ref()?.given()?)?;
     let (length, start_ns, rank) = names.iter().find(|it| it.name == name.0)?.longest;
     let is_blamed = finding.ranks.is_empty() || finding.ranks.contains(&rank);
     is_blamed.then(|| WorstInstance { start_ns, end_ns: start_ns + length, rank, waiting: Vec::new() })

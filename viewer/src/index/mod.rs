@@ -17,6 +17,7 @@ mod request;
 mod rest;
 mod slice;
 mod source;
+mod spans;
 mod totals;
 
 use std::path::Path;
@@ -26,13 +27,13 @@ pub(crate) use chunk::Chunk;
 pub(crate) use instances::{MAX_FINDINGS, MAX_WAITING};
 pub(crate) use outline::RankOutline;
 use rankscope_analysis::Report;
-use rankscope_analysis::shares::Delegate;
 use rankscope_trace::Timeline;
 use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
 pub(crate) use request::Request;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+pub use spans::Spans;
 pub(crate) use totals::NameTotal;
 
 /// The keys of the two items that belong to no rank.
@@ -89,39 +90,44 @@ impl Key {
     }
 }
 
-impl Index {
-    /// Analyses a step, or else the main one. The index is kept at `cache` if a file can be made there.
-    pub fn build(
-        timeline_path: &Path,
-        step: Option<u32>,
-        cache: Option<&Path>,
-        delegate: Option<Delegate>,
-    ) -> Result<(Index, Report)> {
-        Index::build_from(timeline_path, step, cache, delegate, build::ENOUGH_SLICES)
+/// Makes an [`Index`] from what the analysis of its timeline gives: first the spans, then the report.
+pub struct Indexer {
+    /// What is to be analysed.
+    pub timeline: Timeline,
+    /// Where the spans go.
+    pub spans: Spans,
+    /// `None` unless the index is to be kept.
+    stamp: Option<String>,
+    enough_slices: u64,
+}
+
+impl Indexer {
+    /// For a step, or else the main one. The index is kept at `cache` if a file can be made there.
+    pub fn open(timeline_path: &Path, step: Option<u32>, cache: Option<&Path>) -> Result<Indexer> {
+        let (stamp, timeline) = (stamp(timeline_path, step)?, Timeline::open(timeline_path)?);
+        let ranks = rankscope_analysis::hotspots::ranks_of(&timeline, step)?.to_vec();
+        let kept = cache.and_then(|path| IndexFile::create(path).ok());
+        let stamp = kept.is_some().then_some(stamp);
+        let spans = Spans::new(kept.map_or_else(IndexFile::temporary, Ok)?, ranks)?;
+        Ok(Indexer { timeline, spans, stamp, enough_slices: build::ENOUGH_SLICES })
     }
 
-    fn build_from(
-        timeline_path: &Path,
-        step: Option<u32>,
-        cache: Option<&Path>,
-        delegate: Option<Delegate>,
-        enough_slices: u64,
-    ) -> Result<(Index, Report)> {
-        let (stamp, timeline) = (stamp(timeline_path, step)?, Timeline::open(timeline_path)?);
-        let kept = cache.and_then(|path| IndexFile::create(path).ok());
-        let is_kept = kept.is_some();
-        let mut file = kept.map_or_else(IndexFile::temporary, Ok)?;
-        let (report, overview) = build::build(&timeline, step, delegate, &file, enough_slices)?;
-        if is_kept {
+    /// Reads the ranks that a page shows.
+    pub fn finish(self, report: &Report) -> Result<Index> {
+        let (mut file, span_kinds) = self.spans.finish()?;
+        let overview = build::build(&self.timeline, report, span_kinds, &file, self.enough_slices)?;
+        if let Some(stamp) = self.stamp {
             file.put(STAMP, stamp.as_bytes())?;
             file.put(OVERVIEW, &zstd::bulk::compress(&serde_json::to_vec(&overview)?, 1)?)?;
             file.publish()?;
         } else {
             file.forget_name();
         }
-        Ok((Index::new(timeline, overview, file), report))
+        Ok(Index::new(self.timeline, overview, file))
     }
+}
 
+impl Index {
     /// The index at `cache`, if it was made from this timeline for this step by this version.
     pub fn cached(timeline_path: &Path, step: Option<u32>, cache: &Path) -> Option<Index> {
         let file = IndexFile::open(cache).ok()?;

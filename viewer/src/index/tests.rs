@@ -7,6 +7,7 @@ use rankscope_trace::sketch::{barrier, kernel, recv, send};
 use rankscope_trace::{Event, Kind, NodeTime, ProcessInfo, RankWriter, Timeline, Track};
 use tempfile::TempDir;
 
+use super::Indexer;
 use super::slice::Slice;
 use super::{Index, Request};
 
@@ -40,7 +41,7 @@ fn bursty(ranks: u32, unique: bool) -> (TempDir, Index) {
     };
     let path = folder.path().join("timeline.db");
     merge(Inputs { ranks: (0..ranks).map(write).collect(), ..Inputs::default() }, &path, &|_, _| ()).unwrap();
-    let index = Index::build(&path, None, Some(&folder.path().join("view.db")), None).unwrap().0;
+    let index = finished(Indexer::open(&path, None, Some(&folder.path().join("view.db"))).unwrap());
     (folder, index)
 }
 
@@ -57,6 +58,12 @@ fn sums<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> BTreeMap<u32, (u64, 
         (*count, *busy) = (*count + slice.folded + 1, *busy + slice.busy);
     }
     sums
+}
+
+fn finished(mut indexer: Indexer) -> Index {
+    let report =
+        rankscope_analysis::analyse_with(&indexer.timeline, None, None, &mut |span| indexer.spans.add(span));
+    indexer.finish(&report.unwrap()).unwrap()
 }
 
 #[test]
@@ -110,7 +117,7 @@ fn a_large_run_is_read_in_part_and_the_rest_when_it_is_shown() {
     let work = |rank| if rank == late { 900 } else { 100 };
     let strokes = |rank| [kernel("k", 7, 0, work(rank)), barrier(work(rank), 901)];
     (0..200).fold(Timeline::sketch(), |run, rank| run.rank(rank, strokes(rank))).build_at(&path).unwrap();
-    let index = Index::build_from(&path, None, None, None, 0).unwrap().0;
+    let index = finished(Indexer { enough_slices: 0, ..Indexer::open(&path, None, None).unwrap() });
     let is_read = |place: usize| index.overview.ranks[place].is_some();
     assert_eq!(index.unread_ranks(), 200 - 64);
     assert!(is_read(late as usize) && (0..24).all(is_read));
@@ -143,7 +150,7 @@ fn an_instance_has_every_rank_that_waits_in_it() {
     let strokes = |[first, second]: [i64; 2]| [barrier(first, 901), barrier(second, 1901)];
     let run = (0..).zip(entries).fold(Timeline::sketch(), |run, (rank, it)| run.rank(rank, strokes(it)));
     run.build_at(&path).unwrap();
-    let index = Index::build(&path, None, None, None).unwrap().0;
+    let index = finished(Indexer::open(&path, None, None).unwrap());
     let worst = &index.overview.report["findings"][0]["worst"];
     let mut waiting: Vec<u32> = serde_json::from_value(worst["waiting"].clone()).unwrap();
     waiting.sort_unstable();
@@ -156,7 +163,7 @@ fn a_file_and_the_server_get_the_same_messages() {
     let path = folder.path().join("timeline.db");
     let run = Timeline::sketch().rank(0, [10, 20, 30].map(|at| send(1, at, at + 1)));
     run.rank(1, [10, 20, 30].map(|at| recv(0, at, at + 2))).build_at(&path).unwrap();
-    let index = Index::build(&path, None, None, None).unwrap().0;
+    let index = finished(Indexer::open(&path, None, None).unwrap());
     index.read_the_rest().unwrap();
     let ms = 1_000_000;
     for (most_messages, expected) in [(2, Some(vec![20 * ms, 30 * ms])), (1, None)] {

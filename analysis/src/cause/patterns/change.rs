@@ -1,8 +1,8 @@
 //! What a replay does differently.
 
 use super::super::Subject;
-use super::link::SlowLink;
 use super::table::{Cell, Table};
+use crate::SlowLink;
 use crate::graph::Node;
 use crate::math::statistics::{mean, median, scaled};
 

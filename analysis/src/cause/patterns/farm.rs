@@ -1,16 +1,19 @@
 //! A slow worker whose master gives each task to whoever is free. It does fewer tasks, so nobody's
 //! total stands out, and a replay, which keeps each task where it was, would show no gain.
 
-use super::super::{Evidence, Subject};
+use super::super::{Observations, Subject};
 use super::table::{SLICES, Table};
 use super::{Pattern, Suspect};
+use crate::findings::thresholds::{HANDED_OUT, SLOW_WORKER, SLOW_WORKER_T_SCORE};
 use crate::math::statistics::{mean, median, t_score};
 
-/// How much longer than the median worker's a slow one's tasks take.
-const SLOW: f64 = 1.25;
-
 /// Marks the column of the tasks, if workers have different numbers of them.
-pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mut [bool]) -> Option<Suspect> {
+pub fn find(
+    subject: &Subject,
+    observed: &Observations,
+    table: &Table,
+    is_taken: &mut [bool],
+) -> Option<Suspect> {
     let (master, workers) = (table.master?, &table.workers);
     let index = table
         .columns
@@ -19,7 +22,7 @@ pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mu
     let tasks = Some(&table.columns[index]).filter(|it| it.in_step.is_none())?;
     // If the totals differ, the tasks were not handed out as workers came free.
     let most_ns = workers.iter().map(|&place| tasks.totals[place]).max()? as f64;
-    is_taken[index] = most_ns <= 1.15 * tasks.mean_ns(workers);
+    is_taken[index] = most_ns <= HANDED_OUT * tasks.mean_ns(workers);
     let tasks = Some(tasks).filter(|_| is_taken[index])?;
 
     let each_ns = |place: usize| tasks.totals[place] as f64 / f64::from(tasks.counts[place]);
@@ -31,12 +34,12 @@ pub fn find(subject: &Subject, evidence: &Evidence, table: &Table, is_taken: &mu
         let count = tasks.bins.min(SLICES);
         let scale = count as f64 / f64::from(tasks.counts[place]);
         let excesses: Vec<f64> = tasks.slices(place, count).map(|ns| ns * scale - usual_ns).collect();
-        each_ns(place) >= SLOW * usual_ns && count >= 4 && t_score(&excesses) >= 5.0
+        each_ns(place) >= SLOW_WORKER * usual_ns && count >= 4 && t_score(&excesses) >= SLOW_WORKER_T_SCORE
     };
     let (slow, others): (Vec<usize>, Vec<usize>) = workers.iter().partition(|place| is_slow(place));
     let instances = median(slow.iter().map(|&place| tasks.counts[place].into()))? as u32;
     let usual_total = mean(slow.iter().map(|&place| usual_ns * f64::from(tasks.counts[place])));
-    let part = tasks.part(evidence, &slow, tasks.mean_ns(&slow), usual_total);
+    let part = tasks.part(observed, &slow, tasks.mean_ns(&slow), usual_total);
     // The time that they lose would be spent on other workers' tasks.
     let saving_ns = ((part.late_ns - part.usual_ns) * slow.len() as f64 / workers.len() as f64) as i64;
     let saving_ns = saving_ns.min(subject.window.length_ns());

@@ -1,7 +1,7 @@
 //! Lateness that moves between ranks. Each has the same total, so whole-run averages hide it.
 
 use super::super::causes::foremost;
-use super::super::{Evidence, Subject};
+use super::super::{Observations, Subject};
 use super::change::Change;
 use super::table::{Column, Table};
 use super::{Pattern, Suspect, Trial};
@@ -10,7 +10,7 @@ use crate::math::statistics::mean;
 /// Leaves out the columns that are taken, and the ranks of the other trials.
 pub fn find(
     subject: &Subject,
-    evidence: &Evidence,
+    observed: &Observations,
     table: &Table,
     is_taken: &[bool],
     trials: &[Trial],
@@ -29,7 +29,7 @@ pub fn find(
     let part = |column: &Column| {
         let most = (0..column.bins).map(|bin| column.times(&places, bin).max().unwrap_or(0) as f64).sum();
         let usual = (0..column.bins).map(|bin| mean(column.times(&places, bin).map(|ns| ns as f64))).sum();
-        column.part(evidence, &late, most, usual)
+        column.part(observed, &late, most, usual)
     };
     let parts = columns.iter().map(|&index| part(&table.columns[index])).collect();
     let instances = table.columns[*columns.first()?].counts[*late.get(1)?];

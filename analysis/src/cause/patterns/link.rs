@@ -9,11 +9,10 @@ use rustc_hash::FxHashMap;
 use super::super::Subject;
 use super::change::Change;
 use super::{Pattern, Suspect, Trial, least_ns};
+use crate::SlowLink;
+use crate::findings::thresholds::{LEAST_MESSAGES, SLOW_LINK};
 use crate::graph::{Node, NodeId};
 
-/// How many times slower than the median pair of nodes.
-const SLOW: i64 = 3;
-const LEAST_MESSAGES: u32 = 8;
 const MOST_ENTRIES: usize = 1 << 21;
 
 /// The time from the start of a send to the end of its receive, which is more than the link took
@@ -49,19 +48,9 @@ impl Flights {
     }
 }
 
-#[derive(Clone)]
-pub struct SlowLink {
-    /// Its two ends, or the one node that several slow links have in common.
-    pub nodes: Vec<String>,
-    /// The messages are smaller than this.
-    pub below_bytes: u64,
-    pub flight_ns: i64,
-    pub usual_ns: i64,
-}
-
 impl SlowLink {
     /// A node's length if the link were like the others.
-    pub fn shorten(&self, subject: &Subject, node: &Node) -> i64 {
+    pub(in crate::cause) fn shorten(&self, subject: &Subject, node: &Node) -> i64 {
         let host = |place: usize| subject.ranks.get(place).map(|rank| &rank.node);
         let crosses = |need: &NodeId| {
             let ends = [host(node.id.place()), host(need.place())];
@@ -74,12 +63,6 @@ impl SlowLink {
             true => (node.own_ns - (self.flight_ns - self.usual_ns)).max(self.usual_ns),
             false => node.own_ns,
         }
-    }
-
-    /// Completes "messages …".
-    pub fn phrase(&self) -> String {
-        let start = if self.nodes.len() == 1 { "to or from" } else { "between" };
-        format!("{start} {}", self.nodes.join(" and "))
     }
 }
 
@@ -107,7 +90,7 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
             // A rank that is always late takes long to receive, over any link.
             pairs.retain(|it| it.count >= LEAST_MESSAGES);
             let (slow, worst) =
-                (&pairs[pairs.partition_point(|it| it.least_ns <= SLOW * usual_ns)..], *pairs.last()?);
+                (&pairs[pairs.partition_point(|it| it.least_ns <= SLOW_LINK * usual_ns)..], *pairs.last()?);
             let is_same = |pair: &Pair| worst.ends.iter().all(|end| pair.ends.contains(end));
             let is_in_all =
                 |end: &u32| !slow.iter().all(is_same) && slow.iter().all(|pair| pair.ends.contains(end));
@@ -121,6 +104,8 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
             nodes.sort_unstable();
             let link = SlowLink {
                 nodes,
+                messages: count,
+                needs_other_fixes: false,
                 below_bytes: 2u64.saturating_pow(class + 1),
                 flight_ns: slow[0].least_ns,
                 usual_ns,

@@ -1,10 +1,10 @@
 //! Finds a rank that hands out work and waits for it by design. That it has little to do is no imbalance.
 
-use super::super::{Evidence, Subject};
+use super::super::{Observations, Subject};
 use crate::math::statistics::median;
 
-pub fn find(subject: &Subject, evidence: &Evidence) -> Option<usize> {
-    let Evidence { work, states, traffic, .. } = evidence;
+pub fn find(subject: &Subject, observed: &Observations) -> Option<usize> {
+    let Observations { work, states, traffic, .. } = observed;
     let is_work = |id| subject.graph.activities.get(id).is_work();
     let work_ns =
         |place: usize| work.efforts[place].iter().filter(|it| is_work(*it.0)).map(|it| it.1.time_ns).sum();

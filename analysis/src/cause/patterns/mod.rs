@@ -16,18 +16,12 @@ use anyhow::Result;
 pub use link::Flights;
 pub use short_run::unproven_cause;
 
-use self::link::SlowLink;
 use self::table::Table;
 use self::trial::Trial;
-use super::{Evidence, Subject};
+use super::{Observations, Subject};
+use crate::SlowLink;
+use crate::findings::thresholds::{HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE};
 use crate::graph::ActivityId;
-
-/// Less than this share of the window is not worth anybody's time.
-const LEAST_SHARE: f64 = 0.02;
-/// Nor can less than this be told from one delay by the operating system's scheduler.
-const LEAST_SAVING_NS: i64 = 10_000_000;
-/// What does not recur must save this much more, since any run has a few hiccups.
-const HICCUPS_NS: i64 = 100_000_000;
 
 enum Pattern {
     Straggler,
@@ -107,22 +101,22 @@ fn least_ns(subject: &Subject) -> i64 {
 }
 
 /// What is worth reporting, in no order.
-pub fn find(subject: &Subject, evidence: &Evidence) -> Result<Vec<Suspect>> {
+pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> {
     if subject.seen.len() < 2 {
         return Ok(Vec::new());
     }
     // Uneven work costs no more than the waiting that it causes.
-    let caused_ns: i64 = subject.seen.iter().map(|&place| evidence.costs.of_rank(place)).sum();
-    let link = link::find(subject, evidence.flights);
+    let caused_ns: i64 = subject.seen.iter().map(|&place| observed.costs.of_rank(place)).sum();
+    let link = link::find(subject, observed.flights);
     if caused_ns < least_ns(subject) && link.is_none() {
         return Ok(Vec::new());
     }
-    let table = Table::new(subject, evidence, master::find(subject, evidence))?;
+    let table = Table::new(subject, observed, master::find(subject, observed))?;
     let mut is_taken = vec![false; table.columns.len()];
     let mut suspects: Vec<Suspect> =
-        farm::find(subject, evidence, &table, &mut is_taken).into_iter().collect();
-    let mut trials = uneven::find(subject, evidence, &table, &mut is_taken)?;
-    trials.extend(jitter::find(subject, evidence, &table, &is_taken, &trials));
+        farm::find(subject, observed, &table, &mut is_taken).into_iter().collect();
+    let mut trials = uneven::find(subject, observed, &table, &mut is_taken)?;
+    trials.extend(jitter::find(subject, observed, &table, &is_taken, &trials));
     trials.extend(link);
 
     if !trials.is_empty() {

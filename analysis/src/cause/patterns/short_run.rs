@@ -1,7 +1,7 @@
 //! What can still be said of a run that is too short to have a finding, or recorded too lightly.
 
-use super::{LEAST_SAVING_NS, LEAST_SHARE};
 use crate::Report;
+use crate::findings::thresholds::{LEAST_SAVING_NS, LEAST_SHARE};
 
 /// The rank that causes most of the waiting, and its share of that, if the same share of a longer window
 /// could have been a finding. So could that of a full recording: in light mode, a host that is held up by its

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::super::work::is_inside;
-use super::super::{Evidence, Subject};
+use super::super::{Observations, Subject};
 use super::Part;
 use crate::graph::{Activity, ActivityId, Node};
 use crate::math::statistics::{mean, median, scaled};
@@ -38,13 +38,13 @@ pub struct Column {
 }
 
 impl Column {
-    fn of(evidence: &Evidence, id: ActivityId) -> Column {
-        let efforts = || (0..evidence.work.efforts.len()).map(|place| evidence.work.effort(place, id));
+    fn of(observed: &Observations, id: ActivityId) -> Column {
+        let efforts = || (0..observed.work.efforts.len()).map(|place| observed.work.effort(place, id));
         Column {
             activities: vec![id],
             counts: efforts().map(|it| it.count).collect(),
             totals: efforts().map(|it| it.time_ns).collect(),
-            caused: evidence.costs.caused.iter().map(|it| it.get(&id).copied().unwrap_or(0)).collect(),
+            caused: observed.costs.caused.iter().map(|it| it.get(&id).copied().unwrap_or(0)).collect(),
             bins: 1,
             in_step: None,
             cells: Vec::new(),
@@ -110,9 +110,9 @@ impl Column {
         })
     }
 
-    pub fn part(&self, evidence: &Evidence, late: &[usize], late_ns: f64, usual_ns: f64) -> Part {
+    pub fn part(&self, observed: &Observations, late: &[usize], late_ns: f64, usual_ns: f64) -> Part {
         let time_ns =
-            |&id: &ActivityId| late.iter().map(|&place| evidence.work.effort(place, id).time_ns).sum::<i64>();
+            |&id: &ActivityId| late.iter().map(|&place| observed.work.effort(place, id).time_ns).sum::<i64>();
         let activity = self.activities.iter().copied().max_by_key(time_ns).unwrap_or_default();
         Part { activity, counterparts: self.activities.clone(), late_ns, usual_ns }
     }
@@ -130,11 +130,11 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(subject: &Subject, evidence: &Evidence, master: Option<usize>) -> Result<Table> {
+    pub fn new(subject: &Subject, observed: &Observations, master: Option<usize>) -> Result<Table> {
         let Subject { graph, window, .. } = *subject;
         let mut longest: FxHashMap<ActivityId, i64> = FxHashMap::default();
         for (&id, effort) in
-            evidence.work.efforts.iter().flatten().filter(|it| graph.activities.get(*it.0).is_work())
+            observed.work.efforts.iter().flatten().filter(|it| graph.activities.get(*it.0).is_work())
         {
             longest.entry(id).and_modify(|ns| *ns = effort.time_ns.max(*ns)).or_insert(effort.time_ns);
         }
@@ -144,7 +144,7 @@ impl Table {
         longest.truncate(MOST_CELLS / graph.places / 2);
 
         let (workers, column_of) = (subject.others(master.as_slice()), vec![None; graph.activities.count()]);
-        let columns = longest.into_iter().map(|(id, _)| Column::of(evidence, id)).collect();
+        let columns = longest.into_iter().map(|(id, _)| Column::of(observed, id)).collect();
         let mut table = Table { columns, master, workers, column_of, places: graph.places };
         table.join_counterparts(subject);
         let is_large = |column: &&mut Column| column.is_large(window);

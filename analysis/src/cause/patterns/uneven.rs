@@ -5,22 +5,16 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::super::{Evidence, Subject};
+use super::super::{Observations, Subject};
 use super::alone::others_blocked;
 use super::change::Change;
 use super::table::{Column, SLICES, Table};
 use super::{Pattern, Suspect, Trial, least_ns};
+use crate::findings::thresholds::{LEAST_SLICES, MOST_LEADS, STEADY_F, STEADY_T};
 use crate::graph::{Activity, Landmark};
 use crate::math::statistics::{f_score, mean, t_score};
 
 pub const MOST_TRIALS: usize = 4;
-/// How many columns may lead a search, whether or not it finds anything.
-const MOST_LEADS: usize = 24;
-/// Fewer slices than this say nothing about whether an excess lasts.
-const LEAST_SLICES: usize = 4;
-/// Scatter alone reaches these less than once in a hundred runs.
-const STEADY_T: f64 = 3.5;
-const STEADY_F: f64 = 8.0;
 
 /// Ranks split into the late and the rest, each in order.
 struct Split {
@@ -50,7 +44,7 @@ impl Split {
 /// Marks the columns in which all ranks are evened out.
 pub fn find(
     subject: &Subject,
-    evidence: &Evidence,
+    observed: &Observations,
     table: &Table,
     is_taken: &mut [bool],
 ) -> Result<Vec<Trial>> {
@@ -63,7 +57,7 @@ pub fn find(
         let (most_ns, caused_ns) =
             above.fold((0, 0), |it, &place| (column.totals[place].max(it.0), it.1 + column.caused[place]));
         let is_just_in_time = |&place: &usize| {
-            column.totals[place] == most_ns && 2 * evidence.states.waited_ns(place) < most_ns - mean_ns
+            column.totals[place] == most_ns && 2 * observed.states.waited_ns(place) < most_ns - mean_ns
         };
         caused_ns.max(members.iter().any(is_just_in_time).into()).min(most_ns - mean_ns)
     };
@@ -87,7 +81,7 @@ pub fn find(
         columns.sort_by_key(|&index| index != lead);
         let total = |place: usize| columns.iter().map(|&index| table.columns[index].totals[place]).sum();
         let Some(split) = Split::of(&members, total) else { continue };
-        let Some((suspect, is_everybody)) = judge(subject, evidence, table, &columns, split)? else {
+        let Some((suspect, is_everybody)) = judge(subject, observed, table, &columns, split)? else {
             continue;
         };
         columns.iter().for_each(|&index| (is_used[index], is_taken[index]) = (true, is_everybody));
@@ -102,7 +96,7 @@ pub fn find(
 /// The first of `columns` is the one that led to them. Also says whether the fix is for all ranks.
 fn judge(
     subject: &Subject,
-    evidence: &Evidence,
+    observed: &Observations,
     table: &Table,
     columns: &[usize],
     split: Split,
@@ -110,7 +104,7 @@ fn judge(
     let Split { late, rest, stands_out } = split;
     let columns: Vec<&Column> = columns.iter().map(|&index| &table.columns[index]).collect();
     let parts =
-        columns.iter().map(|it| it.part(evidence, &late, it.mean_ns(&late), it.mean_ns(&rest))).collect();
+        columns.iter().map(|it| it.part(observed, &late, it.mean_ns(&late), it.mean_ns(&rest))).collect();
     let Some(&lead) = columns.first() else { return Ok(None) };
     let Some(instances) = late.iter().map(|&place| lead.counts[place]).max() else { return Ok(None) };
     let mut suspect = Suspect::new(Pattern::Straggler, late, rest, parts, instances);
@@ -137,7 +131,7 @@ fn judge(
     let excesses: Vec<f64> = (0..count).map(|slice| at(late_rows, slice) - at(rest_rows, slice)).collect();
     let is_steady = match count < LEAST_SLICES {
         // In a program without a loop, everything happens once.
-        true => evidence.iterations.is_none() && table.columns[0].bins < LEAST_SLICES,
+        true => observed.iterations.is_none() && table.columns[0].bins < LEAST_SLICES,
         false if stands_out => t_score(&excesses) >= STEADY_T,
         false => f_score(&rows) >= STEADY_F,
     };
@@ -145,7 +139,7 @@ fn judge(
         return Ok(None);
     }
 
-    suspect.pattern = if is_serial(subject, evidence, table, &suspect)? {
+    suspect.pattern = if is_serial(subject, observed, table, &suspect)? {
         Pattern::Serial
     } else if let Some((first_ns, last_ns)) = growth(&excesses) {
         Pattern::Growing(first_ns, last_ns)
@@ -189,7 +183,7 @@ fn growth(excesses: &[f64]) -> Option<(i64, i64)> {
 }
 
 /// Whether one rank works while all the others wait, by the program's design.
-fn is_serial(subject: &Subject, evidence: &Evidence, table: &Table, suspect: &Suspect) -> Result<bool> {
+fn is_serial(subject: &Subject, observed: &Observations, table: &Table, suspect: &Suspect) -> Result<bool> {
     let (&[place], Some(part)) = (&suspect.places[..], suspect.parts.first()) else { return Ok(false) };
     let is_rooted = |landmark| {
         let Landmark::Call { name, .. } = landmark else { return false };
@@ -201,9 +195,9 @@ fn is_serial(subject: &Subject, evidence: &Evidence, table: &Table, suspect: &Su
     let is_roots_turn = match subject.graph.activities.get(part.activity) {
         Activity::Code { after, before, .. } => is_rooted(after) || is_rooted(before),
         _ => false,
-    } && evidence.traffic.partners[subject.rank(place) as usize].is_root;
+    } && observed.traffic.partners[subject.rank(place) as usize].is_root;
     let is_its_own =
-        suspect.others.iter().all(|&other| evidence.work.effort(other, part.activity).count == 0);
+        suspect.others.iter().all(|&other| observed.work.effort(other, part.activity).count == 0);
     let may_be_alone = part.usual_ns < 0.1 * part.late_ns && (is_roots_turn || is_its_own);
     Ok(table.master == Some(place) || may_be_alone && others_blocked(subject, place, part.activity)? >= 0.9)
 }

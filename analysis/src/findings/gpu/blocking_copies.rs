@@ -1,40 +1,51 @@
 //! Copies between host and GPU that are synchronous or use pageable memory, and so overlap nothing.
 
+use serde::{Deserialize, Serialize};
+
 use super::Job;
 use crate::measure::gpu::tally::largest;
 use crate::measure::gpu::usage::Usage;
-use crate::words::duration;
-use crate::{Finding, FindingKind};
+use crate::{Evidence, Finding, Name};
 
-pub fn find(job: &Job) -> Option<Finding> {
+/// The evidence of blocking copies. Figures are those of the mean rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockingCopies {
+    /// Their time while nothing computes.
+    pub exposed_ns: i64,
+    /// The sort of copy that takes most of it.
+    pub copy: String,
+    /// How many of those there are.
+    pub count: i64,
+    /// Whether they use pageable memory. If not, they are synchronous.
+    pub is_pageable: bool,
+    /// The CUDA call that makes them.
+    pub call: Option<String>,
+    /// The range that they are in.
+    pub range: Option<String>,
+    /// Their rate.
+    pub gb_per_s: f64,
+}
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
     let saving = job.saving(&job.gains(gain))?;
     let copies = || saving.gpus().flat_map(|usage| usage.copies.iter());
     let worst = largest(copies().map(|(copy, sum)| (copy, sum.time_ns)))?;
     let sums = || copies().filter(|&(copy, _)| copy == worst).map(|(_, sum)| sum);
     let (bytes, time_ns) =
         sums().fold((0.0, 0.0), |(b, t), sum| (b + sum.bytes as f64, t + sum.time_ns as f64));
-    let text = format!(
-        "On {}, copies that block the host take {} while nothing computes. The largest part is {} x {} {}{}{}, \
-         at {:.1} GB/s.",
-        saving.each(),
-        duration(saving.mean(saving.gpus().map(Usage::exposed_blocking_copies_ns))),
-        saving.mean(sums().map(|sum| sum.count as i64)),
-        job.name(worst.name),
-        if worst.is_pageable { "with pageable memory" } else { "done synchronously" },
-        worst.call.map(|call| format!(", by {}", job.name(call))).unwrap_or_default(),
-        job.within(worst.range),
-        bytes / time_ns,
-    );
-    let next_step = if worst.is_pageable {
-        "Keep the data on the GPU if you can. If not, pin the host's memory (cudaMallocHost, or pin_memory=True \
-         in PyTorch) and copy asynchronously on another stream, while kernels run."
-    } else {
-        "Keep the data on the GPU if you can. If not, use cudaMemcpyAsync on another stream, while kernels run."
-    };
-    let place = Some(job.timeline.string(worst.name).into());
-    let mut finding = Finding::new(FindingKind::BlockingCopies, saving.numbers(), place, saving.ns, text);
+    let evidence = Evidence::BlockingCopies(BlockingCopies {
+        exposed_ns: saving.mean(saving.gpus().map(Usage::exposed_blocking_copies_ns)),
+        copy: job.name(worst.name),
+        count: saving.mean(sums().map(|sum| sum.count as i64)),
+        is_pageable: worst.is_pageable,
+        call: worst.call.map(|call| job.name(call)),
+        range: worst.range.map(|range| job.name(range)),
+        gb_per_s: bytes / time_ns,
+    });
+    let mut finding =
+        Finding::new(evidence, saving.numbers(), Some(Name::of(job.timeline, worst.name)), saving.ns);
     finding.saving_if_removed_ns = Some(job.wall_time(&job.gains(Usage::exposed_blocking_copies_ns)));
-    Some(finding.next_step(next_step))
+    Some(finding)
 }
 
 /// Pinning is taken to halve a pageable copy, and the rest can hide behind as much compute as there is.

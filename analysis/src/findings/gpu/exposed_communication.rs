@@ -1,14 +1,23 @@
 //! NCCL's transfers that no compute hides. Its waiting for a late rank is that rank's finding.
 
+use serde::{Deserialize, Serialize};
+
 use super::Job;
-use crate::measure::gpu::NcclWait;
 use crate::measure::gpu::figures::Class;
 use crate::measure::gpu::tally::largest;
-use crate::words::duration;
-use crate::{Finding, FindingKind};
+use crate::{Evidence, Finding, Name};
 
-pub fn find(job: &Job, waits: &[NcclWait]) -> Option<Finding> {
-    let waited = waits.iter().map(|wait| wait.exposed_ns).chain(std::iter::repeat(0));
+/// The evidence of exposed communication, whose time is the saving.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExposedCommunication {
+    /// The kernel that takes most of it.
+    pub kernel: Option<String>,
+    /// The compute that could hide it, on the mean rank.
+    pub compute_ns: i64,
+}
+
+pub(super) fn find(job: &Job, waits_ns: &[i64]) -> Option<Finding> {
+    let waited = waits_ns.iter().copied().chain(std::iter::repeat(0));
     // Where waiting is not known, the saving is still no more than the time of the rank that waits least.
     let transfers: Vec<i64> =
         job.ranks.iter().zip(waited).map(|(rank, ns)| (rank.exposed_communication_ns - ns).max(0)).collect();
@@ -18,22 +27,7 @@ pub fn find(job: &Job, waits: &[NcclWait]) -> Option<Finding> {
         kernels.filter(|(key, _)| key.2 == Class::Communication).map(|(key, sum)| (key.0, sum.time_ns)),
     );
     let compute_ns = saving.mean(saving.ranks.iter().map(|rank| rank.compute_ns));
-    let text = format!(
-        "On {}, kernels exchange data for {} while nothing computes{}. That leaves out waiting for late ranks. \
-         Compute takes {}.",
-        saving.each(),
-        duration(saving.ns),
-        kernel.map(|name| format!(", mostly in {}", job.name(name))).unwrap_or_default(),
-        duration(compute_ns),
-    );
-    let next_step = if compute_ns >= saving.ns {
-        "Communicate on another stream while the rest is still being computed. With PyTorch's DDP, a smaller \
-         bucket_cap_mb starts that sooner."
-    } else {
-        "There is too little compute to hide it behind. Compute more between collectives (a larger batch, or \
-         gradient accumulation), send less, and check with NCCL_DEBUG=INFO that the fastest links are used."
-    };
-    let place = kernel.map(|name| job.timeline.string(name).into());
-    let finding = Finding::new(FindingKind::ExposedCommunication, saving.numbers(), place, saving.ns, text);
-    Some(finding.next_step(next_step))
+    let evidence = ExposedCommunication { kernel: kernel.map(|name| job.name(name)), compute_ns };
+    let place = kernel.map(|name| Name::of(job.timeline, name));
+    Some(Finding::new(Evidence::ExposedCommunication(evidence), saving.numbers(), place, saving.ns))
 }

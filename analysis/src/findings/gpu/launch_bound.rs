@@ -1,32 +1,42 @@
 //! Stretches in which a GPU finishes each piece of work before the host has launched the next.
 
-use super::Job;
-use crate::measure::gpu::stalls::{LaunchBound, Place};
-use crate::measure::gpu::tally::largest;
-use crate::words::duration;
-use crate::{Finding, FindingKind};
+use serde::{Deserialize, Serialize};
 
-pub fn find(job: &Job) -> Option<Finding> {
+use super::Job;
+use crate::measure::gpu::stalls::{self, Place};
+use crate::measure::gpu::tally::largest;
+use crate::{Evidence, Finding, Name};
+
+/// The evidence of late launches. Figures are those of the mean rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaunchBound {
+    /// How long the GPU idles for them.
+    pub idle_ns: i64,
+    /// How long their work takes.
+    pub work_ns: i64,
+    /// How many there are.
+    pub launches: i64,
+    /// In how many stretches.
+    pub stretches: i64,
+    /// The range with most of the idle time, or else the work that follows it.
+    pub name: String,
+    /// Which of the two.
+    pub is_range: bool,
+}
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
     let saving = job.saving(&job.gains(|usage| usage.stalls.launch_bound.idle_ns))?;
     let sums = || saving.gpus().map(|usage| &usage.stalls.launch_bound);
-    let mean = |part: fn(&LaunchBound) -> i64| saving.mean(sums().map(part));
-    let (launches, stretches) = (mean(|sum| sum.launches as i64).max(1), mean(|sum| sum.stretches as i64));
-    let (name, place) = match largest(sums().flat_map(|sum| sum.by_place.iter()).map(|(at, &ns)| (at, ns)))? {
-        Place::Range(name) => (name, format!("in the range {}", job.name(name))),
-        Place::Before(name) => (name, format!("before {}", job.name(name))),
-    };
-    let text = format!(
-        "On {}, the GPU idles for {} because the host cannot launch work fast enough, most of all {place}. \
-         In {}, {launches} launches run for {} each and come {} late.",
-        saving.each(),
-        duration(mean(|sum| sum.idle_ns)),
-        if stretches == 1 { "one stretch".into() } else { format!("{stretches} stretches") },
-        duration(mean(|sum| sum.work_ns) / launches),
-        duration(mean(|sum| sum.idle_ns) / launches),
-    );
-    let place = Some(job.timeline.string(name).into());
-    Some(Finding::new(FindingKind::LaunchBound, saving.numbers(), place, saving.ns, text).next_step(
-        "Launch less often: capture the stretch in a CUDA graph, fuse its kernels (torch.compile does both \
-         with mode=\"reduce-overhead\"), or give each kernel more to do.",
-    ))
+    let mean = |part: fn(&stalls::LaunchBound) -> i64| saving.mean(sums().map(part));
+    let place = largest(sums().flat_map(|sum| sum.by_place.iter()).map(|(at, &ns)| (at, ns)))?;
+    let (Place::Range(name) | Place::Before(name)) = place;
+    let evidence = Evidence::LaunchBound(LaunchBound {
+        idle_ns: mean(|sum| sum.idle_ns),
+        work_ns: mean(|sum| sum.work_ns),
+        launches: mean(|sum| sum.launches as i64).max(1),
+        stretches: mean(|sum| sum.stretches as i64),
+        name: job.name(name),
+        is_range: matches!(place, Place::Range(_)),
+    });
+    Some(Finding::new(evidence, saving.numbers(), Some(Name::of(job.timeline, name)), saving.ns))
 }

@@ -12,13 +12,17 @@ mod synchronisation;
 use anyhow::Result;
 use rankscope_trace::{StringId, Timeline};
 
+pub use self::blocking_copies::BlockingCopies;
+pub use self::exposed_communication::ExposedCommunication;
+pub use self::launch_bound::LaunchBound;
+pub use self::readings::Throttling;
+pub use self::shared_gpu::SharedGpu;
+pub use self::slow_gpu::{SlowGpu, SlowGpuReason};
+pub use self::synchronisation::Synchronisation;
 use crate::Finding;
-use crate::measure::gpu::NcclWait;
+use crate::measure::gpu;
 use crate::measure::gpu::pass::RankUsage;
 use crate::measure::window::Window;
-
-/// The templates of PyTorch and CUTLASS run to thousands of characters.
-const MAX_NAME: usize = 60;
 
 /// What each finding is made from.
 struct Job<'a> {
@@ -27,17 +31,21 @@ struct Job<'a> {
     window: &'a Window,
 }
 
-pub fn all(
+/// `nccl_waits_ns` has each rank's waiting in NCCL's kernels that no compute hid, or is empty if that is not known.
+pub(crate) fn all(
     timeline: &Timeline,
     ranks: &[RankUsage],
     window: &Window,
-    waits: &[NcclWait],
+    nccl_waits_ns: &[i64],
 ) -> Result<Vec<Finding>> {
+    if !gpu::is_measured(timeline, ranks) {
+        return Ok(Vec::new());
+    }
     let job = Job { timeline, ranks, window };
     let findings = [
         slow_gpu::find(&job)?,
         shared_gpu::find(&job)?,
-        exposed_communication::find(&job, waits),
+        exposed_communication::find(&job, nccl_waits_ns),
         launch_bound::find(&job),
         synchronisation::find(&job),
         blocking_copies::find(&job),
@@ -46,19 +54,8 @@ pub fn all(
 }
 
 impl Job<'_> {
-    /// A name that fits in a sentence.
     fn name(&self, id: StringId) -> String {
-        let name = self.timeline.string(id);
-        let name = name.strip_prefix("void ").unwrap_or(name);
-        match name.char_indices().nth(MAX_NAME) {
-            Some((cut, _)) => format!("{}…", &name[..cut]),
-            None => name.into(),
-        }
-    }
-
-    /// ` in the range load`, or nothing.
-    fn within(&self, range: Option<StringId>) -> String {
-        range.map(|range| format!(" in the range {}", self.name(range))).unwrap_or_default()
+        self.timeline.string(id).into()
     }
 
     /// As much of a UUID as tells a cluster's GPUs apart.

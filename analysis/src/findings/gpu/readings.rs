@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use rankscope_trace::Throttle;
+use serde::{Deserialize, Serialize};
 
 use super::Job;
-
-/// A reason counts as the cause if it is given this much more often than on a healthy GPU.
-const LEAST_THROTTLED: f64 = 0.1;
+use crate::findings::thresholds::LEAST_THROTTLED;
 
 /// Each is `None` if no reading gave it.
 #[derive(Default)]
@@ -21,11 +20,14 @@ pub struct Readings {
 }
 
 /// Why a GPU's clocks were held down.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Throttling {
-    /// Completes "throttled by …".
-    pub cause: &'static str,
+    /// One of the bits in [`Throttle::REASONS`].
+    pub reason: u64,
+    /// The share of its readings that give it.
     pub share: f64,
-    pub remedy: &'static str,
+    /// Its highest temperature.
+    pub hottest_celsius: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,7 +48,7 @@ impl Mean {
 }
 
 impl Readings {
-    pub fn of(job: &Job, device: u32) -> Result<Readings> {
+    pub(super) fn of(job: &Job, device: u32) -> Result<Readings> {
         let (mut utilisation, mut clock, mut hottest_celsius) = (Mean::default(), Mean::default(), None);
         let mut reasons = [Mean::default(); Throttle::REASONS.len()];
         for reading in job.timeline.gpu_readings(device) {
@@ -72,18 +74,10 @@ impl Readings {
     /// The reason that sets this GPU apart most. Healthy GPUs under load are at their power cap too.
     pub fn throttling_beyond(&self, healthy: &Readings) -> Option<Throttling> {
         let shares = self.throttled?.into_iter().zip(healthy.throttled.unwrap_or_default());
-        let ((share, _), (bit, cause)) = shares
+        let ((share, _), (reason, _)) = shares
             .zip(Throttle::REASONS)
             .filter(|((own, usual), _)| own - usual >= LEAST_THROTTLED)
             .max_by(|(a, _), (b, _)| (a.0 - a.1).total_cmp(&(b.0 - b.1)))?;
-        let remedy = match bit {
-            0x20 | 0x40 => "Have its cooling checked.",
-            0x4 | 0x80 | 0x200 => {
-                "Have its power limit and supply checked: nvidia-smi -q -d POWER shows the limit."
-            }
-            0x2 | 0x100 => "Have its clock settings reset: nvidia-smi -q -d CLOCK shows them.",
-            _ => "Have it checked: nvidia-smi -q -d PERFORMANCE shows the reasons.",
-        };
-        Some(Throttling { cause, share, remedy })
+        Some(Throttling { reason, share, hottest_celsius: self.hottest_celsius })
     }
 }

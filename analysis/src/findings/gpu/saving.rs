@@ -1,14 +1,9 @@
 //! From what each rank would gain to what the job would.
 
 use super::Job;
+use crate::findings::thresholds::{LEAST_SAVING_NS, LEAST_SHARE};
 use crate::measure::gpu::pass::RankUsage;
 use crate::measure::gpu::usage::Usage;
-use crate::words::numbered;
-
-/// Less than this share of the window is not worth anybody's time.
-const LEAST_SHARE: f64 = 0.02;
-/// Nor can less than this be told from one delay by the operating system's scheduler.
-const LEAST_SAVING_NS: i64 = 10_000_000;
 
 /// A saving that is worth a finding.
 pub struct Saving<'a> {
@@ -56,11 +51,6 @@ impl<'a> Job<'a> {
 impl Saving<'_> {
     pub fn numbers(&self) -> Vec<u32> {
         self.ranks.iter().map(|rank| rank.rank.rank).collect()
-    }
-
-    /// `rank 2`, or `each of ranks 0-3`.
-    pub fn each(&self) -> String {
-        format!("{}{}", if self.ranks.len() > 1 { "each of " } else { "" }, numbered("rank", self.numbers()))
     }
 
     /// The busiest GPU of each of the ranks.

@@ -7,18 +7,13 @@ use anyhow::Result;
 use rankscope_trace::vocabulary::Vocabulary;
 use rankscope_trace::{Kind, RunTime};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::readings::Readings;
+use crate::findings::thresholds::{LEAST_USE, MAX_IDLE_UTILISATION};
 use crate::measure::gpu::pass::RankUsage;
-use crate::words::{capitalised, counted, numbered};
-use crate::{Finding, FindingKind};
-
-/// A rank with less than this share of a GPU's busiest rank's work only touches it, as when every rank
-/// sets up a context on the first GPU before choosing its own.
-const LEAST_USE: f64 = 0.01;
-/// A GPU that is in use for more of the time than this, in percent, is somebody else's.
-const MAX_IDLE_UTILISATION: f64 = 5.0;
+use crate::{Evidence, Finding, Name};
 
 /// A node with GPUs of both sorts.
 struct Crowded<'a> {
@@ -43,7 +38,22 @@ impl<'a> Job<'a> {
     }
 }
 
-pub fn find(job: &Job) -> Result<Option<Finding>> {
+/// The evidence of a shared GPU, where it costs most.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SharedGpu {
+    /// As much of its UUID as tells it apart.
+    pub gpu: String,
+    /// Its node.
+    pub node: String,
+    /// Those that share it.
+    pub ranks: Vec<u32>,
+    /// The GPUs that sit idle there.
+    pub idle: Vec<String>,
+    /// On how many more nodes it is the same.
+    pub other_nodes: usize,
+}
+
+pub(super) fn find(job: &Job) -> Result<Option<Finding>> {
     let nodes = crowded_nodes(job)?;
     let mut gains: FxHashMap<usize, i64> = FxHashMap::default();
     for Crowded { shared, idle, .. } in &nodes {
@@ -64,26 +74,16 @@ pub fn find(job: &Job) -> Result<Option<Finding>> {
     let worst = groups.clone().min_by_key(|(_, _, ranks)| Reverse(ranks.iter().map(|it| gain(it)).max()));
     let Some((node, &device, ranks)) = worst else { return Ok(None) };
 
-    let mut text = format!(
-        "{} share {} on {} and take turns on it, while {} idle there.",
-        capitalised(&numbered("rank", ranks.iter().map(|rank| rank.rank.rank))),
-        job.gpu_name(device),
-        node.node,
-        match node.idle[..] {
-            [one] => format!("{} sits", job.gpu_name(one)),
-            _ => format!("{} other GPUs sit", node.idle.len()),
-        },
-    );
-    if nodes.len() > 1 {
-        text += &format!(" It is the same on {}.", counted(nodes.len() - 1, "other node"));
-    }
+    let evidence = Evidence::SharedGpu(SharedGpu {
+        gpu: job.gpu_name(device),
+        node: node.node.into(),
+        ranks: ranks.iter().map(|rank| rank.rank.rank).collect(),
+        idle: node.idle.iter().map(|&device| job.gpu_name(device)).collect(),
+        other_nodes: nodes.len() - 1,
+    });
     let all: BTreeSet<u32> = groups.flat_map(|(_, _, ranks)| ranks).map(|rank| rank.rank.rank).collect();
-    let place = job.timeline.gpu(device).map(|gpu| gpu.uuid.clone());
-    let finding = Finding::new(FindingKind::SharedGpu, all.into_iter().collect(), place, saving.ns, text);
-    Ok(Some(finding.next_step(
-        "Give each rank a GPU of its own: srun --gpus-per-task=1, or select it by the local rank, with \
-         cudaSetDevice or torch.cuda.set_device.",
-    )))
+    let place = job.timeline.gpu(device).map(|gpu| Name::Given(gpu.uuid.clone()));
+    Ok(Some(Finding::new(evidence, all.into_iter().collect(), place, saving.ns)))
 }
 
 fn crowded_nodes<'a>(job: &Job<'a>) -> Result<Vec<Crowded<'a>>> {

@@ -6,17 +6,15 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Job;
-use super::readings::Readings;
+use super::readings::{Readings, Throttling};
+use crate::findings::thresholds::LEAST_SLOWDOWN;
 use crate::measure::gpu::figures::Class;
 use crate::measure::gpu::shape::{Kernel, Shapes};
 use crate::measure::gpu::usage::Usage;
-use crate::words::{capitalised, counted, duration, numbered, percent};
-use crate::{Finding, FindingKind};
-
-/// Healthy GPUs of one model differ by less than this.
-const LEAST_SLOWDOWN: f64 = 1.05;
+use crate::{Evidence, Finding, Name};
 
 /// One rank's kernels on one GPU, beside the same kernels on the median GPU.
 struct Comparison<'a> {
@@ -28,11 +26,69 @@ struct Comparison<'a> {
     excess_ns: i64,
     kernels: usize,
     slower_kernels: usize,
-    /// The kernel that loses most, with the length of a launch here and on the median GPU.
-    worst: (Kernel, f64, f64),
+    /// The kernel that loses most.
+    worst: KernelTimes,
 }
 
-pub fn find(job: &Job) -> Result<Option<Finding>> {
+/// A kernel's time here, and the median GPU's for as many launches.
+#[derive(Clone, Copy)]
+struct KernelTimes {
+    kernel: Kernel,
+    own_ns: f64,
+    usual_ns: f64,
+    launches: f64,
+}
+
+/// The evidence of the slowest GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowGpu {
+    /// As much of its UUID as tells it apart.
+    pub gpu: String,
+    /// Its node.
+    pub node: String,
+    /// Its rank.
+    pub rank: u32,
+    /// Its time over the median GPU's, for the same kernels.
+    pub slowdown: f64,
+    /// The kernel that loses most.
+    pub kernel: String,
+    /// The length of a launch of that here.
+    pub launch_ns: i64,
+    /// And on the median GPU.
+    pub usual_launch_ns: i64,
+    /// How many kernels were compared.
+    pub kernels: usize,
+    /// In how many it is slower.
+    pub slower_kernels: usize,
+    /// Its mean clock.
+    pub clock_mhz: Option<f64>,
+    /// That of a healthy GPU.
+    pub usual_clock_mhz: Option<f64>,
+    /// Why it is slow.
+    pub reason: SlowGpuReason,
+    /// The other ranks on slow GPUs.
+    pub other_ranks: Vec<u32>,
+    /// Whether another finding is about the lateness that this causes.
+    pub explains_lateness: bool,
+}
+
+/// Why a GPU is slow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SlowGpuReason {
+    /// Its clocks are held down.
+    Throttled(Throttling),
+    /// Its model, and the other one of a healthy GPU.
+    Model(String, String),
+    /// Neither of those.
+    Unknown {
+        /// Whether NVML said if it is throttled.
+        has_readings: bool,
+        /// Whether its clock is low or all its kernels are slow, so that the data is not to blame.
+        points_at_gpu: bool,
+    },
+}
+
+pub(super) fn find(job: &Job) -> Result<Option<Finding>> {
     let (mut slow, healthy): (Vec<_>, Vec<_>) =
         compare(job).into_iter().partition(|it| it.own_ns >= LEAST_SLOWDOWN * it.usual_ns);
     let excess: FxHashMap<_, _> = slow.iter().map(|it| ((it.rank.id, it.device), it.excess_ns)).collect();
@@ -44,84 +100,48 @@ pub fn find(job: &Job) -> Result<Option<Finding>> {
     slow.retain(|it| 2 * it.excess_ns >= saving.ns);
     let Some(worst) = slow.first() else { return Ok(None) };
 
-    let (kernel, here_ns, elsewhere_ns) = worst.worst;
-    let mut text = format!(
-        "{} on {} (rank {}) takes {:.2}x as long as the median GPU over the same kernels: {} for {} against {}.",
-        job.gpu_name(worst.device),
-        worst.rank.node,
-        worst.rank.rank,
-        worst.own_ns / worst.usual_ns,
-        duration(here_ns as i64),
-        job.name(kernel.name),
-        duration(elsewhere_ns as i64),
-    );
-    if worst.kernels > 1 {
-        text +=
-            &format!(" It is slower in {} of {}.", worst.slower_kernels, counted(worst.kernels, "kernel"));
-    }
-    let (evidence, next_step) = cause(job, worst, &healthy)?;
-    text += &evidence;
     let mut others: Vec<u32> = slow[1..].iter().map(|it| it.rank.rank).collect();
     others.sort_unstable();
     others.dedup();
-    if !others.is_empty() {
-        text += &format!(" {} also on a slow GPU.", also(others));
-    }
+    let evidence = Evidence::SlowGpu(evidence(job, worst, &healthy, others)?);
     // As for uneven work, the saving is that of sharing the excess among all.
     let saving_ns = (saving.ns - mean_excess as i64).max(0);
-    let place = Some(job.timeline.string(kernel.name).into());
-    let mut finding = Finding::new(FindingKind::SlowGpu, saving.numbers(), place, saving_ns, text);
-    finding.saving_if_removed_ns = Some(saving.ns);
-    Ok(Some(finding.next_step(next_step)))
+    let place = Some(Name::of(job.timeline, worst.worst.kernel.name));
+    let finding = Finding::new(evidence, saving.numbers(), place, saving_ns);
+    Ok(Some(Finding { saving_if_removed_ns: Some(saving.ns), ..finding }))
 }
 
-fn also(ranks: Vec<u32>) -> String {
-    let verb = if ranks.len() == 1 { "is" } else { "are" };
-    format!("{} {verb}", capitalised(&numbered("rank", ranks)))
-}
-
-/// What else is known about the slow GPU, and what to do about it.
-fn cause(job: &Job, slow: &Comparison, healthy: &[Comparison]) -> Result<(String, String)> {
-    let model = |it: &Comparison| job.timeline.gpu(it.device).map_or("", |gpu| &gpu.name);
-    let peer = healthy.iter().find(|it| model(it) == model(slow)).or(healthy.first());
+fn evidence(job: &Job, slow: &Comparison, healthy: &[Comparison], other_ranks: Vec<u32>) -> Result<SlowGpu> {
+    let model = |gpu: &Comparison| job.timeline.gpu(gpu.device).map_or("", |gpu| &gpu.name);
+    let peer = healthy.iter().find(|peer| model(peer) == model(slow)).or(healthy.first());
     let own = Readings::of(job, slow.device)?;
     let peers = peer.map(|peer| Readings::of(job, peer.device)).transpose()?.unwrap_or_default();
-    let clocks = match (own.clock_mhz, peers.clock_mhz) {
-        (Some(own), Some(peer)) => format!(" Its clock averages {own:.0} MHz against {peer:.0} MHz."),
-        (Some(own), None) => format!(" Its clock averages {own:.0} MHz."),
-        _ => String::new(),
-    };
-    let avoid = format!("sbatch --exclude={} avoids the node", slow.rank.node);
-    if let Some(throttle) = own.throttling_beyond(&peers) {
-        let heat = own.hottest_celsius.map(|it| format!(", at up to {it} °C")).unwrap_or_default();
-        let evidence = format!(
-            " It is throttled by {} in {} of its readings{heat}.{clocks}",
-            throttle.cause,
-            percent(throttle.share)
-        );
-        return Ok((evidence, format!("{} Until then, {avoid}.", throttle.remedy)));
-    }
-    if let Some(peer) = peer.filter(|peer| model(peer) != model(slow)) {
-        let evidence = format!(" Its model is {}, against {}.", model(slow), model(peer));
-        return Ok((
-            evidence,
-            "Ask for GPUs of one model, as with sbatch --constraint, or give this one less.".into(),
-        ));
-    }
-    let evidence = match own.throttled.is_some() {
-        true => format!(" NVML shows no throttling that explains it.{clocks}"),
-        false => format!(" NVML did not say whether it is throttled.{clocks}"),
-    };
     let has_low_clock =
         own.clock_mhz.zip(peers.clock_mhz).is_some_and(|(own, peer)| own * LEAST_SLOWDOWN <= peer);
-    let next_step = if has_low_clock || (slow.kernels > 1 && slow.slower_kernels == slow.kernels) {
-        format!("Look at its clocks and at other processes on it with nvidia-smi -q. Until then, {avoid}.")
-    } else {
-        "A kernel's time can also depend on its data. Run this rank on another GPU: if it stays slow, even out \
-         the data."
-            .into()
+    let reason = match (own.throttling_beyond(&peers), peer.filter(|peer| model(peer) != model(slow))) {
+        (Some(throttling), _) => SlowGpuReason::Throttled(throttling),
+        (None, Some(peer)) => SlowGpuReason::Model(model(slow).into(), model(peer).into()),
+        (None, None) => SlowGpuReason::Unknown {
+            has_readings: own.throttled.is_some(),
+            points_at_gpu: has_low_clock || (slow.kernels > 1 && slow.slower_kernels == slow.kernels),
+        },
     };
-    Ok((evidence, next_step))
+    Ok(SlowGpu {
+        gpu: job.gpu_name(slow.device),
+        node: slow.rank.node.clone(),
+        rank: slow.rank.rank,
+        slowdown: slow.own_ns / slow.usual_ns,
+        kernel: job.name(slow.worst.kernel.name),
+        launch_ns: (slow.worst.own_ns / slow.worst.launches) as i64,
+        usual_launch_ns: (slow.worst.usual_ns / slow.worst.launches) as i64,
+        kernels: slow.kernels,
+        slower_kernels: slow.slower_kernels,
+        clock_mhz: own.clock_mhz,
+        usual_clock_mhz: peers.clock_mhz,
+        reason,
+        other_ranks,
+        explains_lateness: false,
+    })
 }
 
 /// Kernels on a GPU that ranks share are stretched by each other, so those GPUs are left out.
@@ -153,14 +173,21 @@ fn compare<'a>(job: &Job<'a>) -> Vec<Comparison<'a>> {
         lengths.into_iter().filter(|(_, it)| it.len() > 1).map(median).collect();
 
     let comparison = |(rank, device, usage): (&'a Rank, u32, &Usage)| {
-        // Each kernel with its time here, the median GPU's time for as many launches, and their number.
-        let both: Vec<(Kernel, f64, f64, f64)> = comparable(usage)
-            .filter_map(|(it, sum)| {
-                Some((it, sum.whole_ns as f64, usual.get(&it)? * sum.whole as f64, sum.whole as f64))
+        let both: Vec<KernelTimes> = comparable(usage)
+            .filter_map(|(kernel, sum)| {
+                let launches = sum.whole as f64;
+                Some(KernelTimes {
+                    kernel,
+                    own_ns: sum.whole_ns as f64,
+                    usual_ns: usual.get(&kernel)? * launches,
+                    launches,
+                })
             })
             .collect();
-        let worst = both.iter().max_by(|a, b| (a.1 - a.2).total_cmp(&(b.1 - b.2)).then(b.0.cmp(&a.0)))?;
-        let (own_ns, usual_ns) = both.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.1, sum.1 + it.2));
+        let loss = |times: &KernelTimes| times.own_ns - times.usual_ns;
+        let worst = *both.iter().max_by(|a, b| loss(a).total_cmp(&loss(b)).then(b.kernel.cmp(&a.kernel)))?;
+        let own_ns: f64 = both.iter().map(|times| times.own_ns).sum();
+        let usual_ns: f64 = both.iter().map(|times| times.usual_ns).sum();
         // Kernels on several streams overlap, so their lengths add up to more than the wall time.
         let computing = usage.kernels.iter().filter(|(key, _)| key.2 == Class::Compute);
         let wall_share =
@@ -172,8 +199,11 @@ fn compare<'a>(job: &Job<'a>) -> Vec<Comparison<'a>> {
             usual_ns,
             excess_ns: ((own_ns - usual_ns) * wall_share).round() as i64,
             kernels: both.len(),
-            slower_kernels: both.iter().filter(|it| it.1 >= LEAST_SLOWDOWN * it.2).count(),
-            worst: (worst.0, worst.1 / worst.3, worst.2 / worst.3),
+            slower_kernels: both
+                .iter()
+                .filter(|times| times.own_ns >= LEAST_SLOWDOWN * times.usual_ns)
+                .count(),
+            worst,
         })
     };
     pairs.into_iter().filter_map(comparison).collect()

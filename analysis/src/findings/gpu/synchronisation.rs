@@ -1,12 +1,26 @@
 //! Waits for the GPU that cost something. A host that waits for a busy GPU loses nothing. One that
 //! waits, and only then does work of its own, leaves the GPU idle for the shorter of the two.
 
+use serde::{Deserialize, Serialize};
+
 use super::Job;
 use crate::measure::gpu::tally::largest;
-use crate::words::{counted, duration};
-use crate::{Finding, FindingKind};
+use crate::{Evidence, Finding, Name};
 
-pub fn find(job: &Job) -> Option<Finding> {
+/// The evidence of costly waits for the GPU, whose idle time is the saving. Figures are those of the mean rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Synchronisation {
+    /// How long the host waits.
+    pub waiting_ns: i64,
+    /// How many waits the GPU idles after.
+    pub waits: i64,
+    /// The call after which it idles most.
+    pub call: String,
+    /// The range that this is in.
+    pub range: Option<String>,
+}
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
     let gains = job.gains(|usage| usage.stalls.after_waits.idle_ns);
     // What one rank's host does beyond the others makes it late, which is a finding of its own.
     let mut waiters: Vec<i64> = gains.iter().copied().filter(|&ns| ns > 0).collect();
@@ -16,19 +30,11 @@ pub fn find(job: &Job) -> Option<Finding> {
 
     let sums = || saving.gpus().map(|usage| &usage.stalls.after_waits);
     let (call, range) = largest(sums().flat_map(|sum| sum.by_call.iter()).map(|(call, &ns)| (call, ns)))?;
-    let text = format!(
-        "On {}, the host waits {} for the GPU, and the GPU then idles for {} while the host does what it \
-         could have done meanwhile. That follows {}, most of all {}{}.",
-        saving.each(),
-        duration(saving.mean(saving.ranks.iter().filter_map(|rank| rank.waiting_for_gpu_ns))),
-        duration(saving.ns),
-        counted(saving.mean(sums().map(|sum| sum.waits as i64)), "wait"),
-        job.name(call),
-        job.within(range),
-    );
-    let place = Some(job.timeline.string(call).into());
-    Some(Finding::new(FindingKind::Synchronisation, saving.numbers(), place, saving.ns, text).next_step(
-        "Unless the host needs the result there, drop the wait or move it after the host's work, and prepare \
-         the next input while the GPU runs. In PyTorch, .item(), .cpu() and printing a tensor all wait.",
-    ))
+    let evidence = Evidence::Synchronisation(Synchronisation {
+        waiting_ns: saving.mean(saving.ranks.iter().filter_map(|rank| rank.waiting_for_gpu_ns)),
+        waits: saving.mean(sums().map(|sum| sum.waits as i64)),
+        call: job.name(call),
+        range: range.map(|range| job.name(range)),
+    });
+    Some(Finding::new(evidence, saving.numbers(), Some(Name::of(job.timeline, call)), saving.ns))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::OverRanks;
 
 /// What the GPUs of a step did within the window.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuSummary {
     /// The device efficiencies.
     pub efficiency: DeviceEfficiency,
@@ -20,7 +20,7 @@ pub struct GpuSummary {
 }
 
 /// Over pairs of rank and GPU, with K compute, C the other work that K does not hide, and T the window.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DeviceEfficiency {
     /// mean(K) / T, the product of the other three.
     pub parallel: f64,
@@ -33,7 +33,7 @@ pub struct DeviceEfficiency {
 }
 
 /// Means over pairs of rank and GPU, which add up to the window.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DeviceTime {
     /// In compute.
     pub compute_ns: i64,
@@ -61,7 +61,7 @@ pub struct IdleCauses {
 }
 
 /// The launches of one kernel in one shape.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KernelRow {
     /// Its name.
     pub name: String,
@@ -90,7 +90,7 @@ pub struct KernelRow {
 }
 
 /// How much of a GPU a kernel can fill.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Occupancy {
     /// The share of a multiprocessor's warps that its blocks can take up.
     pub theoretical: f64,
@@ -103,7 +103,7 @@ pub struct Occupancy {
 }
 
 /// Something that a multiprocessor runs out of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OccupancyLimit {
     /// Places for warps.
@@ -117,7 +117,7 @@ pub enum OccupancyLimit {
 }
 
 /// The GPU work that was launched within a range and no inner one. Times are sums of lengths.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RangeRow {
     /// The range; `None` for work outside any.
     pub name: Option<String>,
@@ -135,7 +135,7 @@ pub struct RangeRow {
 }
 
 /// One rank's use of one GPU. Each time is a union over its streams.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuReport {
     /// What tells the GPU from every other.
     pub uuid: String,

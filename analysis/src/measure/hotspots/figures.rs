@@ -1,11 +1,11 @@
 //! What `report.json` and `hotspots --json` say about CPU time. Shares are of the work of all ranks.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::OverRanks;
 
 /// Where a step's CPU time went.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CpuProfile {
     /// `None` if no rank was sampled.
     pub cpu: Option<CpuTime>,
@@ -14,11 +14,28 @@ pub struct CpuProfile {
     /// Lines of the user's own code, likewise.
     pub hot_lines: Vec<HotLine>,
     /// Why samples or names are missing, and what would bring them.
-    pub sampling_notes: Vec<String>,
+    pub sampling_notes: Vec<SamplingNote>,
+}
+
+/// Why samples or names are missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SamplingNote {
+    /// Why these ranks, or all, have no samples.
+    Failed(Option<Vec<u32>>, String),
+    /// What the agent noted about these ranks, or all.
+    Recorded(Option<Vec<u32>>, String),
+    /// So much of these ranks' threads' time has no samples.
+    Lost(Vec<u32>, i64),
+    /// Python's functions have no names.
+    NoPythonMap,
+    /// This module has no symbols, for this share of the work.
+    Stripped(String, f64),
+    /// This module has no line numbers.
+    NoLines(String),
 }
 
 /// Sums over all threads of the sampled ranks.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CpuTime {
     /// How many ranks were sampled.
     pub ranks: u32,
@@ -41,7 +58,7 @@ pub struct CpuTime {
 }
 
 /// The first place to look.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leader {
     /// The function, with its hottest line.
     pub place: String,
@@ -52,7 +69,7 @@ pub struct Leader {
 }
 
 /// A function.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hotspot {
     /// Its name.
     pub function: String,
@@ -77,7 +94,7 @@ pub struct Hotspot {
 }
 
 /// A line. Its self time includes the language's runtime, such as `sin` or `memcpy`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HotLine {
     /// Its function.
     pub function: String,
@@ -93,7 +110,7 @@ pub struct HotLine {
 }
 
 /// The time in a function or a line itself, and with all that it calls.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Times {
     /// Its own share.
     pub self_share: f64,
@@ -110,7 +127,7 @@ pub struct Times {
 }
 
 /// One caller of a function.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
     /// Its name.
     pub function: String,

@@ -1,44 +1,45 @@
-//! What to tell the reader where samples or names are missing.
+//! Where samples or names are missing.
 
 use std::collections::BTreeMap;
 
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, Timeline};
 
-use super::Hotspot;
+use super::figures::{Hotspot, SamplingNote};
 use super::places::PYTHON_CODE;
-use crate::words::{duration, numbered, percent};
 
 /// A smaller share of the work is not worth a note.
 const NOTABLE: f64 = 0.1;
 const NOTABLE_LOSS: f64 = 0.02;
 
-pub fn on_ranks(timeline: &Timeline, ranks: &[Rank]) -> Vec<String> {
-    let mut notes: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+pub fn on_ranks(timeline: &Timeline, ranks: &[Rank]) -> Vec<SamplingNote> {
+    let mut notes: BTreeMap<(bool, &str), Vec<u32>> = BTreeMap::new();
     for rank in ranks {
         let sampling = timeline.sampling(rank);
-        let failure = sampling.failure.iter().map(|why| format!("no CPU samples: {why}"));
-        failure.chain(sampling.notes.clone()).for_each(|note| notes.entry(note).or_default().push(rank.rank));
+        let failure = sampling.failure.iter().map(|why| (true, why.as_str()));
+        for note in failure.chain(sampling.notes.iter().map(|note| (false, note.as_str()))) {
+            notes.entry(note).or_default().push(rank.rank);
+        }
     }
-    let spell = |(note, own): (String, Vec<u32>)| {
-        if own.len() == ranks.len() { note } else { format!("{}: {note}", numbered("rank", own)) }
+    let recorded = |((is_failure, note), own): ((bool, &str), Vec<u32>)| {
+        let some = (own.len() != ranks.len()).then_some(own);
+        if is_failure {
+            SamplingNote::Failed(some, note.into())
+        } else {
+            SamplingNote::Recorded(some, note.into())
+        }
     };
     let lossy = |rank: &&Rank| {
         timeline.sampling(rank).lost_ns as f64 > NOTABLE_LOSS * (rank.end_ns - rank.start_ns) as f64
     };
     let lost_ns: i64 = ranks.iter().filter(lossy).map(|rank| timeline.sampling(rank).lost_ns).sum();
-    let loss = (lost_ns > 0).then(|| {
-        format!(
-            "{}: {} of threads' time has no samples, because the agent fell behind or could not write them",
-            numbered("rank", ranks.iter().filter(lossy).map(|rank| rank.rank)),
-            duration(lost_ns)
-        )
-    });
-    notes.into_iter().map(spell).chain(loss).collect()
+    let loss = (lost_ns > 0)
+        .then(|| SamplingNote::Lost(ranks.iter().filter(lossy).map(|rank| rank.rank).collect(), lost_ns));
+    notes.into_iter().map(recorded).chain(loss).collect()
 }
 
 /// `own` has the user's functions with their shares.
-pub fn on_names(own: &[(Frame, f64)], hotspots: &[Hotspot]) -> Vec<String> {
+pub fn on_names(own: &[(Frame, f64)], hotspots: &[Hotspot]) -> Vec<SamplingNote> {
     // By module: the share without a name, and that without a line.
     let mut modules: BTreeMap<&str, (f64, f64)> = BTreeMap::new();
     for (frame, share) in own.iter().filter(|(frame, _)| !frame.module.starts_with('[')) {
@@ -47,20 +48,12 @@ pub fn on_names(own: &[(Frame, f64)], hotspots: &[Hotspot]) -> Vec<String> {
         *lineless += if frame.line.is_some() { 0.0 } else { *share };
     }
     let hint = |(module, (nameless, lineless)): (&str, (f64, f64))| match () {
-        () if nameless >= NOTABLE => Some(format!(
-            "{module} is stripped, so {} of the work shows as offsets. Use a copy that is not, or install its \
-             debug file",
-            percent(nameless)
-        )),
-        () if lineless >= NOTABLE => {
-            Some(format!("{module} has no line numbers. Build it with -g, or install its debug file"))
-        }
+        () if nameless >= NOTABLE => Some(SamplingNote::Stripped(module.into(), nameless)),
+        () if lineless >= NOTABLE => Some(SamplingNote::NoLines(module.into())),
         () => None,
     };
     let has_map = hotspots.iter().any(|it| it.module == Frame::PYTHON && it.function != PYTHON_CODE);
     let is_python = hotspots.iter().any(|it| it.function == PYTHON_CODE && it.times.self_share >= NOTABLE);
-    let python = (is_python && !has_map).then(|| {
-        "to see Python functions, set PYTHONPERFSUPPORT=1 with CPython 3.12 or later. It makes Python calls slower".into()
-    });
+    let python = (is_python && !has_map).then_some(SamplingNote::NoPythonMap);
     python.into_iter().chain(modules.into_iter().filter_map(hint)).collect()
 }

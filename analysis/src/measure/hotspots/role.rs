@@ -6,10 +6,10 @@ use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::mpi_call;
 use rankscope_trace::{Frame, StackId, Timeline};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Why a sample is not useful work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wait {
     /// It is inside MPI or NCCL, or on a thread of a communication library.

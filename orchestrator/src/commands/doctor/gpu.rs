@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rankscope_analysis::words::duration;
+use rankscope_report::words::duration;
 use rankscope_trace::{Gpu, Kind, Timeline};
 
 use super::Verdict::{self, Absent, Fails, Works};

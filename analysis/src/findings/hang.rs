@@ -4,17 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rankscope_trace::Timeline;
+use serde::{Deserialize, Serialize};
 
 use crate::ending::gpu_position::longest_ended_ns;
-use crate::ending::position::{Position, Site, State, Wait, summarise};
+use crate::ending::position::{Position, State, summarise};
 use crate::ending::progress::Progress;
+use crate::ending::wait::{Site, Wait};
+use crate::findings::thresholds::LEAST_HANG_NS;
 use crate::measure::rank_time::RankTime;
-use crate::words::capitalised;
-use crate::{Finding, FindingKind};
+use crate::{Evidence, Finding, Name, PositionGroup};
 
-/// A job that is killed is always in the middle of something. A rank counts as stuck once neither it nor
-/// any that it depends on has got anywhere for this long, and for longer than any call that did return.
-pub const LEAST_HANG_NS: i64 = 2_000_000_000;
+/// The evidence of a hang, whose length is the saving.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hang {
+    /// Where all the ranks are.
+    pub positions: Vec<PositionGroup>,
+    /// Ranks that each wait for the next, and the last for the first. Empty unless it is a deadlock.
+    pub cycle: Vec<u32>,
+    /// What those that cause it are stuck in.
+    pub site: Site,
+}
 
 type Waits<'a> = BTreeMap<u32, &'a Wait>;
 
@@ -38,14 +47,14 @@ pub fn find(limit_ns: i64, positions: &[Position]) -> Option<Finding> {
     let progress = Progress::of(positions, limit_ns);
     let lasting = |least_ns| longer_than(least_ns, limit_ns, positions, &progress);
     // A deadlock will not end, however long other calls have taken.
-    lasting(limit_ns).or_else(|| lasting(LEAST_HANG_NS).filter(|hang| hang.is_deadlock))
+    lasting(limit_ns).or_else(|| lasting(LEAST_HANG_NS).filter(Finding::is_deadlock))
 }
 
 /// A hang by the user's timeout, where the rest of the job has stopped too or can never finish.
 pub fn standstill(limit_ns: i64, timeout_ns: i64, positions: &[Position]) -> Option<Finding> {
     let progress = Progress::of(positions, limit_ns);
     let is_still = positions.iter().any(|position| progress.all_stalled_ns(position) >= timeout_ns);
-    longer_than(timeout_ns, limit_ns, positions, &progress).filter(|hang| is_still || hang.is_deadlock)
+    longer_than(timeout_ns, limit_ns, positions, &progress).filter(|hang| is_still || hang.is_deadlock())
 }
 
 fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &Progress) -> Option<Finding> {
@@ -74,39 +83,22 @@ fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &
     let by_itself =
         inside().filter(|&(_, (wait, for_ns))| wait.site == Site::GpuWork && is_stuck(wait, for_ns));
     causes.extend(by_itself.map(|(it, _)| it.rank));
-    let mut text = capitalised(&summarise(positions).join("; ")) + ".";
     let cycles = cycles(&waits);
-    for (index, cycle) in cycles.iter().enumerate() {
+    for cycle in &cycles {
         // Those who are in a collective are where they should be, if anybody is somewhere else.
         let astray: Vec<u32> = cycle.iter().copied().filter(|rank| !waits[rank].is_collective).collect();
         causes.extend(if astray.is_empty() { cycle } else { &astray });
-        if index == 0 {
-            let mut chain: Vec<String> = cycle.iter().take(8).map(u32::to_string).collect();
-            chain.extend((cycle.len() > 8).then(|| "…".into()).into_iter().chain([cycle[0].to_string()]));
-            text += &format!(" This is a deadlock: ranks {} each wait for the next.", chain.join(" → "));
-        }
     }
     let own_call = causes.iter().find_map(|rank| waits.get(rank).filter(|wait| wait.site != Site::GpuQueue));
     let Wait { call, site, .. } = own_call.map_or(longest_wait, |wait| wait);
     let is_open_question = causes.is_empty() && !in_doubt(limit_ns, positions).is_empty();
-    let next_step = match if is_open_question { &Site::GpuQueue } else { site } {
-        Site::Mpi => None,
-        Site::GpuWork => Some(
-            "Look for a loop or a barrier that the kernel cannot leave. cuda-gdb -p PID shows where its threads are.",
-        ),
-        Site::GpuQueue => Some(
-            "Run it with --gpu true, --hang-timeout and --cancel-on-hang, which get the stuck kernel's name from CUPTI.",
-        ),
-        Site::NcclKernel if !causes.is_empty() => {
-            Some("Check that every rank makes the same NCCL calls in the same order.")
-        }
-        Site::NcclKernel | Site::NcclCall => Some(
-            "Check that all ranks make this call with the same sizes. NCCL_DEBUG=WARN shows faults of the network.",
-        ),
-    };
-    let place = Some(call.clone()).filter(|call| !call.is_empty());
-    let finding = Finding::new(FindingKind::Hang, causes.into_iter().collect(), place, length_ns, text);
-    Some(Finding { is_deadlock: !cycles.is_empty(), next_step: next_step.map(String::from), ..finding })
+    let evidence = Evidence::Hang(Hang {
+        positions: summarise(positions),
+        cycle: cycles.into_iter().next().unwrap_or_default(),
+        site: if is_open_question { Site::GpuQueue } else { *site },
+    });
+    let place = (!call.is_empty()).then(|| Name::Given(call.clone()));
+    Some(Finding::new(evidence, causes.into_iter().collect(), place, length_ns))
 }
 
 /// Cycles of ranks that could not go on even if everybody else did their part.

@@ -1,0 +1,34 @@
+//! Ranks that are stuck.
+
+use rankscope_analysis::{Finding, Hang, Site};
+
+use super::{Explanation, positions};
+use crate::words::capitalised;
+
+/// The most ranks of a deadlock that are spelled out.
+const MAX_CHAIN: usize = 8;
+
+pub(super) fn explain(finding: &Finding, Hang { positions, cycle, site }: &Hang) -> Explanation {
+    let mut text = capitalised(&positions::clauses(positions).join("; ")) + ".";
+    if let Some(first) = cycle.first() {
+        let chain: String = cycle.iter().take(MAX_CHAIN).map(|rank| format!("{rank} → ")).collect();
+        let more = if cycle.len() > MAX_CHAIN { "… → " } else { "" };
+        text += &format!(" This is a deadlock: ranks {chain}{more}{first} each wait for the next.");
+    }
+    let next_step = match site {
+        Site::Mpi => return Explanation { text, next_step: None },
+        Site::GpuWork => {
+            "Look for a loop or a barrier that the kernel cannot leave. cuda-gdb -p PID shows where its threads are."
+        }
+        Site::GpuQueue => {
+            "Run it with --gpu true, --hang-timeout and --cancel-on-hang, which get the stuck kernel's name from CUPTI."
+        }
+        Site::NcclKernel if !finding.ranks.is_empty() => {
+            "Check that every rank makes the same NCCL calls in the same order."
+        }
+        Site::NcclKernel | Site::NcclCall => {
+            "Check that all ranks make this call with the same sizes. NCCL_DEBUG=WARN shows faults of the network."
+        }
+    };
+    Explanation::new(text, next_step)
+}

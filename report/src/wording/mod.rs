@@ -1,0 +1,25 @@
+//! The analysis's types in sentences, for the terminal, `report.json` and the page.
+
+pub mod ending;
+pub mod finding;
+mod gpu;
+mod hang;
+mod lateness;
+pub mod names;
+pub mod positions;
+mod shared_cores;
+#[cfg(test)]
+mod tests;
+pub mod warnings;
+
+/// A finding in words.
+struct Explanation {
+    text: String,
+    next_step: Option<String>,
+}
+
+impl Explanation {
+    fn new(text: String, next_step: impl Into<String>) -> Explanation {
+        Explanation { text, next_step: Some(next_step.into()) }
+    }
+}
