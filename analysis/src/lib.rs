@@ -7,6 +7,7 @@ mod graph;
 mod math;
 mod measure;
 mod names;
+mod rank_index;
 mod report;
 mod trust;
 
@@ -17,19 +18,20 @@ pub use ending::failure::*;
 pub use ending::wait::Site;
 pub use ending::whereabouts::*;
 pub use findings::delay::*;
-pub use findings::finding::*;
 pub use findings::gpu::*;
 pub use findings::growing_imbalance::GrowingImbalance;
 pub use findings::hang::Hang;
 pub use findings::shared_cores::SharedCores;
 pub use findings::slow_link::SlowLink;
 pub use findings::straggler::*;
+pub use findings::{Evidence, Finding, FindingKind, WorstInstance};
 pub use graph::Obstacle;
 pub use math::spread_over_ranks::OverRanks;
 pub use measure::gpu::report::*;
 pub use measure::iterations::{Iteration, IterationSource, Iterations};
 pub use measure::openacc::OpenaccRegion;
 pub use measure::placement::RankPlacement;
+pub use measure::rank_report::RankReport;
 pub use measure::{hotspots, shares};
 pub use names::*;
 use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
@@ -39,7 +41,8 @@ pub use trust::warning::*;
 
 use crate::ending::position;
 use crate::findings::{hang, shared_cores};
-use crate::measure::rank_pass::{OfRank, RankFigures};
+use crate::measure::of_rank::OfRank;
+use crate::measure::rank_pass::RankFigures;
 use crate::measure::shares::Delegate;
 use crate::measure::window::Window;
 use crate::measure::{differences, efficiency, gpu, groups, openacc, placement};
@@ -65,7 +68,7 @@ pub fn analyse_with(
     let mut window = Window::of(timeline, ranks)?;
     let ready = window.start;
     let mut iterations = Iterations::find(timeline, ranks, &window)?;
-    let warmup_ns = iterations.as_mut().map(|it| window.set_warmup_apart(timeline, ranks, it));
+    let warmup_ns = iterations.as_mut().map(|it| it.set_warmup_apart(timeline, ranks, &mut window));
     let split = |(rank, RankFigures { times, gpus })| {
         (OfRank { rank, figures: times }, OfRank { rank, figures: gpus })
     };

@@ -6,8 +6,8 @@ use rankscope_trace::timeline::{ClockMethod, Outcome};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Communication, CriticalPath, Finding, GpuReport, GpuSummary, Iterations, NcclCollective,
-    RankWaits, Waits,
+    Cause, Communication, CriticalPath, Finding, GpuSummary, Iterations, NcclCollective, RankReport, Trust,
+    Waits,
 };
 
 /// Everything that is known about one step of a run.
@@ -111,38 +111,6 @@ pub struct StepReport {
     pub duration_ns: i64,
 }
 
-/// How complete the data is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Trust {
-    /// How many ranks the step had.
-    pub ranks_expected: Option<u32>,
-    /// How many were profiled.
-    pub ranks_captured: u32,
-    /// How many events were lost; `None` if some were and their number is unknown.
-    pub events_lost: Option<u64>,
-    /// How many messages and collectives run backward on the aligned clock.
-    pub causality_violations: u64,
-    /// The widest clock bound; `None` if a node has none.
-    pub clock_bound_ns: Option<i64>,
-    /// What keeps the verdict from clearing the job. The warnings have the details.
-    pub doubts: Vec<Doubt>,
-    /// What is missing or doubtful, and why.
-    pub warnings: Vec<crate::Warning>,
-}
-
-/// A reason why the figures may not show what is wrong with a job.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Doubt {
-    /// Ranks waited for each other where nothing records it.
-    UnseenWaiting,
-    /// A GPU may be stuck, or only busy.
-    PossibleHang,
-    /// This share of the job is left out, since events were lost.
-    LeftOut(f64),
-    /// Collectives may be paired wrongly, or on clocks that are off.
-    Pairing,
-}
-
 /// A node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeReport {
@@ -180,37 +148,6 @@ pub struct Efficiency {
     pub serialisation: Option<f64>,
     /// T* / T.
     pub transfer: Option<f64>,
-}
-
-/// One rank.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RankReport {
-    /// Its world rank.
-    pub rank: u32,
-    /// Its node.
-    pub node: String,
-    /// Time in the window outside MPI and not blocked in a kernel that communicates.
-    pub useful_ns: Option<i64>,
-    /// Time in the window inside MPI.
-    pub mpi_ns: Option<i64>,
-    /// Time in the window that it waited for other ranks.
-    pub waited_ns: Option<i64>,
-    /// The part of that which lies in calls and kernels whose partners are not known. Some of it may be transfer.
-    pub unmeasured_ns: Option<i64>,
-    /// Its waiting by kind.
-    pub waits: Option<RankWaits>,
-    /// The waiting of all ranks that began with it.
-    pub caused_ns: Option<i64>,
-    /// Its part of the critical path.
-    pub critical_path_ns: Option<i64>,
-    /// The call that it was inside when its data ends.
-    pub last_call: Option<crate::Name>,
-    /// How long it had been in that call.
-    pub last_call_ns: Option<i64>,
-    /// Time in the window that it spent waiting for its GPUs; `None` if its CUDA calls were not seen.
-    pub waiting_for_gpu_ns: Option<i64>,
-    /// Its use of each GPU.
-    pub gpus: Vec<GpuReport>,
 }
 
 /// Ranks with about the same useful time.

@@ -7,6 +7,7 @@ use rankscope_trace::RunTime;
 use rankscope_trace::spill_file::{ColumnWriter, SpillFile};
 
 use crate::graph::{ActivityId, NodeId};
+use crate::rank_index::RankIndex;
 
 const SHAPE: usize = 0;
 const NODE: usize = 1;
@@ -17,8 +18,8 @@ const BLOCK: usize = 1 << 12;
 #[derive(Clone, Copy)]
 pub struct Blame {
     pub wait: NodeId,
-    /// The place of the rank that it was for.
-    pub cause: usize,
+    /// The rank that it was for.
+    pub cause: RankIndex,
     pub began: RunTime,
     pub until: RunTime,
     pub length_ns: i64,
@@ -34,7 +35,7 @@ pub struct Blames {
     spill_file: SpillFile<COLUMNS>,
     out: ColumnWriter<COLUMNS>,
     rows: usize,
-    /// The place, the index and the `until` of the last wait.
+    /// The lane, the index and the `until` of the last wait.
     previous: [i64; 3],
 }
 
@@ -44,7 +45,7 @@ impl Blames {
         let own = [blame.wait.lane.into(), index, blame.until.0];
         let previous = std::mem::replace(&mut self.previous, own);
         (0..3).for_each(|field| out.put_signed([NODE, NODE, TIME][field], own[field] - previous[field]));
-        out.put(NODE, blame.cause as u64);
+        out.put(NODE, blame.cause.get() as u64);
         for ns in [blame.length_ns, blame.until - blame.began - blame.length_ns, blame.unknown_ns] {
             out.put_signed(TIME, ns);
         }
@@ -55,7 +56,7 @@ impl Blames {
         }
         out.put(SHAPE, waits.len() as u64);
         for &(wait, ns) in waits {
-            out.put_signed(SHAPE, i64::from(wait.lane) - 3 * blame.cause as i64);
+            out.put_signed(SHAPE, i64::from(wait.lane) - 3 * blame.cause.get() as i64);
             out.put_signed(NODE, i64::from(wait.index) - index);
             out.put_signed(TIME, ns);
         }
@@ -80,14 +81,14 @@ impl Blames {
             let (mut columns, mut own) = (self.spill_file.read(block)?, [0; 3]);
             for _ in 0..columns.rows {
                 (0..3).for_each(|field| own[field] += columns.take_signed([NODE, NODE, TIME][field]));
-                let ([lane, index, until], cause) = (own, columns.take(NODE) as usize);
+                let ([lane, index, until], cause) = (own, RankIndex::new(columns.take(NODE) as usize));
                 let [length_ns, uncounted_ns, unknown_ns] = [(); 3].map(|()| columns.take_signed(TIME));
                 let firsts = (excesses.len(), waits.len());
                 for _ in 0..columns.take(SHAPE) {
                     excesses.push((ActivityId(columns.take(SHAPE) as u32), columns.take_signed(TIME)));
                 }
                 for _ in 0..columns.take(SHAPE) {
-                    let lane = (columns.take_signed(SHAPE) + 3 * cause as i64) as u32;
+                    let lane = (columns.take_signed(SHAPE) + 3 * cause.get() as i64) as u32;
                     let index = (columns.take_signed(NODE) + index) as u32;
                     waits.push((NodeId { lane, index }, columns.take_signed(TIME)));
                 }

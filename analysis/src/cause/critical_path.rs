@@ -14,14 +14,14 @@ use crate::{CriticalPath, PathActivity, Span, SpanKind};
 
 const MOST_ACTIVITIES: usize = 50;
 
-/// The path, and by place the time that it spends on each rank.
+/// The path, and the time that it spends on each rank.
 pub fn follow(
     subject: &Subject,
     work: &Work,
     spans: &mut dyn FnMut(Span),
 ) -> Result<(CriticalPath, Vec<i64>)> {
     let Subject { graph, window, .. } = subject;
-    let (mut by_activity, mut by_rank) = (vec![0; graph.activities.count()], vec![0; graph.places]);
+    let (mut by_activity, mut by_rank) = (vec![0; graph.activities.count()], vec![0; graph.rank_count]);
     let (mut left_ns, mut reached) = (window.length_ns(), window.end);
     let mut open: Option<Span> = None;
     graph.back_from(graph.last, window, |node| {
@@ -31,8 +31,8 @@ pub fn follow(
         };
         let ns = left_ns - window.passed(time).min(left_ns);
         by_activity[node.activity.0 as usize] += ns;
-        by_rank[node.id.place()] += ns;
-        let (rank, on_gpu) = (subject.rank(node.id.place()), node.id.side() != Side::Host);
+        by_rank[node.id.rank()] += ns;
+        let (rank, on_gpu) = (subject.world_rank(node.id.rank()), node.id.side() != Side::Host);
         let start = time.clamp(window.start, reached);
         match &mut open {
             Some(span) if (span.rank, span.on_gpu) == (rank, on_gpu) => span.start = start,

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::blames::{Blame, Blames};
 use crate::graph::{ActivityId, Node, NodeId, Recent, Wait};
 use crate::math::statistics::Shares;
+use crate::rank_index::RankIndex;
 
 /// How many communicators a rank's last meeting is remembered for.
 const MEETINGS: usize = 8;
@@ -98,9 +99,9 @@ pub struct Delays {
     early: History,
     /// Those of the latest wait.
     weights: (Weighted<ActivityId>, Weighted<NodeId>),
-    /// When each pair of places last met in a wait.
-    pairs: FxHashMap<(u32, u32), i64>,
-    /// By place, the communicators that it has met in and when, the latest last.
+    /// When each pair of ranks last met in a wait.
+    pairs: FxHashMap<[RankIndex; 2], i64>,
+    /// By rank, the communicators that it has met in and when, the latest last.
     meetings: Vec<SmallVec<[(u32, i64); 2]>>,
     blames: Blames,
     unexplained_ns: i64,
@@ -109,10 +110,10 @@ pub struct Delays {
 /// Where the waiting began.
 #[derive(Default)]
 pub struct Costs {
-    /// By place.
+    /// By rank.
     pub caused: Vec<FxHashMap<ActivityId, i64>>,
     pub unexplained_ns: i64,
-    /// By place, the wait for it that had the highest cost of its own making.
+    /// By rank, the wait for it that had the highest cost of its own making.
     pub worst: Vec<Option<Worst>>,
 }
 
@@ -121,14 +122,14 @@ pub struct Worst {
     pub caused_ns: i64,
     pub began: RunTime,
     pub until: RunTime,
-    /// The places of a few ranks that were waiting for the same post.
-    pub waiting: Vec<usize>,
+    /// A few ranks that were waiting for the same post.
+    pub waiting: Vec<RankIndex>,
 }
 
 impl Delays {
-    pub fn new(places: usize) -> Delays {
+    pub fn new(rank_count: usize) -> Delays {
         let (late, early, weights, pairs, blames) = Default::default();
-        let (recent, meetings) = (Recent::new(places), vec![SmallVec::new(); places]);
+        let (recent, meetings) = (Recent::new(rank_count), vec![SmallVec::new(); rank_count]);
         Delays { recent, late, early, weights, pairs, meetings, blames, unexplained_ns: 0 }
     }
 
@@ -151,12 +152,12 @@ impl Delays {
 
     #[inline(never)]
     fn add_wait(&mut self, node: &Node, wait: &Wait) {
-        let (place, released_ns) = (node.id.place(), node.at_ns - node.span_ns + wait.known_ns);
+        let (rank, released_ns) = (node.id.rank(), node.at_ns - node.span_ns + wait.known_ns);
         self.unexplained_ns += wait.counted_ns[1];
         if let Some((cause, entry)) = node.cause().zip(node.from) {
-            let pair = (place.min(cause.place()) as u32, place.max(cause.place()) as u32);
-            let is_shared = |id: u32| self.meetings[cause.place()].iter().any(|&(other, _)| other == id);
-            let meetings = self.meetings[place].iter().filter(|&&(id, _)| is_shared(id)).map(|&(_, ns)| ns);
+            let pair = [rank.min(cause.rank()), rank.max(cause.rank())];
+            let is_shared = |id: u32| self.meetings[cause.rank()].iter().any(|&(other, _)| other == id);
+            let meetings = self.meetings[rank].iter().filter(|&&(id, _)| is_shared(id)).map(|&(_, ns)| ns);
             let mut since_ns = meetings
                 .chain(self.pairs.get(&pair).copied())
                 .map(|ns| ns.min(released_ns))
@@ -175,7 +176,7 @@ impl Delays {
             waits.clone_from(&late.waits);
             let blame = Blame {
                 wait: node.id,
-                cause: cause.place(),
+                cause: cause.rank(),
                 began: node.began,
                 until: wait.until.min(node.time),
                 length_ns: wait.counted_ns[0],
@@ -187,31 +188,30 @@ impl Delays {
             }
         }
         if let Some(communicator) = wait.meeting {
-            let meetings = &mut self.meetings[place];
+            let meetings = &mut self.meetings[rank];
             meetings.retain(|&mut (id, _)| id != communicator);
             meetings.drain(..(meetings.len() + 1).saturating_sub(MEETINGS));
             meetings.push((communicator, released_ns));
         }
     }
 
-    /// `charged` is told of each cost with its place and time, the latest batch first.
-    pub fn finish(self, mut charged: impl FnMut(usize, RunTime, i64)) -> Result<Costs> {
-        let places = self.meetings.len();
+    /// `charged` is told of each cost with its rank and time, the latest batch first.
+    pub fn finish(self, mut charged: impl FnMut(RankIndex, RunTime, i64)) -> Result<Costs> {
+        let rank_count = self.meetings.len();
         let mut costs = Costs {
-            caused: vec![FxHashMap::default(); places],
+            caused: vec![FxHashMap::default(); rank_count],
             unexplained_ns: self.unexplained_ns,
-            worst: vec![None; places],
+            worst: vec![None; rank_count],
         };
         let mut passed_on: FxHashMap<NodeId, i64> = FxHashMap::default();
         self.blames.backward(|blame, (excesses, waits)| {
-            let (place, cost_ns) =
-                (blame.cause, blame.length_ns + passed_on.remove(&blame.wait).unwrap_or(0));
+            let (rank, cost_ns) = (blame.cause, blame.length_ns + passed_on.remove(&blame.wait).unwrap_or(0));
             let weights = excesses.iter().map(|it| it.1).chain(waits.iter().map(|it| it.1));
             let mut shares = Shares::new(cost_ns, weights.sum::<i64>() + blame.unknown_ns);
             let (mut caused_ns, mut passed_ns) = (0, 0);
             for &(activity, weight) in excesses {
                 let share = shares.take(weight);
-                *costs.caused[place].entry(activity).or_default() += share;
+                *costs.caused[rank].entry(activity).or_default() += share;
                 caused_ns += share;
             }
             for &(wait, weight) in waits {
@@ -220,8 +220,8 @@ impl Delays {
                 passed_ns += share;
             }
             costs.unexplained_ns += cost_ns - caused_ns - passed_ns;
-            charged(place, blame.until, caused_ns);
-            note(&mut costs.worst[place], blame, caused_ns);
+            charged(rank, blame.until, caused_ns);
+            note(&mut costs.worst[rank], blame, caused_ns);
         })?;
         Ok(costs)
     }
@@ -243,7 +243,7 @@ fn note(worst: &mut Option<Worst>, blame: &Blame, caused_ns: i64) {
     match worst {
         Some(known) if known.until == blame.until => {
             (known.caused_ns, known.began) = (known.caused_ns.max(caused_ns), known.began.min(blame.began));
-            known.waiting.extend((known.waiting.len() < 8).then_some(blame.wait.place()));
+            known.waiting.extend((known.waiting.len() < 8).then_some(blame.wait.rank()));
         }
         Some(known) if known.caused_ns >= caused_ns => {}
         _ => {
@@ -251,14 +251,14 @@ fn note(worst: &mut Option<Worst>, blame: &Blame, caused_ns: i64) {
                 caused_ns,
                 began: blame.began,
                 until: blame.until,
-                waiting: vec![blame.wait.place()],
+                waiting: vec![blame.wait.rank()],
             })
         }
     }
 }
 
 impl Costs {
-    pub fn of_rank(&self, place: usize) -> i64 {
-        self.caused[place].values().sum()
+    pub fn of_rank(&self, rank: RankIndex) -> i64 {
+        self.caused[rank].values().sum()
     }
 }

@@ -12,6 +12,7 @@ use super::Subject;
 use crate::Sampled;
 use crate::graph::{ActivityId, Node, Side};
 use crate::measure::hotspots::{own_frames, user_frame};
+use crate::rank_index::RankIndex;
 
 /// How many ranks on each side of a comparison are read.
 const MOST_RANKS: usize = 16;
@@ -19,53 +20,65 @@ const MOST_RANKS: usize = 16;
 /// Some activities, on the late ranks and on others.
 pub struct Question {
     pub activities: FxHashSet<ActivityId>,
-    pub places: [Vec<usize>; 2],
+    pub sides: [Vec<RankIndex>; 2],
 }
 
 /// The mean weight of each state and stack on a late rank, and on another.
 #[derive(Default)]
 pub struct Pool(FxHashMap<(State, StackId), [f64; 2]>);
 
+/// A rank's samples, and the questions that it has a part in.
+struct Reader {
+    samples: Peekable<Samples>,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    question: usize,
+    side: usize,
+    /// The rank's share of that side.
+    share: f64,
+}
+
 pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
     let Subject { timeline, ranks, .. } = *subject;
     let mut pools: Vec<Pool> = questions.iter().map(|_| Pool::default()).collect();
-    // By place, its samples, and for each question that it has a part in, the side and its share of that.
-    type Reader = (Peekable<Samples>, Vec<(usize, usize, f64)>);
-    let mut readers: FxHashMap<usize, Reader> = FxHashMap::default();
+    let mut readers: FxHashMap<RankIndex, Reader> = FxHashMap::default();
     for (index, question) in questions.iter().enumerate().filter(|(_, it)| !it.activities.is_empty()) {
-        for (side, places) in question.places.iter().enumerate() {
-            let is_sampled = |&&place: &&usize| {
-                timeline.sampling(&ranks[place]).method.is_some_and(|it| it != Method::Histogram)
+        for (side, indices) in question.sides.iter().enumerate() {
+            let is_sampled = |&&rank: &&RankIndex| {
+                timeline.sampling(&ranks[rank]).method.is_some_and(|it| it != Method::Histogram)
             };
-            let chosen: Vec<usize> = places
+            let chosen: Vec<RankIndex> = indices
                 .iter()
                 .filter(is_sampled)
-                .step_by(places.len().div_ceil(MOST_RANKS).max(1))
+                .step_by(indices.len().div_ceil(MOST_RANKS).max(1))
                 .copied()
                 .collect();
-            for &place in &chosen {
-                let reader = readers
-                    .entry(place)
-                    .or_insert_with(|| (timeline.samples(&ranks[place]).peekable(), Vec::new()));
-                reader.1.push((index, side, 1.0 / chosen.len() as f64));
+            for &rank in &chosen {
+                let reader = readers.entry(rank).or_insert_with(|| Reader {
+                    samples: timeline.samples(&ranks[rank]).peekable(),
+                    parts: Vec::new(),
+                });
+                reader.parts.push(Part { question: index, side, share: 1.0 / chosen.len() as f64 });
             }
         }
     }
     if readers.is_empty() {
         return Ok(pools);
     }
-    let mut places: Vec<usize> = readers.keys().copied().collect();
-    places.sort_unstable();
+    let mut indices: Vec<RankIndex> = readers.keys().copied().collect();
+    indices.sort_unstable();
     let mut add = |node: &Node| -> Result<()> {
-        let Some((samples, parts)) = readers.get_mut(&node.id.place()) else { return Ok(()) };
+        let Some(Reader { samples, parts }) = readers.get_mut(&node.id.rank()) else { return Ok(()) };
         while let Some(sample) = samples.next_if(|it| it.as_ref().map_or(true, |it| it.time < node.time)) {
             let sample = sample?;
             let is_own = sample.thread == node.thread;
             if is_own && sample.time >= node.began && subject.window.contains(sample.time) {
-                for &(index, side, share) in
-                    parts.iter().filter(|it| questions[it.0].activities.contains(&node.activity))
+                for &Part { question, side, share } in
+                    parts.iter().filter(|part| questions[part.question].activities.contains(&node.activity))
                 {
-                    pools[index].0.entry((sample.state, sample.stack)).or_default()[side] +=
+                    pools[question].0.entry((sample.state, sample.stack)).or_default()[side] +=
                         share * sample.weight_ns as f64;
                 }
             }
@@ -73,7 +86,7 @@ pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
         Ok(())
     };
     let mut outcome = Ok(());
-    subject.graph.by_lane(subject.window, &places, |node| {
+    subject.graph.by_lane(subject.window, &indices, |node| {
         if node.id.side() == Side::Host && outcome.is_ok() {
             outcome = add(node);
         }

@@ -8,26 +8,27 @@ use rustc_hash::FxHashMap;
 use super::Subject;
 use crate::Iterations;
 use crate::math::statistics::median;
+use crate::rank_index::RankIndex;
 
 /// How many ranks are kept for each iteration.
 const KEPT: usize = 8;
 /// So many costs are summed before the largest of each iteration are picked.
 const MOST_OPEN: usize = 100_000;
 
-/// For each iteration, the places that caused the most waiting, most first.
+/// For each iteration, the ranks that caused the most waiting, most first.
 #[derive(Default)]
 pub struct Lateness {
-    each: Vec<Vec<(usize, i64)>>,
-    /// By iteration and place, the costs that are not in `each` yet.
-    costs: FxHashMap<(u32, u32), i64>,
+    each: Vec<Vec<(RankIndex, i64)>>,
+    /// By iteration and rank, the costs that are not in `each` yet.
+    costs: FxHashMap<(u32, RankIndex), i64>,
 }
 
 impl Lateness {
     /// Only an iteration's largest costs outlast a `settle`, so all of its own should come close together.
     #[inline]
-    pub fn add(&mut self, iterations: &Iterations, place: usize, time: RunTime, cost_ns: i64) {
+    pub fn add(&mut self, iterations: &Iterations, rank: RankIndex, time: RunTime, cost_ns: i64) {
         if let Some(iteration) = (cost_ns > 0).then(|| iterations.at(time)).flatten() {
-            *self.costs.entry((iteration as u32, place as u32)).or_default() += cost_ns;
+            *self.costs.entry((iteration as u32, rank)).or_default() += cost_ns;
             if self.costs.len() >= MOST_OPEN {
                 self.settle(iterations);
             }
@@ -40,16 +41,14 @@ impl Lateness {
         self.costs.keys().for_each(|&(iteration, _)| touched[iteration as usize] = true);
         let touched = || (0..).zip(&touched).filter_map(|(iteration, &is)| is.then_some(iteration));
         for iteration in touched() {
-            for (place, ns) in self.each[iteration].drain(..) {
-                *self.costs.entry((iteration as u32, place as u32)).or_default() += ns;
+            for (rank, ns) in self.each[iteration].drain(..) {
+                *self.costs.entry((iteration as u32, rank)).or_default() += ns;
             }
         }
-        self.costs
-            .drain()
-            .for_each(|((iteration, place), ns)| self.each[iteration as usize].push((place as usize, ns)));
+        self.costs.drain().for_each(|((iteration, rank), ns)| self.each[iteration as usize].push((rank, ns)));
         for iteration in touched() {
             let (kept, order) =
-                (&mut self.each[iteration], |&(place, ns): &(usize, i64)| (Reverse(ns), place));
+                (&mut self.each[iteration], |&(rank, ns): &(RankIndex, i64)| (Reverse(ns), rank));
             if kept.len() > KEPT {
                 kept.select_nth_unstable_by_key(KEPT, order);
                 *kept = kept[..KEPT].to_vec();
@@ -63,21 +62,22 @@ impl Lateness {
         let others = (subject.seen.len() as i64 - 1).max(1);
         for (iteration, late) in iterations.each.iter_mut().zip(&self.each) {
             if subject.window.contains(RunTime(iteration.start_ns + iteration.duration_ns / 2)) {
-                iteration.late_rank = late.first().map(|&(place, _)| subject.rank(place));
+                iteration.late_rank = late.first().map(|&(rank, _)| subject.world_rank(rank));
                 iteration.late_ns = Some(late.first().map_or(0, |&(_, ns)| ns / others));
             }
         }
     }
 
     /// The median, over the steady iterations, of how long a few ranks made each of the others wait.
-    pub fn median_ns(&self, subject: &Subject, iterations: &Iterations, places: &[usize]) -> Option<i64> {
+    pub fn median_ns(&self, subject: &Subject, iterations: &Iterations, ranks: &[RankIndex]) -> Option<i64> {
         let others = subject
             .seen
             .len()
-            .checked_sub(places.len())
-            .filter(|&others| others > 0 && places.len() <= KEPT)?;
-        let cost =
-            |late: &Vec<(usize, i64)>| late.iter().filter(|it| places.contains(&it.0)).map(|it| it.1).sum();
+            .checked_sub(ranks.len())
+            .filter(|&others| others > 0 && ranks.len() <= KEPT)?;
+        let cost = |late: &Vec<(RankIndex, i64)>| {
+            late.iter().filter(|it| ranks.contains(&it.0)).map(|it| it.1).sum()
+        };
         Some(
             median(self.each.iter().skip(iterations.warmup).map(cost))? / (others * iterations.stride) as i64,
         )

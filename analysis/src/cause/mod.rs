@@ -34,6 +34,7 @@ use crate::findings::thresholds::MOST_UNMEASURED;
 use crate::graph::{ActivityId, Graph, Observer, ends_apart_ns};
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 use crate::{
     Cause, Communication, CriticalPath, Finding, Iterations, NcclCollective, RankReport, Report, Span, Waits,
     Warning,
@@ -42,26 +43,26 @@ use crate::{
 /// The step under study.
 struct Subject<'a> {
     timeline: &'a Timeline,
-    /// The captured ranks. A rank's place here is its place everywhere else.
+    /// The captured ranks. A [`RankIndex`] is a position here.
     ranks: &'a [Rank],
-    /// The places of those whose waiting can be seen.
-    seen: Vec<usize>,
+    /// Those whose waiting can be seen.
+    seen: Vec<RankIndex>,
     window: &'a Window,
     graph: &'a Graph,
 }
 
 impl Subject<'_> {
-    fn rank(&self, place: usize) -> u32 {
-        self.ranks[place].rank
+    fn world_rank(&self, rank: RankIndex) -> u32 {
+        self.ranks[rank].rank
     }
 
-    fn ranks_at(&self, places: &[usize]) -> Vec<u32> {
-        places.iter().map(|&place| self.rank(place)).collect()
+    fn ranks_at(&self, ranks: &[RankIndex]) -> Vec<u32> {
+        ranks.iter().map(|&rank| self.world_rank(rank)).collect()
     }
 
-    /// The places that are not among these, which are in order.
-    fn others(&self, places: &[usize]) -> Vec<usize> {
-        self.seen.iter().copied().filter(|place| places.binary_search(place).is_err()).collect()
+    /// The ranks that are not among these, which are in order.
+    fn others(&self, ranks: &[RankIndex]) -> Vec<RankIndex> {
+        self.seen.iter().copied().filter(|rank| ranks.binary_search(rank).is_err()).collect()
     }
 
     fn label(&self, activity: ActivityId) -> Label {
@@ -90,7 +91,7 @@ pub struct Causes {
     pub nccl: Vec<NcclCollective>,
     /// The window's length over an instant network; `None` if too many partners have no data.
     pub instant_network_ns: Option<i64>,
-    /// By place.
+    /// By rank.
     pub exposed_nccl_wait_ns: Vec<i64>,
     /// How far apart the ranks left those of NCCL's collectives that they did not leave together, in all.
     pub ends_apart_ns: i64,
@@ -130,7 +131,8 @@ pub fn trace(
     mut iterations: Option<&mut Iterations>,
     spans: &mut dyn FnMut(Span),
 ) -> Result<Causes> {
-    let seen: Vec<usize> = (0..ranks.len()).filter(|&place| times[place].useful_ns.is_some()).collect();
+    let seen: Vec<RankIndex> =
+        RankIndex::up_to(ranks.len()).filter(|&rank| times[rank].useful_ns.is_some()).collect();
     if seen.is_empty() || window.length_ns() == 0 {
         return Ok(Causes::default());
     }
@@ -175,15 +177,15 @@ pub fn trace(
     traffic.add_waits_of(&waited_for);
 
     let mut lateness = Lateness::default();
-    let costs = delays
-        .finish(|place, time, ns| iterations.iter().for_each(|it| lateness.add(it, place, time, ns)))?;
+    let costs =
+        delays.finish(|rank, time, ns| iterations.iter().for_each(|it| lateness.add(it, rank, time, ns)))?;
     iterations.iter_mut().for_each(|it| lateness.finish(&subject, it));
     let (critical_path, path_by_rank) = critical_path::follow(&subject, &work, spans)?;
-    for &place in &subject.seen {
-        let report = &mut reports[place];
-        (report.waited_ns, report.caused_ns) = (Some(states.waited_ns(place)), Some(costs.of_rank(place)));
-        report.unmeasured_ns = Some(states.unmeasured_ns[place]);
-        (report.waits, report.critical_path_ns) = (Some(states.of_rank(place)), Some(path_by_rank[place]));
+    for &rank in &subject.seen {
+        let report = &mut reports[rank];
+        (report.waited_ns, report.caused_ns) = (Some(states.waited_ns(rank)), Some(costs.of_rank(rank)));
+        report.unmeasured_ns = Some(states.unmeasured_ns[rank]);
+        (report.waits, report.critical_path_ns) = (Some(states.of_rank(rank)), Some(path_by_rank[rank]));
     }
 
     let waits = states.report(&subject, costs.unexplained_ns);

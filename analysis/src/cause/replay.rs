@@ -11,8 +11,8 @@ pub struct Replay<const N: usize> {
 }
 
 impl<const N: usize> Replay<N> {
-    pub fn new(places: usize) -> Replay<N> {
-        Replay { recent: Recent::new(places), ends: [0.0; N] }
+    pub fn new(rank_count: usize) -> Replay<N> {
+        Replay { recent: Recent::new(rank_count), ends: [0.0; N] }
     }
 
     /// `lengths` are the node's own in each replay.

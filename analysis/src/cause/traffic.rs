@@ -84,7 +84,7 @@ impl Traffic {
 
     pub fn add_wait(&mut self, ranks: &[Rank], node: &Node) {
         let Some((wait, cause)) = node.wait.zip(node.cause()) else { return };
-        let (own, other) = (ranks[node.id.place()].rank, ranks[cause.place()].rank);
+        let (own, other) = (ranks[node.id.rank()].rank, ranks[cause.rank()].rank);
         match wait.kind {
             WaitKind::LateSender => self.flow(other, own).wait_ns += wait.counted_ns[0],
             WaitKind::LateReceiver => self.flow(own, other).wait_ns += wait.counted_ns[0],

@@ -11,57 +11,58 @@ use super::Subject;
 use crate::graph::{Activity, ActivityId, Node, Side};
 use crate::measure::window::Window;
 use crate::names::Location;
+use crate::rank_index::RankIndex;
 use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
 
 const MOST_SITES: usize = 50;
 
 pub struct WaitStates {
-    /// By place and kind.
+    /// By rank and kind.
     by_rank: Vec<[i64; 3]>,
-    /// By place, the waiting in collectives that have a root.
+    /// By rank, the waiting in collectives that have a root.
     pub rooted_ns: Vec<i64>,
-    /// By place, the time in calls and kernels that had a partner with no data, or were not matched.
+    /// By rank, the time in calls and kernels that had a partner with no data, or were not matched.
     pub unmeasured_ns: Vec<i64>,
     sites: FxHashMap<(WaitKind, ActivityId), (u64, i64)>,
 }
 
 impl WaitStates {
-    pub fn new(places: usize) -> WaitStates {
+    pub fn new(rank_count: usize) -> WaitStates {
         WaitStates {
-            by_rank: vec![[0; 3]; places],
-            rooted_ns: vec![0; places],
-            unmeasured_ns: vec![0; places],
+            by_rank: vec![[0; 3]; rank_count],
+            rooted_ns: vec![0; rank_count],
+            unmeasured_ns: vec![0; rank_count],
             sites: FxHashMap::default(),
         }
     }
 
     pub fn add(&mut self, ranks: &[Rank], window: &Window, node: &Node, spans: &mut dyn FnMut(Span)) {
         let Some(wait) = node.wait.filter(|_| node.waited_ns() > 0) else { return };
-        let (place, ns) = (node.id.place(), wait.counted_ns[0] + wait.counted_ns[1]);
-        self.by_rank[place][wait.kind as usize] += ns;
-        self.unmeasured_ns[place] += wait.counted_ns[1];
+        let (rank, ns) = (node.id.rank(), wait.counted_ns[0] + wait.counted_ns[1]);
+        self.by_rank[rank][wait.kind as usize] += ns;
+        self.unmeasured_ns[rank] += wait.counted_ns[1];
         if wait.kind == WaitKind::Collective && wait.meeting.is_none() {
-            self.rooted_ns[place] += ns;
+            self.rooted_ns[rank] += ns;
         }
         let (count, time_ns) = self.sites.entry((wait.kind, node.activity)).or_default();
         (*count, *time_ns) = (*count + 1, *time_ns + ns);
         spans(Span {
             kind: SpanKind::Wait(wait.kind),
-            rank: ranks[place].rank,
+            rank: ranks[rank].rank,
             on_gpu: node.id.side() != Side::Host,
             start: node.began.max(window.start),
             end: if wait.unknown_ns > 0 { node.time } else { wait.until.min(node.time) }.min(window.end),
-            cause: node.cause().map(|cause| ranks[cause.place()].rank),
+            cause: node.cause().map(|cause| ranks[cause.rank()].rank),
         });
     }
 
-    pub fn of_rank(&self, place: usize) -> RankWaits {
-        let [late_sender_ns, late_receiver_ns, collective_ns] = self.by_rank[place];
+    pub fn of_rank(&self, rank: RankIndex) -> RankWaits {
+        let [late_sender_ns, late_receiver_ns, collective_ns] = self.by_rank[rank];
         RankWaits { late_sender_ns, late_receiver_ns, collective_ns }
     }
 
-    pub fn waited_ns(&self, place: usize) -> i64 {
-        self.by_rank[place].iter().sum()
+    pub fn waited_ns(&self, rank: RankIndex) -> i64 {
+        self.by_rank[rank].iter().sum()
     }
 
     pub fn report(&self, subject: &Subject, unexplained_ns: i64) -> Waits {

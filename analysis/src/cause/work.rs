@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::graph::{ActivityId, Node};
 use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 
 /// One activity on one rank, within the window and without any waiting.
 #[derive(Clone, Copy, Default)]
@@ -13,7 +14,7 @@ pub struct Effort {
 }
 
 pub struct Work {
-    /// By place.
+    /// By rank.
     pub efforts: Vec<FxHashMap<ActivityId, Effort>>,
 }
 
@@ -24,14 +25,14 @@ pub fn is_inside(node: &Node, window: &Window) -> bool {
 }
 
 impl Work {
-    pub fn new(places: usize) -> Work {
-        Work { efforts: vec![FxHashMap::default(); places] }
+    pub fn new(rank_count: usize) -> Work {
+        Work { efforts: vec![FxHashMap::default(); rank_count] }
     }
 
     #[inline(always)]
     pub fn add(&mut self, node: &Node, window: &Window) {
         if is_inside(node, window) {
-            let efforts = &mut self.efforts[node.id.place()];
+            let efforts = &mut self.efforts[node.id.rank()];
             let effort = match efforts.get_mut(&node.activity) {
                 Some(effort) => effort,
                 None => efforts.entry(node.activity).or_default(),
@@ -41,7 +42,7 @@ impl Work {
         }
     }
 
-    pub fn effort(&self, place: usize, activity: ActivityId) -> Effort {
-        self.efforts[place].get(&activity).copied().unwrap_or_default()
+    pub fn effort(&self, rank: RankIndex, activity: ActivityId) -> Effort {
+        self.efforts[rank].get(&activity).copied().unwrap_or_default()
     }
 }

@@ -27,6 +27,13 @@ pub struct Hang {
 
 type Waits<'a> = BTreeMap<u32, &'a Wait>;
 
+/// A rank that waits, and for how long it has got nowhere.
+struct Stalled<'a> {
+    position: &'a Position,
+    wait: &'a Wait,
+    for_ns: i64,
+}
+
 /// How long is too long for this job.
 pub fn limit_ns(timeline: &Timeline, times: &[RankTime], positions: &[Position]) -> Result<i64> {
     let mut limit_ns = times.iter().map(|time| time.last_call.longest_ns).fold(LEAST_HANG_NS, i64::max);
@@ -60,29 +67,28 @@ pub fn standstill(limit_ns: i64, timeout_ns: i64, positions: &[Position]) -> Opt
 fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &Progress) -> Option<Finding> {
     // A wait counts from the last progress of those that it depends on, unless the program itself gave up.
     let inside = || {
-        positions.iter().filter_map(|it| {
-            let (wait, for_ns) = it.stuck(limit_ns)?;
-            Some((it, (wait, if wait.is_aborted { for_ns } else { for_ns.min(progress.stalled_ns(it)) })))
+        positions.iter().filter_map(|position| {
+            let (wait, for_ns) = position.stuck(limit_ns)?;
+            let for_ns = if wait.is_aborted { for_ns } else { for_ns.min(progress.stalled_ns(position)) };
+            Some(Stalled { position, wait, for_ns })
         })
     };
     // The program's own timeout says what is too long for it.
-    let is_stuck = |wait: &Wait, for_ns| for_ns >= if wait.is_aborted { LEAST_HANG_NS } else { least_ns };
-    let (longest, (longest_wait, stuck_ns)) = inside()
-        .filter(|&(_, (wait, for_ns))| is_stuck(wait, for_ns))
-        .max_by_key(|&(_, (_, for_ns))| for_ns)?;
-    let length_ns = if longest_wait.other_pieces > 0 { longest.for_ns? } else { stuck_ns };
+    let is_stuck =
+        |rank: &Stalled| rank.for_ns >= if rank.wait.is_aborted { LEAST_HANG_NS } else { least_ns };
+    let longest = inside().filter(is_stuck).max_by_key(|rank| rank.for_ns)?;
+    let length_ns = if longest.wait.other_pieces > 0 { longest.position.for_ns? } else { longest.for_ns };
 
     // A rank that has only just entered a call is passing through, and waits for nobody.
     let waits: Waits = inside()
-        .filter(|&(_, (_, for_ns))| for_ns >= least_ns.min(LEAST_HANG_NS) / 4)
-        .map(|(it, (wait, _))| (it.rank, wait))
+        .filter(|rank| rank.for_ns >= least_ns.min(LEAST_HANG_NS) / 4)
+        .map(|rank| (rank.position.rank, rank.wait))
         .collect();
     let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
     let mut causes: BTreeSet<u32> =
         awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
-    let by_itself =
-        inside().filter(|&(_, (wait, for_ns))| wait.site == Site::GpuWork && is_stuck(wait, for_ns));
-    causes.extend(by_itself.map(|(it, _)| it.rank));
+    let by_itself = inside().filter(|rank| rank.wait.site == Site::GpuWork && is_stuck(rank));
+    causes.extend(by_itself.map(|rank| rank.position.rank));
     let cycles = cycles(&waits);
     for cycle in &cycles {
         // Those who are in a collective are where they should be, if anybody is somewhere else.
@@ -90,7 +96,7 @@ fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &
         causes.extend(if astray.is_empty() { cycle } else { &astray });
     }
     let own_call = causes.iter().find_map(|rank| waits.get(rank).filter(|wait| wait.site != Site::GpuQueue));
-    let Wait { call, site, .. } = own_call.map_or(longest_wait, |wait| wait);
+    let Wait { call, site, .. } = own_call.map_or(longest.wait, |wait| wait);
     let is_open_question = causes.is_empty() && !in_doubt(limit_ns, positions).is_empty();
     let evidence = Evidence::Hang(Hang {
         positions: summarise(positions),

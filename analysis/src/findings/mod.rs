@@ -1,20 +1,184 @@
 //! What is wrong with a job: a file for each kind with its evidence, and `thresholds` for what counts as wrong.
 //! The kinds that are about late ranks are found by `cause::patterns`, which needs the graph.
 
-pub mod delay;
-pub mod finding;
-pub mod gpu;
-pub mod growing_imbalance;
-pub mod hang;
-pub mod shared_cores;
-pub mod slow_link;
-pub mod straggler;
-pub mod thresholds;
+pub(crate) mod delay;
+pub(crate) mod gpu;
+pub(crate) mod growing_imbalance;
+pub(crate) mod hang;
+pub(crate) mod shared_cores;
+pub(crate) mod slow_link;
+pub(crate) mod straggler;
+pub(crate) mod thresholds;
 
-use self::finding::{Evidence, Finding};
+use rankscope_trace::State;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BlockingCopies, Delay, ExposedCommunication, GrowingImbalance, Hang, LaunchBound, Name, SharedCores,
+    SharedGpu, SlowGpu, SlowLink, Straggler, Synchronisation,
+};
+
+/// Something that is wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    /// What.
+    pub kind: FindingKind,
+    /// The ranks that cause it.
+    pub ranks: Vec<u32>,
+    /// What they are doing, if that is known.
+    pub place: Option<Name>,
+    /// The wall time that a fix would save. Uneven work is fixed by sharing it evenly.
+    pub saving_ns: i64,
+    /// That as a share of the window.
+    pub saving_share: Option<f64>,
+    /// The wall time that cutting the ranks down to the others would save.
+    pub saving_if_removed_ns: Option<i64>,
+    /// The nodes of `ranks`, for a finding about waiting.
+    pub nodes: Vec<String>,
+    /// The median, over iterations, of how long they make each other rank wait.
+    pub late_ns: Option<i64>,
+    /// Whether their extra time is on the CPU or off it, if samples say.
+    pub state: Option<State>,
+    /// Whether each delay is smaller than what the clocks may be wrong by.
+    pub below_clock_bound: bool,
+    /// Where to look first.
+    pub worst: Option<WorstInstance>,
+    /// What it rests on.
+    pub evidence: Evidence,
+}
+
+/// The wait that a finding's ranks caused most of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorstInstance {
+    /// When the first rank began to wait.
+    pub start_ns: i64,
+    /// When the late one came.
+    pub end_ns: i64,
+    /// The late one.
+    pub rank: u32,
+    /// Up to 8 of those that waited.
+    pub waiting: Vec<u32>,
+}
+
+impl Finding {
+    pub(crate) fn new(evidence: Evidence, ranks: Vec<u32>, place: Option<Name>, saving_ns: i64) -> Finding {
+        Finding {
+            kind: evidence.kind(),
+            ranks,
+            place,
+            saving_ns,
+            saving_share: None,
+            saving_if_removed_ns: None,
+            nodes: Vec::new(),
+            late_ns: None,
+            state: None,
+            below_clock_bound: false,
+            worst: None,
+            evidence,
+        }
+    }
+
+    /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
+    pub fn is_deadlock(&self) -> bool {
+        matches!(&self.evidence, Evidence::Hang(hang) if !hang.cycle.is_empty())
+    }
+}
+
+/// What a finding rests on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Evidence {
+    /// See [`FindingKind::Hang`].
+    Hang(Hang),
+    /// See [`FindingKind::Straggler`].
+    Straggler(Straggler),
+    /// See [`FindingKind::Imbalance`].
+    Imbalance(Delay),
+    /// See [`FindingKind::Jitter`].
+    Jitter(Delay),
+    /// See [`FindingKind::GrowingImbalance`].
+    GrowingImbalance(GrowingImbalance),
+    /// See [`FindingKind::Serial`].
+    Serial(Delay),
+    /// See [`FindingKind::SlowNode`].
+    SlowNode(Delay),
+    /// See [`FindingKind::SlowLink`].
+    SlowLink(SlowLink),
+    /// See [`FindingKind::SlowGpu`].
+    SlowGpu(SlowGpu),
+    /// See [`FindingKind::ExposedCommunication`].
+    ExposedCommunication(ExposedCommunication),
+    /// See [`FindingKind::LaunchBound`].
+    LaunchBound(LaunchBound),
+    /// See [`FindingKind::Synchronisation`].
+    Synchronisation(Synchronisation),
+    /// See [`FindingKind::BlockingCopies`].
+    BlockingCopies(BlockingCopies),
+    /// See [`FindingKind::SharedGpu`].
+    SharedGpu(SharedGpu),
+    /// See [`FindingKind::SharedCores`].
+    SharedCores(SharedCores),
+}
+
+impl Evidence {
+    fn kind(&self) -> FindingKind {
+        match self {
+            Evidence::Hang(_) => FindingKind::Hang,
+            Evidence::Straggler(_) => FindingKind::Straggler,
+            Evidence::Imbalance(_) => FindingKind::Imbalance,
+            Evidence::Jitter(_) => FindingKind::Jitter,
+            Evidence::GrowingImbalance(_) => FindingKind::GrowingImbalance,
+            Evidence::Serial(_) => FindingKind::Serial,
+            Evidence::SlowNode(_) => FindingKind::SlowNode,
+            Evidence::SlowLink(_) => FindingKind::SlowLink,
+            Evidence::SlowGpu(_) => FindingKind::SlowGpu,
+            Evidence::ExposedCommunication(_) => FindingKind::ExposedCommunication,
+            Evidence::LaunchBound(_) => FindingKind::LaunchBound,
+            Evidence::Synchronisation(_) => FindingKind::Synchronisation,
+            Evidence::BlockingCopies(_) => FindingKind::BlockingCopies,
+            Evidence::SharedGpu(_) => FindingKind::SharedGpu,
+            Evidence::SharedCores(_) => FindingKind::SharedCores,
+        }
+    }
+}
+
+/// What sort of thing is wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    /// Ranks are stuck.
+    Hang,
+    /// A few ranks stand out from the rest, which are alike.
+    Straggler,
+    /// Work is uneven in general.
+    Imbalance,
+    /// Lateness moves from rank to rank.
+    Jitter,
+    /// Work becomes more uneven as the run goes on.
+    GrowingImbalance,
+    /// One rank works while all the others wait.
+    Serial,
+    /// All the ranks of a node are slow at everything.
+    SlowNode,
+    /// Messages between two nodes are slow.
+    SlowLink,
+    /// The same kernels take longer on one GPU than on the others.
+    SlowGpu,
+    /// NCCL moves data while the GPUs compute nothing.
+    ExposedCommunication,
+    /// The GPUs finish kernels faster than the hosts launch them.
+    LaunchBound,
+    /// The hosts wait for their GPUs, which then wait for the hosts.
+    Synchronisation,
+    /// Copies use pageable memory, or block the host while the GPU computes nothing.
+    BlockingCopies,
+    /// Ranks share a GPU while another on their node sits idle.
+    SharedGpu,
+    /// Ranks or threads are pinned to the same cores.
+    SharedCores,
+}
 
 /// The largest saving first, each with its share of the window.
-pub fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Finding> {
+pub(crate) fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Finding> {
     // A slow GPU makes its rank a straggler. That finding has the replay, and this one the reason.
     let late: Vec<Finding> = findings.iter().filter(|finding| finding.worst.is_some()).cloned().collect();
     for finding in &mut findings {

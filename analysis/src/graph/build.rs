@@ -15,6 +15,7 @@ use super::settle::Settler;
 use super::{Batch, Graph, Store};
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 
 /// At least this many nodes, and 128 a rank, are read beyond those that go into a batch. A match that is
 /// only known later than that is missed.
@@ -55,8 +56,14 @@ impl Graph {
                 words: Vocabulary::new(timeline),
                 settler: Settler::new(ranks.len(), window),
             };
-            let reader = |&it: &(usize, _)| {
-                Reader::new(timeline, it, &times[it.0].polling, has_stream_waits, &mut shared.lanes)
+            let reader = |&(index, rank): &(usize, _)| {
+                Reader::new(
+                    timeline,
+                    (RankIndex::new(index), rank),
+                    &times[index].polling,
+                    has_stream_waits,
+                    &mut shared.lanes,
+                )
             };
             let mut readers: Vec<Reader> = seen.iter().map(reader).collect();
             let (mut order, mut batch) = (Order::new(ranks.len()), Batch::default());
@@ -94,7 +101,7 @@ impl Graph {
         Ok(Graph {
             nodes,
             activities,
-            places: ranks.len(),
+            rank_count: ranks.len(),
             last: last.map(|it| it.id),
             exposed_nccl_wait_ns,
             unpaired: pairing.unpaired,

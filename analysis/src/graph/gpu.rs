@@ -134,7 +134,7 @@ impl Gpus {
             false => Doing::Code(Code { before: activity, ..Code::default() }, false),
         };
         let draft = Draft { time: time.max(from.time), doing, thread: 0 };
-        let (start, _, tie) = lanes.add_tied(lane(origin.id.place(), side), Some(from), draft);
+        let (start, _, tie) = lanes.add_tied(lane(origin.id.rank(), side), Some(from), draft);
         needs().for_each(|needed| tie.need(needed));
         (start, work)
     }

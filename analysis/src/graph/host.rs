@@ -8,6 +8,7 @@ use rankscope_trace::{RunTime, StringId};
 use super::activity::Code;
 use super::lane::{Doing, Draft, Lanes, Point, lane};
 use super::{ActivityId, NodeId, Side};
+use crate::rank_index::RankIndex;
 
 /// The nodes of a stretch of code whose end has no name yet.
 #[derive(Clone, Copy)]
@@ -49,9 +50,9 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(lanes: &mut Lanes, place: usize, time: RunTime) -> Host {
+    pub fn new(lanes: &mut Lanes, rank: RankIndex, time: RunTime) -> Host {
         let draft = Draft { time, doing: Doing::Code(Code::default(), false), thread: 0 };
-        let (latest, ..) = lanes.add_tied(lane(place, Side::Host), None, draft);
+        let (latest, ..) = lanes.add_tied(lane(rank, Side::Host), None, draft);
         let (current, after) = Default::default();
         Host { latest, current, others: vec![Thread::default()], after, is_under_way: true, first_unnamed: 1 }
     }
@@ -66,7 +67,7 @@ impl Host {
         let doing = Doing::Code(code, std::mem::replace(&mut self.is_under_way, true));
         let draft = Draft { time: time.max(from.time), doing, thread };
         let point = match previous.filter(|previous| previous.id != from.id) {
-            None => lanes.add(lane(from.id.place(), Side::Host), from, draft),
+            None => lanes.add(lane(from.id.rank(), Side::Host), from, draft),
             Some(previous) => {
                 let (point, _, tie) = lanes.add_tied(previous.id.lane, Some(from), draft);
                 tie.need(previous);

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::activity::Code;
 use super::{ActivityId, NodeId, Side, lane_count};
 use crate::WaitKind;
+use crate::rank_index::RankIndex;
 
 /// A node and its time.
 #[derive(Clone, Copy)]
@@ -139,8 +140,8 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(places: usize) -> Lanes {
-        Lanes { lanes: (0..lane_count(places)).map(|_| Lane::default()).collect(), added: 0 }
+    pub fn new(rank_count: usize) -> Lanes {
+        Lanes { lanes: (0..lane_count(rank_count)).map(|_| Lane::default()).collect(), added: 0 }
     }
 
     /// Adds a node that follows from another and needs nothing else.
@@ -216,6 +217,6 @@ impl Lanes {
 }
 
 /// The lane of one side of a rank.
-pub fn lane(place: usize, side: Side) -> u32 {
-    3 * place as u32 + side as u32
+pub fn lane(rank: RankIndex, side: Side) -> u32 {
+    3 * rank.get() as u32 + side as u32
 }

@@ -91,7 +91,7 @@ pub struct Links<'a> {
 impl<'a> Links<'a> {
     pub fn new(
         timeline: &'a Timeline,
-        (size, places): (u32, usize),
+        (size, rank_count): (u32, usize),
         participants: &[Participant],
         pairing: &'a Pairing,
         observer: &'a mut dyn Observer,
@@ -104,7 +104,7 @@ impl<'a> Links<'a> {
             has_data
         });
         let (handshakes, (probes, meetings, finalizes)) =
-            (vec![Default::default(); 3 * places], Default::default());
+            (vec![Default::default(); 3 * rank_count], Default::default());
         Links {
             timeline,
             pairing,

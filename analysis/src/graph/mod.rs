@@ -33,6 +33,7 @@ pub use recent::Recent;
 use self::store::Store;
 use crate::WaitKind;
 use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 
 /// A rank's nodes are numbered in three sequences, so that a long call's start stays near its end
 /// however many kernels run meanwhile.
@@ -52,10 +53,10 @@ pub struct NodeId {
 }
 
 impl NodeId {
-    /// Its rank's place among the step's captured ranks. A meeting's is one past the last.
+    /// Its rank. A meeting's is one past the last.
     #[inline]
-    pub fn place(self) -> usize {
-        self.lane as usize / 3
+    pub fn rank(self) -> RankIndex {
+        RankIndex::new(self.lane as usize / 3)
     }
 
     #[inline]
@@ -127,10 +128,10 @@ pub struct Graph {
     nodes: Store,
     pub activities: Activities,
     /// How many ranks were captured.
-    pub places: usize,
+    pub rank_count: usize,
     /// The node at which the window ends.
     pub last: Option<NodeId>,
-    /// By place, the waiting of NCCL kernels that no compute hid.
+    /// By rank, the waiting of NCCL kernels that no compute hid.
     pub exposed_nccl_wait_ns: Vec<i64>,
     /// The kernels that communicate and could not be matched by name.
     pub unpaired: Vec<(Series, Obstacle)>,
@@ -157,19 +158,18 @@ impl Graph {
         })
     }
 
-    /// Visits the nodes of the ranks at some places, which are in order. Those of a lane come in order too.
+    /// Visits the nodes of some ranks, which are in order. Those of a lane come in order too.
     #[inline]
-    pub fn by_lane(&self, window: &Window, places: &[usize], mut visit: impl FnMut(&Node)) -> Result<()> {
+    pub fn by_lane(&self, window: &Window, ranks: &[RankIndex], mut visit: impl FnMut(&Node)) -> Result<()> {
         let mut batch = Batch::default();
         for (group, lanes) in self.nodes.batches().flat_map(|number| self.nodes.groups(number)) {
-            let [first, last] = [lanes.start(), lanes.end()].map(|&lane| NodeId { lane, index: 0 }.place());
-            if places.get(places.partition_point(|&place| place < first)).is_some_and(|&place| place <= last)
-            {
+            let [first, last] = [lanes.start(), lanes.end()].map(|&lane| NodeId { lane, index: 0 }.rank());
+            if ranks.get(ranks.partition_point(|&rank| rank < first)).is_some_and(|&rank| rank <= last) {
                 batch.clear();
                 self.nodes.add_group(group, &mut batch)?;
                 batch.by_lane(
                     window,
-                    |lane| places.binary_search(&lane.place()).is_ok(),
+                    |lane| ranks.binary_search(&lane.rank()).is_ok(),
                     #[inline(always)]
                     |node| visit(node),
                 );
@@ -204,6 +204,6 @@ impl Graph {
 }
 
 /// The lanes of so many ranks, and that of the meetings.
-fn lane_count(places: usize) -> usize {
-    3 * places + 1
+fn lane_count(rank_count: usize) -> usize {
+    3 * rank_count + 1
 }

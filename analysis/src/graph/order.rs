@@ -36,8 +36,9 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(places: usize) -> Order {
-        let (progress, slice) = (vec![Progress::default(); lane_count(places)], recent::depth(places) / 4);
+    pub fn new(rank_count: usize) -> Order {
+        let (progress, slice) =
+            (vec![Progress::default(); lane_count(rank_count)], recent::depth(rank_count) / 4);
         Order { progress, runs: Vec::new(), slice: slice.min(256), goals: Vec::new(), count: 0 }
     }
 

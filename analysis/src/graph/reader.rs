@@ -16,6 +16,7 @@ use super::links::{Expected, Links};
 use super::settle::Settler;
 use super::{Activity, ActivityId, Side};
 use crate::measure::polling::{Calls, Polling};
+use crate::rank_index::RankIndex;
 
 /// A CUDA call that is quicker than this did not wait for anything.
 const QUICK_CALL_NS: i64 = 30_000;
@@ -73,7 +74,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(
         timeline: &'a Timeline,
-        (place, rank): (usize, &'a Rank),
+        (rank_index, rank): (RankIndex, &'a Rank),
         polling: &'a Polling,
         run_has_stream_waits: bool,
         lanes: &mut Lanes,
@@ -86,7 +87,7 @@ impl<'a> Reader<'a> {
             Kind::Range => callers.is_empty() || track.thread.is_some_and(|it| callers.contains(&it)),
             kind => kind == Kind::CudaApi || kind.is_on_gpu(),
         };
-        let host = Host::new(lanes, place, rank.start_ns);
+        let host = Host::new(lanes, rank_index, rank.start_ns);
         Reader {
             rank,
             calls: polling.calls(timeline, rank),
@@ -196,7 +197,7 @@ impl<'a> Reader<'a> {
                     _ => (Side::Gpu, activities.intern(Activity::Copy(name)), 0),
                 };
                 if kind == Kind::Kernel && side == Side::Gpu {
-                    settler.note_compute(self.origin.id.place(), event.start, event.end);
+                    settler.note_compute(self.origin.id.rank(), event.start, event.end);
                 }
                 let is_light = words.timeline.job.is_gpu_light;
                 let lead_in = if is_light {

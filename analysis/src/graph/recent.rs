@@ -19,15 +19,15 @@ struct Ring<T> {
 }
 
 /// How many nodes of each lane are remembered, with so many ranks.
-pub fn depth(places: usize) -> usize {
-    ((1 << 20) / places.max(1)).clamp(1 << 8, 1 << 14).next_power_of_two()
+pub fn depth(rank_count: usize) -> usize {
+    ((1 << 20) / rank_count.max(1)).clamp(1 << 8, 1 << 14).next_power_of_two()
 }
 
 impl<T: Copy> Recent<T> {
-    pub fn new(places: usize) -> Recent<T> {
+    pub fn new(rank_count: usize) -> Recent<T> {
         // The last lane has the meetings of all groups of ranks.
-        let depths =
-            std::iter::repeat_n(depth(places), lane_count(places) - 1).chain([(1 << 14).max(32 * places)]);
+        let depths = std::iter::repeat_n(depth(rank_count), lane_count(rank_count) - 1)
+            .chain([(1 << 14).max(32 * rank_count)]);
         let ring =
             |depth: usize| Ring { values: Vec::new(), count: 0, depth: depth.next_power_of_two() as u32 };
         Recent { lanes: depths.map(ring).collect() }

@@ -8,6 +8,7 @@ use super::order::{Order, Progress};
 use super::{Activities, ActivityId, NodeId, Side, Wait, lane_count};
 use crate::math::intervals::Intervals;
 use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 
 #[derive(Default)]
 struct RankState {
@@ -40,37 +41,38 @@ pub struct Settler<'a> {
 }
 
 impl<'a> Settler<'a> {
-    pub fn new(places: usize, window: &'a Window) -> Settler<'a> {
+    pub fn new(rank_count: usize, window: &'a Window) -> Settler<'a> {
         Settler {
             activities: Activities::default(),
             last: None,
-            exposed_nccl_wait_ns: vec![0; places],
+            exposed_nccl_wait_ns: vec![0; rank_count],
             window,
-            ranks: (0..=places).map(|_| RankState::default()).collect(),
+            ranks: (0..=rank_count).map(|_| RankState::default()).collect(),
             uncounted: Vec::new(),
-            pieces: vec![0; lane_count(places)],
+            pieces: vec![0; lane_count(rank_count)],
         }
     }
 
     #[inline]
-    pub fn note_compute(&mut self, place: usize, start: RunTime, end: RunTime) {
-        self.ranks[place].compute.add(start, end, |_, _| 0);
+    pub fn note_compute(&mut self, rank_index: RankIndex, start: RunTime, end: RunTime) {
+        self.ranks[rank_index].compute.add(start, end, |_, _| 0);
     }
 
     /// Replaces what `batch` holds, and returns whether there was anything to put in it.
     pub fn settle(&mut self, order: &mut Order, lanes: &mut Lanes, batch: &mut Batch) -> bool {
         batch.clear();
-        for (place, (own, progress)) in lanes.lanes.chunks_mut(3).zip(order.progress.chunks(3)).enumerate() {
+        for (index, (own, progress)) in lanes.lanes.chunks_mut(3).zip(order.progress.chunks(3)).enumerate() {
+            let rank_index = RankIndex::new(index);
             let pieces = batch.pieces.len();
-            for (number, (lane, progress)) in (3 * place..).zip(own.iter_mut().zip(progress)) {
+            for (number, (lane, progress)) in (3 * index..).zip(own.iter_mut().zip(progress)) {
                 if progress.nodes > lane.taken {
                     self.pieces[number] = batch.pieces.len() as u32;
                     self.take(NodeId { lane: number as u32, index: lane.taken }, lane, progress, batch);
                 }
             }
             if let ([_, gpu, nccl], true) = (own, batch.pieces.len() > pieces) {
-                self.count_waits(place, batch);
-                let RankState { compute, open_nccl: (open, since), .. } = &mut self.ranks[place];
+                self.count_waits(rank_index, batch);
+                let RankState { compute, open_nccl: (open, since), .. } = &mut self.ranks[rank_index];
                 let next = if *open > 0 { Some(*since) } else { nccl.drafts.front().map(|it| it.time) };
                 compute.forget_before(next.map_or(gpu.taken_until, |it| it.min(gpu.taken_until)));
             }
@@ -81,7 +83,7 @@ impl<'a> Settler<'a> {
 
     fn take(&mut self, first: NodeId, lane: &mut Lane, progress: &Progress, batch: &mut Batch) {
         let (start, count) = (batch.marks.len(), (progress.nodes - lane.taken) as usize);
-        let rank = &mut self.ranks[first.place()];
+        let rank = &mut self.ranks[first.rank()];
         batch.marks.extend(lane.drafts.drain(..count).map(|draft| {
             let (activity, flags) = match draft.doing {
                 Doing::Other(activity, flags) => (activity, flags),
@@ -109,7 +111,7 @@ impl<'a> Settler<'a> {
         lane.ties.drain(..ties);
 
         let marks = &batch.marks[start..];
-        if marks[count - 1].time >= self.window.end && first.place() < self.exposed_nccl_wait_ns.len() {
+        if marks[count - 1].time >= self.window.end && first.rank().get() < self.exposed_nccl_wait_ns.len() {
             let (index, mark) = (first.index..).zip(marks).find(|it| it.1.time >= self.window.end).unzip();
             let own =
                 index.zip(mark).map(|(index, it)| Point { id: NodeId { index, ..first }, time: it.time });
@@ -149,8 +151,8 @@ impl<'a> Settler<'a> {
     }
 
     /// Threads and streams that wait at once count once, and the wait that ends first has the time.
-    fn count_waits(&mut self, place: usize, batch: &mut Batch) {
-        let (rank, measure) = (&mut self.ranks[place], |from, to| self.window.measure(from, to));
+    fn count_waits(&mut self, rank_index: RankIndex, batch: &mut Batch) {
+        let (rank, measure) = (&mut self.ranks[rank_index], |from, to| self.window.measure(from, to));
         self.uncounted.sort_by_key(|it| it.node.time);
         for Uncounted { node, wait, times: [began, known_end, end] } in self.uncounted.drain(..) {
             let counted_ns =
@@ -159,7 +161,7 @@ impl<'a> Settler<'a> {
             rank.waits.keep_latest(64);
             if node.id.side() == Side::Nccl {
                 let exposed = measure(began, end) - rank.compute.within(began, end, measure);
-                self.exposed_nccl_wait_ns[place] += exposed.min(counted_ns[0] + counted_ns[1]);
+                self.exposed_nccl_wait_ns[rank_index] += exposed.min(counted_ns[0] + counted_ns[1]);
             }
         }
     }

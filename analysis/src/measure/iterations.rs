@@ -77,6 +77,27 @@ impl Iterations {
         }
     }
 
+    /// Begins the window after the warm-up, and returns how long that was. A program on CPUs has little
+    /// to warm up, so a long first phase of one is kept and judged, unless ranges show it to be the loop.
+    pub(crate) fn set_warmup_apart(
+        &mut self,
+        timeline: &Timeline,
+        ranks: &[Rank],
+        window: &mut Window,
+    ) -> i64 {
+        let warmup_ns = window.passed(self.steady_from());
+        let is_marked = self.source == IterationSource::Range && self.warmup > 0;
+        if is_marked
+            || 4 * warmup_ns < window.length_ns()
+            || ranks.iter().any(|rank| uses_gpu(timeline, rank))
+        {
+            window.start = self.steady_from().clamp(window.start, window.end);
+            return warmup_ns;
+        }
+        self.warmup = 0;
+        0
+    }
+
     /// `None` unless enough of them are alike.
     fn new((name, source, stride, edges): Candidate) -> Option<Iterations> {
         let each = |pair: &[RunTime]| Iteration {

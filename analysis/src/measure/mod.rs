@@ -2,16 +2,19 @@
 
 pub mod differences;
 pub mod efficiency;
+pub mod excerpt;
 pub mod gpu;
 pub mod groups;
 pub mod hotspots;
 pub mod iterations;
 pub mod last_call;
 pub mod launches;
+pub mod of_rank;
 pub mod openacc;
 pub mod placement;
 pub mod polling;
 pub mod rank_pass;
+pub mod rank_report;
 pub mod rank_time;
 pub mod shares;
 pub mod window;

@@ -1,8 +1,6 @@
 //! All that is read from one rank alone. This part of the analysis can be spread over any number of
 //! threads, or of processes.
 
-use std::ops::Deref;
-
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::vocabulary::Vocabulary;
@@ -12,20 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::measure::gpu::{self, GpuSums};
 use crate::measure::rank_time::{self, Times};
 use crate::measure::window::Window;
-
-/// Figures, with the rank that they are of.
-pub struct OfRank<'a, T> {
-    pub rank: &'a Rank,
-    pub figures: T,
-}
-
-impl<T> Deref for OfRank<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.figures
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct RankFigures {

@@ -11,8 +11,8 @@ use crate::RankReport;
 use crate::ending::gpu_position::GpuPosition;
 use crate::math::union::Union;
 use crate::measure::last_call::LastCall;
+use crate::measure::of_rank::OfRank;
 use crate::measure::polling::{Miss, Polling};
-use crate::measure::rank_pass::OfRank;
 use crate::measure::window::Window;
 
 /// Calls and time, within the window.

@@ -10,8 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::trust::excerpt::{self, is_excerpt};
-use crate::{IterationSource, Iterations};
+use crate::measure::excerpt::{self, is_excerpt};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Window {
@@ -71,25 +70,6 @@ impl Window {
         let is_over_budget = seen.iter().any(|rank| rank.detail_end_ns.is_some_and(|spent| spent <= end));
         let not_recorded_ns = if is_over_budget { (last - end).max(0) } else { 0 };
         Ok(Window { not_recorded_ns, lost_share, overhang, working, ..window })
-    }
-
-    /// Begins the window after the warm-up, and returns how long that was. A program on CPUs has little
-    /// to warm up, so a long first phase of one is kept and judged, unless ranges show it to be the loop.
-    pub fn set_warmup_apart(
-        &mut self,
-        timeline: &Timeline,
-        ranks: &[Rank],
-        iterations: &mut Iterations,
-    ) -> i64 {
-        let warmup_ns = self.passed(iterations.steady_from());
-        let is_marked = iterations.source == IterationSource::Range && iterations.warmup > 0;
-        if is_marked || 4 * warmup_ns < self.length_ns() || ranks.iter().any(|rank| uses_gpu(timeline, rank))
-        {
-            self.start = iterations.steady_from().clamp(self.start, self.end);
-            return warmup_ns;
-        }
-        iterations.warmup = 0;
-        0
     }
 
     /// How much of the window lies before a moment.

@@ -1,7 +1,7 @@
 //! How complete the data is, and where it is not.
 
 pub mod copy_engines;
-pub mod excerpt;
+mod pairing;
 mod unseen;
 pub mod warning;
 

@@ -5,6 +5,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::Obstacle;
 
+/// How complete the data is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trust {
+    /// How many ranks the step had.
+    pub ranks_expected: Option<u32>,
+    /// How many were profiled.
+    pub ranks_captured: u32,
+    /// How many events were lost; `None` if some were and their number is unknown.
+    pub events_lost: Option<u64>,
+    /// How many messages and collectives run backward on the aligned clock.
+    pub causality_violations: u64,
+    /// The widest clock bound; `None` if a node has none.
+    pub clock_bound_ns: Option<i64>,
+    /// What keeps the verdict from clearing the job. The warnings have the details.
+    pub doubts: Vec<Doubt>,
+    /// What is missing or doubtful, and why.
+    pub warnings: Vec<Warning>,
+}
+
+/// A reason why the figures may not show what is wrong with a job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// Ranks waited for each other where nothing records it.
+    UnseenWaiting,
+    /// A GPU may be stuck, or only busy.
+    PossibleHang,
+    /// This share of the job is left out, since events were lost.
+    LeftOut(f64),
+    /// Collectives may be paired wrongly, or on clocks that are off.
+    Pairing,
+}
+
 /// Something that is missing or doubtful.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Warning {

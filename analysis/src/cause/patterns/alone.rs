@@ -5,16 +5,17 @@ use anyhow::Result;
 use super::super::Subject;
 use crate::graph::{ActivityId, Side};
 use crate::math::intervals::Intervals;
+use crate::rank_index::RankIndex;
 
 /// Of more stretches than this, an even sample is taken.
 const MOST_STRETCHES: usize = 1 << 16;
 
 /// The share of the other ranks that are blocked, on average, while a host is at an activity.
-pub fn others_blocked(subject: &Subject, place: usize, activity: ActivityId) -> Result<f64> {
+pub fn others_blocked(subject: &Subject, rank: RankIndex, activity: ActivityId) -> Result<f64> {
     let Subject { graph, window, .. } = *subject;
     // Each with its start and end within the window.
     let (mut stretches, mut seen, mut stride) = (Vec::new(), 0, 1);
-    graph.by_lane(window, &[place], |node| {
+    graph.by_lane(window, &[rank], |node| {
         if node.activity == activity && node.id.side() == Side::Host && node.span_ns > 0 {
             stretches.extend((seen % stride == 0).then_some((node.at_ns - node.span_ns, node.at_ns)));
             seen += 1;
@@ -31,11 +32,11 @@ pub fn others_blocked(subject: &Subject, place: usize, activity: ActivityId) -> 
         sums[ended] + stretches.get(ended).map_or(0, |&(start, _)| (ns - start).max(0))
     };
 
-    let mut blocked: Vec<Intervals> = (0..graph.places).map(|_| Intervals::default()).collect();
+    let mut blocked: Vec<Intervals> = (0..graph.rank_count).map(|_| Intervals::default()).collect();
     let mut blocked_ns = 0.0;
-    graph.by_lane(window, &subject.others(&[place]), |node| {
+    graph.by_lane(window, &subject.others(&[rank]), |node| {
         if node.is_blocked {
-            let own = &mut blocked[node.id.place()];
+            let own = &mut blocked[node.id.rank()];
             blocked_ns += own.add(node.began, node.time, |from, to| before(to) - before(from)) as f64;
             own.keep_latest(256);
         }

@@ -5,10 +5,11 @@ use super::table::{Cell, Table};
 use crate::SlowLink;
 use crate::graph::Node;
 use crate::math::statistics::{mean, median, scaled};
+use crate::rank_index::RankIndex;
 
 pub enum Change {
     /// In each bin of some columns, the ranks in `cut` are brought down to a level, and then those in
-    /// `gains` are given a share. Both are by place.
+    /// `gains` are given a share. Both are by rank.
     Work {
         cut: Vec<bool>,
         gains: Vec<bool>,
@@ -23,8 +24,8 @@ impl Change {
     pub fn cut(
         table: &Table,
         columns: &[usize],
-        late: &[usize],
-        others: &[usize],
+        late: &[RankIndex],
+        others: &[RankIndex],
         is_shared: bool,
     ) -> Change {
         let sharers = if is_shared { [late, others].concat() } else { Vec::new() };
@@ -37,21 +38,21 @@ impl Change {
     }
 
     /// Gives each of the ranks their mean.
-    pub fn even(table: &Table, columns: &[usize], places: &[usize]) -> Change {
-        let mean = |index: usize, bin| mean(table.columns[index].times(places, bin).map(|ns| ns as f64));
-        Change::of(table, columns, places, places, |index, bin| (0, mean(index, bin) as i64))
+    pub fn even(table: &Table, columns: &[usize], ranks: &[RankIndex]) -> Change {
+        let mean = |index: usize, bin| mean(table.columns[index].times(ranks, bin).map(|ns| ns as f64));
+        Change::of(table, columns, ranks, ranks, |index, bin| (0, mean(index, bin) as i64))
     }
 
     fn of(
         table: &Table,
         columns: &[usize],
-        cut: &[usize],
-        gains: &[usize],
+        cut: &[RankIndex],
+        gains: &[RankIndex],
         each: impl Fn(usize, usize) -> (i64, i64),
     ) -> Change {
-        let flags = |places: &[usize]| {
+        let flags = |ranks: &[RankIndex]| {
             let mut flags = vec![false; table.columns.first().map_or(0, |column| column.totals.len())];
-            places.iter().for_each(|&place| flags[place] = true);
+            ranks.iter().for_each(|&rank| flags[rank] = true);
             flags
         };
         let mut levels_and_shares = vec![Vec::new(); table.columns.len()];
@@ -77,14 +78,14 @@ impl Change {
         else {
             return node.own_ns;
         };
-        let (place, mut length) = (node.id.place(), node.own_ns);
-        if cut[place] && level == 0 {
+        let (rank, mut length) = (node.id.rank(), node.own_ns);
+        if cut[rank] && level == 0 {
             length = length.min(0);
-        } else if cut[place] && column.time_ns(place, bin) > level {
-            length = scaled(length, level, column.time_ns(place, bin));
+        } else if cut[rank] && column.time_ns(rank, bin) > level {
+            length = scaled(length, level, column.time_ns(rank, bin));
         }
-        if gains[place] && !node.continues {
-            length += share / i64::from(column.instances(place, bin).max(1));
+        if gains[rank] && !node.continues {
+            length += share / i64::from(column.instances(rank, bin).max(1));
         }
         length
     }

@@ -47,7 +47,7 @@ impl Suspect {
         // Workers that have done different numbers of tasks cannot be subtracted from each other.
         let others =
             if matches!(self.pattern, Pattern::SlowWorker) { Vec::new() } else { self.others.clone() };
-        Question { activities: activities.collect(), places: [self.places.clone(), others] }
+        Question { activities: activities.collect(), sides: [self.ranks.clone(), others] }
     }
 
     pub fn explain(&self, subject: &Subject, observed: &Observations, pool: &Pool) -> Finding {
@@ -55,8 +55,8 @@ impl Suspect {
         let answer = focus.as_ref().and_then(|it| pool.answer(subject.timeline, it.late_ns - it.usual_ns));
         let late_ns = observed.iterations.filter(|_| self.recurs && focus.is_some());
         let late_ns =
-            late_ns.and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.places));
-        let nodes: BTreeSet<&str> = self.places.iter().map(|&place| &subject.ranks[place].node[..]).collect();
+            late_ns.and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.ranks));
+        let nodes: BTreeSet<&str> = self.ranks.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
         let nodes: Vec<String> = nodes.into_iter().map(String::from).collect();
 
         let place = match (&focus, &answer) {
@@ -89,7 +89,7 @@ impl Suspect {
             state,
             below_clock_bound: self.is_below_clock_bound(subject, late_ns),
             worst: self.worst(subject, observed),
-            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.places), place, self.saving_ns)
+            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, self.saving_ns)
         }
     }
 
@@ -130,21 +130,20 @@ impl Suspect {
             Pattern::SlowLink(link) => link.flight_ns - link.usual_ns,
             _ => (self.excess_ns() as i64 / i64::from(self.instances.max(1))).max(late_ns.unwrap_or(0)),
         };
-        let used: BTreeSet<&str> = subject.seen.iter().map(|&place| &subject.ranks[place].node[..]).collect();
+        let used: BTreeSet<&str> = subject.seen.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
         let mut nodes = subject.timeline.nodes.iter().filter(|node| used.contains(&node.name[..]));
         used.len() > 1 && nodes.any(|node| node.bound_ns.is_none_or(|bound| bound > each_ns))
     }
 
     fn worst(&self, subject: &Subject, observed: &Observations) -> Option<WorstInstance> {
-        let all =
-            self.places.iter().filter_map(|&place| Some((place, observed.costs.worst[place].as_ref()?)));
-        let (place, worst) = all.max_by_key(|(_, worst)| worst.caused_ns)?;
-        let waiting: BTreeSet<u32> = worst.waiting.iter().map(|&place| subject.rank(place)).collect();
+        let all = self.ranks.iter().filter_map(|&rank| Some((rank, observed.costs.worst[rank].as_ref()?)));
+        let (rank, worst) = all.max_by_key(|(_, worst)| worst.caused_ns)?;
+        let waiting: BTreeSet<u32> = worst.waiting.iter().map(|&rank| subject.world_rank(rank)).collect();
         let (start_ns, end_ns) = (worst.began.0, worst.until.0);
         Some(WorstInstance {
             start_ns,
             end_ns,
-            rank: subject.rank(place),
+            rank: subject.world_rank(rank),
             waiting: waiting.into_iter().collect(),
         })
     }

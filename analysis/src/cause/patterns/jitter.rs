@@ -6,6 +6,7 @@ use super::change::Change;
 use super::table::{Column, Table};
 use super::{Pattern, Suspect, Trial};
 use crate::math::statistics::mean;
+use crate::rank_index::RankIndex;
 
 /// Leaves out the columns that are taken, and the ranks of the other trials.
 pub fn find(
@@ -16,19 +17,19 @@ pub fn find(
     trials: &[Trial],
 ) -> Option<Trial> {
     let is_free =
-        |place: &usize| trials.iter().all(|(suspect, _)| suspect.places.binary_search(place).is_err());
-    let places: Vec<usize> = table.workers.iter().copied().filter(is_free).collect();
+        |rank: &RankIndex| trials.iter().all(|trial| trial.suspect.ranks.binary_search(rank).is_err());
+    let ranks: Vec<RankIndex> = table.workers.iter().copied().filter(is_free).collect();
     let is_open = |&index: &usize| {
         let column = &table.columns[index];
-        let is_everybodys = places.iter().all(|&place| column.counts[place] > 0);
+        let is_everybodys = ranks.iter().all(|&rank| column.counts[rank] > 0);
         !is_taken[index] && column.in_step.is_some() && column.bins >= 4 && is_everybodys
     };
     let columns: Vec<usize> = (0..table.columns.len()).filter(is_open).collect();
-    let caused = |place: usize| columns.iter().map(|&index| table.columns[index].caused[place]).sum();
-    let late = foremost(places.iter().map(|&place| (place, caused(place))));
+    let caused = |rank: RankIndex| columns.iter().map(|&index| table.columns[index].caused[rank]).sum();
+    let late = foremost(ranks.iter().map(|&rank| (rank, caused(rank))));
     let part = |column: &Column| {
-        let most = (0..column.bins).map(|bin| column.times(&places, bin).max().unwrap_or(0) as f64).sum();
-        let usual = (0..column.bins).map(|bin| mean(column.times(&places, bin).map(|ns| ns as f64))).sum();
+        let most = (0..column.bins).map(|bin| column.times(&ranks, bin).max().unwrap_or(0) as f64).sum();
+        let usual = (0..column.bins).map(|bin| mean(column.times(&ranks, bin).map(|ns| ns as f64))).sum();
         column.part(observed, &late, most, usual)
     };
     let parts = columns.iter().map(|&index| part(&table.columns[index])).collect();
@@ -39,6 +40,7 @@ pub fn find(
     if !is_hidden && !suspect.matters(subject, suspect.excess_ns() as i64) {
         return None;
     }
-    let removed = (!is_hidden).then(|| Change::cut(table, &columns, &places, &places, false));
-    Some((suspect, [Change::even(table, &columns, &places)].into_iter().chain(removed).collect()))
+    let removed = (!is_hidden).then(|| Change::cut(table, &columns, &ranks, &ranks, false));
+    let changes = [Change::even(table, &columns, &ranks)].into_iter().chain(removed).collect();
+    Some(Trial { suspect, changes })
 }

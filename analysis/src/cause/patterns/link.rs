@@ -12,38 +12,54 @@ use super::{Pattern, Suspect, Trial, least_ns};
 use crate::SlowLink;
 use crate::findings::thresholds::{LEAST_MESSAGES, SLOW_LINK};
 use crate::graph::{Node, NodeId};
+use crate::rank_index::RankIndex;
 
 const MOST_ENTRIES: usize = 1 << 21;
 
 /// The time from the start of a send to the end of its receive, which is more than the link took
 /// whenever the receiver was late. So only the least is kept.
 pub struct Flights {
-    /// By world rank, the place of the first rank of its node.
-    nodes: Vec<usize>,
-    /// By size class, sending node and receiving node, the least, the count, and how many were waited for.
-    quickest: FxHashMap<(u32, u32, u32), (i64, u32, u32)>,
+    /// By world rank, the first rank of its node.
+    nodes: Vec<RankIndex>,
+    quickest: FxHashMap<Route, Quickest>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Route {
+    size_class: u32,
+    /// The first ranks of the sending and the receiving node.
+    ends: [RankIndex; 2],
+}
+
+struct Quickest {
+    least_ns: i64,
+    count: u32,
+    /// How many were waited for.
+    awaited: u32,
 }
 
 impl Flights {
     pub fn new(ranks: &[Rank]) -> Flights {
-        let (mut firsts, mut nodes) =
-            (FxHashMap::default(), vec![0; ranks.last().map_or(0, |it| it.rank as usize + 1)]);
-        for (place, rank) in ranks.iter().enumerate() {
-            nodes[rank.rank as usize] = *firsts.entry(&rank.node).or_insert(place);
+        let (mut firsts, mut nodes) = (
+            FxHashMap::default(),
+            vec![RankIndex::new(0); ranks.last().map_or(0, |it| it.rank as usize + 1)],
+        );
+        for (index, rank) in ranks.iter().enumerate() {
+            nodes[rank.rank as usize] = *firsts.entry(&rank.node).or_insert(RankIndex::new(index));
         }
         Flights { nodes, quickest: FxHashMap::default() }
     }
 
     #[inline]
     pub fn add(&mut self, message: &Matched, is_awaited: bool) {
-        let [from, to] =
-            [message.channel.sender, message.channel.receiver].map(|rank| self.nodes[rank as usize] as u32);
-        let key = (message.bytes.unwrap_or(0).max(256).ilog2(), from, to);
-        if from != to && (self.quickest.len() < MOST_ENTRIES || self.quickest.contains_key(&key)) {
-            let (least_ns, count, awaited) = self.quickest.entry(key).or_insert((i64::MAX, 0, 0));
-            *awaited = awaited.saturating_add(is_awaited.into());
-            (*least_ns, *count) =
-                ((message.received.ns - message.sent.ns).clamp(0, *least_ns), count.saturating_add(1));
+        let ends = [message.channel.sender, message.channel.receiver].map(|rank| self.nodes[rank as usize]);
+        let route = Route { size_class: message.bytes.unwrap_or(0).max(256).ilog2(), ends };
+        if ends[0] != ends[1] && (self.quickest.len() < MOST_ENTRIES || self.quickest.contains_key(&route)) {
+            let known =
+                self.quickest.entry(route).or_insert(Quickest { least_ns: i64::MAX, count: 0, awaited: 0 });
+            known.least_ns = (message.received.ns - message.sent.ns).clamp(0, known.least_ns);
+            known.count = known.count.saturating_add(1);
+            known.awaited = known.awaited.saturating_add(is_awaited.into());
         }
     }
 }
@@ -51,9 +67,9 @@ impl Flights {
 impl SlowLink {
     /// A node's length if the link were like the others.
     pub(in crate::cause) fn shorten(&self, subject: &Subject, node: &Node) -> i64 {
-        let host = |place: usize| subject.ranks.get(place).map(|rank| &rank.node);
+        let host = |rank: RankIndex| subject.ranks.get(rank.get()).map(|own| &own.node);
         let crosses = |need: &NodeId| {
-            let ends = [host(node.id.place()), host(need.place())];
+            let ends = [host(node.id.rank()), host(need.rank())];
             ends[0] != ends[1]
                 && !ends.contains(&None)
                 && self.nodes.iter().all(|end| ends.contains(&Some(end)))
@@ -72,16 +88,15 @@ struct Pair {
     least_ns: i64,
     /// Of those that were waited for.
     count: u32,
-    ends: [u32; 2],
+    ends: [RankIndex; 2],
 }
 
 /// The link that could have lost the most time.
 pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
     let mut classes: BTreeMap<u32, Vec<Pair>> = BTreeMap::new();
-    for (&(class, from, to), &(least_ns, _, count)) in
-        flights.quickest.iter().filter(|it| it.1.1 >= LEAST_MESSAGES)
-    {
-        classes.entry(class).or_default().push(Pair { least_ns, count, ends: [from, to] });
+    for (route, known) in flights.quickest.iter().filter(|(_, known)| known.count >= LEAST_MESSAGES) {
+        let pair = Pair { least_ns: known.least_ns, count: known.awaited, ends: route.ends };
+        classes.entry(route.size_class).or_default().push(pair);
     }
     let suspects =
         classes.into_iter().filter(|(_, pairs)| pairs.len() >= 3).filter_map(|(class, mut pairs)| {
@@ -92,15 +107,16 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
             let (slow, worst) =
                 (&pairs[pairs.partition_point(|it| it.least_ns <= SLOW_LINK * usual_ns)..], *pairs.last()?);
             let is_same = |pair: &Pair| worst.ends.iter().all(|end| pair.ends.contains(end));
-            let is_in_all =
-                |end: &u32| !slow.iter().all(is_same) && slow.iter().all(|pair| pair.ends.contains(end));
+            let is_in_all = |end: &RankIndex| {
+                !slow.iter().all(is_same) && slow.iter().all(|pair| pair.ends.contains(end))
+            };
             let (ends, slow) = match worst.ends.into_iter().find(is_in_all) {
                 Some(end) => (vec![end], slow),
                 None => (worst.ends.into(), slow.get(slow.len().checked_sub(1)?..)?),
             };
             let count = slow.iter().map(|pair| pair.count).fold(0, u32::saturating_add);
             let mut nodes: Vec<String> =
-                ends.into_iter().map(|place| subject.ranks[place as usize].node.clone()).collect();
+                ends.into_iter().map(|rank| subject.ranks[rank].node.clone()).collect();
             nodes.sort_unstable();
             let link = SlowLink {
                 nodes,
@@ -113,12 +129,9 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
             Some(((link.flight_ns - usual_ns).saturating_mul(count.into()), count, link))
         });
     let (_, count, link) = suspects.filter(|it| it.0 >= least_ns(subject)).max_by_key(|it| it.0)?;
-    let places = subject
-        .seen
-        .iter()
-        .copied()
-        .filter(|&place| link.nodes.contains(&subject.ranks[place].node))
-        .collect();
+    let ranks =
+        subject.seen.iter().copied().filter(|&rank| link.nodes.contains(&subject.ranks[rank].node)).collect();
     let changes = vec![Change::Link(link.clone())];
-    Some((Suspect::new(Pattern::SlowLink(link), places, Vec::new(), Vec::new(), count), changes))
+    let suspect = Suspect::new(Pattern::SlowLink(link), ranks, Vec::new(), Vec::new(), count);
+    Some(Trial { suspect, changes })
 }

@@ -22,6 +22,7 @@ use super::{Observations, Subject};
 use crate::SlowLink;
 use crate::findings::thresholds::{HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE};
 use crate::graph::ActivityId;
+use crate::rank_index::RankIndex;
 
 enum Pattern {
     Straggler,
@@ -52,9 +53,9 @@ struct Part {
 pub struct Suspect {
     pattern: Pattern,
     /// In order.
-    places: Vec<usize>,
+    ranks: Vec<RankIndex>,
     /// The ranks that they are compared with.
-    others: Vec<usize>,
+    others: Vec<RankIndex>,
     parts: Vec<Part>,
     /// How often the largest part comes.
     instances: u32,
@@ -68,15 +69,15 @@ pub struct Suspect {
 impl Suspect {
     fn new(
         pattern: Pattern,
-        places: Vec<usize>,
-        others: Vec<usize>,
+        ranks: Vec<RankIndex>,
+        others: Vec<RankIndex>,
         parts: Vec<Part>,
         instances: u32,
     ) -> Suspect {
         let recurs = !matches!(pattern, Pattern::Episode | Pattern::Jitter);
         Suspect {
             pattern,
-            places,
+            ranks,
             others,
             parts,
             instances,
@@ -106,7 +107,7 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> 
         return Ok(Vec::new());
     }
     // Uneven work costs no more than the waiting that it causes.
-    let caused_ns: i64 = subject.seen.iter().map(|&place| observed.costs.of_rank(place)).sum();
+    let caused_ns: i64 = subject.seen.iter().map(|&rank| observed.costs.of_rank(rank)).sum();
     let link = link::find(subject, observed.flights);
     if caused_ns < least_ns(subject) && link.is_none() {
         return Ok(Vec::new());
@@ -121,10 +122,8 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> 
 
     if !trials.is_empty() {
         let (each, together) = trial::savings(subject, &table, &trials)?;
-        let judged = |((suspect, _), [saving_ns, saving_if_removed_ns]): (Trial, [i64; 2])| Suspect {
-            saving_ns,
-            saving_if_removed_ns,
-            ..suspect
+        let judged = |(Trial { suspect, .. }, [saving_ns, saving_if_removed_ns]): (Trial, [i64; 2])| {
+            Suspect { saving_ns, saving_if_removed_ns, ..suspect }
         };
         let mut tried: Vec<Suspect> = trials.into_iter().zip(each).map(judged).collect();
         share_hidden_savings(subject, &mut tried, &together);

@@ -12,6 +12,7 @@ use super::Part;
 use crate::graph::{Activity, ActivityId, Node};
 use crate::math::statistics::{mean, median, scaled};
 use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 
 /// The most totals, and the most cells besides.
 const MOST_CELLS: usize = 1 << 22;
@@ -24,7 +25,7 @@ pub const SLICES: usize = 16;
 /// it is one activity for each of them.
 pub struct Column {
     pub activities: Vec<ActivityId>,
-    /// These three are by place.
+    /// These three are by rank.
     pub counts: Vec<u32>,
     pub totals: Vec<i64>,
     pub caused: Vec<i64>,
@@ -33,13 +34,14 @@ pub struct Column {
     /// The length of each, if the ranks have about as many instances as each other. Then a bin is
     /// the same part of the program on all of them.
     pub in_step: Option<u32>,
-    /// By place, then bin. Empty if there is one bin.
+    /// By rank, then bin. Empty if there is one bin.
     cells: Vec<i64>,
 }
 
 impl Column {
     fn of(observed: &Observations, id: ActivityId) -> Column {
-        let efforts = || (0..observed.work.efforts.len()).map(|place| observed.work.effort(place, id));
+        let efforts =
+            || RankIndex::up_to(observed.work.efforts.len()).map(|rank| observed.work.effort(rank, id));
         Column {
             activities: vec![id],
             counts: efforts().map(|it| it.count).collect(),
@@ -59,22 +61,22 @@ impl Column {
     /// fewer for that is no imbalance.
     fn make_up_for_edges(&mut self) {
         let most = self.counts.iter().copied().max().unwrap_or(0);
-        for place in 0..self.counts.len() {
-            let count = self.counts[place];
+        for rank in RankIndex::up_to(self.counts.len()) {
+            let count = self.counts[rank];
             if self.in_step.is_some() && self.bins >= 4 && count > 0 && most - count <= 1 + most / 50 {
-                self.totals[place] = scaled(self.totals[place], most.into(), count.into());
+                self.totals[rank] = scaled(self.totals[rank], most.into(), count.into());
             }
         }
     }
 
     #[inline]
-    pub fn time_ns(&self, place: usize, bin: usize) -> i64 {
-        if self.cells.is_empty() { self.totals[place] } else { self.cells[place * self.bins + bin] }
+    pub fn time_ns(&self, rank: RankIndex, bin: usize) -> i64 {
+        if self.cells.is_empty() { self.totals[rank] } else { self.cells[rank.get() * self.bins + bin] }
     }
 
     #[inline]
-    pub fn instances(&self, place: usize, bin: usize) -> u32 {
-        let count = self.counts[place];
+    pub fn instances(&self, rank: RankIndex, bin: usize) -> u32 {
+        let count = self.counts[rank];
         let before = |bin: usize| match self.in_step {
             Some(length) => count.min(length.saturating_mul(bin as u32)),
             None => (u64::from(count) * bin as u64).div_ceil(self.bins as u64) as u32,
@@ -83,36 +85,36 @@ impl Column {
     }
 
     /// The times of these ranks in a bin, without those whose instances have run out before it.
-    pub fn times<'a>(&'a self, places: &'a [usize], bin: usize) -> impl Iterator<Item = i64> + Clone + 'a {
-        let is_there = move |&&place: &&usize| self.counts[place] == 0 || self.instances(place, bin) > 0;
-        places.iter().filter(is_there).map(move |&place| self.time_ns(place, bin))
+    pub fn times<'a>(&'a self, ranks: &'a [RankIndex], bin: usize) -> impl Iterator<Item = i64> + Clone + 'a {
+        let is_there = move |&&rank: &&RankIndex| self.counts[rank] == 0 || self.instances(rank, bin) > 0;
+        ranks.iter().filter(is_there).map(move |&rank| self.time_ns(rank, bin))
     }
 
-    pub fn mean_ns(&self, places: &[usize]) -> f64 {
-        mean(places.iter().map(|&place| self.totals[place] as f64))
+    pub fn mean_ns(&self, ranks: &[RankIndex]) -> f64 {
+        mean(ranks.iter().map(|&rank| self.totals[rank] as f64))
     }
 
     /// A rank's time in each of so many parts of the run, which are no more than the bins.
-    pub fn slices(&self, place: usize, count: usize) -> impl Iterator<Item = f64> {
-        let all_ns: i64 = (0..self.bins).map(|bin| self.time_ns(place, bin)).sum();
+    pub fn slices(&self, rank: RankIndex, count: usize) -> impl Iterator<Item = f64> {
+        let all_ns: i64 = (0..self.bins).map(|bin| self.time_ns(rank, bin)).sum();
         (0..count).map(move |slice| {
             let bins = slice * self.bins / count..(slice + 1) * self.bins / count;
             let (time_ns, instances) = bins.fold((0, 0), |sum, bin| {
-                (sum.0 + self.time_ns(place, bin), sum.1 + self.instances(place, bin))
+                (sum.0 + self.time_ns(rank, bin), sum.1 + self.instances(rank, bin))
             });
             let each = if instances > 0 {
-                let made_up = self.totals[place] as f64 / all_ns.max(1) as f64;
-                time_ns as f64 / f64::from(instances) * f64::from(self.counts[place]) * made_up
+                let made_up = self.totals[rank] as f64 / all_ns.max(1) as f64;
+                time_ns as f64 / f64::from(instances) * f64::from(self.counts[rank]) * made_up
             } else {
-                self.totals[place] as f64
+                self.totals[rank] as f64
             };
             each / count as f64
         })
     }
 
-    pub fn part(&self, observed: &Observations, late: &[usize], late_ns: f64, usual_ns: f64) -> Part {
+    pub fn part(&self, observed: &Observations, late: &[RankIndex], late_ns: f64, usual_ns: f64) -> Part {
         let time_ns =
-            |&id: &ActivityId| late.iter().map(|&place| observed.work.effort(place, id).time_ns).sum::<i64>();
+            |&id: &ActivityId| late.iter().map(|&rank| observed.work.effort(rank, id).time_ns).sum::<i64>();
         let activity = self.activities.iter().copied().max_by_key(time_ns).unwrap_or_default();
         Part { activity, counterparts: self.activities.clone(), late_ns, usual_ns }
     }
@@ -121,16 +123,16 @@ impl Column {
 pub struct Table {
     /// The one with the most time on any rank is first.
     pub columns: Vec<Column>,
-    pub master: Option<usize>,
-    /// The places that are seen, without the master.
-    pub workers: Vec<usize>,
+    pub master: Option<RankIndex>,
+    /// The ranks that are seen, without the master.
+    pub workers: Vec<RankIndex>,
     /// By activity.
     column_of: Vec<Option<u32>>,
-    places: usize,
+    rank_count: usize,
 }
 
 impl Table {
-    pub fn new(subject: &Subject, observed: &Observations, master: Option<usize>) -> Result<Table> {
+    pub fn new(subject: &Subject, observed: &Observations, master: Option<RankIndex>) -> Result<Table> {
         let Subject { graph, window, .. } = *subject;
         let mut longest: FxHashMap<ActivityId, i64> = FxHashMap::default();
         for (&id, effort) in
@@ -141,43 +143,43 @@ impl Table {
         let mut longest: Vec<(ActivityId, i64)> = longest.into_iter().filter(|it| it.1 > 0).collect();
         // Ids depend on how the ranks are numbered, and names do not.
         longest.sort_by_cached_key(|&(id, ns)| (Reverse(ns), subject.label(id)));
-        longest.truncate(MOST_CELLS / graph.places / 2);
+        longest.truncate(MOST_CELLS / graph.rank_count / 2);
 
         let (workers, column_of) = (subject.others(master.as_slice()), vec![None; graph.activities.count()]);
         let columns = longest.into_iter().map(|(id, _)| Column::of(observed, id)).collect();
-        let mut table = Table { columns, master, workers, column_of, places: graph.places };
+        let mut table = Table { columns, master, workers, column_of, rank_count: graph.rank_count };
         table.join_counterparts(subject);
         let is_large = |column: &&mut Column| column.is_large(window);
         let large: Vec<&mut Column> = table.columns.iter_mut().take(DETAILED).filter(is_large).collect();
-        let most_bins = (MOST_CELLS / graph.places / large.len().max(1)).clamp(1, 1 << 14);
+        let most_bins = (MOST_CELLS / graph.rank_count / large.len().max(1)).clamp(1, 1 << 14);
         large.into_iter().for_each(|column| cut_into_bins(column, &table.workers, most_bins));
 
         let shares = subject.seen.par_chunks(subject.seen.len().div_ceil(rayon::current_num_threads()));
-        let shares: Vec<_> = shares.map(|places| table.cells_of(subject, places)).collect::<Result<_>>()?;
+        let shares: Vec<_> = shares.map(|ranks| table.cells_of(subject, ranks)).collect::<Result<_>>()?;
         for (index, column) in table.columns.iter_mut().enumerate() {
             for (first, cells) in shares.iter().filter(|_| column.bins > 1) {
                 column.cells.resize(first * column.bins, 0);
                 column.cells.extend(&cells[index]);
             }
-            column.cells.resize(if column.bins > 1 { column.bins * graph.places } else { 0 }, 0);
+            column.cells.resize(if column.bins > 1 { column.bins * graph.rank_count } else { 0 }, 0);
             column.make_up_for_edges();
         }
         Ok(table)
     }
 
-    /// The first of some places, and by column the cells from there to the last.
-    fn cells_of(&self, subject: &Subject, places: &[usize]) -> Result<(usize, Vec<Vec<i64>>)> {
-        let (first, count) = (places[0], places[places.len() - 1] + 1 - places[0]);
+    /// The first of some ranks, and by column the cells from there to the last.
+    fn cells_of(&self, subject: &Subject, ranks: &[RankIndex]) -> Result<(usize, Vec<Vec<i64>>)> {
+        let (first, count) = (ranks[0].get(), ranks[ranks.len() - 1].get() + 1 - ranks[0].get());
         let room = |column: &Column| vec![0; if column.bins > 1 { column.bins * count } else { 0 }];
         let mut cells: Vec<Vec<i64>> = self.columns.iter().map(room).collect();
         let mut cursor = Cursor::new(self, |index| self.columns[index].bins > 1);
         subject.graph.by_lane(
             subject.window,
-            if cursor.columns.is_empty() { &[] } else { places },
+            if cursor.columns.is_empty() { &[] } else { ranks },
             #[inline(always)]
             |node| {
                 if let Some(Cell { index, column, bin }) = cursor.next(node, subject.window) {
-                    cells[index][(node.id.place() - first) * column.bins + bin] +=
+                    cells[index][(node.id.rank().get() - first) * column.bins + bin] +=
                         node.span_ns - node.waited_ns();
                 }
             },
@@ -191,7 +193,7 @@ impl Table {
             matches!(subject.graph.activities.get(column.activities[0]), Activity::Code { .. })
                 && column.is_large(subject.window)
                 && self.master.is_none_or(|master| column.counts[master] == 0)
-                && self.workers.iter().any(|&place| column.counts[place] == 0)
+                && self.workers.iter().any(|&rank| column.counts[rank] == 0)
         };
         let typical = |column: &Column| {
             (median(column.totals.iter().copied().filter(|&ns| ns > 0)).unwrap_or(1) as f64).ln()
@@ -199,8 +201,8 @@ impl Table {
         let candidates = self.columns.iter().enumerate().filter(|(_, it)| may_join(it)).take(4 * DETAILED);
         let candidates: Vec<(usize, f64)> = candidates.map(|(index, it)| (index, typical(it))).collect();
         let mut pairs: Vec<(f64, usize, usize)> = Vec::new();
-        for (place, a) in candidates.iter().enumerate() {
-            pairs.extend(candidates[place + 1..].iter().map(|b| ((a.1 - b.1).abs(), a.0, b.0)));
+        for (nth, a) in candidates.iter().enumerate() {
+            pairs.extend(candidates[nth + 1..].iter().map(|b| ((a.1 - b.1).abs(), a.0, b.0)));
         }
         pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
 
@@ -210,10 +212,10 @@ impl Table {
             let Ok([kept, other]) = self.columns.get_disjoint_mut([first, second]) else { continue };
             if kept.counts.iter().zip(&other.counts).all(|(&a, &b)| a == 0 || b == 0) {
                 kept.activities.append(&mut other.activities);
-                for place in 0..self.places {
-                    kept.counts[place] += other.counts[place];
-                    kept.totals[place] += other.totals[place];
-                    kept.caused[place] += other.caused[place];
+                for rank in RankIndex::up_to(self.rank_count) {
+                    kept.counts[rank] += other.counts[rank];
+                    kept.totals[rank] += other.totals[rank];
+                    kept.caused[rank] += other.caused[rank];
                 }
                 homes.iter_mut().filter(|home| **home == second).for_each(|home| *home = first);
             }
@@ -225,7 +227,7 @@ impl Table {
     }
 
     /// The ranks that could share a column's work. The master is one only if it has more than the others.
-    pub fn members(&self, column: &Column) -> Vec<usize> {
+    pub fn members(&self, column: &Column) -> Vec<RankIndex> {
         let mut members = self.workers.clone();
         members.extend(
             self.master.filter(|&master| column.totals[master] as f64 > column.mean_ns(&self.workers)),
@@ -235,9 +237,9 @@ impl Table {
     }
 }
 
-fn cut_into_bins(column: &mut Column, workers: &[usize], most_bins: usize) {
+fn cut_into_bins(column: &mut Column, workers: &[RankIndex], most_bins: usize) {
     let most = column.counts.iter().copied().max().unwrap_or(1);
-    let counts = workers.iter().map(|&place| column.counts[place]).filter(|&count| count > 0);
+    let counts = workers.iter().map(|&rank| column.counts[rank]).filter(|&count| count > 0);
     let least = counts.min().unwrap_or(most);
     if most - least <= 1 + most / 50 {
         let length = most.div_ceil(most_bins as u32);
@@ -258,32 +260,32 @@ pub struct Cell<'a> {
 /// Follows a pass over the graph through some of the table's columns.
 pub struct Cursor<'a> {
     table: &'a Table,
-    /// By activity, the place among those columns of the one that has it.
-    places: Vec<Option<u32>>,
+    /// By activity, the position among those columns of the one that has it.
+    followed: Vec<Option<u32>>,
     columns: Vec<usize>,
-    /// The instances so far, by place and then column.
+    /// The instances so far, by rank and then column.
     counts: Vec<u32>,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(table: &'a Table, is_followed: impl Fn(usize) -> bool) -> Cursor<'a> {
         let columns: Vec<usize> = (0..table.columns.len()).filter(|&index| is_followed(index)).collect();
-        let place =
+        let position =
             |index: &Option<u32>| columns.binary_search(&((*index)? as usize)).ok().map(|it| it as u32);
-        let places = table.column_of.iter().map(place).collect();
-        Cursor { table, places, counts: vec![0; columns.len() * table.places], columns }
+        let followed = table.column_of.iter().map(position).collect();
+        Cursor { table, followed, counts: vec![0; columns.len() * table.rank_count], columns }
     }
 
     #[inline(always)]
     pub fn next(&mut self, node: &Node, window: &Window) -> Option<Cell<'a>> {
-        let followed = self.places[node.activity.0 as usize].filter(|_| is_inside(node, window))? as usize;
-        let (index, place) = (self.columns[followed], node.id.place());
+        let followed = self.followed[node.activity.0 as usize].filter(|_| is_inside(node, window))? as usize;
+        let (index, rank) = (self.columns[followed], node.id.rank());
         let (column, count) =
-            (&self.table.columns[index], &mut self.counts[place * self.columns.len() + followed]);
+            (&self.table.columns[index], &mut self.counts[rank.get() * self.columns.len() + followed]);
         *count += u32::from(!node.continues || *count == 0);
         let bin = match column.in_step {
             Some(length) => ((*count - 1) / length) as usize,
-            None => (*count - 1) as usize * column.bins / column.counts[place].max(1) as usize,
+            None => (*count - 1) as usize * column.bins / column.counts[rank].max(1) as usize,
         };
         Some(Cell { index, column, bin: bin.min(column.bins - 1) })
     }

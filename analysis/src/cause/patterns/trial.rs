@@ -4,41 +4,46 @@ use anyhow::Result;
 
 use super::super::Subject;
 use super::super::replay::Replay;
+use super::Suspect;
 use super::change::Change;
 use super::table::{Cursor, Table};
-use super::{Suspect, uneven};
 use crate::graph::Node;
 
-/// A suspect, with the changes that share its excess out and that remove it, or the one that does both.
-pub type Trial = (Suspect, Vec<Change>);
+pub struct Trial {
+    pub suspect: Suspect,
+    /// The changes that share its excess out and that remove it, or the one that does both.
+    pub changes: Vec<Change>,
+}
 
+/// The most trials of uneven work.
+pub const MOST_TRIALS: usize = 4;
 /// The run as it was, all trials together, and the changes of uneven work, of jitter and of a link.
-const MOST_REPLAYS: usize = 1 + 2 + 2 * uneven::MOST_TRIALS + 2 + 1;
+const MOST_REPLAYS: usize = 1 + 2 + 2 * MOST_TRIALS + 2 + 1;
 
 /// The savings by sharing and by removing: of each trial, and of all that recur together.
 pub fn savings(subject: &Subject, table: &Table, trials: &[Trial]) -> Result<(Vec<[i64; 2]>, [i64; 2])> {
-    let changes: Vec<&Change> = trials.iter().flat_map(|(_, changes)| changes).collect();
+    let changes: Vec<&Change> = trials.iter().flat_map(|trial| &trial.changes).collect();
     let mut next = 0;
-    let mut places = |(_, changes): &Trial| {
+    let mut slots = |Trial { changes, .. }: &Trial| {
         next += changes.len();
         [next - changes.len(), next - 1]
     };
-    let places: Vec<[usize; 2]> = trials.iter().map(&mut places).collect();
+    let slots: Vec<[usize; 2]> = trials.iter().map(&mut slots).collect();
     let recurring: Vec<[usize; 2]> =
-        trials.iter().zip(&places).filter(|it| it.0.0.recurs).map(|it| *it.1).collect();
+        trials.iter().zip(&slots).filter(|(trial, _)| trial.suspect.recurs).map(|(_, &pair)| pair).collect();
     let joined = if recurring.len() > 1 { &recurring[..] } else { &[] };
     let savings = match 1 + changes.len() + if joined.is_empty() { 0 } else { 2 } {
         ..=4 => replay::<4>(subject, table, &changes, joined)?,
         5..=8 => replay::<8>(subject, table, &changes, joined)?,
         _ => replay::<MOST_REPLAYS>(subject, table, &changes, joined)?,
     };
-    let of = |places: [usize; 2]| places.map(|place| savings[place]);
+    let of = |slots: [usize; 2]| slots.map(|slot| savings[slot]);
     let together = match recurring[..] {
         [] => [0; 2],
         [only] => of(only),
         _ => of([changes.len(), changes.len() + 1]),
     };
-    Ok((places.into_iter().map(of).collect(), together))
+    Ok((slots.into_iter().map(of).collect(), together))
 }
 
 /// What each change saves, and then the first and the second of all the `joined` pairs of them.
@@ -55,13 +60,13 @@ fn replay<const N: usize>(
         let (each, together) = lengths[1..].split_at_mut(changes.len());
         each.iter_mut().zip(changes).for_each(|(length, change)| *length = change.apply(subject, node, cell));
         for pair in joined {
-            for (length, &place) in together.iter_mut().zip(pair) {
-                *length = (*length + each[place] - node.own_ns).max(node.own_ns.min(0));
+            for (length, &slot) in together.iter_mut().zip(pair) {
+                *length = (*length + each[slot] - node.own_ns).max(node.own_ns.min(0));
             }
         }
         lengths.map(|ns| ns as f64)
     };
-    let mut replay = Replay::<N>::new(subject.graph.places);
+    let mut replay = Replay::<N>::new(subject.graph.rank_count);
     subject.graph.in_order(
         subject.window,
         #[inline(always)]

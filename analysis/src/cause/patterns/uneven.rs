@@ -9,24 +9,24 @@ use super::super::{Observations, Subject};
 use super::alone::others_blocked;
 use super::change::Change;
 use super::table::{Column, SLICES, Table};
-use super::{Pattern, Suspect, Trial, least_ns};
+use super::trial::{MOST_TRIALS, Trial};
+use super::{Pattern, Suspect, least_ns};
 use crate::findings::thresholds::{LEAST_SLICES, MOST_LEADS, STEADY_F, STEADY_T};
 use crate::graph::{Activity, Landmark};
 use crate::math::statistics::{f_score, mean, t_score};
-
-pub const MOST_TRIALS: usize = 4;
+use crate::rank_index::RankIndex;
 
 /// Ranks split into the late and the rest, each in order.
 struct Split {
-    late: Vec<usize>,
-    rest: Vec<usize>,
+    late: Vec<RankIndex>,
+    rest: Vec<RankIndex>,
     /// Whether the late ones are few, and far from the rest compared with how those differ.
     stands_out: bool,
 }
 
 impl Split {
-    fn of(members: &[usize], time: impl Fn(usize) -> i64) -> Option<Split> {
-        let mut ranks: Vec<(i64, usize)> = members.iter().map(|&place| (time(place), place)).collect();
+    fn of(members: &[RankIndex], time: impl Fn(RankIndex) -> i64) -> Option<Split> {
+        let mut ranks: Vec<(i64, RankIndex)> = members.iter().map(|&rank| (time(rank), rank)).collect();
         ranks.sort_unstable_by(|a, b| b.cmp(a));
         let (most, overall) = (ranks.first()?.0 as f64, mean(ranks.iter().map(|it| it.0 as f64)));
         let above = |share: f64| ranks.partition_point(|it| it.0 as f64 > overall + share * (most - overall));
@@ -53,18 +53,18 @@ pub fn find(
     let weight = |column: &Column| {
         let members = table.members(column);
         let mean_ns = column.mean_ns(&members) as i64;
-        let above = members.iter().filter(|&&place| column.totals[place] > mean_ns);
+        let above = members.iter().filter(|&&rank| column.totals[rank] > mean_ns);
         let (most_ns, caused_ns) =
-            above.fold((0, 0), |it, &place| (column.totals[place].max(it.0), it.1 + column.caused[place]));
-        let is_just_in_time = |&place: &usize| {
-            column.totals[place] == most_ns && 2 * observed.states.waited_ns(place) < most_ns - mean_ns
+            above.fold((0, 0), |it, &rank| (column.totals[rank].max(it.0), it.1 + column.caused[rank]));
+        let is_just_in_time = |&rank: &RankIndex| {
+            column.totals[rank] == most_ns && 2 * observed.states.waited_ns(rank) < most_ns - mean_ns
         };
         caused_ns.max(members.iter().any(is_just_in_time).into()).min(most_ns - mean_ns)
     };
     let mut leads: Vec<(i64, usize)> =
         table.columns.iter().map(weight).zip(0..).filter(|it| it.0 > 0).collect();
     leads.sort_unstable_by_key(|&(weight, index)| (std::cmp::Reverse(weight), index));
-    let most = |column: &Column, places: &[usize]| places.iter().map(|&place| column.totals[place]).max();
+    let most = |column: &Column, ranks: &[RankIndex]| ranks.iter().map(|&rank| column.totals[rank]).max();
     let heaviest: Vec<Option<i64>> = table.columns.iter().map(|it| most(it, &table.members(it))).collect();
 
     let (mut trials, mut is_used, mut searches) = (Vec::new(), is_taken.to_vec(), 0);
@@ -74,21 +74,21 @@ pub fn find(
         }
         searches += 1;
         let members = table.members(&table.columns[lead]);
-        let Some(first) = Split::of(&members, |place| table.columns[lead].totals[place]) else { continue };
+        let Some(first) = Split::of(&members, |rank| table.columns[lead].totals[rank]) else { continue };
         let is_theirs =
             |&index: &usize| !is_used[index] && most(&table.columns[index], &first.late) == heaviest[index];
         let mut columns: Vec<usize> = (0..table.columns.len()).filter(is_theirs).collect();
         columns.sort_by_key(|&index| index != lead);
-        let total = |place: usize| columns.iter().map(|&index| table.columns[index].totals[place]).sum();
+        let total = |rank: RankIndex| columns.iter().map(|&index| table.columns[index].totals[rank]).sum();
         let Some(split) = Split::of(&members, total) else { continue };
         let Some((suspect, is_everybody)) = judge(subject, observed, table, &columns, split)? else {
             continue;
         };
         columns.iter().for_each(|&index| (is_used[index], is_taken[index]) = (true, is_everybody));
-        let cut = |is_shared| Change::cut(table, &columns, &suspect.places, &suspect.others, is_shared);
+        let cut = |is_shared| Change::cut(table, &columns, &suspect.ranks, &suspect.others, is_shared);
         let changes =
             vec![if is_everybody { Change::even(table, &columns, &members) } else { cut(true) }, cut(false)];
-        trials.push((suspect, changes));
+        trials.push(Trial { suspect, changes });
     }
     Ok(trials)
 }
@@ -106,22 +106,22 @@ fn judge(
     let parts =
         columns.iter().map(|it| it.part(observed, &late, it.mean_ns(&late), it.mean_ns(&rest))).collect();
     let Some(&lead) = columns.first() else { return Ok(None) };
-    let Some(instances) = late.iter().map(|&place| lead.counts[place]).max() else { return Ok(None) };
+    let Some(instances) = late.iter().map(|&rank| lead.counts[rank]).max() else { return Ok(None) };
     let mut suspect = Suspect::new(Pattern::Straggler, late, rest, parts, instances);
     if suspect.excess_ns() < least_ns(subject) as f64 {
         return Ok(None);
     }
 
-    let (late, rest) = (&suspect.places, &suspect.others);
+    let (late, rest) = (&suspect.ranks, &suspect.others);
     // A lead that comes too seldom to be tested cannot vouch for a larger excess that can be.
     let excess_ns = |column: &Column| (column.mean_ns(late) - column.mean_ns(rest)) as i64;
     let largest = columns.iter().copied().max_by_key(|column| excess_ns(column));
     let lead = largest.filter(|_| lead.bins < LEAST_SLICES).unwrap_or(lead);
     let count = lead.bins.min(SLICES);
-    let slices = |&place: &usize| {
+    let slices = |&rank: &RankIndex| {
         let mut sums = vec![0.0; count];
         for column in columns.iter().filter(|column| column.bins >= count) {
-            sums.iter_mut().zip(column.slices(place, count)).for_each(|(sum, ns)| *sum += ns);
+            sums.iter_mut().zip(column.slices(rank, count)).for_each(|(sum, ns)| *sum += ns);
         }
         sums
     };
@@ -158,7 +158,7 @@ fn judge(
 }
 
 /// Whether nearly all the lateness in a column is that of these ranks.
-fn dominate(column: &Column, late: &[usize], rest: &[usize]) -> bool {
+fn dominate(column: &Column, late: &[RankIndex], rest: &[RankIndex]) -> bool {
     let all = [late, rest].concat();
     let lateness = |bin| {
         let most = column.times(&all, bin).max().unwrap_or(0) as f64;
@@ -184,7 +184,7 @@ fn growth(excesses: &[f64]) -> Option<(i64, i64)> {
 
 /// Whether one rank works while all the others wait, by the program's design.
 fn is_serial(subject: &Subject, observed: &Observations, table: &Table, suspect: &Suspect) -> Result<bool> {
-    let (&[place], Some(part)) = (&suspect.places[..], suspect.parts.first()) else { return Ok(false) };
+    let (&[rank], Some(part)) = (&suspect.ranks[..], suspect.parts.first()) else { return Ok(false) };
     let is_rooted = |landmark| {
         let Landmark::Call { name, .. } = landmark else { return false };
         let name = subject.timeline.string(name).to_lowercase();
@@ -195,20 +195,20 @@ fn is_serial(subject: &Subject, observed: &Observations, table: &Table, suspect:
     let is_roots_turn = match subject.graph.activities.get(part.activity) {
         Activity::Code { after, before, .. } => is_rooted(after) || is_rooted(before),
         _ => false,
-    } && observed.traffic.partners[subject.rank(place) as usize].is_root;
+    } && observed.traffic.partners[subject.world_rank(rank) as usize].is_root;
     let is_its_own =
         suspect.others.iter().all(|&other| observed.work.effort(other, part.activity).count == 0);
     let may_be_alone = part.usual_ns < 0.1 * part.late_ns && (is_roots_turn || is_its_own);
-    Ok(table.master == Some(place) || may_be_alone && others_blocked(subject, place, part.activity)? >= 0.9)
+    Ok(table.master == Some(rank) || may_be_alone && others_blocked(subject, rank, part.activity)? >= 0.9)
 }
 
 /// Whether the late ranks are all those of a few nodes, and are slower at everything. Where only one
 /// part of the program takes them longer, they have been given more of it.
-fn is_slow_node(subject: &Subject, table: &Table, late: &[usize], rest: &[usize]) -> bool {
+fn is_slow_node(subject: &Subject, table: &Table, late: &[RankIndex], rest: &[RankIndex]) -> bool {
     let nodes =
-        |places: &[usize]| places.iter().map(|&place| &subject.ranks[place].node).collect::<BTreeSet<_>>();
+        |ranks: &[RankIndex]| ranks.iter().map(|&rank| &subject.ranks[rank].node).collect::<BTreeSet<_>>();
     let (slow, others) = (nodes(late), nodes(rest));
-    let total = |places| table.columns.iter().map(|column| column.mean_ns(places)).sum::<f64>();
+    let total = |ranks| table.columns.iter().map(|column| column.mean_ns(ranks)).sum::<f64>();
     let (usual_ns, ratio) = (total(rest), total(late) / total(rest));
     let mut large = table.columns.iter().filter(|column| column.mean_ns(rest) >= 0.1 * usual_ns);
     slow.is_disjoint(&others)

@@ -17,7 +17,7 @@ use super::open_ranges::OpenRanges;
 use super::tally::Tally;
 use super::usage::{BlockingCopy, Usage};
 use crate::math::union::Union;
-use crate::measure::rank_pass::OfRank;
+use crate::measure::of_rank::OfRank;
 use crate::measure::window::Window;
 
 /// The GPU work that a range launched, within the window.

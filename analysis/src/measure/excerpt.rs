@@ -1,11 +1,8 @@
 //! Other tools' traces, which cover a few steps of a job that is under way, on clocks that nobody has pinged.
 
 use anyhow::Result;
-use rankscope_trace::timeline::{Outcome, Rank, Step};
+use rankscope_trace::timeline::{Outcome, Rank};
 use rankscope_trace::{RunTime, Timeline};
-
-use crate::graph::SMALL_MOVE_NS;
-use crate::{Doubt, Trust, Warning};
 
 /// So many events, or a hundredth of a rank's, are no stretch of work.
 const FEW_EVENTS: usize = 8;
@@ -30,31 +27,4 @@ pub fn overhang(timeline: &Timeline, ranks: &[&Rank], start: RunTime) -> Result<
     }
     let is_next_to_nothing = 4 * late < all && late <= FEW_EVENTS.max(all / 100);
     Ok(is_next_to_nothing.then_some((last.rank, next.end_ns)))
-}
-
-impl Trust {
-    /// Says where the alignment of the clocks may have hidden that collectives are paired wrongly, or has left
-    /// them apart. `ends_apart_ns` is from [`crate::graph::ends_apart_ns`], summed over the window.
-    pub(crate) fn judge_pairing(
-        &mut self,
-        timeline: &Timeline,
-        step: &Step,
-        ends_apart_ns: i64,
-        window_ns: i64,
-    ) {
-        if !is_excerpt(timeline) || timeline.nodes.len() < 2 {
-            return;
-        }
-        let offsets = || timeline.nodes.iter().map(|node| node.offset_ns);
-        let moved_ns = offsets().max().unwrap_or(0).saturating_sub(offsets().min().unwrap_or(0));
-        if 20 * ends_apart_ns > window_ns {
-            self.doubts.push(Doubt::Pairing);
-            self.warnings.push(Warning::EndsApart(ends_apart_ns));
-        } else if moved_ns > SMALL_MOVE_NS && step.unmatched > 0 {
-            self.doubts.push(Doubt::Pairing);
-            self.warnings.push(Warning::LeftOver(moved_ns, step.unmatched));
-        } else if moved_ns > step.end_ns - step.start_ns {
-            self.warnings.push(Warning::MovedFar(moved_ns));
-        }
-    }
 }
