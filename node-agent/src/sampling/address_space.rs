@@ -12,7 +12,7 @@ use rankscope_trace::agent_frames::{Code, Numbered};
 use rustc_hash::FxHashMap;
 
 use super::perf_map::PerfMap;
-use super::procfs;
+use super::procfs::{self, Mapping};
 use super::registers::{self, Cache, Registers, Unwinder};
 
 const MAX_FRAMES: usize = 1024;
@@ -22,16 +22,6 @@ const REREAD_PERIOD_NS: u64 = 200_000_000;
 const MOST_DOUBLINGS: u32 = 7;
 /// Past this many, known stacks and addresses are forgotten. One that comes again gets a new number.
 const MOST_REMEMBERED: usize = 100_000;
-
-/// Executable memory.
-#[derive(Clone, PartialEq)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// Where in the file it begins.
-    pub offset: u64,
-    pub path: String,
-}
 
 /// What all processes' unwinding shares.
 #[derive(Default)]

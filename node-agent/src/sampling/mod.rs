@@ -3,19 +3,20 @@
 //! It has a thread of its own, because reading a library for the first time can take longer than a
 //! rank's rings last.
 
-mod account;
 mod address_space;
 mod blocked;
+mod budget;
 pub(crate) mod container;
-mod ledger;
 mod locked_memory;
+mod node;
 mod perf;
 mod perf_map;
 mod process;
 mod procfs;
+mod rate;
 mod registers;
-mod tempo;
 mod thread;
+mod thread_time;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -25,8 +26,9 @@ use rankscope_spool::ProcessKey;
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::{Frame, Writer};
 
-use self::account::Account;
-use self::process::{Node, Process};
+use self::budget::Budget;
+use self::node::Node;
+use self::process::Process;
 
 /// The handle that the agent's main loop holds.
 pub struct Sampler {
@@ -71,7 +73,7 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
             Some(rest) => requests.recv_timeout(rest),
         };
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
-            add_rank(&mut processes, key, Account::new(allowance_bytes), &mut node);
+            add_rank(&mut processes, key, Budget::new(allowance_bytes), &mut node);
         }
         let is_last = first == Err(RecvTimeoutError::Disconnected);
         node.process_count = processes.len();
@@ -90,15 +92,15 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
 }
 
 /// `key` is as the rank gave it.
-fn add_rank(processes: &mut BTreeMap<u32, Process>, key: ProcessKey, account: Account, node: &mut Node) {
+fn add_rank(processes: &mut BTreeMap<u32, Process>, key: ProcessKey, budget: Budget, node: &mut Node) {
     let found = container::pid_of_owner(key);
     let pid = found.unwrap_or(key.pid);
     match processes.get_mut(&pid) {
-        Some(known) if found.is_none() || !known.was_refused() => return known.set_account(account),
+        Some(known) if found.is_none() || !known.was_refused() => return known.set_budget(budget),
         // It has become another program since, which gets another try.
         Some(known) => known.stop(node),
-        None if found.is_none() => return Process::of_rank(key, account).give_up(node),
+        None if found.is_none() => return Process::of_rank(key, budget).give_up(node),
         None => {}
     }
-    processes.insert(pid, Process::of_rank(ProcessKey { pid, ..key }, account));
+    processes.insert(pid, Process::of_rank(ProcessKey { pid, ..key }, budget));
 }

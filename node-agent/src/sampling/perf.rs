@@ -1,46 +1,18 @@
 //! One thread's perf event, and the ring that the kernel writes its records to.
-//! `linux/perf_event.h` has the layouts.
+//! `linux/perf_event.h` has the layouts of the records.
 
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::address_space::Mapping;
-use super::{procfs, registers};
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_header, perf_event_mmap_page};
+use perf_event_open_sys::perf_event_open;
 
-const SOFTWARE: u32 = 1;
-/// Virtual machines often have no cycle counter, and this leaves the counters to the job.
-const TASK_CLOCK: u64 = 1;
-/// Time, the user's registers and the user's stack.
-const SAMPLE_TYPE: u64 = 1 << 2 | 1 << 12 | 1 << 13;
-const EXCLUDE_KERNEL: u64 = 1 << 5;
-/// exclude_hv, mmap, comm, task, sample_id_all, comm_exec, use_clockid and context_switch.
-const FLAGS: u64 = 1 << 6 | 1 << 8 | 1 << 9 | 1 << 13 | 1 << 18 | 1 << 24 | 1 << 25 | 1 << 26;
-const CLOSE_ON_EXEC: libc::c_ulong = 8;
-/// Words of the ring's first page.
-const HEAD: usize = 128;
-const TAIL: usize = 129;
-/// In a record's header: a switch away or an `exec`, and a switch that the thread did not ask for.
-const OUT_OR_EXEC: u16 = 1 << 13;
-const PREEMPTED: u16 = 1 << 14;
-
-#[repr(C)]
-#[derive(Default)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    period: u64,
-    sample_type: u64,
-    read_format: u64,
-    flags: u64,
-    unused: [u64; 4],
-    registers: u64,
-    stack_bytes: u32,
-    clock: i32,
-}
+use super::procfs::{self, Mapping};
+use super::registers;
 
 /// How a thread is sampled.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,10 +69,9 @@ pub enum Refusal {
 
 impl Event {
     pub fn open(thread: u32, shape: Shape) -> Result<Event, Refusal> {
-        let opened = open(thread, shape, 0).map(|file| (file, true));
-        let (file, sees_kernel) = opened
-            .or_else(|_| open(thread, shape, EXCLUDE_KERNEL).map(|file| (file, false)))
-            .map_err(refusal)?;
+        let opened = open(thread, shape, true).map(|file| (file, true));
+        let (file, sees_kernel) =
+            opened.or_else(|_| open(thread, shape, false).map(|file| (file, false))).map_err(refusal)?;
         let (page_bytes, access) = (page_bytes(), libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: a new mapping, at a place of the kernel's choice.
         let memory = unsafe {
@@ -120,12 +91,12 @@ impl Event {
 
     /// How many bytes wait to be read.
     pub fn unread_bytes(&self) -> usize {
-        self.field(HEAD).load(Acquire).wrapping_sub(self.field(TAIL).load(Relaxed)) as usize
+        self.head().load(Acquire).wrapping_sub(self.tail().load(Relaxed)) as usize
     }
 
     /// Hands over each new record with its time on the kernel's own raw clock.
     pub fn read(&self, scratch: &mut Vec<u64>, mut visit: impl FnMut(u64, Record)) {
-        let (head, mut tail) = (self.field(HEAD).load(Acquire) / 8, self.field(TAIL).load(Relaxed) / 8);
+        let (head, mut tail) = (self.head().load(Acquire) / 8, self.tail().load(Relaxed) / 8);
         let ring_words = self.shape.ring_bytes / 8;
         // SAFETY: these words lie in the ring between tail and head, which the kernel leaves alone.
         let part = |at: usize, words: usize| unsafe {
@@ -133,7 +104,7 @@ impl Event {
         };
         while tail < head {
             let at = tail as usize % ring_words;
-            let words = ((part(at, 1)[0] >> 48) / 8).clamp(1, head - tail) as usize;
+            let words = u64::from(header(part(at, 1)[0]).size / 8).clamp(1, head - tail) as usize;
             let record = if at + words <= ring_words {
                 part(at, words)
             } else {
@@ -147,12 +118,22 @@ impl Event {
             }
             tail += words as u64;
         }
-        self.field(TAIL).store(head * 8, Release);
+        self.tail().store(head * 8, Release);
     }
 
-    fn field(&self, word: usize) -> &AtomicU64 {
+    /// How many bytes the kernel has written.
+    fn head(&self) -> &AtomicU64 {
+        self.field(offset_of!(perf_event_mmap_page, data_head))
+    }
+
+    /// How many it may write over.
+    fn tail(&self) -> &AtomicU64 {
+        self.field(offset_of!(perf_event_mmap_page, data_tail))
+    }
+
+    fn field(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: an aligned word of the first page, which is mapped for as long as `self` lives.
-        unsafe { AtomicU64::from_ptr(self.memory.as_ptr().add(word)) }
+        unsafe { AtomicU64::from_ptr(self.memory.as_ptr().byte_add(offset)) }
     }
 }
 
@@ -163,27 +144,43 @@ impl Drop for Event {
     }
 }
 
-fn open(thread: u32, shape: Shape, more_flags: u64) -> io::Result<OwnedFd> {
+fn open(thread: u32, shape: Shape, sees_kernel: bool) -> io::Result<OwnedFd> {
     if !registers::IS_SUPPORTED {
         return Err(io::Error::other("only x86-64 and 64-bit Arm are sampled"));
     }
-    let attributes = Attributes {
-        kind: SOFTWARE,
-        size: size_of::<Attributes>() as u32,
-        config: TASK_CLOCK,
-        period: shape.period_ns,
-        sample_type: SAMPLE_TYPE,
-        flags: FLAGS | more_flags,
-        registers: registers::SAMPLED,
-        stack_bytes: shape.stack_bytes as u32,
-        clock: libc::CLOCK_MONOTONIC_RAW,
-        ..Attributes::default()
+    let mut attributes = perf_event_attr {
+        type_: sys::PERF_TYPE_SOFTWARE,
+        size: size_of::<perf_event_attr>() as u32,
+        // Virtual machines often have no cycle counter, and this leaves the counters to the job.
+        config: sys::PERF_COUNT_SW_TASK_CLOCK.into(),
+        sample_type: (sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER)
+            .into(),
+        sample_regs_user: registers::SAMPLED,
+        sample_stack_user: shape.stack_bytes as u32,
+        clockid: libc::CLOCK_MONOTONIC_RAW,
+        ..perf_event_attr::default()
     };
+    attributes.sample_period = shape.period_ns;
+    attributes.set_exclude_kernel((!sees_kernel).into());
+    attributes.set_exclude_hv(1);
+    attributes.set_mmap(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_task(1);
+    attributes.set_context_switch(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_use_clockid(1);
     // SAFETY: the attributes state their own size, and a descriptor that is returned is ours.
     unsafe {
-        match libc::syscall(libc::SYS_perf_event_open, &attributes, thread, -1, -1, CLOSE_ON_EXEC) {
+        match perf_event_open(
+            &mut attributes,
+            thread as libc::pid_t,
+            -1,
+            -1,
+            sys::PERF_FLAG_FD_CLOEXEC.into(),
+        ) {
             -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
+            descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
         }
     }
 }
@@ -203,34 +200,41 @@ fn refusal(error: io::Error) -> Refusal {
     })
 }
 
+fn header(word: u64) -> perf_event_header {
+    // SAFETY: it is three integers that fill a word, so any bits will do.
+    unsafe { std::mem::transmute::<u64, perf_event_header>(word) }
+}
+
 /// Every record but a sample ends with its time.
 fn parse(words: &[u64]) -> Option<(u64, Record<'_>)> {
-    let (&header, body) = words.split_first()?;
-    let flags = (header >> 32) as u16;
-    let record = match (header as u32, body) {
-        (1, &[_, start, length, offset, ref name @ .., _]) => {
+    let (&first, body) = words.split_first()?;
+    let perf_event_header { type_, misc, .. } = header(first);
+    let has = |flag: u32| u32::from(misc) & flag != 0;
+    let record = match (type_, body) {
+        (sys::PERF_RECORD_MMAP, &[_, start, length, offset, ref name @ .., _]) => {
             let name: Vec<u8> =
                 name.iter().flat_map(|it| it.to_ne_bytes()).take_while(|&it| it != 0).collect();
             let path = String::from_utf8_lossy(&name).into();
             Record::Map(Mapping { start, end: start.saturating_add(length), offset, path })
         }
-        (2, _) => Record::Lost,
-        (3, _) if flags & OUT_OR_EXEC != 0 => Record::Exec,
-        (4, _) => Record::Exit,
-        (7, &[pids, ..]) => Record::Fork { pid: pids as u32 },
-        (9, &[time_ns, abi, ref rest @ ..]) => {
+        (sys::PERF_RECORD_LOST, _) => Record::Lost,
+        (sys::PERF_RECORD_COMM, _) if has(sys::PERF_RECORD_MISC_COMM_EXEC) => Record::Exec,
+        (sys::PERF_RECORD_EXIT, _) => Record::Exit,
+        (sys::PERF_RECORD_FORK, &[pids, ..]) => Record::Fork { pid: pids as u32 },
+        (sys::PERF_RECORD_SAMPLE, &[time_ns, abi, ref rest @ ..]) => {
             let count = if abi == 0 { 0 } else { registers::SAMPLED.count_ones() as usize };
             let stack = match rest.get(count..)? {
                 &[_, ref room @ .., filled] => room.get(..filled as usize / 8)?,
                 _ => &[],
             };
-            return Some((
-                time_ns,
-                Record::Sample { in_kernel: flags & 7 == 1, registers: &rest[..count], stack },
-            ));
+            let in_kernel =
+                u32::from(misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL;
+            return Some((time_ns, Record::Sample { in_kernel, registers: &rest[..count], stack }));
         }
-        (14, _) if flags & OUT_OR_EXEC != 0 => Record::SwitchOut { preempted: flags & PREEMPTED != 0 },
-        (14, _) => Record::SwitchIn,
+        (sys::PERF_RECORD_SWITCH, _) if has(sys::PERF_RECORD_MISC_SWITCH_OUT) => {
+            Record::SwitchOut { preempted: has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) }
+        }
+        (sys::PERF_RECORD_SWITCH, _) => Record::SwitchIn,
         _ => return None,
     };
     Some((*body.last()?, record))

@@ -1,7 +1,6 @@
 //! One process that is being sampled: a rank, or something that a rank started.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc::Sender;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
@@ -10,11 +9,11 @@ use rankscope_spool::{FLUSH_PERIOD_NS, ProcessKey};
 use rankscope_trace::agent_frames::Batch;
 use rankscope_trace::cpu::{CpuSet, Placement, ThreadPlacement};
 
-use super::account::Account;
-use super::address_space::{AddressSpace, Unwinding};
-use super::locked_memory::LockedMemory;
+use super::address_space::AddressSpace;
+use super::budget::Budget;
+use super::node::Node;
 use super::perf::Refusal;
-use super::tempo::Tempo;
+use super::rate::SamplingRate;
 use super::thread::{News, Thread};
 use super::{container, procfs};
 
@@ -29,70 +28,35 @@ const OWN_THREADS: &str = "rankscope";
 const NO_MEMORY: &str = "some threads were not sampled, or not all the time, for want of locked memory. Raise \
                          `ulimit -l` or kernel.perf_event_mlock_kb";
 
-/// What all sampled processes share.
-pub struct Node {
-    pub memory: LockedMemory,
-    pub unwinding: Unwinding,
-    pub scratch: Vec<u64>,
-    pub clock_offset_ns: i64,
-    pub process_count: usize,
-    /// The main threads that were refused a ring. No other thread gets one before them.
-    starved: BTreeSet<u32>,
-    /// How many rings idle threads are to give up for those.
-    owed_rings: usize,
-    cpus: usize,
-    numa_nodes: Vec<(u32, CpuSet)>,
-    batches: Sender<(Frame, Vec<u8>)>,
-}
-
-impl Node {
-    pub fn new(batches: Sender<(Frame, Vec<u8>)>) -> Node {
-        let cpus = procfs::online_cpus();
-        Node {
-            memory: LockedMemory::of_user(cpus),
-            unwinding: Unwinding::default(),
-            scratch: Vec::new(),
-            clock_offset_ns: procfs::clock_offset_ns(),
-            process_count: 0,
-            starved: BTreeSet::new(),
-            owed_rings: 0,
-            cpus,
-            numa_nodes: procfs::numa_nodes(),
-            batches,
-        }
+fn attach(
+    node: &mut Node,
+    thread: &mut Thread,
+    id: u32,
+    is_main: bool,
+    period_ns: u64,
+) -> Result<(), Refusal> {
+    let has_turn = is_main || !node.is_starving();
+    let outcome = if has_turn { thread.attach(period_ns, node) } else { Err(Refusal::NoMemory) };
+    thread.lacks_memory = matches!(outcome, Err(Refusal::NoMemory));
+    if is_main && thread.lacks_memory {
+        node.starve(id)
+    } else {
+        node.stop_starving(id)
     }
-
-    /// Main threads come first, or the pools of the first ranks would leave nothing for later ones.
-    fn attach(&mut self, thread: &mut Thread, id: u32, is_main: bool, period_ns: u64) -> Result<(), Refusal> {
-        let has_turn = is_main || self.starved.is_empty();
-        let outcome = if has_turn { thread.attach(period_ns, self) } else { Err(Refusal::NoMemory) };
-        thread.lacks_memory = matches!(outcome, Err(Refusal::NoMemory));
-        if is_main && thread.lacks_memory {
-            self.starved.insert(id);
-            self.owed_rings = (self.owed_rings + 1).min(self.starved.len());
-        } else {
-            self.stop_starving(id);
-        }
-        outcome
-    }
-
-    fn stop_starving(&mut self, id: u32) {
-        self.starved.remove(&id);
-        self.owed_rings = self.owed_rings.min(self.starved.len());
-    }
+    outcome
 }
 
 pub struct Process {
     key: ProcessKey,
     ancestors: Vec<u32>,
-    account: Account,
+    budget: Budget,
     space: AddressSpace,
     threads: BTreeMap<u32, Thread>,
     ended: Vec<ThreadPlacement>,
     /// Each with the time at which it was first seen.
     children: BTreeMap<u32, u64>,
     batch: Batch,
-    tempo: Tempo,
+    rate: SamplingRate,
     sequence: u64,
     next_survey_ns: u64,
     next_placement_ns: u64,
@@ -101,17 +65,17 @@ pub struct Process {
 }
 
 impl Process {
-    fn new(key: ProcessKey, ancestors: Vec<u32>, account: Account) -> Process {
+    fn new(key: ProcessKey, ancestors: Vec<u32>, budget: Budget) -> Process {
         Process {
             key,
             ancestors,
-            account,
+            budget,
             space: AddressSpace::new(key.pid),
             threads: BTreeMap::new(),
             ended: Vec::new(),
             children: BTreeMap::new(),
             batch: Batch { since_ns: key.created_ns, inside: container::inside(key.pid), ..Batch::default() },
-            tempo: Tempo::new(now_ns()),
+            rate: SamplingRate::new(now_ns()),
             sequence: 0,
             next_survey_ns: 0,
             next_placement_ns: 0,
@@ -120,8 +84,8 @@ impl Process {
         }
     }
 
-    pub fn of_rank(key: ProcessKey, account: Account) -> Process {
-        Process::new(key, Vec::new(), account)
+    pub fn of_rank(key: ProcessKey, budget: Budget) -> Process {
+        Process::new(key, Vec::new(), budget)
     }
 
     /// Tells the journal why a rank that cannot be found has no samples.
@@ -133,12 +97,12 @@ impl Process {
 
     pub fn child(&self, key: ProcessKey) -> Process {
         let ancestors = std::iter::once(self.key.pid).chain(self.ancestors.iter().copied()).take(16);
-        Process::new(key, ancestors.collect(), self.account.clone())
+        Process::new(key, ancestors.collect(), self.budget.clone())
     }
 
     /// For a process that turns out to be a rank of its own.
-    pub fn set_account(&mut self, account: Account) {
-        self.account = account;
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
     }
 
     /// Whether the kernel would not let it be sampled, as while a container's setuid starter ran in it.
@@ -155,13 +119,13 @@ impl Process {
 
     /// How long it can be left alone.
     pub fn rest(&self) -> Duration {
-        self.tempo.rest()
+        self.rate.rest()
     }
 
     /// Does what is due, and adds the process's new children to `found`. Returns whether there is more to come.
     pub fn tick(&mut self, node: &mut Node, found: &mut Vec<(u32, u32)>, is_last: bool) -> bool {
-        let (now_ns, slowdown) = (now_ns(), self.account.slowdown());
-        let period_ns = self.tempo.period_ns() * slowdown.unwrap_or(1);
+        let (now_ns, slowdown) = (now_ns(), self.budget.slowdown());
+        let period_ns = self.rate.period_ns() * slowdown.unwrap_or(1);
         let is_due =
             is_last || now_ns - self.batch.since_ns >= FLUSH_PERIOD_NS * slowdown.unwrap_or(1).min(8);
         // Looking costs the agent more than a sample does, so on a full node each process has to wait longer.
@@ -172,14 +136,14 @@ impl Process {
             let complete_ns = thread.drain(&mut self.space, node, &mut news);
             thread.look(spacing_ns, &mut self.space, node, &mut news);
             if is_due && thread.is_sampled() && !thread.has_ended {
-                thread.ledger.advance(complete_ns);
+                thread.time.advance(complete_ns);
             }
             thread.reshape(period_ns, &mut self.space, node, &mut news);
         }
         if node.owed_rings > 0 {
             self.give_up_a_ring(node, &mut news);
         }
-        self.tempo.observe(now_ns, &news);
+        self.rate.observe(now_ns, &news);
         if now_ns >= self.next_survey_ns {
             self.next_survey_ns =
                 now_ns + ((now_ns - self.key.created_ns) / 4).clamp(SURVEY_NS.0, SURVEY_NS.1);
@@ -244,7 +208,7 @@ impl Process {
             };
             let mut thread = Thread::new(pid, id, state);
             let wanted = !self.is_forbidden && !self.has_stopped;
-            match wanted.then(|| node.attach(&mut thread, id, id == pid, period_ns)) {
+            match wanted.then(|| attach(node, &mut thread, id, id == pid, period_ns)) {
                 None | Some(Ok(())) => {}
                 Some(Err(Refusal::Gone)) => continue,
                 Some(Err(Refusal::NoMemory)) => self.note(NO_MEMORY),
@@ -267,7 +231,7 @@ impl Process {
         let (pid, has_stopped) = (self.key.pid, self.has_stopped);
         for (&id, thread) in self.threads.iter_mut().filter(|(_, it)| it.lacks_memory && !has_stopped) {
             let is_due = !thread.has_ended && (id == pid || thread.is_running());
-            if is_due && node.attach(thread, id, id == pid, period_ns).is_ok() {
+            if is_due && attach(node, thread, id, id == pid, period_ns).is_ok() {
                 self.space.read_maps();
             }
         }
@@ -276,11 +240,11 @@ impl Process {
     /// Takes the ring of the sleeping thread that has run least, if there is one.
     fn give_up_a_ring(&mut self, node: &mut Node, news: &mut News) {
         let others = self.threads.iter_mut().filter(|(id, _)| **id != self.key.pid).map(|(_, it)| it);
-        let idle = others.filter(|it| it.is_sampled() && !it.has_ended && it.ledger.is_blocked());
+        let idle = others.filter(|it| it.is_sampled() && !it.has_ended && it.time.is_blocked());
         let Some(thread) = idle.min_by_key(|it| it.running_ns()) else { return };
         let complete_ns = thread.drain(&mut self.space, node, news);
         if !thread.has_ended {
-            thread.ledger.advance(complete_ns);
+            thread.time.advance(complete_ns);
         }
         thread.detach(node);
         thread.lacks_memory = true;
@@ -297,8 +261,8 @@ impl Process {
     fn retire_threads(&mut self, node: &mut Node) {
         for thread in self.threads.values_mut().filter(|thread| thread.has_ended) {
             thread.detach(node);
-            self.batch.threads.extend(thread.ledger.samples.take());
-            self.batch.lost_ns += thread.ledger.lost_ns;
+            self.batch.threads.extend(thread.time.samples.take());
+            self.batch.lost_ns += thread.time.lost_ns;
             self.ended.extend(thread.placement());
         }
         self.threads.retain(|_, thread| !thread.has_ended);
@@ -314,8 +278,8 @@ impl Process {
         (batch.codes, batch.stacks) = (self.space.codes.take(), self.space.stacks.take());
         batch.ancestors.clone_from(&self.ancestors);
         for thread in self.threads.values_mut() {
-            batch.threads.extend(thread.ledger.samples.take());
-            batch.lost_ns += std::mem::take(&mut thread.ledger.lost_ns);
+            batch.threads.extend(thread.time.samples.take());
+            batch.lost_ns += std::mem::take(&mut thread.time.lost_ns);
         }
         if is_last || time_ns >= self.next_placement_ns {
             self.next_placement_ns = time_ns + (time_ns - self.key.created_ns) / 2;
@@ -333,7 +297,7 @@ impl Process {
         };
         let payload = serde_json::to_vec(&batch).unwrap_or_default();
         // About what compression leaves, and a frame's header.
-        self.account.spend(payload.len() as u64 / 2 + 100);
+        self.budget.spend(payload.len() as u64 / 2 + 100);
         let _ = node.batches.send((frame, payload));
     }
 

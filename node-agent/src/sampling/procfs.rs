@@ -4,7 +4,15 @@ use std::fs;
 
 use rankscope_trace::cpu::CpuSet;
 
-use super::address_space::Mapping;
+/// Executable memory.
+#[derive(Clone, PartialEq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// Where in the file it begins.
+    pub offset: u64,
+    pub path: String,
+}
 
 fn text(path: String) -> Option<String> {
     fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into())

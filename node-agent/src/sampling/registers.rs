@@ -9,8 +9,13 @@ mod this {
     };
 
     pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
-    /// By perf's numbers: bp, sp and ip.
-    pub const SAMPLED: u64 = 0b111 << 6;
+    #[cfg(target_arch = "x86_64")]
+    pub const SAMPLED: u64 = {
+        use perf_event_open_sys::bindings::{PERF_REG_X86_BP, PERF_REG_X86_IP, PERF_REG_X86_SP};
+        1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP | 1 << PERF_REG_X86_IP
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    pub const SAMPLED: u64 = 0;
 
     /// The program counter and the rest, from a sample.
     pub fn from_sample(words: &[u64]) -> Option<(u64, Registers)> {
@@ -42,10 +47,13 @@ mod this {
     pub use framehop::aarch64::{
         CacheAarch64 as Cache, UnwindRegsAarch64 as Registers, UnwinderAarch64 as Unwinder,
     };
+    use perf_event_open_sys::bindings::{
+        PERF_REG_ARM64_LR, PERF_REG_ARM64_PC, PERF_REG_ARM64_SP, PERF_REG_ARM64_X29,
+    };
 
     pub const IS_SUPPORTED: bool = true;
-    /// By perf's numbers: fp, lr, sp and pc.
-    pub const SAMPLED: u64 = 0b1111 << 29;
+    pub const SAMPLED: u64 =
+        1 << PERF_REG_ARM64_X29 | 1 << PERF_REG_ARM64_LR | 1 << PERF_REG_ARM64_SP | 1 << PERF_REG_ARM64_PC;
 
     /// Return addresses may be signed in the bits above the address space.
     fn registers(lr: u64, sp: u64, fp: u64) -> Registers {

@@ -5,10 +5,10 @@ use rankscope_trace::cpu::{CpuSet, ThreadPlacement};
 use rankscope_trace::{StackId, State};
 
 use super::address_space::AddressSpace;
-use super::ledger::{Ledger, Place};
 use super::locked_memory::SMALLEST_RING;
+use super::node::Node;
 use super::perf::{Event, Record, Refusal, Shape};
-use super::process::Node;
+use super::thread_time::{RunState, ThreadTime};
 use super::{blocked, container, procfs, registers};
 
 const FIRST_STACK_BYTES: usize = 16 << 10;
@@ -24,7 +24,7 @@ pub struct Thread {
     pid: u32,
     id: u32,
     event: Option<Event>,
-    pub ledger: Ledger,
+    pub time: ThreadTime,
     pub has_ended: bool,
     /// It was refused a ring, or had to give its own up.
     pub lacks_memory: bool,
@@ -56,7 +56,7 @@ impl Thread {
             pid,
             id,
             event: None,
-            ledger: Ledger::new(
+            time: ThreadTime::new(
                 own_id,
                 place_of(state),
                 now_ns,
@@ -78,7 +78,7 @@ impl Thread {
     }
 
     pub fn is_running(&self) -> bool {
-        self.place() == Some(Place::OnCpu)
+        self.run_state() == Some(RunState::OnCpu)
     }
 
     /// Its CPU time at the last survey.
@@ -96,9 +96,9 @@ impl Thread {
         let event =
             node.memory.open(self.id, Shape { period_ns, stack_bytes: FIRST_STACK_BYTES, ring_bytes })?;
         // Opening a node's first event can take a long time, of which nothing is known.
-        self.ledger.lose(now_ns(), self.place());
-        self.ledger.lost_ns = 0;
-        self.ledger.restart(period_ns, event.sees_kernel);
+        self.time.lose(now_ns(), self.run_state());
+        self.time.lost_ns = 0;
+        self.time.restart(period_ns, event.sees_kernel);
         self.event = Some(event);
         Ok(())
     }
@@ -120,13 +120,13 @@ impl Thread {
                 Record::Fork { pid } if pid == self.pid => news.has_new_threads = true,
                 Record::Fork { pid } => news.children.push(pid),
                 Record::Exit => {
-                    self.ledger.advance(time_ns);
+                    self.time.advance(time_ns);
                     self.has_ended = true;
                 }
-                Record::Lost => self.ledger.lose(time_ns, None),
-                Record::SwitchIn => self.ledger.switch(time_ns, Place::OnCpu),
-                Record::SwitchOut { preempted: true } => self.ledger.switch(time_ns, Place::Preempted),
-                Record::SwitchOut { preempted: false } => self.ledger.switch(time_ns, Place::Blocked),
+                Record::Lost => self.time.lose(time_ns, None),
+                Record::SwitchIn => self.time.switch(time_ns, RunState::OnCpu),
+                Record::SwitchOut { preempted: true } => self.time.switch(time_ns, RunState::Preempted),
+                Record::SwitchOut { preempted: false } => self.time.switch(time_ns, RunState::Blocked),
                 Record::Sample { in_kernel, registers, stack } => {
                     news.samples += 1;
                     let mut is_cut_short = false;
@@ -143,7 +143,7 @@ impl Thread {
                     self.cut_short =
                         if is_cut_short { self.cut_short + 8 } else { self.cut_short.saturating_sub(1) };
                     let state = if in_kernel { State::Kernel } else { State::Running };
-                    self.ledger.sample(time_ns, state, unwound.unwrap_or_default());
+                    self.time.sample(time_ns, state, unwound.unwrap_or_default());
                 }
             }
         });
@@ -152,7 +152,7 @@ impl Thread {
         news.needs_watching |= self.is_crowded || is_small && unread_bytes > shape.stack_bytes;
         // The kernel owns up to a loss only with its next record, and a sleeping thread has none.
         if unread_bytes + shape.stack_bytes + 256 > shape.ring_bytes && !self.has_ended {
-            self.ledger.lose(began_ns, self.place());
+            self.time.lose(began_ns, self.run_state());
         }
         began_ns
     }
@@ -178,9 +178,9 @@ impl Thread {
         let Ok(new) = node.memory.open(self.id, shape) else { return };
         let time_ns = self.drain(space, node, news);
         if !self.has_ended {
-            self.ledger.advance(time_ns);
+            self.time.advance(time_ns);
         }
-        self.ledger.restart(period_ns, new.sees_kernel);
+        self.time.restart(period_ns, new.sees_kernel);
         self.detach(node);
         self.event = Some(new);
     }
@@ -190,13 +190,13 @@ impl Thread {
         let now_ns = now_ns();
         let spacing_ns = if self.id == self.pid { spacing_ns } else { 10 * spacing_ns };
         let Some(event) = &self.event else { return };
-        if self.ledger.wants_look() && !self.has_ended && now_ns - self.looked_ns >= spacing_ns {
+        if self.time.wants_look() && !self.has_ended && now_ns - self.looked_ns >= spacing_ns {
             self.looked_ns = now_ns;
             let found = blocked::look(self.pid, self.id, space, &mut node.unwinding);
             news.needs_watching |= self.id == self.pid && found.is_some();
             // A new record means that it has moved meanwhile.
             if let Some((reason, stack)) = found.filter(|_| event.unread_bytes() == 0) {
-                self.ledger.looked(reason, stack);
+                self.time.looked(reason, stack);
             }
         }
     }
@@ -205,7 +205,7 @@ impl Thread {
     pub fn glance(&mut self, space: &mut AddressSpace, node: &mut Node) {
         let (state, stack) = blocked::look(self.pid, self.id, space, &mut node.unwinding)
             .unwrap_or((State::Running, StackId(0)));
-        self.ledger.samples.push(now_ns(), 0, state, stack);
+        self.time.samples.push(now_ns(), 0, state, stack);
     }
 
     /// Reads the thread's mask and the scheduler's counts.
@@ -227,11 +227,11 @@ impl Thread {
         Some(ThreadPlacement { cpus: cpus.clone(), ..self.placement.clone() })
     }
 
-    fn place(&self) -> Option<Place> {
+    fn run_state(&self) -> Option<RunState> {
         procfs::name_and_state(self.pid, self.id).map(|(_, state)| place_of(state))
     }
 }
 
-fn place_of(state: char) -> Place {
-    if state == 'R' { Place::OnCpu } else { Place::Blocked }
+fn place_of(state: char) -> RunState {
+    if state == 'R' { RunState::OnCpu } else { RunState::Blocked }
 }

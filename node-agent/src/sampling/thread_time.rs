@@ -6,15 +6,15 @@
 use rankscope_trace::agent_frames::ThreadSamples;
 use rankscope_trace::{StackId, State};
 
-/// Where a thread is.
+/// Whether a thread is running, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum RunState {
     OnCpu,
     Preempted,
     Blocked,
 }
 
-pub struct Ledger {
+pub struct ThreadTime {
     pub samples: ThreadSamples,
     pub lost_ns: u64,
     period_ns: u64,
@@ -22,7 +22,7 @@ pub struct Ledger {
     silence: State,
     /// A longer time off the CPU is cut into pieces.
     longest_ns: u64,
-    place: Place,
+    run_state: RunState,
     /// All time before this is accounted for.
     now_ns: u64,
     /// CPU time since the last tick, and when that came to a period.
@@ -36,15 +36,15 @@ pub struct Ledger {
     seen: Option<StackId>,
 }
 
-impl Ledger {
-    pub fn new(thread: u32, place: Place, now_ns: u64, longest_ns: u64) -> Ledger {
-        Ledger {
+impl ThreadTime {
+    pub fn new(thread: u32, run_state: RunState, now_ns: u64, longest_ns: u64) -> ThreadTime {
+        ThreadTime {
             samples: ThreadSamples::new(thread),
             lost_ns: 0,
             period_ns: u64::MAX / 2,
             silence: State::Kernel,
             longest_ns,
-            place,
+            run_state,
             now_ns,
             since_tick_ns: 0,
             due_ns: now_ns,
@@ -62,31 +62,32 @@ impl Ledger {
     }
 
     pub fn sample(&mut self, time_ns: u64, state: State, stack: StackId) {
-        self.place = Place::OnCpu;
+        self.run_state = RunState::OnCpu;
         self.advance(time_ns);
         self.samples.push(time_ns, self.period_ns, state, stack);
         self.since_tick_ns = 0;
     }
 
-    pub fn switch(&mut self, time_ns: u64, to: Place) {
+    pub fn switch(&mut self, time_ns: u64, to: RunState) {
         // The first switch, or the first after a loss, may show that the place was guessed wrongly.
-        match (self.place, to) {
-            (Place::OnCpu, Place::OnCpu) => self.place = Place::Preempted,
-            (_, Place::Preempted | Place::Blocked) => self.place = Place::OnCpu,
+        match (self.run_state, to) {
+            (RunState::OnCpu, RunState::OnCpu) => self.run_state = RunState::Preempted,
+            (_, RunState::Preempted | RunState::Blocked) => self.run_state = RunState::OnCpu,
             _ => {}
         }
         self.advance(time_ns);
-        (self.place, self.seen) = (to, None);
+        (self.run_state, self.seen) = (to, None);
     }
 
     /// Nothing is known about the time up to `time_ns`.
-    pub fn lose(&mut self, time_ns: u64, place: Option<Place>) {
+    pub fn lose(&mut self, time_ns: u64, run_state: Option<RunState>) {
         self.lost_ns += time_ns.saturating_sub(self.now_ns) + std::mem::take(&mut self.since_tick_ns);
-        (self.now_ns, self.place, self.seen) = (self.now_ns.max(time_ns), place.unwrap_or(self.place), None);
+        (self.now_ns, self.run_state, self.seen) =
+            (self.now_ns.max(time_ns), run_state.unwrap_or(self.run_state), None);
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.place == Place::Blocked
+        self.run_state == RunState::Blocked
     }
 
     /// Whether the thread is blocked, and nobody has looked where.
@@ -102,17 +103,18 @@ impl Ledger {
     pub fn advance(&mut self, time_ns: u64) {
         let (from_ns, length_ns) = (self.now_ns, time_ns.saturating_sub(self.now_ns));
         self.now_ns += length_ns;
-        match self.place {
-            Place::OnCpu => self.run(length_ns),
-            Place::Preempted => self.rest(from_ns, length_ns, State::Runnable),
-            Place::Blocked => self.rest(from_ns, length_ns, self.reason),
+        match self.run_state {
+            RunState::OnCpu => self.run(length_ns),
+            RunState::Preempted => self.rest(from_ns, length_ns, State::Runnable),
+            RunState::Blocked => self.rest(from_ns, length_ns, self.reason),
         }
     }
 
     fn run(&mut self, length_ns: u64) {
         let was_due = self.since_tick_ns >= self.period_ns;
         self.since_tick_ns += length_ns;
-        let due_ns = |it: &Ledger| it.now_ns.saturating_sub(it.since_tick_ns.saturating_sub(it.period_ns));
+        let due_ns =
+            |it: &ThreadTime| it.now_ns.saturating_sub(it.since_tick_ns.saturating_sub(it.period_ns));
         if !was_due {
             self.due_ns = due_ns(self);
         }
@@ -134,7 +136,7 @@ impl Ledger {
             });
             return;
         }
-        let owed_ns = &mut self.owed_ns[usize::from(self.place == Place::Blocked)];
+        let owed_ns = &mut self.owed_ns[usize::from(self.run_state == RunState::Blocked)];
         *owed_ns += length_ns;
         if *owed_ns >= self.period_ns {
             *owed_ns -= self.period_ns;
@@ -154,8 +156,8 @@ mod tests {
     fn measured(cycle: &[(State, u64)]) -> Vec<f64> {
         // With a round period, ticks would fall on the very edges of the parts.
         let (period_ns, cycle_ns) = (3_819_661, cycle.iter().map(|it| it.1 * US).sum::<u64>());
-        let mut ledger = Ledger::new(1, Place::OnCpu, 0, u64::MAX);
-        ledger.restart(period_ns, false);
+        let mut time = ThreadTime::new(1, RunState::OnCpu, 0, u64::MAX);
+        time.restart(period_ns, false);
         let (mut now_ns, mut left_ns) = (0, period_ns);
         for &(state, length_us) in cycle.iter().cycle().take(2000 * cycle.len()) {
             let end_ns = now_ns + length_us * US;
@@ -163,14 +165,16 @@ mod tests {
                 while now_ns + left_ns < end_ns {
                     (now_ns, left_ns) = (now_ns + left_ns, period_ns);
                     if state == State::Running {
-                        ledger.sample(now_ns, state, StackId(1));
+                        time.sample(now_ns, state, StackId(1));
                     }
                 }
                 left_ns -= end_ns - now_ns;
             } else {
-                ledger
-                    .switch(now_ns, if state == State::Runnable { Place::Preempted } else { Place::Blocked });
-                ledger.switch(end_ns, Place::OnCpu);
+                time.switch(
+                    now_ns,
+                    if state == State::Runnable { RunState::Preempted } else { RunState::Blocked },
+                );
+                time.switch(end_ns, RunState::OnCpu);
             }
             now_ns = end_ns;
         }
@@ -178,7 +182,7 @@ mod tests {
         let share = |&(state, length_us): &(State, u64)| {
             let span = start_ns..=start_ns + length_us * US;
             start_ns = *span.end();
-            let within = ledger
+            let within = time
                 .samples
                 .iter()
                 .filter(|it| it.state == state && span.contains(&(it.time.0 as u64 % cycle_ns)));
@@ -202,11 +206,11 @@ mod tests {
 
     #[test]
     fn lost_time_is_counted_and_given_to_no_state() {
-        let mut ledger = Ledger::new(1, Place::OnCpu, 0, u64::MAX);
-        ledger.restart(1000 * US, false);
-        ledger.sample(1000 * US, State::Running, StackId(1));
-        ledger.lose(51_000 * US, None);
-        ledger.sample(52_000 * US, State::Running, StackId(1));
-        assert_eq!((ledger.samples.iter().count(), ledger.lost_ns), (2, 50_000 * US));
+        let mut time = ThreadTime::new(1, RunState::OnCpu, 0, u64::MAX);
+        time.restart(1000 * US, false);
+        time.sample(1000 * US, State::Running, StackId(1));
+        time.lose(51_000 * US, None);
+        time.sample(52_000 * US, State::Running, StackId(1));
+        assert_eq!((time.samples.iter().count(), time.lost_ns), (2, 50_000 * US));
     }
 }

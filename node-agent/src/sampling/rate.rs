@@ -5,27 +5,34 @@ use std::time::Duration;
 
 use super::thread::News;
 
-/// The sampling period, and the time between two readings. The smallest ring holds three samples.
+struct Stage {
+    period_ns: u64,
+    /// The time between two readings.
+    rest: Duration,
+}
+
+/// The smallest ring holds three samples.
 ///
 /// The period is 10 ms over the square of the golden ratio, so that no round period of a program's keeps
 /// step with it.
-const FIRST: (u64, Duration) = (3_820_000, Duration::from_millis(10));
+const FIRST: Stage = Stage { period_ns: 3_820_000, rest: Duration::from_millis(10) };
 /// Once there are samples enough, size and overhead matter more.
-const LATER: (u64, Duration) = (10_618_000, Duration::from_millis(20));
+const LATER: Stage = Stage { period_ns: 10_618_000, rest: Duration::from_millis(20) };
 /// With so many, three standard errors of any share are at most three points.
 const ENOUGH_SAMPLES: u64 = 2_500;
 /// A process that has only computed for so long is read this many times less often.
-const CALM: (u64, u32) = (1_000_000_000, 3);
+const CALM_AFTER_NS: u64 = 1_000_000_000;
+const CALM_FACTOR: u32 = 3;
 
-pub struct Tempo {
+pub struct SamplingRate {
     samples: u64,
     stirred_ns: u64,
     is_calm: bool,
 }
 
-impl Tempo {
-    pub fn new(now_ns: u64) -> Tempo {
-        Tempo { samples: 0, stirred_ns: now_ns, is_calm: false }
+impl SamplingRate {
+    pub fn new(now_ns: u64) -> SamplingRate {
+        SamplingRate { samples: 0, stirred_ns: now_ns, is_calm: false }
     }
 
     pub fn observe(&mut self, now_ns: u64, news: &News) {
@@ -33,18 +40,18 @@ impl Tempo {
         if news.needs_watching || news.has_new_threads || !news.children.is_empty() {
             self.stirred_ns = now_ns;
         }
-        self.is_calm = now_ns - self.stirred_ns >= CALM.0;
+        self.is_calm = now_ns - self.stirred_ns >= CALM_AFTER_NS;
     }
 
     pub fn period_ns(&self) -> u64 {
-        self.stage().0
+        self.stage().period_ns
     }
 
     pub fn rest(&self) -> Duration {
-        self.stage().1 * if self.is_calm { CALM.1 } else { 1 }
+        self.stage().rest * if self.is_calm { CALM_FACTOR } else { 1 }
     }
 
-    fn stage(&self) -> (u64, Duration) {
+    fn stage(&self) -> Stage {
         if self.samples < ENOUGH_SAMPLES { FIRST } else { LATER }
     }
 }
@@ -63,10 +70,10 @@ mod tests {
             News { children: vec![7], ..News::default() },
         ];
         for (stir, samples) in stirs.iter().flat_map(|it| [(it, 1), (it, ENOUGH_SAMPLES)]) {
-            let mut tempo = Tempo::new(0);
+            let mut rate = SamplingRate::new(0);
             let mut is_close_after = |now_ms: u64, news: &News| {
-                tempo.observe(now_ms * MS, news);
-                tempo.rest().as_nanos() < u128::from(3 * tempo.period_ns())
+                rate.observe(now_ms * MS, news);
+                rate.rest().as_nanos() < u128::from(3 * rate.period_ns())
             };
             let computing = News { samples, ..News::default() };
             assert!(is_close_after(999, &computing) && !is_close_after(1000, &computing));

@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 /// Shared by a rank and the processes that it starts.
 #[derive(Clone)]
-pub struct Account {
+pub struct Budget {
     allowance_bytes: u64,
     spent_bytes: Rc<Cell<u64>>,
 }
 
-impl Account {
-    pub fn new(allowance_bytes: u64) -> Account {
-        Account { allowance_bytes, spent_bytes: Rc::default() }
+impl Budget {
+    pub fn new(allowance_bytes: u64) -> Budget {
+        Budget { allowance_bytes, spent_bytes: Rc::default() }
     }
 
     pub fn spend(&self, bytes: u64) {
@@ -33,10 +33,10 @@ mod tests {
 
     #[test]
     fn samples_thin_out_and_then_stop() {
-        let account = Account::new(8000);
+        let budget = Budget::new(8000);
         let after = |bytes| {
-            account.clone().spend(bytes);
-            account.slowdown()
+            budget.clone().spend(bytes);
+            budget.slowdown()
         };
         assert_eq!([999, 1, 1000, 5999, 1].map(after), [Some(1), Some(2), Some(4), Some(128), None]);
     }
