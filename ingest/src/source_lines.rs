@@ -28,7 +28,7 @@ pub fn keep_hot_lines<'a>(writer: &mut RankWriter, lines: impl IntoIterator<Item
     hottest.truncate(MOST_LINES);
     hottest.sort();
     for lines in hottest.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
-        let file = lines[0].0.0;
+        let ((file, _), _) = lines[0];
         let is_source = std::fs::metadata(file).is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES);
         let Some(Ok(content)) = is_source.then(|| std::fs::read(file)) else { continue };
         let all: Vec<&[u8]> = content.split(|&byte| byte == b'\n').collect();

@@ -24,8 +24,10 @@ pub enum GpuCall {
     BlockingCopy,
     /// Waits for all that was launched before it.
     DeviceSynchronise,
-    /// Waits for a stream or an event.
-    Synchronise,
+    /// Waits for a stream.
+    StreamSynchronise,
+    /// Waits for anything else, such as an event.
+    OtherSynchronise,
     /// Asks whether a stream or an event is done.
     Query,
     /// Makes a stream wait for an event.
@@ -43,8 +45,11 @@ impl GpuCall {
             _ if has("StreamWaitEvent") => GpuCall::StreamWait,
             _ if has("LaunchKernel") => GpuCall::KernelLaunch,
             _ if has("Launch") => GpuCall::OtherLaunch,
-            _ if has("DeviceSynchronize") || has("CtxSynchronize") => GpuCall::DeviceSynchronise,
-            _ if has("Synchronize") => GpuCall::Synchronise,
+            _ if has("DeviceSynchronize") || has("CtxSynchronize") || has("ThreadSynchronize") => {
+                GpuCall::DeviceSynchronise
+            }
+            _ if has("StreamSynchronize") => GpuCall::StreamSynchronise,
+            _ if has("Synchronize") => GpuCall::OtherSynchronise,
             // These only build a graph.
             _ if has("MemcpyNode") || has("MemsetNode") => GpuCall::Other,
             _ if has("Memcpy") && !has("Async") => GpuCall::BlockingCopy,
@@ -63,7 +68,13 @@ impl GpuCall {
 
     /// Whether it returns only when the GPU has caught up.
     pub fn blocks(self) -> bool {
-        matches!(self, GpuCall::DeviceSynchronise | GpuCall::Synchronise | GpuCall::BlockingCopy)
+        matches!(
+            self,
+            GpuCall::DeviceSynchronise
+                | GpuCall::StreamSynchronise
+                | GpuCall::OtherSynchronise
+                | GpuCall::BlockingCopy
+        )
     }
 
     /// Whether it is a launch of any kind.

@@ -2,6 +2,9 @@
 //!
 //! A [`RankWriter`] stores one process's events on its node's raw clock. [`merge`] joins rank
 //! databases into a [`Timeline`], whose events are read on one aligned clock.
+//!
+//! What an event means is decided here, for every other crate: [`details`] has the types of its details, and
+//! [`mpi_call`], [`gpu_call`] and [`communicating_kernel`] classify its name.
 
 pub mod agent_frames;
 pub mod clock;

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::CommunicatorId;
 use crate::communicating_kernel::{CommunicatingKernel, Family};
 
-/// A process's place in an NCCL communicator, in a rank database. The peers of its operations there
+/// A process's rank in an NCCL communicator, in a rank database. The peers of its operations there
 /// are NCCL's ranks, since only the merge can tell who those are.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Seat {
+pub(crate) struct CommunicatorRank {
     pub communicator: CommunicatorId,
     pub rank: u32,
     pub size: u32,

@@ -1,5 +1,6 @@
 //! The database of one rank, on its node's raw clock.
 
+mod cpu;
 mod reread;
 
 use std::path::{Path, PathBuf};
@@ -9,9 +10,10 @@ use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use self::cpu::CpuWriter;
 pub use self::reread::{BlockSpan, Bookmark, EventId};
-use crate::cpu::{CpuMerge, CpuWriter};
-use crate::nccl::Seat;
+use crate::cpu::CpuMerge;
+use crate::nccl::CommunicatorRank;
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::database::{Draft, Format};
 use crate::storage::event_block::{self, EventCursor};
@@ -42,7 +44,7 @@ pub struct RankWriter {
     pub(crate) connection: Connection,
     draft: Draft,
     pub(crate) strings: Strings,
-    pub(crate) cpu: CpuWriter,
+    cpu: CpuWriter,
     communicators: u32,
     tracks: Vec<(Track, Vec<Event<NodeTime>>)>,
     track_ids: FxHashMap<Track, usize>,
@@ -100,10 +102,14 @@ impl RankWriter {
 
     /// Adds a communicator of which the process knows only its own rank and the size. The merge joins
     /// those that share a label. Peers of operations on it are ranks of the communicator.
-    pub fn add_nccl_seat(&mut self, label: &str, rank: u32, size: u32) -> Result<CommunicatorId> {
+    pub fn add_nccl_rank(&mut self, label: &str, rank: u32, size: u32) -> Result<CommunicatorId> {
         let mut communicator = Communicator { label: label.into(), ..Communicator::default() };
         self.add_communicator(&mut communicator)?;
-        table::write(&self.connection, "seats", [Seat { communicator: communicator.id, rank, size }])?;
+        table::write(
+            &self.connection,
+            "seats",
+            [CommunicatorRank { communicator: communicator.id, rank, size }],
+        )?;
         Ok(communicator.id)
     }
 
@@ -161,7 +167,7 @@ pub struct RankFile {
 pub(crate) struct RankContent {
     pub strings: Strings,
     pub communicators: Vec<Communicator>,
-    pub seats: Vec<Seat>,
+    pub nccl_ranks: Vec<CommunicatorRank>,
     pub tracks: Vec<Track>,
     pub connection: Connection,
 }
@@ -199,7 +205,7 @@ impl RankContent {
         Ok(RankContent {
             strings: Strings::read(&connection)?,
             communicators: table::read(&connection, "communicators")?,
-            seats: table::read(&connection, "seats")?,
+            nccl_ranks: table::read(&connection, "seats")?,
             tracks: table::read(&connection, "tracks")?,
             connection,
         })

@@ -4,7 +4,8 @@
 use std::iter::Peekable;
 
 use anyhow::Result;
-use rankscope_trace::cpu::{Method, Samples};
+use rankscope_trace::cpu::Method;
+use rankscope_trace::timeline::Samples;
 use rankscope_trace::{StackId, State, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 

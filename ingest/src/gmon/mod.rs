@@ -13,10 +13,9 @@ use rankscope_trace::NodeTime;
 
 pub use self::file::{Gmon, SIGNATURE};
 pub use self::program::Program;
-use crate::import::assign::World;
 use crate::import::recording::Recording;
 use crate::import::source::Source;
-use crate::import::trace::{Process, Reader, Trace};
+use crate::import::trace::{Process, Reader, Trace, World};
 
 pub const FORMAT: &str = "gmon.out";
 

@@ -1,40 +1,13 @@
 //! Decides which rank each process is, and which of them share a clock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
 
 use anyhow::{Result, bail, ensure};
 use rankscope_trace::Members;
 
 use super::file_name;
-use super::trace::{GroupKey, Membership, Process, Trace};
-
-/// What says which rank a process is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RankSource {
-    /// The file's content.
-    Metadata,
-    /// The file's name.
-    Name,
-    /// Nothing: the processes are numbered in the order of their files' names.
-    Order,
-}
-
-/// What is known of the job as a whole.
-pub struct World<'a> {
-    pub size: u32,
-    /// The members of each MPI communicator, as far as their files are there.
-    pub groups: BTreeMap<GroupKey, Members>,
-    traces: &'a [Trace],
-    epoch_ns: OnceLock<Option<i64>>,
-}
-
-impl World<'_> {
-    /// What the other files' times count from, for one that was cut off before it said so.
-    pub fn epoch_ns(&self) -> Option<i64> {
-        *self.epoch_ns.get_or_init(|| self.traces.iter().find_map(|trace| trace.reader.epoch_ns()))
-    }
-}
+use super::recording::RankSource;
+use super::trace::{GroupKey, Membership, Process, Trace, World};
 
 pub struct Assigned<'a> {
     pub rank: u32,
@@ -89,7 +62,7 @@ pub fn ranks(traces: &[Trace]) -> Result<(World<'_>, Vec<Assigned<'_>>)> {
     }
 
     let mut ranks: Vec<Assigned> = ranks.into_values().collect();
-    let world = World { size: size(&ranks)?, groups: groups(&ranks), traces, epoch_ns: OnceLock::new() };
+    let world = World::new(size(&ranks)?, groups(&ranks), traces);
     name_nodes(&mut ranks);
     Ok((world, ranks))
 }
@@ -126,19 +99,20 @@ fn size(ranks: &[Assigned]) -> Result<u32> {
 }
 
 fn groups(ranks: &[Assigned]) -> BTreeMap<GroupKey, Members> {
-    let mut places: BTreeMap<GroupKey, BTreeMap<u32, u32>> = BTreeMap::new();
-    for Assigned { rank, windows, .. } in ranks {
-        for Membership { key, place, size } in windows.iter().flat_map(|(_, process)| &process.memberships) {
-            if place < size {
-                places.entry(*key).or_default().insert(*place, *rank);
+    // For each group, the world rank of each of its ranks.
+    let mut known: BTreeMap<GroupKey, BTreeMap<u32, u32>> = BTreeMap::new();
+    for Assigned { rank: world_rank, windows, .. } in ranks {
+        for Membership { key, rank, size } in windows.iter().flat_map(|(_, process)| &process.memberships) {
+            if rank < size {
+                known.entry(*key).or_default().insert(*rank, *world_rank);
             }
         }
     }
-    let members = |places: BTreeMap<u32, u32>| {
-        let last = places.keys().last().copied().unwrap_or(0);
-        (0..=last).map(|place| places.get(&place).copied()).collect()
+    let members = |world_ranks: BTreeMap<u32, u32>| {
+        let last = world_ranks.keys().last().copied().unwrap_or(0);
+        (0..=last).map(|rank| world_ranks.get(&rank).copied()).collect()
     };
-    places.into_iter().map(|(key, places)| (key, members(places))).collect()
+    known.into_iter().map(|(key, world_ranks)| (key, members(world_ranks))).collect()
 }
 
 /// Each file starts as a node of its own, and the merge joins those of one machine. It is named after its

@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::ImportedRank;
-use super::assign::{Assigned, RankSource};
+use super::assign::Assigned;
+use super::recording::RankSource;
 
 /// Fails for files that hardly overlap in time, or not at all, unless a rank or communication in them speaks for one job.
 /// Their clocks may then be apart, so the merge looks again once it has aligned them.

@@ -3,7 +3,7 @@
 //! The files are first surveyed, which says what each is and which processes it holds. Ranks are
 //! then assigned, and each rank is streamed into its database. Both stages run in parallel.
 
-pub(crate) mod assign;
+mod assign;
 pub(crate) mod cupti;
 pub(crate) mod database;
 mod doubts;
@@ -24,13 +24,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+use rankscope_trace::ProcessInfo;
 use rayon::prelude::*;
 
-pub use self::assign::RankSource;
-use self::assign::{Assigned, World};
+use self::assign::Assigned;
 use self::inputs::Input;
+pub use self::recording::RankSource;
 use self::recording::Recording;
-use self::trace::{Foreign, Trace};
+use self::trace::{Foreign, Trace, World};
 use crate::gmon::{self, Program};
 
 /// What to import, and where to.
@@ -147,7 +148,16 @@ pub fn import(request: &Request, progress: &(dyn Fn(u64, u64) + Sync)) -> Result
 }
 
 fn read_rank(assigned: &Assigned, world: &World, folder: &Path) -> Result<ImportedRank> {
-    let (mut recording, mut is_cut) = (Recording::create(folder, assigned, world)?, false);
+    let info = ProcessInfo {
+        host: assigned.node.clone(),
+        machine: assigned.windows[0].1.machine(),
+        rank: assigned.rank,
+        ranks: world.size,
+        launch: "imported".into(),
+        active: true,
+        ..ProcessInfo::default()
+    };
+    let (mut recording, mut is_cut) = (Recording::create(folder, info, assigned.source)?, false);
     for (trace, process) in &assigned.windows {
         recording.begin_window(&trace.path)?;
         let read = trace.reader.read(process, world, &mut recording);

@@ -14,10 +14,10 @@ use rankscope_trace::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::assign::{Assigned, RankSource, World};
 use super::times::Times;
-use super::trace::RELATIVE_NS;
 
+/// A time below this, which is four years, does not count from the Unix epoch.
+pub const RELATIVE_NS: i64 = 1 << 57;
 /// A longer name is cut.
 pub const MAX_NAME_BYTES: usize = 16 << 10;
 /// For a rank's different names and details, which are the only thing that grows with a trace.
@@ -26,6 +26,17 @@ const TEXT_BUDGET: usize = 32 << 20;
 const TEXT_OVERHEAD: usize = 96;
 const MAX_TRACKS: usize = 1 << 16;
 const MAX_COMMUNICATORS: usize = 1 << 16;
+
+/// What says which rank a process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RankSource {
+    /// The file's content.
+    Metadata,
+    /// The file's name.
+    Name,
+    /// Nothing: the processes are numbered in the order of their files' names.
+    Order,
+}
 
 pub struct Recording {
     writer: RankWriter,
@@ -82,22 +93,13 @@ impl Window {
 }
 
 impl Recording {
-    pub fn create(folder: &Path, assigned: &Assigned, world: &World) -> Result<Recording> {
-        let info = ProcessInfo {
-            host: assigned.node.clone(),
-            machine: assigned.windows[0].1.machine(),
-            rank: assigned.rank,
-            ranks: world.size,
-            launch: "imported".into(),
-            active: true,
-            ..ProcessInfo::default()
-        };
+    pub fn create(folder: &Path, info: ProcessInfo, source: RankSource) -> Result<Recording> {
         let (work_details, tracks, communicators, windows, window) = Default::default();
         let writer = RankWriter::create(folder)?;
         Ok(Recording {
             writer,
             info,
-            source: assigned.source,
+            source,
             work_details,
             text_bytes: 0,
             tracks,

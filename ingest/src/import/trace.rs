@@ -1,14 +1,13 @@
 //! What a survey learns about a file, whichever tool wrote it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Result;
+use rankscope_trace::Members;
 
-use super::assign::World;
 use super::recording::Recording;
-
-/// A time below this, which is four years, does not count from the Unix epoch.
-pub const RELATIVE_NS: i64 = 1 << 57;
 
 /// What a file seems to be, if it is nothing that can be imported.
 #[derive(Debug)]
@@ -93,12 +92,32 @@ impl Process {
 /// What all members know an MPI communicator by: the world rank of its first, and that one's number for it.
 pub type GroupKey = (i64, i64);
 
-/// A process's place in an MPI communicator.
+/// A process's rank in an MPI communicator.
 #[derive(Clone, Copy, Debug)]
 pub struct Membership {
     pub key: GroupKey,
-    pub place: u32,
+    pub rank: u32,
     pub size: u32,
+}
+
+/// What is known of the job as a whole.
+pub struct World<'a> {
+    pub size: u32,
+    /// The members of each MPI communicator, as far as their files are there.
+    pub groups: BTreeMap<GroupKey, Members>,
+    traces: &'a [Trace],
+    epoch_ns: OnceLock<Option<i64>>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(size: u32, groups: BTreeMap<GroupKey, Members>, traces: &'a [Trace]) -> World<'a> {
+        World { size, groups, traces, epoch_ns: OnceLock::new() }
+    }
+
+    /// What the other files' times count from, for one that was cut off before it said so.
+    pub fn epoch_ns(&self) -> Option<i64> {
+        *self.epoch_ns.get_or_init(|| self.traces.iter().find_map(|trace| trace.reader.epoch_ns()))
+    }
 }
 
 /// Streams a process's events.

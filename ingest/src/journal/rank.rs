@@ -91,7 +91,7 @@ pub fn build(
     }
     let builds = samples.write(&mut writer, &mut info)?;
     mpi.name_sites(&mut writer, &modules, &builds);
-    identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.world_seat());
+    identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.world_rank());
     nvtx.finish(&mut writer, &mut info)?;
     gpu.finish(&mut writer, &mut info)?;
     super::call_counts::add(folder.parent().unwrap_or(folder), &mut writer, &mut info);
@@ -274,11 +274,11 @@ impl Builder {
             Definition::Window { time_ns, handle, communicator } => {
                 self.mpi.handles.alias(handle, communicator, time_ns)
             }
-            Definition::NcclCommunicator { time_ns, handle, membership: seat } => self
+            Definition::NcclCommunicator { time_ns, handle, membership: member } => self
                 .gpu
                 .nccl
                 .communicators
-                .define(&mut self.writer, NodeTime::from_ns(time_ns), handle, seat)?,
+                .define(&mut self.writer, NodeTime::from_ns(time_ns), handle, member)?,
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),

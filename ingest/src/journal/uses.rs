@@ -35,9 +35,9 @@ impl Uses {
                 Some(Definition::Gpu(_)) => self.has_gpu = true,
                 Some(Definition::MpiFunctions(_)) => self.communicates = true,
                 Some(Definition::MpiWorld { size, .. }) => self.has_peers |= size > 1,
-                Some(Definition::NcclCommunicator { membership: seat, .. }) => {
+                Some(Definition::NcclCommunicator { membership: member, .. }) => {
                     self.communicates = true;
-                    self.has_peers |= seat.is_some_and(|seat| seat.size > 1);
+                    self.has_peers |= member.is_some_and(|member| member.size > 1);
                 }
                 _ => {}
             },

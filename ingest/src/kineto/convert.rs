@@ -14,10 +14,9 @@ use super::entry::{Class, Entry, Field};
 use super::grids::Grids;
 use super::header::Header;
 use super::json;
-use crate::import::recording::Recording;
+use crate::import::recording::{RELATIVE_NS, Recording};
 use crate::import::spelling;
 use crate::import::stream_waits::{HeldCalls, Record};
-use crate::import::trace::RELATIVE_NS;
 
 pub struct Converter<'a> {
     path: &'a Path,

@@ -19,9 +19,8 @@ use self::convert::Converter;
 use self::entry::Field;
 use self::header::Header;
 use self::stream::{Cut, Stream};
-use crate::import::assign::World;
 use crate::import::recording::Recording;
-use crate::import::trace::{Foreign, Process, Reader, Trace};
+use crate::import::trace::{Foreign, Process, Reader, Trace, World};
 
 const UNORDERED: &str = "PyTorch does not write GPU work in order of time, so a trace that is cut off may lack \
                          some from any moment, and its GPU seem more idle than it was";

@@ -5,10 +5,9 @@ use rankscope_trace::{CommunicatorId, Members, NodeTime, Peer};
 
 use super::Tables;
 use crate::handle_history::HandleHistory;
-use crate::import::assign::World;
 use crate::import::database::{Database, Row};
 use crate::import::recording::Recording;
-use crate::import::trace::{GroupKey, Membership, Process};
+use crate::import::trace::{GroupKey, Membership, Process, World};
 
 const TABLE: &str = "MPI_COMMUNICATORS";
 /// A row for each communicator of each rank.
@@ -18,16 +17,16 @@ fn key(row: &mut Row) -> Option<GroupKey> {
     row.number().zip(row.number())
 }
 
-/// Each rank knows only its own place in a communicator, so the groups come from all files together.
+/// Each rank knows only its own rank in a communicator, so the groups come from all files together.
 pub fn add_memberships(database: &Database, processes: &mut [Process]) -> Result<()> {
     let query = database.select(TABLE, "rank groupRoot groupRootUid localRank size");
     database.each(&format!("{query} LIMIT {MAX_ROWS}"), |row| {
-        if let (rank @ Some(_), Some(key), Some(place), Some(size)) =
+        if let (rank @ Some(_), Some(key), Some(local_rank), Some(size)) =
             (row.number(), key(row), row.number(), row.number())
             && let Some(process) = processes.iter_mut().find(|it| it.rank == rank)
         {
             process.least_ranks = process.least_ranks.max(size);
-            process.memberships.push(Membership { key, place, size });
+            process.memberships.push(Membership { key, rank: local_rank, size });
         }
         Ok(())
     })
@@ -40,8 +39,8 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    pub fn peer(&self, place: Option<i64>) -> Peer {
-        place.and_then(|it| self.members.get(it.try_into().ok()?)).map_or(Peer::Nobody, Peer::Rank)
+    pub fn peer(&self, rank: Option<i64>) -> Peer {
+        rank.and_then(|rank| self.members.get(rank.try_into().ok()?)).map_or(Peer::Nobody, Peer::Rank)
     }
 }
 

@@ -14,10 +14,9 @@ use anyhow::Result;
 use rankscope_trace::NodeTime;
 
 pub use self::export::{SIGNATURE, export};
-use crate::import::assign::World;
 use crate::import::database::{Database, Row, StringTable};
 use crate::import::recording::Recording;
-use crate::import::trace::{Process, Reader, Trace};
+use crate::import::trace::{Process, Reader, Trace, World};
 
 struct Nsys {
     database: PathBuf,

@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::communicators::Communicators;
 use super::{Tables, pid_and_thread};
-use crate::import::assign::World;
 use crate::import::name_cache::NameCache;
 use crate::import::recording::Recording;
+use crate::import::trace::World;
 use crate::mpi_requests::Requests;
 
 pub const MESSAGES: &str = "MPI_P2P_EVENTS";

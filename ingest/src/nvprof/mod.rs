@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::import::assign::World;
 use crate::import::database::{Database, StringTable};
 use crate::import::file_name::marked_rank;
 use crate::import::recording::Recording;
-use crate::import::trace::{Process, Reader, Trace};
+use crate::import::trace::{Process, Reader, Trace, World};
 
 /// `CUPTI_ACTIVITY_OBJECT_PROCESS`.
 const PROCESS: i64 = 1;

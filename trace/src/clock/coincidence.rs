@@ -13,10 +13,16 @@ const BATCH: usize = 33;
 const LONGEST_BATCH_NS: i64 = 2_000_000_000;
 const LEAST_TOLERANCE_NS: i64 = 20_000;
 
+#[derive(Clone, Copy)]
+struct Difference {
+    time: i64,
+    ns: i64,
+}
+
 /// Differences between pairs of nodes' clocks, each at a time on the first of the two.
 #[derive(Default)]
 pub struct Coincidences {
-    batches: FxHashMap<(usize, usize), Vec<(i64, i64)>>,
+    batches: FxHashMap<(usize, usize), Vec<Difference>>,
     estimates: Evidence,
 }
 
@@ -25,10 +31,10 @@ impl Coincidences {
     pub fn observe(&mut self, near: usize, here: NodeTime, far: usize, there: NodeTime) {
         if near != far {
             let batch = self.batches.entry((near, far)).or_default();
-            if batch.len() == BATCH || batch.len() >= 3 && here.0 - batch[0].0 > LONGEST_BATCH_NS {
+            if batch.len() == BATCH || batch.len() >= 3 && here.0 - batch[0].time > LONGEST_BATCH_NS {
                 estimate((near, far), batch, &mut self.estimates);
             }
-            batch.push((here.0, there - here));
+            batch.push(Difference { time: here.0, ns: there - here });
         }
     }
 
@@ -45,11 +51,11 @@ impl Coincidences {
     }
 }
 
-fn estimate((near, far): (usize, usize), batch: &mut Vec<(i64, i64)>, evidence: &mut Evidence) {
-    batch.sort_unstable_by_key(|&(_, difference)| difference);
-    if let Some(&(time, median)) = batch.get(batch.len() / 2) {
-        let spread = batch[batch.len() * 3 / 4].1 - batch[batch.len() / 4].1;
-        let span = batch.iter().map(|it| (it.0 - time).abs()).max().unwrap_or(0);
+fn estimate((near, far): (usize, usize), batch: &mut Vec<Difference>, evidence: &mut Evidence) {
+    batch.sort_unstable_by_key(|difference| difference.ns);
+    if let Some(&Difference { time, ns: median }) = batch.get(batch.len() / 2) {
+        let spread = batch[batch.len() * 3 / 4].ns - batch[batch.len() / 4].ns;
+        let span = batch.iter().map(|other| (other.time - time).abs()).max().unwrap_or(0);
         let tolerance = LEAST_TOLERANCE_NS + 2 * spread + (span as f64 * MAX_DRIFT / 10.0) as i64;
         evidence.observe(near, NodeTime(time), far, NodeTime(time + median + tolerance));
         evidence.observe(far, NodeTime(time + median - tolerance), near, NodeTime(time));

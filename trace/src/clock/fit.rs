@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rayon::prelude::*;
 
-use super::link::{Link, Side};
+use super::link::{Contradiction, Link, Side};
 use super::polish::polish;
 use super::{ClockModel, Evidence, Knot, MAX_DRIFT, wander_ns};
 use crate::{NodeTime, RunTime, WallAnchor};
@@ -21,10 +21,6 @@ pub struct NodeSpan {
     /// The first and last time that will need aligning, if any will.
     pub used: Option<(NodeTime, NodeTime)>,
 }
-
-/// No clocks within the assumed drift and wander fit the evidence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Contradiction;
 
 /// Each node's links, by the far node.
 type Graph = Vec<BTreeMap<usize, Link>>;

@@ -1,13 +1,16 @@
 //! What the traffic between two nodes allows one's clock to read when the other's reads a given time.
 
 use super::evidence::Point;
-use super::fit::Contradiction;
 use super::{MAX_DRIFT, wander_ns};
 
 /// The probe's timestamps can be this far from the clock that they stand for.
 const READING_ERROR_NS: f64 = 100.0;
 /// How many points on each side of a time are consulted.
 const NEAR: usize = 16;
+
+/// No clocks within the assumed drift and wander fit the evidence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Contradiction;
 
 /// Limits on (the far clock − the near clock), at times on the near clock, each list in order.
 #[derive(Default)]

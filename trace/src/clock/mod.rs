@@ -20,7 +20,8 @@ mod standing;
 
 pub use coincidence::Coincidences;
 pub use evidence::Evidence;
-pub use fit::{Contradiction, NodeSpan, fit};
+pub use fit::{NodeSpan, fit};
+pub use link::Contradiction;
 pub use model::{ClockModel, Knot, Line};
 pub use place::Placing;
 

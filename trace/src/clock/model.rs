@@ -25,7 +25,9 @@ const RATE_BITS: u32 = 48;
 pub struct Line {
     from: NodeTime,
     until: NodeTime,
-    knot: (NodeTime, RunTime),
+    /// The knot that it goes through.
+    raw: NodeTime,
+    aligned: RunTime,
     /// Times two to the power of [`RATE_BITS`].
     rate_error: i64,
 }
@@ -33,9 +35,9 @@ pub struct Line {
 impl Line {
     #[inline(always)]
     fn align(&self, time: NodeTime) -> RunTime {
-        let elapsed = time - self.knot.0;
+        let elapsed = time - self.raw;
         RunTime(
-            self.knot.1.0
+            self.aligned.0
                 + elapsed
                 + ((i128::from(elapsed) * i128::from(self.rate_error)) >> RATE_BITS) as i64,
         )
@@ -92,7 +94,8 @@ impl ClockModel {
         Line {
             from: if time < from.raw_ns { NodeTime(i64::MIN) } else { from.raw_ns },
             until: if time < to.raw_ns { to.raw_ns } else { NodeTime(i64::MAX) },
-            knot: (from.raw_ns, from.aligned_ns),
+            raw: from.raw_ns,
+            aligned: from.aligned_ns,
             // Rounded down, so that the line stays below the next knot.
             rate_error: (i128::from(rate_error) << RATE_BITS)
                 .div_euclid((to.raw_ns - from.raw_ns).max(1).into())

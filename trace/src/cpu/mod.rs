@@ -5,19 +5,14 @@
 mod copy;
 mod model;
 mod placement;
-mod read;
-mod sample_block;
-mod stacks;
-mod write;
+pub(crate) mod sample_block;
+pub(crate) mod stacks;
 
 pub(crate) use copy::CpuMerge;
 pub use model::{Calls, Frame, FrameId, Method, Sample, Sampling, StackId, State};
 pub use placement::{CpuSet, Placement, ThreadPlacement};
-pub(crate) use read::CpuStore;
-pub use read::Samples;
-pub(crate) use write::CpuWriter;
 
-const SCHEMA: &str = "
+pub(crate) const SCHEMA: &str = "
     CREATE TABLE cpu (rank_id INT, sampling JSON_TEXT, placement JSON_TEXT, calls JSON_TEXT);
     CREATE TABLE sample_blocks (rank_id INT, first_ns INT, last_ns INT, data BLOB);
     CREATE TABLE frame_ids (id INTEGER PRIMARY KEY, function INT, file INT, line INT, module INT, inlined INT, named INT);
@@ -27,17 +22,17 @@ const SCHEMA: &str = "
 
 /// A row of `cpu`.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
-struct RankCpu {
-    rank_id: usize,
-    sampling: Sampling,
-    placement: Option<Placement>,
-    calls: Vec<Calls>,
+pub(crate) struct RankCpu {
+    pub rank_id: usize,
+    pub sampling: Sampling,
+    pub placement: Option<Placement>,
+    pub calls: Vec<Calls>,
 }
 
 /// A row of `source_lines`.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct SourceLine {
-    file: String,
-    line: u32,
-    text: String,
+    pub file: String,
+    pub line: u32,
+    pub text: String,
 }

@@ -40,12 +40,23 @@ pub struct Part {
     pub leave: Moment,
 }
 
-/// Finds a part again: its communicator and place in order, then its place in the instance.
+/// Finds a part again.
 #[derive(Clone, Copy)]
-pub struct Ticket((CommunicatorId, u64), usize);
+pub struct Ticket {
+    communicator: CommunicatorId,
+    /// Its collective's place in the communicator's order.
+    order: u64,
+    /// Its own place in the instance.
+    part: usize,
+}
 
-/// A rank, and the GPU if it is a kernel that takes part.
-type Seat = (u32, Option<u32>);
+/// One who takes part in a communicator's collectives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Member {
+    pub rank: u32,
+    /// The GPU, if it is a kernel that takes part.
+    pub device: Option<u32>,
+}
 
 #[derive(Default)]
 struct Progress {
@@ -53,8 +64,8 @@ struct Progress {
     captured: usize,
     /// Whether one of them has lost count.
     is_retired: bool,
-    /// How many each seat has entered.
-    entered: FxHashMap<Seat, u64>,
+    /// How many each member has entered.
+    entered: FxHashMap<Member, u64>,
     /// The places in the order that some member has lost, from the first of each run to after its last.
     lost: BTreeMap<u64, u64>,
 }
@@ -105,14 +116,14 @@ impl<'a> Collectives<'a> {
 
     pub fn enter<Time>(
         &mut self,
-        seat: Seat,
+        member: Member,
         event: &Event<Time>,
         operation: &Operation,
         at: Moment,
     ) -> Option<Ticket> {
         let (id, size) = (operation.communicator, self.size(operation.communicator));
         let is_inter = !self.communicator(id)?.remote.is_empty();
-        let key = (id, self.advance(seat, id, 1)?);
+        let key = (id, self.advance(member, id, 1)?);
         let progress = &self.progress[&id];
         if progress.is_lost(key.1) || progress.is_retired && !self.open.contains_key(&key) {
             self.dropped += 1;
@@ -131,37 +142,37 @@ impl<'a> Collectives<'a> {
             left: 0,
         });
         // A group's kernel may be named after any of its operations.
-        let is_same_call = instance.name == event.name || seat.1.is_some();
+        let is_same_call = instance.name == event.name || member.device.is_some();
         if (instance.role, instance.root) != (role, root) || !is_same_call || is_inter {
             instance.role = Role::Collective;
         }
         instance.bytes = instance.bytes.max(operation.bytes);
-        instance.parts.push(Part { rank: seat.0, enter: at, leave: at });
-        Some(Ticket(key, instance.parts.len() - 1))
+        instance.parts.push(Part { rank: member.rank, enter: at, leave: at });
+        Some(Ticket { communicator: id, order: key.1, part: instance.parts.len() - 1 })
     }
 
-    /// Counts so many more collectives for a seat, and returns the place of the first. `None` if nobody else was captured.
+    /// Counts so many more collectives for a member, and returns the place of the first. `None` if nobody else was captured.
     #[inline]
-    fn advance(&mut self, seat: Seat, id: CommunicatorId, count: u64) -> Option<u64> {
+    fn advance(&mut self, member: Member, id: CommunicatorId, count: u64) -> Option<u64> {
         if !self.progress.contains_key(&id) {
             let captured = self.members(id).filter(|&member| is_set(&self.captured, member)).count();
             let is_retired = self.members(id).any(|member| is_set(&self.retired, member));
             self.progress.insert(id, Progress { captured, is_retired, ..Progress::default() });
         }
         let entered =
-            self.progress.get_mut(&id).filter(|it| it.captured > 1)?.entered.entry(seat).or_default();
+            self.progress.get_mut(&id).filter(|it| it.captured > 1)?.entered.entry(member).or_default();
         Some(std::mem::replace(entered, entered.saturating_add(count)))
     }
 
-    /// A seat has entered so many collectives at times that are not known.
-    pub fn skip(&mut self, seat: Seat, id: CommunicatorId, count: u64) {
-        if let Some(first) = self.advance(seat, id, count) {
+    /// A member has entered so many collectives at times that are not known.
+    pub fn skip(&mut self, member: Member, id: CommunicatorId, count: u64) {
+        if let Some(first) = self.advance(member, id, count) {
             self.lose(id, first, first.saturating_add(count));
         }
     }
 
     /// A member has left a collective at a time that is not known.
-    pub fn abandon(&mut self, Ticket((id, place), _): Ticket) {
+    pub fn abandon(&mut self, Ticket { communicator: id, order: place, .. }: Ticket) {
         self.lose(id, place, place.saturating_add(1));
     }
 
@@ -179,7 +190,8 @@ impl<'a> Collectives<'a> {
     }
 
     /// Returns the collective if this was the last rank to leave it.
-    pub fn leave(&mut self, Ticket(key, part): Ticket, at: Moment) -> Option<Instance> {
+    pub fn leave(&mut self, Ticket { communicator, order, part }: Ticket, at: Moment) -> Option<Instance> {
+        let key = (communicator, order);
         let instance = self.open.get_mut(&key)?;
         instance.parts.get_mut(part)?.leave = at;
         instance.left += 1;
@@ -187,14 +199,14 @@ impl<'a> Collectives<'a> {
     }
 
     /// The members that never entered; `None` if that is not known.
-    pub fn absent(&self, Ticket(key @ (id, _), _): Ticket) -> Option<Vec<u32>> {
-        let instance = self.open.get(&key).filter(|_| !self.progress[&id].is_retired)?;
+    pub fn absent(&self, Ticket { communicator: id, order, .. }: Ticket) -> Option<Vec<u32>> {
+        let instance = self.open.get(&(id, order)).filter(|_| !self.progress[&id].is_retired)?;
         let mut entered: FxHashMap<u32, i64> = FxHashMap::default();
         instance.parts.iter().for_each(|part| *entered.entry(part.rank).or_default() += 1);
-        let is_first_empty_seat =
+        let is_first_absence =
             |&rank: &u32| *entered.entry(rank).and_modify(|it| *it -= 1).or_insert(-1) == -1;
         let (absent, unknown): (Vec<u32>, Vec<u32>) =
-            self.members(id).filter(is_first_empty_seat).partition(|&rank| is_set(&self.captured, rank));
+            self.members(id).filter(is_first_absence).partition(|&rank| is_set(&self.captured, rank));
         (!absent.is_empty() || unknown.is_empty()).then_some(absent)
     }
 

@@ -81,11 +81,11 @@ impl Inference {
 
 /// Each rank once for each of its GPUs, and each that was not captured once.
 pub fn everybody(size: u32, participants: &[Participant]) -> Communicator {
-    let seats: FxHashMap<u32, usize> =
+    let memberships: FxHashMap<u32, usize> =
         participants.iter().map(|participant| (participant.rank, participant.gpus)).collect();
     let mut runs: Vec<(i32, i32, u32)> = Vec::new();
-    for rank in
-        (0..size).flat_map(|rank| std::iter::repeat_n(rank as i32, seats.get(&rank).map_or(1, |&it| it)))
+    for rank in (0..size)
+        .flat_map(|rank| std::iter::repeat_n(rank as i32, memberships.get(&rank).map_or(1, |&it| it)))
     {
         match runs.last_mut() {
             Some((first, _, count)) if *first + *count as i32 == rank => *count += 1,

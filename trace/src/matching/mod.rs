@@ -19,7 +19,7 @@ pub use participant::{Participant, start_together};
 use rustc_hash::FxHashMap;
 pub use turns::{take_turns, turn_length};
 
-use self::collectives::{Collectives, Ticket};
+use self::collectives::{Collectives, Member, Ticket};
 use self::inference::Inference;
 use self::messages::{Listed, Mailboxes, Posting, Receipt};
 use crate::communicating_kernel::{CommunicatingKernel, Series};
@@ -252,7 +252,10 @@ impl<'a> Matcher<'a> {
                 }
                 Role::Probe if !event.unfinished => traffic.mailboxes.probe(rank, operation, start),
                 Role::Receive | Role::Probe | Role::Remote => {}
-                _ => ticket = traffic.collectives.enter((rank, track.device), event, operation, start),
+                _ => {
+                    let member = Member { rank, device: track.device };
+                    ticket = traffic.collectives.enter(member, event, operation, start);
+                }
             }
             let posted =
                 Posted { name: event.name, operation: *operation, posting, library, listed, ticket, lost: 0 };

@@ -1,5 +1,6 @@
 //! Carries the order of a rank's MPI operations across a gap. Lost ones take their places, and match nothing.
 
+use super::collectives::Member;
 use super::messages::{Channel, Listed, Posting};
 use super::{Ending, Library, Match, Matcher, Moment, Posted};
 use crate::{Event, Phase, Role, Skipped, StringId};
@@ -53,7 +54,7 @@ impl Matcher<'_> {
                         listed = traffic.mailboxes.post(rank, &operation, posting)
                     }
                     Role::Receive | Role::Probe | Role::Remote => {}
-                    _ => traffic.collectives.skip((rank, None), communicator, lost),
+                    _ => traffic.collectives.skip(Member { rank, device: None }, communicator, lost),
                 }
                 Some(Posted { name: StringId(0), operation, posting, library, listed, ticket: None, lost })
             };

@@ -26,7 +26,7 @@ pub fn take_turns(
     let (mut round, mut reach_ns) = (Vec::new(), 0);
     while let Some(&Reverse((behind, _))) = waiting.peek() {
         while let Some(&Reverse((ns, reader))) =
-            waiting.peek().filter(|it| it.0.0 <= behind.saturating_add(reach_ns))
+            waiting.peek().filter(|&&Reverse((ns, _))| ns <= behind.saturating_add(reach_ns))
         {
             waiting.pop();
             round.push((reader, ns));

@@ -5,9 +5,9 @@ use rusqlite::Connection;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clues::{Basis, Clues, Order, for_each_order};
-use super::sweep::StepView;
-use crate::clock::{self, ClockModel, Evidence, Line, NodeSpan, Placing};
-use crate::matching::{Match, Moment};
+use super::rank_clocks::{RankClocks, RankNodes};
+use crate::clock::{self, ClockModel, Evidence, NodeSpan, Placing};
+use crate::matching::Match;
 use crate::storage::table;
 use crate::timeline::{ClockMethod, Job, KnotRow, Node};
 use crate::{NodeFile, NodeTime, RankFile, Role, RunTime, WallAnchor};
@@ -18,18 +18,6 @@ const REFERENCE: usize = 0;
 /// Each fit shows only the worst of a collective's orders that it breaks. If after this many some are still
 /// broken, too many clocks are wrong to find the right ones among them.
 const FITS_THAT_KEEP_CLOCKS: usize = 4;
-
-/// By world rank, the clock of its node.
-#[derive(Clone)]
-pub struct RankClocks(Vec<(Line, ClockModel)>);
-
-impl RankClocks {
-    #[inline]
-    pub fn align(&mut self, rank: u32, moment: Moment) -> RunTime {
-        let (line, clock) = &mut self.0[rank as usize];
-        clock.align_near(line, NodeTime(moment.ns))
-    }
-}
 
 #[derive(Default)]
 pub struct Alignment {
@@ -98,12 +86,12 @@ impl Alignment {
     }
 
     /// The current fit, for a step's ranks.
-    pub fn of_ranks(&self, view: &StepView) -> RankClocks {
-        RankClocks(view.nodes.iter().map(|&node| (Line::default(), self.clocks[node].clone())).collect())
+    pub fn of_ranks(&self, nodes: &RankNodes) -> RankClocks {
+        RankClocks::new(nodes.0.iter().map(|&node| self.clocks[node].clone()))
     }
 
     /// Takes in what a match says about the clocks.
-    pub fn learn(&mut self, view: &StepView, clocks: &mut RankClocks, found: &Match) {
+    pub fn learn(&mut self, nodes: &RankNodes, clocks: &mut RankClocks, found: &Match) {
         let clues = &mut self.clues[Basis::of(found) as usize];
         if let Match::Collective(_, instance) = found
             && instance.role == Role::AllToAll
@@ -111,17 +99,17 @@ impl Alignment {
         {
             for part in &instance.parts {
                 let (here, there) = (NodeTime(hub.leave.ns), NodeTime(part.leave.ns));
-                clues.ends.observe(view.node(hub.rank), here, view.node(part.rank), there);
+                clues.ends.observe(nodes.of(hub.rank), here, nodes.of(part.rank), there);
             }
         }
         for_each_order(found, clocks, |_, [(from, before), (to, after)]| {
-            clues.orders.observe(view.node(from), NodeTime(before.ns), view.node(to), NodeTime(after.ns));
+            clues.orders.observe(nodes.of(from), NodeTime(before.ns), nodes.of(to), NodeTime(after.ns));
         });
     }
 
     /// Notes an order that the current fit reverses.
-    pub fn note_broken(&mut self, view: &StepView, basis: Basis, [(from, before), (to, after)]: Order) {
-        let (from, to) = (view.node(from), view.node(to));
+    pub fn note_broken(&mut self, nodes: &RankNodes, basis: Basis, [(from, before), (to, after)]: Order) {
+        let (from, to) = (nodes.of(from), nodes.of(to));
         if from == to {
             self.torn.extend((basis != Basis::Names).then_some(from));
         } else if Some(basis) <= self.respected {

@@ -1,6 +1,6 @@
 //! What a match says about the order of times, and how far that can be trusted.
 
-use super::alignment::RankClocks;
+use super::rank_clocks::RankClocks;
 use crate::Role;
 use crate::clock::{Coincidences, Evidence};
 use crate::matching::{Library, Match, Matched, Moment, Part};

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 
-use super::seats::Seating;
+use super::nccl_members::NcclMembers;
 use crate::cpu::CpuMerge;
 use crate::rank_file::RankContent;
 use crate::storage::strings::Strings;
@@ -23,7 +23,7 @@ pub struct Copied {
     devices: FxHashMap<String, u32>,
     /// Those of the current step, in order of creation.
     siblings: FxHashMap<Kinship, Vec<CommunicatorId>>,
-    seating: Seating,
+    nccl_members: NcclMembers,
     tracks: u32,
 }
 
@@ -42,7 +42,9 @@ pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(
             rank_id += 1;
             progress(rank_id as u64);
         }
-        copied.seating.finish(&mut copied.communicators, files.first().map_or(0, |file| file.process.ranks));
+        copied
+            .nccl_members
+            .finish(&mut copied.communicators, files.first().map_or(0, |file| file.process.ranks));
     }
     table::write(connection, "communicators", &copied.communicators)?;
     cpu.finish(connection)?;
@@ -60,8 +62,8 @@ impl Copied {
         let content = RankContent::open(&file.path)?;
         let strings = content.strings.iter().map(|text| self.strings.intern(text).0).collect();
         let communicators = self.identify(&content, file.process.rank);
-        let seated = content.seats.iter().map(|seat| seat.communicator.0).collect();
-        table::write(connection, "rank_ids", [RankIds { strings, communicators, seated }])?;
+        let with_local_peers = content.nccl_ranks.iter().map(|member| member.communicator.0).collect();
+        table::write(connection, "rank_ids", [RankIds { strings, communicators, with_local_peers }])?;
         cpu.add(rank_id, (&content.connection, &content.strings), (connection, &mut self.strings))?;
 
         let first_track = self.tracks + 1;
@@ -87,10 +89,12 @@ impl Copied {
     fn identify(&mut self, content: &RankContent, world_rank: u32) -> Vec<u32> {
         let mut ids = vec![0];
         let mut made: FxHashMap<Kinship, usize> = FxHashMap::default();
-        let mut seats = content.seats.iter().peekable();
+        let mut nccl_ranks = content.nccl_ranks.iter().peekable();
         for communicator in &content.communicators {
-            if let Some(seat) = seats.next_if(|seat| seat.communicator == communicator.id) {
-                ids.push(self.seating.seat(&mut self.communicators, &communicator.label, seat, world_rank).0);
+            if let Some(member) = nccl_ranks.next_if(|member| member.communicator == communicator.id) {
+                ids.push(
+                    self.nccl_members.add(&mut self.communicators, &communicator.label, member, world_rank).0,
+                );
                 continue;
             }
             let parent = CommunicatorId(ids.get(communicator.parent.0 as usize).copied().unwrap_or(0));

@@ -11,8 +11,9 @@ mod disjoint;
 mod gpu_readings;
 mod hosts;
 mod matches;
+mod nccl_members;
+mod rank_clocks;
 mod record;
-mod seats;
 mod sweep;
 
 use std::path::{Path, PathBuf};

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::alignment::{Alignment, RankClocks};
+use super::alignment::Alignment;
 use super::clues::{Basis, Order, for_each_order};
 use super::matches::Matches;
+use super::rank_clocks::RankClocks;
 use super::sweep::{StepView, Swept};
 use crate::matching::{Instance, Match, Unfinished};
 use crate::storage::columns::MAX_ROWS;
@@ -57,7 +58,7 @@ fn one(
     alignment: &mut Alignment,
     strings: &Strings,
 ) -> Result<Recorded> {
-    let mut clocks = alignment.of_ranks(view);
+    let mut clocks = alignment.of_ranks(&view.nodes);
     let mut messages = RowWriter::new(&MESSAGES, view.store, step);
     let mut collectives = RowWriter::new(&COLLECTIVES, view.store, step);
     let (mut causality_violations, mut backward_by_name) = (0, 0);
@@ -66,7 +67,10 @@ fn one(
         for block in aligned.collect::<Result<Vec<_>>>()? {
             block.messages.iter().try_for_each(|(data, rows)| messages.add_block(data, *rows))?;
             block.collectives.into_iter().try_for_each(|row| collectives.add(row))?;
-            block.broken.into_iter().for_each(|(basis, order)| alignment.note_broken(view, basis, order));
+            block
+                .broken
+                .into_iter()
+                .for_each(|(basis, order)| alignment.note_broken(&view.nodes, basis, order));
             causality_violations += block.backward;
             backward_by_name += block.backward_by_name;
         }

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::alignment::{Alignment, RankClocks};
+use super::alignment::Alignment;
 use super::copy::Copied;
 use super::matches::Matches;
+use super::rank_clocks::{RankClocks, RankNodes};
 use crate::matching::{Call, Library, Match, Matcher, Moment, Participant, Unfinished};
 use crate::matching::{is_barrier, start_together, take_turns, turn_length};
 use crate::pipeline::{self, Outlet};
@@ -37,8 +38,7 @@ pub struct StepView<'a> {
     participants: Vec<Participant>,
     /// For each of those, the stretches in which events without times stand.
     untimed: Vec<Vec<Gap>>,
-    /// By world rank.
-    pub nodes: Vec<usize>,
+    pub nodes: RankNodes,
 }
 
 impl<'a> StepView<'a> {
@@ -89,19 +89,14 @@ impl<'a> StepView<'a> {
             first_id,
             participants,
             untimed: files.iter().map(untimed).collect(),
-            nodes,
+            nodes: RankNodes(nodes),
         })
-    }
-
-    /// The node of a rank that took part in a match.
-    pub fn node(&self, rank: u32) -> usize {
-        self.nodes.get(rank as usize).copied().unwrap_or_default()
     }
 
     /// Matches the step's communication, and tells `alignment` what that says about the clocks. Its
     /// fit so far need only be roughly right, to keep the ranks abreast.
     pub fn sweep(&self, alignment: &mut Alignment, matches: &mut Matches) -> Result<Swept> {
-        let (mut clocks, learns) = (alignment.of_ranks(self), alignment.has_several_nodes());
+        let (mut clocks, learns) = (alignment.of_ranks(&self.nodes), alignment.has_several_nodes());
         let (abreast, first) = (clocks.clone(), matches.blocks().end);
         let has_untimed = self.untimed.iter().any(|gaps| !gaps.is_empty());
         let matcher = pipeline::run(
@@ -112,7 +107,7 @@ impl<'a> StepView<'a> {
                 }
                 for found in &*batch {
                     if learns {
-                        alignment.learn(self, &mut clocks, found);
+                        alignment.learn(&self.nodes, &mut clocks, found);
                     }
                     matches.add(found)?;
                 }

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use rusqlite::Connection;
 
-use super::stacks::{FrameRow, StackBuilder};
-use super::{Calls, Frame, FrameId, Placement, RankCpu, SCHEMA, Sample, Sampling, StackId, sample_block};
+use crate::cpu::stacks::{FrameRow, StackBuilder};
+use crate::cpu::{
+    Calls, Frame, FrameId, Placement, RankCpu, SCHEMA, Sample, Sampling, StackId, sample_block,
+};
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::table;
 use crate::{NodeTime, RankWriter, StringId};

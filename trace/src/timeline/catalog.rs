@@ -235,5 +235,6 @@ pub(crate) struct RankIds {
     pub strings: Vec<u32>,
     pub communicators: Vec<u32>,
     /// The rank's own numbers of the communicators on which its peers are not yet world ranks.
-    pub seated: Vec<u32>,
+    #[serde(rename = "seated")]
+    pub with_local_peers: Vec<u32>,
 }

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-use super::stacks::Stacks;
-use super::{Calls, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block};
+use super::{EventStore, Rank};
 use crate::clock::ClockModel;
+use crate::cpu::stacks::Stacks;
+use crate::cpu::{Calls, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block};
 use crate::storage::table;
-use crate::timeline::{EventStore, Rank};
 use crate::{NodeTime, RunTime, StringId, Timeline};
 
 pub struct CpuStore {

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use super::EventStore;
-use super::events::Block;
+use super::events::{Block, EventStore};
 use crate::clock::{ClockModel, Line};
 use crate::storage::event_block::EventCursor;
 use crate::{Event, Kind, NodeTime, RunTime, Track};
@@ -61,11 +60,20 @@ pub struct Cursor<C = Aligned> {
     first: Option<usize>,
 }
 
-impl<C: Clock> Cursor<C> {
-    pub(super) fn new(store: EventStore, rank: usize, clock: C, unopened: Vec<Block>) -> Cursor<C> {
-        Cursor { store, rank, clock, unopened, open: Vec::new(), keys: Vec::new(), first: None }
+impl EventStore {
+    /// The events of the blocks that `wanted` picks by track, first start and last end.
+    pub fn events<C: Clock>(
+        &self,
+        rank: usize,
+        clock: C,
+        wanted: impl Fn(&Track, NodeTime, NodeTime) -> bool,
+    ) -> Cursor<C> {
+        let unopened = self.blocks(rank, wanted);
+        Cursor { store: self.clone(), rank, clock, unopened, open: Vec::new(), keys: Vec::new(), first: None }
     }
+}
 
+impl<C: Clock> Cursor<C> {
     /// When the next event starts, if there is one.
     #[inline]
     pub fn start(&mut self) -> Result<Option<C::Time>> {

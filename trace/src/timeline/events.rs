@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-use super::cursor::{Clock, Cursor};
 use super::{RankIds, TrackRow};
 use crate::storage::table;
 use crate::{Communicator, Event, Members, NodeTime, Peer, Skip, StringId, Track};
@@ -17,13 +16,13 @@ pub(crate) struct EventStore(Arc<Shared>);
 
 struct Shared {
     connection: Mutex<Connection>,
-    ranks: Vec<RankIndex>,
+    ranks: Vec<StoredRank>,
 }
 
-struct RankIndex {
+struct StoredRank {
     ids: RankIds,
     /// By the rank's own number for a communicator, its members if peers must be looked up in them.
-    seatings: Vec<Option<Arc<Members>>>,
+    local_members: Vec<Option<Arc<Members>>>,
     tracks: Vec<Track>,
     /// In order of their first start.
     blocks: Vec<Block>,
@@ -43,17 +42,17 @@ impl EventStore {
         let communicators: Vec<Communicator> = table::read(&connection, "communicators")?;
         let members: Vec<Arc<Members>> = communicators.into_iter().map(|it| Arc::new(it.members)).collect();
         let index = |ids: RankIds| {
-            let seating = |(own, &id): (u32, &u32)| {
-                ids.seated
+            let members_of = |(own, &id): (u32, &u32)| {
+                ids.with_local_peers
                     .binary_search(&own)
                     .ok()
                     .and_then(|_| members.get((id as usize).checked_sub(1)?))
                     .cloned()
             };
-            let seatings = (0..).zip(&ids.communicators).map(seating).collect();
-            RankIndex { ids, seatings, tracks: Vec::new(), blocks: Vec::new() }
+            let local_members = (0..).zip(&ids.communicators).map(members_of).collect();
+            StoredRank { ids, local_members, tracks: Vec::new(), blocks: Vec::new() }
         };
-        let mut ranks: Vec<RankIndex> =
+        let mut ranks: Vec<StoredRank> =
             table::read(&connection, "rank_ids")?.into_iter().map(index).collect();
         ensure!(ranks.len() == rank_count, "its table `rank_ids` is damaged");
         let tracks: Vec<TrackRow> = table::read(&connection, "tracks")?;
@@ -97,30 +96,29 @@ impl EventStore {
         ends
     }
 
-    /// The events of the blocks that `wanted` picks by track, first start and last end.
-    pub fn events<C: Clock>(
+    /// The blocks that `wanted` picks by track, first start and last end, the latest to begin first.
+    pub(super) fn blocks(
         &self,
         rank: usize,
-        clock: C,
         wanted: impl Fn(&Track, NodeTime, NodeTime) -> bool,
-    ) -> Cursor<C> {
-        let RankIndex { tracks, blocks, .. } = &self.0.ranks[rank];
+    ) -> Vec<Block> {
+        let StoredRank { tracks, blocks, .. } = &self.0.ranks[rank];
         let blocks = blocks.iter().rev().filter(|it| wanted(&tracks[it.track as usize], it.first, it.last));
-        Cursor::new(self.clone(), rank, clock, blocks.copied().collect())
+        blocks.copied().collect()
     }
 
     /// Changes a rank's own numbers for strings and communicators to the timeline's.
     #[inline(always)]
     pub(super) fn translate<Time>(&self, rank: usize, event: &mut Event<Time>) {
-        let RankIndex { ids, seatings, .. } = &self.0.ranks[rank];
+        let StoredRank { ids, local_members, .. } = &self.0.ranks[rank];
         for id in [&mut event.name, &mut event.site, &mut event.details] {
             *id = StringId(ids.strings.get(id.0 as usize).copied().unwrap_or(0));
         }
         for operation in &mut event.operations {
-            if let (Peer::Rank(seat), Some(Some(members))) =
-                (operation.peer, seatings.get(operation.communicator.0 as usize))
+            if let (Peer::Rank(local_rank), Some(Some(members))) =
+                (operation.peer, local_members.get(operation.communicator.0 as usize))
             {
-                operation.peer = members.get(seat as usize).map_or(Peer::Nobody, Peer::Rank);
+                operation.peer = members.get(local_rank as usize).map_or(Peer::Nobody, Peer::Rank);
             }
             operation.communicator.0 =
                 ids.communicators.get(operation.communicator.0 as usize).copied().unwrap_or(0);

@@ -1,6 +1,7 @@
 //! The merged database of a run. It is self-contained, and is only ever read.
 
 mod catalog;
+mod cpu;
 mod cursor;
 pub(crate) mod derived;
 mod events;
@@ -11,14 +12,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 pub use catalog::{ClockMethod, Job, Node, Outcome, Pending, Rank, Step, Unseen};
 pub(crate) use catalog::{FORMAT, KnotRow, RankIds, TrackRow};
+pub use cpu::Samples;
 pub(crate) use cursor::Unaligned;
 pub use cursor::{Aligned, Clock, Cursor, Events};
 pub use derived::{Collective, Message};
 pub(crate) use events::EventStore;
 use serde::de::DeserializeOwned;
 
+use self::cpu::CpuStore;
 use crate::clock::ClockModel;
-use crate::cpu::CpuStore;
 use crate::storage::strings::Strings;
 use crate::storage::table;
 use crate::{Communicator, Gpu, RunTime, StringId, Track};
@@ -45,7 +47,7 @@ pub struct Timeline {
     /// Each rank's place in `nodes` and `clocks`.
     node_of_rank: Vec<usize>,
     pub(crate) store: EventStore,
-    pub(crate) cpu: CpuStore,
+    cpu: CpuStore,
 }
 
 impl Timeline {

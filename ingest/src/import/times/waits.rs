@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::{EventId, NodeTime, Track};
 
 use super::verdict::{Charge, Charges, Proof};
@@ -25,12 +26,10 @@ pub enum Scope {
 impl Scope {
     /// What a call of this name waits for.
     pub fn of(call: &str) -> Option<Scope> {
-        let has = |word| call.contains(word);
-        match () {
-            _ if has("DeviceSynchronize") || has("CtxSynchronize") || has("ThreadSynchronize") => {
-                Some(Scope::Gpu)
-            }
-            _ => has("StreamSynchronize").then_some(Scope::Stream),
+        match GpuCall::of(call) {
+            GpuCall::DeviceSynchronise => Some(Scope::Gpu),
+            GpuCall::StreamSynchronise => Some(Scope::Stream),
+            _ => None,
         }
     }
 }
@@ -41,14 +40,19 @@ struct Blocked {
     woken_by: Vec<Track>,
 }
 
+struct Running {
+    work: Seen,
+    launch: Option<Seen>,
+}
+
 pub struct Waits {
     has_one_gpu: bool,
     has_one_stream: bool,
     /// In order of start.
     for_all: VecDeque<Seen>,
     blocked: VecDeque<Blocked>,
-    /// By its end, work that has begun, with its launch.
-    running: BTreeMap<(NodeTime, EventId), (Seen, Option<Seen>)>,
+    /// By its end, work that has begun.
+    running: BTreeMap<(NodeTime, EventId), Running>,
 }
 
 impl Waits {
@@ -69,14 +73,14 @@ impl Waits {
     }
 
     pub fn add_work(&mut self, work: Seen, launch: Option<Seen>) {
-        self.running.insert((work.end, work.id), (work, launch));
+        self.running.insert((work.end, work.id), Running { work, launch });
     }
 
     /// Judges the work that ends before `now`, by when every call that could wait for it has begun.
     #[inline]
     pub fn advance(&mut self, now: NodeTime, charges: &mut Charges) {
         while let Some(ended) = self.running.first_entry().filter(|entry| entry.key().0 < now) {
-            let (work, launch) = ended.remove();
+            let Running { work, launch } = ended.remove();
             self.end(work, launch, charges);
         }
     }

@@ -55,7 +55,7 @@ impl Announced {
 impl NcclEvents {
     pub(super) fn add_launch(&mut self, thread: u32, nccl::Launch { time_ns, communicator }: nccl::Launch) {
         let time = NodeTime::from_ns(time_ns);
-        let communicator = self.communicators.meaning(communicator, time).map(|place| place.id);
+        let communicator = self.communicators.meaning(communicator, time).map(|membership| membership.id);
         let may_be_working = |batch: &mut Batch| batch.lasts_until(time) || batch.is_in_progress();
         let own =
             self.latest_on(thread, time).filter(|&number| self.batch(number).is_some_and(may_be_working));
@@ -92,7 +92,7 @@ impl NcclEvents {
     fn move_to_launch(&mut self, call: HeldCall) -> Option<CommunicatorId> {
         let source = self.batch(call.batch).filter(|batch| batch.is_in_progress())?;
         let index = source.grouped_call(call.start_ns)?;
-        let communicator = source.calls[index].transfer?.place?.id;
+        let communicator = source.calls[index].transfer?.membership?.id;
         let parts = (source.thread, source.start())..=(source.thread, NodeTime(i64::MAX));
         let mut parts = self.by_thread.range(parts).take(MAX_PARTS).map(|(_, &number)| number);
         let has_launch = |number: &usize| self.batches[number - self.written].has_launch_on(communicator);

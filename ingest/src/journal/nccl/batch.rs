@@ -128,7 +128,7 @@ impl Batch {
         }
         let transfers: Vec<Transfer> = self.members().map(|member| member.transfer).collect();
         let kernel = kernel(writer, work);
-        self.kernel_count(writer) < shares::places(&transfers).len()
+        self.kernel_count(writer) < shares::memberships(&transfers).len()
             && transfers.iter().any(|transfer| kernel.may_be_for(transfer))
     }
 

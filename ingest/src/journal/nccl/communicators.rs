@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use crate::handle_history::HandleHistory;
 
-/// One of this process's places in a communicator.
+/// One of this process's memberships in a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
-    /// Each place has its own, and the merge joins those that share a label.
+pub struct CommunicatorRank {
+    /// Each membership has its own, and the merge joins those that share a label.
     pub id: CommunicatorId,
     pub rank: u32,
     pub size: u32,
@@ -22,53 +22,54 @@ pub struct Place {
 pub struct Communicators {
     /// By label and rank.
     ids: FxHashMap<(String, u32), CommunicatorId>,
-    meanings: HandleHistory<Option<Place>>,
-    /// Its seat in the first of the largest communicators.
+    meanings: HandleHistory<Option<CommunicatorRank>>,
+    /// Its rank in the first of the largest communicators.
     largest: Option<Membership>,
 }
 
 impl Communicators {
-    /// No seat means a communicator whose making was not seen.
+    /// `member` is `None` for a communicator whose making was not seen.
     pub fn define(
         &mut self,
         writer: &mut RankWriter,
         time: NodeTime,
         handle: u64,
-        seat: Option<Membership>,
+        member: Option<Membership>,
     ) -> Result<()> {
-        let seat = seat.filter(|seat| seat.rank < seat.size && seat.size as usize <= Members::LIMIT);
-        let place = seat.map(|seat| self.place(writer, seat)).transpose()?;
+        let member =
+            member.filter(|member| member.rank < member.size && member.size as usize <= Members::LIMIT);
+        let membership = member.map(|member| self.membership(writer, member)).transpose()?;
         if handle != 0 {
-            self.meanings.define(handle, time, place);
+            self.meanings.define(handle, time, membership);
         }
         Ok(())
     }
 
-    fn place(&mut self, writer: &mut RankWriter, seat: Membership) -> Result<Place> {
-        let Membership { ref label, rank, size, device, launch_order } = seat;
+    fn membership(&mut self, writer: &mut RankWriter, member: Membership) -> Result<CommunicatorRank> {
+        let Membership { ref label, rank, size, device, launch_order } = member;
         let id = match self.ids.get(&(label.clone(), rank)) {
             Some(&id) => id,
-            None => writer.add_nccl_seat(label, rank, size)?,
+            None => writer.add_nccl_rank(label, rank, size)?,
         };
         self.ids.insert((label.clone(), rank), id);
         if size > self.largest.as_ref().map_or(1, |it| it.size) {
-            self.largest = Some(seat);
+            self.largest = Some(member);
         }
-        Ok(Place { id, rank, size, device, launch_order })
+        Ok(CommunicatorRank { id, rank, size, device, launch_order })
     }
 
     /// What a handle meant to a call that began at `time`.
-    pub fn meaning(&self, handle: u64, time: NodeTime) -> Option<Place> {
+    pub fn meaning(&self, handle: u64, time: NodeTime) -> Option<CommunicatorRank> {
         // A call's own clock may be this much behind the one by which its handle was just defined.
         const LEEWAY_NS: i64 = 1_000;
         *self.meanings.at(handle, NodeTime(time.0.saturating_add(LEEWAY_NS)))?
     }
 
-    /// The process's seat in its largest communicator, if it has only one there. The first is often that
+    /// The process's rank in its largest communicator, if it has only one there. The first is often that
     /// of a pipeline stage or of a tensor-parallel group.
-    pub fn world_seat(&self) -> Option<&Membership> {
+    pub fn world_rank(&self) -> Option<&Membership> {
         self.largest
             .as_ref()
-            .filter(|seat| self.ids.keys().filter(|(label, _)| *label == seat.label).count() == 1)
+            .filter(|member| self.ids.keys().filter(|(label, _)| *label == member.label).count() == 1)
     }
 }

@@ -60,10 +60,10 @@ impl Group {
 
     /// How many of NCCL's kernels it has put into a graph.
     pub fn kernel_count(&self, tasks: &Tasks) -> usize {
-        match shares::places(&self.transfers(tasks)).len() {
+        match shares::memberships(&self.transfers(tasks)).len() {
             0 => 0,
             _ if self.cuda_launches > 0 => self.cuda_launches,
-            places => places.max(self.launches.len()),
+            memberships => memberships.max(self.launches.len()),
         }
     }
 
@@ -80,8 +80,8 @@ impl Group {
     /// For each transfer, the index of its launch. `None` unless NCCL has told all.
     fn owners(&self, tasks: &Tasks, transfers: &[Transfer]) -> Option<Vec<Option<usize>>> {
         let mut owners = vec![None; transfers.len()];
-        for place in shares::places(transfers) {
-            let communicator = place?.id;
+        for membership in shares::memberships(transfers) {
+            let communicator = membership?.id;
             let is_own = |index: &usize| self.launches[*index].communicator == Some(communicator);
             let launches: Vec<usize> = (0..self.launches.len()).filter(is_own).collect();
             let own = (0..transfers.len())

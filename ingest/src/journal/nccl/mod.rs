@@ -174,11 +174,11 @@ impl NcclEvents {
     }
 
     fn enter(&mut self, thread: u32, entry: Entry, site: StringId) {
-        let place = self.communicators.meaning(entry.communicator, NodeTime::from_ns(entry.start_ns));
-        if let (Function::CommAbort, Some(place)) = (entry.function, place) {
-            self.output.note_abort(place.id, NodeTime::from_ns(entry.start_ns));
+        let membership = self.communicators.meaning(entry.communicator, NodeTime::from_ns(entry.start_ns));
+        if let (Function::CommAbort, Some(membership)) = (entry.function, membership) {
+            self.output.note_abort(membership.id, NodeTime::from_ns(entry.start_ns));
         }
-        let call = Call { entry, site, outcome: None, transfer: Transfer::of(&entry, place) };
+        let call = Call { entry, site, outcome: None, transfer: Transfer::of(&entry, membership) };
         let group = self.groups.entry(thread).or_default();
         group.push(call);
         if !entry.is_grouped {
@@ -215,9 +215,9 @@ impl NcclEvents {
         self.by_thread.insert((batch.thread, batch.start()), number);
         self.captured.extend(batch.known_graph().map(|graph| (graph, number)));
         for call in &batch.calls {
-            if let Some(place) = call.transfer.and_then(|transfer| transfer.place) {
+            if let Some(membership) = call.transfer.and_then(|transfer| transfer.membership) {
                 self.tasks.expect(call.entry.start_ns, number);
-                self.announced.note_use(place.id, number);
+                self.announced.note_use(membership.id, number);
             }
         }
         self.batches.push_back(batch);

@@ -93,7 +93,7 @@ impl Output {
         transfers: &[Transfer],
     ) -> Result<()> {
         // A kernel with no operations is matched by its name, which is better than not at all.
-        let is_known = |transfer: &Transfer| transfer.place.is_some() || transfer.is_marker();
+        let is_known = |transfer: &Transfer| transfer.membership.is_some() || transfer.is_marker();
         if !transfers.is_empty() && transfers.iter().all(is_known) {
             event.operations = transfers.iter().map(|transfer| transfer.operation).collect();
             // A kernel whose times are unknown has no length, and must not bound the clocks.
@@ -120,13 +120,13 @@ impl Output {
 
     fn call_details(&mut self, writer: &mut RankWriter, call: &Call) -> StringId {
         let operands = call.transfer.map(|_| &call.entry);
-        let place = call.transfer.and_then(|transfer| transfer.place);
+        let membership = call.transfer.and_then(|transfer| transfer.membership);
         let mut details = NcclCallDetails {
             count: operands.map(|entry| entry.count),
             datatype: operands.and_then(transfer::datatype).map(|(name, _)| name.into()),
             stream: operands.map(|entry| StreamHandle(entry.stream)),
-            nccl_rank: place.map(|place| place.rank),
-            nccl_ranks: place.map(|place| place.size),
+            nccl_rank: membership.map(|membership| membership.rank),
+            nccl_ranks: membership.map(|membership| membership.size),
             captured: call.entry.graph != 0,
             copy_engines: call.accepted().is_some_and(|it| it.carrier == Carrier::CopyEngines),
             error: call.error(),

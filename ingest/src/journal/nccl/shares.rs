@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use rankscope_trace::Role;
 use rankscope_trace::nccl::operation_of_kernel;
 
-use super::communicators::Place;
+use super::communicators::CommunicatorRank;
 use super::transfer::Transfer;
 
 /// What tells one of NCCL's kernels from another.
@@ -31,18 +31,21 @@ impl Kernel<'_> {
     }
 }
 
-/// The places that each get a kernel, in order of launch as far as that is known.
-pub fn places(transfers: &[Transfer]) -> Vec<Option<Place>> {
-    let mut places = Vec::new();
+/// The memberships that each get a kernel, in order of launch as far as that is known.
+pub fn memberships(transfers: &[Transfer]) -> Vec<Option<CommunicatorRank>> {
+    let mut memberships = Vec::new();
     for transfer in transfers.iter().filter(|it| it.needs_kernel()) {
-        if !places.contains(&transfer.place) {
-            places.push(transfer.place);
+        if !memberships.contains(&transfer.membership) {
+            memberships.push(transfer.membership);
         }
     }
-    if places.iter().all(|place| place.is_some_and(|place| place.launch_order.is_some())) {
-        places.sort_by_key(|place| place.map(|place| place.launch_order));
+    if memberships
+        .iter()
+        .all(|membership| membership.is_some_and(|membership| membership.launch_order.is_some()))
+    {
+        memberships.sort_by_key(|membership| membership.map(|membership| membership.launch_order));
     }
-    places
+    memberships
 }
 
 /// Which kernels some transfers are in.
@@ -89,7 +92,7 @@ pub fn infer(transfers: &[Transfer], kernels: &[Kernel]) -> Shares {
         let here: Vec<usize> = (0..transfers.len()).filter(is_here).collect();
         let meets_at_once = |&index: &usize| {
             transfers[index].operation.role == Role::AllToAll
-                && transfers[index].place == transfers[here[0]].place
+                && transfers[index].membership == transfers[here[0]].membership
         };
         if !here.iter().all(meets_at_once) {
             for index in here {
@@ -113,19 +116,23 @@ pub fn infer(transfers: &[Transfer], kernels: &[Kernel]) -> Shares {
 
 /// For each transfer, the index of its kernel.
 fn assign(transfers: &[Transfer], kernels: &[Kernel]) -> Vec<Option<usize>> {
-    let (places, mut owners) = (places(transfers), vec![None; transfers.len()]);
+    let (memberships, mut owners) = (memberships(transfers), vec![None; transfers.len()]);
     let mut free: Vec<usize> = (0..kernels.len()).collect();
-    let is_on = |place: Option<Place>, kernel: &Kernel| {
-        places.len() == 1 || place.and_then(|it| it.device).is_none_or(|device| device == kernel.device)
+    let is_on = |membership: Option<CommunicatorRank>, kernel: &Kernel| {
+        memberships.len() == 1
+            || membership.and_then(|it| it.device).is_none_or(|device| device == kernel.device)
     };
     // Those whose names fit choose first.
     for must_fit in [true, false] {
-        for &place in &places {
-            let own = |index: &usize| transfers[*index].place == place && transfers[*index].needs_kernel();
+        for &membership in &memberships {
+            let own = |index: &usize| {
+                transfers[*index].membership == membership && transfers[*index].needs_kernel()
+            };
             let waiting: Vec<usize> =
                 (0..transfers.len()).filter(own).filter(|&it| owners[it].is_none()).collect();
             let suits = |kernel: &Kernel| {
-                is_on(place, kernel) && waiting.iter().any(|&it| !must_fit || kernel.is_for(&transfers[it]))
+                is_on(membership, kernel)
+                    && waiting.iter().any(|&it| !must_fit || kernel.is_for(&transfers[it]))
             };
             if let Some(position) = free.iter().position(|&index| suits(&kernels[index])) {
                 let kernel = free.remove(position);
@@ -136,7 +143,8 @@ fn assign(transfers: &[Transfer], kernels: &[Kernel]) -> Vec<Option<usize>> {
     for spare in free {
         for (transfer, owner) in transfers.iter().zip(&mut owners) {
             let is_misplaced = owner.is_some_and(|owner| !kernels[owner].is_for(transfer));
-            if is_misplaced && is_on(transfer.place, &kernels[spare]) && kernels[spare].is_for(transfer) {
+            if is_misplaced && is_on(transfer.membership, &kernels[spare]) && kernels[spare].is_for(transfer)
+            {
                 *owner = Some(spare);
             }
         }
@@ -157,14 +165,14 @@ pub mod tests {
     const PAIR: &str = "ncclDevKernel_SendRecv";
 
     pub fn transfer(function: Function, communicator: u32, device: u32) -> Transfer {
-        let place = Place {
+        let membership = CommunicatorRank {
             id: CommunicatorId(communicator),
             rank: 0,
             size: 2,
             device: Some(device),
             launch_order: None,
         };
-        Transfer::of(&Entry { count: 1, ..Entry::of(function, 0) }, Some(place)).unwrap()
+        Transfer::of(&Entry { count: 1, ..Entry::of(function, 0) }, Some(membership)).unwrap()
     }
 
     fn owners(calls: &[(Function, u32, u32)], kernels: &[(&str, u32)]) -> Vec<Option<usize>> {

@@ -22,9 +22,9 @@ impl Rank {
     fn new() -> Rank {
         let folder = tempfile::tempdir().unwrap();
         let (mut writer, mut nccl) = (RankWriter::create(folder.path()).unwrap(), NcclEvents::default());
-        let seat =
+        let member =
             Membership { label: "nccl test".into(), rank: 0, size: 2, device: Some(0), launch_order: None };
-        nccl.communicators.define(&mut writer, NodeTime(0), HANDLE, Some(seat)).unwrap();
+        nccl.communicators.define(&mut writer, NodeTime(0), HANDLE, Some(member)).unwrap();
         Rank { folder, writer, nccl }
     }
 
@@ -166,8 +166,8 @@ proptest! {
 fn the_world_is_the_first_of_the_largest_communicators() {
     let Rank { folder: _folder, mut writer, mut nccl } = Rank::new();
     for (label, rank, size) in [("nccl world", 5, 8), ("nccl reversed", 2, 8), ("nccl stage", 1, 4)] {
-        let seat = Membership { label: label.into(), rank, size, device: None, launch_order: None };
-        nccl.communicators.define(&mut writer, NodeTime(0), 0, Some(seat)).unwrap();
+        let member = Membership { label: label.into(), rank, size, device: None, launch_order: None };
+        nccl.communicators.define(&mut writer, NodeTime(0), 0, Some(member)).unwrap();
     }
-    assert_eq!(nccl.communicators.world_seat().map(|it| (it.rank, it.size)), Some((5, 8)));
+    assert_eq!(nccl.communicators.world_rank().map(|it| (it.rank, it.size)), Some((5, 8)));
 }

@@ -3,7 +3,7 @@
 use rankscope_spool::nccl::{Entry, Function, UNKNOWN_PEER};
 use rankscope_trace::{CommunicatorId, Operation, Peer, Phase, Role};
 
-use super::communicators::Place;
+use super::communicators::CommunicatorRank;
 
 /// By `ncclDataType_t`: the name, and the bytes in an element.
 const DATATYPES: [(&str, u64); 12] = [
@@ -28,7 +28,7 @@ pub struct Transfer {
     /// With its peer as NCCL counts.
     pub operation: Operation,
     /// `None` if its communicator is not known.
-    pub place: Option<Place>,
+    pub membership: Option<CommunicatorRank>,
     pub carrier: Carrier,
 }
 
@@ -48,7 +48,7 @@ pub fn datatype(entry: &Entry) -> Option<(&'static str, u64)> {
 
 impl Transfer {
     /// `None` for a function that moves nothing.
-    pub fn of(entry: &Entry, place: Option<Place>) -> Option<Transfer> {
+    pub fn of(entry: &Entry, membership: Option<CommunicatorRank>) -> Option<Transfer> {
         use Function::*;
         let (name, role, has_peer, counts_one_share) = match entry.function {
             AllReduce | AllReduceConfig => ("AllReduce", Role::AllToAll, false, false),
@@ -64,24 +64,25 @@ impl Transfer {
             _ => return None,
         };
         // nccl-tests gives the size of the whole buffer, where a function counts each rank's share.
-        let shares = if counts_one_share { place.map(|place| place.size.into()) } else { Some(1) };
+        let shares =
+            if counts_one_share { membership.map(|membership| membership.size.into()) } else { Some(1) };
         let bytes = || entry.count.checked_mul(datatype(entry)?.1)?.checked_mul(shares?);
-        let peer = u32::try_from(entry.peer).ok().filter(|_| has_peer && place.is_some());
-        let is_from_unknown = role == Role::Receive && entry.peer == UNKNOWN_PEER && place.is_some();
+        let peer = u32::try_from(entry.peer).ok().filter(|_| has_peer && membership.is_some());
+        let is_from_unknown = role == Role::Receive && entry.peer == UNKNOWN_PEER && membership.is_some();
         let operation = Operation {
             role,
             phase: Phase::Whole,
-            communicator: place.map_or(CommunicatorId(0), |place| place.id),
+            communicator: membership.map_or(CommunicatorId(0), |membership| membership.id),
             peer: peer.map_or(if is_from_unknown { Peer::Any } else { Peer::Nobody }, Peer::Rank),
             tag: (!role.is_collective()).then_some(0),
             bytes: bytes().filter(|&bytes| bytes <= i64::MAX as u64),
             request: 0,
         };
         // An empty send still meets its receive.
-        let is_idle =
-            role.is_collective() && (entry.count == 0 || place.is_some_and(|place| place.size == 1));
+        let is_idle = role.is_collective()
+            && (entry.count == 0 || membership.is_some_and(|membership| membership.size == 1));
         let carrier = if is_idle { Carrier::Nothing } else { Carrier::Kernel };
-        Some(Transfer { name, operation, place, carrier })
+        Some(Transfer { name, operation, membership, carrier })
     }
 
     /// Makes other work that a call caused count as communication, though it matches with nothing.
@@ -98,7 +99,7 @@ impl Transfer {
     fn marker(name: &'static str, role: Role, peer: Peer) -> Transfer {
         let (phase, communicator) = (Phase::Whole, CommunicatorId(0));
         let operation = Operation { role, phase, communicator, peer, tag: None, bytes: None, request: 0 };
-        Transfer { name, operation, place: None, carrier: Carrier::Nothing }
+        Transfer { name, operation, membership: None, carrier: Carrier::Nothing }
     }
 
     pub fn is_marker(&self) -> bool {
@@ -110,12 +111,14 @@ impl Transfer {
     }
 
     pub fn is_on(&self, communicator: CommunicatorId) -> bool {
-        self.place.is_some_and(|place| place.id == communicator)
+        self.membership.is_some_and(|membership| membership.id == communicator)
     }
 
     /// Whether it is a send or a receive whose other end NCCL has not told.
     pub fn lacks_peer(&self) -> bool {
-        self.place.is_some() && !self.operation.role.is_collective() && self.operation.peer.rank().is_none()
+        self.membership.is_some()
+            && !self.operation.role.is_collective()
+            && self.operation.peer.rank().is_none()
     }
 
     /// Whether NCCL can do it without a kernel, as it can those that reduce nothing.
