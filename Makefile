@@ -3,10 +3,11 @@
 # make test-sites    test a newer Slurm, Open MPI 5, Intel MPI and Apptainer, as in docs/sites.md
 # make lint          check formatting, and run the linters
 # make web           rebuild the report's page after a change in viewer/web
+# make web-types     write the page's TypeScript types again after a change to the report's
 # make bench         measure every figure of docs/performance.md against its target
 # make dist          pack a tarball that runs on glibc 2.28, in target/dist
 
-.PHONY: demo test test-sites lint web bench dist
+.PHONY: demo test test-sites lint web web-types bench dist
 
 # Open MPI refuses to run as root unless told twice.
 export OMPI_ALLOW_RUN_AS_ROOT = 1
@@ -39,6 +40,9 @@ lint:
 
 web: viewer/web/node_modules
 	cd viewer/web && npm run --silent build
+
+web-types:
+	UPDATE_TYPES=1 cargo test --workspace --locked --test typescript
 
 viewer/web/node_modules: viewer/web/package-lock.json
 	cd viewer/web && npm ci --loglevel error --ignore-scripts --no-audit --no-fund

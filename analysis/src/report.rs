@@ -12,14 +12,17 @@ use crate::{
 
 /// Everything that is known about one step of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Report {
     /// The version of this layout.
     pub format: u32,
     /// The job as a whole.
     pub job: JobReport,
     /// The first rank to fail, in any step.
+    #[cfg_attr(feature = "typescript", ts(type = "{ text: string } | null"))]
     pub ending: Option<crate::Failure>,
     /// A step that was stopped from outside.
+    #[cfg_attr(feature = "typescript", ts(type = "{ text: string } | null"))]
     pub stopped: Option<crate::Stop>,
     /// The step that the rest is about; `None` if no rank was captured.
     pub step: Option<u32>,
@@ -73,21 +76,27 @@ pub struct Report {
     #[serde(flatten)]
     pub profile: crate::measure::hotspots::CpuProfile,
     /// Where each rank ran.
+    #[cfg_attr(feature = "typescript", ts(skip))]
     pub placement: Vec<crate::RankPlacement>,
     /// Totals over all ranks of what came after the size budget was spent, longest first.
+    #[cfg_attr(feature = "typescript", ts(skip))]
     pub after_size_budget: Vec<Total>,
     /// Where the ranks are, or were at the end, unless the job completed.
+    #[cfg_attr(feature = "typescript", ts(as = "Vec<String>"))]
     pub positions: Vec<crate::PositionGroup>,
     /// What is wrong, the largest saving first.
+    #[cfg_attr(feature = "typescript", ts(type = "Array<Finding>"))]
     pub findings: Vec<Finding>,
 }
 
 /// The job as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct JobReport {
     /// The run's name.
     pub name: String,
     /// How it ended.
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub outcome: Outcome,
     /// As a shell would give it.
     pub exit_code: Option<i32>,
@@ -98,6 +107,7 @@ pub struct JobReport {
 
 /// One launch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct StepReport {
     /// Its number.
     pub step: u32,
@@ -113,6 +123,7 @@ pub struct StepReport {
 
 /// A node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct NodeReport {
     /// Its host name.
     pub name: String,
@@ -122,8 +133,10 @@ pub struct NodeReport {
 
 /// How a node's clock was aligned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Clock {
     /// What that rests on.
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub method: ClockMethod,
     /// Its clock minus the reference's, in the middle of the run.
     pub offset_ns: i64,
@@ -135,6 +148,7 @@ pub struct Clock {
 
 /// The POP efficiencies, with u a rank's useful time and T the window.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Efficiency {
     /// mean(u) / T.
     pub parallel: Option<f64>,
@@ -152,6 +166,7 @@ pub struct Efficiency {
 
 /// Ranks with about the same useful time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct RankGroup {
     /// Which, in order.
     pub ranks: Vec<u32>,
@@ -171,6 +186,7 @@ pub struct RankGroup {
 
 /// Pairs of rank and GPU with about the same compute time. Shares are of their spans.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct GpuGroup {
     /// The ranks, in order.
     pub ranks: Vec<u32>,
@@ -190,6 +206,7 @@ pub struct GpuGroup {
 
 /// How the time in one function or kernel, within the window, differs between ranks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Spread {
     /// Its name.
     pub name: String,

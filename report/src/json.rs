@@ -1,4 +1,6 @@
 //! `report.json`: a report's numbers as they are, and words in place of its evidence.
+//!
+//! A field that is replaced here has a `ts` attribute, which tells the page its new type.
 
 use anyhow::Result;
 use rankscope_analysis::Report;

@@ -8,6 +8,7 @@ use crate::names::{Location, Name};
 /// Why a call waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub enum WaitKind {
     /// A receive or probe, for its message to be sent.
     LateSender,
@@ -19,6 +20,7 @@ pub enum WaitKind {
 
 /// Waiting within the window, summed over ranks. All are `None` if no rank's could be seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Waits {
     /// Receivers waiting for senders.
     pub late_sender_ns: Option<i64>,
@@ -36,6 +38,7 @@ pub struct Waits {
 
 /// One rank's waiting by kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct RankWaits {
     /// For senders.
     pub late_sender_ns: i64,
@@ -47,12 +50,14 @@ pub struct RankWaits {
 
 /// One kind of waiting in one call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct WaitSite {
     /// What it waits for.
     pub kind: WaitKind,
     /// The MPI function or NCCL kernel.
     pub call: String,
     /// Where that is called, as file and line if they are known.
+    #[cfg_attr(feature = "typescript", ts(as = "Option<String>"))]
     pub site: Option<Location>,
     /// How often it waited.
     pub count: u64,
@@ -63,6 +68,7 @@ pub struct WaitSite {
 /// What sort of thing a rank is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub enum ActivityKind {
     /// Its own code, in a range.
     Range,
@@ -84,10 +90,12 @@ pub enum ActivityKind {
 
 /// An activity that made ranks wait.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Cause {
     /// What sort it is.
     pub kind: ActivityKind,
     /// Its name.
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub name: Name,
     /// The waiting that it caused, directly or through other ranks.
     pub caused_ns: i64,
@@ -99,6 +107,7 @@ pub struct Cause {
 
 /// A function's part of a [`Cause`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct FunctionCost {
     /// Its name, or a state in brackets, such as `[asleep]`.
     pub function: String,
@@ -108,6 +117,7 @@ pub struct FunctionCost {
 
 /// The chain of activities that the run's length depends on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct CriticalPath {
     /// Its length, which is the window's.
     pub length_ns: i64,
@@ -117,10 +127,12 @@ pub struct CriticalPath {
 
 /// An activity's part of the [`CriticalPath`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct PathActivity {
     /// What sort it is.
     pub kind: ActivityKind,
     /// Its name.
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub name: Name,
     /// Its time on the path.
     pub time_ns: i64,
@@ -132,6 +144,7 @@ pub struct PathActivity {
 
 /// Who sent what to whom, within the window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Communication {
     /// How many consecutive ranks share a row and a column, of which there are at most 64.
     pub ranks_per_block: u32,
@@ -143,6 +156,7 @@ pub struct Communication {
 
 /// The messages from one block of ranks to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Flow {
     /// The first rank of the sending block.
     pub sender: u32,
@@ -158,6 +172,7 @@ pub struct Flow {
 
 /// The messages whose size rounds up to one power of two.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct SizeClass {
     /// That power, or zero for empty messages.
     pub up_to_bytes: u64,
@@ -169,6 +184,7 @@ pub struct SizeClass {
 
 /// The NCCL collectives of one operation, width and size, within the window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct NcclCollective {
     /// Such as `AllReduce`. Several that shared a kernel are joined by `+`.
     pub operation: String,

@@ -49,6 +49,7 @@ pub struct Finding {
 
 /// The wait that a finding's ranks caused most of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct WorstInstance {
     /// When the first rank began to wait.
     pub start_ns: i64,
@@ -144,6 +145,7 @@ impl Evidence {
 /// What sort of thing is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub enum FindingKind {
     /// Ranks are stuck.
     Hang,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// How a time differs between ranks. A rank that never does the thing has no time in it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct OverRanks {
     /// The least time on any rank.
     pub min_ns: i64,

@@ -23,6 +23,7 @@ const SLOW: f64 = 1.5;
 
 /// A step's iterations.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Iterations {
     /// The range, or the collective that ends each.
     pub name: String,
@@ -41,6 +42,7 @@ pub struct Iterations {
 /// What marks the iterations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub enum IterationSource {
     /// A range of the program's.
     Range,
@@ -50,6 +52,7 @@ pub enum IterationSource {
 
 /// One iteration.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Iteration {
     /// When it began.
     pub start_ns: i64,

@@ -21,6 +21,7 @@ const MAX_ROWS: usize = 1000;
 
 /// One directive, with all that the runtime did within it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct OpenaccRegion {
     /// Such as `acc compute` or `acc update`.
     pub name: String,

@@ -6,6 +6,7 @@ use crate::{GpuReport, Name, RankWaits};
 
 /// One rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct RankReport {
     /// Its world rank.
     pub rank: u32,
@@ -26,6 +27,7 @@ pub struct RankReport {
     /// Its part of the critical path.
     pub critical_path_ns: Option<i64>,
     /// The call that it was inside when its data ends.
+    #[cfg_attr(feature = "typescript", ts(as = "Option<String>"))]
     pub last_call: Option<Name>,
     /// How long it had been in that call.
     pub last_call_ns: Option<i64>,

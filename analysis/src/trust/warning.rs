@@ -7,6 +7,7 @@ use crate::graph::Obstacle;
 
 /// How complete the data is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Trust {
     /// How many ranks the step had.
     pub ranks_expected: Option<u32>,
@@ -19,8 +20,10 @@ pub struct Trust {
     /// The widest clock bound; `None` if a node has none.
     pub clock_bound_ns: Option<i64>,
     /// What keeps the verdict from clearing the job. The warnings have the details.
+    #[cfg_attr(feature = "typescript", ts(skip))]
     pub doubts: Vec<Doubt>,
     /// What is missing or doubtful, and why.
+    #[cfg_attr(feature = "typescript", ts(as = "Vec<String>"))]
     pub warnings: Vec<Warning>,
 }
 

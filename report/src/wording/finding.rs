@@ -8,6 +8,7 @@ use super::{Explanation, gpu, hang, lateness, names, shared_cores};
 
 /// A [`Finding`] as `report.json` gives it.
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "Finding"))]
 pub struct WordedFinding<'a> {
     kind: FindingKind,
     ranks: &'a [u32],
@@ -24,6 +25,7 @@ pub struct WordedFinding<'a> {
     pub next_step: Option<String>,
     nodes: &'a [String],
     late_ns: Option<i64>,
+    #[cfg_attr(feature = "typescript", ts(as = "Option<String>"))]
     state: Option<State>,
     below_clock_bound: bool,
     worst: Option<&'a WorstInstance>,

@@ -6,6 +6,7 @@ use crate::OverRanks;
 
 /// What the GPUs of a step did within the window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct GpuSummary {
     /// The device efficiencies.
     pub efficiency: DeviceEfficiency,
@@ -21,6 +22,7 @@ pub struct GpuSummary {
 
 /// Over pairs of rank and GPU, with K compute, C the other work that K does not hide, and T the window.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct DeviceEfficiency {
     /// mean(K) / T, the product of the other three.
     pub parallel: f64,
@@ -34,6 +36,7 @@ pub struct DeviceEfficiency {
 
 /// Means over pairs of rank and GPU, which add up to the window.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct DeviceTime {
     /// In compute.
     pub compute_ns: i64,
@@ -49,6 +52,7 @@ pub struct DeviceTime {
 
 /// Why a GPU had none of a rank's work. These add up to its idle time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct IdleCauses {
     /// The host had not yet asked for the next work.
     pub host_ns: i64,
@@ -62,6 +66,7 @@ pub struct IdleCauses {
 
 /// The launches of one kernel in one shape.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct KernelRow {
     /// Its name.
     pub name: String,
@@ -91,6 +96,7 @@ pub struct KernelRow {
 
 /// How much of a GPU a kernel can fill.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Occupancy {
     /// The share of a multiprocessor's warps that its blocks can take up.
     pub theoretical: f64,
@@ -105,6 +111,7 @@ pub struct Occupancy {
 /// Something that a multiprocessor runs out of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub enum OccupancyLimit {
     /// Places for warps.
     Warps,
@@ -118,6 +125,7 @@ pub enum OccupancyLimit {
 
 /// The GPU work that was launched within a range and no inner one. Times are sums of lengths.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct RangeRow {
     /// The range; `None` for work outside any.
     pub name: Option<String>,
@@ -136,6 +144,7 @@ pub struct RangeRow {
 
 /// One rank's use of one GPU. Each time is a union over its streams.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct GpuReport {
     /// What tells the GPU from every other.
     pub uuid: String,

@@ -6,6 +6,7 @@ use crate::OverRanks;
 
 /// Where a step's CPU time went.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct CpuProfile {
     /// `None` if no rank was sampled.
     pub cpu: Option<CpuTime>,
@@ -14,6 +15,7 @@ pub struct CpuProfile {
     /// Lines of the user's own code, likewise.
     pub hot_lines: Vec<HotLine>,
     /// Why samples or names are missing, and what would bring them.
+    #[cfg_attr(feature = "typescript", ts(as = "Vec<String>"))]
     pub sampling_notes: Vec<SamplingNote>,
 }
 
@@ -36,6 +38,7 @@ pub enum SamplingNote {
 
 /// Sums over all threads of the sampled ranks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct CpuTime {
     /// How many ranks were sampled.
     pub ranks: u32,
@@ -59,6 +62,7 @@ pub struct CpuTime {
 
 /// The first place to look.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Leader {
     /// The function, with its hottest line.
     pub place: String,
@@ -70,6 +74,7 @@ pub struct Leader {
 
 /// A function.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Hotspot {
     /// Its name.
     pub function: String,
@@ -95,6 +100,7 @@ pub struct Hotspot {
 
 /// A line. Its self time includes the language's runtime, such as `sin` or `memcpy`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct HotLine {
     /// Its function.
     pub function: String,
@@ -111,6 +117,7 @@ pub struct HotLine {
 
 /// The time in a function or a line itself, and with all that it calls.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Times {
     /// Its own share.
     pub self_share: f64,
@@ -128,6 +135,7 @@ pub struct Times {
 
 /// One caller of a function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Caller {
     /// Its name.
     pub function: String,

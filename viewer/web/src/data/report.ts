@@ -1,167 +1,47 @@
-// The parts of `report.json` that the page shows. `docs/report.md` defines each.
-
-/** `null` where it was not measured. */
-type Figure = number | null;
-
-export interface Finding {
-  kind: string;
-  ranks: number[];
-  saving_ns: number;
-  saving_share: Figure;
-  text: string;
-  next_step: string | null;
-  worst: { start_ns: number; end_ns: number; rank: number; waiting: number[] } | null;
-}
-
-export interface GpuReport {
-  name: string;
-  span_ns: number;
-  idle_ns: number;
-  compute_ns: number;
-  communication_ns: number;
-  memory_ns: number;
-  overlap: Figure;
-}
-
-export interface RankReport {
-  rank: number;
-  node: string;
-  useful_ns: Figure;
-  mpi_ns: Figure;
-  waited_ns: Figure;
-  caused_ns: Figure;
-  last_call: string | null;
-  gpus: GpuReport[];
-}
-
-export interface OverRanks {
-  min_ns: number;
-  min_rank: number;
-  mean_ns: number;
-  max_ns: number;
-  max_rank: number;
-}
-
-export interface Kernel extends OverRanks {
-  name: string;
-  count: number;
-  time_ns: number;
-  share: number;
-  grid: number[] | null;
-  block: number[] | null;
-  registers: Figure;
-  occupancy: { theoretical: number; limited_by: string[] } | null;
-}
-
-export interface GpuSummary {
-  efficiency: { parallel: number; load_balance: Figure; communication: number; orchestration: number };
-  time: { compute_ns: number; exposed_communication_ns: number; exposed_memory_ns: number; idle_ns: number };
-  kernels: Kernel[];
-  ranges: (OverRanks & {
-    name: string | null;
-    launches: number;
-    compute_ns: number;
-    communication_ns: number;
-  })[];
-}
-
-export interface Flow {
-  sender: number;
-  receiver: number;
-  count: number;
-  bytes: number;
-  wait_ns: number;
-}
-
-export interface Communication {
-  ranks_per_block: number;
-  matrix: Flow[];
-  sizes: { up_to_bytes: number; count: number; bytes: number }[];
-}
-
-export interface NcclCollective {
-  operation: string;
-  ranks: number;
-  bytes: Figure;
-  count: number;
-  wait_ns: number;
-  transfer_ns: number;
-  bus_gb_per_s: Figure;
-}
-
-export interface Iterations {
-  name: string;
-  stride: number;
-  warmup: number;
-  median_ns: number;
-  each: { start_ns: number; duration_ns: number; late_rank: Figure; late_ns: Figure }[];
-}
-
-export interface Hotspot {
-  function: string;
-  file: string | null;
-  line: Figure;
-  self_share: number;
-  total_share: number;
-  self_ns: number;
-  calls: Figure;
-}
-
-export interface OpenaccRegion extends OverRanks {
-  name: string;
-  function: string | null;
-  file: string | null;
-  line: Figure;
-  count: number;
-  bytes_to_device: number;
-  bytes_from_device: number;
-  kernel_ns: Figure;
-}
-
-export interface Report {
-  job: { name: string; outcome: string; exit_code: Figure };
-  ending: { text: string } | null;
-  stopped: { text: string } | null;
-  step: Figure;
-  steps: { step: number; command: string; ranks: number; start_ns: number; duration_ns: number }[];
-  trust: {
-    ranks_expected: Figure;
-    ranks_captured: number;
-    events_lost: Figure;
-    causality_violations: number;
-    clock_bound_ns: Figure;
-    warnings: string[];
-  };
-  nodes: {
-    name: string;
-    clock: { method: string; offset_ns: number; bound_ns: Figure; drift_ppm: Figure };
-  }[];
-  window_ns: Figure;
-  startup_ns: Figure;
-  warmup_ns: Figure;
-  not_recorded_ns: Figure;
-  shutdown_ns: Figure;
-  efficiency: Record<"parallel" | "load_balance" | "communication" | "serialisation" | "transfer", Figure>;
-  ranks: RankReport[];
-  gpu: GpuSummary | null;
-  openacc: OpenaccRegion[];
-  waits: { sites: { kind: string; call: string; site: string | null; count: number; waited_ns: number }[] };
-  causes: {
-    kind: string;
-    name: string;
-    caused_ns: number;
-    ranks: number[];
-    functions: { function: string }[];
-  }[];
-  critical_path: {
-    activities: { kind: string; name: string; time_ns: number; share: number; imbalance_ns: number }[];
-  } | null;
-  communication: Communication | null;
-  nccl: NcclCollective[];
-  iterations: Iterations | null;
-  mpi_calls: (OverRanks & { name: string; count: number })[];
-  hotspots: Hotspot[];
-  sampling_notes: string[];
-  positions: string[];
-  findings: Finding[];
-}
+// Made from the Rust types by `make web-types`. `docs/report.md` defines each field.
+export type ActivityKind = "range" | "code" | "kernel" | "copy" | "cuda_api" | "file" | "transfer" | "launch_latency";
+export type Caller = { function: string, share: number, calls: number | null, };
+export type Cause = { kind: ActivityKind, name: string, caused_ns: number, ranks: Array<number>, functions: Array<FunctionCost>, };
+export type Clock = { method: string, offset_ns: number, bound_ns: number | null, drift_ppm: number | null, };
+export type Communication = { ranks_per_block: number, matrix: Array<Flow>, sizes: Array<SizeClass>, };
+export type CpuTime = { ranks: number, samples: number | null, work_ns: number, mpi_ns: number | null, gpu_wait_ns: number | null, openmp_wait_ns: number | null, runnable_ns: number | null, io_ns: number | null, leader: Leader | null, };
+export type CriticalPath = { length_ns: number, activities: Array<PathActivity>, };
+export type DeviceEfficiency = { parallel: number, load_balance: number | null, communication: number, orchestration: number, };
+export type DeviceTime = { compute_ns: number, exposed_communication_ns: number, exposed_memory_ns: number, idle_ns: number, idle_causes: IdleCauses | null, };
+export type Efficiency = { parallel: number | null, load_balance: number | null, communication: number | null, waiting: number | null, serialisation: number | null, transfer: number | null, };
+export type Finding = { kind: FindingKind, ranks: Array<number>, where: string | null, saving_ns: number, saving_share: number | null, saving_if_removed_ns: number | null, deadlock: boolean, text: string, next_step: string | null, nodes: Array<string>, late_ns: number | null, state: string | null, below_clock_bound: boolean, worst: WorstInstance | null, };
+export type FindingKind = "hang" | "straggler" | "imbalance" | "jitter" | "growing_imbalance" | "serial" | "slow_node" | "slow_link" | "slow_gpu" | "exposed_communication" | "launch_bound" | "synchronisation" | "blocking_copies" | "shared_gpu" | "shared_cores";
+export type Flow = { sender: number, receiver: number, count: number, bytes: number, wait_ns: number, };
+export type FunctionCost = { function: string, caused_ns: number, };
+export type GpuGroup = { ranks: Array<number>, uuids: Array<string>, span_ns: number, compute: number, communication: number, memory: number, idle: number, };
+export type GpuReport = { uuid: string, name: string, span_ns: number, idle_ns: number, idle_causes: IdleCauses | null, compute_ns: number, communication_ns: number, memory_ns: number, overlap: number | null, };
+export type GpuSummary = { efficiency: DeviceEfficiency, time: DeviceTime, waiting_for_gpu_ns: number | null, kernels: Array<KernelRow>, ranges: Array<RangeRow>, };
+export type HotLine = { function: string, file: string, line: number, source: string | null, self_share: number, total_share: number, self_ns: number, total_ns: number, self_by_rank: OverRanks, total_by_rank: OverRanks, };
+export type Hotspot = { function: string, file: string | null, line: number | null, calls: number | null, recursive_calls: number | null, module: string, max_speedup: number | null, callers: Array<Caller>, self_share: number, total_share: number, self_ns: number, total_ns: number, self_by_rank: OverRanks, total_by_rank: OverRanks, };
+export type IdleCauses = { host_ns: number, stream_ns: number, launch_ns: number, unknown_ns: number, };
+export type Iteration = { start_ns: number, duration_ns: number, late_rank: number | null, late_ns: number | null, };
+export type IterationSource = "range" | "collective";
+export type Iterations = { name: string, source: IterationSource, stride: number, warmup: number, median_ns: number, each: Array<Iteration>, };
+export type JobReport = { name: string, outcome: string, exit_code: number | null, gpu_light?: boolean, };
+export type KernelRow = { name: string, communication: boolean, count: number, time_ns: number, share: number, grid: [number, number, number] | null, block: [number, number, number] | null, registers: number | null, shared_bytes: number | null, occupancy: Occupancy | null, min_ns: number, min_rank: number, mean_ns: number, max_ns: number, max_rank: number, };
+export type Leader = { place: string, share: number, max_speedup: number | null, };
+export type NcclCollective = { operation: string, ranks: number, bytes: number | null, inferred: boolean, count: number, wait_ns: number, transfer_ns: number, algorithm_gb_per_s: number | null, bus_gb_per_s: number | null, };
+export type NodeReport = { name: string, clock: Clock, };
+export type Occupancy = { theoretical: number, blocks_per_multiprocessor: number, limited_by: Array<OccupancyLimit>, waves: number | null, };
+export type OccupancyLimit = "warps" | "registers" | "shared_memory" | "blocks";
+export type OpenaccRegion = { name: string, function: string | null, file: string | null, line: number | null, count: number, bytes_to_device: number, bytes_from_device: number, kernels: Array<string>, kernel_ns: number | null, min_ns: number, min_rank: number, mean_ns: number, max_ns: number, max_rank: number, };
+export type OverRanks = { min_ns: number, min_rank: number, mean_ns: number, max_ns: number, max_rank: number, };
+export type PathActivity = { kind: ActivityKind, name: string, time_ns: number, share: number, imbalance_ns: number, };
+export type RangeRow = { name: string | null, launches: number, compute_ns: number, communication_ns: number, memory_ns: number, min_ns: number, min_rank: number, mean_ns: number, max_ns: number, max_rank: number, };
+export type RankGroup = { ranks: Array<number>, nodes: Array<string>, useful_ns: number, useful_share: number, mpi_ns: number | null, waited_ns: number | null, caused_ns: number | null, };
+export type RankReport = { rank: number, node: string, useful_ns: number | null, mpi_ns: number | null, waited_ns: number | null, unmeasured_ns: number | null, waits: RankWaits | null, caused_ns: number | null, critical_path_ns: number | null, last_call: string | null, last_call_ns: number | null, waiting_for_gpu_ns: number | null, gpus: Array<GpuReport>, };
+export type RankWaits = { late_sender_ns: number, late_receiver_ns: number, collective_ns: number, };
+export type Report = { format: number, job: JobReport, ending: { text: string } | null, stopped: { text: string } | null, step: number | null, steps: Array<StepReport>, trust: Trust, nodes: Array<NodeReport>, window_ns: number | null, window_start_ns: number | null, startup_ns: number | null, warmup_ns: number | null, not_recorded_ns: number | null, shutdown_ns: number | null, efficiency: Efficiency, ranks: Array<RankReport>, rank_groups: Array<RankGroup>, gpu_groups: Array<GpuGroup>, gpu: GpuSummary | null, openacc: Array<OpenaccRegion>, waits: Waits, causes: Array<Cause>, critical_path: CriticalPath | null, iterations: Iterations | null, communication: Communication | null, nccl: Array<NcclCollective>, mpi_calls: Array<Spread>, kernels: Array<Spread>, positions: Array<string>, findings: Array<Finding>, cpu: CpuTime | null, hotspots: Array<Hotspot>, hot_lines: Array<HotLine>, sampling_notes: Array<string>, };
+export type SizeClass = { up_to_bytes: number, count: number, bytes: number, };
+export type Spread = { name: string, count: number, min_ns: number, min_rank: number, mean_ns: number, max_ns: number, max_rank: number, };
+export type StepReport = { step: number, command: string, ranks: number, start_ns: number, duration_ns: number, };
+export type Trust = { ranks_expected: number | null, ranks_captured: number, events_lost: number | null, causality_violations: number, clock_bound_ns: number | null, warnings: Array<string>, };
+export type WaitKind = "late_sender" | "late_receiver" | "collective";
+export type WaitSite = { kind: WaitKind, call: string, site: string | null, count: number, waited_ns: number, };
+export type Waits = { late_sender_ns: number | null, late_receiver_ns: number | null, collective_ns: number | null, unexplained_ns: number | null, unmeasured_ns: number | null, sites: Array<WaitSite>, };
+export type WorstInstance = { start_ns: number, end_ns: number, rank: number, waiting: Array<number>, };
