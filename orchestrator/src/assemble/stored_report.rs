@@ -13,7 +13,9 @@ use crate::run_dir::{self, STORED_REPORT};
 /// What tells a timeline from a later one in its place, and this release from others.
 pub fn stamp(timeline: &Path) -> Result<String> {
     let file = timeline.metadata()?;
-    Ok(format!("{} {} {:?}\n", env!("CARGO_PKG_VERSION"), file.len(), file.modified()?))
+    // Releases may share a version number, but hardly a size.
+    let program = fs::metadata("/proc/self/exe")?;
+    Ok(format!("{} {} {:?}\n", program.len(), file.len(), file.modified()?))
 }
 
 /// `report` is about the main step, and `stamp` is from before the timeline was read for it.
