@@ -8,7 +8,7 @@ const LONGEST_EXCERPT: usize = 160;
 const LONGEST_QUOTE: usize = 60;
 
 /// A position in the file. Both parts count from 1, and columns count characters.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Place {
     pub line: usize,
     pub column: usize,
@@ -21,15 +21,32 @@ impl Place {
         Self { line: text.matches('\n').count() + 1, column: last_line.chars().count() + 1 }
     }
 
+    pub fn offset_in(self, text: &str) -> Option<usize> {
+        let line_offset: usize = text.split_inclusive('\n').take(self.line - 1).map(str::len).sum();
+        Some(line_offset + text[line_offset..].char_indices().nth(self.column - 1)?.0)
+    }
+
     pub fn problem(self, message: impl Into<String>) -> Problem {
-        Problem { place: Some(self), culprit: None, message: message.into() }
+        Problem { place: Some(self), ..Problem::of_file(message) }
+    }
+}
+
+/// A node's number in file order, with aliases expanded.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(super) struct NodeId(pub usize);
+
+impl NodeId {
+    pub fn problem(self, message: impl Into<String>) -> Problem {
+        Problem { node: Some(self), ..Problem::of_file(message) }
     }
 }
 
 /// What is wrong, before the file's name and text are attached.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Problem {
     place: Option<Place>,
+    node: Option<NodeId>,
+    duplicate_of: Option<NodeId>,
     culprit: Option<String>,
     message: String,
 }
@@ -37,7 +54,7 @@ pub(super) struct Problem {
 impl Problem {
     /// A problem that belongs to no one line.
     pub fn of_file(message: impl Into<String>) -> Self {
-        Self { place: None, culprit: None, message: message.into() }
+        Self { message: message.into(), ..Self::default() }
     }
 
     /// Points at `culprit` within the value, which may span many lines, rather than at the value's start.
@@ -45,16 +62,31 @@ impl Problem {
         Self { culprit: Some(culprit.to_owned()), ..self }
     }
 
-    fn place_in(&self, text: &str) -> Option<Place> {
-        let start = self.place?;
+    pub fn first_set_at(self, first: NodeId) -> Self {
+        Self { duplicate_of: Some(first), ..self }
+    }
+
+    /// Turns its nodes into places in `text`.
+    pub fn located(mut self, text: &str, locate: fn(&str, NodeId) -> Option<Place>) -> Self {
+        if let Some(first) = self.duplicate_of.and_then(|node| locate(text, node)) {
+            self.message += &format!(", first set on line {}", first.line);
+        }
+        let start = self.place.or_else(|| locate(text, self.node?));
         let narrowed = self.culprit.as_deref().and_then(|culprit| {
-            let line_offset: usize = text.split_inclusive('\n').take(start.line - 1).map(str::len).sum();
-            let offset = line_offset + text[line_offset..].char_indices().nth(start.column - 1)?.0;
+            let offset = start?.offset_in(text)?;
             Some(Place::after(&text[..offset + text[offset..].find(culprit)?]))
         });
-        narrowed.or(Some(start))
+        Self { place: narrowed.or(start), ..self }
     }
 }
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Problem {}
 
 /// Why a job file was refused: `file:line:column: cause`, then the line and a caret where there is one.
 ///
@@ -67,7 +99,7 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(super) fn new(path: &Path, text: &str, problem: Problem) -> Self {
-        let place = problem.place_in(text);
+        let place = problem.place;
         let position = place.map(|at| format!(":{}:{}", at.line, at.column)).unwrap_or_default();
         Self {
             headline: printable(&format!("{}{position}: {}", path.display(), problem.message)),

@@ -3,11 +3,12 @@
 //! This works on parsed values, so that a parameter's quotes or colons cannot change the file's shape. Nor can
 //! they change a shell's reading of its text: there, a value that is not a plain word is a variable.
 
-use super::error::{Place, Problem, quoted};
+use super::error::{NodeId, Problem, quoted};
 use super::matrix::{Choice, Values, unknown_parameter};
+use super::node::{Node, Value};
 use super::placeholder;
 use super::shell_text::{self, Quoting};
-use super::tree::{MAX_EXPANSION_BYTES, Node, Value};
+use super::yaml::MAX_EXPANSION_BYTES;
 use crate::shell;
 
 pub(super) struct Filler<'a> {
@@ -39,7 +40,7 @@ impl<'a> Filler<'a> {
                     shlex::split(&placeholder::replace_all(text, |name| format!("{{{{{name}}}}}")))
                 {
                     node.value =
-                        Value::List(words.into_iter().map(|word| word_at(node.place, word)).collect());
+                        Value::List(words.into_iter().map(|word| Node::word(node.id, word)).collect());
                     self.data(node)?;
                 }
                 Ok(())
@@ -54,7 +55,7 @@ impl<'a> Filler<'a> {
                 let (mut filled, mut done) = (String::new(), 0);
                 for (range, name) in placeholder::find_all(text) {
                     filled += &text[done..range.start];
-                    filled += &self.choice(name, &text[range.clone()], node.place)?.text();
+                    filled += &self.choice(name, &text[range.clone()], node.id)?.text();
                     done = range.end;
                 }
                 *text = filled + &text[done..];
@@ -76,8 +77,8 @@ impl<'a> Filler<'a> {
             if shell_text::takes_code(filled.iter().filter_map(Node::scalar)) {
                 self.code(&mut item)?;
             } else if let Some((_, name)) = whole {
-                let words = &self.choice(name, text, item.place)?.words;
-                filled.extend(words.iter().map(|word| word_at(item.place, word.clone())));
+                let words = &self.choice(name, text, item.id)?.words;
+                filled.extend(words.iter().map(|word| Node::word(item.id, word.clone())));
                 continue;
             } else {
                 self.data(&mut item)?;
@@ -91,7 +92,7 @@ impl<'a> Filler<'a> {
         let Value::Scalar { text, .. } = &mut node.value else { return self.data(node) };
         let (mut definitions, mut filled, mut done) = (String::new(), String::new(), 0);
         for (range, name, quoting) in shell_text::placeholders(text) {
-            let choice = self.choice(name, &text[range.clone()], node.place)?;
+            let choice = self.choice(name, &text[range.clone()], node.id)?;
             let words = if quoting == Quoting::None { choice.words.clone() } else { vec![choice.text()] };
             let mut spelled = Vec::new();
             for word in words {
@@ -109,7 +110,7 @@ impl<'a> Filler<'a> {
                         quoted(&word),
                         quoted(name)
                     );
-                    node.place.problem(message).narrowed_to(&text[range.clone()])
+                    node.id.problem(message).narrowed_to(&text[range.clone()])
                 })?);
             }
             filled.extend([&text[done..range.start], &spelled.join(" ")]);
@@ -119,19 +120,15 @@ impl<'a> Filler<'a> {
         Ok(())
     }
 
-    fn choice(&mut self, name: &str, typed: &str, place: Place) -> Result<&'a Choice, Problem> {
+    fn choice(&mut self, name: &str, typed: &str, id: NodeId) -> Result<&'a Choice, Problem> {
         let Some(&(_, choice)) = self.values.iter().find(|it| it.0 == name) else {
             let names: Vec<&str> = self.values.iter().map(|it| it.0).collect();
-            return Err(place.problem(unknown_parameter(name, &names)).narrowed_to(typed));
+            return Err(id.problem(unknown_parameter(name, &names)).narrowed_to(typed));
         };
         self.inserted_bytes += choice.words.iter().map(|word| word.len() + 1).sum::<usize>();
         if self.inserted_bytes > MAX_EXPANSION_BYTES {
-            return Err(place.problem("placeholders expand to more than 4 MiB"));
+            return Err(id.problem("placeholders expand to more than 4 MiB"));
         }
         Ok(choice)
     }
-}
-
-fn word_at(place: Place, text: String) -> Node {
-    Node { place, value: Value::Scalar { text, plain: false } }
 }

@@ -1,8 +1,8 @@
 //! `sweep.matrix` and `sweep.exclude`: the points of a sweep.
 
 use super::error::{Problem, quoted};
-use super::tree::{Node, Value};
-use super::{mapping, placeholder, spelling};
+use super::node::{Entry, Node, Value};
+use super::{placeholder, spelling};
 
 /// The most combinations that are looked through for those that no exclusion matches.
 const MAX_COMBINATIONS: usize = 1_000_000;
@@ -42,14 +42,14 @@ pub(super) struct Matrix {
 impl Matrix {
     pub fn read(section: &Node) -> Result<Matrix, Problem> {
         let mut parameters = Vec::new();
-        for mapping::Entry { key, place, node } in mapping::entries(section, "matrix")? {
+        for Entry { key, id, node } in section.entries("matrix")? {
             if !placeholder::is_name(&key) {
                 let message =
                     format!("{} cannot name a parameter. Use letters, digits, `_` and `-`", quoted(&key));
-                return Err(place.problem(message));
+                return Err(id.problem(message));
             }
             if node.is_null() || node.items().is_empty() {
-                return Err(place.problem(format!("the parameter {} has no values", quoted(&key))));
+                return Err(id.problem(format!("the parameter {} has no values", quoted(&key))));
             }
             let (mut choices, mut seen) = (Vec::new(), std::collections::HashSet::new());
             for item in node.items() {
@@ -58,7 +58,7 @@ impl Matrix {
                     let (key, text) = (quoted(&key), quoted(&choice.text()));
                     let message =
                         format!("{key} has the value {text} twice. To run it more often, raise `repeats`");
-                    return Err(item.place.problem(message));
+                    return Err(item.id.problem(message));
                 }
                 choices.push(choice);
             }
@@ -70,27 +70,25 @@ impl Matrix {
     pub fn exclude(&mut self, rules: &Node) -> Result<(), Problem> {
         if rules.items().len() > MAX_EXCLUSIONS {
             return Err(rules
-                .place
+                .id
                 .problem(format!("`exclude` has more than {MAX_EXCLUSIONS} items, the limit")));
         }
         for rule in rules.items() {
             if !matches!(&rule.value, Value::Mapping(pairs) if !pairs.is_empty()) {
                 return Err(rule.mismatch("exclude", "a list of items like `{nodes: 1, size: large}`"));
             }
-            let exclusion = mapping::entries(rule, "exclude")?
-                .iter()
-                .map(|it| self.condition(it))
-                .collect::<Result<_, _>>()?;
+            let exclusion =
+                rule.entries("exclude")?.iter().map(|it| self.condition(it)).collect::<Result<_, _>>()?;
             self.exclusions.push(exclusion);
         }
         Ok(())
     }
 
     /// A misspelt name or value would exclude nothing, and cost a night's node-hours.
-    fn condition(&self, entry: &mapping::Entry) -> Result<(usize, Vec<bool>), Problem> {
+    fn condition(&self, entry: &Entry) -> Result<(usize, Vec<bool>), Problem> {
         let Some(at) = self.parameters.iter().position(|it| it.0 == entry.key) else {
             let names: Vec<&str> = self.parameters.iter().map(|it| it.0.as_str()).collect();
-            return Err(entry.place.problem(unknown_parameter(&entry.key, &names)));
+            return Err(entry.id.problem(unknown_parameter(&entry.key, &names)));
         };
         let choices = &self.parameters[at].1;
         let find = |node: &Node| {
@@ -103,13 +101,10 @@ impl Matrix {
         for item in if is_one { std::slice::from_ref(entry.node) } else { entry.node.items() } {
             let Some(found) = find(item) else {
                 let texts: Vec<String> = choices.iter().map(Choice::text).collect();
-                let advice = spelling::advice(
-                    item.scalar().unwrap_or_default(),
-                    &texts.iter().map(String::as_str).collect::<Vec<_>>(),
-                );
+                let advice = spelling::advice(item.scalar().unwrap_or_default(), &texts);
                 let message =
                     format!("{} is not a value of {}. {advice}", item.describe(), quoted(&entry.key));
-                return Err(item.place.problem(message));
+                return Err(item.id.problem(message));
             };
             is_meant[found] = true;
         }

@@ -1,19 +1,19 @@
 //! The YAML job file, which `docs/yaml.md` describes.
 //!
-//! A file goes from bytes to text (`source`), to a tree that remembers where each value was typed
-//! (`tree`), to a [`Job`]. Serde is not used for this: a derived reader turns `3.10` into `3.1` wherever a
-//! value may take more than one form, and has lost the line by the time a value is found to be wrong.
+//! A file goes from bytes to text (`source`), to nodes (`yaml`), which get a point's values (`fill`), to the derived
+//! structs of `file`, to a [`Job`].
 
 mod capture;
+mod de;
 mod error;
+mod file;
 mod fill;
 mod job;
-mod mapping;
 mod matrix;
-mod overrides;
+mod node;
 mod placeholder;
 mod profile;
-mod schema;
+mod scalars;
 mod shell_text;
 mod slurm;
 mod source;
@@ -21,20 +21,18 @@ mod spelling;
 mod sweep;
 #[cfg(test)]
 mod sweep_tests;
-mod syntax;
 #[cfg(test)]
 mod tests;
-mod tree;
-mod value;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 
 pub use error::ConfigError;
 use error::Problem;
+pub use file::schema;
 pub use job::{Command, Job, Launcher};
-pub use overrides::ProfileOptions;
-pub use profile::{GpuDetail, Profile};
-pub use schema::schema;
+pub use profile::{Profile, ProfileOptions};
+pub use scalars::GpuDetail;
 pub use slurm::SlurmOption;
 pub use sweep::{Sweep, SweepSettings};
 
@@ -50,13 +48,11 @@ pub fn load_sweep(path: &Path) -> Result<Sweep, ConfigError> {
 
 /// Whether a file has a `sweep` section.
 pub fn has_sweep(path: &Path) -> Result<bool, ConfigError> {
-    load_as(path, |root, _, _| {
-        Ok(job::top_level(root)?.iter().any(|it| it.key == "sweep" && !it.node.is_null()))
-    })
+    load_as(path, |root, _, _| Ok(root.get("sweep").is_some()))
 }
 
-/// Makes something of a file's tree, its stem and its folder.
-type Reader<T> = fn(&tree::Node, String, PathBuf) -> Result<T, Problem>;
+/// Makes something of a file's root, its stem and its folder.
+type Reader<T> = fn(&node::Node, String, PathBuf) -> Result<T, Problem>;
 
 fn load_as<T>(path: &Path, read: Reader<T>) -> Result<T, ConfigError> {
     let without_text = |problem| ConfigError::new(path, "", problem);
@@ -67,7 +63,7 @@ fn load_as<T>(path: &Path, read: Reader<T>) -> Result<T, ConfigError> {
 
 fn parse<T>(path: &Path, folder: PathBuf, text: &str, read: Reader<T>) -> Result<T, ConfigError> {
     let stem = error::printable(&path.file_stem().unwrap_or_default().to_string_lossy());
-    tree::parse(text).and_then(|root| read(&root, stem, folder)).map_err(|problem| {
+    yaml::parse(text).and_then(|root| read(&root, stem, folder)).map_err(|problem| {
         // Whatever YAML makes of a script, its complaint would be beside the point.
         let problem = if source::is_script(text) {
             Problem::of_file(
@@ -75,7 +71,7 @@ fn parse<T>(path: &Path, folder: PathBuf, text: &str, read: Reader<T>) -> Result
                  under `command` and #SBATCH options go under `slurm`",
             )
         } else {
-            problem
+            problem.located(text, yaml::locate)
         };
         ConfigError::new(path, text, problem)
     })

@@ -1,90 +1,74 @@
 //! The `profile` section: what to measure, and within which limits.
 
-use jiff::SignedDuration;
 use rankscope_spool::capture::Capture;
+use rankscope_spool::settings::DEFAULT_BUFFER_BYTES;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::Problem;
-use super::tree::Node;
-use super::{capture, mapping, value};
+use super::capture::CaptureOptions;
+use super::scalars::{Detail, GpuDetail, RingSize, Seconds, Size, Switch};
 
-pub(super) const KEYS: &[&str] = &[
-    "mpi",
-    "gpu",
-    "nccl",
-    "nvtx",
-    "openacc",
-    "cpu",
-    "buffer",
-    "agent",
-    "size_budget",
-    "hang_timeout",
-    "cancel_on_hang",
-    "capture",
-];
-pub(super) const RING: &str = "a size from 64KiB to 1GiB";
-pub(super) const SIZE: &str = "a size above zero, like `500MiB` or `2G`";
-pub(super) const TIME: &str = "a time above zero, like `90s`, `10m` or `1h`";
-pub(super) const GPU_DETAIL: &str = "`true`, `false` or `light`";
-
-/// How much GPU work to record.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum GpuDetail {
-    /// Only the kernels that communicate, which is enough to name a late rank.
-    Light,
-    /// All of it, or none.
-    #[serde(untagged)]
-    All(bool),
-}
-
-/// What to measure, and within which limits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Profile {
-    /// Whether to record MPI calls.
-    pub mpi: bool,
-    /// How much GPU work to record.
-    pub gpu: GpuDetail,
-    /// Whether to record NCCL calls.
-    pub nccl: bool,
-    /// Whether to record NVTX ranges.
-    pub nvtx: bool,
-    /// Whether to record OpenACC regions.
-    pub openacc: bool,
-    /// Whether to sample the CPU.
-    pub cpu: bool,
-    /// The size of each thread's ring, from 64 KiB to 1 GiB.
-    pub buffer_bytes: u64,
-    /// Whether to start an agent on each node.
-    pub agent: bool,
-    /// The most that the run may write. Never zero.
-    pub size_budget_bytes: Option<u64>,
-    /// How long without progress counts as a hang. Positive, and within the range of a `Duration`.
-    pub hang_timeout_s: Option<f64>,
-    /// Whether a hang cancels the job, besides being reported.
-    pub cancel_on_hang: bool,
-    /// The part of the run in which GPU work is recorded, if not all of it.
-    pub capture: Option<Capture>,
-}
-
-impl Default for Profile {
-    fn default() -> Self {
-        Self {
-            mpi: true,
-            gpu: GpuDetail::All(true),
-            nccl: true,
-            nvtx: true,
-            openacc: true,
-            cpu: true,
-            buffer_bytes: rankscope_spool::settings::DEFAULT_BUFFER_BYTES,
-            agent: true,
-            size_budget_bytes: None,
-            hang_timeout_s: None,
-            cancel_on_hang: false,
-            capture: None,
+/// Makes the key, its option, its entry in the schema and its field in a run's manifest from one definition:
+/// `key: what is typed => field: what is stored = default, its option;`.
+macro_rules! profile {
+    ($($(#[doc = $doc:literal])* $key:ident: $typed:ident => $field:ident: $stored:ty = $default:expr, $clap:ident $option:tt;)*) => {
+        /// What to measure, and within which limits.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Profile {
+            $($(#[doc = $doc])* pub $field: $stored,)*
         }
-    }
+
+        impl Default for Profile {
+            fn default() -> Self {
+                Profile { $($field: $default,)* }
+            }
+        }
+
+        /// What a job file or a command line says of the profile.
+        #[derive(clap::Args, Default, Deserialize, JsonSchema)]
+        #[command(next_help_heading = "Profile")]
+        #[schemars(rename = "Profile", deny_unknown_fields)]
+        pub struct ProfileOptions {
+            $($(#[doc = $doc])* #[$clap $option] pub(super) $key: Option<$typed>,)*
+        }
+
+        impl ProfileOptions {
+            /// `profile` with whatever was given in its place.
+            pub fn apply(&self, profile: &Profile) -> Profile {
+                let Profile { $($field,)* } = profile.clone();
+                Profile { $($field: self.$key.clone().map_or($field, |given| given.value().into()),)* }
+            }
+        }
+    };
+}
+
+profile! {
+    /// Record MPI calls. On by default.
+    mpi: Switch => mpi: bool = true, arg(skip);
+    /// Record GPU work: true, false, or light for only what names a late rank [default: true]
+    gpu: Detail => gpu: GpuDetail = GpuDetail::All(true), arg(long, value_name = "DETAIL");
+    /// Record NCCL calls. On by default.
+    nccl: Switch => nccl: bool = true, arg(skip);
+    /// Record NVTX ranges. On by default.
+    nvtx: Switch => nvtx: bool = true, arg(skip);
+    /// Record OpenACC regions. On by default.
+    openacc: Switch => openacc: bool = true, arg(skip);
+    /// Sample the CPU. On by default.
+    cpu: Switch => cpu: bool = true, arg(skip);
+    /// The size of a thread's ring [default: 8M]
+    buffer: RingSize => buffer_bytes: u64 = DEFAULT_BUFFER_BYTES, arg(long, value_name = "SIZE");
+    /// Start an agent on each node. On by default.
+    agent: Switch => agent: bool = true,
+        arg(long = "no-agent", num_args = 0, default_missing_value = "false", help = "Start no agents; each rank saves its own data");
+    /// About the most that the run may write, as in 2G [default: 1G a rank]
+    size_budget: Size => size_budget_bytes: Option<u64> = None, arg(long, value_name = "SIZE");
+    /// Warn when a rank has waited in MPI or NCCL, or a kernel has run, for this long, as in 90s or 10m
+    hang_timeout: Seconds => hang_timeout_s: Option<f64> = None, arg(long, value_name = "TIME");
+    /// Also cancel the job then
+    cancel_on_hang: Switch => cancel_on_hang: bool = false, arg(long, num_args = 0, default_missing_value = "true");
+    /// Record GPU work in a part of the run only.
+    capture: CaptureOptions => capture: Option<Capture> = None, command(flatten);
 }
 
 impl Profile {
@@ -92,51 +76,4 @@ impl Profile {
     pub fn records_gpus(&self) -> bool {
         self.gpu != GpuDetail::All(false)
     }
-
-    pub(super) fn read(section: &Node) -> Result<Self, Problem> {
-        let mut profile = Self::default();
-        for entry in mapping::entries(section, "profile")? {
-            let (key, node) = (entry.key.as_str(), entry.node);
-            match key {
-                _ if node.is_null() && KEYS.contains(&key) => {}
-                "mpi" => profile.mpi = node.boolean(key)?,
-                "gpu" => profile.gpu = node.convert(key, GPU_DETAIL, gpu_detail)?,
-                "nccl" => profile.nccl = node.boolean(key)?,
-                "nvtx" => profile.nvtx = node.boolean(key)?,
-                "openacc" => profile.openacc = node.boolean(key)?,
-                "cpu" => profile.cpu = node.boolean(key)?,
-                "buffer" => profile.buffer_bytes = node.convert(key, RING, ring_bytes)?,
-                "agent" => profile.agent = node.boolean(key)?,
-                "size_budget" => profile.size_budget_bytes = Some(node.convert(key, SIZE, bytes)?),
-                "hang_timeout" => profile.hang_timeout_s = Some(node.convert(key, TIME, seconds)?),
-                "cancel_on_hang" => profile.cancel_on_hang = node.boolean(key)?,
-                "capture" => profile.capture = capture::read(node)?,
-                _ => return Err(entry.unknown(KEYS)),
-            }
-        }
-        Ok(profile)
-    }
-}
-
-pub(super) fn gpu_detail(text: &str) -> Option<GpuDetail> {
-    value::boolean(text)
-        .map(GpuDetail::All)
-        .or(text.eq_ignore_ascii_case("light").then_some(GpuDetail::Light))
-}
-
-/// Every unit is a power of 1024, as in Slurm's `--mem`, which may stand in the same file.
-pub(super) fn bytes(text: &str) -> Option<u64> {
-    parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&size| size > 0)
-}
-
-pub(super) fn ring_bytes(text: &str) -> Option<u64> {
-    bytes(text).filter(|size| (64 << 10..=1 << 30).contains(size))
-}
-
-pub(super) fn seconds(text: &str) -> Option<f64> {
-    let duration = match text.parse() {
-        Ok(seconds) => SignedDuration::try_from_secs_f64(seconds),
-        Err(_) => text.to_lowercase().parse(),
-    };
-    duration.ok().filter(SignedDuration::is_positive).map(|duration| duration.as_secs_f64())
 }

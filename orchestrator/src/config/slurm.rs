@@ -1,9 +1,8 @@
 //! The `slurm` section: options for `sbatch`. Sites add their own, so names that are not listed here pass.
 
 use super::error::{Problem, quoted};
-use super::mapping::{self, Entry};
-use super::tree::Node;
-use super::value;
+use super::node::{Entry, Node};
+use super::scalars;
 
 /// The one-letter options in `sbatch --help`.
 #[rustfmt::skip]
@@ -65,7 +64,7 @@ pub(super) fn is_option(key: &str) -> bool {
 }
 
 pub(super) fn read(section: &Node) -> Result<Vec<SlurmOption>, Problem> {
-    let entries = mapping::entries_by(section, "slurm", long_name)?;
+    let entries = section.entries_by("slurm", long_name)?;
     entries.iter().filter_map(|entry| option(entry).transpose()).collect()
 }
 
@@ -84,19 +83,17 @@ fn option(entry: &Entry) -> Result<Option<SlurmOption>, Problem> {
     let named = |name: &str, value| Some(SlurmOption { name: name.to_owned(), value });
     let text = node.texts(name)?.join(",");
     if text.contains(['\n', '\r']) {
-        return Err(node
-            .place
-            .problem(format!("the value of {} must not contain a line break", quoted(name))));
+        return Err(node.id.problem(format!("the value of {} must not contain a line break", quoted(name))));
     }
     let switch = if VALUED.contains(&name) {
         if node.is_null() || node.items().is_empty() {
-            return Err(entry.place.problem(format!("the Slurm option {} needs a value", quoted(name))));
+            return Err(entry.id.problem(format!("the Slurm option {} needs a value", quoted(name))));
         }
         None
     } else if node.is_null() {
         Some(true)
     } else if SWITCHES.contains(&name) {
-        if text.is_empty() { Some(true) } else { value::boolean(&text) }
+        if text.is_empty() { Some(true) } else { scalars::boolean(&text) }
     } else {
         // For an option of the site's, `on` or `1` may well be the value that it wants.
         node.plain().and_then(|text| text.to_ascii_lowercase().parse().ok())
@@ -124,5 +121,5 @@ fn check_name(entry: &Entry) -> Result<(), Problem> {
     } else {
         return Ok(());
     };
-    Err(entry.place.problem(message))
+    Err(entry.id.problem(message))
 }

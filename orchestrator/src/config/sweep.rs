@@ -2,22 +2,17 @@
 
 use std::path::PathBuf;
 
-use rankscope_history::{Better, Criteria, Point, Scaling, Timing};
+use rankscope_history::{Better, Criteria, Point};
 
 use super::error::{Problem, quoted};
+use super::file::{self, Figure};
 use super::fill::Filler;
-use super::job::{self, Job};
-use super::mapping::{self, Entry};
+use super::job::{Job, or_default};
 use super::matrix::{Matrix, Values};
-use super::placeholder;
-use super::tree::Node;
+use super::node::{Entry, Node};
+use super::scalars::{Count, Number, Percentage, ScalingWord, TimingWord};
+use super::{de, placeholder};
 
-#[rustfmt::skip]
-pub(super) const KEYS: &[&str] = &[
-    "matrix", "exclude", "repeats", "warmup", "build", "parallel", "retries", "array_size", "figures", "time",
-    "threshold", "scaling", "keep", "on_regression",
-];
-pub(super) const FIGURE_KEYS: &[&str] = &["pattern", "better"];
 /// Warm-up runs count too.
 pub const MAX_RUNS: usize = 10_000;
 const MAX_FIGURES: usize = 100;
@@ -65,68 +60,36 @@ pub struct SweepSettings {
 }
 
 /// The section, checked as a whole even for a single run.
-pub(super) struct Section<'a> {
-    pub matrix: Matrix,
-    build: Option<&'a Node>,
+struct Section {
+    matrix: Matrix,
+    build: Option<Node>,
     settings: SweepSettings,
 }
 
-impl<'a> Section<'a> {
-    /// `file` is the top level.
-    pub fn read(file: &[Entry<'a>]) -> Result<Self, Problem> {
-        let node = file.iter().find(|entry| entry.key == "sweep").map(|entry| entry.node);
-        let entries = node.map(|node| mapping::entries(node, "sweep")).transpose()?.unwrap_or_default();
-        let (mut matrix, mut exclude, mut build) = (Matrix::default(), None, None);
-        let mut settings = SweepSettings {
-            repeats: 5,
-            warmup: 0,
-            parallel: None,
-            retries: 2,
-            array_size: None,
-            criteria: Criteria::default(),
-            patterns: Vec::new(),
-            keep: 7,
-            on_regression: None,
+impl Section {
+    fn read(root: &Node) -> Result<Self, Problem> {
+        let (given, usual) = (file::sweep_section(root)?, Criteria::default());
+        let mut matrix = or_default(given.matrix, Matrix::read)?;
+        given.exclude.map(|rules| matrix.exclude(&rules)).transpose()?;
+        given.build.as_ref().map(|build| build.texts("build")).transpose()?;
+        let (figures, patterns) = or_default(given.figures, figures)?;
+        let settings = SweepSettings {
+            repeats: given.repeats.map_or(5, Count::value),
+            warmup: given.warmup.map_or(0, Number::value),
+            parallel: given.parallel.map(Count::value),
+            retries: given.retries.map_or(2, Number::value),
+            array_size: given.array_size.map(Count::value),
+            criteria: Criteria {
+                figures,
+                time: given.time.map_or(usual.time, TimingWord::value),
+                threshold: given.threshold.map_or(usual.threshold, Percentage::value),
+                scaling: given.scaling.map_or(usual.scaling, ScalingWord::value),
+            },
+            patterns,
+            keep: given.keep.map_or(7, Number::value),
+            on_regression: given.on_regression.as_ref().map(on_regression).transpose()?,
         };
-        for entry in &entries {
-            let (key, node) = (entry.key.as_str(), entry.node);
-            let number = || node.convert(key, "a whole number from 0", |text| text.parse().ok());
-            match key {
-                _ if node.is_null() && KEYS.contains(&key) => {}
-                "matrix" => matrix = Matrix::read(node)?,
-                "exclude" => exclude = Some(node),
-                "repeats" => settings.repeats = node.count(key)?,
-                "warmup" => settings.warmup = number()?,
-                "build" => build = node.texts(key).map(|_| Some(node))?,
-                "parallel" => settings.parallel = Some(node.count(key)?),
-                "retries" => settings.retries = number()?,
-                "array_size" => settings.array_size = Some(node.count(key)?),
-                "figures" => (settings.criteria.figures, settings.patterns) = figures(node)?,
-                "time" => {
-                    settings.criteria.time =
-                        one_of(node, key, [("wall", Timing::Wall), ("window", Timing::Window)])?
-                }
-                "threshold" => {
-                    settings.criteria.threshold =
-                        node.convert(key, "a percentage with its sign, like `2%`", percentage)?
-                }
-                "scaling" => {
-                    settings.criteria.scaling =
-                        one_of(node, key, [("strong", Scaling::Strong), ("weak", Scaling::Weak)])?
-                }
-                "keep" => settings.keep = number()?,
-                "on_regression" => settings.on_regression = Some(on_regression(node)?),
-                _ if job::KEYS.contains(&key) => {
-                    return Err(entry.place.problem(format!(
-                        "{} belongs at the top of the file, outside `sweep`",
-                        quoted(key)
-                    )));
-                }
-                _ => return Err(entry.unknown(KEYS)),
-            }
-        }
-        exclude.map(|rules| matrix.exclude(rules)).transpose()?;
-        Ok(Section { matrix, build, settings })
+        Ok(Section { matrix, build: given.build, settings })
     }
 
     fn points(&self) -> Result<Vec<Values<'_>>, Problem> {
@@ -147,12 +110,20 @@ impl<'a> Section<'a> {
     }
 }
 
+impl Job {
+    /// The job at the first point of the file's matrix, if it has one.
+    pub(super) fn read(root: &Node, default_name: String, folder: PathBuf) -> Result<Self, Problem> {
+        let entries = file::top_level(root)?;
+        let matrix = Section::read(root)?.matrix;
+        Self::at(root, &entries, Filler::for_run(&matrix.points(1)?[0]), default_name, folder)
+    }
+}
+
 impl Sweep {
     pub(super) fn read(root: &Node, default_name: String, folder: PathBuf) -> Result<Sweep, Problem> {
-        let entries = job::top_level(root)?;
-        let section = Section::read(&entries)?;
-        let typed_name =
-            entries.iter().find(|it| it.key == "name" && !it.node.is_null()).and_then(|it| it.node.scalar());
+        let entries = file::top_level(root)?;
+        let section = Section::read(root)?;
+        let typed_name = root.get("name").and_then(Node::scalar);
         let name =
             typed_name.map_or(default_name.clone(), |it| placeholder::replace_all(it.trim(), str::to_owned));
         let (mut points, mut builds, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -169,7 +140,7 @@ impl Sweep {
             let point =
                 Point(values.iter().map(|(name, choice)| (name.to_string(), choice.text())).collect());
             bytes += format!("{point:?}{job:?}").len();
-            if let Some(mut build) = section.build.cloned() {
+            if let Some(mut build) = section.build.clone() {
                 Filler::for_sweep(&values).fill("build", &mut build)?;
                 let build = build.texts("build")?.join("\n");
                 bytes += build.len();
@@ -184,24 +155,13 @@ impl Sweep {
     }
 }
 
-fn one_of<T: Copy>(node: &Node, key: &str, words: [(&str, T); 2]) -> Result<T, Problem> {
-    let find = |text: &str| words.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1);
-    node.convert(key, &format!("`{}` or `{}`", words[0].0, words[1].0), find)
-}
-
-/// The sign is needed, since `0.5` may mean a half or half a percent.
-fn percentage(text: &str) -> Option<f64> {
-    let number: f64 = text.strip_suffix('%')?.trim_end().parse().ok()?;
-    (number.is_finite() && number >= 0.0).then_some(number / 100.0)
-}
-
 fn on_regression(node: &Node) -> Result<String, Problem> {
     let Some(text) = node.scalar() else {
         return Err(node.mismatch("on_regression", "a string for the shell"));
     };
     match placeholder::find_all(text).next() {
         Some((range, _)) => Err(node
-            .place
+            .id
             .problem("`on_regression` runs once for all points, so it has no placeholders. It gets the verdicts on stdin")
             .narrowed_to(&text[range])),
         None => Ok(text.to_owned()),
@@ -211,40 +171,29 @@ fn on_regression(node: &Node) -> Result<String, Problem> {
 type Figures = (Vec<(String, Better)>, Vec<String>);
 
 fn figures(section: &Node) -> Result<Figures, Problem> {
-    let entries = mapping::entries(section, "figures")?;
+    let entries = section.entries("figures")?;
     if entries.len() > MAX_FIGURES {
-        return Err(section.place.problem(format!("there are more than {MAX_FIGURES} figures, the limit")));
+        return Err(section.id.problem(format!("there are more than {MAX_FIGURES} figures, the limit")));
     }
     entries.iter().map(figure).collect()
 }
 
-fn figure(Entry { key, place, node }: &Entry) -> Result<((String, Better), String), Problem> {
+fn figure(Entry { key, id, node }: &Entry) -> Result<((String, Better), String), Problem> {
     if key == "time" || key.trim().is_empty() {
-        return Err(place.problem(format!("a figure cannot be called {}. Choose another name", quoted(key))));
+        return Err(id.problem(format!("a figure cannot be called {}. Choose another name", quoted(key))));
     }
-    let incomplete = || {
-        place.problem(format!(
-            "the figure {} needs a `pattern`, and `better: higher` or `better: lower`",
-            quoted(key)
-        ))
+    let given = if node.scalar().is_some() { None } else { Some(de::read(key, node)?) };
+    let Some(Figure { pattern: Some(node), better: Some(better) }) = given else {
+        let needs = "needs a `pattern`, and `better: higher` or `better: lower`";
+        return Err(id.problem(format!("the figure {} {needs}", quoted(key))));
     };
-    let entries = mapping::entries(node, key)
-        .map_err(|problem| if node.scalar().is_some() { incomplete() } else { problem })?;
-    if let Some(entry) = entries.iter().find(|entry| !FIGURE_KEYS.contains(&entry.key.as_str())) {
-        return Err(entry.unknown(FIGURE_KEYS));
-    }
-    let given = |key: &str| {
-        entries.iter().find(|it| it.key == key && !it.node.is_null()).map(|it| it.node).ok_or_else(incomplete)
-    };
-    let better = one_of(given("better")?, "better", [("higher", Better::Higher), ("lower", Better::Lower)])?;
-    let node = given("pattern")?;
     // A block scalar ends with a line break, which no line of output has.
     let pattern = node.text("pattern")?.trim_end_matches('\n');
     match regex_lite::Regex::new(pattern) {
-        Err(error) => Err(node.place.problem(format!("`pattern` is not a regular expression: {error}"))),
+        Err(error) => Err(node.id.problem(format!("`pattern` is not a regular expression: {error}"))),
         Ok(regex) if regex.captures_len() < 2 => {
-            Err(node.place.problem(r"`pattern` needs parentheses around the number, as in `rate: (\S+)`"))
+            Err(node.id.problem(r"`pattern` needs parentheses around the number, as in `rate: (\S+)`"))
         }
-        Ok(_) => Ok(((key.clone(), better), pattern.to_owned())),
+        Ok(_) => Ok(((key.clone(), better.0), pattern.to_owned())),
     }
 }

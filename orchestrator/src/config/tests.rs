@@ -408,16 +408,38 @@ fn the_size_limit_is_exact() {
 }
 
 #[test]
-fn the_schema_has_the_readers_keys() {
-    let schema: serde_json::Value = serde_json::from_str(&schema()).unwrap();
-    let keys = |path: &str| -> Vec<&str> {
-        schema.pointer(path).unwrap().as_object().unwrap().keys().map(String::as_str).collect()
+fn an_alias_means_the_latest_anchor_of_its_name() {
+    let job = job("env: {A: &a 1, B: *a, C: &a 2, D: &d 3, E: *a, F: &a 4, G: *d, H: x &a *a}");
+    assert_eq!(env_values(&job), ["1", "1", "2", "3", "2", "4", "3", "x &a *a"]);
+}
+
+#[test]
+fn a_key_in_braces_needs_no_value() {
+    assert_eq!(
+        arguments(&job("slurm: {hold:, time: 10:00, exclusive:}")),
+        ["--hold", "--time=10:00", "--exclusive"]
+    );
+}
+
+#[test]
+fn a_placeholder_without_quotes_can_be_a_switch_or_nothing() {
+    let job = job("ranks: {{ n }}\nslurm: {aa: {{ b }}, bb: '{{ b }}'}\nsweep: {matrix: {n: [~], b: true}}");
+    assert_eq!((job.ranks, arguments(&job).join(" ")), (None, "--aa --bb=true".into()));
+}
+
+#[test]
+fn options_override_the_file() {
+    use clap::{Args, FromArgMatches};
+    let file = job("profile: {buffer: 1M, mpi: no, cancel_on_hang: yes, capture: {delay: 1}}").profile;
+    let with = |options: &str| {
+        let command = ProfileOptions::augment_args(clap::Command::new("run").no_binary_name(true));
+        let matches = command.try_get_matches_from(options.split_whitespace()).unwrap();
+        ProfileOptions::from_arg_matches(&matches).unwrap().apply(&file)
     };
-    assert_eq!(keys("/properties"), job::KEYS);
-    assert_eq!(keys("/definitions/Profile/properties"), profile::KEYS);
-    assert_eq!(keys("/definitions/Capture/properties"), capture::KEYS);
-    assert_eq!(keys("/definitions/Sweep/properties"), sweep::KEYS);
-    assert_eq!(keys("/definitions/Figure/properties"), sweep::FIGURE_KEYS);
+    assert_eq!(with(""), file);
+    let both =
+        "profile: {buffer: 2M, mpi: no, cancel_on_hang: yes, agent: no, capture: {cuda_profiler: yes}}";
+    assert_eq!(with("--no-agent --buffer 2M --capture-cuda-profiler"), job(both).profile);
 }
 
 #[test]
