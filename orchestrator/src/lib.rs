@@ -9,6 +9,7 @@ mod launch;
 mod merge_tasks;
 mod messages;
 mod run_dir;
+mod runtime;
 mod shell;
 mod slurm;
 mod sweep;

@@ -2,26 +2,29 @@
 //!
 //! Under Slurm they are a step of their own, which is the only placement that outlives `scancel`
 //! and `MPI_Abort`. They say when they are ready on stdout, and stop when stdin closes, so neither
-//! waits for a shared file system's caches. A thread starts them, so that the job waits only so long
+//! waits for a shared file system's caches. A task starts them, so that the job waits only so long
 //! for whatever is slow, and agents that come later still serve the rest of it.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rankscope_node_agent::pings::Meeting;
 use rankscope_report::words::counted;
 use rankscope_spool::journal;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, ChildStdout};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 use super::{job_gpus, mpirun, signals};
 use crate::messages::{self, Progress};
 use crate::run_dir::RunDir;
+use crate::runtime::{self, on_thread};
 use crate::slurm::step_environment::Exposure;
 use crate::slurm::{Allocation, Site, command};
 
@@ -37,9 +40,13 @@ pub enum Placement<'a> {
     Hosts(&'a [String]),
 }
 
-pub struct Agents(Starter);
+pub struct Agents {
+    starter: Starter,
+    /// The one task that starts them, unless it has ended.
+    starting: JoinSet<Result<()>>,
+}
 
-/// What the supervisor shares with the thread that starts the agents.
+/// What the supervisor shares with the task that starts the agents.
 #[derive(Clone)]
 struct Starter {
     dir: RunDir,
@@ -53,8 +60,6 @@ struct State {
     launchers: Vec<Child>,
     /// How many agents have said that they are ready.
     count: u32,
-    /// Whether the job is over, so that no more may be started.
-    is_closed: bool,
 }
 
 impl Agents {
@@ -62,76 +67,85 @@ impl Agents {
     pub fn start(dir: &RunDir, run_id: &str, placement: Placement) -> Result<Agents> {
         let meeting = Meeting::folder(dir.path(), run_id);
         let starter = Starter { dir: dir.clone(), run_id: run_id.into(), meeting, state: Arc::default() };
-        let agents = Agents(starter.clone());
+        let mut agents = Agents { starter: starter.clone(), starting: JoinSet::new() };
         Meeting::prepare(&starter.meeting)?;
-        let (settle, settled) = mpsc::channel();
+        let runtime = runtime::get()?;
         match placement {
             Placement::Slurm(allocation) => {
-                let allocation = allocation.clone();
-                thread::Builder::new().spawn(move || settle.send(starter.launch_step(&allocation)))?
+                agents.starting.spawn_on(starter.launch_step(allocation.clone()), runtime.handle())
             }
             Placement::Hosts(words) => {
                 let launcher = on_hosts(words)?;
-                thread::Builder::new().spawn(move || settle.send(starter.launch(vec![launcher])))?
+                agents
+                    .starting
+                    .spawn_on(async move { starter.launch(vec![launcher]).await }, runtime.handle())
             }
         };
-        let wait = |limit| {
-            let deadline = Instant::now() + limit;
-            let is_worth_it = |_: &_| Instant::now() < deadline && !signals::was_told_to_stop();
-            (0..).take_while(is_worth_it).find_map(|_| settled.recv_timeout(Duration::from_millis(50)).ok())
+        let patience = async {
+            sleep(command::time_limit()).await;
+            if agents.starter.waits_for_nodes() {
+                sleep(3 * command::time_limit()).await;
+            }
         };
-        let longer = || agents.0.waits_for_nodes().then(|| wait(3 * command::time_limit())).flatten();
-        match wait(command::time_limit()).or_else(longer) {
-            Some(result) => result?,
-            None if signals::was_told_to_stop() => {}
-            None => messages::note("the agents are late, so the job starts before them"),
-        }
+        runtime.block_on(async {
+            tokio::select! {
+                Some(result) = agents.starting.join_next() => result??,
+                () = signals::told_to_stop() => {}
+                () = patience => messages::note("the agents are late, so the job starts before them"),
+            }
+            anyhow::Ok(())
+        })?;
         Ok(agents)
     }
 
     /// Fails if none has started so far.
     pub fn check_started(&self) -> Result<()> {
-        ensure!(self.0.state().count > 0, "none started; see logs/{LOG}");
+        ensure!(self.starter.state().count > 0, "none started; see logs/{LOG}");
         Ok(())
     }
 
     /// Waits for them to write their databases. What they leave undone, the merge does.
-    pub fn stop(self, dir: &RunDir) -> Result<()> {
+    pub fn stop(mut self, dir: &RunDir) -> Result<()> {
         self.check_started()?;
-        let mut state = self.0.state();
-        state.is_closed = true;
+        let runtime = runtime::get()?;
+        runtime.block_on(self.starting.shutdown());
+        let mut state = self.starter.state();
         let _progress = Progress::start(format!("collecting from {}", counted(state.count, "node")));
-        Meeting::end(&self.0.meeting);
-        let launchers = &mut state.launchers;
-        launchers.iter_mut().for_each(|launcher| drop(launcher.stdin.take()));
+        Meeting::end(&self.starter.meeting);
+        state.launchers.iter_mut().for_each(|launcher| drop(launcher.stdin.take()));
         // A node that has died never answers, so allow only what the largest journal could need.
         let largest =
             journal::list(dir.path()).iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).max();
-        let deadline = Instant::now() + Duration::from_secs(15 + largest.unwrap_or(0) / (2 << 20));
-        let mut all_succeeded = true;
-        while !launchers.is_empty() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(5));
-            let mut has_ended = |launcher: &mut Child| {
-                launcher.try_wait().ok().flatten().inspect(|it| all_succeeded &= it.success())
-            };
-            launchers.retain_mut(|launcher| has_ended(launcher).is_none());
-        }
-        ensure!(all_succeeded && launchers.is_empty(), "an agent did not finish; see logs/{LOG}");
+        let limit = Duration::from_secs(15 + largest.unwrap_or(0) / (2 << 20));
+        let all_succeed = async {
+            let mut successes = 0;
+            for launcher in &mut state.launchers {
+                successes += usize::from(launcher.wait().await.is_ok_and(|status| status.success()));
+            }
+            successes == state.launchers.len()
+        };
+        let all_succeeded = runtime.block_on(async { timeout(limit, all_succeed).await });
+        ensure!(all_succeeded == Ok(true), "an agent did not finish; see logs/{LOG}");
         Ok(())
     }
 }
 
 impl Drop for Agents {
     fn drop(&mut self) {
-        self.0.state().is_closed = true;
-        self.0.dismiss_launchers();
-        let _ = fs::remove_dir_all(&self.0.meeting);
+        self.starting.abort_all();
+        self.starter.dismiss_launchers();
+        let _ = fs::remove_dir_all(&self.starter.meeting);
     }
 }
 
-/// A command that lacks only the agent's arguments, how its agents learn their numbers, and how many
-/// it starts if that is known.
-type Launcher = (Command, &'static str, Option<u32>);
+struct Launcher {
+    /// It lacks only the agent's arguments.
+    command: Command,
+    /// How its agents learn their numbers.
+    numbering: &'static str,
+    /// How many it starts, if that is known.
+    nodes: Option<u32>,
+}
 
 impl Starter {
     fn state(&self) -> MutexGuard<'_, State> {
@@ -139,41 +153,30 @@ impl Starter {
     }
 
     fn dismiss_launchers(&self) {
-        self.state().launchers.drain(..).for_each(|launcher| signals::send(launcher.id(), libc::SIGTERM));
+        let mut state = self.state();
+        state
+            .launchers
+            .drain(..)
+            .filter_map(|launcher| launcher.id())
+            .for_each(|pid| signals::send(pid, libc::SIGTERM));
     }
 
-    fn launch_step(&self, allocation: &Allocation) -> Result<()> {
-        let without_controller;
-        let site = match Site::ask() {
-            Ok(Some(site)) => site,
-            _ => {
-                without_controller = Site::of_commands();
-                &without_controller
-            }
-        };
-        ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
-        let binary = std::env::current_exe()?;
-        let launch = |options: &[String], exposure| {
-            let step = |(component, &nodes): (usize, &u32)| {
-                let mut srun = allocation.task_on_each_node(site, component, exposure);
-                srun.args(options).arg(&binary);
-                (srun, "srun", Some(nodes))
-            };
-            self.launch(allocation.nodes.iter().enumerate().map(step).collect())
-        };
+    async fn launch_step(self, allocation: Allocation) -> Result<()> {
+        let step = Arc::new(on_thread(|| Step::of(allocation)).await??);
         // A site may refuse a step with all GPUs, and agents that see too few are better than none.
-        let for_gpus = job_gpus::options(site, allocation).map(|options| (options.into(), Exposure::Least));
+        let for_gpus = step.gpu_options.clone().map(|options| (options.into(), Exposure::Least));
         let plain = [(Vec::new(), Exposure::Least), (Vec::new(), Exposure::Most)];
         let mut ways = for_gpus.into_iter().chain(plain).peekable();
         let (mut tries, mut result) = (0, Ok(()));
-        while let Some((options, exposure)) = ways.peek() {
-            let earlier = self.log().len();
-            (tries, result) = (tries + 1, launch(options, *exposure));
-            if result.is_ok() || self.state().is_closed {
+        while let Some((options, exposure)) = ways.peek().cloned() {
+            let (earlier, step) = (self.log().len(), step.clone());
+            let launchers = on_thread(move || step.launchers(&options, exposure)).await?;
+            (tries, result) = (tries + 1, self.launch(launchers).await);
+            if result.is_ok() {
                 break;
             }
             if tries < TRIES && has_passing_trouble(self.log().get(earlier..).unwrap_or_default()) {
-                thread::sleep(Duration::from_millis(250) * tries as u32);
+                sleep(Duration::from_millis(250) * tries as u32).await;
             } else {
                 ways.next();
             }
@@ -192,24 +195,21 @@ impl Starter {
     }
 
     /// Returns when all the agents are ready, and fails if all their launchers end before that.
-    fn launch(&self, launchers: Vec<Launcher>) -> Result<()> {
+    async fn launch(&self, launchers: Vec<Launcher>) -> Result<()> {
         self.dismiss_launchers();
         self.state().count = 0;
         Meeting::forget_agents(&self.meeting);
-        let (announce, announced) = mpsc::channel();
-        let mut expected: Option<u32> = launchers.iter().map(|(_, _, nodes)| *nodes).sum();
+        let (announce, mut announced) = mpsc::unbounded_channel();
+        let mut expected: Option<u32> = launchers.iter().map(|launcher| launcher.nodes).sum();
         let mut first_index = 0;
-        for (mut command, numbering, nodes) in launchers {
+        for Launcher { mut command, numbering, nodes } in launchers {
             command.args(["agent", self.dir.text(), &self.run_id, numbering, &first_index.to_string()]);
-            let (lines, announce) = (self.spawn(command)?.map(BufReader::new), announce.clone());
-            let size = |line: String| line.rsplit_once("ready of ")?.1.trim().parse::<u32>().ok();
-            let sizes = lines.into_iter().flat_map(BufRead::lines).map_while(Result::ok).filter_map(size);
-            thread::Builder::new().spawn(move || sizes.for_each(|size| announce.send(size).unwrap_or(())))?;
+            tokio::spawn(pass_on_sizes(self.spawn(command)?, announce.clone()));
             first_index += nodes.unwrap_or(0);
         }
         drop(announce);
 
-        for size in announced {
+        while let Some(size) = announced.recv().await {
             let mut state = self.state();
             state.count += 1;
             if state.count >= *expected.get_or_insert(size) {
@@ -219,16 +219,51 @@ impl Starter {
         bail!("they did not start; see logs/{LOG}")
     }
 
-    fn spawn(&self, mut command: Command) -> Result<Option<std::process::ChildStdout>> {
+    fn spawn(&self, command: Command) -> Result<ChildStdout> {
+        let mut command = tokio::process::Command::from(command);
         // A group of their own keeps Ctrl-C from them.
         command.env_remove("LD_PRELOAD").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.stderr(self.dir.open_log(LOG)?);
-        let mut state = self.state();
-        ensure!(!state.is_closed, "the job has ended");
-        let mut child = command.spawn().context("their launcher did not start")?;
-        let stdout = child.stdout.take();
-        state.launchers.push(child);
-        Ok(stdout)
+        let mut child =
+            command.stderr(self.dir.open_log(LOG)?).spawn().context("their launcher did not start")?;
+        let stdout = child.stdout.take().context("their launcher has no output");
+        self.state().launchers.push(child);
+        stdout
+    }
+}
+
+/// Each agent that is ready says how many there are. This reads to the end, since more may follow.
+async fn pass_on_sizes(stdout: ChildStdout, sizes: mpsc::UnboundedSender<u32>) {
+    let mut lines = BufReader::new(stdout).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        if let Some(size) = line.rsplit_once("ready of ").and_then(|(_, size)| size.trim().parse().ok()) {
+            let _ = sizes.send(size);
+        }
+    }
+}
+
+/// What the agents' step needs to know. Its methods ask Slurm.
+struct Step {
+    allocation: Allocation,
+    site: Site,
+    binary: PathBuf,
+    gpu_options: Option<[String; 2]>,
+}
+
+impl Step {
+    fn of(allocation: Allocation) -> Result<Step> {
+        let site = Site::ask().ok().flatten().cloned().unwrap_or_else(Site::of_commands);
+        ensure!(site.steps_can_overlap(), "they need Slurm 22.05 or later, and this is {}", site.version());
+        let gpu_options = job_gpus::options(&site, &allocation);
+        Ok(Step { allocation, site, binary: std::env::current_exe()?, gpu_options })
+    }
+
+    fn launchers(&self, options: &[String], exposure: Exposure) -> Vec<Launcher> {
+        let launcher = |(component, &nodes): (usize, &u32)| {
+            let mut command = self.allocation.task_on_each_node(&self.site, component, exposure);
+            command.args(options).arg(&self.binary);
+            Launcher { command, numbering: "srun", nodes: Some(nodes) }
+        };
+        self.allocation.nodes.iter().enumerate().map(launcher).collect()
     }
 }
 
@@ -239,8 +274,8 @@ fn has_passing_trouble(log: &str) -> bool {
 fn on_hosts(words: &[String]) -> Result<Launcher> {
     let binary = std::env::current_exe()?;
     let Some(mut command) = mpirun::one_a_host(words) else {
-        return Ok((Command::new(binary), "alone", Some(1)));
+        return Ok(Launcher { command: Command::new(binary), numbering: "alone", nodes: Some(1) });
     };
     command.arg(binary);
-    Ok((command, "mpirun", None))
+    Ok(Launcher { command, numbering: "mpirun", nodes: None })
 }

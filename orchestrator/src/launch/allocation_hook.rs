@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use tempfile::TempDir;
@@ -31,12 +32,16 @@ impl AllocationHook {
         Ok(AllocationHook(folder))
     }
 
-    /// `None` until there is one. Dropping the hook then lets the tasks start.
-    pub fn allocation(&self) -> Option<Option<Allocation>> {
-        let text = fs::read_to_string(self.0.path().join("allocation")).ok()?;
-        Some(Allocation::described_by(|name| {
-            text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.into()))
-        }))
+    /// Waits until srun has one. Dropping the hook then lets the tasks start.
+    pub async fn allocation(&self) -> Option<Allocation> {
+        loop {
+            if let Ok(text) = fs::read_to_string(self.0.path().join("allocation")) {
+                return Allocation::described_by(|name| {
+                    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.into()))
+                });
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 }
 

@@ -4,21 +4,23 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rankscope_trace::timeline::Outcome;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::batch::OUTPUT_FILES;
 use super::supervisor::show_report;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
 use crate::run_dir::{self, RunDir, Stage};
+use crate::runtime;
 use crate::slurm::{JobState, SlurmJob, command};
 use crate::{assemble, shell};
 
-const TICK: Duration = Duration::from_millis(40);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(40);
 const LONGEST_SQUEUE_PERIOD: Duration = Duration::from_secs(15);
 const LONGEST_READ_PERIOD: Duration = Duration::from_secs(1);
 
@@ -45,26 +47,28 @@ struct Follower<'a> {
 
 /// Stays until the job has ended, and reports on it. An `attached` job is cancelled if we are interrupted.
 pub fn follow(job: &SlurmJob, dir: &RunDir, attached: Option<Output>) -> Result<Exit> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [libc::SIGINT, libc::SIGTERM].into_iter().filter(|_| attached.is_some()) {
-        // The second one ends us at once.
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
+    let runtime = runtime::get()?;
+    let mut interruption = attached.map(|_| interruption(runtime)).transpose()?.map(Box::pin);
     let mut follower = Follower::new(job, dir, attached);
     let (mut asked, mut read) = (Instant::now(), Instant::now());
-    let (mut is_noticed, mut is_cancelled) = (false, false);
+    let mut is_to_cancel = false;
     while !follower.is_over() {
-        std::thread::sleep(TICK);
-        let is_news = interrupted.load(Ordering::Relaxed) && !std::mem::replace(&mut is_noticed, true);
+        let due = (asked + follower.squeue_period()).min(read + follower.read_period());
+        let is_news = runtime.block_on(async {
+            tokio::select! {
+                Some(()) = async { interruption.as_mut()?.await } => true,
+                () = tokio::time::sleep_until(due.max(Instant::now() + SHORTEST_SLEEP).into()) => false,
+            }
+        });
         if is_news {
+            (interruption, is_to_cancel) = (None, true);
             messages::note(format!("cancelling job {job}"));
             follower.last_change = Instant::now();
         }
         let is_asking = is_news || asked.elapsed() > follower.squeue_period();
         if is_asking {
-            if is_noticed && !is_cancelled {
-                is_cancelled = job.cancel().map_err(|why| messages::note(command::last_words(&why))).is_ok();
+            if is_to_cancel {
+                is_to_cancel = job.cancel().map_err(|why| messages::note(command::last_words(&why))).is_err();
             }
             follower.ask();
             asked = Instant::now();
@@ -77,6 +81,23 @@ pub fn follow(job: &SlurmJob, dir: &RunDir, attached: Option<Output>) -> Result<
     }
     drop(follower);
     report(job, dir)
+}
+
+/// Catches `SIGINT` and `SIGTERM` from now on, and ends at the first. The second ends us at once.
+fn interruption(runtime: &tokio::runtime::Runtime) -> Result<impl Future<Output = Option<()>>> {
+    let is_second = Arc::new(AtomicBool::new(false));
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, is_second.clone())?;
+        signal_hook::flag::register(signal, is_second.clone())?;
+    }
+    let _context = runtime.enter();
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            first = interrupt.recv() => first,
+            first = terminate.recv() => first,
+        }
+    })
 }
 
 impl<'a> Follower<'a> {

@@ -38,6 +38,7 @@ pub fn set_aside() {
         libc::signal(SIGCHLD, SIG_DFL);
         libc::signal(SIGXFSZ, do_nothing as extern "C" fn(i32) as usize);
     }
+    unblock([SIGCHLD]);
 }
 
 /// Whether our parent had us ignore a signal, as `nohup` does.

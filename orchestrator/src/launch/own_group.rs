@@ -17,8 +17,8 @@ pub struct OwnGroup(Pid);
 
 impl OwnGroup {
     /// `None` if the job is in our group, or would have left it anyway.
-    pub fn of(job: &std::process::Child) -> Option<OwnGroup> {
-        let job = Pid::from_child(job);
+    pub fn of(pid: u32) -> Option<OwnGroup> {
+        let job = Pid::from_raw(pid as i32)?;
         (getpgrp() == getpid() && getpgid(Some(job)) == Ok(job)).then(|| OwnGroup(job))
     }
 

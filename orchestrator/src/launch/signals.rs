@@ -1,30 +1,35 @@
 //! Makes the job get the signals that it would have got without us, each exactly once.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::Sender;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use libc::{SIGABRT, SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGPWR, SIGQUIT, SIGSTKFLT, SIGTERM};
 use libc::{SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU};
 use rankscope_spool::clock::now_ns;
+use tokio::io::AsyncReadExt;
+use tokio::runtime::Runtime;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::inheritance;
 
 /// Slurm signals a job's processes one after another, within this time.
 const SPREAD_NS: u64 = 100_000_000;
 
-static WAS_TOLD_TO_STOP: AtomicBool = AtomicBool::new(false);
+/// Zero until there has been one.
+static FIRST_ORDER_TO_STOP: AtomicI32 = AtomicI32::new(0);
+static NEWS: Notify = Notify::const_new();
 
 /// A signal that reached us.
 pub struct Received {
     pub signal: i32,
+    pub arrival_ns: u64,
     /// Whether it was for us alone, as `sbatch --signal=B:` and `kill` are. Ctrl-C and
     /// `scancel --full` reach the job by themselves.
     pub is_ours_alone: bool,
@@ -34,9 +39,16 @@ pub fn is_order_to_stop(signal: i32) -> bool {
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal) && !inheritance::ignores(signal)
 }
 
-/// Whether such an order has come, for whoever waits for something else.
-pub fn was_told_to_stop() -> bool {
-    WAS_TOLD_TO_STOP.load(Relaxed)
+/// The first such signal that has come.
+pub fn order_to_stop() -> Option<i32> {
+    Some(FIRST_ORDER_TO_STOP.load(Relaxed)).filter(|&signal| signal != 0)
+}
+
+/// Returns when one has come, for whoever waits for something else.
+pub async fn told_to_stop() {
+    while let (news, None) = (NEWS.notified(), order_to_stop()) {
+        news.await;
+    }
 }
 
 /// All but those that tell of our own faults, children and files, and those that stop a process.
@@ -48,30 +60,37 @@ pub fn catchable() -> impl Iterator<Item = i32> {
 }
 
 /// Catches those signals from now on, even if they were ignored or blocked: the job may change that for itself.
-pub fn watch(events: Sender<Received>) -> Result<()> {
+pub fn watch(runtime: &Runtime) -> Result<UnboundedReceiver<Received>> {
     // Each is queued with its time, so that none is merged with another, or overtaken, while one is looked into.
-    let (mut arrivals, queue) = UnixStream::pair()?;
-    queue.set_nonblocking(true)?;
-    let queue: &UnixStream = Box::leak(Box::new(queue));
+    // Tokio's own streams of signals do both.
+    let _context = runtime.enter();
+    let (mut arrivals, queue) = tokio::net::UnixStream::pair()?;
+    let queue: &UnixStream = Box::leak(Box::new(queue.into_std()?));
     for signal in catchable() {
-        let note =
-            move || _ = { queue }.write([signal as u64, now_ns()].map(u64::to_ne_bytes).as_flattened());
-        // SAFETY: a signal handler may read the clock and write to a socket.
+        let is_order = is_order_to_stop(signal);
+        let note = move || {
+            if is_order {
+                let _ = FIRST_ORDER_TO_STOP.compare_exchange(0, signal, Relaxed, Relaxed);
+            }
+            let _ = { queue }.write([signal as u64, now_ns()].map(u64::to_ne_bytes).as_flattened());
+        };
+        // SAFETY: a signal handler may use an atomic, read the clock and write to a socket.
         unsafe { signal_hook::low_level::register(signal, note)? };
     }
     inheritance::unblock(catchable());
     let mut bystander = Bystander::start();
-    thread::Builder::new().spawn(move || {
+    let (sender, received) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
         let mut arrival = [[0; 8]; 2];
-        while arrivals.read_exact(arrival.as_flattened_mut()).is_ok() {
+        while arrivals.read_exact(arrival.as_flattened_mut()).await.is_ok() {
             let [signal, arrival_ns] = arrival.map(u64::from_ne_bytes);
             let signal = signal as i32;
-            let is_ours_alone = !bystander.was_hit(signal, arrival_ns);
-            let _ = events.send(Received { signal, is_ours_alone });
-            WAS_TOLD_TO_STOP.fetch_or(is_order_to_stop(signal), Relaxed);
+            let is_ours_alone = !bystander.was_hit(signal, arrival_ns).await;
+            let _ = sender.send(Received { signal, arrival_ns, is_ours_alone });
+            NEWS.notify_waiters();
         }
-    })?;
-    Ok(())
+    });
+    Ok(received)
 }
 
 /// This program once more, out of reach of the job's signals.
@@ -90,16 +109,6 @@ pub fn shield(command: &mut Command) -> &mut Command {
     };
     // SAFETY: it takes no lock and allocates nothing.
     unsafe { command.pre_exec(block) }
-}
-
-/// Sends one `SIGCHLD` to `events` when a child has ended, and leaves it to be reaped.
-pub fn watch_child(pid: u32, events: Sender<Received>) {
-    let _ = thread::Builder::new().spawn(move || {
-        let mut info = std::mem::MaybeUninit::<libc::siginfo_t>::zeroed();
-        // SAFETY: a plain system call, with room for its answer.
-        unsafe { libc::waitid(libc::P_PID, pid, info.as_mut_ptr(), libc::WEXITED | libc::WNOWAIT) };
-        let _ = events.send(Received { signal: libc::SIGCHLD, is_ours_alone: false });
-    });
 }
 
 /// Passes `SIGTERM` on from within the handler, until the result is dropped.
@@ -151,13 +160,13 @@ impl Bystander {
         Bystander { process: idle_process(), unclaimed: (0, 0) }
     }
 
-    fn was_hit(&mut self, signal: i32, arrival_ns: u64) -> bool {
+    async fn was_hit(&mut self, signal: i32, arrival_ns: u64) -> bool {
         let bit = 1 << (signal - 1);
         let mut signals = if arrival_ns < self.unclaimed.1 { self.unclaimed.0 } else { 0 };
         while signals & bit == 0 {
             match self.process.as_ref().map_or(0, pending) {
                 0 if now_ns() >= arrival_ns + SPREAD_NS => break,
-                0 => thread::sleep(Duration::from_millis(5)),
+                0 => tokio::time::sleep(Duration::from_millis(5)).await,
                 // A signal waits only once, so another process takes over.
                 _ => {
                     if let Some(mut hit) = std::mem::replace(&mut self.process, idle_process()) {

@@ -4,34 +4,34 @@
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use libc::{SIGINT, SIGTERM};
 use rankscope_analysis::Report;
+use rankscope_spool::clock::now_ns;
 use rankscope_spool::{limits, settings};
 use rankscope_trace::timeline::Outcome;
+use tokio::process::Child;
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::agents::{Agents, Placement};
 use super::allocation_hook::AllocationHook;
 use super::install::Installed;
 use super::own_group::OwnGroup;
 use super::signals::{self, Received};
-use super::watchdog::Watchdog;
-use super::{environment, inheritance, plan};
+use super::{environment, inheritance, plan, watchdog};
 use crate::config::Launcher;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
 use crate::run_dir::{Manifest, RunDir, Stage};
-use crate::shell;
 use crate::slurm::{Allocation, JobState};
+use crate::{runtime, shell};
 
-/// Seldom, since a rank may need this core.
+/// How often to look whether the job has left our process group, which no event tells. A rank may need this core.
 const TICK: Duration = Duration::from_millis(200);
-/// While srun waits for its agents.
-const HOOK_TICK: Duration = Duration::from_millis(10);
 
 /// Of processes, memory or descriptors.
 const SHORTAGES: [i32; 3] = [libc::EAGAIN, libc::ENOMEM, libc::EMFILE];
@@ -50,25 +50,36 @@ pub struct Launch {
 struct Supervisor<'a> {
     dir: &'a RunDir,
     manifest: Manifest,
-    signals: Receiver<Received>,
-    sender: Sender<Received>,
     agents: Option<Agents>,
     was_told_to_stop: bool,
+}
+
+/// What the supervisor waits with.
+struct Watch {
+    runtime: &'static Runtime,
+    signals: UnboundedReceiver<Received>,
+}
+
+enum Event {
+    Ended(Exit),
+    Signal(Received),
+    Allocated(Option<Allocation>),
+    Hang(String),
+    Tick,
 }
 
 /// Runs the job and returns how it ended.
 pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch: Launch) -> Result<Exit> {
     let Launch { mut command, words, is_batch, may_replace_us } = launch;
     let descriptors = inheritance::reserve_descriptors(&mut command);
-    let (sender, signals) = mpsc::channel();
     let watching = match may_replace_us && limits::has_few_processes() {
         true => Err(anyhow!("`ulimit -u` leaves no room to stay with the job")),
-        false => signals::watch(sender.clone()).context("cannot stay with the job"),
+        false => Watch::start().context("cannot stay with the job"),
     };
     let allocation = Allocation::current();
     let mut manifest = manifest.supervised_here();
     manifest.set_slurm_job(allocation.as_ref());
-    let mut supervisor = Supervisor { dir, manifest, signals, sender, agents: None, was_told_to_stop: false };
+    let mut supervisor = Supervisor { dir, manifest, agents: None, was_told_to_stop: false };
     supervisor.save();
 
     command.envs(environment::variables(dir, &supervisor.manifest, installed, Allocation::current_job_ids()));
@@ -77,9 +88,11 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
         if supervisor.manifest.is_bare { std::process::id() } else { u32::MAX }.to_string(),
     );
     environment::look_at_program(dir, &mut command);
-    if let Err(error) = watching {
-        return if may_replace_us { Ok(supervisor.leave_to(&mut command, &error)) } else { Err(error) };
-    }
+    let mut watch = match watching {
+        Ok(watch) => watch,
+        Err(error) if may_replace_us => return Ok(supervisor.leave_to(&mut command, &error)),
+        Err(error) => return Err(error),
+    };
     inheritance::hand_on(&mut command);
     let mut hook = None;
     match (&allocation, plan::launcher_of(&words)) {
@@ -92,13 +105,13 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
         (None, _) => supervisor.start_agents(Placement::Hosts(&[])),
     }
 
-    let early = supervisor.signals.try_iter().find(is_order_to_stop);
+    // They were for no job.
+    while watch.signals.try_recv().is_ok() {}
     let began = Instant::now();
-    let exit = match early.map_or_else(|| Ok(command.spawn()), Err) {
+    let exit = match signals::order_to_stop().map_or_else(|| Ok(watch.spawn(&mut command)), Err) {
         Ok(Ok(child)) => {
             drop(descriptors);
-            signals::watch_child(child.id(), supervisor.sender.clone());
-            supervisor.wait(child, hook, is_batch)
+            supervisor.wait(&mut watch, child, hook, is_batch)
         }
         Ok(Err(error))
             if may_replace_us && error.raw_os_error().is_some_and(|it| SHORTAGES.contains(&it)) =>
@@ -107,10 +120,10 @@ pub fn supervise(dir: &RunDir, manifest: Manifest, installed: &Installed, launch
             return Ok(supervisor.leave_to(&mut command, &anyhow!("cannot start another process: {error}")));
         }
         Ok(Err(error)) => cannot_start(&command, &error),
-        Err(Received { signal, .. }) => Exit::Signal(signal),
+        Err(signal) => Exit::Signal(signal),
     };
     supervisor.manifest.launch_ns = began.elapsed().as_nanos().try_into().ok();
-    let _ = catch_unwind(AssertUnwindSafe(|| supervisor.conclude(exit, is_batch)));
+    let _ = catch_unwind(AssertUnwindSafe(|| supervisor.conclude(&mut watch, exit, is_batch)));
     installed.retire();
     Ok(exit)
 }
@@ -140,8 +153,16 @@ fn outcome(exit: Exit, was_stopped: bool) -> Outcome {
     }
 }
 
-fn is_order_to_stop(received: &Received) -> bool {
-    signals::is_order_to_stop(received.signal)
+impl Watch {
+    fn start() -> Result<Watch> {
+        let runtime = runtime::get()?;
+        Ok(Watch { runtime, signals: signals::watch(runtime)? })
+    }
+
+    fn spawn(&self, command: &mut Command) -> std::io::Result<Child> {
+        let _context = self.runtime.enter();
+        runtime::with_tokio(command, tokio::process::Command::spawn)
+    }
 }
 
 impl Supervisor<'_> {
@@ -174,45 +195,54 @@ impl Supervisor<'_> {
         self.warn(format!("the job ran without agents, so ranks saved their own data: {error:#}"));
     }
 
-    fn wait(&mut self, mut job: Child, mut hook: Option<AllocationHook>, is_batch: bool) -> Exit {
-        let relay = is_batch.then(|| signals::relay_termination(job.id())).flatten();
-        let watchdog =
-            catch_unwind(AssertUnwindSafe(|| Watchdog::start(self.dir, &self.manifest.profile))).ok();
+    fn wait(
+        &mut self,
+        watch: &mut Watch,
+        mut job: Child,
+        mut hook: Option<AllocationHook>,
+        is_batch: bool,
+    ) -> Exit {
+        let pid = job.id().expect("it has not been waited for");
+        let relay = is_batch.then(|| signals::relay_termination(pid)).flatten();
+        let (report, mut hangs) = mpsc::unbounded_channel();
+        watch.runtime.spawn(watchdog::watch(self.dir.clone(), self.manifest.profile.clone(), report));
         let mut own_group = None;
         loop {
-            match job.try_wait() {
-                Ok(None) => {}
-                Ok(Some(status)) => return status.into(),
-                Err(_) => return Exit::Code(1),
-            }
-            let received = self.signals.recv_timeout(if hook.is_some() { HOOK_TICK } else { TICK });
-            // Slurm signals a batch job's processes whatever their group.
-            own_group = own_group.or_else(|| OwnGroup::of(&job).filter(|_| !is_batch));
-            if let Ok(received) = received {
-                self.was_told_to_stop |= is_order_to_stop(&received);
-                match &own_group {
-                    _ if received.signal == libc::SIGCHLD
-                        || received.signal == SIGTERM && relay.is_some() => {}
-                    _ if received.is_ours_alone => signals::send(job.id(), received.signal),
-                    Some(group) => group.send(received.signal),
-                    None => {}
+            // Each is dealt with outside the runtime, since a question for Slurm waits in it.
+            let event = watch.runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    status = job.wait() => Event::Ended(status.map_or(Exit::Code(1), Exit::from)),
+                    Some(received) = watch.signals.recv() => Event::Signal(received),
+                    Some(allocation) = async { Some(hook.as_ref()?.allocation().await) } => Event::Allocated(allocation),
+                    Some(hang) = hangs.recv() => Event::Hang(hang),
+                    () = tokio::time::sleep(TICK), if !is_batch => Event::Tick,
                 }
+            });
+            // Slurm signals a batch job's processes whatever their group.
+            own_group = own_group.or_else(|| OwnGroup::of(pid).filter(|_| !is_batch));
+            match event {
+                Event::Ended(exit) => return exit,
+                Event::Signal(Received { signal: SIGTERM, .. }) if relay.is_some() => {}
+                Event::Signal(Received { signal, is_ours_alone: true, .. }) => signals::send(pid, signal),
+                Event::Signal(Received { signal, .. }) => {
+                    own_group.iter().for_each(|group| group.send(signal))
+                }
+                Event::Allocated(allocation) => {
+                    self.manifest.set_slurm_job(allocation.as_ref());
+                    self.save();
+                    allocation.inspect(|allocation| self.start_agents(Placement::Slurm(allocation)));
+                    hook = None;
+                }
+                Event::Hang(hang) => self.on_hang(pid, &hang, is_batch),
+                Event::Tick => {}
             }
             own_group.iter().for_each(OwnGroup::attend);
-            if let Some(allocation) = hook.as_ref().and_then(AllocationHook::allocation) {
-                self.manifest.set_slurm_job(allocation.as_ref());
-                self.save();
-                allocation.inspect(|allocation| self.start_agents(Placement::Slurm(allocation)));
-                hook = None;
-            }
-            if let Some(hang) = watchdog.as_ref().and_then(Watchdog::hang) {
-                self.on_hang(&job, &hang, is_batch);
-            }
-            self.note_time_of_stop();
+            self.note_order_to_stop();
         }
     }
 
-    fn on_hang(&mut self, job: &Child, hang: &str, is_batch: bool) {
+    fn on_hang(&mut self, pid: u32, hang: &str, is_batch: bool) {
         tell_owner(&format!("the job seems to hang. {hang}"));
         if !self.manifest.profile.cancel_on_hang {
             return;
@@ -223,16 +253,17 @@ impl Supervisor<'_> {
         // A batch script would go on to its next line. Otherwise the allocation is the user's to keep.
         let own_job = self.manifest.slurm_job().filter(|_| is_batch);
         if own_job.is_none_or(|own_job| own_job.cancel().is_err()) {
-            signals::send_to_tree(job.id(), SIGTERM);
+            signals::send_to_tree(pid, SIGTERM);
         }
     }
 
-    fn conclude(mut self, exit: Exit, is_batch: bool) {
+    fn conclude(mut self, watch: &mut Watch, exit: Exit, is_batch: bool) {
+        self.note_order_to_stop();
         // First, since Slurm may kill us at any moment now.
         self.record_end(exit, outcome(exit, self.was_told_to_stop || exit.is_from_outside()));
-        let ended = Instant::now();
+        let ended_ns = now_ns();
         self.stop_agents();
-        self.was_told_to_stop |= self.signals.try_iter().any(|received| is_order_to_stop(&received));
+        self.note_order_to_stop();
         let settled = match self.manifest.slurm_job() {
             // Slurm stops the steps first, so the script may have ended, even happily, before we heard.
             Some(job) if is_batch && job.state() == JobState::Ending => Outcome::Killed,
@@ -244,7 +275,7 @@ impl Supervisor<'_> {
         };
         self.record_end(exit, settled);
 
-        match self.merge(ended) {
+        match self.merge(watch, ended_ns) {
             Ok(false) => {
                 messages::note(format!(
                     "interrupted. To finish: rankscope merge {}",
@@ -260,25 +291,30 @@ impl Supervisor<'_> {
     }
 
     /// Returns false if the user would not wait for it.
-    fn merge(&self, job_ended: Instant) -> Result<bool> {
+    fn merge(&self, watch: &mut Watch, job_ended_ns: u64) -> Result<bool> {
         let mut command = signals::second_self(&["conclude", self.dir.text()]);
         command.stdout(Stdio::null()).stderr(messages::stream());
-        let mut merge = command.spawn().context("the merge could not start")?;
-        signals::watch_child(merge.id(), self.sender.clone());
-        loop {
-            if let Some(status) = merge.try_wait()? {
-                ensure!(status.success(), "the merge failed ({status})");
-                return Ok(true);
+        // srun needs Ctrl-C twice, so a third that comes at once was still meant for the job.
+        let earliest_ns = now_ns().max(job_ended_ns + 1_000_000_000);
+        let mut merge = watch.spawn(&mut command).context("the merge could not start")?;
+        watch.runtime.block_on(async {
+            loop {
+                tokio::select! {
+                    biased;
+                    status = merge.wait() => {
+                        let status = status?;
+                        ensure!(status.success(), "the merge failed ({status})");
+                        return Ok(true);
+                    }
+                    Some(Received { signal, arrival_ns, .. }) = watch.signals.recv() => {
+                        if signal == SIGINT && signals::is_order_to_stop(signal) && arrival_ns > earliest_ns {
+                            merge.start_kill()?;
+                            return Ok(false);
+                        }
+                    }
+                }
             }
-            // srun needs Ctrl-C twice, so a third that comes at once was still meant for the job.
-            let is_interrupt = |it: Received| it.signal == SIGINT && is_order_to_stop(&it);
-            if self.signals.recv_timeout(TICK).is_ok_and(is_interrupt)
-                && job_ended.elapsed() > Duration::from_secs(1)
-            {
-                merge.kill()?;
-                return Ok(false);
-            }
-        }
+        })
     }
 
     fn stop_agents(&mut self) {
@@ -299,7 +335,8 @@ impl Supervisor<'_> {
     }
 
     /// Lets the report tell a rank that failed before the order from one that obeyed it.
-    fn note_time_of_stop(&mut self) {
+    fn note_order_to_stop(&mut self) {
+        self.was_told_to_stop |= signals::order_to_stop().is_some();
         if self.was_told_to_stop && self.manifest.stop_wall_ns.is_none() {
             self.manifest.stop_wall_ns = Some(rankscope_spool::clock::wall_ns() as i64);
             self.save();
@@ -307,7 +344,6 @@ impl Supervisor<'_> {
     }
 
     fn record_end(&mut self, exit: Exit, outcome: Outcome) {
-        self.note_time_of_stop();
         (self.manifest.outcome, self.manifest.was_told_to_stop) = (outcome, self.was_told_to_stop);
         (self.manifest.stage, self.manifest.exit_code) = (Stage::Collecting, Some(exit.code()));
         self.save();

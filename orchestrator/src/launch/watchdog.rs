@@ -3,56 +3,47 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rankscope_spool::{SUSPENSION_NS, budget, journal};
+use tokio::sync::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::signals;
 use crate::config::Profile;
 use crate::run_dir::{self, RunDir};
+use crate::runtime;
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// At the timeout, the probes of a job that is to be cancelled force their last GPU records out of CUPTI.
 /// This is the time that they get for it.
 const NOTICE_NS: u64 = 1_000_000_000;
 
-/// Stops when dropped.
-pub struct Watchdog {
-    hangs: Receiver<String>,
-    _stop: Sender<()>,
-}
-
-impl Watchdog {
-    pub fn start(dir: &RunDir, profile: &Profile) -> Watchdog {
-        let ((report, hangs), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
-        let has_budget = profile.size_budget_bytes.is_some();
-        let notice_ns = if profile.cancel_on_hang { NOTICE_NS } else { 0 };
-        let mut hang_watch = profile
-            .hang_timeout_s
-            .map(|seconds| HangWatch::new(((seconds * 1e9) as u64).saturating_add(notice_ns)));
-        let dir = dir.clone();
-        if has_budget || hang_watch.is_some() {
-            let _ = std::thread::Builder::new().spawn(move || {
-                loop {
-                    let asleep = Instant::now();
-                    if stopped.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
-                        break;
-                    }
-                    hang_watch.iter_mut().for_each(|watch| watch.note_sleep(asleep.elapsed()));
-                    if has_budget {
-                        publish_size(&dir);
-                    }
-                    hang_watch.as_mut().and_then(|watch| watch.check(&dir)).map(|hang| report.send(hang));
-                }
-            });
-        }
-        Watchdog { hangs, _stop: stop }
+/// Says where the ranks are, once for each time that they get stuck. Ends when nobody listens.
+pub async fn watch(dir: RunDir, profile: Profile, hangs: UnboundedSender<String>) {
+    let has_budget = profile.size_budget_bytes.is_some();
+    let notice_ns = if profile.cancel_on_hang { NOTICE_NS } else { 0 };
+    let limit_ns = profile.hang_timeout_s.map(|seconds| ((seconds * 1e9) as u64).saturating_add(notice_ns));
+    let hang_watch = Arc::new(Mutex::new(limit_ns.map(HangWatch::new)));
+    if !has_budget && limit_ns.is_none() {
+        return;
     }
-
-    /// Where the ranks are, once for each time that they get stuck.
-    pub fn hang(&self) -> Option<String> {
-        self.hangs.try_recv().ok()
+    let mut asleep = Instant::now();
+    while tokio::time::timeout(PERIOD, hangs.closed()).await.is_err() {
+        let (dir, mut hang_watch) = (dir.clone(), hang_watch.clone().lock_owned().await);
+        hang_watch.iter_mut().for_each(|watch| watch.note_sleep(asleep.elapsed()));
+        // A file system that stalls must not hold up the job's signals.
+        let look = runtime::on_thread(move || {
+            if has_budget {
+                publish_size(&dir);
+            }
+            hang_watch.as_mut()?.check(&dir)
+        });
+        if let Ok(Some(hang)) = look.await {
+            let _ = hangs.send(hang);
+        }
+        asleep = Instant::now();
     }
 }
 

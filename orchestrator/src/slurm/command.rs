@@ -1,11 +1,12 @@
 //! Runs Slurm's commands, none of which may keep us waiting without end.
 
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::launch::signals;
+use tokio::time::timeout;
+
+use crate::runtime;
 
 /// Holds [`time_limit`] in seconds.
 pub const TIMEOUT: &str = "RANKSCOPE_SLURM_TIMEOUT";
@@ -55,19 +56,14 @@ pub fn plain(program: &str) -> Command {
 pub fn output(command: &mut Command, limit: Duration) -> Result<String, String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let failure = |error| format!("{program}: {error}");
-    let child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(failure)?;
-    let (pid, (answer, answered)) = (child.id(), mpsc::channel());
-    let reader = thread::Builder::new().spawn(move || answer.send(child.wait_with_output()));
-    let Some(output) = reader.ok().and_then(|_| answered.recv_timeout(limit).ok()) else {
-        signals::send(pid, libc::SIGKILL);
-        return Err(format!("{program} timed out after {} s", limit.as_secs()));
-    };
-    let output = output.map_err(failure)?;
+    let runtime = runtime::get().map_err(failure)?;
+    let answer = runtime::with_tokio(command, |command| {
+        runtime.block_on(async {
+            timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await
+        })
+    });
+    let timed_out = |_| format!("{program} timed out after {} s", limit.as_secs());
+    let output = answer.map_err(timed_out)?.map_err(failure)?;
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }

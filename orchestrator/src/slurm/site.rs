@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Cluster, command};
 use crate::{messages, shell};
 
+#[derive(Clone)]
 pub struct Site(BTreeMap<String, String>);
 
 impl Site {

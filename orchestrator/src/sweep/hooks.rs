@@ -2,7 +2,7 @@
 
 use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rankscope_history::Assessment;
@@ -12,7 +12,7 @@ use rankscope_report::printable;
 use super::folders::{NightDir, SweepDir};
 use super::outputs;
 use crate::config::Sweep;
-use crate::messages;
+use crate::{messages, runtime};
 
 /// A notification that hangs would hold up every later night.
 const LONGEST_NOTIFICATION: Duration = Duration::from_secs(300);
@@ -57,16 +57,16 @@ pub fn on_regression(sweep: &Sweep, assessment: &Assessment, dir: &SweepDir, nig
         command
             .env("RANKSCOPE_JSON", night.file(outputs::JSON))
             .env("RANKSCOPE_MARKDOWN", night.file(outputs::MARKDOWN));
-        let (mut child, began) = (command.spawn()?, Instant::now());
-        while began.elapsed() < LONGEST_NOTIFICATION {
-            if let Some(status) = child.try_wait()? {
-                ensure!(status.success(), "it ended with {status}");
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        child.kill().and_then(|()| child.wait())?;
-        bail!("it was stopped after five minutes")
+        runtime::get()?.block_on(async {
+            let mut child = tokio::process::Command::from(command).spawn()?;
+            let Ok(status) = tokio::time::timeout(LONGEST_NOTIFICATION, child.wait()).await else {
+                child.kill().await?;
+                bail!("it was stopped after five minutes")
+            };
+            let status = status?;
+            ensure!(status.success(), "it ended with {status}");
+            Ok(())
+        })
     };
     if let Err(error) = notify() {
         messages::note(format!("`on_regression` failed: {error:#}"));

@@ -1,27 +1,30 @@
 //! Runs a night on this machine.
 
 use std::collections::VecDeque;
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use rankscope_history::Lease;
+use tokio::process::Command;
+use tokio::task::JoinSet;
 
 use super::folders::{self, NightDir};
 use super::outcome;
 use super::tally::Tally;
+use crate::runtime;
 
 pub fn run(mut tally: Tally) -> Result<()> {
     // The same file even if a build has replaced the program since.
     let program =
         std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
-    let (ended, endings) = mpsc::channel();
+    let runtime = runtime::get()?;
+    let _context = runtime.enter();
     for is_warmup in [true, false] {
         let mut waiting: VecDeque<_> =
             tally.open().into_iter().filter(|it| it.1.is_warmup == is_warmup).collect();
-        let mut running = 0;
-        while running > 0 || !waiting.is_empty() {
-            while running < tally.schedule.parallel
+        let mut running = JoinSet::new();
+        while !running.is_empty() || !waiting.is_empty() {
+            while running.len() < tally.schedule.parallel as usize
                 && let Some((place, run)) = waiting.pop_front()
             {
                 let mut command = Command::new(&program);
@@ -31,12 +34,9 @@ pub fn run(mut tally: Tally) -> Result<()> {
                     .stdout(Stdio::null())
                     .spawn()
                     .context("cannot start a run")?;
-                let ended = ended.clone();
-                std::thread::spawn(move || ended.send((place, run, child.wait())));
-                running += 1;
+                running.spawn(async move { (place, run, child.wait().await) });
             }
-            let (place, run, status) = endings.recv()?;
-            running -= 1;
+            let (place, run, status) = runtime.block_on(running.join_next()).context("no run is left")??;
             let attempts = tally.update()?;
             match outcome::latest(run, &attempts).map(|ending| ending.failure()) {
                 _ if !tally.is_open(run) => {}
