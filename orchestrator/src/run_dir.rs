@@ -16,11 +16,12 @@ use tempfile::NamedTempFile;
 
 use crate::config::Profile;
 use crate::exit::refuse;
-use crate::launch::batch::OUTPUT_FILES;
 use crate::slurm::{Allocation, Cluster, SlurmJob};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "run.json";
+/// Where the output of a YAML job goes, under `logs`, unless it says otherwise.
+pub const OUTPUT_FILES: [(&str, &str); 2] = [("output", "job.out"), ("error", "job.err")];
 /// Under `logs`, and not in the manifest, which the job may be writing by the time that `sbatch` returns.
 const JOB_ID: &str = "slurm-job-id";
 const CLUSTER: &str = "slurm-cluster";

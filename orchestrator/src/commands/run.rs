@@ -8,13 +8,12 @@ use anyhow::Result;
 
 use crate::config::{self, Profile, ProfileOptions};
 use crate::exit::{Exit, Usage, refuse};
-use crate::launch::follow::Output;
 use crate::launch::install::Installed;
 use crate::launch::plan::{self, Plan};
 use crate::launch::supervisor::{self, Launch};
-use crate::launch::{batch, follow, sbatch};
 use crate::run_dir::{Manifest, RunDir, Stage};
-use crate::slurm::Allocation;
+use crate::slurm::follow::Output;
+use crate::slurm::{Allocation, batch, follow, sbatch};
 use crate::{messages, shell};
 
 #[derive(clap::Args)]

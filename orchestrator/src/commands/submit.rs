@@ -10,10 +10,10 @@ use anyhow::Result;
 use super::print;
 use crate::config::{self, Job, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
-use crate::launch::batch::{self, MAX_SCRIPT_BYTES};
 use crate::launch::plan::Plan;
-use crate::launch::{follow, sbatch};
 use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::slurm::batch::{self, MAX_SCRIPT_BYTES};
+use crate::slurm::{follow, sbatch};
 use crate::{messages, shell};
 
 #[derive(clap::Args)]

@@ -15,9 +15,9 @@ use tempfile::TempDir;
 use crate::exit::Exit;
 use crate::launch::install::{self, Installed};
 use crate::launch::supervisor::{self, Launch};
-use crate::launch::{batch, rehearsal};
 use crate::messages;
 use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::slurm::{batch, rehearsal};
 
 /// The name of Slurm's own copy of a script.
 const SCRIPT: &str = "slurm_script";

@@ -21,12 +21,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{job_gpus, mpirun, signals};
+use super::{mpirun, signals};
 use crate::messages::{self, Progress};
 use crate::run_dir::RunDir;
 use crate::runtime::{self, on_thread};
 use crate::slurm::step_environment::Exposure;
-use crate::slurm::{Allocation, Site, command};
+use crate::slurm::{Allocation, Site, command, job_gpus};
 
 const LOG: &str = "agents.log";
 /// How often a step is tried that times out. Slurm gives one up after 20 s if a node is still in its prolog.

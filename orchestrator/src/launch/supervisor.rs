@@ -18,7 +18,6 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::agents::{Agents, Placement};
-use super::allocation_hook::AllocationHook;
 use super::install::Installed;
 use super::own_group::OwnGroup;
 use super::signals::{self, Received};
@@ -27,6 +26,7 @@ use crate::config::Launcher;
 use crate::exit::Exit;
 use crate::messages::{self, Progress};
 use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::slurm::allocation_hook::AllocationHook;
 use crate::slurm::{Allocation, JobState};
 use crate::{runtime, shell};
 

@@ -32,6 +32,10 @@ impl Cluster {
         Cluster::listed(&list.unwrap_or_default()).collect()
     }
 
+    pub fn site(&self) -> Result<Site, String> {
+        Site::read(&self.ask("scontrol", &["show", "config"])?)
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.0.as_deref()
     }

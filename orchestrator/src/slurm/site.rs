@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
-use super::{Cluster, command};
+use super::command;
 use crate::{messages, shell};
 
 #[derive(Clone)]
@@ -40,12 +40,7 @@ impl Site {
         command::persist(|| Site::ask().inspect_err(say))
     }
 
-    /// That of any cluster.
-    pub fn of(cluster: &Cluster) -> Result<Site, String> {
-        Site::read(&cluster.ask("scontrol", &["show", "config"])?)
-    }
-
-    fn read(text: &str) -> Result<Site, String> {
+    pub(super) fn read(text: &str) -> Result<Site, String> {
         let entry =
             |line: &str| line.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()));
         let site = Site(text.lines().filter_map(entry).collect());

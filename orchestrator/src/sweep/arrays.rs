@@ -14,10 +14,10 @@ use super::complaint;
 use super::folders::Attempts;
 use super::outcome::{Ending, Outcome};
 use super::pending::Prospect;
-use super::queue::{self, Queue, Refusal, Task};
 use super::schedule::{RunId, Schedule};
 use super::tally::Tally;
 use crate::messages;
+use crate::slurm::queue::{self, Queue, Refusal, Task};
 use crate::slurm::{JobState, SlurmJob};
 
 /// How long a shared file system may take to show what another node wrote.
@@ -77,7 +77,7 @@ pub fn run(tally: Tally, wanted_size: Option<u32>) -> Result<()> {
     let tasks = batches.iter().flat_map(|(&number, batch)| {
         batch.runs.iter().enumerate().map(move |(at, &run)| (run, (number, at)))
     });
-    let array_size = queue::array_size(tally.schedule).min(wanted_size.map_or(usize::MAX, |it| it as usize));
+    let array_size = tally.schedule.array_size(wanted_size);
     let mut driver = Driver {
         tally,
         places: tasks.collect(),
@@ -115,7 +115,7 @@ pub fn run(tally: Tally, wanted_size: Option<u32>) -> Result<()> {
 pub fn cancel(schedule: &Schedule) -> Result<()> {
     let failure =
         |why: String| anyhow!("cannot cancel the jobs of night {}: {}", schedule.night.number, why.trim());
-    let queue = Queue::read(schedule).map_err(failure)?;
+    let queue = Queue::read(&schedule.cluster, &schedule.job_prefix).map_err(failure)?;
     // The last first, so that none is freed to start by the end of the one that it waits for.
     let ids: BTreeSet<(usize, &String)> =
         queue.live().map(|task| (task.job_id.len(), &task.job_id)).collect();
@@ -130,7 +130,7 @@ impl Driver<'_> {
     /// Asks Slurm once, deals with the tasks that have ended, and queues what is not queued. Returns the
     /// trouble, if there is any that may pass.
     fn look(&mut self) -> Result<Option<String>> {
-        let queue = match Queue::read(self.tally.schedule) {
+        let queue = match Queue::read(&self.tally.schedule.cluster, &self.tally.schedule.job_prefix) {
             Ok(queue) => queue,
             Err(trouble) => return Ok(Some(trouble)),
         };

@@ -14,13 +14,11 @@ use super::outcome::{self, Ending, Outcome};
 use super::schedule::{RunId, Schedule};
 use super::{complaint, figures};
 use crate::exit::Exit;
-use crate::launch::batch::OUTPUT_FILES;
 use crate::launch::install::Installed;
-use crate::launch::rehearsal;
 use crate::launch::supervisor::{self, Launch};
 use crate::messages;
-use crate::run_dir::{Manifest, RunDir, Stage};
-use crate::slurm::Allocation;
+use crate::run_dir::{Manifest, OUTPUT_FILES, RunDir, Stage};
+use crate::slurm::{Allocation, rehearsal};
 
 /// Tries what a task needs before it can start its run, and claims nothing.
 pub fn rehearse(night: &Path) -> Result<Exit> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folders::{self, NightDir};
 use super::schedule::{RunId, Schedule};
-use crate::launch::rehearsal;
+use crate::slurm::rehearsal;
 use crate::{run_dir, shell};
 
 const TEMPLATE: &str = include_str!("../../../slurm/sweep-task.sh.in");

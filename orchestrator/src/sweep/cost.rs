@@ -7,7 +7,6 @@ use rankscope_report::{Align, Table, printable};
 
 use super::batches::Batch;
 use super::folders::SweepDir;
-use super::queue;
 use super::schedule::Schedule;
 use crate::config::{Job, Sweep};
 
@@ -40,7 +39,7 @@ pub fn dry_run(sweep: &Sweep, schedule: &Schedule, dir: &SweepDir) -> Result<Str
         table.add([point.label()].into_iter().chain(cells.map(|cell| cell.unwrap_or("-".into()))));
     }
 
-    let size = queue::array_size(schedule).min(settings.array_size.map_or(usize::MAX, |it| it as usize));
+    let size = schedule.array_size(settings.array_size);
     let place = match schedule.on_slurm {
         true => format!("in {}", counted(Batch::group(schedule, &schedule.order, size).len(), "job array")),
         false => "on this machine".into(),

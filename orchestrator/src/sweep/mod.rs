@@ -16,7 +16,6 @@ mod local;
 pub mod outcome;
 mod outputs;
 mod pending;
-mod queue;
 mod request;
 mod retention;
 mod schedule;

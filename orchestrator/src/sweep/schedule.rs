@@ -8,11 +8,10 @@ use rankscope_history::{Commit, Night, Point};
 use rankscope_spool::settings::file_name_part;
 use serde::{Deserialize, Serialize};
 
-use super::queue;
 use crate::config::{Job, Profile, Sweep};
 use crate::launch::plan::{self, Plan};
 use crate::messages;
-use crate::slurm::{Allocation, Cluster, Site};
+use crate::slurm::{Allocation, Cluster, Site, queue};
 
 pub const FORMAT: u32 = 1;
 const PARALLEL_ON_SLURM: u32 = 4;
@@ -68,6 +67,12 @@ impl RunId {
 }
 
 impl Schedule {
+    /// The most tasks in one array; zero where the site allows no arrays.
+    pub fn array_size(&self, wanted: Option<u32>) -> usize {
+        let allowed = queue::array_size(self.on_slurm.then_some(&self.cluster));
+        allowed.min(wanted.map_or(usize::MAX, |wanted| wanted as usize))
+    }
+
     /// For a night that has no number yet. A dry run may be for another machine.
     pub fn draft(sweep: &Sweep, is_local: bool, is_dry: bool) -> Result<Schedule> {
         if !is_local && !is_dry && may_want_slurm(sweep) {

@@ -8,9 +8,9 @@ use std::process::{Command, Output, Stdio};
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
+use super::{Cluster, SlurmJob, command};
 use crate::exit::refuse;
 use crate::run_dir::RunDir;
-use crate::slurm::{Cluster, SlurmJob, command};
 use crate::{messages, shell};
 
 pub struct Submitted {

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::schedule::Schedule;
-use crate::launch::sbatch::job_in;
+use super::sbatch::job_in;
+use super::{Cluster, Site, command};
 use crate::messages;
-use crate::slurm::{Cluster, Site, command};
 
 /// How long Slurm may be out of reach before a sweep stops.
 pub const PATIENCE: Duration = Duration::from_secs(3600);
@@ -79,8 +78,8 @@ pub fn pause(so_far: Duration) -> Duration {
 }
 
 /// The most tasks in one array; zero where the site allows no arrays.
-pub fn array_size(schedule: &Schedule) -> usize {
-    let site = schedule.on_slurm.then(|| Site::of(&schedule.cluster).ok()).flatten();
+pub fn array_size(cluster: Option<&Cluster>) -> usize {
+    let site = cluster.and_then(|cluster| cluster.site().ok());
     let setting = |key| site.as_ref().and_then(|site| site.get(key));
     let tasks = setting("SchedulerParameters").unwrap_or_default().split(',');
     let tasks = tasks.filter_map(|it| it.strip_prefix("max_array_tasks=")?.parse().ok());
@@ -110,9 +109,9 @@ pub struct Queue(pub BTreeMap<u32, Vec<Task>>);
 
 impl Queue {
     /// One question, however many arrays there are. Jobs are found by name, which is known before their ids are.
-    pub fn read(schedule: &Schedule) -> Result<Queue, String> {
-        let (jobs, mut queue) = (schedule.cluster.own_jobs("%j|%F|%K|%T|%r")?, Queue::default());
-        for line in jobs.lines().filter_map(|line| line.strip_prefix(&schedule.job_prefix)) {
+    pub fn read(cluster: &Cluster, job_prefix: &str) -> Result<Queue, String> {
+        let (jobs, mut queue) = (cluster.own_jobs("%j|%F|%K|%T|%r")?, Queue::default());
+        for line in jobs.lines().filter_map(|line| line.strip_prefix(job_prefix)) {
             let [batch, job_id, index, state, reason] = line.splitn(5, '|').collect::<Vec<_>>()[..] else {
                 continue;
             };

@@ -5,9 +5,9 @@
 
 use anyhow::{Context, Result};
 
+use super::command;
 use crate::exit::Exit;
 use crate::shell;
-use crate::slurm::command;
 
 const TEMPLATE: &str = include_str!("../../../slurm/rehearsal.sh.in");
 /// An exit code proves nothing: a shell runs an empty file with success.

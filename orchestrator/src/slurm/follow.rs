@@ -11,13 +11,12 @@ use anyhow::{Context, Result};
 use rankscope_trace::timeline::Outcome;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::batch::OUTPUT_FILES;
-use super::supervisor::show_report;
+use super::{JobState, SlurmJob, command};
 use crate::exit::Exit;
+use crate::launch::supervisor::show_report;
 use crate::messages::{self, Progress};
-use crate::run_dir::{self, RunDir, Stage};
+use crate::run_dir::{self, OUTPUT_FILES, RunDir, Stage};
 use crate::runtime;
-use crate::slurm::{JobState, SlurmJob, command};
 use crate::{assemble, shell};
 
 const SHORTEST_SLEEP: Duration = Duration::from_millis(40);

@@ -5,19 +5,17 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result};
 
-use super::plan::Plan;
 use super::rehearsal;
 use crate::config::Job;
 use crate::exit::refuse;
-use crate::run_dir::RunDir;
+use crate::launch::plan::Plan;
+use crate::run_dir::{OUTPUT_FILES, RunDir};
 use crate::shell;
 
 /// What follows the directives. It is for any POSIX shell.
 const TEMPLATE: &str = include_str!("../../../slurm/batch.sh.in");
 /// Slurm's own default limit.
 pub const MAX_SCRIPT_BYTES: u64 = 4 << 20;
-/// Where the output of a YAML job goes, under `logs`, unless it says otherwise.
-pub const OUTPUT_FILES: [(&str, &str); 2] = [("output", "job.out"), ("error", "job.err")];
 
 pub fn writes_to_logs(job: &Job) -> bool {
     !job.slurm.iter().any(|option| option.name == "output")

@@ -1,7 +1,7 @@
 //! How many GPUs a Slurm job has on each node. A step of one task a node gets a single one of them
 //! under `--gpus-per-task` or `--gpus`, so the agents have to ask for the node's number outright.
 
-use crate::slurm::{Allocation, Site};
+use super::{Allocation, Site};
 
 /// What makes `srun` give a step as many GPUs on each node as the job has on all. A step cannot ask
 /// for more on some. `None` where it gets as many by itself, or Slurm does not say.

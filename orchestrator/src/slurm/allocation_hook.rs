@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use tempfile::TempDir;
 
-use super::install::{Installed, SRUN_PROLOG};
+use super::{Allocation, Site, command};
+use crate::launch::install::{Installed, SRUN_PROLOG};
 use crate::run_dir::RunDir;
-use crate::slurm::{Allocation, Site, command};
 
 /// srun copies the command for a prolog into an array of 1,024 words, and crashes beyond that.
 const MAX_WORDS: usize = 1000;
