@@ -414,6 +414,15 @@ fn an_alias_means_the_latest_anchor_of_its_name() {
 }
 
 #[test]
+fn what_yaml_1_2_allows_is_read() {
+    let job = job(
+        "x-a: &site.a 2\nx-b: &site.b 3\n\t\n\t# note\nranks: *site.a\nlauncher_args: [:a]\nsetup:\n-\tmake\n- |\n  \ta\n  b",
+    );
+    assert_eq!(job.ranks, Some(2));
+    assert_eq!([job.launcher_args, job.setup].concat(), [":a", "make", "\ta\nb"]);
+}
+
+#[test]
 fn a_key_in_braces_needs_no_value() {
     assert_eq!(
         arguments(&job("slurm: {hold:, time: 10:00, exclusive:}")),

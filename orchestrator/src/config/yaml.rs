@@ -21,6 +21,10 @@ pub(super) const MAX_EXPANSION_BYTES: usize = 4 << 20;
 const TOO_LARGE: &str = "anchors and aliases expand to more than 4 MiB";
 /// Put after the name of an anchor that is not the first of that name, with a number and a dash.
 const AGAIN: &str = "-rankscope-again";
+/// Stand-ins, like those for a placeholder's braces.
+const COLON: &str = "\u{fdd2}";
+const TAB: &str = "\u{fdd3}";
+const MAX_MENDS: usize = 200;
 
 /// A part of the parser's message, and the usual remedy.
 #[rustfmt::skip]
@@ -69,7 +73,7 @@ fn place_of(error: &yaml_serde::Error) -> Option<Place> {
 fn for_parser(text: &str) -> String {
     // It confuses anchors that have one name.
     let mut repeats = HashMap::new();
-    let anchor_or_alias = Regex::new(r"((?:^|[\s\[{,])([&*])([\w-]+))").expect("the pattern is valid");
+    let anchor_or_alias = Regex::new(r"((?:^|[\s\[{,])([&*])([\w.-]+))").expect("the pattern is valid");
     let masked = placeholder::mask(text);
     let renamed = anchor_or_alias.replace_all(&masked, |found: &Captures| {
         if &found[2] == "&" {
@@ -91,16 +95,37 @@ fn for_parser(text: &str) -> String {
     if start.documents().is_err() && start.ancestors.len() > MAX_DEPTH {
         source.truncate(crowded.unwrap_or(0));
     }
-    // It wants a space after the colon in `{exclusive:}`.
-    for _ in 0..100 {
+    for _ in 0..MAX_MENDS {
         let Err(error) = yaml_serde::from_str::<de::IgnoredAny>(&source) else { break };
-        let colon = place_of(&error).and_then(|place| place.offset_in(&source));
-        match colon.filter(|_| error.to_string().contains("unexpected ':'")) {
-            Some(colon) if source[colon..].starts_with(':') => source.insert(colon + 1, ' '),
-            _ => break,
+        if mend(&mut source, &error).is_none() {
+            break;
         }
     }
     source
+}
+
+/// Changes a character that YAML 1.2 allows where `error` says that the parser, which follows 1.1, does not.
+fn mend(source: &mut String, error: &yaml_serde::Error) -> Option<()> {
+    let (complaint, offset) = (error.to_string(), place_of(error)?.offset_in(source)?);
+    let (before, rest) = (source[..offset].rsplit('\n').next()?, source[offset..].lines().next()?);
+    let found = rest.chars().next()?;
+    let replacement = match found {
+        // `{exclusive:}`
+        ':' if complaint.contains("unexpected ':'") => ": ",
+        // `[:a]`
+        ':' if complaint.contains("flow node") => COLON,
+        '\t' if complaint.contains("block scalar") && !before.is_empty() => TAB,
+        '\t' if before.trim_end().ends_with('-')
+            || matches!(rest.trim().chars().next(), None | Some('#')) =>
+        {
+            " "
+        }
+        // `&site.a`
+        _ if complaint.contains("alphabetic or numeric") && !" \t,[]{}".contains(found) => "_",
+        _ => return None,
+    };
+    source.replace_range(offset..offset + found.len_utf8(), replacement);
+    Some(())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -157,7 +182,7 @@ impl<'a> Walk<'a> {
         // A placeholder may yet become a literal.
         let plain =
             self.enter(kind, typed)? == Kind::Literal || is_bare && typed.contains(placeholder::MASKS);
-        let unmasked = placeholder::unmask(typed);
+        let unmasked = placeholder::unmask(typed).replace(COLON, ":").replace(TAB, "\t");
         let mut parts = unmasked.split(AGAIN);
         let start = parts.next().into_iter();
         let text =
@@ -195,7 +220,7 @@ impl<'a> Walk<'a> {
         }
         let remedy = REMEDIES.iter().find(|(symptom, _)| complaint.contains(symptom));
         let remedy = remedy.map(|(_, remedy)| format!(". {remedy}")).unwrap_or_default();
-        place.problem(format!("invalid YAML: {}{remedy}", position.replace(&complaint, "")))
+        place.problem(format!("invalid YAML: {}{remedy}", position.replace_all(&complaint, "")))
     }
 }
 
