@@ -1,6 +1,7 @@
 //! The report as text: the answer first, then the evidence, then how far to trust it.
 
 use rankscope_analysis::{Doubt, Failure, Finding, FindingKind, Report, Spread};
+use rankscope_trace::mpi_call;
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
@@ -54,7 +55,7 @@ fn title(report: &Report) -> String {
     }
     let outcome = format!("{:?}", report.job.outcome).to_lowercase();
     let is_certain = |it: &Failure| {
-        it.signal.is_some() || it.exit_code.is_some() || it.call.as_deref() == Some("MPI_Abort")
+        it.signal.is_some() || it.exit_code.is_some() || it.call.as_deref() == Some(mpi_call::ABORT)
     };
     let has_ended_badly = report.ending.as_ref().is_some_and(is_certain) || report.stopped.is_some();
     let is_completed = report.job.outcome == Outcome::Completed;

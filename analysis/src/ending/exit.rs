@@ -1,6 +1,7 @@
 //! How and when one rank ended, if that may not have been well.
 
 use anyhow::Result;
+use rankscope_trace::mpi_call;
 use rankscope_trace::timeline::{Outcome, Rank};
 use rankscope_trace::{Ending, Event, Kind, RunTime, Timeline};
 
@@ -59,10 +60,10 @@ impl<'a> Exit<'a> {
         let is_open = rank.ending == Ending::Open && rank.death.is_none();
         let call = last_call(timeline, rank)?;
         let name = call.as_ref().map_or("", |call| timeline.string(call.name));
-        let has_finalized = name == "MPI_Finalize" && call.as_ref().is_some_and(|call| !call.unfinished)
-            || rank.late_totals.iter().any(|total| total.name == "MPI_Finalize");
+        let has_finalized = name == mpi_call::FINALIZE && call.as_ref().is_some_and(|call| !call.unfinished)
+            || rank.late_totals.iter().any(|total| total.name == mpi_call::FINALIZE);
         let cause = match (signal, code) {
-            _ if name == "MPI_Abort" => Cause::Abort,
+            _ if name == mpi_call::ABORT => Cause::Abort,
             _ if is_open && timeline.job.outcome == Outcome::Running => return Ok(None),
             _ if rank.death.as_ref().is_some_and(|it| it.out_of_memory == Some(true)) => Cause::OutOfMemory,
             (Some("SIGKILL"), _) => Cause::Kill,

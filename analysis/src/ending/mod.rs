@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::Timeline;
+use rankscope_trace::mpi_call;
 use rankscope_trace::timeline::{Outcome, Step};
 use rayon::prelude::*;
 
@@ -56,7 +57,7 @@ pub fn outcome(timeline: &Timeline, failure: Option<&Failure>) -> Outcome {
     let is_named = |failure: &Failure| {
         failure.rank.is_some() && order::is_last(timeline, &timeline.steps[failure.step as usize])
     };
-    let has_aborted = failure.is_some_and(|failure| failure.call.as_deref() == Some("MPI_Abort"));
+    let has_aborted = failure.is_some_and(|failure| failure.call.as_deref() == Some(mpi_call::ABORT));
     let is_passed_on = job.stop_wall_ns.is_none()
         && job.exit_code == Some(KILLED_CODE.into())
         && failure.is_some_and(is_named);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rankscope_trace::mpi_call::{self, MpiCall};
 use rankscope_trace::timeline::{Outcome, Pending};
 use rankscope_trace::{Ending, Event, Role, RunTime, Timeline};
 use rustc_hash::FxHashMap;
@@ -73,7 +74,7 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
     };
     let unfinalized = times
         .iter()
-        .filter(|time| time.mpi_ns.is_some() && last_call(time) != timeline.find_string("MPI_Finalize"));
+        .filter(|time| time.mpi_ns.is_some() && last_call(time) != timeline.find_string(mpi_call::FINALIZE));
     let unfinalized: Vec<u32> = unfinalized.map(|time| time.rank.rank).take(Pending::MOST_AWAITED).collect();
     let step_end = times.iter().map(|time| time.rank.end_ns).max().unwrap_or_default();
 
@@ -163,12 +164,11 @@ fn wait(timeline: &Timeline, call: &Event, pending: &[&Pending], unfinalized: &[
     let name = timeline.string(call.name);
     let mut wait = Wait { call: name.into(), ..Wait::default() };
     let in_call = |started_by, awaited| Whereabouts::Call(InCall { call: name.into(), started_by, awaited });
-    if name == "MPI_Finalize" {
+    if name == mpi_call::FINALIZE {
         return (Wait { awaited: unfinalized.into(), is_collective: true, ..wait }, in_call(None, None));
     }
     // A wait for several requests does not publish which, so it is taken to be for all that are open.
-    let is_for_all =
-        call.operations.is_empty() && (name.starts_with("MPI_Wait") || name.starts_with("MPI_Test"));
+    let is_for_all = call.operations.is_empty() && MpiCall::of(name).is_some_and(MpiCall::completes_requests);
     let own = pending
         .iter()
         .filter(|it| is_for_all || call.operations.iter().any(|operation| operation.request == it.request));

@@ -187,10 +187,7 @@ fn is_serial(subject: &Subject, observed: &Observations, table: &Table, suspect:
     let (&[rank], Some(part)) = (&suspect.ranks[..], suspect.parts.first()) else { return Ok(false) };
     let is_rooted = |landmark| {
         let Landmark::Call { name, .. } = landmark else { return false };
-        let name = subject.timeline.string(name).to_lowercase();
-        ["bcast", "scatter", "gather", "reduce"].iter().any(|it| name.contains(it))
-            && !name.contains("all")
-            && !name.contains("reduce_scatter")
+        rankscope_trace::mpi_call::has_root(subject.timeline.string(name))
     };
     let is_roots_turn = match subject.graph.activities.get(part.activity) {
         Activity::Code { after, before, .. } => is_rooted(after) || is_rooted(before),
