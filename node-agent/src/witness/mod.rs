@@ -99,7 +99,9 @@ impl Witness {
             follower: None,
             oom: OomCounts::of(pid),
         };
-        self.subjects.entry(process).or_insert_with(new).keys.push(key);
+        // A starter may have moved it to another cgroup before its `exec`.
+        let look_again = |subject: &mut Subject| subject.oom = OomCounts::of(pid);
+        self.subjects.entry(process).and_modify(look_again).or_insert_with(new).keys.push(key);
         self.unheld.push((process, spool, now_ns()));
     }
 

@@ -62,7 +62,7 @@ mod tests {
         assert!(load(&timeline, Some(0)).is_some() && load(&timeline, Some(1)).is_none());
 
         let whole = fs::read_to_string(&stored).unwrap();
-        for other in [&whole.replacen(env!("CARGO_PKG_VERSION"), "0.0.0", 1), &whole[..whole.len() / 2]] {
+        for other in [&format!("1{whole}"), &whole[..whole.len() / 2]] {
             fs::write(&stored, other).unwrap();
             assert!(load(&timeline, None).is_none());
         }

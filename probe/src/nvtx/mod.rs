@@ -5,7 +5,7 @@
 
 mod kept;
 mod ranges;
-mod stack;
+pub mod stack;
 mod table;
 mod text;
 
@@ -14,7 +14,6 @@ use std::ffi::c_int;
 use rankscope_spool::preload;
 use rankscope_spool::settings::{NVTX_INJECTION, Settings};
 
-pub use self::stack::Ranges;
 use crate::recorder::{self, Recorder};
 use crate::source::Source;
 use crate::{contained, identity};

@@ -6,7 +6,7 @@ use rankscope_spool::Producer;
 
 use super::{Recorder, current};
 use crate::contained;
-use crate::nvtx::Ranges;
+use crate::nvtx::stack::Ranges;
 use crate::pool::Pooled;
 use crate::quick_clock::QuickClock;
 
