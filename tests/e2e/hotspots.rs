@@ -81,14 +81,16 @@ fn a_stripped_program_gives_offsets_until_its_debug_file_is_found() {
     require!(Program("gfortran"), Program("objcopy"));
     let lab = Lab::local();
     lab.ok(BUILD_FORTRAN);
-    lab.ok("gfortran -O2 -g -fno-inline -no-pie -o app hotspots.f90 && strip -o bare app
+    // Short sweeps can fall in step with the samples, and so few of those could then miss the hottest function.
+    lab.ok("sed -i 's/6 \\* points/60 * points/' hotspots.f90
+            gfortran -O2 -g -fno-inline -no-pie -o app hotspots.f90 && strip -o bare app
             objcopy --only-keep-debug --compress-debug-sections app app.debug
             objcopy --add-gnu-debuglink=app.debug bare linked
             id=$(readelf -n app | awk '/Build ID/ { print $3 }')
             mkdir -p debug/.build-id/${id:0:2} && cp app.debug debug/.build-id/${id:0:2}/${id:2}.debug");
     let start = lab.ok("nm app | awk '$3 == \"__solver_MOD_relax\" { print $1 }'");
     // The script is the rank, and the program its child.
-    let run = lab.profile("sh -c './bare 15; true'");
+    let run = lab.profile("sh -c './bare 3; true'");
     assert_eq!(
         run.report["hotspots"][0]["function"],
         format!("bare+0x{}", start.trim().trim_start_matches('0'))
@@ -99,7 +101,7 @@ fn a_stripped_program_gives_offsets_until_its_debug_file_is_found() {
         run.report
     );
 
-    lab.ok("rankscope run -o by-link -- ./linked 15; RANKSCOPE_DEBUG_DIRS=$PWD/debug rankscope run -o by-id -- ./bare 15");
+    lab.ok("rankscope run -o by-link -- ./linked 3; RANKSCOPE_DEBUG_DIRS=$PWD/debug rankscope run -o by-id -- ./bare 3");
     for name in ["by-link", "by-id"] {
         let hottest = &hotspots(&lab, name)[0];
         assert!(hottest["function"] == "solver::relax" && hottest["line"].is_u64(), "{hottest}");
