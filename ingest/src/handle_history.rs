@@ -4,17 +4,12 @@ use rankscope_trace::NodeTime;
 use rustc_hash::FxHashMap;
 
 /// For each handle, its meanings in order of time.
+#[derive(Default)]
 pub struct HandleHistory<Value>(FxHashMap<u64, Vec<Meaning<Value>>>);
 
 struct Meaning<Value> {
     since: NodeTime,
     value: Value,
-}
-
-impl<Value> Default for HandleHistory<Value> {
-    fn default() -> Self {
-        HandleHistory(FxHashMap::default())
-    }
 }
 
 impl<Value> HandleHistory<Value> {

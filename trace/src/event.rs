@@ -136,6 +136,13 @@ pub struct Operation {
     pub request: u64,
 }
 
+impl Operation {
+    /// One that lies within its event, and has no tag or size.
+    pub fn new(role: Role, communicator: CommunicatorId, peer: Peer) -> Operation {
+        Operation { role, phase: Phase::Whole, communicator, peer, tag: None, bytes: None, request: 0 }
+    }
+}
+
 /// What an [`Operation`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

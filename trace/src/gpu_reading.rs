@@ -75,11 +75,6 @@ impl Throttle {
     pub fn reasons(self) -> impl Iterator<Item = &'static str> {
         Throttle::REASONS.into_iter().filter(move |(bit, _)| self.0 & bit != 0).map(|(_, words)| words)
     }
-
-    /// Whether there is any reason but being idle.
-    pub fn slows_work(self) -> bool {
-        self.0 & !Throttle::IDLE.0 != 0
-    }
 }
 
 impl<Time> GpuReading<Time> {

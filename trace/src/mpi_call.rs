@@ -19,7 +19,7 @@ pub const POLLS: [&str; 8] = [
 ];
 
 /// What an MPI call does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MpiCall {
     /// Starts MPI.
     Init,
@@ -50,6 +50,7 @@ pub enum MpiCall {
     /// Works on a communicator or a window. One that is collective counts as a barrier.
     Communicator,
     /// None of those.
+    #[default]
     Other,
 }
 

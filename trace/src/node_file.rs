@@ -91,13 +91,9 @@ impl NodeFile {
         if self.gpus.is_empty() {
             return Ok(());
         }
-        let connection = FORMAT.open(&self.path)?;
-        let mut select = connection.prepare("SELECT device, data FROM gpu_blocks")?;
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            visit(row.get(0)?, gpu_reading::decode(row.get_ref(1)?.as_blob()?)?)?;
-        }
-        Ok(())
+        table::for_each_row(&FORMAT.open(&self.path)?, "SELECT device, data FROM gpu_blocks", |row| {
+            visit(row.get(0)?, gpu_reading::decode(row.get_ref(1)?.as_blob()?)?)
+        })
     }
 }
 

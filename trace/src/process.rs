@@ -101,6 +101,18 @@ pub struct Gap<Time = NodeTime> {
     pub cause: Loss,
 }
 
+impl<Time: Copy> Gap<Time> {
+    /// One that has no length, and only counts events as lost.
+    pub fn at(time: Time, events: u64, cause: Loss) -> Self {
+        Gap { start: time, end: time, events: Some(events), cause }
+    }
+
+    /// A stretch that an imported trace does not cover.
+    pub fn untraced(start: Time, end: Time) -> Self {
+        Gap { start, end, events: Some(0), cause: Loss::Untraced }
+    }
+}
+
 /// Why events were lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -55,17 +55,9 @@ impl RankWriter {
     /// Starts a database in `folder`. It has no name until [`RankWriter::finish`].
     pub fn create(folder: &Path) -> Result<RankWriter> {
         let (connection, draft) = FORMAT.create(&folder.join("rank.db"))?;
-        let (strings, track_ids) = Default::default();
-        Ok(RankWriter {
-            cpu: CpuWriter::create(&connection)?,
-            connection,
-            draft,
-            strings,
-            communicators: 0,
-            tracks: Vec::new(),
-            track_ids,
-            waiting: 0,
-        })
+        connection.execute_batch(crate::cpu::SCHEMA)?;
+        let (strings, cpu, communicators, tracks, track_ids, waiting) = Default::default();
+        Ok(RankWriter { connection, draft, strings, cpu, communicators, tracks, track_ids, waiting })
     }
 
     /// The number of a string.
@@ -105,11 +97,8 @@ impl RankWriter {
     pub fn add_nccl_rank(&mut self, label: &str, rank: u32, size: u32) -> Result<CommunicatorId> {
         let mut communicator = Communicator { label: label.into(), ..Communicator::default() };
         self.add_communicator(&mut communicator)?;
-        table::write(
-            &self.connection,
-            "seats",
-            [CommunicatorRank { communicator: communicator.id, rank, size }],
-        )?;
+        let row = CommunicatorRank { communicator: communicator.id, rank, size };
+        table::write(&self.connection, "seats", [row])?;
         Ok(communicator.id)
     }
 
@@ -174,7 +163,7 @@ pub(crate) struct RankContent {
 
 /// A row of `blocks`, with the track counted from zero.
 pub(crate) struct StoredBlock<'a> {
-    pub track: usize,
+    pub track: u32,
     pub first: NodeTime,
     pub last: NodeTime,
     pub events: u32,
@@ -212,21 +201,12 @@ impl RankContent {
     }
 
     pub fn for_each_block(&self, mut visit: impl FnMut(StoredBlock) -> Result<()>) -> Result<()> {
-        let mut select =
-            self.connection.prepare("SELECT track, first_ns, last_ns, events, data FROM blocks")?;
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            let track = (row.get::<_, u32>(0)? as usize).wrapping_sub(1);
-            ensure!(track < self.tracks.len(), "a block belongs to no track");
-            let time = |column| row.get::<_, i64>(column).map(|ns| NodeTime::from_ns(ns as u64));
-            visit(StoredBlock {
-                track,
-                first: time(1)?,
-                last: time(2)?,
-                events: row.get(3)?,
-                data: row.get_ref(4)?.as_blob()?,
-            })?;
-        }
-        Ok(())
+        let sql = "SELECT track, first_ns, last_ns, events, data FROM blocks";
+        table::for_each_row(&self.connection, sql, |row| {
+            let track = row.get::<_, u32>(0)?.wrapping_sub(1);
+            ensure!((track as usize) < self.tracks.len(), "a block belongs to no track");
+            let data = row.get_ref(4)?.as_blob()?;
+            visit(StoredBlock { track, first: row.get(1)?, last: row.get(2)?, events: row.get(3)?, data })
+        })
     }
 }

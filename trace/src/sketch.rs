@@ -31,10 +31,15 @@ pub struct Stroke {
     track: Track,
     name: String,
     span: (i64, i64),
-    operations: Vec<Operation>,
-    unfinished: bool,
-    extra: gpu::Extra,
-    call: calls::Extra,
+    /// What to add to its start and its end.
+    shift_ns: (i64, i64),
+    /// All but its strings and its times.
+    event: Event<NodeTime>,
+    details: String,
+    /// The line that it is called from.
+    line: Option<u32>,
+    /// Those of its communicator, unless that is the world.
+    members: Option<Vec<u32>>,
     /// Makes it samples, and no event.
     fill: Option<cpu::Fill>,
 }
@@ -51,16 +56,8 @@ pub fn kernel(name: &str, stream: u32, start: i64, end: i64) -> Stroke {
 
 /// An event on any track.
 pub fn on(track: Track, name: &str, start: i64, end: i64) -> Stroke {
-    Stroke {
-        track,
-        name: name.into(),
-        span: (start, end),
-        operations: Vec::new(),
-        unfinished: false,
-        extra: Default::default(),
-        call: Default::default(),
-        fill: None,
-    }
+    let (shift_ns, event, details, line, members, fill) = Default::default();
+    Stroke { track, name: name.into(), span: (start, end), shift_ns, event, details, line, members, fill }
 }
 
 /// A blocking send with tag 0.
@@ -82,15 +79,8 @@ impl Stroke {
     /// Adds an operation on the world communicator, with tag 0.
     pub fn with(mut self, role: Role, phase: Phase, peer: Peer, request: u64) -> Stroke {
         let tag = (!role.is_collective()).then_some(0);
-        self.operations.push(Operation {
-            role,
-            phase,
-            communicator: CommunicatorId(1),
-            peer,
-            tag,
-            bytes: Some(8),
-            request,
-        });
+        let whole = Operation::new(role, CommunicatorId(1), peer);
+        self.event.operations.push(Operation { phase, tag, bytes: Some(8), request, ..whole });
         self
     }
 
@@ -102,10 +92,11 @@ impl Stroke {
 
     /// The rank is killed inside this call, at its end.
     pub fn unfinished(mut self) -> Stroke {
-        for operation in self.operations.iter_mut().filter(|it| it.phase == Phase::Whole) {
+        for operation in self.event.operations.iter_mut().filter(|it| it.phase == Phase::Whole) {
             (operation.phase, operation.request) = (Phase::Post, u64::from(u32::MAX) + operation.role as u64);
         }
-        Stroke { unfinished: true, ..self }
+        self.event.unfinished = true;
+        self
     }
 }
 
@@ -188,7 +179,7 @@ impl Sketch {
             self.ranks.iter().flat_map(|(_, strokes)| strokes).map(|it| it.span.1).max().unwrap_or(0);
         for (mut process, mut strokes) in self.ranks {
             let mut end = strokes.iter().map(|stroke| stroke.span.1).max().unwrap_or(0);
-            if strokes.iter().any(|stroke| stroke.unfinished) {
+            if strokes.iter().any(|stroke| stroke.event.unfinished) {
                 process.ending = Ending::Killed;
             }
             if process.ending != Ending::Exited {
@@ -207,20 +198,12 @@ impl Sketch {
             }
 
             let mut writer = RankWriter::create(folder.path())?;
-            writer.add_communicator(&mut Communicator {
-                members: Members::range(0, size),
-                ..Default::default()
-            })?;
+            let mut world = Communicator { members: Members::range(0, size), ..Default::default() };
+            writer.add_communicator(&mut world)?;
             cpu::draw(&mut writer, &process, &mut strokes, &self.placements)?;
             let mut groups = calls::Groups::default();
-            for Stroke { track, name, span, operations, unfinished, extra, call, .. } in strokes {
-                let (name, start, end) =
-                    (writer.intern(&name), time(&process, span.0), time(&process, span.1));
-                let event =
-                    Event { name, start, end, unfinished, operations: operations.into(), ..Event::default() };
-                let mut event = extra.add_to(event, &mut writer);
-                call.add_to(&mut event, &mut writer, &mut groups)?;
-                writer.add(track, event)?;
+            for stroke in strokes {
+                stroke.write(&process, &mut writer, &mut groups)?;
             }
             let name = format!("{}.db", process.rank);
             writer.finish(&name, &process)?;
@@ -231,12 +214,8 @@ impl Sketch {
             let mut writer = NodeWriter::create(&path)?;
             readings.iter().try_for_each(|it| writer.add_reading(0, it.at(time(&process, it.time))))?;
             let gpus = vec![NodeGpu { gpu: Gpu { uuid, ..Gpu::default() }, is_allocated: true }];
-            writer.finish(&NodeFile {
-                host: process.host,
-                wall: process.wall,
-                gpus,
-                ..NodeFile::default()
-            })?;
+            let ProcessInfo { host, wall, .. } = process;
+            writer.finish(&NodeFile { host, wall, gpus, ..NodeFile::default() })?;
             inputs.nodes.push(path);
         }
         merge(inputs, path, &|_, _| ())?;

@@ -5,6 +5,7 @@ mod file;
 mod fit;
 mod program;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -42,17 +43,8 @@ pub fn survey(path: &Path, program: Option<&Arc<Program>>) -> Result<Trace> {
 }
 
 fn read(path: &Path) -> Result<Gmon> {
-    const STEP: usize = 1 << 20;
     let (mut source, mut bytes) = (Source::open(path)?, Vec::new());
-    while bytes.len() <= Gmon::MAX_BYTES {
-        let filled = bytes.len();
-        bytes.resize(filled + STEP, 0);
-        let more = source.fill(&mut bytes[filled..]);
-        bytes.truncate(filled + more);
-        if more < STEP {
-            break;
-        }
-    }
+    source.by_ref().take(Gmon::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     let mut gmon = Gmon::parse(&bytes)?;
     gmon.is_cut |= source.failure.is_some();
     Ok(gmon)

@@ -1,5 +1,7 @@
 //! The tables of CUPTI's records, as far as Nsight Systems and nvprof have them alike.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use rankscope_trace::details::WorkDetails;
 use rankscope_trace::{Event, Kind, NodeTime, Track};
@@ -11,6 +13,29 @@ use super::spelling;
 
 const LAUNCH_COLUMNS: &str = "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory \
                               dynamicSharedMemory graphId";
+
+/// A GPU's properties: our name, the column of Nsight Systems, and that of nvprof.
+pub const PROPERTIES: [[&str; 3]; 14] = [
+    ["memory_bytes", "totalMemory", "globalMemorySize"],
+    ["l2_cache_bytes", "l2CacheSize", "l2CacheSize"],
+    ["threads_per_warp", "threadsPerWarp", "numThreadsPerWarp"],
+    ["clock_khz", "clockRate", "coreClockRate"],
+    ["multiprocessors", "smCount", "numMultiprocessors"],
+    ["warps_per_multiprocessor", "maxWarpsPerSm", "maxWarpsPerMultiprocessor"],
+    ["blocks_per_multiprocessor", "maxBlocksPerSm", "maxBlocksPerMultiprocessor"],
+    ["shared_bytes_per_multiprocessor", "maxShmemPerSm", "maxSharedMemoryPerMultiprocessor"],
+    ["registers_per_multiprocessor", "maxRegistersPerSm", "maxRegistersPerMultiprocessor"],
+    ["registers_per_block", "maxRegistersPerBlock", "maxRegistersPerBlock"],
+    ["shared_bytes_per_block", "maxShmemPerBlock", "maxSharedMemoryPerBlock"],
+    ["threads_per_block", "maxThreadsPerBlock", "maxThreadsPerBlock"],
+    ["compute_capability_major", "computeMajor", "computeCapabilityMajor"],
+    ["compute_capability_minor", "computeMinor", "computeCapabilityMinor"],
+];
+
+/// Takes a row's [`PROPERTIES`].
+pub fn properties(row: &mut Row) -> BTreeMap<String, u64> {
+    PROPERTIES.iter().filter_map(|&[name, ..]| Some((name.into(), row.number()?))).collect()
+}
 
 /// One process's GPU work.
 pub struct Work<'a> {

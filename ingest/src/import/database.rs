@@ -123,6 +123,11 @@ impl Database {
         format!("SELECT {} {source}", columns.join(", "))
     }
 
+    /// The same for the rows that meet a condition on those columns.
+    pub fn select_where(&self, table: &str, columns: &str, condition: &str) -> String {
+        format!("SELECT * FROM ({}) WHERE {condition}", self.select(table, columns))
+    }
+
     /// Visits a query's rows, up to the first that is damaged.
     pub fn each(&self, query: &str, mut visit: impl FnMut(&mut Row) -> Result<()>) -> Result<()> {
         let mut run = || -> rusqlite::Result<Result<()>> {
@@ -199,10 +204,7 @@ pub struct StringTable<'a> {
 impl<'a> StringTable<'a> {
     /// The table has the columns `key` and `value`.
     pub fn new(database: &'a Database, table: &str, key: &str) -> StringTable<'a> {
-        let query = format!(
-            "SELECT value FROM ({}) WHERE \"{key}\" = ?",
-            database.select(table, &format!("{key} value"))
-        );
+        let query = database.select_where(table, &format!("value {key}"), &format!("{key} = ?"));
         StringTable { database, query }
     }
 

@@ -169,17 +169,8 @@ fn read_rank(assigned: &Assigned, world: &World, folder: &Path) -> Result<Import
     let (pid, first_step) = (assigned.windows[0].1.pid, recording.first_step);
     let span = recording.wall_span().filter(|_| !assigned.windows[0].1.has_no_clock);
     let (communicates, events) = (recording.communicates, recording.finish()?);
-    Ok(ImportedRank {
-        rank: assigned.rank,
-        source: assigned.source,
-        files,
-        pid,
-        events,
-        first_step,
-        is_cut,
-        span,
-        communicates,
-    })
+    let &Assigned { rank, source, .. } = assigned;
+    Ok(ImportedRank { rank, source, files, pid, events, first_step, is_cut, span, communicates })
 }
 
 fn listed(paths: &[PathBuf]) -> String {

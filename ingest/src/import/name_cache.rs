@@ -7,13 +7,8 @@ use rustc_hash::FxHashMap;
 use super::recording::Recording;
 
 /// What follows from a name, by whatever the file knows the name by.
+#[derive(Default)]
 pub struct NameCache<Key, Value>(FxHashMap<Key, Value>);
-
-impl<Key, Value> Default for NameCache<Key, Value> {
-    fn default() -> Self {
-        NameCache(FxHashMap::default())
-    }
-}
 
 impl<Key: Hash + Eq, Value: Copy> NameCache<Key, Value> {
     #[inline]

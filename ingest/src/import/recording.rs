@@ -63,7 +63,7 @@ pub struct Recording {
 pub struct Window {
     file: PathBuf,
     span: Option<(NodeTime, NodeTime)>,
-    has_gpu_work: bool,
+    pub has_gpu_work: bool,
     pub times: Times,
     /// How many events could not be read.
     pub malformed: u64,
@@ -85,10 +85,6 @@ impl Window {
     /// Whether its times count from the Unix epoch.
     fn has_wall_clock(&self) -> bool {
         self.span.is_some_and(|(first, _)| self.wall.wall_ns_at(first) >= RELATIVE_NS)
-    }
-
-    pub fn has_gpu_work(&self) -> bool {
-        self.has_gpu_work
     }
 }
 
@@ -255,15 +251,10 @@ impl Recording {
             self.warn(
                 "some events are not valid JSON, as when a name has quotes in it. They are counted as lost",
             );
-            self.info.gaps.push(Gap {
-                start: end,
-                end,
-                events: Some(window.malformed),
-                cause: Loss::Truncated,
-            });
+            self.info.gaps.push(Gap::at(end, window.malformed, Loss::Truncated));
         }
         if window.cut.is_some() {
-            if self.info.ranks > 1 && window.has_gpu_work() {
+            if self.info.ranks > 1 && window.has_gpu_work {
                 self.warn(
                     "the figures of all ranks end where this one's data breaks off. Import the others \
                      alone to see theirs in full",
@@ -296,13 +287,7 @@ impl Recording {
         let spans: Vec<_> = self.windows.iter().filter_map(|window| window.span).collect();
         let (Some(first), Some(last)) = (self.windows.first(), self.windows.last()) else { return Ok(0) };
         let mut info = self.info;
-        let between = spans.windows(2).map(|pair| (pair[0].1, pair[1].0));
-        info.gaps.extend(between.map(|(start, end)| Gap {
-            start,
-            end,
-            events: Some(0),
-            cause: Loss::Untraced,
-        }));
+        info.gaps.extend(spans.windows(2).map(|pair| Gap::untraced(pair[0].1, pair[1].0)));
         (info.start, info.end) = (spans[0].0, spans[spans.len() - 1].1);
         (info.pid, info.wall) = (first.pid.unwrap_or(0), first.wall);
         info.command = first.command.clone().unwrap_or_else(|| "unknown".into());

@@ -42,3 +42,9 @@ impl Source {
         filled
     }
 }
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(self.fill(buffer))
+    }
+}

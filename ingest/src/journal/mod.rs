@@ -151,11 +151,9 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
         if content == Content::Samples {
             streams.push(Stream::new(key, frames));
         } else if content == Content::Node {
-            warnings.extend(
-                node_log::convert(key, frames, &nodes_folder(out_dir))
-                    .err()
-                    .map(|error| format!("{error:#}")),
-            );
+            if let Err(error) = node_log::convert(key, frames, &nodes_folder(out_dir)) {
+                warnings.push(format!("{error:#}"));
+            }
         } else if let Some(process) = frames.process() {
             processes.push((key, process, &*frames));
         } else {
@@ -171,18 +169,12 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
     let ranks: Vec<_> = processes.iter().filter(|(key, ..)| family.is_rank(key)).collect();
     let samples =
         samples::assign(&streams, &ranks.iter().map(|it| (it.0, &it.1)).collect::<Vec<_>>(), had_agent);
-    let build =
-        |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| -> Result<()> {
-            fs::create_dir_all(ranks_folder(out_dir))?;
-            rank::build(
-                own_keys.of(key),
-                process,
-                (frames, deaths.get(&own_keys.of(key))),
-                samples,
-                family.warnings(key, process),
-                &ranks_folder(out_dir),
-            )
-        };
+    let folder = ranks_folder(out_dir);
+    let build = |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| {
+        fs::create_dir_all(&folder)?;
+        let (own_key, warnings) = (own_keys.of(key), family.warnings(key, process));
+        rank::build(own_key, process, (frames, deaths.get(&own_key)), samples, warnings, &folder)
+    };
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
         Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
     }));

@@ -19,14 +19,8 @@ impl OpenaccEvents {
         let site = place.file.as_deref().zip(place.line).map(|(file, line)| {
             let site = writer.intern(&format!("{file}:{line}"));
             let function = place.function.as_deref().unwrap_or_default();
-            let frame = Frame {
-                function,
-                file: Some(file),
-                line: Some(line),
-                named: !function.is_empty(),
-                ..Frame::default()
-            };
-            let frame = writer.frame(frame);
+            let frame = writer
+                .frame(Frame { named: !function.is_empty(), ..Frame::named(function, "").at(file, line) });
             writer.set_site(site, frame);
             site
         });

@@ -82,12 +82,7 @@ pub fn build(
         _ => Ending::Open,
     };
     if last.unrecorded > 0 {
-        info.gaps.push(Gap {
-            start: info.start,
-            end: info.start,
-            events: Some(last.unrecorded),
-            cause: Loss::Probe,
-        });
+        info.gaps.push(Gap::at(info.start, last.unrecorded, Loss::Probe));
     }
     let builds = samples.write(&mut writer, &mut info)?;
     mpi.name_sites(&mut writer, &modules, &builds);
@@ -158,30 +153,22 @@ impl Builder {
                 self.info.end = self.info.end.max(end);
                 state.is_lane |= matches!(kind, Kind::Nccl | Kind::Nvtx);
                 state.is_of_gpu |= matches!(kind, Kind::GpuWork | Kind::GpuCall);
+                let (writer, thread) = (&mut self.writer, state.thread);
+                let site = |writer: &mut RankWriter, address| self.mpi.site(writer, address);
                 match kind {
-                    Kind::MpiCall | Kind::MpiParts => {
-                        self.mpi.add_call(&mut self.writer, state.thread, record, false)
-                    }
-                    Kind::MpiPolls => self.mpi.add_polls(&mut self.writer, state.thread, body, false),
-                    Kind::GpuWork | Kind::GpuCall => self.gpu.add(&mut self.writer, record),
-                    Kind::Nccl => {
-                        self.gpu.nccl.add(&mut self.writer, state.thread, record, |writer, site| {
-                            self.mpi.site(writer, site)
-                        })
-                    }
-                    Kind::Nvtx => self.nvtx.add(&mut self.writer, state.thread, record),
-                    Kind::Openacc => {
-                        self.openacc.add(&mut self.writer, state.thread, record, |writer, site| {
-                            self.mpi.site(writer, site)
-                        })
-                    }
+                    Kind::MpiCall | Kind::MpiParts => self.mpi.add_call(writer, thread, record, false),
+                    Kind::MpiPolls => self.mpi.add_polls(writer, thread, body, false),
+                    Kind::GpuWork | Kind::GpuCall => self.gpu.add(writer, record),
+                    Kind::Nccl => self.gpu.nccl.add(writer, thread, record, site),
+                    Kind::Nvtx => self.nvtx.add(writer, thread, record),
+                    Kind::Openacc => self.openacc.add(writer, thread, record, site),
                     Kind::Lost => {
                         self.note_loss(ring, end);
                         self.add_gap(ring, start, end, rest.first().copied(), header.detail());
                         Ok(())
                     }
                     Kind::DroppedParts => {
-                        self.mpi.add_dropped(state.thread, record);
+                        self.mpi.add_dropped(thread, record);
                         Ok(())
                     }
                     Kind::Definition | Kind::Thread | Kind::Totals => Ok(()),
@@ -234,12 +221,7 @@ impl Builder {
             };
             match named {
                 Some((kind, name)) => self.info.late_totals.push(Total { kind, name, count, time_ns }),
-                None => self.info.gaps.push(Gap {
-                    start: detail_end,
-                    end: detail_end,
-                    events: Some(count),
-                    cause: Loss::Overflow,
-                }),
+                None => self.info.gaps.push(Gap::at(detail_end, count, Loss::Overflow)),
             }
         }
     }
@@ -274,11 +256,10 @@ impl Builder {
             Definition::Window { time_ns, handle, communicator } => {
                 self.mpi.handles.alias(handle, communicator, time_ns)
             }
-            Definition::NcclCommunicator { time_ns, handle, membership: member } => self
-                .gpu
-                .nccl
-                .communicators
-                .define(&mut self.writer, NodeTime::from_ns(time_ns), handle, member)?,
+            Definition::NcclCommunicator { time_ns, handle, membership } => {
+                let time = NodeTime::from_ns(time_ns);
+                self.gpu.nccl.communicators.define(&mut self.writer, time, handle, membership)?
+            }
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::communicating_kernel::Exchange;
-use rankscope_trace::{Members, Operation, Peer, Phase, Role};
+use rankscope_trace::{Members, Operation, Peer, Role};
 use rustc_hash::FxHashMap;
 
 use super::entry::{Entry, Field};
@@ -91,10 +91,7 @@ impl Groups {
             let label = format!("nccl process group {}", json::text(group));
             self.0.insert(group.into(), members.map(|it| out.communicator(label, it)).transpose()?);
         }
-        let (phase, bytes) = (Phase::Whole, call.bytes());
-        let communicator = self.0.get(group).copied().flatten();
-        Ok(communicator.map(|communicator| {
-            (name, Operation { role, phase, communicator, peer, tag, bytes, request: 0 })
-        }))
+        let Some(&Some(communicator)) = self.0.get(group) else { return Ok(None) };
+        Ok(Some((name, Operation { tag, bytes: call.bytes(), ..Operation::new(role, communicator, peer) })))
     }
 }

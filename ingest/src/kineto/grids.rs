@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::entry::{Class, Entry, Field};
 use super::json::{self, Cursor};
-use super::stream::{Cut, Stream};
+use super::stream;
 
 /// No GPU has more threads in a block.
 const MAX_BLOCK_THREADS: u64 = 1024;
@@ -27,19 +27,14 @@ pub struct Grids {
 impl Grids {
     /// Reads through a trace of AMD's GPUs, since what shows how to take a grid may come after it.
     pub fn survey(path: &Path) -> Result<Grids> {
-        let (mut stream, mut grids) = (Stream::open(path)?, Grids::default());
-        stream.members(|_, _| ())?;
-        let read = stream.events(|entry| {
-            match entry.class() {
-                Some(Class::Kernel) => grids.is_swapped |= has_impossible_block(entry),
-                Some(Class::Call) if IN_THREADS.iter().any(|name| entry[Field::Name].starts_with(name)) => {
-                    grids.in_threads.extend(entry.number::<u64>(Field::Correlation));
-                }
-                _ => {}
+        let mut grids = Grids::default();
+        stream::skim(path, |entry| match entry.class() {
+            Some(Class::Kernel) => grids.is_swapped |= has_impossible_block(entry),
+            Some(Class::Call) if IN_THREADS.iter().any(|name| entry[Field::Name].starts_with(name)) => {
+                grids.in_threads.extend(entry.number::<u64>(Field::Correlation));
             }
-            Ok(())
-        });
-        read.or_else(|error| error.downcast::<Cut>().map(drop))?;
+            _ => {}
+        })?;
         grids.in_threads.sort_unstable();
         Ok(grids)
     }

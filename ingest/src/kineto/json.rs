@@ -200,11 +200,8 @@ pub fn nanoseconds(raw: &[u8]) -> Option<i64> {
         let decimals = Some(&raw[point + 1..]).filter(|it| it.iter().all(u8::is_ascii_digit))?;
         let digit = |place: usize| decimals.get(place).map_or(0, |digit| i64::from(digit - b'0'));
         let fraction = digit(0) * 100 + digit(1) * 10 + digit(2) + i64::from(digit(3) >= 5);
-        integer(&raw[..point])?.checked_mul(1000)?.checked_add(if raw[0] == b'-' {
-            -fraction
-        } else {
-            fraction
-        })
+        let signed = if raw[0] == b'-' { -fraction } else { fraction };
+        integer(&raw[..point])?.checked_mul(1000)?.checked_add(signed)
     };
     exact().or_else(|| {
         let microseconds: f64 = str::from_utf8(raw).ok()?.parse().ok()?;

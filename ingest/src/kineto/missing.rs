@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entry::{Class, Entry, Field};
 use super::json;
-use super::stream::{Cut, Stream};
+use super::stream;
 
 /// Of each thing that is kept. A collective that there is no room for counts as lost.
 const MAX_KEPT: usize = 1 << 20;
@@ -33,13 +33,8 @@ struct Collectives {
 
 /// When the host first began a collective that has no kernel, in the file's own nanoseconds.
 pub fn first_collective(path: &Path) -> Result<Option<i64>> {
-    let (mut stream, mut all) = (Stream::open(path)?, Collectives::default());
-    stream.members(|_, _| ())?;
-    let read = stream.events(|entry| {
-        all.add(entry);
-        Ok(())
-    });
-    read.or_else(|error| error.downcast::<Cut>().map(drop))?;
+    let mut all = Collectives::default();
+    stream::skim(path, |entry| _ = all.add(entry))?;
     for place in all.kernels.iter().filter_map(|correlation| all.calls.get(correlation)) {
         all.ranges.remove(place);
     }

@@ -77,14 +77,14 @@ impl Reader for Kineto {
         })();
         let cut = read.err().map(|error| error.downcast::<Cut>()).transpose()?;
         converter.add_held_calls()?;
-        let lacks_events = cut.is_some() && !stream.has_read_events();
+        let lacks_events = cut.is_some() && !stream.has_read_events;
         let lacks_base = cut.is_some() && header.base_ns.is_none() && converter.is_relative();
         let missing_from =
             if lacks_events && world.size > 1 { missing::first_collective(&self.path)? } else { None };
         converter.finish(if lacks_base { world.epoch_ns() } else { header.base_ns }, missing_from);
         header.gpus.into_iter().for_each(|gpu| out.describe(gpu));
         out.window.malformed = stream.malformed;
-        if lacks_events && out.window.has_gpu_work() {
+        if lacks_events && out.window.has_gpu_work {
             out.warn(UNORDERED);
         }
         match cut {

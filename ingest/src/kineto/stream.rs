@@ -37,7 +37,8 @@ pub struct Stream {
     passed: u64,
     /// Whether it is just the array of events, with no object around it.
     is_bare: bool,
-    has_read_events: bool,
+    /// Whether it got to the end of the events.
+    pub has_read_events: bool,
     /// How many events were passed over, since they are not JSON.
     pub malformed: u64,
 }
@@ -46,6 +47,17 @@ enum Step {
     Visited(Result<()>),
     Malformed,
     End,
+}
+
+/// Shows `visit` each event of a trace, up to any cut.
+pub fn skim(path: &Path, mut visit: impl FnMut(&Entry)) -> Result<()> {
+    let mut stream = Stream::open(path)?;
+    stream.members(|_, _| ())?;
+    let read = stream.events(|entry| {
+        visit(entry);
+        Ok(())
+    });
+    read.or_else(|error| error.downcast::<Cut>().map(drop))
 }
 
 impl Stream {
@@ -103,11 +115,6 @@ impl Stream {
             }
         }
         Ok(())
-    }
-
-    /// Whether it got to the end of the events.
-    pub fn has_read_events(&self) -> bool {
-        self.has_read_events
     }
 
     /// Whether compressed data was found to be wrong, which may have been so for a while.

@@ -32,7 +32,6 @@ pub fn add_memberships(database: &Database, processes: &mut [Process]) -> Result
     })
 }
 
-#[derive(Clone)]
 pub struct Communicator {
     pub id: CommunicatorId,
     members: Members,
@@ -56,22 +55,19 @@ impl Communicators {
         out: &mut Recording,
     ) -> Result<Communicators> {
         let (database, mut made) = (tables.database, Vec::new());
-        let rows = database.select(TABLE, "commHandle timestamp groupRoot groupRootUid rank");
-        database.each(
-            &format!("SELECT * FROM ({rows}) WHERE rank = {} LIMIT {MAX_ROWS}", out.rank()),
-            |row| {
-                let (handle, since) = (row.number::<i64>(), tables.time(row).unwrap_or_default());
-                let mut communicator = None;
-                if let Some(((root, number), members)) =
-                    key(row).and_then(|key| world.groups.get_key_value(&key))
-                {
-                    let id = out.communicator(format!("{number} of rank {root}"), members.clone())?;
-                    communicator = Some(Communicator { id, members: members.clone() });
-                }
-                made.extend(handle.map(|handle| (since, handle as u64, communicator)));
-                Ok(())
-            },
-        )?;
+        let is_own = format!("rank = {} LIMIT {MAX_ROWS}", out.rank());
+        let query = database.select_where(TABLE, "commHandle timestamp groupRoot groupRootUid rank", &is_own);
+        database.each(&query, |row| {
+            let (handle, since) = (row.number::<i64>(), tables.time(row).unwrap_or_default());
+            let mut communicator = None;
+            if let Some(((root, number), members)) = key(row).and_then(|key| world.groups.get_key_value(&key))
+            {
+                let id = out.communicator(format!("{number} of rank {root}"), members.clone())?;
+                communicator = Some(Communicator { id, members: members.clone() });
+            }
+            made.extend(handle.map(|handle| (since, handle as u64, communicator)));
+            Ok(())
+        })?;
         made.sort_by_key(|&(since, ..)| since);
         let mut known = HandleHistory::default();
         made.into_iter().for_each(|(since, handle, communicator)| known.define(handle, since, communicator));

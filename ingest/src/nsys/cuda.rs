@@ -66,18 +66,16 @@ pub fn read(tables: &Tables, out: &mut Recording) -> Result<()> {
 
 fn calls(tables: &Tables, waits: &ListedWaits, out: &mut Recording) -> Result<()> {
     let (mut names, mut backtrace) = (NameCache::default(), None::<StringId>);
-    tables.database.each(
-        &tables.select(CALLS, "globalTid", "start end correlationId nameId eventClass"),
-        |row| {
-            let (mut event, id) = (timed(row, tables.epoch_ns), row.number());
-            event.name = names.get(id, out, |out| out.name(&spelling::call(&tables.strings.get(id))));
-            event.details = waits.details(event.correlation);
-            if row.number() == Some(BACKTRACE) {
-                event.correlation = 0;
-                event.details =
-                    *backtrace.get_or_insert_with(|| out.details(&CudaCallDetails { backtrace: true }));
-            }
-            out.add(Track::on_thread(Kind::CudaApi, thread(row)), event)
-        },
-    )
+    let query = tables.select(CALLS, "globalTid", "start end correlationId nameId eventClass");
+    tables.database.each(&query, |row| {
+        let (mut event, id) = (timed(row, tables.epoch_ns), row.number());
+        event.name = names.get(id, out, |out| out.name(&spelling::call(&tables.strings.get(id))));
+        event.details = waits.details(event.correlation);
+        if row.number() == Some(BACKTRACE) {
+            event.correlation = 0;
+            event.details =
+                *backtrace.get_or_insert_with(|| out.details(&CudaCallDetails { backtrace: true }));
+        }
+        out.add(Track::on_thread(Kind::CudaApi, thread(row)), event)
+    })
 }

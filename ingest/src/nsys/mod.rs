@@ -69,8 +69,8 @@ impl Reader for Nsys {
 impl Tables<'_> {
     /// Selects `columns` from the rows that belong to the process by their column `owner`.
     fn select(&self, table: &str, owner: &str, columns: &str) -> String {
-        let all = self.database.select(table, &format!("{columns} {owner}"));
-        format!("SELECT * FROM ({all}) WHERE {owner} >> 24 & 0xffffff = {}", self.pid)
+        let is_own = format!("{owner} >> 24 & 0xffffff = {}", self.pid);
+        self.database.select_where(table, &format!("{columns} {owner}"), &is_own)
     }
 
     #[inline]

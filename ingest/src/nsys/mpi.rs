@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 use rankscope_trace::mpi_call::{self, MpiCall};
-use rankscope_trace::{Event, Kind, NodeTime, Operation, Peer, Phase, Role, Track};
+use rankscope_trace::{Event, Kind, NodeTime, Operation, Peer, Role, Track};
 use rustc_hash::FxHashMap;
 
 use super::communicators::Communicators;
@@ -86,11 +86,8 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
         }
         let (name, call, is_barrier) = names.get(id, out, |out| {
             let function = tables.strings.get(id);
-            (
-                out.name(&function),
-                MpiCall::of(&function).unwrap_or(MpiCall::Other),
-                mpi_call::is_barrier(&function),
-            )
+            let call = MpiCall::of(&function).unwrap_or_default();
+            (out.name(&function), call, mpi_call::is_barrier(&function))
         });
 
         let mut operation = None;
@@ -109,15 +106,7 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
                 } else {
                     role
                 };
-                Some(Operation {
-                    role,
-                    phase: Phase::Whole,
-                    communicator: communicator.id,
-                    peer,
-                    tag,
-                    bytes,
-                    request: 0,
-                })
+                Some(Operation { tag, bytes, ..Operation::new(role, communicator.id, peer) })
             });
         }
         let is_unmatched = operation.is_none()
@@ -141,18 +130,8 @@ pub fn read(tables: &Tables, world: &World, last: NodeTime, out: &mut Recording)
         if let Some((track, event)) = held.take_if(|it| !is_same_call(it)) {
             out.add(track, event)?;
         }
-        let new = || {
-            (
-                track,
-                Event {
-                    name,
-                    start,
-                    end: end.unwrap_or(last),
-                    unfinished: end.is_none(),
-                    ..Event::default()
-                },
-            )
-        };
+        let (end, unfinished) = (end.unwrap_or(last), end.is_none());
+        let new = || (track, Event { name, start, end, unfinished, ..Event::default() });
         let (_, event) = held.get_or_insert_with(new);
         if is_unmatched {
             event.bytes = event.bytes.into_iter().chain(bytes).reduce(u64::saturating_add);

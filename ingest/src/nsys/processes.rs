@@ -24,12 +24,10 @@ const LAUNCHERS: [(&str, &str); 4] = [
 pub fn find(database: &Database, epoch_ns: i64) -> Result<(Vec<Process>, Vec<String>)> {
     // With each, whether it gave a GPU work or called MPI.
     let mut found: BTreeMap<u32, (Process, bool)> = BTreeMap::new();
-    let working = cuda::WORK_TABLES
-        .map(|it| (it, "globalPid"))
-        .into_iter()
-        .chain(mpi::TABLES.map(|it| (it, "globalTid")));
-    let others = [(cuda::CALLS, "globalTid"), (ranges::TABLE, "globalTid")];
-    for ((table, owner), is_work) in working.map(|it| (it, true)).chain(others.map(|it| (it, false))) {
+    for table in [&cuda::WORK_TABLES[..], &mpi::TABLES, &[cuda::CALLS, ranges::TABLE]].concat() {
+        let is_on_gpu = cuda::WORK_TABLES.contains(&table);
+        let owner = if is_on_gpu { "globalPid" } else { "globalTid" };
+        let is_work = is_on_gpu || mpi::TABLES.contains(&table);
         database.each(&database.select(table, &format!("{owner} start end remoteRank")), |row| {
             let (Some(owner), Some(start)) = (row.number(), row.number::<i64>()) else { return Ok(()) };
             let [start, end] = [start, row.number().unwrap_or(start)].map(|ns| epoch_ns.saturating_add(ns));
@@ -54,10 +52,7 @@ pub fn find(database: &Database, epoch_ns: i64) -> Result<(Vec<Process>, Vec<Str
             "{idle} of its {all} processes gave no GPU any work and had no MPI rank, and are left out"
         )),
     }
-    let host = format!(
-        "SELECT value FROM ({}) WHERE name = 'Hostname'",
-        database.select("TARGET_INFO_SYSTEM_ENV", "name value")
-    );
+    let host = database.select_where("TARGET_INFO_SYSTEM_ENV", "value name", "name = 'Hostname'");
     let host: Option<String> = database.first(&host, |row| Some(row.text()?.chars().take(255).collect()))?;
     let process = |(pid, (process, _))| Process { pid: Some(pid), host: host.clone(), ..process };
     let mut processes: Vec<Process> = found.into_iter().map(process).collect();
@@ -82,8 +77,8 @@ fn name_ranks(database: &Database, found: &mut BTreeMap<u32, (Process, bool)>) -
     };
     database.each(&database.select("MPI_RANKS", "globalTid rank"), |row| name(row.number(), row.number()))?;
     let strings = StringTable::new(database, "StringIds", "id");
-    let threads = database.select(ranges::TABLE, "globalTid text textId eventType");
-    database.each(&format!("SELECT * FROM ({threads}) WHERE eventType = {}", ranges::THREAD_NAME), |row| {
+    let is_name = format!("eventType = {}", ranges::THREAD_NAME);
+    database.each(&database.select_where(ranges::TABLE, "globalTid text textId eventType", &is_name), |row| {
         let (owner, text) = (row.number(), row.text().unwrap_or_else(|| strings.get(row.number()).into()));
         name(owner, marked_rank(&text).filter(|_| text.starts_with("MPI Rank")))
     })
@@ -91,19 +86,16 @@ fn name_ranks(database: &Database, found: &mut BTreeMap<u32, (Process, bool)>) -
 
 fn launcher_rank(database: &Database) -> Result<Option<(u32, Option<u32>)>> {
     let mut variables: BTreeMap<String, u32> = BTreeMap::new();
-    let settings = database.select("META_DATA_CAPTURE", "value name");
-    database.each(
-        &format!("SELECT * FROM ({settings}) WHERE name = 'PROCESS_0:ENVIRONMENT_VARIABLE'"),
-        |row| {
-            let text = row.text().unwrap_or_default();
-            if let Some((name, value)) = text.split_once('=')
-                && LAUNCHERS.iter().any(|&(rank, size)| name == rank || name == size)
-                && let Ok(value) = value.trim_matches('"').parse()
-            {
-                variables.insert(name.into(), value);
-            }
-            Ok(())
-        },
-    )?;
+    let is_variable = "name = 'PROCESS_0:ENVIRONMENT_VARIABLE'";
+    database.each(&database.select_where("META_DATA_CAPTURE", "value name", is_variable), |row| {
+        let text = row.text().unwrap_or_default();
+        if let Some((name, value)) = text.split_once('=')
+            && LAUNCHERS.iter().any(|&(rank, size)| name == rank || name == size)
+            && let Ok(value) = value.trim_matches('"').parse()
+        {
+            variables.insert(name.into(), value);
+        }
+        Ok(())
+    })?;
     Ok(LAUNCHERS.iter().find_map(|&(rank, size)| Some((*variables.get(rank)?, variables.get(size).copied()))))
 }

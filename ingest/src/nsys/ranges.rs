@@ -32,24 +32,20 @@ pub fn read(tables: &Tables, last: NodeTime, out: &mut Recording) -> Result<()> 
     })?;
 
     let mut ranges = Ranges::default();
-    tables.database.each(
-        &tables.select(TABLE, "globalTid", "eventType start end domainId text textId"),
-        |row| {
-            // The second of each comes from an NVTXT file.
-            let form = match row.number::<i64>() {
-                Some(34 | 65) => RangeForm::Mark,
-                Some(59 | 70) => RangeForm::Nested,
-                Some(60 | 71) => RangeForm::Async,
-                _ => return Ok(()),
-            };
-            let (start, end) = (tables.time(row).unwrap_or_default(), tables.time(row));
-            let (end, unfinished) =
-                if form == RangeForm::Mark { (start, false) } else { (end.unwrap_or(last), end.is_none()) };
-            let domain = domains.get(&row.number()).map_or("", String::as_str);
-            ranges.add(
-                Range { text: &text(row), domain, form, thread: thread(row), start, end, unfinished },
-                out,
-            )
-        },
-    )
+    let query = tables.select(TABLE, "globalTid", "eventType start end domainId text textId");
+    tables.database.each(&query, |row| {
+        // The second of each comes from an NVTXT file.
+        let form = match row.number::<i64>() {
+            Some(34 | 65) => RangeForm::Mark,
+            Some(59 | 70) => RangeForm::Nested,
+            Some(60 | 71) => RangeForm::Async,
+            _ => return Ok(()),
+        };
+        let (start, end) = (tables.time(row).unwrap_or_default(), tables.time(row));
+        let (end, unfinished) =
+            if form == RangeForm::Mark { (start, false) } else { (end.unwrap_or(last), end.is_none()) };
+        let domain = domains.get(&row.number()).map_or("", String::as_str);
+        let (text, thread) = (&text(row), thread(row));
+        ranges.add(Range { text, domain, form, thread, start, end, unfinished }, out)
+    })
 }

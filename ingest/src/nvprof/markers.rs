@@ -33,37 +33,30 @@ pub fn read(database: &Database, strings: &StringTable, out: &mut Recording) -> 
     };
     // Either end may come first, if another thread recorded it.
     let mut open: FxHashMap<u32, Marker> = FxHashMap::default();
-    database.each(
-        &database.select("CUPTI_ACTIVITY_KIND_MARKER", "flags id timestamp objectId name domain"),
-        |row| {
-            let (flags, id, time) = (row.id(), row.id(), NodeTime(row.number().unwrap_or(0)));
-            // The object is a pid and a thread. String zero stands for none.
-            let thread =
-                row.bytes().and_then(|it| it.get(4..)?.first_chunk().copied()).map_or(0, u32::from_le_bytes);
-            let [name, domain] = [(); 2].map(|()| row.number().filter(|&it| it != 0));
-            let marker = Marker { is_start: flags & START != 0, time, thread, name, domain };
-            if flags & (START | END) == 0 {
-                return if flags & INSTANT == 0 {
-                    Ok(())
-                } else {
-                    add(marker, time, RangeForm::Mark, false, out)
-                };
-            }
-            let Some(other) = open.remove(&id) else {
-                ensure!(open.len() < MAX_OPEN, "it has over {MAX_OPEN} NVTX ranges open at once");
-                open.insert(id, marker);
-                return Ok(());
+    let query = database.select("CUPTI_ACTIVITY_KIND_MARKER", "flags id timestamp objectId name domain");
+    database.each(&query, |row| {
+        let (flags, id, time) = (row.id(), row.id(), NodeTime(row.number().unwrap_or(0)));
+        // The object is a pid and a thread. String zero stands for none.
+        let thread =
+            row.bytes().and_then(|it| it.get(4..)?.first_chunk().copied()).map_or(0, u32::from_le_bytes);
+        let [name, domain] = [(); 2].map(|()| row.number().filter(|&it| it != 0));
+        let marker = Marker { is_start: flags & START != 0, time, thread, name, domain };
+        if flags & (START | END) == 0 {
+            return if flags & INSTANT == 0 {
+                Ok(())
+            } else {
+                add(marker, time, RangeForm::Mark, false, out)
             };
-            let (first, second) = if marker.is_start { (marker, other) } else { (other, marker) };
-            add(
-                first,
-                second.time,
-                if first.thread == second.thread { RangeForm::Nested } else { RangeForm::Async },
-                false,
-                out,
-            )
-        },
-    )?;
+        }
+        let Some(other) = open.remove(&id) else {
+            ensure!(open.len() < MAX_OPEN, "it has over {MAX_OPEN} NVTX ranges open at once");
+            open.insert(id, marker);
+            return Ok(());
+        };
+        let (first, second) = if marker.is_start { (marker, other) } else { (other, marker) };
+        let form = if first.thread == second.thread { RangeForm::Nested } else { RangeForm::Async };
+        add(first, second.time, form, false, out)
+    })?;
     let mut unclosed: Vec<Marker> = open.into_values().filter(|marker| marker.is_start).collect();
     unclosed.sort_by_key(|marker| marker.time);
     let last = unclosed.last().map(|marker| marker.time).max(out.window.times.end()).unwrap_or_default();

@@ -53,10 +53,9 @@ impl CpuMerge {
             stacks.push(self.0.stack(stacks[caller.0 as usize], frame(own).context("a frame is missing")?));
         }
         for (&site, &own) in &own.sites {
-            self.0
-                .stacks
-                .sites
-                .extend(frame(own).map(|frame| (strings.intern(own_strings.get(site)), frame)));
+            if let Some(frame) = frame(own) {
+                self.0.stacks.sites.insert(strings.intern(own_strings.get(site)), frame);
+            }
         }
         self.0.stacks.source.extend(own.source);
 
@@ -83,10 +82,7 @@ impl CpuMerge {
 }
 
 fn for_each_block(rank: &Connection, mut visit: impl FnMut(i64, i64, &[u8]) -> Result<()>) -> Result<()> {
-    let mut select = rank.prepare("SELECT first_ns, last_ns, data FROM sample_blocks")?;
-    let mut rows = select.query([])?;
-    while let Some(row) = rows.next()? {
-        visit(row.get(0)?, row.get(1)?, row.get_ref(2)?.as_blob()?)?;
-    }
-    Ok(())
+    table::for_each_row(rank, "SELECT first_ns, last_ns, data FROM sample_blocks", |row| {
+        visit(row.get(0)?, row.get(1)?, row.get_ref(2)?.as_blob()?)
+    })
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Participant;
 use crate::communicating_kernel::{CommunicatingKernel, Exchange, Series};
-use crate::{Communicator, CommunicatorId, Operation, Peer, Phase, Role, StringId};
+use crate::{Communicator, CommunicatorId, Operation, Peer, Role, StringId};
 
 /// Why its name alone shows that a kernel cannot be paired with one of every other rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -66,16 +66,9 @@ impl Inference {
             self.series.push(kernel.series);
             self.series.len() - 1
         });
-        Some(Operation {
-            // The name does not say who the root is.
-            role: if kernel.series.exchange.synchronises() { Role::AllToAll } else { Role::Collective },
-            phase: Phase::Whole,
-            communicator: CommunicatorId((self.real_communicators + 1 + index) as u32),
-            peer: Peer::Nobody,
-            tag: None,
-            bytes: None,
-            request: 0,
-        })
+        // The name does not say who the root is.
+        let role = if kernel.series.exchange.synchronises() { Role::AllToAll } else { Role::Collective };
+        Some(Operation::new(role, CommunicatorId((self.real_communicators + 1 + index) as u32), Peer::Nobody))
     }
 }
 
@@ -83,14 +76,6 @@ impl Inference {
 pub fn everybody(size: u32, participants: &[Participant]) -> Communicator {
     let memberships: FxHashMap<u32, usize> =
         participants.iter().map(|participant| (participant.rank, participant.gpus)).collect();
-    let mut runs: Vec<(i32, i32, u32)> = Vec::new();
-    for rank in (0..size)
-        .flat_map(|rank| std::iter::repeat_n(rank as i32, memberships.get(&rank).map_or(1, |&it| it)))
-    {
-        match runs.last_mut() {
-            Some((first, _, count)) if *first + *count as i32 == rank => *count += 1,
-            _ => runs.push((rank, 1, 1)),
-        }
-    }
-    Communicator { members: runs.into(), ..Communicator::default() }
+    let repeated = |rank| std::iter::repeat_n(Some(rank), memberships.get(&rank).copied().unwrap_or(1));
+    Communicator { members: (0..size).flat_map(repeated).collect(), ..Communicator::default() }
 }

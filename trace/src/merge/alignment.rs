@@ -258,16 +258,10 @@ impl Alignment {
                 if node == REFERENCE { bound_ns } else { bound_ns.map(|it| it.max(at_middle.unwrap_or(0))) };
             let elapsed = (clock.align(last) - clock.align(first)).max(1) as f64;
             let drift_ppm = bound_ns.map(|_| ((last - first) as f64 / elapsed - 1.0) * 1e6);
-            table::write(
-                connection,
-                "nodes",
-                [Node { name: name.clone(), method, offset_ns, bound_ns, drift_ppm }],
-            )?;
-            table::write(
-                connection,
-                "clock_knots",
-                clock.knots().iter().map(|&knot| KnotRow { node: name.clone(), knot }),
-            )?;
+            let row = Node { name: name.clone(), method, offset_ns, bound_ns, drift_ppm };
+            table::write(connection, "nodes", [row])?;
+            let knots = clock.knots().iter().map(|&knot| KnotRow { node: name.clone(), knot });
+            table::write(connection, "clock_knots", knots)?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::nccl_members::NcclMembers;
 use crate::cpu::CpuMerge;
-use crate::rank_file::RankContent;
+use crate::rank_file::{RankContent, StoredBlock};
 use crate::storage::strings::Strings;
 use crate::storage::table;
 use crate::timeline::{RankIds, TrackRow};
@@ -73,14 +73,8 @@ impl Copied {
             self.tracks += 1;
         }
         let mut insert = connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)")?;
-        content.for_each_block(|block| {
-            insert.execute((
-                first_track + block.track as u32,
-                block.first.0,
-                block.last.0,
-                block.events,
-                block.data,
-            ))?;
+        content.for_each_block(|StoredBlock { track, first, last, events, data }| {
+            insert.execute((first_track + track, first.0, last.0, events, data))?;
             Ok(())
         })
     }

@@ -1,7 +1,7 @@
 //! Imported ranks that were not recorded at one time, even on aligned clocks.
 
+use crate::Gap;
 use crate::timeline::Rank;
-use crate::{Gap, Loss};
 
 /// Returns a warning if some rank ends before another begins.
 ///
@@ -24,12 +24,7 @@ pub fn set_aside<File: PartialEq>(ranks: &mut [Rank], file_of: impl Fn(u32) -> F
     for rank in ranks {
         let unrecorded =
             [(first, rank.start_ns), (rank.end_ns, last)].into_iter().filter(|(start, end)| start < end);
-        rank.gaps.extend(unrecorded.map(|(start, end)| Gap {
-            start,
-            end,
-            events: Some(0),
-            cause: Loss::Untraced,
-        }));
+        rank.gaps.extend(unrecorded.map(|(start, end)| Gap::untraced(start, end)));
     }
     Some(format!(
         "{finding}, or else their clocks are apart and nothing aligns them. So there are no figures for the job. Import the \

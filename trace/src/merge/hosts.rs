@@ -7,18 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{NodeTime, ProcessInfo, RankFile};
 
+#[derive(Default)]
 pub struct Hosts {
     /// By rank, the name that stands for its file.
     files: BTreeMap<u32, String>,
     /// The machines whose files were joined, and were recorded at one time. Otherwise they are of different
     /// runs, which separate clocks would hide.
-    separable: BTreeSet<String>,
+    pub separable: BTreeSet<String>,
 }
 
 impl Hosts {
     /// Renames the nodes of files that share a machine.
     pub fn join<'a>(files: impl Iterator<Item = &'a mut RankFile>) -> Hosts {
-        let mut hosts = Hosts { files: BTreeMap::new(), separable: BTreeSet::new() };
+        let mut hosts = Hosts::default();
         let mut machines: BTreeMap<String, Vec<&mut ProcessInfo>> = BTreeMap::new();
         for RankFile { process, .. } in files {
             hosts.files.insert(process.rank, process.host.clone());
@@ -38,10 +39,6 @@ impl Hosts {
             }
         }
         hosts
-    }
-
-    pub fn separable(&self) -> impl Iterator<Item = &String> {
-        self.separable.iter()
     }
 
     /// The same for the imported ranks of one file.

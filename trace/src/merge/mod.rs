@@ -94,7 +94,7 @@ fn attempt(
     }
     progress(2 * total / 3, total);
     let mut matched = record::all(&views, &matches, &mut alignment, &copied.strings)?;
-    let torn: Vec<String> = hosts.separable().filter(|host| alignment.is_torn(host)).cloned().collect();
+    let torn: Vec<String> = hosts.separable.iter().filter(|host| alignment.is_torn(host)).cloned().collect();
     if !torn.is_empty() {
         return Ok(Attempt::Torn(torn));
     }
@@ -148,6 +148,12 @@ fn read_all<T: Send>(paths: &[PathBuf], read: fn(&Path) -> Result<T>, warnings: 
 fn rank_row(id: usize, step: u32, file: &RankFile, store: &EventStore, alignment: &Alignment) -> Rank {
     let process = &file.process;
     let align = |time| alignment.clock(alignment.node(&process.host)).align(time);
+    let gap =
+        |&Gap { start, end, events, cause }| Gap { start: align(start), end: align(end), events, cause };
+    let death = |Death { after, by, signal, exit_code, out_of_memory, is_alone }| {
+        let (after, by) = (align(after), align(by));
+        Death { after, by, signal, exit_code, out_of_memory, is_alone }
+    };
     Rank {
         id,
         step,
@@ -160,32 +166,14 @@ fn rank_row(id: usize, step: u32, file: &RankFile, store: &EventStore, alignment
         start_ns: align(process.start),
         end_ns: align(process.end),
         ending: process.ending,
-        gaps: process
-            .gaps
-            .iter()
-            .map(|gap| Gap {
-                start: align(gap.start),
-                end: align(gap.end),
-                events: gap.events,
-                cause: gap.cause,
-            })
-            .collect(),
+        gaps: process.gaps.iter().map(gap).collect(),
         skips: store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(align)).collect(),
         detail_end_ns: process.detail_end.map(align),
         late_totals: process.late_totals.clone(),
         thread_names: process.thread_names.clone(),
         warnings: process.warnings.clone(),
         exit_code: process.exit_code,
-        death: process.death.clone().map(
-            |Death { after, by, signal, exit_code, out_of_memory, is_alone }| Death {
-                after: align(after),
-                by: align(by),
-                signal,
-                exit_code,
-                out_of_memory,
-                is_alone,
-            },
-        ),
+        death: process.death.clone().map(death),
         is_under_hydra: process.launcher.contains_key("HYDRA"),
     }
 }

@@ -10,9 +10,8 @@ use super::rank_clocks::RankClocks;
 use super::sweep::{StepView, Swept};
 use crate::matching::{Instance, Match, Unfinished};
 use crate::storage::columns::MAX_ROWS;
-use crate::storage::row_block::Row;
 use crate::storage::strings::Strings;
-use crate::timeline::derived::{COLLECTIVES, MESSAGES, RowWriter};
+use crate::timeline::derived::{COLLECTIVES, MESSAGES, Row, RowWriter};
 use crate::timeline::{Message, Pending, Step};
 
 /// What a block of matches comes to.

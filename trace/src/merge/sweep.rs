@@ -57,13 +57,8 @@ impl<'a> StepView<'a> {
             let (has_mpi, detail_end) = (process.mpi_library.is_some(), process.detail_end.map(|it| it.0));
             let skips =
                 store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(|it| it.0)).collect();
-            participants.push(Participant::new(
-                process.rank,
-                has_mpi,
-                store.tracks(id),
-                (gaps, skips),
-                detail_end,
-            ));
+            let tracks = store.tracks(id);
+            participants.push(Participant::new(process.rank, has_mpi, tracks, (gaps, skips), detail_end));
         }
         start_together(&mut participants, |place| {
             let clock = alignment.clock(nodes[files[place].process.rank as usize]);
@@ -82,15 +77,8 @@ impl<'a> StepView<'a> {
         let size = files.first().map_or(0, |file| file.process.ranks);
         let untimed =
             |file: &RankFile| file.process.gaps.iter().copied().filter(|it| it.cause.keeps_order()).collect();
-        Ok(StepView {
-            store,
-            copied,
-            size,
-            first_id,
-            participants,
-            untimed: files.iter().map(untimed).collect(),
-            nodes: RankNodes(nodes),
-        })
+        let untimed = files.iter().map(untimed).collect();
+        Ok(StepView { store, copied, size, first_id, participants, untimed, nodes: RankNodes(nodes) })
     }
 
     /// Matches the step's communication, and tells `alignment` what that says about the clocks. Its
@@ -128,12 +116,8 @@ impl<'a> StepView<'a> {
         let mut matcher = Matcher::new(&self.copied.communicators, self.size, &self.participants);
         let reader = |(participant, id): (&Participant, usize)| {
             let events = self.store.events(id, Unaligned, |track, _, _| Library::of(track).is_some());
-            Reader {
-                rank: participant.rank,
-                events,
-                untimed: &self.untimed[id - self.first_id],
-                open: Vec::new(),
-            }
+            let untimed = &self.untimed[id - self.first_id];
+            Reader { rank: participant.rank, events, untimed, open: Vec::new() }
         };
         let mut readers: Vec<Reader> = self.participants.iter().zip(self.first_id..).map(reader).collect();
         let (length, mut event, mut read) = (turn_length(readers.len()), Event::default(), 0);
@@ -145,7 +129,7 @@ impl<'a> StepView<'a> {
                 read = 0;
                 outlet.pass(matcher.found())?;
             }
-            Ok(reached.map(|time| clocks.align(reader.rank, moment(time))))
+            Ok(reached.map(|time| clocks.align(reader.rank, Moment { ns: time.0, mark: 0 })))
         })?;
         outlet.pass(matcher.found())?;
         Ok(matcher)
@@ -208,8 +192,4 @@ fn keep_what_is_timed(found: &mut Match) -> bool {
             true
         }
     }
-}
-
-fn moment(time: NodeTime) -> Moment {
-    Moment { ns: time.0, mark: 0 }
 }

@@ -4,9 +4,7 @@ use anyhow::Result;
 use rusqlite::Connection;
 
 use crate::cpu::stacks::{FrameRow, StackBuilder};
-use crate::cpu::{
-    Calls, Frame, FrameId, Placement, RankCpu, SCHEMA, Sample, Sampling, StackId, sample_block,
-};
+use crate::cpu::{Calls, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block};
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::table;
 use crate::{NodeTime, RankWriter, StringId};
@@ -19,11 +17,6 @@ pub struct CpuWriter {
 }
 
 impl CpuWriter {
-    pub fn create(connection: &Connection) -> Result<CpuWriter> {
-        connection.execute_batch(SCHEMA)?;
-        Ok(CpuWriter::default())
-    }
-
     fn flush(&mut self, connection: &Connection) -> Result<()> {
         self.waiting.sort_by_key(|sample| sample.time);
         let Some((first, last)) = self.waiting.first().zip(self.waiting.last()) else { return Ok(()) };

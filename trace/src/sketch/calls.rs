@@ -3,28 +3,23 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Stroke;
-use crate::{Communicator, CommunicatorId, Event, Frame, NodeTime, RankWriter};
-
-/// What a call has beyond its name, times and operations.
-#[derive(Clone, Default)]
-pub(super) struct Extra {
-    line: Option<u32>,
-    members: Option<Vec<u32>>,
-    repeats: u64,
-}
+use super::{Stroke, time};
+use crate::{Communicator, CommunicatorId, Frame, ProcessInfo, RankWriter};
 
 /// One rank's communicators besides the world, by their members.
 pub(super) type Groups = FxHashMap<Vec<u32>, CommunicatorId>;
 
-impl Extra {
-    pub(super) fn add_to(
+impl Stroke {
+    pub(super) fn write(
         self,
-        event: &mut Event<NodeTime>,
+        process: &ProcessInfo,
         writer: &mut RankWriter,
         groups: &mut Groups,
     ) -> Result<()> {
-        event.repeats = self.repeats;
+        let mut event = self.event;
+        (event.name, event.details) = (writer.intern(&self.name), writer.intern(&self.details));
+        event.start.0 = time(process, self.span.0).0 + self.shift_ns.0;
+        event.end.0 = time(process, self.span.1).0 + self.shift_ns.1;
         if let Some(line) = self.line {
             event.site = writer.intern(&format!("/home/app+{line:#x}"));
             let frame = writer.frame(Frame::named("main", "/home/app").at("/home/app.c", line));
@@ -39,32 +34,30 @@ impl Extra {
             }
             event.operations.iter_mut().for_each(|operation| operation.communicator = groups[&members]);
         }
-        Ok(())
+        writer.add(self.track, event)
     }
-}
 
-impl Stroke {
     /// It is called from this line of `app.c`.
     pub fn at_line(mut self, line: u32) -> Stroke {
-        self.call.line = Some(line);
+        self.line = Some(line);
         self
     }
 
     /// Its operations are on the communicator of these ranks.
     pub fn among(mut self, members: &[u32]) -> Stroke {
-        self.call.members = Some(members.into());
+        self.members = Some(members.into());
         self
     }
 
     /// Each of its operations moves so many bytes.
     pub fn moving(mut self, bytes: u64) -> Stroke {
-        self.operations.iter_mut().for_each(|operation| operation.bytes = Some(bytes));
+        self.event.operations.iter_mut().for_each(|operation| operation.bytes = Some(bytes));
         self
     }
 
     /// It stands for so many polls.
     pub fn folding(mut self, count: u64) -> Stroke {
-        self.call.repeats = count.saturating_sub(1);
+        self.event.repeats = count.saturating_sub(1);
         self
     }
 }

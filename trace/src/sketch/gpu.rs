@@ -1,30 +1,7 @@
 //! Strokes for GPU work and the CUDA calls behind it.
 
 use super::{MS, Sketch, Stroke, on};
-use crate::{Event, Gpu, Kind, NodeTime, RankWriter, Track};
-
-/// What a stroke has beyond its name and whole milliseconds.
-#[derive(Clone, Default)]
-pub(super) struct Extra {
-    correlation: u64,
-    details: Option<String>,
-    bytes: Option<u64>,
-    /// What to add to its start and its end.
-    shift_ns: (i64, i64),
-}
-
-impl Extra {
-    pub(super) fn add_to(self, event: Event<NodeTime>, writer: &mut RankWriter) -> Event<NodeTime> {
-        Event {
-            start: NodeTime(event.start.0 + self.shift_ns.0),
-            end: NodeTime(event.end.0 + self.shift_ns.1),
-            details: self.details.map_or(event.details, |json| writer.intern(&json)),
-            correlation: self.correlation.max(event.correlation),
-            bytes: self.bytes.or(event.bytes),
-            ..event
-        }
-    }
-}
+use crate::{Gpu, Kind, Track};
 
 /// A CUDA call on the main thread.
 pub fn cuda(name: &str, start: i64, end: i64) -> Stroke {
@@ -34,7 +11,7 @@ pub fn cuda(name: &str, start: i64, end: i64) -> Stroke {
 /// A copy to the rank's own GPU from `pageable` or `pinned` memory.
 pub fn upload(memory: &str, bytes: u64, start: i64, end: i64) -> Stroke {
     let mut copy = on(Track::on_stream(Kind::Memcpy, 0, 1), "Memcpy HtoD", start, end);
-    copy.extra.bytes = Some(bytes);
+    copy.event.bytes = Some(bytes);
     copy.detailed(format!(r#"{{"source":"{memory}","destination":"device"}}"#))
 }
 
@@ -43,19 +20,19 @@ impl Stroke {
     pub fn in_micros(mut self) -> Stroke {
         let (start, end) = (self.span.0 * 1000, self.span.1 * 1000);
         self.span = (start.div_euclid(MS), (end + MS - 1).div_euclid(MS));
-        self.extra.shift_ns = (start - self.span.0 * MS, end - self.span.1 * MS);
+        self.shift_ns = (start - self.span.0 * MS, end - self.span.1 * MS);
         self
     }
 
     /// Ties a call to the GPU work that has the same number.
     pub fn correlated(mut self, correlation: u64) -> Stroke {
-        self.extra.correlation = correlation;
+        self.event.correlation = correlation;
         self
     }
 
     /// Gives it a JSON object of details.
     pub fn detailed(mut self, json: impl Into<String>) -> Stroke {
-        self.extra.details = Some(json.into());
+        self.details = json.into();
         self
     }
 

@@ -4,8 +4,7 @@ use anyhow::Result;
 use rusqlite::types::ValueRef;
 use rustc_hash::FxHashMap;
 
-use crate::storage::row_block::Row;
-use crate::timeline::derived::{Derived, Shown};
+use crate::timeline::derived::{Derived, Row, Shown};
 use crate::timeline::{Rank, Timeline};
 use crate::{Event, Gpu, GpuReading, READING_COLUMNS, Sample, StringId, Track};
 
@@ -58,23 +57,25 @@ impl Source {
 
     /// Column definitions, separated by commas.
     pub fn columns(self) -> String {
-        if let Source::Samples = self {
-            return SAMPLE_COLUMNS.into();
-        }
-        if let Source::GpuReadings = self {
-            let values = READING_COLUMNS.join(" INT, ");
-            return format!("device INT, gpu TEXT, node TEXT, time_ns INT, throttle TEXT, {values} INT");
-        }
-        let Source::Derived(table) = self else { return EVENT_COLUMNS.into() };
         let column = |&(name, shown, _): &(&str, Shown, _)| {
             format!(", {name} {}", if shown == Shown::String { "TEXT" } else { "INT" })
         };
-        format!("step INT{}", table.columns.iter().map(column).collect::<String>())
+        match self {
+            Source::Events => EVENT_COLUMNS.into(),
+            Source::Samples => SAMPLE_COLUMNS.into(),
+            Source::GpuReadings => {
+                let values = READING_COLUMNS.join(" INT, ");
+                format!("device INT, gpu TEXT, node TEXT, time_ns INT, throttle TEXT, {values} INT")
+            }
+            Source::Derived(table) => {
+                format!("step INT{}", table.columns.iter().map(column).collect::<String>())
+            }
+        }
     }
 
     pub fn scan(self, timeline: &Timeline, Wanted { step, rank, kind }: Wanted) -> Result<Scan<'_>> {
         if let Source::Derived(table) = self {
-            let rows = table.rows(&timeline.store, step.and_then(|step| step.try_into().ok()))?;
+            let rows = table.rows(timeline.store.clone(), step.and_then(|step| step.try_into().ok()))?;
             let mut counts: FxHashMap<u32, i64> = FxHashMap::default();
             return Ok(Box::new(rows.map(move |row| {
                 let (step, row) = row?;

@@ -3,6 +3,5 @@
 pub mod columns;
 pub mod database;
 pub mod event_block;
-pub mod row_block;
 pub mod strings;
 pub mod table;

@@ -2,11 +2,27 @@
 //! declared `JSON_TEXT`, and a flag in one that is declared `BOOLEAN`.
 
 use anyhow::{Context, Result, bail};
-use rusqlite::Connection;
-use rusqlite::types::{Value as Sql, ValueRef};
+use rusqlite::types::{FromSql, FromSqlResult, Value as Sql, ValueRef};
+use rusqlite::{Connection, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+
+use crate::NodeTime;
+
+impl FromSql for NodeTime {
+    fn column_result(value: ValueRef) -> FromSqlResult<NodeTime> {
+        Ok(NodeTime::from_ns(value.as_i64()? as u64))
+    }
+}
+
+pub fn for_each_row(
+    connection: &Connection,
+    sql: &str,
+    mut visit: impl FnMut(&Row) -> Result<()>,
+) -> Result<()> {
+    connection.prepare(sql)?.query_and_then([], |row| visit(row))?.collect()
+}
 
 pub fn write<T: Serialize>(
     connection: &Connection,
@@ -38,9 +54,8 @@ pub fn read<T: DeserializeOwned>(connection: &Connection, table: &str) -> Result
     let mut describe = connection.prepare("SELECT name, type FROM pragma_table_info(?)")?;
     let columns = describe.query_map([table], |row| Ok((row.get(0)?, row.get(1)?)))?;
     let columns: Vec<(String, String)> = columns.collect::<Result<_, _>>()?;
-    let mut select = connection.prepare(&format!("SELECT * FROM {table} ORDER BY rowid"))?;
-    let (mut rows, mut all) = (select.query([])?, Vec::new());
-    while let Some(row) = rows.next()? {
+    let mut all = Vec::new();
+    for_each_row(connection, &format!("SELECT * FROM {table} ORDER BY rowid"), |row| {
         let mut fields = Map::new();
         for (index, (name, declared)) in columns.iter().enumerate() {
             let value = match (row.get_ref(index)?, declared.as_str()) {
@@ -53,11 +68,10 @@ pub fn read<T: DeserializeOwned>(connection: &Connection, table: &str) -> Result
             };
             fields.insert(name.clone(), value);
         }
-        all.push(
-            serde_json::from_value(fields.into())
-                .with_context(|| format!("its table `{table}` is damaged"))?,
-        );
-    }
+        let damage = || format!("its table `{table}` is damaged");
+        all.push(serde_json::from_value(fields.into()).with_context(damage)?);
+        Ok(())
+    })?;
     Ok(all)
 }
 

@@ -28,14 +28,12 @@ impl CpuStore {
         let mut ranks: Vec<_> =
             table::read(connection, "cpu")?.into_iter().map(|it| (it, Vec::new())).collect();
         ensure!(ranks.len() == rank_count, "its table `cpu` is damaged");
-        let mut select = connection
-            .prepare("SELECT rowid, rank_id, first_ns, last_ns FROM sample_blocks ORDER BY first_ns DESC")?;
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            let time = |column| row.get::<_, i64>(column).map(|ns| NodeTime::from_ns(ns as u64));
+        let sql = "SELECT rowid, rank_id, first_ns, last_ns FROM sample_blocks ORDER BY first_ns DESC";
+        table::for_each_row(connection, sql, |row| {
             let rank = ranks.get_mut(row.get::<_, u32>(1)? as usize).context("samples belong to no rank")?;
-            rank.1.push(Block { row: row.get(0)?, first: time(2)?, last: time(3)? });
-        }
+            rank.1.push(Block { row: row.get(0)?, first: row.get(2)?, last: row.get(3)? });
+            Ok(())
+        })?;
         Ok(CpuStore { stacks: Stacks::read(connection)?, ranks })
     }
 }
@@ -70,11 +68,6 @@ impl Timeline {
         Samples { store: self.store.clone(), unopened, open: Vec::new(), clock, from, to }
     }
 
-    /// One more than the highest [`StackId`], for tables that are indexed by them.
-    pub fn stack_count(&self) -> usize {
-        self.cpu.stacks.nodes.len() + 1
-    }
-
     /// A stack's frames from the innermost outward. A deep one may lack its outermost.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame<'_>> + Clone {
         self.frame_ids(stack).map(|id| self.frame(id))
@@ -88,7 +81,7 @@ impl Timeline {
 
     /// The frame with a number.
     pub fn frame(&self, id: FrameId) -> Frame<'_> {
-        self.cpu.stacks.frame(id).map(|row| row.spelled(self.strings())).unwrap_or_default()
+        self.cpu.stacks.frame(id).map(|row| row.spelled(&self.strings)).unwrap_or_default()
     }
 
     /// The function, file and line of an event's `site`. Several sites may share a line.

@@ -3,9 +3,32 @@
 use anyhow::Result;
 
 use super::EventStore;
-use crate::storage::columns::MAX_ROWS;
-use crate::storage::row_block::{self, Base, Row};
+use super::events::each;
+use crate::storage::columns::{ColumnReader, ColumnWriter, MAX_ROWS};
 use crate::{CommunicatorId, RunTime, StringId};
+
+/// The most columns in such a table.
+const WIDTH: usize = 10;
+
+pub(crate) type Row = [i64; WIDTH];
+
+/// What a column's values are stored relative to.
+pub(crate) enum Base {
+    Zero,
+    PreviousRow,
+    /// An earlier column of the same row.
+    Column(usize),
+}
+
+impl Base {
+    fn value(&self, column: usize, row: &Row, previous: &Row) -> i64 {
+        match *self {
+            Base::Zero => 0,
+            Base::PreviousRow => previous[column],
+            Base::Column(earlier) => row[earlier],
+        }
+    }
+}
 
 /// How a column's integers are shown.
 #[derive(Clone, Copy, PartialEq)]
@@ -124,48 +147,45 @@ impl Message {
 }
 
 impl Derived {
-    fn bases(&self) -> Vec<Base> {
-        self.columns.iter().map(|&(_, _, base)| base).collect()
+    pub fn encode(&self, rows: &[Row]) -> Result<Vec<u8>> {
+        let (mut out, mut previous) = (ColumnWriter::<WIDTH>::new(), &[0; WIDTH]);
+        for row in rows {
+            for (column, (_, _, base)) in self.columns.iter().enumerate() {
+                out.put_signed(column, row[column].wrapping_sub(base.value(column, row, previous)));
+            }
+            previous = row;
+        }
+        out.finish(rows.len())
     }
 
-    pub fn encode(&self, rows: &[Row]) -> Result<Vec<u8>> {
-        row_block::encode(&self.bases(), rows)
+    fn decode(&self, block: &[u8]) -> Result<Vec<Row>> {
+        let (mut columns, mut previous) = (ColumnReader::<WIDTH>::new(block)?, [0; WIDTH]);
+        let rows = (0..columns.rows).map(|_| {
+            let mut row = [0; WIDTH];
+            for (column, (_, _, base)) in self.columns.iter().enumerate() {
+                row[column] = columns.take_signed(column).wrapping_add(base.value(column, &row, &previous));
+            }
+            previous = row;
+            row
+        });
+        Ok(rows.collect())
     }
 
     /// The rows of one step or of all, each with its step.
-    pub fn rows(&self, store: &EventStore, step: Option<u32>) -> Result<Rows> {
-        let connection = store.connection();
-        let sql = "SELECT rowid, step FROM row_blocks WHERE name = ? AND step = coalesce(?, step) ORDER BY rowid DESC";
-        let mut select = connection.prepare(sql)?;
-        let blocks = select
-            .query_map((self.name, step), |row| Ok((row.get(0)?, row.get(1)?)))?
+    pub fn rows(
+        &'static self,
+        store: EventStore,
+        step: Option<u32>,
+    ) -> Result<impl Iterator<Item = Result<(u32, Row)>>> {
+        let sql =
+            "SELECT rowid, step FROM row_blocks WHERE name = ? AND step = coalesce(?, step) ORDER BY rowid";
+        let blocks: Vec<(i64, u32)> = (store.connection().prepare(sql)?)
+            .query_map((self.name, step), |row| row.try_into())?
             .collect::<Result<_, _>>()?;
-        Ok(Rows { store: store.clone(), bases: self.bases(), blocks, step: 0, rows: Vec::new().into_iter() })
-    }
-}
-
-pub(crate) struct Rows {
-    store: EventStore,
-    bases: Vec<Base>,
-    /// Row id and step; the next is last.
-    blocks: Vec<(i64, u32)>,
-    step: u32,
-    rows: std::vec::IntoIter<Row>,
-}
-
-impl Iterator for Rows {
-    type Item = Result<(u32, Row)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while self.rows.len() == 0 {
-            let (row, step) = self.blocks.pop()?;
-            match self.store.data("row_blocks", row).and_then(|block| row_block::decode(&self.bases, &block))
-            {
-                Ok(rows) => (self.step, self.rows) = (step, rows.into_iter()),
-                Err(error) => return Some(Err(error)),
-            }
-        }
-        self.rows.next().map(|row| Ok((self.step, row)))
+        Ok(blocks.into_iter().flat_map(move |(block, step)| {
+            let rows = store.data("row_blocks", block).and_then(|data| self.decode(&data));
+            each(rows).map(move |row| Ok((step, row?)))
+        }))
     }
 }
 

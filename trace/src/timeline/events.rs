@@ -43,11 +43,8 @@ impl EventStore {
         let members: Vec<Arc<Members>> = communicators.into_iter().map(|it| Arc::new(it.members)).collect();
         let index = |ids: RankIds| {
             let members_of = |(own, &id): (u32, &u32)| {
-                ids.with_local_peers
-                    .binary_search(&own)
-                    .ok()
-                    .and_then(|_| members.get((id as usize).checked_sub(1)?))
-                    .cloned()
+                ids.with_local_peers.binary_search(&own).ok()?;
+                members.get((id as usize).checked_sub(1)?).cloned()
             };
             let local_members = (0..).zip(&ids.communicators).map(members_of).collect();
             StoredRank { ids, local_members, tracks: Vec::new(), blocks: Vec::new() }
@@ -62,18 +59,13 @@ impl EventStore {
             owners.push((row.rank_id, own.len() as u32));
             own.push(row.track);
         }
-        let mut select = connection
-            .prepare("SELECT rowid, track, first_ns, last_ns FROM blocks ORDER BY first_ns, rowid")?;
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            let &(rank, track) = owners
-                .get((row.get::<_, u32>(1)? as usize).wrapping_sub(1))
-                .context("a block belongs to no track")?;
-            let time = |column| row.get::<_, i64>(column).map(|ns| NodeTime::from_ns(ns as u64));
-            ranks[rank].blocks.push(Block { row: row.get(0)?, track, first: time(2)?, last: time(3)? });
-        }
-        drop(rows);
-        drop(select);
+        let sql = "SELECT rowid, track, first_ns, last_ns FROM blocks ORDER BY first_ns, rowid";
+        table::for_each_row(&connection, sql, |row| {
+            let owner = owners.get((row.get::<_, u32>(1)? as usize).wrapping_sub(1));
+            let &(rank, track) = owner.context("a block belongs to no track")?;
+            ranks[rank].blocks.push(Block { row: row.get(0)?, track, first: row.get(2)?, last: row.get(3)? });
+            Ok(())
+        })?;
         Ok(EventStore(Arc::new(Shared { connection: Mutex::new(connection), ranks })))
     }
 
@@ -89,9 +81,8 @@ impl EventStore {
     pub fn track_ends(&self, rank: usize) -> BTreeMap<Track, NodeTime> {
         let mut ends = BTreeMap::new();
         for block in &self.0.ranks[rank].blocks {
-            ends.entry(self.tracks(rank)[block.track as usize])
-                .and_modify(|end| *end = block.last.max(*end))
-                .or_insert(block.last);
+            let end = ends.entry(self.tracks(rank)[block.track as usize]).or_insert(block.last);
+            *end = block.last.max(*end);
         }
         ends
     }
@@ -139,4 +130,10 @@ impl EventStore {
         let sql = format!("SELECT data FROM {table} WHERE rowid = ?");
         Ok(self.connection().prepare_cached(&sql)?.query_row([row], |row| row.get(0))?)
     }
+}
+
+/// The items of a list, or else its one error.
+pub(super) fn each<T>(list: Result<Vec<T>>) -> impl Iterator<Item = Result<T>> {
+    let (items, error) = list.map_or_else(|error| (Vec::new(), Some(error)), |items| (items, None));
+    items.into_iter().map(Ok).chain(error.map(Err))
 }

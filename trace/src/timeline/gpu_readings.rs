@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::Timeline;
+use super::events::each;
 use crate::{GpuReading, RunTime, gpu_reading};
 
 impl Timeline {
@@ -21,10 +22,4 @@ impl Timeline {
             each(block).map(|reading| reading.map(|it| it.at(RunTime(it.time))))
         })
     }
-}
-
-/// The items of a list, or else its one error.
-fn each<T>(list: Result<Vec<T>>) -> impl Iterator<Item = Result<T>> {
-    let (items, error) = list.map_or_else(|error| (Vec::new(), Some(error)), |items| (items, None));
-    items.into_iter().map(Ok).chain(error.map(Err))
 }

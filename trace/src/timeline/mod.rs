@@ -105,10 +105,6 @@ impl Timeline {
         self.strings.iter()
     }
 
-    pub(crate) fn strings(&self) -> &Strings {
-        &self.strings
-    }
-
     pub(crate) fn clock_of(&self, rank: &Rank) -> &ClockModel {
         &self.clocks[self.node_of_rank[rank.id]]
     }
@@ -163,14 +159,13 @@ impl Timeline {
 
     /// A step's messages, in no particular order.
     pub fn messages(&self, step: u32) -> Result<impl Iterator<Item = Result<Message>> + use<>> {
-        Ok(derived::MESSAGES
-            .rows(&self.store, Some(step))?
-            .map(|row| row.map(|(_, row)| Message::from_row(&row))))
+        let rows = derived::MESSAGES.rows(self.store.clone(), Some(step))?;
+        Ok(rows.map(|row| row.map(|(_, row)| Message::from_row(&row))))
     }
 
     /// A step's collectives, in order for each communicator.
     pub fn collectives(&self, step: u32) -> Result<impl Iterator<Item = Result<Collective>> + use<>> {
-        let rows = derived::COLLECTIVES.rows(&self.store, Some(step))?;
+        let rows = derived::COLLECTIVES.rows(self.store.clone(), Some(step))?;
         Ok(rows.map(|row| row.map(|(_, row)| Collective::from_row(&row))))
     }
 }

@@ -73,9 +73,8 @@ pub fn leave(
             Some(from) if communicates => writer.add(track, Event { start: from, end: from, ..event })?,
             // An MPI call's communicator goes by its time, so it may only seem not to communicate.
             None if communicates || track.kind == Kind::Mpi => {
-                let start = after.unwrap_or(first);
                 let cause = if track.kind == Kind::Mpi { Loss::Truncated } else { Loss::Cupti };
-                checked.gaps.push(Gap { start, end: start, events: Some(0), cause });
+                checked.gaps.push(Gap::at(after.unwrap_or(first), 0, cause));
                 checked.warnings.push(UNPLACED.into());
             }
             _ => {}

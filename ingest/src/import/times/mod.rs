@@ -66,15 +66,12 @@ struct Seen {
 }
 
 impl Seen {
-    fn new(id: EventId, track: Track, event: &Event<NodeTime>) -> Seen {
-        Seen {
-            id,
-            track,
-            name: event.name,
-            start: event.start,
-            end: event.end,
-            correlation: event.correlation,
-        }
+    fn new(
+        id: EventId,
+        track: Track,
+        &Event { name, start, end, correlation, .. }: &Event<NodeTime>,
+    ) -> Seen {
+        Seen { id, track, name, start, end, correlation }
     }
 }
 

@@ -82,7 +82,9 @@ impl GpuEvents {
         match record.activity {
             Activity::Work(work) => {
                 self.copies.note_work(&work, start);
-                self.end_stall_by_work(writer, &work, start, end)?;
+                if let Some((stall, end)) = self.stalls.after_work(&work, start, end) {
+                    self.add_ended(writer, stall, end)?;
+                }
                 self.add_work(writer, start, end, work, Timing::Measured)
             }
             Activity::Running(work) => {
@@ -90,11 +92,8 @@ impl GpuEvents {
                 Ok(())
             }
             Activity::Link(link) => {
-                let used = EventUse {
-                    event: link.event.into(),
-                    stream: link.stream,
-                    correlation: link.correlation.into(),
-                };
+                let (event, correlation) = (link.event.into(), link.correlation.into());
+                let used = EventUse { event, stream: link.stream, correlation };
                 if link.is_wait {
                     self.stream_waits.add_wait(used)
                 } else {
@@ -108,10 +107,12 @@ impl GpuEvents {
                     let later = self.last_device_wait.filter(|it| it.correlation > call.correlation);
                     self.last_device_wait = later.or(Some(DeviceWait { correlation: call.correlation, end }));
                 }
-                let is_launch = || meaning == GpuCall::KernelLaunch;
+                let is_launch = meaning == GpuCall::KernelLaunch;
                 let middle = NodeTime(start.0.midpoint(end.0));
                 self.nccl.add_cuda_call(writer, (call.thread, middle), call.correlation.into(), is_launch)?;
-                self.end_stalls_by_call(writer, meaning, start, end)?;
+                for (stall, end) in self.stalls.after_call(meaning, start, end) {
+                    self.add_ended(writer, stall, end)?;
+                }
                 let due = self.calls.add(TimedCall { start, end, call });
                 due.map_or(Ok(()), |call| self.add_call(writer, call))
             }
@@ -125,11 +126,8 @@ impl GpuEvents {
     fn add_loss(&mut self, start: NodeTime, end: NodeTime, events: u64) {
         // The flush that finds a stall may cut off the call that waits for it, which spoils no kernel.
         let cause = if start == end && self.stalls.is_any_open() { Loss::Untimed } else { Loss::Cupti };
-        match self
-            .gaps
-            .last_mut()
-            .filter(|last| last.cause == cause && (last.start..=last.end).contains(&start))
-        {
+        let is_continued = |last: &&mut Gap| last.cause == cause && (last.start..=last.end).contains(&start);
+        match self.gaps.last_mut().filter(is_continued) {
             // A job that drops records for hours has one gap, and not one for each flush.
             Some(last) => {
                 (last.end, last.events) = (last.end.max(end), last.events.map(|it| it.saturating_add(events)))
@@ -183,10 +181,8 @@ impl GpuEvents {
         let unfinished = timing.is_unfinished();
         let event = Event { name, start, end, bytes, correlation, details, unfinished, ..Event::default() };
         let track = Track::on_stream(kind, work.device, work.stream);
-        self.nccl.add_work(
-            writer,
-            nccl::Work { track, event, node: (work.graph != 0).then_some((work.graph, work.node)) },
-        )
+        let node = (work.graph != 0).then_some((work.graph, work.node));
+        self.nccl.add_work(writer, nccl::Work { track, event, node })
     }
 
     fn add_call(&mut self, writer: &mut RankWriter, TimedCall { start, end, call }: TimedCall) -> Result<()> {

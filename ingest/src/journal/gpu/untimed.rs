@@ -3,7 +3,6 @@
 use anyhow::Result;
 use rankscope_spool::gpu::{Task, Work};
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
-use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::{Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter};
 
 use super::GpuEvents;
@@ -11,29 +10,6 @@ use super::details::Timing;
 use super::stalls::{End, Stall};
 
 impl GpuEvents {
-    pub(super) fn end_stall_by_work(
-        &mut self,
-        writer: &mut RankWriter,
-        work: &Work,
-        start: NodeTime,
-        end: NodeTime,
-    ) -> Result<()> {
-        self.stalls
-            .after_work(work, start, end)
-            .map_or(Ok(()), |(stall, end)| self.add_ended(writer, stall, end))
-    }
-
-    pub(super) fn end_stalls_by_call(
-        &mut self,
-        writer: &mut RankWriter,
-        call: GpuCall,
-        start: NodeTime,
-        end: NodeTime,
-    ) -> Result<()> {
-        let ended = self.stalls.after_call(call, start, end);
-        ended.into_iter().try_for_each(|(stall, end)| self.add_ended(writer, stall, end))
-    }
-
     /// What nothing has shown to be over by the end of the data.
     pub(super) fn add_stuck_work(&mut self, writer: &mut RankWriter, info: &ProcessInfo) -> Result<()> {
         let open = self.stalls.take_open();
@@ -77,7 +53,7 @@ impl GpuEvents {
         Ok(())
     }
 
-    fn add_ended(&mut self, writer: &mut RankWriter, stall: Stall, end: End) -> Result<()> {
+    pub(super) fn add_ended(&mut self, writer: &mut RankWriter, stall: Stall, end: End) -> Result<()> {
         self.add_between(writer, self.start_of(&stall), stall, end)
     }
 
@@ -96,13 +72,7 @@ impl GpuEvents {
     ) -> Result<()> {
         let end = time.max(start);
         if is_exact && stall.is_one_kernel() {
-            let copies = Some(stall.count - 1).filter(|&count| count > 0);
-            self.gaps.extend(copies.map(|count| Gap {
-                start: end,
-                end,
-                events: Some(count),
-                cause: Loss::Untimed,
-            }));
+            self.gaps.extend((stall.count > 1).then(|| Gap::at(end, stall.count - 1, Loss::Untimed)));
             return self.add_work(writer, start, end, stall.work[0], Timing::Estimated);
         }
         self.gaps.push(Gap { start, end, events: Some(stall.count), cause: Loss::Untimed });

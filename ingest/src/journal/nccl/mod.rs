@@ -107,7 +107,7 @@ impl NcclEvents {
         writer: &mut RankWriter,
         (thread, time): (u32, NodeTime),
         correlation: u64,
-        is_launch: impl FnOnce() -> bool,
+        is_launch: bool,
     ) -> Result<()> {
         if self.batches.is_empty() || correlation == 0 {
             return Ok(());
@@ -118,12 +118,12 @@ impl NcclEvents {
             Some((number, _)) => {
                 let launches = &mut self.batches[number - self.written].cuda_launches;
                 // A runtime call and the driver's call within it have one correlation.
-                if is_launch() && launches.last() != Some(&correlation) {
+                if is_launch && launches.last() != Some(&correlation) {
                     launches.push(correlation);
                 }
                 (number, Cause::Within(number))
             }
-            None if may_be_beside && is_launch() => {
+            None if may_be_beside && is_launch => {
                 let begun = self.batches.partition_point(|batch| batch.start() <= time);
                 let Some(index) = begun.checked_sub(1) else { return Ok(()) };
                 let (latest, announced) = (self.written + index, self.announced.latest_on(thread, time));

@@ -39,11 +39,9 @@ pub fn memberships(transfers: &[Transfer]) -> Vec<Option<CommunicatorRank>> {
             memberships.push(transfer.membership);
         }
     }
-    if memberships
-        .iter()
-        .all(|membership| membership.is_some_and(|membership| membership.launch_order.is_some()))
-    {
-        memberships.sort_by_key(|membership| membership.map(|membership| membership.launch_order));
+    let launch_order = |membership: &Option<CommunicatorRank>| membership.as_ref()?.launch_order;
+    if memberships.iter().map(launch_order).all(|order| order.is_some()) {
+        memberships.sort_by_key(launch_order);
     }
     memberships
 }

@@ -43,7 +43,7 @@ impl Rank {
 
     fn launch(&mut self, thread: u32, time: u64, correlation: u64) {
         self.nccl
-            .add_cuda_call(&mut self.writer, (thread, NodeTime::from_ns(time)), correlation, || true)
+            .add_cuda_call(&mut self.writer, (thread, NodeTime::from_ns(time)), correlation, true)
             .unwrap();
     }
 

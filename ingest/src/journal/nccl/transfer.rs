@@ -97,8 +97,7 @@ impl Transfer {
     }
 
     fn marker(name: &'static str, role: Role, peer: Peer) -> Transfer {
-        let (phase, communicator) = (Phase::Whole, CommunicatorId(0));
-        let operation = Operation { role, phase, communicator, peer, tag: None, bytes: None, request: 0 };
+        let operation = Operation::new(role, CommunicatorId(0), peer);
         Transfer { name, operation, membership: None, carrier: Carrier::Nothing }
     }
 

@@ -50,10 +50,8 @@ impl NvtxEvents {
                 stack.push(open);
                 return Ok(());
             }
-            Action::Pop => (
-                self.pop(thread, start),
-                if record.number == 0 { RangeForm::Nested } else { RangeForm::Async },
-            ),
+            Action::Pop if record.number == 0 => (self.pop(thread, start), RangeForm::Nested),
+            Action::Pop => (self.pop(thread, start), RangeForm::Async),
             Action::Start => {
                 let open = open();
                 self.started.insert(start, open);
