@@ -1,7 +1,7 @@
 //! Tells a node's ranks from the processes that start them and from those that they start.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use rankscope_spool::{Process, ProcessKey};
 
@@ -25,15 +25,23 @@ pub struct Family {
 /// A pid and a start, which a process keeps when it wakes and registers again.
 type Life = (u32, u64);
 
-struct Member<'a> {
-    key: ProcessKey,
-    process: &'a Process,
-    frames: &'a Frames,
+/// A process of the node.
+pub struct Member<'a> {
+    /// With the pid that the agent saw.
+    pub key: ProcessKey,
+    /// With the pid that its own records go by, which differs in a container.
+    pub own_key: ProcessKey,
+    pub process: Process,
+    pub frames: &'a Frames,
     /// Finding out may take a reading of all its records.
-    uses: OnceCell<Uses>,
+    uses: OnceLock<Uses>,
 }
 
-impl Member<'_> {
+impl<'a> Member<'a> {
+    pub fn new(key: ProcessKey, process: Process, frames: &'a Frames) -> Member<'a> {
+        Member { key, own_key: key, process, frames, uses: OnceLock::new() }
+    }
+
     fn life(&self) -> Life {
         (self.key.pid, self.process.start_ns)
     }
@@ -44,26 +52,16 @@ impl Member<'_> {
 }
 
 impl Family {
-    /// `processes` is in order of registration.
-    pub fn of(processes: &[(ProcessKey, Process, &Frames)]) -> Family {
-        let members = processes.iter().map(|(key, process, frames)| Member {
-            key: *key,
-            process,
-            frames,
-            uses: OnceCell::new(),
-        });
-        Family::of_members(&members.collect::<Vec<_>>())
-    }
-
-    fn of_members(members: &[Member]) -> Family {
+    /// `members` is in order of registration.
+    pub fn of(members: &[Member]) -> Family {
         let mut family = Family::default();
         let lives: BTreeMap<Life, &Member> = members.iter().map(|it| (it.life(), it)).collect();
         let mut employers: BTreeMap<Life, &Member> = BTreeMap::new();
         let mut by_start: Vec<&Member> = lives.values().copied().collect();
         by_start.sort_by_key(|it| it.process.start_ns);
         for member in by_start {
-            let Some(above) = nearest_ancestor(&lives, member.process) else { continue };
-            let (process, employer) = (member.process, employers.get(&above.life()).copied());
+            let Some(above) = nearest_ancestor(&lives, &member.process) else { continue };
+            let (process, employer) = (&member.process, employers.get(&above.life()).copied());
             if identity::is_torchrun_rank(&process.launcher)
                 && !identity::is_torchrun_rank(&above.process.launcher)
             {
@@ -71,7 +69,7 @@ impl Family {
                 if process.ancestors.first() == Some(&above.key.pid) {
                     family.starters.insert(above.key);
                 }
-            } else if works_for(process, above.process) || employer.is_some() {
+            } else if works_for(process, &above.process) || employer.is_some() {
                 let (rank, uses) = (employer.unwrap_or(above), member.uses());
                 // gloo and a static NCCL are not seen, so the kernels have to show who does the job.
                 let is_rank = uses.communicates || uses.ran_kernels && !rank.uses().ran_kernels;
@@ -83,7 +81,7 @@ impl Family {
                     continue;
                 }
             }
-            let ancestors = std::iter::successors(Some(above), |it| nearest_ancestor(&lives, it.process));
+            let ancestors = std::iter::successors(Some(above), |it| nearest_ancestor(&lives, &it.process));
             // Those that sleep are dealt with below. The limit is for damaged records, which may form a ring.
             let awake = ancestors.take(process.ancestors.len()).filter(|it| it.process.awake);
             for starter in awake.take_while(|it| only_started(it, member)) {
@@ -113,7 +111,7 @@ impl Family {
     }
 
     /// What the report should say about a rank's workers and starters.
-    pub fn warnings(&self, key: &ProcessKey, process: &Process) -> Vec<String> {
+    pub fn warnings(&self, rank: &Member) -> Vec<String> {
         let all = [
             (
                 &self.with_gpu_workers,
@@ -124,10 +122,7 @@ impl Family {
                 "the process that started the ranks also ran kernels. It is not a rank, so they are not in the profile",
             ),
         ];
-        all.iter()
-            .filter(|(ranks, _)| ranks.contains(&(key.pid, process.start_ns)))
-            .map(|&(_, text)| text.into())
-            .collect()
+        all.iter().filter(|(ranks, _)| ranks.contains(&rank.life())).map(|&(_, text)| text.into()).collect()
     }
 }
 
@@ -171,20 +166,18 @@ mod tests {
             is_offshoot: *above > 0,
             ..Process::default()
         };
-        let (processes, frames): (Vec<_>, _) = ((1..).zip(tree).map(describe).collect(), Frames::default());
-        let members: Vec<_> = (1..)
-            .zip(&processes)
-            .zip(tree)
-            .map(|((pid, process), (_, letters))| {
-                let [has_gpu, ran_kernels, communicates, has_peers] =
-                    ['g', 'k', 'c', 'p'].map(|it| letters.contains(it));
-                let uses = Uses { has_gpu, ran_kernels, communicates, has_peers }.into();
-                Member { key: ProcessKey { created_ns: pid.into(), pid }, process, frames: &frames, uses }
-            })
-            .collect();
-        let family = Family::of_members(&members);
-        let ranks = members.iter().filter(|it| family.is_rank(&it.key));
-        ranks.map(|it| (it.key.pid, family.warnings(&it.key, it.process).len())).collect()
+        let frames = Frames::default();
+        let member = |(pid, entry): (u32, &(u32, &str))| {
+            let [has_gpu, ran_kernels, communicates, has_peers] =
+                ['g', 'k', 'c', 'p'].map(|letter| entry.1.contains(letter));
+            let uses = Uses { has_gpu, ran_kernels, communicates, has_peers }.into();
+            let key = ProcessKey { created_ns: pid.into(), pid };
+            Member { uses, ..Member::new(key, describe((pid, entry)), &frames) }
+        };
+        let members: Vec<_> = (1..).zip(tree).map(member).collect();
+        let family = Family::of(&members);
+        let ranks = members.iter().filter(|member| family.is_rank(&member.key));
+        ranks.map(|rank| (rank.key.pid, family.warnings(rank).len())).collect()
     }
 
     #[test]

@@ -22,16 +22,15 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use rankscope_spool::ProcessKey;
 use rankscope_spool::journal::{self, Content};
-use rankscope_spool::{Process, ProcessKey};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use self::family::Family;
+use self::family::{Family, Member};
 use self::records::Frames;
-use self::samples::{RankSamples, Stream};
-use crate::{nodes_folder, ranks_folder};
+use self::samples::Stream;
+use crate::nodes_folder;
 
 /// When a host's journals are removed, once they have been converted without a fault.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,7 +154,7 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
                 warnings.push(format!("{error:#}"));
             }
         } else if let Some(process) = frames.process() {
-            processes.push((key, process, &*frames));
+            processes.push(Member::new(key, process, frames));
         } else {
             warnings.push(format!(
                 "the records of process {} have lost their beginning, and were left out",
@@ -164,23 +163,17 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
         }
     }
 
-    let own_keys = containers::renumber(&mut processes, &streams);
+    containers::renumber(&mut processes, &streams);
     let family = Family::of(&processes);
-    let ranks: Vec<_> = processes.iter().filter(|(key, ..)| family.is_rank(key)).collect();
-    let samples =
-        samples::assign(&streams, &ranks.iter().map(|it| (it.0, &it.1)).collect::<Vec<_>>(), had_agent);
-    let folder = ranks_folder(out_dir);
-    let build = |(key, process, frames): &(ProcessKey, Process, &Frames), samples: &RankSamples| {
-        fs::create_dir_all(&folder)?;
-        let (own_key, warnings) = (own_keys.of(key), family.warnings(key, process));
-        rank::build(own_key, process, (frames, deaths.get(&own_key)), samples, warnings, &folder)
-    };
-    warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(it, samples)| {
-        Some(format!("no database for process {}: {:#}", it.0.pid, build(it, samples).err()?))
+    let ranks: Vec<&Member> = processes.iter().filter(|member| family.is_rank(&member.key)).collect();
+    let samples = samples::assign(&streams, &ranks, had_agent);
+    warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(rank, samples)| {
+        let built = rank::build(rank, deaths.get(&rank.own_key), samples, family.warnings(rank), out_dir);
+        Some(format!("no database for process {}: {:#}", rank.key.pid, built.err()?))
     }));
 
     // A launcher that has only registered writes nothing more, and may leave without a word.
-    let has_ended = |(key, process, frames): &(ProcessKey, Process, &Frames)| {
+    let has_ended = |Member { key, process, frames, .. }: &Member| {
         frames.has_ended() || !(process.awake || family.is_rank(key))
     };
     let is_final = removal == Removal::IfAllEnded && warnings.is_empty() && processes.iter().all(has_ended);

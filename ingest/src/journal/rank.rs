@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
-use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget, dropped};
+use rankscope_spool::{Definition, Module, ProcessKey, Unfinished, budget, dropped};
 use rankscope_trace::{Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Skip, Total, WallAnchor};
 
+use super::family::Member;
 use super::gpu::GpuEvents;
 use super::identity;
 use super::mpi::MpiEvents;
@@ -43,13 +44,14 @@ struct RingState {
 }
 
 pub fn build(
-    key: ProcessKey,
-    process: &Process,
-    (frames, death): (&Frames, Option<&Death>),
+    &Member { own_key: key, ref process, frames, .. }: &Member,
+    death: Option<&Death>,
     samples: &RankSamples,
     warnings: Vec<String>,
-    folder: &Path,
+    out_dir: &Path,
 ) -> Result<()> {
+    let folder = &crate::ranks_folder(out_dir);
+    std::fs::create_dir_all(folder)?;
     let (rank, ranks) = identity::rank_and_size(&process.launcher);
     let start = NodeTime::from_ns(process.start_ns);
     let info = ProcessInfo {
@@ -89,7 +91,7 @@ pub fn build(
     identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.world_rank());
     nvtx.finish(&mut writer, &mut info)?;
     gpu.finish(&mut writer, &mut info)?;
-    super::call_counts::add(folder.parent().unwrap_or(folder), &mut writer, &mut info);
+    super::call_counts::add(out_dir, &mut writer, &mut info);
     let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
     // What could still be read of them must not replace the whole.
     ensure!(frames.are_kept(), "its journals were removed meanwhile");

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
-use rankscope_spool::{Process, ProcessKey};
+use rankscope_spool::ProcessKey;
 use rankscope_trace::agent_frames::{Batch, Inside};
 use rankscope_trace::cpu::{Method, Sampling};
 use rankscope_trace::{Ending, FrameId, NodeTime, ProcessInfo, RankWriter, Sample, StackId};
 use rustc_hash::FxHashMap;
 
+use super::family::Member;
 use super::frames::{Builds, Namer};
 use super::records::Frames;
 
@@ -69,13 +70,9 @@ impl<'a> Stream<'a> {
 
 /// Shares out a host's streams among its ranks, which are in order of registration. Each goes to the
 /// nearest in its lineage that is a rank.
-pub fn assign<'a>(
-    streams: &'a [Stream<'a>],
-    ranks: &[(ProcessKey, &Process)],
-    had_agent: bool,
-) -> Vec<RankSamples<'a>> {
+pub fn assign<'a>(streams: &'a [Stream<'a>], ranks: &[&Member], had_agent: bool) -> Vec<RankSamples<'a>> {
     let (mut all, mut by_pid) = (Vec::<RankSamples>::new(), FxHashMap::<u32, Vec<usize>>::default());
-    for (key, process) in ranks {
+    for Member { key, process, .. } in ranks {
         let (start, same_pid) = (NodeTime::from_ns(process.start_ns), by_pid.entry(key.pid).or_default());
         same_pid.last().into_iter().for_each(|&earlier| all[earlier].during.end = start);
         same_pid.push(all.len());

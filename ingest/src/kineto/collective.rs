@@ -10,13 +10,11 @@ use super::header::Header;
 use super::json;
 use crate::import::recording::Recording;
 
-/// A kernel that communicates. Others inherit the arguments of a collective, such as the copies around it.
-struct Call<'a>(&'a Entry<'a>);
-
-impl Call<'_> {
+/// For a kernel that communicates. Others inherit the arguments of a collective, such as the copies around it.
+impl Entry<'_> {
     /// NCCL's name for it, and the order that it guarantees. Traces do not name a root.
     fn meaning(&self, kernel: Exchange) -> Option<(&'static str, Role)> {
-        let name = json::text(self.0[Field::Collective]).replace('_', "");
+        let name = json::text(self[Field::Collective]).replace('_', "");
         let has = |word| name.contains(word);
         Some(match () {
             _ if name == "send" => ("Send", Role::Send),
@@ -40,7 +38,7 @@ impl Call<'_> {
 
     /// The larger of its two buffers, as nccl-tests count.
     fn bytes(&self) -> Option<u64> {
-        let width = match self.0[Field::Datatype] {
+        let width = match self[Field::Datatype] {
             b"Byte" | b"Char" | b"Bool" => 1,
             b"Half" | b"BFloat16" | b"Short" | b"UInt16" => 2,
             b"Float" | b"Int" | b"UInt32" | b"ComplexHalf" => 4,
@@ -48,15 +46,15 @@ impl Call<'_> {
             b"ComplexDouble" => 16,
             other => other.starts_with(b"Float8").then_some(1)?,
         };
-        self.0.number::<u64>(Field::ElementsIn).max(self.0.number(Field::ElementsOut))?.checked_mul(width)
+        self.number::<u64>(Field::ElementsIn).max(self.number(Field::ElementsOut))?.checked_mul(width)
     }
 
     /// A long list of ranks is written with an ellipsis, and an empty one stands for all.
     fn members(&self, header: &Header, world_size: u32) -> Option<Members> {
-        let size: Option<usize> = self.0.number(Field::GroupSize);
+        let size: Option<usize> = self.number(Field::GroupSize);
         let is_whole = |ranks: &&Vec<u32>| !ranks.is_empty() && size.is_none_or(|it| it == ranks.len());
-        let listed: Option<Vec<u32>> = serde_json::from_slice(self.0[Field::GroupRanks]).ok();
-        let configured = header.groups.get(&*json::text(self.0[Field::Group]));
+        let listed: Option<Vec<u32>> = serde_json::from_slice(self[Field::GroupRanks]).ok();
+        let configured = header.groups.get(&*json::text(self[Field::Group]));
         match listed.as_ref().filter(is_whole).or(configured.filter(is_whole)) {
             Some(ranks) if ranks.iter().any(|&rank| rank >= world_size) => None,
             Some(ranks) => Some(ranks.iter().map(|&rank| Some(rank)).collect()),
@@ -78,8 +76,8 @@ impl Groups {
         (header, world_size): (&Header, u32),
         out: &mut Recording,
     ) -> Result<Option<(&'static str, Operation)>> {
-        let (call, group) = (Call(kernel), kernel[Field::Group]);
-        let Some((name, role)) = call.meaning(exchange) else { return Ok(None) };
+        let group = kernel[Field::Group];
+        let Some((name, role)) = kernel.meaning(exchange) else { return Ok(None) };
         let (peer, tag) = match kernel.number::<u32>(Field::Peer) {
             _ if role.is_collective() => (Peer::Nobody, None),
             Some(peer) if peer < world_size => (Peer::Rank(peer), Some(0)),
@@ -87,11 +85,11 @@ impl Groups {
         };
         if !self.0.contains_key(group) && out.may_keep(group.len() + 64) {
             let own = out.rank();
-            let members = call.members(header, world_size).filter(|it| it.iter().any(|rank| rank == own));
+            let members = kernel.members(header, world_size).filter(|it| it.iter().any(|rank| rank == own));
             let label = format!("nccl process group {}", json::text(group));
             self.0.insert(group.into(), members.map(|it| out.communicator(label, it)).transpose()?);
         }
         let Some(&Some(communicator)) = self.0.get(group) else { return Ok(None) };
-        Ok(Some((name, Operation { tag, bytes: call.bytes(), ..Operation::new(role, communicator, peer) })))
+        Ok(Some((name, Operation { tag, bytes: kernel.bytes(), ..Operation::new(role, communicator, peer) })))
     }
 }

@@ -70,13 +70,9 @@ impl Timeline {
 
     /// A stack's frames from the innermost outward. A deep one may lack its outermost.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame<'_>> + Clone {
-        self.frame_ids(stack).map(|id| self.frame(id))
-    }
-
-    /// The same as numbers.
-    pub fn frame_ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
         let stacks = &self.cpu.stacks;
-        std::iter::successors(stacks.node(stack), |&(caller, _)| stacks.node(caller)).map(|(_, frame)| frame)
+        let nodes = std::iter::successors(stacks.node(stack), |&(caller, _)| stacks.node(caller));
+        nodes.map(|(_, frame)| self.frame(frame))
     }
 
     /// The frame with a number.
