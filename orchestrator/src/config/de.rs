@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use schemars::JsonSchema;
 use serde::de::value::MapDeserializer;
-use serde::de::{self, DeserializeOwned, Expected, IntoDeserializer, Visitor};
+use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 
 use super::error::Problem;
 use super::node::{Entry, Node};
@@ -30,15 +30,14 @@ impl<'de> de::Deserializer<'de> for Entry<'_> {
     type Error = Problem;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let value = match self.node.scalar() {
-            Some(text) => visitor.visit_str(text.trim()),
-            None => Err(de::Error::custom(&visitor as &dyn Expected)),
-        };
-        value.map_err(|expected: Problem| self.node.mismatch(&self.key, &expected.to_string()))
+        visitor.visit_str(self.node.scalar().ok_or_else(Problem::default)?.trim())
     }
 
+    /// Every field is an option, so this is where a scalar that says only what it expected gets its key and node.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        let (key, node) = (self.key.clone(), self.node);
+        let value = if node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) };
+        value.map_err(|error| if error.node.is_some() { error } else { node.mismatch(&key, &error.message) })
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -48,6 +47,7 @@ impl<'de> de::Deserializer<'de> for Entry<'_> {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         if name == "Node" {
+            // serde has no way to hand a value over as it is.
             let copy = serde_json::to_value(self.node).and_then(|node| node.deserialize_any(visitor));
             return copy.map_err(de::Error::custom);
         }

@@ -45,10 +45,10 @@ impl NodeId {
 #[derive(Debug, Default)]
 pub(super) struct Problem {
     place: Option<Place>,
-    node: Option<NodeId>,
+    pub node: Option<NodeId>,
     duplicate_of: Option<NodeId>,
     culprit: Option<String>,
-    message: String,
+    pub message: String,
 }
 
 impl Problem {
@@ -92,26 +92,19 @@ impl std::error::Error for Problem {}
 ///
 /// Holds no control character but the line breaks between those parts.
 #[derive(Debug)]
-pub struct ConfigError {
-    headline: String,
-    excerpt: Option<String>,
-}
+pub struct ConfigError(String);
 
 impl ConfigError {
-    pub(super) fn new(path: &Path, text: &str, problem: Problem) -> Self {
-        let place = problem.place;
+    pub(super) fn new(path: &Path, text: &str, Problem { place, message, .. }: Problem) -> Self {
         let position = place.map(|at| format!(":{}:{}", at.line, at.column)).unwrap_or_default();
-        Self {
-            headline: printable(&format!("{}{position}: {}", path.display(), problem.message)),
-            excerpt: place.and_then(|place| excerpt(text, place)),
-        }
+        let excerpt = place.and_then(|place| excerpt(text, place)).unwrap_or_default();
+        Self(printable(&format!("{}{position}: {message}", path.display())) + &excerpt)
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.headline)?;
-        self.excerpt.iter().try_for_each(|excerpt| write!(f, "\n{excerpt}"))
+        f.write_str(&self.0)
     }
 }
 
@@ -124,7 +117,7 @@ fn excerpt(text: &str, place: Place) -> Option<String> {
     }
     let before: String = line.chars().take(place.column - 1).collect();
     let indent = " ".repeat(printable(&before).chars().count());
-    Some(format!("  | {}\n  | {indent}^", printable(line)))
+    Some(format!("\n  | {}\n  | {indent}^", printable(line)))
 }
 
 /// Spells out control and invisible characters, so that they can be seen and cannot drive a terminal.

@@ -36,9 +36,8 @@ impl<'a> Filler<'a> {
             ("setup" | "build", Value::List(items)) => items.iter_mut().try_for_each(|item| self.code(item)),
             ("launcher_args", Value::Scalar { text, .. }) if placeholder::find_all(text).next().is_some() => {
                 // Split first, so that a value's spaces and quotes play no part. A failure is the reader's to report.
-                if let Some(words) =
-                    shlex::split(&placeholder::replace_all(text, |name| format!("{{{{{name}}}}}")))
-                {
+                let unspaced = placeholder::replace_all(text, |typed, _| typed.replace(' ', ""));
+                if let Some(words) = shlex::split(&unspaced) {
                     node.value =
                         Value::List(words.into_iter().map(|word| Node::word(node.id, word)).collect());
                     self.data(node)?;
@@ -121,8 +120,8 @@ impl<'a> Filler<'a> {
     }
 
     fn choice(&mut self, name: &str, typed: &str, id: NodeId) -> Result<&'a Choice, Problem> {
-        let Some(&(_, choice)) = self.values.iter().find(|it| it.0 == name) else {
-            let names: Vec<&str> = self.values.iter().map(|it| it.0).collect();
+        let Some(&(_, choice)) = self.values.iter().find(|&&(known, _)| known == name) else {
+            let names: Vec<&str> = self.values.iter().map(|&(known, _)| known).collect();
             return Err(id.problem(unknown_parameter(name, &names)).narrowed_to(typed));
         };
         self.inserted_bytes += choice.words.iter().map(|word| word.len() + 1).sum::<usize>();

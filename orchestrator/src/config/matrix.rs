@@ -9,16 +9,11 @@ const MAX_COMBINATIONS: usize = 1_000_000;
 const MAX_EXCLUSIONS: usize = 1000;
 
 /// One value of a parameter: a word, or a list of any number of them.
-#[derive(Debug, PartialEq)]
 pub(super) struct Choice {
     pub words: Vec<String>,
 }
 
 impl Choice {
-    fn read(node: &Node, name: &str) -> Result<Choice, Problem> {
-        Ok(Choice { words: node.texts(name)? })
-    }
-
     /// Where it has to be one piece of text.
     pub fn text(&self) -> String {
         self.words.join(" ")
@@ -53,7 +48,7 @@ impl Matrix {
             }
             let (mut choices, mut seen) = (Vec::new(), std::collections::HashSet::new());
             for item in node.items() {
-                let choice = Choice::read(item, &key)?;
+                let choice = Choice { words: item.texts(&key)? };
                 if !seen.insert(choice.text()) {
                     let (key, text) = (quoted(&key), quoted(&choice.text()));
                     let message =
@@ -77,8 +72,11 @@ impl Matrix {
             if !matches!(&rule.value, Value::Mapping(pairs) if !pairs.is_empty()) {
                 return Err(rule.mismatch("exclude", "a list of items like `{nodes: 1, size: large}`"));
             }
-            let exclusion =
-                rule.entries("exclude")?.iter().map(|it| self.condition(it)).collect::<Result<_, _>>()?;
+            let exclusion = rule
+                .entries("exclude")?
+                .iter()
+                .map(|entry| self.condition(entry))
+                .collect::<Result<_, _>>()?;
             self.exclusions.push(exclusion);
         }
         Ok(())
@@ -86,14 +84,14 @@ impl Matrix {
 
     /// A misspelt name or value would exclude nothing, and cost a night's node-hours.
     fn condition(&self, entry: &Entry) -> Result<(usize, Vec<bool>), Problem> {
-        let Some(at) = self.parameters.iter().position(|it| it.0 == entry.key) else {
-            let names: Vec<&str> = self.parameters.iter().map(|it| it.0.as_str()).collect();
+        let Some(at) = self.parameters.iter().position(|(name, _)| *name == entry.key) else {
+            let names: Vec<&str> = self.parameters.iter().map(|(name, _)| name.as_str()).collect();
             return Err(entry.id.problem(unknown_parameter(&entry.key, &names)));
         };
         let choices = &self.parameters[at].1;
         let find = |node: &Node| {
-            let wanted = Choice::read(node, &entry.key).ok()?;
-            choices.iter().position(|choice| *choice == wanted)
+            let wanted = node.texts(&entry.key).ok()?;
+            choices.iter().position(|choice| choice.words == wanted)
         };
         // A list is one of the parameter's values if it has such a one, and otherwise several.
         let is_one = find(entry.node).is_some() || entry.node.items().is_empty();

@@ -1,7 +1,6 @@
 //! The kinds of value that keys and options take. The key decides, never the look of the text.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use jiff::SignedDuration;
 use rankscope_history::{Better, Scaling, Timing};
@@ -46,7 +45,8 @@ macro_rules! scalars {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(node: D) -> Result<Self, D::Error> {
-                node.deserialize_str(Parser { expected: $expected, parse: str::parse })
+                let value = String::deserialize(node).ok().and_then(|text| text.parse().ok());
+                value.ok_or_else(|| de::Error::custom($expected))
             }
         }
 
@@ -109,23 +109,6 @@ fn or_placeholder(schema: serde_json::Value) -> Schema {
     json_schema!({"anyOf": [schema, {
         "type": ["string", "object"], "pattern": r"\{\{.+\}\}", "maxProperties": 1, "additionalProperties": {"type": "null"},
     }]})
-}
-
-struct Parser<T> {
-    expected: &'static str,
-    parse: fn(&str) -> Result<T, &'static str>,
-}
-
-impl<T> de::Visitor<'_> for Parser<T> {
-    type Value = T;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.expected)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        (self.parse)(text).map_err(E::custom)
-    }
 }
 
 fn one_of<T, const N: usize>(text: &str, words: [(&str, T); N]) -> Option<T> {

@@ -123,9 +123,9 @@ impl Sweep {
     pub(super) fn read(root: &Node, default_name: String, folder: PathBuf) -> Result<Sweep, Problem> {
         let entries = file::top_level(root)?;
         let section = Section::read(root)?;
+        let without_braces = |typed: &str| placeholder::replace_all(typed.trim(), |_, name| name.into());
         let typed_name = root.get("name").and_then(Node::scalar);
-        let name =
-            typed_name.map_or(default_name.clone(), |it| placeholder::replace_all(it.trim(), str::to_owned));
+        let name = typed_name.map_or(default_name.clone(), without_braces);
         let (mut points, mut builds, mut bytes) = (Vec::new(), Vec::new(), 0);
         for values in section.points()? {
             let job =

@@ -423,6 +423,23 @@ fn what_yaml_1_2_allows_is_read() {
 }
 
 #[test]
+fn a_question_mark_starts_a_key_only_before_a_space() {
+    let job = job("launcher_args: [?a, ?, ??.txt, 'b?c', \"? d\"]\nenv:\n  ? A\n  : ?1");
+    assert_eq!(job.launcher_args, ["?a", "?", "??.txt", "b?c", "? d"]);
+    assert_eq!(job.env, [("A".into(), "?1".into())]);
+}
+
+#[test]
+fn a_standard_tag_leaves_the_text_as_typed() {
+    assert_eq!(env_values(&job("env: {A: !!int abc, B: !!bool 1, C: !!float 1.50}")), ["abc", "1", "1.50"]);
+}
+
+#[test]
+fn unicode_separators_do_not_end_a_line() {
+    assert_eq!(job("setup: a\u{2028}b # c\u{2029}d").setup, ["a\u{2028}b"]);
+}
+
+#[test]
 fn a_key_in_braces_needs_no_value() {
     assert_eq!(
         arguments(&job("slurm: {hold:, time: 10:00, exclusive:}")),

@@ -15,15 +15,15 @@ use super::placeholder;
 
 /// A job file needs four levels. The limit bounds every recursion over the nodes.
 const MAX_DEPTH: usize = 32;
-const TOO_DEEP: &str = "values are nested more than 32 levels deep";
 /// How much aliases, or placeholders, may add to a file.
 pub(super) const MAX_EXPANSION_BYTES: usize = 4 << 20;
 const TOO_LARGE: &str = "anchors and aliases expand to more than 4 MiB";
 /// Put after the name of an anchor that is not the first of that name, with a number and a dash.
 const AGAIN: &str = "-rankscope-again";
-/// Stand-ins, like those for a placeholder's braces.
-const COLON: &str = "\u{fdd2}";
-const TAB: &str = "\u{fdd3}";
+/// Characters that the parser misreads in some places. There it gets the one of [`MASKS`] at the same index, which
+/// Unicode keeps for a program's internal use. One character replaces one, so columns stay true.
+const MASKED: [char; 7] = ['{', '}', ':', '\t', '?', '\u{2028}', '\u{2029}'];
+const MASKS: [char; 7] = ['\u{fdd0}', '\u{fdd1}', '\u{fdd2}', '\u{fdd3}', '\u{fdd4}', '\u{fdd5}', '\u{fdd6}'];
 const MAX_MENDS: usize = 200;
 
 /// A part of the parser's message, and the usual remedy.
@@ -38,7 +38,7 @@ const REMEDIES: &[(&str, &str)] = &[
 
 /// The one document in `text` that is not empty.
 pub(super) fn parse(text: &str) -> Result<Node, Problem> {
-    let forbidden = |c: char| c.is_control() && !matches!(c, '\n' | '\t') || placeholder::MASKS.contains(&c);
+    let forbidden = |c: char| c.is_control() && !matches!(c, '\n' | '\t') || MASKS.contains(&c);
     if let Some((offset, found)) = text.match_indices(forbidden).next() {
         let message = format!("the control character `{found}` is not allowed in YAML");
         return Err(Place::after(&text[..offset]).problem(message));
@@ -69,12 +69,27 @@ fn place_of(error: &yaml_serde::Error) -> Option<Place> {
     error.location().map(|at| Place { line: at.line(), column: at.column() })
 }
 
+fn mask(text: &str) -> String {
+    translate(text, MASKED, MASKS)
+}
+
+fn translate(text: &str, from: [char; 7], to: [char; 7]) -> String {
+    text.chars().map(|c| from.iter().position(|&known| known == c).map_or(c, |at| to[at])).collect()
+}
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
+
 /// The same lines, without what the parser would get wrong.
 fn for_parser(text: &str) -> String {
+    // It would read `{{ n }}` as a mapping, `[?a]` as a list of one, and Unicode's separators as line ends.
+    let masked = placeholder::replace_all(text, |typed, _| mask(typed));
+    let masked = regex(r"\?(\S)").replace_all(&masked, mask("?") + "$1");
+    let masked = masked.replace('\u{2028}', &mask("\u{2028}")).replace('\u{2029}', &mask("\u{2029}"));
     // It confuses anchors that have one name.
     let mut repeats = HashMap::new();
-    let anchor_or_alias = Regex::new(r"((?:^|[\s\[{,])([&*])([\w.-]+))").expect("the pattern is valid");
-    let masked = placeholder::mask(text);
+    let anchor_or_alias = regex(r"((?:^|[\s\[{,])([&*])([\w.-]+))");
     let renamed = anchor_or_alias.replace_all(&masked, |found: &Captures| {
         if &found[2] == "&" {
             repeats.entry(found[3].to_owned()).and_modify(|count| *count += 1).or_insert(0);
@@ -96,8 +111,8 @@ fn for_parser(text: &str) -> String {
         source.truncate(crowded.unwrap_or(0));
     }
     for _ in 0..MAX_MENDS {
-        let Err(error) = yaml_serde::from_str::<de::IgnoredAny>(&source) else { break };
-        if mend(&mut source, &error).is_none() {
+        let error = Walk::of(&source).documents().err();
+        if error.and_then(|error| mend(&mut source, &error)).is_none() {
             break;
         }
     }
@@ -111,20 +126,25 @@ fn mend(source: &mut String, error: &yaml_serde::Error) -> Option<()> {
     let found = rest.chars().next()?;
     let replacement = match found {
         // `{exclusive:}`
-        ':' if complaint.contains("unexpected ':'") => ": ",
+        ':' if complaint.contains("unexpected ':'") => ": ".into(),
         // `[:a]`
-        ':' if complaint.contains("flow node") => COLON,
-        '\t' if complaint.contains("block scalar") && !before.is_empty() => TAB,
+        ':' if complaint.contains("flow node") => mask(":"),
+        '\t' if complaint.contains("block scalar") && !before.is_empty() => mask("\t"),
         '\t' if before.trim_end().ends_with('-')
             || matches!(rest.trim().chars().next(), None | Some('#')) =>
         {
-            " "
+            " ".into()
         }
         // `&site.a`
-        _ if complaint.contains("alphabetic or numeric") && !" \t,[]{}".contains(found) => "_",
+        _ if complaint.contains("alphabetic or numeric") && !" \t,[]{}".contains(found) => "_".into(),
+        // `!!int abc`. Keys give values their types, and the parser passes over a type that it does not know.
+        '!' if complaint.contains("invalid value") && rest.starts_with("!!") => {
+            source.insert(offset + 2, '_');
+            return Some(());
+        }
         _ => return None,
     };
-    source.replace_range(offset..offset + found.len_utf8(), replacement);
+    source.replace_range(offset..offset + found.len_utf8(), &replacement);
     Some(())
 }
 
@@ -158,6 +178,10 @@ impl<'a> Walk<'a> {
         yaml_serde::Deserializer::from_str(self.source).map(|document| self.deserialize(document)).collect()
     }
 
+    fn is_too_deep(&self) -> bool {
+        self.ancestors.len() > MAX_DEPTH + 1
+    }
+
     fn refuse<T, E: de::Error>(&mut self, message: &str) -> Result<T, E> {
         Err(E::custom(self.refusal.insert(message.into())))
     }
@@ -171,7 +195,7 @@ impl<'a> Walk<'a> {
             + self.text_bytes.saturating_sub(self.source.len());
         match () {
             _ if self.stop_at == Some(NodeId(index)) => self.refuse(""),
-            _ if self.ancestors.len() > MAX_DEPTH + 1 => self.refuse(TOO_DEEP),
+            _ if self.is_too_deep() => self.refuse("values are nested more than 32 levels deep"),
             _ if added_bytes > MAX_EXPANSION_BYTES => self.refuse(TOO_LARGE),
             _ if text.contains('\0') => self.refuse("a NUL character cannot be passed to a program"),
             _ => Ok(self.kinds[index]),
@@ -180,9 +204,8 @@ impl<'a> Walk<'a> {
 
     fn scalar<E: de::Error>(&mut self, kind: Kind, typed: &str, is_bare: bool) -> Result<Value, E> {
         // A placeholder may yet become a literal.
-        let plain =
-            self.enter(kind, typed)? == Kind::Literal || is_bare && typed.contains(placeholder::MASKS);
-        let unmasked = placeholder::unmask(typed).replace(COLON, ":").replace(TAB, "\t");
+        let plain = self.enter(kind, typed)? == Kind::Literal || is_bare && typed.contains(MASKS[0]);
+        let unmasked = translate(typed, MASKS, MASKED);
         let mut parts = unmasked.split(AGAIN);
         let start = parts.next().into_iter();
         let text =
@@ -195,7 +218,7 @@ impl<'a> Walk<'a> {
         let Some(place) = place_of(error) else { return Problem::of_file(TOO_LARGE) };
         if let Some(refusal) = &self.refusal {
             let mut seen = HashSet::new();
-            let is_endless = refusal == TOO_DEEP
+            let is_endless = self.is_too_deep()
                 && text.contains('*')
                 && !self.ancestors.iter().all(|&node| seen.insert(locate(text, node)));
             return place.problem(if is_endless {
@@ -209,8 +232,7 @@ impl<'a> Walk<'a> {
             let tab = Place { column: tab + 1, ..place };
             return tab.problem("this line is indented with a tab. YAML allows only spaces");
         }
-        let (complaint, position) =
-            (error.to_string(), Regex::new(r" at line (\d+) column (\d+)").expect("the pattern is valid"));
+        let (complaint, position) = (error.to_string(), regex(r" at line (\d+) column (\d+)"));
         if complaint.starts_with("could not find expected ':'") {
             // The parser notices at whatever follows the faulty line, and names that line last.
             let key = position.captures_iter(&complaint).last();
