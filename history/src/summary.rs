@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rankscope_analysis::hotspots;
+use rankscope_analysis::{Efficiency, RankReport, Report, hotspots};
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Kind, StackId, StringId, Timeline};
@@ -102,15 +102,15 @@ pub enum PartKind {
 }
 
 impl Summary {
-    /// Reads each rank's events and samples once. `report` is the timeline's `report.json`, which saves analysing it again.
-    pub fn of(timeline: &Timeline, report: &[u8]) -> Result<Summary> {
-        #[derive(Deserialize)]
-        struct Report {
-            window_ns: Option<i64>,
-            efficiency: Efficiencies,
-            ranks: Vec<RankSummary>,
-        }
-        let report: Report = serde_json::from_slice(report)?;
+    /// Reads each rank's events and samples once. `report` is about the timeline's main step.
+    pub fn of(timeline: &Timeline, report: &Report) -> Result<Summary> {
+        let Efficiency { parallel, load_balance, communication, serialisation, transfer, .. } =
+            report.efficiency;
+        let rank = |own: &RankReport| RankSummary {
+            rank: own.rank,
+            node: own.node.clone(),
+            useful_ns: own.useful_ns,
+        };
         let first = timeline.steps.iter().map(|step| step.start_ns).min();
         let last = timeline.steps.iter().map(|step| step.end_ns).max();
         let wall_ns = first.zip(last).map(|(first, last)| last - first);
@@ -122,8 +122,8 @@ impl Summary {
             gpu: distinct(timeline.gpus.iter().map(|gpu| gpu.name.as_str())),
             driver: distinct(timeline.gpus.iter().filter_map(|gpu| gpu.driver.as_deref())),
             mpi: distinct(timeline.ranks.iter().filter_map(|rank| rank.mpi_library.as_deref())),
-            efficiency: report.efficiency,
-            ranks: report.ranks,
+            efficiency: Efficiencies { parallel, load_balance, communication, serialisation, transfer },
+            ranks: report.ranks.iter().map(rank).collect(),
             parts: parts(timeline, wall_ns.unwrap_or(0))?,
         })
     }

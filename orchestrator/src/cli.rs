@@ -89,6 +89,7 @@ impl Command {
             Command::Supervise(arguments) => return supervise::execute(arguments),
             Command::Sweep(arguments) => return sweep::execute(arguments),
             Command::SweepRun(arguments) => return sweep::run(arguments),
+            Command::Trial(arguments) => return trial::execute(arguments),
             Command::History(arguments) => history::execute(arguments),
             Command::Compare(arguments) => compare::execute(arguments),
             Command::Env(arguments) => attach::env(arguments),
@@ -107,7 +108,6 @@ impl Command {
             Command::Check(arguments) => job_file::check(arguments),
             Command::Agent(arguments) => agent::execute(arguments),
             Command::GpuDemo(arguments) => gpu_demo::execute(arguments),
-            Command::Trial(arguments) => trial::execute(arguments),
             Command::Completions(arguments) => help_files::completions(arguments, &Cli::command()),
             Command::ManPages(arguments) => help_files::man_pages(arguments, Cli::command()),
         };

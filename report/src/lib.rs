@@ -18,5 +18,6 @@ pub use json::{json, json_text};
 pub use table::{Align, Table};
 pub use terminal::{render, verdict};
 pub use text::{printable, shortened};
+pub use wording::ending::failure as failure_text;
 pub use wording::finding::WordedFinding;
 pub use wording::warnings::sampling_notes;

@@ -184,7 +184,7 @@ fn a_kernel_is_named_from_a_timeline_and_nccl_is_not() {
             ]
         };
         let timeline = Timeline::sketch().rank(0, rank(100)).rank(1, rank(slow)).build().unwrap();
-        let report = serde_json::to_vec(&rankscope_analysis::analyse(&timeline, None).unwrap()).unwrap();
+        let report = rankscope_analysis::analyse(&timeline, None).unwrap();
         Summary::of(&timeline, &report).unwrap()
     };
     let cause = Difference::between(&[summary(100)], &[summary(150)], true).cause.unwrap();

@@ -6,7 +6,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use rankscope_analysis::Report;
+use rankscope_analysis::{Report, analyse};
+use rankscope_trace::Timeline;
 
 use crate::run_dir::{self, STORED_REPORT};
 
@@ -36,11 +37,14 @@ pub fn load(timeline: &Path, step: Option<u32>) -> Option<Report> {
     step.is_none_or(|step| report.step == Some(step) && !has_own_failure(step)).then_some(report)
 }
 
+/// The report about the main step.
+pub fn load_or_analyse(timeline: &Path) -> Result<Report> {
+    load(timeline, None).map_or_else(|| analyse(&Timeline::open(timeline)?, None), Ok)
+}
+
 #[cfg(test)]
 mod tests {
-    use rankscope_analysis::analyse;
     use rankscope_report::{json_text, render};
-    use rankscope_trace::Timeline;
     use rankscope_trace::sketch::{barrier, kernel};
 
     use super::*;

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rankscope_analysis::analyse;
 use rankscope_history::{Comparison, RunFacts, Summary};
 use rankscope_report::sweep;
 
 use super::{print, report};
+use crate::assemble::{self, stored_report};
 use crate::exit::refuse;
 use crate::run_dir::RunDir;
 use crate::sweep::outcome::{self, Outcome};
@@ -37,9 +37,10 @@ fn read(run: &Path) -> Result<(RunFacts, Summary)> {
         // A sweep's run has its summary even after its timeline is pruned.
         Some(summary) => (summary, RunDir::open(run)?.manifest()?.outcome),
         None => {
-            let timeline = report::open(run)?;
-            let report = analyse(&timeline, None)?;
-            (Summary::of(&timeline, &serde_json::to_vec(&report)?)?, report.job.outcome)
+            let current = assemble::current(run)?;
+            let timeline = report::open_current(run, &current)?;
+            let report = stored_report::load_or_analyse(&current.path)?;
+            (Summary::of(&timeline, &report)?, report.job.outcome)
         }
     };
     if summary.wall_ns.is_none() {

@@ -106,10 +106,15 @@ fn profile(folder: &Path, name: &str, words: &[&str]) -> Result<Timeline> {
     Timeline::open(&dir.join("timeline.db"))
 }
 
-/// Profiles one of our own trials, which must leave no warning.
-fn try_out(folder: &Path, words: &[&str]) -> Result<Timeline> {
+/// Profiles one of our own trials, in a run directory of its name.
+fn profile_trial(folder: &Path, words: &[&str]) -> Result<Timeline> {
     let binary = std::env::current_exe()?;
-    let timeline = profile(folder, words[0], &[&[&*binary.to_string_lossy(), "trial"], words].concat())?;
+    profile(folder, words[0], &[&[&*binary.to_string_lossy(), "trial"], words].concat())
+}
+
+/// The same for one that must leave no warning.
+fn try_out(folder: &Path, words: &[&str]) -> Result<Timeline> {
+    let timeline = profile_trial(folder, words)?;
     let rank = timeline.ranks.first().context("the probe did not wake")?;
     ensure!(rank.warnings.is_empty(), "{}", rank.warnings.join("; "));
     Ok(timeline)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::trials::gpu::Spinner;
+use crate::trials::gpu::{NO_GPU, Spinner};
 use crate::trials::mpi::{self, World};
 
 const SLOW_RANK: u32 = 1;
@@ -21,7 +21,8 @@ pub struct Arguments {
 pub fn execute(Arguments { steps }: Arguments) -> Result<()> {
     let world = World::start(&mpi::find().context("no MPI library was found. Load your MPI module")?)?;
     let (rank, ranks) = world.place()?;
-    let mut gpu = Spinner::on_gpu_for(rank)?;
+    let mut gpu = Spinner::on_gpu_for(rank)?
+        .with_context(|| format!("{NO_GPU}. Ask Slurm for one, or check CUDA_VISIBLE_DEVICES"))?;
     let kernels = if rank == SLOW_RANK { 8 } else { 2 };
     for _ in 0..steps {
         (0..kernels).try_for_each(|_| gpu.launch(KERNEL_TIME))?;

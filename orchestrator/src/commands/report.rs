@@ -102,7 +102,7 @@ pub fn open(run: &Path) -> Result<Timeline> {
     open_current(run, &assemble::current(run)?)
 }
 
-fn open_current(run: &Path, current: &Current) -> Result<Timeline> {
+pub fn open_current(run: &Path, current: &Current) -> Result<Timeline> {
     let remedy = |error| anyhow!("{error:#}. `rankscope merge` makes it again from the rank databases");
     Timeline::open(&current.path).map_err(|error| if run.is_dir() { remedy(error) } else { error })
 }

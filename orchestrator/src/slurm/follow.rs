@@ -201,9 +201,8 @@ fn report(job: &SlurmJob, dir: &RunDir) -> Result<Exit> {
         return Ok(Exit::Code(tasks.iter().map(code).chain(unprofiled.map(Exit::code)).max().unwrap_or(0)));
     }
     let run = latest(dir);
-    let timeline =
-        assemble::current(run.path()).and_then(|current| rankscope_trace::Timeline::open(&current.path));
-    show_report(&run, timeline.and_then(|timeline| rankscope_analysis::analyse(&timeline, None)));
+    let current = assemble::current(run.path());
+    show_report(&run, current.and_then(|current| assemble::stored_report::load_or_analyse(&current.path)));
     Ok(Exit::Code(code(&run)))
 }
 

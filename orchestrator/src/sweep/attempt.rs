@@ -1,10 +1,10 @@
 //! One attempt at one run, in a process of its own that outlives the sweep's.
 
-use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rankscope_analysis::Report;
 use rankscope_history::{Lease, Summary};
 use rankscope_trace::{Timeline, timeline};
 
@@ -13,6 +13,7 @@ use super::folders::NightDir;
 use super::outcome::{self, Ending, Outcome};
 use super::schedule::{RunId, Schedule};
 use super::{complaint, figures};
+use crate::assemble::stored_report;
 use crate::exit::Exit;
 use crate::launch::install::Installed;
 use crate::launch::supervisor::{self, Launch};
@@ -75,11 +76,13 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
 
     let manifest = dir.manifest()?;
     let logs = OUTPUT_FILES.map(|(_, name)| dir.logs().join(name));
+    let profile = read_profile(dir);
+    let failure = profile.as_ref().ok().and_then(|(timeline, report)| failure_of_rank(timeline, report));
     let ending = match manifest.outcome {
         _ if manifest.was_cancelled_for_hang => Ending::Hung,
         // Many programs answer Ctrl-C with a checkpoint and an exit code of 0.
         timeline::Outcome::Completed if manifest.was_told_to_stop => Ending::Interrupted,
-        timeline::Outcome::Completed => failure_of_rank(dir).map_or(Ending::Completed, Ending::Failed),
+        timeline::Outcome::Completed => failure.map_or(Ending::Completed, Ending::Failed),
         timeline::Outcome::Killed => Ending::Interrupted,
         _ => {
             let words = complaint::in_log(&logs[1]).map(|words| format!(" ({words})"));
@@ -88,8 +91,8 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     };
     let ending = schedule.on_slurm.then(disturbance).flatten().unwrap_or(ending);
     let (figures, mut remarks) = figures::read(&logs, &schedule.night.criteria.figures, &schedule.patterns)?;
-    let summary =
-        summarise(dir).map_err(|error| remarks.push(format!("a run has no profile: {error:#}"))).ok();
+    let summary = profile.and_then(|(timeline, report)| Summary::of(&timeline, &report));
+    let summary = summary.map_err(|error| remarks.push(format!("a run has no profile: {error:#}"))).ok();
     let commit = schedule.night.commit.clone();
     Outcome { ending, commit, launch_ns: manifest.launch_ns, figures, remarks }
         .write(dir.path(), summary.as_ref())?;
@@ -98,19 +101,19 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
 
 /// A script may go on after a step that has failed, and its time is then no measure of the work. A step that
 /// is not the measured one and used no MPI or GPU may be a mere test, whose exit code is the script's business.
-fn failure_of_rank(dir: &RunDir) -> Option<String> {
-    let report: serde_json::Value = serde_json::from_slice(&fs::read(dir.file("report.json")).ok()?).ok()?;
-    let (ending, timeline) = (&report["ending"], Timeline::open(&dir.timeline()).ok()?);
-    let is_work = |step: &serde_json::Value| {
-        let is_active = |step| timeline.ranks_of(step as u32).iter().any(|rank| rank.active);
-        *step == report["step"] || step.as_u64().is_some_and(is_active)
-    };
-    let has_work_failed = is_work(&ending["step"]) || ending["other_steps"].as_array()?.iter().any(is_work);
-    Some(ending["text"].as_str().filter(|_| has_work_failed)?.into())
+fn failure_of_rank(timeline: &Timeline, report: &Report) -> Option<String> {
+    let first = report.ending.as_ref()?;
+    let is_work =
+        |&step: &u32| report.step == Some(step) || timeline.ranks_of(step).iter().any(|rank| rank.active);
+    rankscope_report::failure_text(report)
+        .filter(|_| is_work(&first.step) || first.other_steps.iter().any(is_work))
 }
 
-fn summarise(dir: &RunDir) -> Result<Summary> {
-    Summary::of(&Timeline::open(&dir.timeline())?, &fs::read(dir.file("report.json"))?)
+fn read_profile(dir: &RunDir) -> Result<(Timeline, Report)> {
+    let timeline = Timeline::open(&dir.timeline())?;
+    // An analysis that has killed the merge would kill this process too, before it has written the outcome.
+    ensure!(dir.file("report.json").exists(), "its merge did not finish");
+    Ok((timeline, stored_report::load_or_analyse(&dir.timeline())?))
 }
 
 /// What Slurm did to this task that spoils its time. Its state will not say: a task that ends within the grace

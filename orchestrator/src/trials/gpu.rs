@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaSlice, CudaStream, DriverError, LaunchConfig, PushKernelArg,
@@ -14,7 +14,7 @@ use cudarc::nvrtc::Ptx;
 
 /// The kernel's name.
 pub const KERNEL: &str = "spin";
-/// How the error for a driver with nothing to drive begins.
+/// What to say of a driver with nothing to drive.
 pub const NO_GPU: &str = "the NVIDIA driver shows no GPU";
 
 /// A GPU with the kernel loaded.
@@ -30,20 +30,18 @@ pub fn has_driver() -> bool {
 }
 
 impl Spinner {
-    /// Takes the visible GPUs in turn.
-    pub fn on_gpu_for(rank: u32) -> Result<Spinner> {
+    /// Takes the visible GPUs in turn. `None` if the driver shows none.
+    pub fn on_gpu_for(rank: u32) -> Result<Option<Spinner>> {
         ensure!(has_driver(), "there is no NVIDIA driver here. Try again on a GPU node");
         let gpus = match CudaContext::device_count() {
-            Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
-                bail!("{NO_GPU}. Ask Slurm for one, or check CUDA_VISIBLE_DEVICES")
-            }
+            Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => return Ok(None),
             count => count.context("CUDA did not start")?,
         };
         let context = CudaContext::new(rank as usize % gpus as usize).context("the GPU cannot be used")?;
         let module = context.load_module(Ptx::from_src(include_str!("../../../examples/spin.ptx")));
         let kernel = module.and_then(|it| it.load_function(KERNEL)).context("the kernel did not load")?;
         let stream = context.default_stream();
-        Ok(Spinner { count: stream.alloc_zeros(1)?, stream, kernel })
+        Ok(Some(Spinner { count: stream.alloc_zeros(1)?, stream, kernel }))
     }
 
     /// Queues a kernel that runs for so long.

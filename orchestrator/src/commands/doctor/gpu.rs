@@ -7,8 +7,9 @@ use rankscope_report::words::duration;
 use rankscope_trace::{Gpu, Kind, Timeline};
 
 use super::Verdict::{self, Absent, Fails, Works};
-use super::{profile, try_out};
-use crate::commands::trial::KERNEL_TIME;
+use super::{profile_trial, try_out};
+use crate::commands::trial::{KERNEL_TIME, NO_GPU_CODE};
+use crate::run_dir::RunDir;
 use crate::trials::gpu::{KERNEL, NO_GPU, has_driver};
 
 const FIND_CUPTI: &str =
@@ -19,21 +20,18 @@ pub fn check(folder: &Path) -> (Verdict, Option<Verdict>) {
     if !has_driver() {
         return (without_driver(folder), None);
     }
-    let run = std::env::current_exe().map_err(Into::into);
-    let timeline =
-        match run.and_then(|it| profile(folder, "kernel", &[&it.to_string_lossy(), "trial", "kernel"])) {
-            Ok(timeline) => timeline,
-            Err(error) if error.to_string().contains(NO_GPU) => {
-                return (
-                    Absent(format!("{NO_GPU}. For GPU jobs, try again in an allocation that has one")),
-                    None,
-                );
-            }
-            Err(error) => {
-                let remedy = "Check that nvidia-smi works, and that no other job holds the GPU exclusively.";
-                return (Fails(format!("no kernel could be run: {error:#}"), remedy.into()), None);
-            }
-        };
+    let manifest = || RunDir::at(&folder.join("kernel"))?.manifest();
+    let timeline = match profile_trial(folder, &["kernel"]) {
+        Ok(timeline) => timeline,
+        Err(_) if manifest().is_ok_and(|manifest| manifest.exit_code == Some(NO_GPU_CODE)) => {
+            let text = format!("{NO_GPU}. For GPU jobs, try again in an allocation that has one");
+            return (Absent(text), None);
+        }
+        Err(error) => {
+            let remedy = "Check that nvidia-smi works, and that no other job holds the GPU exclusively.";
+            return (Fails(format!("no kernel could be run: {error:#}"), remedy.into()), None);
+        }
+    };
     match kernel_in(&timeline) {
         Ok((gpu, text)) => (Works(text), Some(nvml(&timeline, gpu))),
         Err(error) => (Fails(format!("{error:#}"), FIND_CUPTI.into()), None),
