@@ -1,4 +1,6 @@
-//! The command line. Each command's arguments are declared beside its code.
+//! The command line. Each public command's arguments are declared beside its code.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -61,11 +63,11 @@ pub enum Command {
     #[command(hide = true)]
     Agent(agent::Arguments),
     #[command(hide = true)]
-    Conclude(apart::ConcludeArguments),
+    Conclude { run_dir: PathBuf },
     #[command(hide = true)]
-    Standstill(apart::StandstillArguments),
+    Standstill { run_dir: PathBuf, timeout_ns: i64 },
     #[command(hide = true)]
-    MergeTask(report::MergeTaskArguments),
+    MergeTask { folder: PathBuf },
     #[command(hide = true)]
     Supervise(supervise::Arguments),
     #[command(hide = true)]
@@ -94,9 +96,9 @@ impl Command {
             Command::Compare(arguments) => compare::execute(arguments),
             Command::Env(arguments) => attach::env(arguments),
             Command::Merge(arguments) => report::merge(arguments),
-            Command::Conclude(arguments) => apart::conclude(arguments),
-            Command::Standstill(arguments) => apart::standstill(arguments),
-            Command::MergeTask(arguments) => report::merge_task(arguments),
+            Command::Conclude { run_dir } => apart::conclude(&run_dir),
+            Command::Standstill { run_dir, timeout_ns } => apart::standstill(&run_dir, timeout_ns),
+            Command::MergeTask { folder } => crate::merge_tasks::serve(&folder),
             Command::Report(arguments) => report::report(arguments),
             Command::Status(arguments) => report::status(arguments),
             Command::Hotspots(arguments) => hotspots::execute(arguments),

@@ -15,7 +15,6 @@ mod slurm;
 mod sweep;
 mod trials;
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -44,7 +43,7 @@ fn execute() -> ExitCode {
         Err(error) => error,
     };
     // A reader such as `head` has seen all that it wants.
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+    if exit::is_broken_pipe(&error) {
         return ExitCode::SUCCESS;
     }
     messages::error(&error);
@@ -53,7 +52,7 @@ fn execute() -> ExitCode {
 
 /// A thread for each core of a large node can be more than `ulimit -v` or `ulimit -u` allows.
 fn fit_threads_to_limits() {
-    let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+    let asked = shell::number("RAYON_NUM_THREADS");
     let most = rankscope_spool::limits::most_threads();
     if asked.or_else(|| Some(std::thread::available_parallelism().ok()?.get())) > Some(most) {
         let _ = rayon::ThreadPoolBuilder::new().num_threads(most).use_current_thread().build_global();

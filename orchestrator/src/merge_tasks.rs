@@ -24,6 +24,7 @@ use crate::slurm::{Allocation, Site};
 
 /// How often a share is given to a task before this process does it itself.
 const TRIES: usize = 3;
+const ORDERS: &str = "orders.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Work {
@@ -52,7 +53,7 @@ impl Tasks {
             refuse!(
                 "--slurm needs an allocation, and SLURM_JOB_ID is not set. Try `salloc -N4 --exclusive rankscope merge \
                  --slurm {}`",
-                crate::shell::quote(&dir.shown())
+                dir.quoted()
             );
         };
         Ok(Tasks(allocation))
@@ -100,7 +101,7 @@ impl Tasks {
             // A new folder, of whose names no node can have cached that they do not exist.
             let folder = tempfile::Builder::new().prefix(run_dir::DRAFT).tempdir_in(dir.path());
             let folder = folder.with_context(|| format!("cannot write to {}", dir.shown()))?;
-            run_dir::replace(&orders_file(folder.path()), &serde_json::to_vec(&orders)?)?;
+            run_dir::write_json(&folder.path().join(ORDERS), &orders)?;
             if let Err(error) = self.launch(folder.path()) {
                 note(format!("{error:#}"));
             }
@@ -145,9 +146,9 @@ impl Orders {
 /// The life of one task.
 pub fn serve(folder: &Path) -> Result<()> {
     step_environment::restore();
-    let task = std::env::var("SLURM_PROCID").ok().and_then(|text| text.parse().ok());
-    let task: usize = task.context("only `rankscope merge --slurm` starts this")?;
-    let orders = fs::read(orders_file(folder));
+    let task: usize =
+        crate::shell::number("SLURM_PROCID").context("only `rankscope merge --slurm` starts this")?;
+    let orders = fs::read(folder.join(ORDERS));
     let orders = orders.with_context(|| format!("this node cannot read {}", folder.display()))?;
     let orders: Orders = serde_json::from_slice(&orders)?;
     (orders.assigned.iter().filter(|(doer, _)| *doer == task))
@@ -158,10 +159,6 @@ pub fn serve(folder: &Path) -> Result<()> {
 fn stamp(path: &Path) -> Result<(u64, u64)> {
     let metadata = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
     Ok((metadata.ino(), metadata.len()))
-}
-
-fn orders_file(folder: &Path) -> PathBuf {
-    folder.join("orders.json")
 }
 
 fn result_file(folder: &Path, share: usize) -> PathBuf {

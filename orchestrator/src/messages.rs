@@ -34,6 +34,11 @@ pub fn note(text: impl AsRef<str>) {
     show(&format!("rankscope: {}\n", printable(text.as_ref())));
 }
 
+/// A note on the job's own stderr, even in a batch job, since that is where its owner looks.
+pub fn tell_owner(text: &str) {
+    let _ = writeln!(std::io::stderr(), "rankscope: {}", printable(text));
+}
+
 pub fn error(error: &anyhow::Error) {
     let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
     show(&format!("error: {}\n", lines.join("\n")));

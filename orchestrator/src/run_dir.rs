@@ -11,6 +11,7 @@ use rankscope_ingest::{nodes_folder, ranks_folder};
 use rankscope_spool::journal;
 use rankscope_spool::settings::{file_name_part, host_name};
 use rankscope_trace::timeline::Outcome;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -29,6 +30,8 @@ const CLUSTER: &str = "slurm-cluster";
 pub const VIEW_INDEX: &str = "view.db";
 /// The result of the analysis, for `rankscope report`.
 pub const STORED_REPORT: &str = "report.cache";
+/// The files and folders that take nearly all of a run's room.
+pub const BULK: [&str; 6] = ["ranks", "nodes", "journals", "timeline.db", VIEW_INDEX, STORED_REPORT];
 /// How the name of an unfinished file or folder begins.
 pub const DRAFT: &str = ".draft-";
 /// A draft that has not changed for this long has lost its writer.
@@ -90,6 +93,11 @@ impl Manifest {
             profile,
             ..Manifest::default()
         }
+    }
+
+    /// For a job that is about to be launched.
+    pub fn queued(name: &str, profile: Profile, is_bare: bool) -> Manifest {
+        Manifest { is_bare, ..Manifest::new(name, Stage::Queued, profile) }
     }
 
     pub fn slurm_job(&self) -> Option<SlurmJob> {
@@ -178,8 +186,7 @@ impl RunDir {
     }
 
     pub fn holds_run(&self) -> bool {
-        let has_files =
-            |folder: &str| fs::read_dir(self.file(folder)).is_ok_and(|mut entries| entries.next().is_some());
+        let has_files = |folder| names(&self.file(folder)).next().is_some();
         self.file(MANIFEST).exists()
             || self.timeline().exists()
             || has_files("ranks")
@@ -191,19 +198,8 @@ impl RunDir {
         let is_in_use = |path: PathBuf| {
             path.exists() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
         };
-        [
-            MANIFEST,
-            "timeline.db",
-            "report.json",
-            "report.html",
-            VIEW_INDEX,
-            STORED_REPORT,
-            "ranks",
-            "nodes",
-            "journals",
-        ]
-        .into_iter()
-        .any(|name| is_in_use(self.file(name)))
+        let names = [MANIFEST, "report.json", "report.html"].into_iter().chain(BULK);
+        names.map(|name| self.file(name)).any(is_in_use)
     }
 
     pub fn taken(&self) -> anyhow::Error {
@@ -254,17 +250,15 @@ impl RunDir {
                 modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED))
             };
             if entry.file_name().to_string_lossy().starts_with(DRAFT) && is_old() {
-                let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+                let _ = remove(&entry.path());
             }
         }
     }
 
     /// The runs inside this one: the tasks of an array, and the attempts after a requeue.
     pub fn inner_runs(&self) -> Vec<RunDir> {
-        let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
         let is_ours = |name: &String| name.starts_with("task-") || name.starts_with("restart-");
-        let mut names: Vec<String> =
-            entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_ours).collect();
+        let mut names: Vec<String> = names(self.path()).filter(is_ours).collect();
         names.sort_by_key(|name| (name.len(), name.clone()));
         names.iter().map(|name| self.inner(name)).filter(RunDir::holds_run).collect()
     }
@@ -285,6 +279,11 @@ impl RunDir {
         relative.filter(|text| !text.is_empty()).unwrap_or_else(|| self.0.clone())
     }
 
+    /// The same as a word for a shell.
+    pub fn quoted(&self) -> String {
+        crate::shell::quote(&self.shown())
+    }
+
     pub fn path(&self) -> &Path {
         Path::new(&self.0)
     }
@@ -295,6 +294,10 @@ impl RunDir {
 
     pub fn timeline(&self) -> PathBuf {
         self.file("timeline.db")
+    }
+
+    pub fn journal_lengths(&self) -> impl Iterator<Item = u64> {
+        journal::list(self.path()).into_iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len()))
     }
 
     pub fn logs(&self) -> PathBuf {
@@ -321,6 +324,26 @@ impl RunDir {
     pub fn open_log(&self, name: &str) -> std::io::Result<File> {
         File::options().create(true).append(true).open(self.logs().join(name))
     }
+}
+
+/// The entries of a folder; none if it is not there.
+pub fn names(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+/// `None` if the file is missing, or was cut short by a node's failure.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, &serde_json::to_vec(value)?)
+}
+
+/// Removes a file, or a folder with all that is in it.
+pub fn remove(path: &Path) -> std::io::Result<()> {
+    if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
 
 /// NFS remembers for up to a minute which names a folder lacked, unless the folder is opened again.

@@ -1,8 +1,10 @@
-//! Words for a shell, and programs on the path.
+//! Words and code for a shell, its variables, and programs on the path.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::str::FromStr;
 
 /// One word that every POSIX shell reads as exactly this text.
 pub fn quote(text: &str) -> String {
@@ -16,6 +18,23 @@ pub fn quote(text: &str) -> String {
 
 pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+pub fn bash(code: &str) -> Command {
+    let mut bash = Command::new("bash");
+    bash.args(["-c", code, "rankscope"]);
+    bash
+}
+
+/// A line after which bash exits at the first failure in the key `key`. Unlike `set -e`, it spares the insides of
+/// functions such as `module`.
+pub fn stop_at_failure(key: &str) -> String {
+    format!(r#"trap 'status=$?; echo "rankscope: {key} failed at: $BASH_COMMAND" >&2; exit $status' ERR"#)
+}
+
+/// The number in an environment variable.
+pub fn number<T: FromStr>(variable: &str) -> Option<T> {
+    std::env::var(variable).ok()?.parse().ok()
 }
 
 /// The file that a shell would run for this name.
@@ -46,7 +65,7 @@ mod tests {
         let words = ["", "a b", "it's", "$HOME `id` \\ \"", "x=y", "~", "*", "line\nbreak", "{a,b}", "!é"];
         for shell in ["sh", "bash"] {
             let script = format!("printf '%s\\0' {}", join(words));
-            let output = std::process::Command::new(shell).args(["-c", &script]).output().unwrap();
+            let output = Command::new(shell).args(["-c", &script]).output().unwrap();
             assert_eq!(String::from_utf8(output.stdout).unwrap(), words.join("\0") + "\0");
         }
     }

@@ -51,13 +51,12 @@ impl Contents {
             let _ = fs::remove_file(dir.file(FILE));
             return Ok(());
         }
-        run_dir::replace(&dir.file(FILE), &serde_json::to_vec(self)?)
+        run_dir::write_json(&dir.file(FILE), self)
     }
 
     /// Whether the run holds anything that its timeline lacks.
     pub fn have_grown(dir: &RunDir, manifest: &Manifest) -> bool {
-        let saved =
-            fs::read(dir.file(FILE)).ok().and_then(|json| serde_json::from_slice::<Contents>(&json).ok());
+        let saved: Option<Contents> = run_dir::read_json(&dir.file(FILE));
         let Some(saved) = saved else { return !journals(dir).is_empty() };
         let [ranks, nodes] = [rankscope_ingest::ranks_folder, rankscope_ingest::nodes_folder]
             .map(|folder| super::databases(&[dir.path()], folder));

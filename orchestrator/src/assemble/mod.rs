@@ -39,6 +39,13 @@ pub struct Current {
     _folder: Option<TempDir>,
 }
 
+impl Current {
+    /// Whether `path` leads to the same file.
+    pub fn is_at(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|other| self.path.canonicalize().is_ok_and(|own| own == other))
+    }
+}
+
 /// The timeline of `run`, which is a run directory or a timeline. Finishes a merge that the job
 /// had no time for.
 pub fn current(run: &Path) -> Result<Current> {
@@ -85,18 +92,14 @@ fn snapshot_of(dir: &RunDir, mut job: Job) -> Result<Current> {
     Ok(Current { path, _folder: Some(folder) })
 }
 
-/// Writes the rank databases that are missing, then `timeline.db`, `report.json` and `report.html`.
-pub fn finish(dir: &RunDir) -> Result<Report> {
-    finish_with(dir, None)
-}
-
-/// The same for a job's supervisor, who knows that it is over and has stopped its agents.
+/// As [`finish`], for a job's supervisor, who knows that it is over and has stopped its agents.
 pub fn conclude(dir: &RunDir) -> Result<Report> {
     write_all(dir, manifest(dir), &Life::Ended, Removal::IfAllEnded, None)
 }
 
-/// The same, with help from other nodes.
-pub fn finish_with(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
+/// Writes the rank databases that are missing, then `timeline.db`, `report.json` and `report.html`. `tasks` are
+/// other nodes that help.
+pub fn finish(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
     let manifest = manifest(dir);
     let life = Life::of(dir, &manifest);
     // Between two steps all ranks have ended, and the agents still write. Only the supervisor knows the last step.

@@ -14,6 +14,7 @@ use rankscope_spool::settings::{file_name_part, host_name};
 
 use crate::launch::signals;
 use crate::run_dir::RunDir;
+use crate::shell;
 use crate::slurm::step_environment;
 
 #[derive(clap::Args)]
@@ -42,7 +43,7 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
             if signal == libc::SIGTERM { terminated.clone() } else { Arc::default() },
         )?;
     }
-    let number = |names: &[&str]| names.iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
+    let number = |names: &[&str]| names.iter().find_map(|name| shell::number::<u32>(name));
     let (index, size) = match started_by {
         StartedBy::Alone => (None, None),
         StartedBy::Srun => (number(&["SLURM_PROCID"]), number(&["SLURM_NTASKS"])),

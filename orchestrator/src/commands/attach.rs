@@ -50,7 +50,7 @@ pub fn env(EnvArguments { output }: EnvArguments) -> Result<()> {
     let name = Path::new(dir.text()).file_name().unwrap_or_default().to_string_lossy();
     let line = |(name, value): (&str, String)| format!("export {name}={}\n", shell::quote(&value));
     super::print(join(&dir, &name)?.into_iter().map(line).collect::<String>())?;
-    messages::note(format!("afterwards: rankscope report {}", shell::quote(&dir.shown())));
+    messages::note(format!("afterwards: rankscope report {}", dir.quoted()));
     Ok(())
 }
 

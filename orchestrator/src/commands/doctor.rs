@@ -8,6 +8,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use perf_event_open_sys::bindings::{PERF_ATTR_SIZE_VER0, PERF_TYPE_SOFTWARE, perf_event_attr};
+use perf_event_open_sys::perf_event_open;
 use rankscope_report::printable;
 use rankscope_report::words::{counted, duration};
 use rankscope_spool::SpoolDirectory;
@@ -51,18 +53,12 @@ pub fn execute(Arguments { dir }: Arguments) -> Result<Exit> {
     let scratch = match tempfile::Builder::new().prefix(".rankscope-doctor-").tempdir_in(&dir) {
         Ok(scratch) => scratch,
         Err(error) => {
-            show(
-                "directory",
-                Fails(
-                    format!("cannot write in {}: {error}", dir.display()),
-                    "Give a folder that you can write to.".into(),
-                ),
-            )?;
+            let text = format!("cannot write in {}: {error}", dir.display());
+            show("directory", Fails(text, "Give a folder that you can write to.".into()))?;
             return Ok(Exit::Code(1));
         }
     };
-    let scratch = std::path::absolute(scratch.path()).map(|path| (scratch, path))?;
-    let folder = &scratch.1;
+    let folder = &std::path::absolute(scratch.path())?;
     show("probe", probe(folder))?;
     show("spools", spools())?;
     show("MPI", mpi(folder))?;
@@ -71,25 +67,7 @@ pub fn execute(Arguments { dir }: Arguments) -> Result<Exit> {
     show("CUPTI", cupti)?;
     nvml.map_or(Ok(()), |nvml| show("NVML", nvml))?;
     show("perf events", perf_events())?;
-    let nodes = Allocation::current().map(|allocation| allocation.nodes[0]);
-    let across = nodes.map(|nodes| {
-        (
-            nodes,
-            profile(
-                folder,
-                "nodes",
-                &[
-                    "srun",
-                    "--overlap",
-                    &format!("-N{nodes}"),
-                    &format!("-n{nodes}"),
-                    "--ntasks-per-node=1",
-                    "sleep",
-                    "0.5",
-                ],
-            ),
-        )
-    });
+    let across = Allocation::current().map(|allocation| AcrossNodes::run(folder, allocation.nodes[0]));
     show("directory", directory(&dir, across.as_ref()))?;
     show("UDP", udp(across.as_ref()))?;
     Ok(Exit::Code(i32::from(!all_work)))
@@ -121,19 +99,13 @@ fn try_out(folder: &Path, words: &[&str]) -> Result<Timeline> {
 }
 
 fn probe(folder: &Path) -> Verdict {
-    let tried = RunDir::at(folder).and_then(|dir| Installed::anywhere(&dir)).and_then(|_| {
-        ensure!(!profile(folder, "trial", &["true"])?.ranks.is_empty(), "it recorded nothing");
-        Ok("it loads and records".to_owned())
-    });
-    tried.map_or_else(
-        |error| {
-            Fails(
-                format!("{error:#}"),
-                format!("Set {CACHE_DIR} to a folder that allows programs and that all nodes see."),
-            )
-        },
-        Works,
-    )
+    let remedy = format!("Set {CACHE_DIR} to a folder that allows programs and that all nodes see.");
+    let installed = RunDir::at(folder).and_then(|dir| Installed::anywhere(&dir));
+    match installed.and_then(|_| profile(folder, "trial", &["true"])) {
+        Ok(timeline) if timeline.ranks.is_empty() => Fails("it recorded nothing".into(), remedy),
+        Ok(_) => Works("it loads and records".into()),
+        Err(error) => Fails(format!("{error:#}"), remedy),
+    }
 }
 
 fn spools() -> Verdict {
@@ -184,62 +156,55 @@ fn slurm() -> Verdict {
 }
 
 fn perf_events() -> Verdict {
-    // A perf_event_attr of the first layout: a disabled software CPU clock that leaves out the kernel.
-    let attributes: [u64; 8] = [
-        u64::from_ne_bytes([1u32, 64].map(u32::to_ne_bytes).concat().try_into().unwrap_or_default()),
-        0,
-        0,
-        0,
-        0,
-        0b110_0001,
-        0,
-        0,
-    ];
-    // SAFETY: the attributes are as long as they say, and the descriptor is ours to close.
-    let opened = unsafe {
-        libc::close(libc::syscall(libc::SYS_perf_event_open, attributes.as_ptr(), 0, -1, -1, 0) as i32)
-    } == 0;
+    // The CPU clock, which is software event 0, in the layout that every kernel knows.
+    let mut attributes =
+        perf_event_attr { type_: PERF_TYPE_SOFTWARE, size: PERF_ATTR_SIZE_VER0, ..Default::default() };
+    attributes.set_disabled(1);
+    attributes.set_exclude_kernel(1);
+    attributes.set_exclude_hv(1);
+    // SAFETY: the attributes are at least as long as they say, and the descriptor is ours to close.
+    let opened = unsafe { libc::close(perf_event_open(&mut attributes, 0, -1, -1, 0)) } == 0;
     match opened {
         true => Works("you may sample your own processes".into()),
         false => Absent("forbidden; rankscope runs without them. An administrator can set kernel.perf_event_paranoid to 2".into()),
     }
 }
 
-type Across<'a> = Option<&'a (u32, Result<Timeline>)>;
+/// A run with one rank on each node of the allocation.
+struct AcrossNodes {
+    nodes: u32,
+    timeline: Result<Timeline>,
+}
 
-fn directory(dir: &Path, across: Across) -> Verdict {
-    let remedy =
-        "Keep run directories, rankscope itself and its cache on a file system that all nodes share.";
-    match across {
-        None => Works(format!(
-            "{} is writable. Whether nodes share it shows only inside an allocation",
-            dir.display()
-        )),
-        Some((nodes, Ok(timeline)))
-            if timeline.ranks.len() == *nodes as usize && timeline.job.warnings.is_empty() =>
-        {
-            Works(format!(
-                "{} is shared by {}, and agents start there",
-                dir.display(),
-                counted(*nodes, "node")
-            ))
-        }
-        Some((nodes, Ok(timeline))) => Fails(
-            format!(
-                "{} of {} left data. {}",
-                timeline.ranks.len(),
-                counted(*nodes, "node"),
-                timeline.job.warnings.join("; ")
-            ),
-            remedy.into(),
-        ),
-        Some((_, Err(error))) => Fails(format!("{error:#}"), remedy.into()),
+impl AcrossNodes {
+    fn run(folder: &Path, nodes: u32) -> AcrossNodes {
+        let line = format!("srun --overlap -N{nodes} -n{nodes} --ntasks-per-node=1 sleep 0.5");
+        AcrossNodes { nodes, timeline: profile(folder, "nodes", &Vec::from_iter(line.split(' '))) }
     }
 }
 
-fn udp(across: Across) -> Verdict {
+fn directory(dir: &Path, across: Option<&AcrossNodes>) -> Verdict {
+    let dir = dir.display();
+    let Some(AcrossNodes { nodes, timeline }) = across else {
+        return Works(format!("{dir} is writable. Whether nodes share it shows only inside an allocation"));
+    };
+    let all = counted(*nodes, "node");
+    let trouble = match timeline {
+        Ok(run) if run.ranks.len() == *nodes as usize && run.job.warnings.is_empty() => {
+            return Works(format!("{dir} is shared by {all}, and agents start there"));
+        }
+        Ok(run) => format!("{} of {all} left data. {}", run.ranks.len(), run.job.warnings.join("; ")),
+        Err(error) => format!("{error:#}"),
+    };
+    let remedy =
+        "Keep run directories, rankscope itself and its cache on a file system that all nodes share.";
+    Fails(trouble, remedy.into())
+}
+
+fn udp(across: Option<&AcrossNodes>) -> Verdict {
     let remedy = "Clocks will be aligned from the job's messages. For more, ask for UDP to be let through between nodes.";
-    if let Some((_, Ok(timeline))) = across.filter(|(_, run)| run.as_ref().is_ok_and(|it| it.nodes.len() > 1))
+    if let Some(AcrossNodes { timeline: Ok(timeline), .. }) = across
+        && timeline.nodes.len() > 1
     {
         return match timeline.nodes.iter().find(|node| node.method == ClockMethod::Wall) {
             Some(node) => Fails(format!("no ping of {} was answered", node.name), remedy.into()),

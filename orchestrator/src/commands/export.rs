@@ -81,7 +81,7 @@ pub fn execute(Arguments { run, format, output, table, step, ranks, from, to }: 
             duration(end.0)
         );
     }
-    if output.canonicalize().is_ok_and(|output| current.path.canonicalize().is_ok_and(|own| own == output)) {
+    if current.is_at(&output) {
         refuse!("{} is the run's own timeline. Choose another file with -o", output.display());
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use rankscope_analysis::hotspots;
 
 use super::{print, report};
-use crate::exit::Usage;
+use crate::exit::{Usage, refuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,7 +35,7 @@ pub fn execute(Arguments { run, json, lines, step, ranks, top }: Arguments) -> R
     chosen
         .retain(|it| ranks.as_ref().is_none_or(|ranges| ranges.iter().any(|range| range.contains(&it.rank))));
     if chosen.is_empty() && ranks.is_some() {
-        return Err(Usage("none of the chosen ranks was captured".into()).into());
+        refuse!("none of the chosen ranks was captured");
     }
     let mut profile = hotspots::profile(&timeline, &chosen)?;
     match (&profile.cpu, rankscope_report::sampling_notes(&profile).first()) {

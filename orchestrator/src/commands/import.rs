@@ -37,15 +37,12 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     if let Some(missing) = arguments.paths.iter().find(|path| !path.exists()) {
         refuse!("{} does not exist", missing.display());
     }
-    let mut manifest = Manifest::new(
-        &run_name(arguments.exe.as_ref().map_or(&arguments.paths[..], std::slice::from_ref)),
-        Stage::Collecting,
-        Profile::default(),
-    );
-    manifest.outcome = Outcome::Imported;
-    manifest
-        .warnings
-        .push("the import was interrupted, so ranks may be missing. Import the files again".into());
+    let name = run_name(arguments.exe.as_ref().map_or(&arguments.paths[..], std::slice::from_ref));
+    let manifest = Manifest {
+        outcome: Outcome::Imported,
+        warnings: vec!["the import was interrupted, so ranks may be missing. Import the files again".into()],
+        ..Manifest::new(&name, Stage::Collecting, Profile::default())
+    };
     let dir = RunDir::create(arguments.output.as_deref(), &manifest)?;
     let imported = fill(&dir, &arguments).inspect_err(|_| {
         // It was empty or absent, or the directory would have been refused.
@@ -54,7 +51,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     })?;
     describe(&imported);
     dir.save(&Manifest { stage: Stage::Done, warnings: imported.warnings, ..manifest })?;
-    let report = assemble::finish(&dir)?;
+    let report = assemble::finish(&dir, None)?;
     note(format!("the run is in {}", dir.shown()));
     print(rankscope_report::render(&report))
 }

@@ -10,7 +10,7 @@ use rankscope_trace::timeline::Outcome;
 use super::print;
 use crate::assemble::{self, Current, stored_report};
 use crate::exit::Usage;
-use crate::merge_tasks::{self, Tasks};
+use crate::merge_tasks::Tasks;
 use crate::run_dir::RunDir;
 
 #[derive(clap::Args)]
@@ -20,11 +20,6 @@ pub struct MergeArguments {
     /// Share the work that splits by rank among the nodes of this Slurm allocation
     #[arg(long)]
     slurm: bool,
-}
-
-#[derive(clap::Args)]
-pub struct MergeTaskArguments {
-    folder: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -58,11 +53,7 @@ pub fn merge(MergeArguments { dir, slurm }: MergeArguments) -> Result<()> {
     let dir = if dir.is_file() && dir.ends_with("timeline.db") { dir.with_file_name(".") } else { dir };
     let dir = RunDir::open(&dir)?;
     let tasks = slurm.then(|| Tasks::of_this_allocation(&dir)).transpose()?;
-    show(&assemble::finish_with(&dir, tasks.as_ref())?, false)
-}
-
-pub fn merge_task(MergeTaskArguments { folder }: MergeTaskArguments) -> Result<()> {
-    merge_tasks::serve(&folder)
+    show(&assemble::finish(&dir, tasks.as_ref())?, false)
 }
 
 pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::exit::{Exit, Usage, refuse};
 use crate::launch::install::Installed;
 use crate::launch::plan::{self, Plan};
 use crate::launch::supervisor::{self, Launch};
-use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::run_dir::{Manifest, RunDir};
 use crate::slurm::follow::Output;
 use crate::slurm::{Allocation, batch, follow, sbatch};
 use crate::{messages, shell};
@@ -45,10 +45,7 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
     let job = config::load(file)?;
     let plan = Plan::of(&job, false)?;
     plan.notes.iter().for_each(messages::note);
-    let manifest = Manifest {
-        is_bare: plan.is_bare,
-        ..Manifest::new(&job.name, Stage::Queued, options.apply(&job.profile))
-    };
+    let manifest = Manifest::queued(&job.name, options.apply(&job.profile), plan.is_bare);
     if plan.needs_allocation {
         let dir = RunDir::create(output, &manifest)?;
         let script = batch::for_job(&job, &plan, &dir).inspect_err(|_| dir.discard())?;
@@ -58,10 +55,8 @@ fn run_file(file: &Path, output: Option<&Path>, options: &ProfileOptions) -> Res
         }
         return follow::follow(&sbatch::submit(&script, file, &[], &[], &dir)?.job, &dir, Some(output));
     }
-    let mut command = Command::new("bash");
-    command.args(["-c", &plan.script, "rankscope"]);
-    let words = plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default();
-    start(output, manifest, Launch { command, words, is_batch: false, may_replace_us: true })
+    let command = shell::bash(&plan.script);
+    start(output, manifest, Launch { command, words: plan.words, is_batch: false, may_replace_us: true })
 }
 
 fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileOptions) -> Result<Exit> {
@@ -80,8 +75,7 @@ fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileO
         .find(|word| shell::find(word).is_some())
         .unwrap_or(&words[0]);
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    let manifest =
-        Manifest { is_bare, ..Manifest::new(&name, Stage::Queued, options.apply(&Profile::default())) };
+    let manifest = Manifest::queued(&name, options.apply(&Profile::default()), is_bare);
     start(output, manifest, Launch { command, words, is_batch: false, may_replace_us: true })
 }
 
@@ -89,9 +83,7 @@ fn run_command(arguments: &[OsString], output: Option<&Path>, options: &ProfileO
 fn start(output: Option<&Path>, manifest: Manifest, mut launch: Launch) -> Result<Exit> {
     use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
     let error = match prepare(output, &manifest) {
-        Ok((dir, installed)) => {
-            return supervisor::supervise(&dir, manifest, &installed, launch);
-        }
+        Ok((dir, installed)) => return supervisor::supervise(&dir, manifest, &installed, launch),
         Err(error) => error,
     };
     let is_wrong_path = error.downcast_ref::<std::io::Error>().is_some_and(|error| {

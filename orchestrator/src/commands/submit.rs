@@ -11,7 +11,7 @@ use super::print;
 use crate::config::{self, Job, Profile, ProfileOptions};
 use crate::exit::{Exit, refuse};
 use crate::launch::plan::Plan;
-use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::run_dir::{Manifest, RunDir};
 use crate::slurm::batch::{self, MAX_SCRIPT_BYTES};
 use crate::slurm::{follow, sbatch};
 use crate::{messages, shell};
@@ -45,16 +45,14 @@ enum Source {
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     let source = Source::read(&arguments.file)?;
+    let options = &arguments.profile;
     let manifest = match &source {
         Source::Yaml(..) if !arguments.arguments.is_empty() => {
             refuse!("a YAML job takes no arguments; put them in its `command`")
         }
-        Source::Yaml(job, plan) => Manifest {
-            is_bare: plan.is_bare,
-            ..Manifest::new(&job.name, Stage::Queued, arguments.profile.apply(&job.profile))
-        },
+        Source::Yaml(job, plan) => Manifest::queued(&job.name, options.apply(&job.profile), plan.is_bare),
         Source::Script(name, _) => {
-            Manifest::new(&shell::stem(name), Stage::Queued, arguments.profile.apply(&Profile::default()))
+            Manifest::queued(&shell::stem(name), options.apply(&Profile::default()), false)
         }
     };
     let script_for = |dir: &RunDir| match &source {
@@ -76,17 +74,15 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     }
     messages::note(format!(
         "while it runs: rankscope status {0}; afterwards: rankscope report {0}",
-        shell::quote(&dir.shown())
+        dir.quoted()
     ));
     Ok(Exit::SUCCESS)
 }
 
 impl Source {
     fn read(path: &Path) -> Result<Source> {
-        if path
-            .extension()
-            .is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"))
-        {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        if extension == "yaml" || extension == "yml" {
             let job = config::load(path)?;
             let plan = Plan::of(&job, true)?;
             plan.notes.iter().for_each(messages::note);

@@ -15,9 +15,9 @@ use tempfile::TempDir;
 use crate::exit::Exit;
 use crate::launch::install::{self, Installed};
 use crate::launch::supervisor::{self, Launch};
-use crate::messages;
 use crate::run_dir::{Manifest, RunDir, Stage};
 use crate::slurm::{batch, rehearsal};
+use crate::{messages, shell};
 
 /// The name of Slurm's own copy of a script.
 const SCRIPT: &str = "slurm_script";
@@ -51,9 +51,7 @@ pub fn execute(Arguments { rehearse, run_dir, wrapped_script, arguments }: Argum
     };
     // The job has waited its turn, and comes first. It replaces us, so that its signals are its own.
     supervise(&run_dir, command()).unwrap_or_else(|error| {
-        // Not among our own messages, which may by now be going to a log.
-        let why = rankscope_report::printable(&format!("{error:#}"));
-        let _ = writeln!(std::io::stderr(), "rankscope: running the job without profiling: {why}");
+        messages::tell_owner(&format!("running the job without profiling: {error:#}"));
         Ok(supervisor::become_job(&mut command()))
     })
 }
@@ -79,12 +77,8 @@ fn supervise(run_dir: &Path, mut command: Command) -> Result<Result<Exit>> {
     let attempt = || {
         let (dir, manifest, installed) = this_attempt(run_dir)?;
         dir.open_log("rankscope.log").map(messages::divert).ok();
-        supervisor::supervise(
-            &dir,
-            manifest,
-            &installed,
-            Launch { command, words: Vec::new(), is_batch: true, may_replace_us: true },
-        )
+        let launch = Launch { command, words: Vec::new(), is_batch: true, may_replace_us: true };
+        supervisor::supervise(&dir, manifest, &installed, launch)
     };
     match catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|_| Err(anyhow!("rankscope has crashed"))) {
         Err(error) if started.read_exact(&mut [0]).is_err() => Err(error),
@@ -95,20 +89,16 @@ fn supervise(run_dir: &Path, mut command: Command) -> Result<Result<Exit>> {
 /// An array's tasks and a requeued job's attempts share a script, so each gets a run of its own
 /// inside the one that was submitted.
 fn this_attempt(path: &Path) -> Result<(RunDir, Manifest, Installed)> {
-    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
     let mut dir = RunDir::at(path)?;
     let submitted = dir.manifest()?;
-    let fresh = || Manifest {
-        is_bare: submitted.is_bare,
-        ..Manifest::new(&submitted.name, Stage::Queued, submitted.profile.clone())
-    };
-    if let Some(task) = number("SLURM_ARRAY_TASK_ID") {
+    let fresh = || Manifest::queued(&submitted.name, submitted.profile.clone(), submitted.is_bare);
+    if let Some(task) = shell::number::<u32>("SLURM_ARRAY_TASK_ID") {
         dir = dir.inner(&format!("task-{task}"));
         dir.claim(&fresh())?;
     }
     if dir.manifest()?.stage != Stage::Queued {
         let first = dir.clone();
-        for restart in number("SLURM_RESTART_COUNT").unwrap_or(1).max(1).. {
+        for restart in shell::number::<u32>("SLURM_RESTART_COUNT").unwrap_or(1).max(1).. {
             dir = first.inner(&format!("restart-{restart}"));
             if dir.claim(&fresh())? {
                 break;

@@ -31,10 +31,7 @@ pub struct Arguments {
 pub fn execute(Arguments { run, port, step, output }: Arguments) -> Result<()> {
     let current = assemble::current(&run)?;
     if let Some(output) = output {
-        if output
-            .canonicalize()
-            .is_ok_and(|it| !it.is_file() || current.path.canonicalize().is_ok_and(|own| own == it))
-        {
+        if output.exists() && !output.is_file() || current.is_at(&output) {
             refuse!(
                 "{} is the run's timeline, or no ordinary file. Choose another with -o",
                 output.display()

@@ -14,7 +14,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rankscope_node_agent::pings::Meeting;
 use rankscope_report::words::counted;
-use rankscope_spool::journal;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdout};
 use tokio::sync::mpsc;
@@ -70,15 +69,12 @@ impl Agents {
         let mut agents = Agents { starter: starter.clone(), starting: JoinSet::new() };
         Meeting::prepare(&starter.meeting)?;
         let runtime = runtime::get()?;
+        let _context = runtime.enter();
         match placement {
-            Placement::Slurm(allocation) => {
-                agents.starting.spawn_on(starter.launch_step(allocation.clone()), runtime.handle())
-            }
+            Placement::Slurm(allocation) => agents.starting.spawn(starter.launch_step(allocation.clone())),
             Placement::Hosts(words) => {
                 let launcher = on_hosts(words)?;
-                agents
-                    .starting
-                    .spawn_on(async move { starter.launch(vec![launcher]).await }, runtime.handle())
+                agents.starting.spawn(async move { starter.launch(vec![launcher]).await })
             }
         };
         let patience = async {
@@ -105,7 +101,7 @@ impl Agents {
     }
 
     /// Waits for them to write their databases. What they leave undone, the merge does.
-    pub fn stop(mut self, dir: &RunDir) -> Result<()> {
+    pub fn stop(mut self) -> Result<()> {
         self.check_started()?;
         let runtime = runtime::get()?;
         runtime.block_on(self.starting.shutdown());
@@ -114,8 +110,7 @@ impl Agents {
         Meeting::end(&self.starter.meeting);
         state.launchers.iter_mut().for_each(|launcher| drop(launcher.stdin.take()));
         // A node that has died never answers, so allow only what the largest journal could need.
-        let largest =
-            journal::list(dir.path()).iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).max();
+        let largest = self.starter.dir.journal_lengths().max();
         let limit = Duration::from_secs(15 + largest.unwrap_or(0) / (2 << 20));
         let all_succeed = async {
             let mut successes = 0;
@@ -153,12 +148,9 @@ impl Starter {
     }
 
     fn dismiss_launchers(&self) {
-        let mut state = self.state();
-        state
-            .launchers
-            .drain(..)
-            .filter_map(|launcher| launcher.id())
-            .for_each(|pid| signals::send(pid, libc::SIGTERM));
+        for pid in self.state().launchers.drain(..).filter_map(|launcher| launcher.id()) {
+            signals::send(pid, libc::SIGTERM);
+        }
     }
 
     async fn launch_step(self, allocation: Allocation) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Unpacks the probe and its scripts from this binary to a folder that the nodes share.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use rankscope_spool::nccl::PLUGIN_FILE;
 pub use rankscope_spool::preload::PROBE;
 use rankscope_spool::preload::{PLATFORM, PROLOG_STARTER};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::run_dir::{self, RunDir};
 
@@ -132,11 +133,5 @@ fn link(folder: &Path, platform: &str, name: &str, file: &str) -> std::io::Resul
 
 /// False on a file system that is mounted noexec.
 pub fn allows_programs(folder: &Path) -> bool {
-    let Ok(path) = CString::new(folder.as_os_str().as_encoded_bytes()) else { return false };
-    let mut status = std::mem::MaybeUninit::uninit();
-    // SAFETY: `status` is read only if the call has filled it.
-    unsafe {
-        libc::statvfs(path.as_ptr(), status.as_mut_ptr()) != 0
-            || status.assume_init().f_flag & libc::ST_NOEXEC == 0
-    }
+    !statvfs(folder).is_ok_and(|status| status.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }

@@ -12,6 +12,8 @@ pub struct Plan {
     pub script: String,
     /// The line of it that starts the ranks.
     pub launch: String,
+    /// The command line of the launcher, which may be inside the job's own command.
+    pub words: Vec<String>,
     /// Whether the script's own process becomes the only rank.
     pub is_bare: bool,
     /// Whether it must go through `sbatch`.
@@ -35,7 +37,7 @@ pub fn launcher_of(words: &[impl AsRef<str>]) -> Option<Launcher> {
 
 /// The words from the launcher on, if the command starts one itself. Starting that once for each rank
 /// is never what is meant, so `cd x && time srun …` counts too.
-pub fn own_launch(command: &Command) -> Option<Vec<String>> {
+fn own_launch(command: &Command) -> Option<Vec<String>> {
     const PREFIXES: [&str; 8] = ["time", "exec", "env", "nohup", "nice", "command", "then", "do"];
     let from_launcher = |words: Vec<String>| {
         let is_assignment =
@@ -120,6 +122,7 @@ impl Plan {
         }
         Ok(Plan {
             script: script(job, &launch),
+            words: own_launch(&job.command).or_else(|| shlex::split(&launch)).unwrap_or_default(),
             launch,
             is_bare: launcher == Launcher::None,
             needs_allocation: wants_slurm && !is_allocated && has_slurm,
@@ -154,11 +157,7 @@ fn script(job: &Job, launch: &str) -> String {
         vec!["#!/bin/bash".into(), format!("cd {} || exit", shell::quote(&job.folder.to_string_lossy()))];
     lines.extend(job.env.iter().map(|(name, value)| format!("export {name}={}", shell::quote(value))));
     if !job.setup.is_empty() {
-        // Unlike `set -e`, this spares the insides of functions such as `module`.
-        lines.push(
-            r#"trap 'status=$?; echo "rankscope: setup failed at: $BASH_COMMAND" >&2; exit $status' ERR"#
-                .into(),
-        );
+        lines.push(shell::stop_at_failure("setup"));
         lines.extend(job.setup.iter().cloned().chain(["trap - ERR".into()]));
     }
     lines.push(format!("exec {launch}\n"));

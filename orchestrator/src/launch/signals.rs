@@ -151,18 +151,20 @@ pub fn send(pid: u32, signal: i32) {
 /// or cgroup, but if it did, this one has got it too.
 struct Bystander {
     process: Option<Child>,
-    /// A bit for each signal that its forerunners got and that has not been asked about, and until when they count.
-    unclaimed: (u64, u64),
+    /// A bit for each signal that its forerunners got and that has not been asked about.
+    unclaimed: u64,
+    /// Until when those count.
+    expiry_ns: u64,
 }
 
 impl Bystander {
     fn start() -> Bystander {
-        Bystander { process: idle_process(), unclaimed: (0, 0) }
+        Bystander { process: idle_process(), unclaimed: 0, expiry_ns: 0 }
     }
 
     async fn was_hit(&mut self, signal: i32, arrival_ns: u64) -> bool {
         let bit = 1 << (signal - 1);
-        let mut signals = if arrival_ns < self.unclaimed.1 { self.unclaimed.0 } else { 0 };
+        let mut signals = if arrival_ns < self.expiry_ns { self.unclaimed } else { 0 };
         while signals & bit == 0 {
             match self.process.as_ref().map_or(0, pending) {
                 0 if now_ns() >= arrival_ns + SPREAD_NS => break,
@@ -176,7 +178,8 @@ impl Bystander {
                 }
             }
         }
-        self.unclaimed = (signals & !bit, now_ns() + SPREAD_NS);
+        self.unclaimed = signals & !bit;
+        self.expiry_ns = now_ns() + SPREAD_NS;
         signals & bit != 0
     }
 }

@@ -1,7 +1,7 @@
 //! Stays with a job from its start to its report. Once the job has been started, nothing that goes
 //! wrong here changes how it runs or how we exit.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, Stdio};
@@ -24,11 +24,11 @@ use super::signals::{self, Received};
 use super::{environment, inheritance, plan, watchdog};
 use crate::config::Launcher;
 use crate::exit::Exit;
-use crate::messages::{self, Progress};
+use crate::messages::{self, Progress, tell_owner};
 use crate::run_dir::{Manifest, RunDir, Stage};
+use crate::runtime;
 use crate::slurm::allocation_hook::AllocationHook;
 use crate::slurm::{Allocation, JobState};
-use crate::{runtime, shell};
 
 /// How often to look whether the job has left our process group, which no event tells. A rank may need this core.
 const TICK: Duration = Duration::from_millis(200);
@@ -140,11 +140,6 @@ pub fn cannot_start(command: &Command, error: &std::io::Error) -> Exit {
     Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
-/// On the job's own stderr, even in a batch job, since that is where its owner looks.
-fn tell_owner(text: &str) {
-    let _ = writeln!(std::io::stderr(), "rankscope: {}", rankscope_report::printable(text));
-}
-
 fn outcome(exit: Exit, was_stopped: bool) -> Outcome {
     match exit {
         Exit::SUCCESS => Outcome::Completed,
@@ -170,10 +165,7 @@ impl Supervisor<'_> {
     fn leave_to(mut self, job: &mut Command, cause: &anyhow::Error) -> Exit {
         (self.agents, self.manifest.stage) = (None, Stage::Open);
         self.save();
-        messages::note(format!(
-            "no report: {cause:#}. Afterwards: rankscope report {}",
-            shell::quote(&self.dir.shown())
-        ));
+        messages::note(format!("no report: {cause:#}. Afterwards: rankscope report {}", self.dir.quoted()));
         if self.manifest.is_bare {
             job.env(settings::RANK_PARENT, parent_id().to_string());
         }
@@ -277,10 +269,7 @@ impl Supervisor<'_> {
 
         match self.merge(watch, ended_ns) {
             Ok(false) => {
-                messages::note(format!(
-                    "interrupted. To finish: rankscope merge {}",
-                    shell::quote(&self.dir.shown())
-                ));
+                messages::note(format!("interrupted. To finish: rankscope merge {}", self.dir.quoted()));
                 return;
             }
             Ok(true) => {}
@@ -322,14 +311,14 @@ impl Supervisor<'_> {
             self.agents = None;
             return self.warn_of_no_agents(&error);
         }
-        let Some(Err(error)) = self.agents.take().map(|agents| agents.stop(self.dir)) else { return };
+        let Some(Err(error)) = self.agents.take().map(Agents::stop) else { return };
         // Where Slurm has ended the allocation, it has ended the agents' step with it.
         if self.manifest.slurm_job().is_none_or(|job| job.state() == JobState::Running) {
             self.warn(format!("{error:#}"));
             // A rank that was killed along with its agent has left its last records in memory there.
             if let Some(allocation) = Allocation::current() {
                 let _ = Agents::start(self.dir, &self.manifest.id, Placement::Slurm(&allocation))
-                    .and_then(|it| it.stop(self.dir));
+                    .and_then(Agents::stop);
             }
         }
     }
@@ -370,9 +359,8 @@ pub fn show_report(dir: &RunDir, report: Result<Report>) {
                 messages::show(&format!("  Timeline: {place}/report.html\n"));
             }
         }
-        Err(error) => messages::note(format!(
-            "no report: {error:#}. To try again: rankscope merge {}",
-            shell::quote(&dir.shown())
-        )),
+        Err(error) => {
+            messages::note(format!("no report: {error:#}. To try again: rankscope merge {}", dir.quoted()))
+        }
     }
 }

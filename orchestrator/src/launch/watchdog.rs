@@ -49,8 +49,7 @@ pub async fn watch(dir: RunDir, profile: Profile, hangs: UnboundedSender<String>
 
 /// Lets the ranks of a later step share what the earlier ones have left of the budget.
 fn publish_size(dir: &RunDir) {
-    let bytes: u64 =
-        journal::list(dir.path()).iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).sum();
+    let bytes: u64 = dir.journal_lengths().sum();
     let _ = run_dir::replace(&budget::spent_file(dir.path()), bytes.to_string().as_bytes());
 }
 

@@ -68,8 +68,7 @@ impl Cluster {
 
     /// A line in `format` for each of this user's jobs, with those that ended in the last few minutes.
     pub fn own_jobs(&self, format: &str) -> Result<String, String> {
-        // SAFETY: a plain system call that cannot fail.
-        let user = format!("--user={}", unsafe { libc::getuid() });
+        let user = format!("--user={}", rustix::process::getuid().as_raw());
         let mut squeue = self.command("squeue")?;
         squeue.args(["--noheader", "--all", "--array", "--states=all", &format!("--format={format}"), &user]);
         // The list may be long, and no job waits for it.

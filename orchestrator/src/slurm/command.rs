@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use crate::runtime;
+use crate::{runtime, shell};
 
 /// Holds [`time_limit`] in seconds.
-pub const TIMEOUT: &str = "RANKSCOPE_SLURM_TIMEOUT";
+const TIMEOUT: &str = "RANKSCOPE_SLURM_TIMEOUT";
 
 /// Parts of Slurm's messages, in lower case, that speak of the controller and not of the job.
 #[rustfmt::skip]
@@ -21,7 +21,7 @@ const PASSING: &[&str] = &[
 
 /// How long Slurm gets for one answer, or to start the agents. The default is three times its `MessageTimeout`.
 pub fn time_limit() -> Duration {
-    let seconds = std::env::var(TIMEOUT).ok().and_then(|text| text.parse::<u32>().ok());
+    let seconds = shell::number::<u32>(TIMEOUT);
     Duration::from_secs(seconds.filter(|&seconds| seconds > 0).unwrap_or(30).into())
 }
 

@@ -12,12 +12,12 @@ use rankscope_trace::timeline::Outcome;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{JobState, SlurmJob, command};
+use crate::assemble;
 use crate::exit::Exit;
 use crate::launch::supervisor::show_report;
 use crate::messages::{self, Progress};
 use crate::run_dir::{self, OUTPUT_FILES, RunDir, Stage};
 use crate::runtime;
-use crate::{assemble, shell};
 
 const SHORTEST_SLEEP: Duration = Duration::from_millis(40);
 const LONGEST_SQUEUE_PERIOD: Duration = Duration::from_secs(15);
@@ -192,11 +192,7 @@ fn report(job: &SlurmJob, dir: &RunDir) -> Result<Exit> {
             return Ok(Exit::Code(exit.code()));
         }
         for task in &tasks {
-            messages::note(format!(
-                "exit code {}: rankscope report {}",
-                code(task),
-                shell::quote(&task.shown())
-            ));
+            messages::note(format!("exit code {}: rankscope report {}", code(task), task.quoted()));
         }
         return Ok(Exit::Code(tasks.iter().map(code).chain(unprofiled.map(Exit::code)).max().unwrap_or(0)));
     }

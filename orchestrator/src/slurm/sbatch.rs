@@ -10,8 +10,8 @@ use tempfile::NamedTempFile;
 
 use super::{Cluster, SlurmJob, command};
 use crate::exit::refuse;
+use crate::messages;
 use crate::run_dir::RunDir;
-use crate::{messages, shell};
 
 pub struct Submitted {
     pub job: SlurmJob,
@@ -83,7 +83,7 @@ fn doubt(dir: &RunDir, why: &str) -> String {
     format!(
         "cannot tell whether Slurm took the job: {why}. Look in `squeue --me` before you submit it again. If it runs, \
          its profile will be in {}",
-        shell::quote(&dir.shown())
+        dir.quoted()
     )
 }
 

@@ -49,18 +49,22 @@ fn fate(state: Option<&str>, ending: Option<Ending>, log: &Path) -> Fate {
         (_, Some(why)) => Fate::Fail(why),
         _ if ending.is_some() => retry("it was stopped by a signal"),
         _ if !log.exists() => retry("it left no log, as when the nodes cannot see the sweep's directory"),
-        _ => {
-            let words = complaint::in_log(log).map(|words| format!(" ({words})"));
-            Fate::Retry(format!("it left no outcome{}", words.unwrap_or_default()))
-        }
+        _ => Fate::Retry(complaint::after("it left no outcome", log)),
     }
+}
+
+/// One task of an array.
+#[derive(Clone, Copy)]
+struct TaskId {
+    batch: u32,
+    index: usize,
 }
 
 struct Driver<'a> {
     tally: Tally<'a>,
     batches: BTreeMap<u32, Batch>,
-    /// For each run that a batch is to see to, that batch and the index of its task.
-    places: BTreeMap<RunId, (u32, usize)>,
+    /// For each run that is in a batch.
+    tasks: BTreeMap<RunId, TaskId>,
     array_size: usize,
     /// Since when a task has been known to have ended well, with no outcome to be seen.
     awaited: BTreeMap<RunId, Instant>,
@@ -73,21 +77,18 @@ struct Driver<'a> {
 }
 
 pub fn run(tally: Tally, wanted_size: Option<u32>) -> Result<()> {
-    let batches = Batch::read_all(tally.night);
-    let tasks = batches.iter().flat_map(|(&number, batch)| {
-        batch.runs.iter().enumerate().map(move |(at, &run)| (run, (number, at)))
-    });
     let array_size = tally.schedule.array_size(wanted_size);
     let mut driver = Driver {
         tally,
-        places: tasks.collect(),
-        batches,
+        batches: BTreeMap::new(),
+        tasks: BTreeMap::new(),
         array_size,
         awaited: BTreeMap::new(),
         doubted: BTreeSet::new(),
         blocked: BTreeMap::new(),
         said: BTreeSet::new(),
     };
+    Batch::read_all(driver.tally.night).into_iter().for_each(|(number, batch)| driver.add(number, batch));
     let began = Instant::now();
     let (mut next_look, mut last_success) = (began, began);
     loop {
@@ -127,6 +128,12 @@ fn cancel_job(schedule: &Schedule, id: String) -> Result<(), String> {
 }
 
 impl Driver<'_> {
+    fn add(&mut self, number: u32, batch: Batch) {
+        let task = |(index, &run)| (run, TaskId { batch: number, index });
+        self.tasks.extend(batch.runs.iter().enumerate().map(task));
+        self.batches.insert(number, batch);
+    }
+
     /// Asks Slurm once, deals with the tasks that have ended, and queues what is not queued. Returns the
     /// trouble, if there is any that may pass.
     fn look(&mut self) -> Result<Option<String>> {
@@ -148,13 +155,12 @@ impl Driver<'_> {
             self.blocked.clear();
         }
         for (_, run) in self.tally.open() {
-            let Some(&(batch, index)) = self.places.get(&run).filter(|it| self.batches[&it.0].is_queued)
-            else {
+            let Some(&id) = self.tasks.get(&run).filter(|id| self.batches[&id.batch].is_queued) else {
                 continue;
             };
-            match queue.task(batch, index) {
+            match queue.task(id.batch, id.index) {
                 Some(task) if task.is_live() => self.check_live(run, task)?,
-                task => self.conclude(run, (batch, index), task.map(|it| it.state.as_str()), &attempts)?,
+                task => self.conclude(run, id, task.map(|task| task.state.as_str()), &attempts)?,
             }
         }
         self.submit(&queue)
@@ -193,28 +199,21 @@ impl Driver<'_> {
         self.doubted.remove(&run);
         self.blocked.remove(&run);
         self.awaited.remove(&run);
-        self.places.remove(&run);
+        self.tasks.remove(&run);
         match fate {
             Fate::Fail(why) => self.tally.fail(run, &why),
             Fate::Retry(what) => self.tally.interrupt(run, &what),
         }
     }
 
-    fn conclude(
-        &mut self,
-        run: RunId,
-        (batch, index): (u32, usize),
-        state: Option<&str>,
-        attempts: &Attempts,
-    ) -> Result<()> {
-        let attempt = attempts.of(run).rfind(|attempt| attempt.0 == batch);
+    fn conclude(&mut self, run: RunId, id: TaskId, state: Option<&str>, attempts: &Attempts) -> Result<()> {
+        let TaskId { batch, index } = id;
+        let attempt = attempts.of(run).rfind(|&(number, _)| number == batch);
         let ending = attempt.and_then(|(_, path)| Outcome::read(path)).map(|outcome| outcome.ending);
         if let Some(why) = Batch::why_unprofiled(self.tally.night, batch, index).filter(|_| ending.is_none())
         {
-            return self.settle(
-                run,
-                Fate::Fail(format!("it ran without profiling, and so was not measured ({why})")),
-            );
+            let why = format!("it ran without profiling, and so was not measured ({why})");
+            return self.settle(run, Fate::Fail(why));
         }
         let is_on_its_way = state == Some("COMPLETED") && ending.is_none();
         if ending == Some(Ending::Completed)
@@ -234,50 +233,42 @@ impl Driver<'_> {
             lanes.entry(batch.lane).or_default().extend(ids.into_iter().map(|id| batch.ahead(id)));
         }
         // One whose fate is unknown is queued again as it is: its tasks cannot run twice.
-        let unsure: Vec<u32> = self.batches.iter().filter(|it| !it.1.is_queued).map(|it| *it.0).collect();
-        let unsure: Vec<(Option<u32>, Batch)> =
-            unsure.into_iter().filter_map(|it| Some((Some(it), Batch::read(night, it)?))).collect();
-        let unplaced: Vec<RunId> =
-            self.tally.open().into_iter().map(|it| it.1).filter(|it| !self.places.contains_key(it)).collect();
+        let unsure = self.batches.iter().filter(|(_, batch)| !batch.is_queued);
+        let unsure: Vec<_> = unsure.map(|(&number, batch)| (Some(number), batch.clone())).collect();
+        let open = self.tally.open().into_iter().map(|(_, run)| run);
+        let unplaced: Vec<RunId> = open.filter(|run| !self.tasks.contains_key(run)).collect();
         let fresh = Batch::group(schedule, &unplaced, self.array_size).into_iter().map(|batch| (None, batch));
 
         for (number, mut batch) in unsure.into_iter().chain(fresh) {
             let number = number.unwrap_or(self.batches.keys().next_back().map_or(1, |last| last + 1));
             batch.save(night, number)?;
             let lane = lanes.entry(batch.lane).or_default();
-            let answer = queue::submit(
-                &schedule.cluster,
-                &batch.prepare(night, schedule, number, &batch.waits_for(lane))?,
-            );
-            batch.is_queued = !matches!(answer, Err(Refusal::Passing(_)));
-            let tasks = batch.runs.len();
-            match &answer {
-                Ok(job_id) => lane.push(batch.ahead(job_id)),
-                Err(Refusal::Passing(_)) => {}
-                Err(Refusal::Full(_)) => {
-                    batch.runs.iter().for_each(|run| _ = self.places.remove(run));
-                    self.batches.remove(&number);
-                    std::fs::remove_file(night.file(&format!("batches/{number}.json")))?;
+            let arguments = batch.prepare(night, schedule, number, &batch.waits_for(lane))?;
+            let mut trouble = None;
+            match queue::submit(&schedule.cluster, &arguments) {
+                Ok(job_id) => lane.push(batch.ahead(&job_id)),
+                Err(Refusal::Passing(why)) => trouble = Some(why),
+                Err(Refusal::Lasting(why)) => {
+                    let why = format!("Slurm refused it ({why})");
+                    batch.runs.iter().try_for_each(|&run| self.tally.fail(run, &why))?;
                 }
-                Err(Refusal::Lasting(why)) => batch
-                    .runs
-                    .iter()
-                    .try_for_each(|&run| self.tally.fail(run, &format!("Slurm refused it ({why})")))?,
-            }
-            if !matches!(answer, Err(Refusal::Full(_))) {
-                batch.save(night, number)?;
-                self.places.extend(batch.runs.iter().enumerate().map(|(index, &run)| (run, (number, index))));
-                self.batches.insert(number, batch);
-            }
-            match answer {
-                // Our own jobs will make room as they end.
-                Err(Refusal::Full(_)) if lanes.values().any(|lane| !lane.is_empty()) => return Ok(None),
                 Err(Refusal::Full(why)) => {
-                    self.array_size = tasks.div_ceil(2);
+                    batch.runs.iter().for_each(|run| _ = self.tasks.remove(run));
+                    self.batches.remove(&number);
+                    std::fs::remove_file(Batch::file(night, number))?;
+                    // Our own jobs will make room as they end.
+                    if lanes.values().any(|lane| !lane.is_empty()) {
+                        return Ok(None);
+                    }
+                    self.array_size = batch.runs.len().div_ceil(2);
                     return Ok(Some(why));
                 }
-                Err(Refusal::Passing(why)) => return Ok(Some(why)),
-                _ => {}
+            }
+            batch.is_queued = trouble.is_none();
+            batch.save(night, number)?;
+            self.add(number, batch);
+            if trouble.is_some() {
+                return Ok(trouble);
             }
         }
         Ok(None)

@@ -1,7 +1,7 @@
 //! One attempt at one run, in a process of its own that outlives the sweep's.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use rankscope_analysis::Report;
@@ -17,9 +17,9 @@ use crate::assemble::stored_report;
 use crate::exit::Exit;
 use crate::launch::install::Installed;
 use crate::launch::supervisor::{self, Launch};
-use crate::messages;
-use crate::run_dir::{Manifest, OUTPUT_FILES, RunDir, Stage};
+use crate::run_dir::{Manifest, OUTPUT_FILES, RunDir};
 use crate::slurm::{Allocation, rehearsal};
+use crate::{messages, shell};
 
 /// Tries what a task needs before it can start its run, and claims nothing.
 pub fn rehearse(night: &Path) -> Result<Exit> {
@@ -31,7 +31,7 @@ pub fn rehearse(night: &Path) -> Result<Exit> {
 /// As a task of one of the night's arrays.
 pub fn as_task(night: &Path, batch: u32) -> Result<Exit> {
     let (night, schedule) = NightDir::open(night)?;
-    let number = |name| std::env::var(name).ok().and_then(|it| it.parse::<u32>().ok()).unwrap_or(0);
+    let number = |name| shell::number::<u32>(name).unwrap_or(0);
     let runs = Batch::read(&night, batch).context("the batch's list of runs is missing")?.runs;
     let run = *runs.get(number("SLURM_ARRAY_TASK_ID") as usize).context("the batch has no such task")?;
     // Slurm may requeue a task that had just finished.
@@ -57,18 +57,15 @@ pub fn here(night: &Path, place: usize) -> Result<Exit> {
 
 fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     let point = &schedule.points[run.point];
-    let manifest = Manifest {
-        is_bare: point.is_bare,
-        ..Manifest::new(&point.name, Stage::Queued, point.profile.clone())
-    };
+    let manifest = Manifest::queued(&point.name, point.profile.clone(), point.is_bare);
     // When sbatch times out, a batch may be queued twice. Only one of the two tasks gets the directory.
     if !dir.claim(&manifest)? {
         return Ok(Exit::SUCCESS);
     }
     let installed = Installed::anywhere(dir)?;
     let [stdout, stderr] = OUTPUT_FILES.map(|(_, name)| dir.open_log(name));
-    let mut command = Command::new("bash");
-    command.args(["-c", &point.script, "rankscope"]).stdin(Stdio::null()).stdout(stdout?).stderr(stderr?);
+    let mut command = shell::bash(&point.script);
+    command.stdin(Stdio::null()).stdout(stdout?).stderr(stderr?);
     messages::divert(dir.open_log("rankscope.log")?);
     let launch =
         Launch { command, words: point.words.clone(), is_batch: schedule.on_slurm, may_replace_us: false };
@@ -84,10 +81,7 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
         timeline::Outcome::Completed if manifest.was_told_to_stop => Ending::Interrupted,
         timeline::Outcome::Completed => failure.map_or(Ending::Completed, Ending::Failed),
         timeline::Outcome::Killed => Ending::Interrupted,
-        _ => {
-            let words = complaint::in_log(&logs[1]).map(|words| format!(" ({words})"));
-            Ending::Failed(format!("exit code {}{}", exit.code(), words.unwrap_or_default()))
-        }
+        _ => Ending::Failed(complaint::after(&format!("exit code {}", exit.code()), &logs[1])),
     };
     let ending = schedule.on_slurm.then(disturbance).flatten().unwrap_or(ending);
     let (figures, mut remarks) = figures::read(&logs, &schedule.night.criteria.figures, &schedule.patterns)?;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::folders::{self, NightDir};
+use super::folders::NightDir;
 use super::schedule::{RunId, Schedule};
 use crate::slurm::rehearsal;
 use crate::{run_dir, shell};
@@ -19,7 +19,7 @@ const TEMPLATE: &str = include_str!("../../../slurm/sweep-task.sh.in");
 const LEAST_AWAITED: usize = 8;
 
 /// One array. It is written down before `sbatch` is called, so that none is ever queued and forgotten.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Batch {
     pub lane: usize,
     /// How many of its tasks may run at once.
@@ -39,18 +39,22 @@ pub struct Ahead {
 }
 
 impl Batch {
+    pub fn file(night: &NightDir, number: u32) -> PathBuf {
+        night.file(&format!("batches/{number}.json"))
+    }
+
     pub fn read(night: &NightDir, number: u32) -> Option<Batch> {
-        folders::read_json(&night.file(&format!("batches/{number}.json")))
+        run_dir::read_json(&Batch::file(night, number))
     }
 
     pub fn read_all(night: &NightDir) -> BTreeMap<u32, Batch> {
         let numbers =
-            folders::names(&night.file("batches")).filter_map(|it| it.strip_suffix(".json")?.parse().ok());
+            run_dir::names(&night.file("batches")).filter_map(|it| it.strip_suffix(".json")?.parse().ok());
         numbers.filter_map(|number| Some((number, Batch::read(night, number)?))).collect()
     }
 
     pub fn save(&self, night: &NightDir, number: u32) -> Result<()> {
-        folders::write_json(&night.file(&format!("batches/{number}.json")), self)
+        run_dir::write_json(&Batch::file(night, number), self)
     }
 
     /// Arrays of at most `size` tasks for `runs`, in the order in which to queue them. Warm-up runs have their own.
@@ -128,11 +132,8 @@ impl Batch {
             .zip(&self.runs)
             .for_each(|(index, run): (u32, _)| tasks.entry(run.point).or_default().push(index.to_string()));
         let case = |(&point, tasks): (&usize, &Vec<String>)| {
-            format!(
-                "{}) exec bash -c {} rankscope ;;\n",
-                tasks.join("|"),
-                shell::quote(&schedule.points[point].script)
-            )
+            let script = shell::quote(&schedule.points[point].script);
+            format!("{}) exec bash -c {script} rankscope ;;\n", tasks.join("|"))
         };
         let stem = night.file(&format!("batches/{number}"));
         let cases = format!("case $rankscope_task in\n{}esac\n", tasks.iter().map(case).collect::<String>());

@@ -8,8 +8,13 @@ use std::path::Path;
 const TAIL_BYTES: u64 = 16 << 10;
 const LONGEST: usize = 200;
 
-/// The job's last words, before those of its launcher.
-pub fn in_log(stderr: &Path) -> Option<String> {
+/// `text`, followed by the job's last words if its log has any.
+pub fn after(text: &str, stderr: &Path) -> String {
+    last_words(stderr).map_or(text.into(), |words| format!("{text} ({words})"))
+}
+
+/// Those before its launcher's.
+fn last_words(stderr: &Path) -> Option<String> {
     let (mut file, mut tail) = (fs::File::open(stderr).ok()?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
     file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;

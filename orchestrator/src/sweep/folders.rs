@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rankscope_spool::settings::file_name_part;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::schedule::{self, RunId, Schedule};
 use crate::exit::refuse;
-use crate::run_dir::{self, RunDir};
+use crate::run_dir::{self, RunDir, names, write_json};
 
 const SCHEDULE: &str = "schedule.json";
 
@@ -161,22 +159,4 @@ impl NightDir {
     pub fn give_up(&self, run: RunId, why: &str) -> Result<()> {
         run_dir::replace(&self.file("failed").join(run.name()), why.as_bytes())
     }
-}
-
-/// The entries of a folder; none if it is not there.
-pub fn names(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok())
-}
-
-/// `None` if the file is missing, or was cut short by a node's failure.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
-}
-
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    run_dir::replace(path, &serde_json::to_vec(value)?)
 }

@@ -12,29 +12,23 @@ use rankscope_report::printable;
 use super::folders::{NightDir, SweepDir};
 use super::outputs;
 use crate::config::Sweep;
-use crate::{messages, runtime};
+use crate::{messages, runtime, shell};
 
 /// A notification that hangs would hold up every later night.
 const LONGEST_NOTIFICATION: Duration = Duration::from_secs(300);
-/// Unlike `set -e`, this spares the insides of functions such as `module`.
-const STOP_AT_FAILURE: &str =
-    r#"trap 'status=$?; echo "rankscope: build failed at: $BASH_COMMAND" >&2; exit $status' ERR"#;
 
 /// Stdout is the verdict's alone, so the command's goes to stderr.
 fn bash(sweep: &Sweep, code: &str) -> Command {
-    let mut bash = Command::new("bash");
-    bash.args(["-c", code, "rankscope"])
-        .current_dir(&sweep.folder)
-        .stdin(Stdio::null())
-        .stdout(std::io::stderr());
+    let mut bash = shell::bash(code);
+    bash.current_dir(&sweep.folder).stdin(Stdio::null()).stdout(std::io::stderr());
     bash
 }
 
 pub fn build(sweep: &Sweep) -> Result<()> {
     for code in &sweep.builds {
         messages::note("building");
-        let status =
-            bash(sweep, &format!("{STOP_AT_FAILURE}\n{code}")).status().context("cannot run bash")?;
+        let script = format!("{}\n{code}", shell::stop_at_failure("build"));
+        let status = bash(sweep, &script).status().context("cannot run bash")?;
         ensure!(status.success(), "`sweep.build` failed with {status}, so nothing was run");
     }
     Ok(())
@@ -49,14 +43,12 @@ pub fn on_regression(sweep: &Sweep, assessment: &Assessment, dir: &SweepDir, nig
         text.write_all(outputs::text(assessment, dir.path()).as_bytes())?;
         text.rewind()?;
         let mut command = bash(sweep, code);
-        command.stdin(text).env("RANKSCOPE_TRENDS", dir.path().join(outputs::TRENDS));
-        command.env(
-            "RANKSCOPE_SUBJECT",
-            printable(&format!("{}: {}", sweep.name, rankscope_report::sweep::headline(assessment))),
-        );
-        command
-            .env("RANKSCOPE_JSON", night.file(outputs::JSON))
-            .env("RANKSCOPE_MARKDOWN", night.file(outputs::MARKDOWN));
+        let subject = format!("{}: {}", sweep.name, rankscope_report::sweep::headline(assessment));
+        command.stdin(text).env("RANKSCOPE_SUBJECT", printable(&subject)).envs([
+            ("RANKSCOPE_TRENDS", dir.path().join(outputs::TRENDS)),
+            ("RANKSCOPE_JSON", night.file(outputs::JSON)),
+            ("RANKSCOPE_MARKDOWN", night.file(outputs::MARKDOWN)),
+        ]);
         runtime::get()?.block_on(async {
             let mut child = tokio::process::Command::from(command).spawn()?;
             let Ok(status) = tokio::time::timeout(LONGEST_NOTIFICATION, child.wait()).await else {

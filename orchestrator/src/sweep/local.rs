@@ -8,10 +8,10 @@ use rankscope_history::Lease;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
-use super::folders::{self, NightDir};
+use super::folders::NightDir;
 use super::outcome;
 use super::tally::Tally;
-use crate::runtime;
+use crate::{run_dir, runtime};
 
 pub fn run(mut tally: Tally) -> Result<()> {
     // The same file even if a build has replaced the program since.
@@ -53,5 +53,5 @@ pub fn run(mut tally: Tally) -> Result<()> {
 /// Waits for the runs that a killed sweep left behind, which would disturb a new night's.
 pub fn await_strays(night: &NightDir) -> Result<()> {
     let locks = night.file(".locks");
-    folders::names(&locks).try_for_each(|name| Lease::acquire(&locks.join(name), |_| ()).map(drop))
+    run_dir::names(&locks).try_for_each(|name| Lease::acquire(&locks.join(name), |_| ()).map(drop))
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use rankscope_history::{Commit, Point, Run, Summary};
 use serde::{Deserialize, Serialize};
 
-use super::folders::{Attempts, NightDir, SweepDir, read_json, write_json};
+use super::folders::{Attempts, NightDir, SweepDir};
 use super::schedule::{RunId, Schedule};
+use crate::run_dir::{look_afresh, read_json, write_json};
 
 /// How one attempt at a run ended.
 #[derive(Serialize, Deserialize)]
@@ -50,7 +51,7 @@ impl Ending {
 
 impl Outcome {
     pub fn read(run_dir: &Path) -> Option<Outcome> {
-        crate::run_dir::look_afresh(run_dir);
+        look_afresh(run_dir);
         read_json(&run_dir.join("outcome.json"))
     }
 
@@ -67,8 +68,8 @@ pub fn summary(run_dir: &Path) -> Option<Summary> {
 
 /// The attempt that counts, if one has completed.
 pub fn completed(run: RunId, attempts: &Attempts) -> Option<(&Path, Outcome)> {
-    let outcomes = attempts.of(run).filter_map(|(_, path)| Some((path, Outcome::read(path)?)));
-    outcomes.into_iter().find(|(_, outcome)| outcome.ending == Ending::Completed)
+    let mut outcomes = attempts.of(run).filter_map(|(_, path)| Some((path, Outcome::read(path)?)));
+    outcomes.find(|(_, outcome)| outcome.ending == Ending::Completed)
 }
 
 /// How the latest attempt ended, if it lived to say.

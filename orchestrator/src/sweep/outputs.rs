@@ -1,7 +1,6 @@
 //! Where a night's verdict goes.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,7 +10,7 @@ use rankscope_report::{printable, sweep as render};
 
 use super::folders::{NightDir, SweepDir};
 use crate::commands::print;
-use crate::exit::refuse;
+use crate::exit::{is_broken_pipe, refuse};
 use crate::{run_dir, shell};
 
 pub const TRENDS: &str = "trends.html";
@@ -69,13 +68,7 @@ impl Outputs {
         });
         match print(if self.json { json(assessment) } else { text(assessment, &dir.shown()) }) {
             // A reader that has gone away must not turn the exit code of a regression into success.
-            Err(error)
-                if error
-                    .downcast_ref::<std::io::Error>()
-                    .is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) =>
-            {
-                written
-            }
+            Err(error) if is_broken_pipe(&error) => written,
             printed => printed.and(written),
         }
     }

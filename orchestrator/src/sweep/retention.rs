@@ -20,14 +20,9 @@ pub fn prune(dir: &SweepDir, tonight: &Night, keep: u32) -> Result<()> {
             continue;
         }
         let attempts = night.attempts();
-        let removals = attempts.all().flat_map(|run| {
-            let folders =
-                ["ranks", "nodes", "journals", "probe"].map(|name| fs::remove_dir_all(run.join(name)));
-            folders.into_iter().chain(
-                ["timeline.db", run_dir::VIEW_INDEX, run_dir::STORED_REPORT]
-                    .map(|name| fs::remove_file(run.join(name))),
-            )
-        });
+        let names = || run_dir::BULK.into_iter().chain(["probe"]);
+        let removals =
+            attempts.all().flat_map(|run| names().map(move |name| run_dir::remove(&run.join(name))));
         match removals.filter_map(Result::err).filter(|error| error.kind() != ErrorKind::NotFound).last() {
             Some(error) => messages::note(format!("cannot prune {}: {error}", night.path().display())),
             None => drop(fs::write(night.file(PRUNED), "")),

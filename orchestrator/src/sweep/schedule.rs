@@ -175,7 +175,7 @@ fn planned(point: &Point, job: &Job, plan: Plan) -> PlannedPoint {
     PlannedPoint {
         point: point.clone(),
         name: if point.0.is_empty() { job.name.clone() } else { format!("{} {}", job.name, point.label()) },
-        words: plan::own_launch(&job.command).or_else(|| shlex::split(&plan.launch)).unwrap_or_default(),
+        words: plan.words,
         script: plan.script,
         is_bare: plan.is_bare,
         profile: job.profile.clone(),
