@@ -48,8 +48,8 @@ fn count_begin(name: Text) -> bool {
 }
 
 pub fn push(domain: Handle, name: Text) {
-    let is_counted = count_begin(name);
-    with_lane(1, |lane| match lane.ranges.push(&mut lane.clock, domain, is_counted) {
+    let on_close = count_begin(name).then_some(capture::range_ends as fn());
+    with_lane(1, |lane| match lane.ranges.push(&mut lane.clock, domain, on_close) {
         Some(range) => record_named(lane, Action::Push, range.start_ns, range.depth, domain, name),
         None => _ = SOURCE.recorder().inspect(|recorder| recorder.spool.count_unrecorded(1)),
     });

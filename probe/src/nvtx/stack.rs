@@ -4,7 +4,6 @@ use rankscope_spool::Producer;
 use rankscope_spool::nvtx::{Action, MAX_WORDS, Record};
 
 use super::kept::Handle;
-use crate::cupti::capture;
 use crate::quick_clock::QuickClock;
 
 /// Ranges within this many others are counted as lost. Only a program that forgets to pop has any.
@@ -25,8 +24,8 @@ pub struct Open {
     pub start_ns: u64,
     /// How many of its domain are open around it.
     pub depth: u64,
-    /// Whether the capture window counts it.
-    is_counted: bool,
+    /// Tells the capture window, if that counts this range.
+    on_close: Option<fn()>,
 }
 
 impl Default for Ranges {
@@ -45,14 +44,14 @@ impl Ranges {
 
     /// `None` if it is too deep.
     #[inline(always)]
-    pub fn push(&mut self, clock: &mut QuickClock, domain: Handle, is_counted: bool) -> Option<Open> {
+    pub fn push(&mut self, clock: &mut QuickClock, domain: Handle, on_close: Option<fn()>) -> Option<Open> {
         if self.open.len() == MAX_DEPTH {
             self.too_deep += 1;
             return None;
         }
         let start_ns = clock.now_ns().max(self.latest_start_ns + 1);
         let depth = self.innermost(domain).map_or(0, |index| self.open[index].depth + 1);
-        let range = Open { domain, start_ns, depth, is_counted };
+        let range = Open { domain, start_ns, depth, on_close };
         self.latest_start_ns = start_ns;
         self.open.push(range);
         Some(range)
@@ -78,8 +77,8 @@ impl Ranges {
         let end_ns = clock.now_ns().max(self.latest_start_ns);
         let open = self.open.remove(index);
         self.record_closing(ring, Action::Pop, open.start_ns, end_ns, (index < self.open.len()).into());
-        if open.is_counted {
-            capture::range_ends();
+        if let Some(on_close) = open.on_close {
+            on_close();
         }
     }
 

@@ -3,20 +3,20 @@
 import { hideTip, showTip } from "../widgets/tooltip";
 import { clamp } from "../words";
 import { MAP_HEIGHT } from "./axis";
+import type { Controls } from "./controls";
 import { hint } from "./details";
-import type { Timeline } from "./timeline";
 import { around, wholeRun, within } from "./view";
 
 /** A pointer that moves less than this many pixels has clicked. */
 const SLOP = 4;
 
-function zoom(timeline: Timeline, factor: number, x: number): void {
+function zoom(timeline: Controls, factor: number, x: number): void {
   const { from, to } = timeline.view;
   const pivot = from + ((to - from) * x) / timeline.scene().width;
   timeline.change(within(timeline.run, pivot - (pivot - from) * factor, pivot + (to - pivot) * factor));
 }
 
-function pan(timeline: Timeline, pixels: number): void {
+function pan(timeline: Controls, pixels: number): void {
   const shift = pixels * timeline.scene().nsPerPixel;
   timeline.change(within(timeline.run, timeline.view.from + shift, timeline.view.to + shift));
 }
@@ -37,7 +37,7 @@ function onDrag(
 }
 
 export function listen(
-  timeline: Timeline,
+  timeline: Controls,
   canvas: HTMLElement,
   axis: HTMLElement,
   scroller: HTMLElement,
@@ -99,7 +99,7 @@ export function listen(
 }
 
 /** Drags the picture, or else selects what was clicked. */
-function panning(timeline: Timeline, down: PointerEvent, scroller: HTMLElement) {
+function panning(timeline: Controls, down: PointerEvent, scroller: HTMLElement) {
   const { nsPerPixel, scroll, view } = timeline.scene();
   let hasMoved = false;
   return (event: PointerEvent, isOver: boolean) => {
@@ -120,7 +120,7 @@ function panning(timeline: Timeline, down: PointerEvent, scroller: HTMLElement) 
 }
 
 /** Selects a span of the ranks that the drag crosses, or from the axis of all. */
-function selecting(timeline: Timeline, down: PointerEvent, isOfAll: boolean) {
+function selecting(timeline: Controls, down: PointerEvent, isOfAll: boolean) {
   const [scene, x, y] = [timeline.scene(), down.offsetX, down.offsetY];
   return (event: PointerEvent, isOver: boolean) => {
     const [from = 0, to = 0] = [x, clamp(event.offsetX, 0, scene.width)]
@@ -138,7 +138,7 @@ function selecting(timeline: Timeline, down: PointerEvent, isOfAll: boolean) {
 }
 
 /** Moves the view along the map of the whole run. */
-function moving(timeline: Timeline) {
+function moving(timeline: Controls) {
   return (event: PointerEvent) => {
     const { content } = timeline.run;
     const middle = content.from + ((content.to - content.from) * event.offsetX) / timeline.scene().width;

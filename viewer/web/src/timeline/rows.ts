@@ -4,7 +4,6 @@ import type { Kind, Rank } from "../data/content";
 import { type EventLane, KIND_NAMES, eventLanes } from "../data/lanes";
 import type { Run } from "../data/run";
 import { bytes } from "../words";
-import type { View } from "./view";
 
 /** In the order of a chunk's values. `limit` is the GPU's property that is the top of the scale. */
 export const COUNTERS = [
@@ -30,13 +29,21 @@ type What =
 
 export type Row = What & { rank: Rank; label: string; y: number; height: number };
 
+/** The part of a view that decides which rows there are. */
+export interface RowChoice {
+  /** Only these ranks, in this order. */
+  only: number[] | null;
+  open: Set<number>;
+  counters: boolean;
+}
+
 export class Rows {
   readonly all: Row[] = [];
   height = 0;
   /** Where each rank's own row is. */
   private readonly places = new Map<number, number>();
 
-  constructor(run: Run, view: View) {
+  constructor(run: Run, view: RowChoice) {
     const hasReadings = new Set(run.content.gpus.filter((it) => it.has_readings).map((it) => it.device));
     const heights = (view.only ?? run.content.ranks).length <= FEW ? ROOMY : HEIGHTS;
     let node: string | undefined;

@@ -5,7 +5,7 @@ import { KIND_NAMES } from "../data/lanes";
 import type { Found } from "../data/run";
 import { button, el, fill } from "../dom";
 import { count, counted, duration, unscoped } from "../words";
-import type { Timeline } from "./timeline";
+import type { Controls } from "./controls";
 import { around, within } from "./view";
 
 const MAX_LISTED = 8;
@@ -26,7 +26,7 @@ export class Search {
     this.list,
   );
 
-  constructor(private readonly timeline: Timeline) {
+  constructor(private readonly timeline: Controls) {
     this.input.oninput = () => {
       // A rank or a node is somewhere to go, and no reason to dim every event.
       const isPlace = this.places().length > 0 && this.names().length === 0;

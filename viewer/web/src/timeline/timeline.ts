@@ -8,6 +8,7 @@ import { legend } from "../widgets/legend";
 import { count, counted, duration, tick } from "../words";
 import { paintArrows } from "./arrows";
 import { AXIS_HEIGHT, MAP_HEIGHT, origin, paintAxis, waitingOverTime } from "./axis";
+import type { Controls } from "./controls";
 import { describeEvent, describeTotals, spanTitle } from "./details";
 import { listen } from "./input";
 import { labels } from "./labels";
@@ -32,7 +33,7 @@ const MEANINGS: [Hue, string][] = [
 const ADDRESS_DELAY_MS = 150;
 const RETRY_MS = 2000;
 
-export class Timeline {
+export class Timeline implements Controls {
   readonly element: HTMLElement;
   view: View;
   /** While a span is being dragged out, its totals are not asked for. */

@@ -3,7 +3,7 @@
 import type { Finding } from "../data/report";
 import type { Run } from "../data/run";
 import { clamp, ranges } from "../words";
-import { Rows } from "./rows";
+import { type RowChoice, Rows } from "./rows";
 
 /** A run with no more ranks than this starts with all of them open. */
 const FEW_RANKS = 4;
@@ -25,12 +25,9 @@ export interface Span {
   ranks: number[];
 }
 
-export interface View {
+export interface View extends RowChoice {
   from: number;
   to: number;
-  /** Only these ranks, in this order. */
-  only: number[] | null;
-  open: Set<number>;
   /** The rank at the top of the screen. */
   top: number | null;
   selected: Selected | null;
@@ -40,7 +37,6 @@ export interface View {
   finding: number | null;
   path: boolean;
   arrows: boolean;
-  counters: boolean;
 }
 
 export function wholeRun({ content }: Run): View {
