@@ -3,7 +3,7 @@
 //! Setting `GMON_OUT_PREFIX` for the job would take the file from where the user's scripts expect it,
 //! and pids repeat across nodes. So the file still ends up where it would have, and the run gets a copy.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -12,16 +12,13 @@ use std::{env, fs, process};
 use rankscope_spool::gmon;
 use rankscope_spool::settings::{Settings, file_name_part, host_name};
 
+use crate::inheritance::Variables;
 use crate::{contained, loader};
 
 const PREFIX: &str = "GMON_OUT_PREFIX";
 const USUAL_NAME: &str = "gmon.out";
 /// The innermost launcher comes first.
 const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
-
-unsafe extern "C" {
-    static mut environ: *mut *mut c_char;
-}
 
 /// Stands in for glibc's function that writes the file, which only such programs call, at their exit.
 #[unsafe(no_mangle)]
@@ -33,10 +30,10 @@ extern "C" fn _mcleanup() {
     // SAFETY: the new list is whole and is never freed, so a thread that reads the environment meanwhile
     // is safe, as it would not be from `setenv`.
     unsafe {
-        let usual = environ;
-        environ = plan.environment.unwrap_or(usual);
+        let usual = Variables::current();
+        plan.environment.unwrap_or(usual).make_current();
         write();
-        environ = usual;
+        usual.make_current();
     }
     contained(|| plan.keep());
 }
@@ -46,7 +43,7 @@ struct Plan {
     /// Where glibc will write.
     written: PathBuf,
     /// What makes it write there, unless the user's own prefix does.
-    environment: Option<*mut *mut c_char>,
+    environment: Option<Variables>,
 }
 
 impl Plan {
@@ -95,17 +92,10 @@ impl Plan {
 }
 
 /// The environment with a prefix added.
-fn with_prefix(prefix: PathBuf) -> Option<*mut *mut c_char> {
+fn with_prefix(prefix: PathBuf) -> Option<Variables> {
     let entry = CString::new([PREFIX.as_bytes(), b"=", &prefix.into_os_string().into_vec()].concat()).ok()?;
-    let mut entries = vec![entry.into_raw()];
-    // SAFETY: `environ` is null, or a list that ends in a null.
-    unsafe {
-        let mut next = environ;
-        while !next.is_null() && !next.read().is_null() {
-            entries.push(next.read());
-            next = next.add(1);
-        }
-    }
-    entries.push(std::ptr::null_mut());
-    Some(entries.leak().as_mut_ptr())
+    let mut entries = vec![entry.into_raw().cast_const()];
+    entries.extend(Variables::current().entries().map(CStr::as_ptr));
+    entries.push(std::ptr::null());
+    Some(Variables(entries.leak().as_mut_ptr().cast_const()))
 }

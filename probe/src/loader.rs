@@ -61,7 +61,7 @@ fn in_global_scope(name: &CStr) -> Option<NonNull<c_void>> {
 
 /// The module that an address lies in.
 pub fn module_at(address: u64) -> Option<Module> {
-    modules().into_iter().find(|module| (module.start..module.end).contains(&address))
+    modules().into_iter().find(|module| module.holds(address))
 }
 
 /// Like [`next`], for a caller in the library at `path`, which may have brought a definition of its own.
@@ -82,10 +82,10 @@ fn in_any_library(name: &CStr) -> Option<NonNull<c_void>> {
 /// Looks in the libraries whose paths are wanted, and in those that they depend on.
 pub fn in_library(name: &CStr, is_wanted: impl Fn(&str) -> bool) -> Option<NonNull<c_void>> {
     let modules = modules();
-    let holds = |module: &Module, address: usize| (module.start..module.end).contains(&(address as u64));
-    let ours = modules.iter().position(|module| holds(module, in_any_library as *const () as usize))?;
+    let ours = modules.iter().position(|module| module.holds(in_any_library as *const () as u64))?;
     // A tool that is loaded before us forwards to us, so forwarding to it would never end.
-    let is_later = |found: &NonNull<c_void>| !modules[..=ours].iter().any(|it| holds(it, found.addr().get()));
+    let is_later =
+        |found: &NonNull<c_void>| !modules[..=ours].iter().any(|it| it.holds(found.addr().get() as u64));
     modules[ours + 1..].iter().filter(|module| is_wanted(&module.path)).find_map(|module| {
         let path = CString::new(module.path.as_str()).ok()?;
         let library = if_loaded(&path)?;

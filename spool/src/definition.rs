@@ -157,6 +157,18 @@ pub struct Module {
     pub end: u64,
 }
 
+impl Module {
+    /// Whether an address lies in it.
+    pub fn holds(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    /// Its file's name, without the folder.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 /// A GPU. Its `device` number holds within the process only; its UUID holds everywhere.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuDevice {

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rankscope_spool::Module;
+
 use crate::loader;
 use crate::recorder::Recorder;
 
@@ -14,17 +16,15 @@ pub fn explain(recorder: &Recorder) {
         return;
     }
     let modules = loader::modules();
-    let names = || modules.iter().filter_map(|module| Some((module, Path::new(&module.path).file_name()?)));
-    let probe = names().find(|(it, _)| (it.start..it.end).contains(&(explain as *const () as u64)));
+    let is_amds = |module: &Module| AMD_RUNTIMES.iter().any(|runtime| module.name().starts_with(runtime));
+    let probe = modules.iter().find(|module| module.holds(explain as *const () as u64));
     let injected = std::env::var_os("CUDA_INJECTION64_PATH").filter(|path| !path.is_empty());
     let injected = injected.as_ref().and_then(|path| Path::new(path).file_name());
-    let text = if names()
-        .any(|(_, name)| AMD_RUNTIMES.iter().any(|it| name.to_string_lossy().starts_with(it)))
-    {
+    let text = if modules.iter().any(is_amds) {
         "AMD's ROCm runtime is loaded. rankscope does not record work on AMD GPUs, so time spent waiting \
          for one counts as useful"
             .into()
-    } else if let Some((other, _)) = injected.zip(probe).filter(|(name, (_, ours))| name != ours)
+    } else if let Some((other, _)) = injected.zip(probe).filter(|&(name, ours)| name != ours.name())
         && super::TRACER.get().is_none()
     {
         format!(

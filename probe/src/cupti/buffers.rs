@@ -11,8 +11,7 @@ use rankscope_spool::clock;
 use super::buffer_pool::{BUFFER_BYTES, BufferPool};
 use super::decode::Fields;
 use super::{Tracer, memory, tracer};
-use crate::contained;
-use crate::lock;
+use crate::{contained, lock};
 
 /// Longer than any record, so that so many zeros mean the end.
 const PIECE_BYTES: usize = 16 << 10;

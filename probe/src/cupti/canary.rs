@@ -46,11 +46,7 @@ impl Canary {
     }
 
     /// Where CUPTI cannot trace one call alone, the canary is heard only while it traces all.
-    pub fn enable(&self, cupti: &Cupti) {
-        cupti.enable_call(Api::Driver, GET_VERSION_CALL, true);
-    }
-
-    pub fn disable(&self, cupti: &Cupti) {
-        cupti.enable_call(Api::Driver, GET_VERSION_CALL, false);
+    pub fn enable(cupti: &Cupti, on: bool) {
+        cupti.enable_call(Api::Driver, GET_VERSION_CALL, on);
     }
 }

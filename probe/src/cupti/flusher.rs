@@ -9,8 +9,7 @@ use rankscope_spool::clock;
 use super::held::Held;
 use super::switch::State;
 use super::{Tracer, notice};
-use crate::lock;
-use crate::{contained, threads};
+use crate::{contained, lock, threads};
 
 const PERIOD: Duration = Duration::from_millis(200);
 /// After this much silence, we check that CUPTI is still ours.

@@ -60,7 +60,7 @@ pub type TakeBack = extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
 /// A loaded CUPTI of a version whose records we can read. It is never unloaded.
 pub struct Cupti {
-    path: String,
+    pub path: String,
     version: u32,
     library: AtomicPtr<c_void>,
     /// Null unless we hold the one subscription.
@@ -81,8 +81,8 @@ pub struct Cupti {
 
 /// # Safety
 /// `F` is the type of a pointer to the function `name`.
-unsafe fn function<F>(library: NonNull<c_void>, path: &str, name: &CStr) -> Result<F, String> {
-    let address = loader::lookup(library.as_ptr(), name).ok_or_else(|| {
+unsafe fn function<F>(library: *mut c_void, path: &str, name: &CStr) -> Result<F, String> {
+    let address = loader::lookup(library, name).ok_or_else(|| {
         format!("{path} is no CUPTI that rankscope can use: it lacks {}", name.to_string_lossy())
     })?;
     // SAFETY: by the caller's promise.
@@ -109,7 +109,7 @@ impl Cupti {
         macro_rules! find {
             ($name:literal) => {
                 // SAFETY: each is assigned to a place whose type follows CUPTI's declaration.
-                unsafe { function(library, &path, $name) }
+                unsafe { function(library.as_ptr(), &path, $name) }
             };
         }
         let get_version: unsafe extern "C" fn(*mut u32) -> Status = find!(c"cuptiGetVersion")?;
@@ -164,10 +164,6 @@ impl Cupti {
         !VERSIONS_THAT_TIME_EVENTS.contains(&self.version)
     }
 
-    pub fn path(&self) -> &str {
-        &self.path
-    }
-
     /// The address of any of its functions.
     pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
         loader::lookup(self.library.load(SeqCst), name)
@@ -176,9 +172,8 @@ impl Cupti {
     /// # Safety
     /// As for [`function`].
     unsafe fn rarely_used<F>(&self, name: &CStr) -> Result<F, String> {
-        let library = NonNull::new(self.library.load(SeqCst)).ok_or("CUPTI is not loaded")?;
         // SAFETY: by the caller's promise.
-        unsafe { function(library, &self.path, name) }
+        unsafe { function(self.library.load(SeqCst), &self.path, name) }
     }
 
     /// Has `callback` called within these calls. It fails if another tool has subscribed.

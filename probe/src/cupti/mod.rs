@@ -4,12 +4,12 @@
 //! that we lend it, and hands them back on its own thread or ours, never within a launch.
 
 pub mod absence;
+mod buffer_pool;
 mod buffers;
 mod calls;
 mod canary;
 pub mod capture;
 // The one classifier. The probe cannot depend on its package, which brings SQLite.
-mod buffer_pool;
 #[allow(dead_code, reason = "the probe only asks whether a kernel communicates")]
 #[path = "../../../trace/src/communicating_kernel.rs"]
 mod communicating_kernel;
@@ -139,7 +139,7 @@ fn start() -> Result<(), String> {
     tracer.cupti.save_effort(true);
     tracer.cupti.use_buffers(buffers::lend, buffers::take_back)?;
     tracer.cupti.enable(kind::DEVICE)?;
-    tracer.canary.enable(&tracer.cupti);
+    Canary::enable(&tracer.cupti, true);
     capture::listen(tracer);
     tracer.follow_window();
     flusher::start(tracer);

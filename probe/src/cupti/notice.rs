@@ -7,9 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::driver::Driver;
-use crate::lock;
-use crate::recorder;
-use crate::{contained, threads};
+use crate::{contained, lock, recorder, threads};
 
 const SHORTEST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(5);

@@ -1,6 +1,6 @@
 //! Steps aside for a tool within the process, such as `torch.profiler`.
 //!
-//! CUPTI serves whoever registered last, and tells neither participant. So the probe exports the functions
+//! CUPTI serves whoever registered last, and tells neither tool. So the probe exports the functions
 //! by which a tool takes it over. Each first takes our records in and undoes our settings, and then
 //! passes the call on. Our own calls go to CUPTI by its handle, and never come here.
 //!
@@ -90,7 +90,7 @@ fn prepare(name: &CStr, site: u64, takes: Takes) -> Option<NonNull<c_void>> {
 /// reach. Where that cannot be told, a copy besides ours is there because the tool brought it.
 fn theirs(name: &CStr, site: u64) -> Option<NonNull<c_void>> {
     let caller = loader::module_at(site).map(|module| module.path);
-    let ours = TRACER.get().map(|tracer| tracer.cupti.path());
+    let ours = TRACER.get().map(|tracer| tracer.cupti.path.as_str());
     loader::lookup(libc::RTLD_NEXT, name)
         .or_else(|| loader::in_library(name, |path| Some(path) == caller.as_deref()))
         .or_else(|| loader::in_library(name, |path| Some(path) != ours))

@@ -9,6 +9,7 @@ use rankscope_spool::gpu::Tracing;
 use rankscope_spool::{Definition, clock};
 
 use super::calls::Group;
+use super::canary::Canary;
 use super::library::kind;
 use super::light::Light;
 use super::{Tracer, capture, notice};
@@ -96,7 +97,7 @@ impl Tracer {
         self.cupti.unsubscribe();
         self.disable();
         self.cupti.disable(kind::DEVICE);
-        self.canary.disable(&self.cupti);
+        Canary::enable(&self.cupti, false);
         let _ = self.force_flush();
         self.cupti.restore_defaults();
         true

@@ -2,7 +2,8 @@
 //!
 //! A script, a wrapper or `mpirun -x` may replace it with a tool of the user's, and the probe is then put back
 //! in front. Where the probe's file is out of reach, as after `chroot`, or the program's glibc is too old for
-//! it, it is taken out, since the loader would complain. An environment without rankscope's variables was cleared on purpose, and stays so.
+//! it, it is taken out, since the loader would complain. An environment without rankscope's variables was
+//! cleared on purpose, and stays so.
 //!
 //! This may run in a child of `vfork` or in a signal handler, so it allocates nothing and takes no lock.
 

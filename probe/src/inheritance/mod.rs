@@ -10,3 +10,4 @@ mod variables;
 
 pub use self::launchers::on_load;
 pub use self::linked_in::explain;
+pub use self::variables::Variables;

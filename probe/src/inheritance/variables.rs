@@ -23,7 +23,7 @@ impl Variables {
     }
 
     /// # Safety
-    /// The list lasts for ever and may be written to, and no other thread uses the environment.
+    /// The list lasts for ever and may be written to, and no other thread changes the environment.
     pub unsafe fn make_current(self) {
         // SAFETY: the caller's promise.
         unsafe { environ = self.0 }

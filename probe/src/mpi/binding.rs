@@ -32,11 +32,9 @@ enum Return {
 
 impl Bindings {
     pub fn new() -> Bindings {
-        let is_binding = |path: &str| {
-            LIBRARIES.iter().any(|name| path.rsplit('/').next().is_some_and(|it| it.starts_with(name)))
-        };
-        let code = loader::modules().into_iter().filter(|it| is_binding(&it.path)).map(|it| it.start..it.end);
-        Bindings { code: code.collect(), known: BTreeMap::new() }
+        let modules = loader::modules().into_iter();
+        let bindings = modules.filter(|module| LIBRARIES.iter().any(|name| module.name().starts_with(name)));
+        Bindings { code: bindings.map(|module| module.start..module.end).collect(), known: BTreeMap::new() }
     }
 
     /// The call site for a wrapper that returns to `address`.

@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rankscope_spool::nccl::Entry;
 
-use crate::recorder::Recorder;
-use crate::recorder::lane;
+use crate::recorder::{Recorder, lane};
 
 /// A call that has not returned.
 #[derive(Clone, Copy)]

@@ -12,7 +12,7 @@ mod text;
 use std::ffi::c_int;
 
 use rankscope_spool::preload;
-use rankscope_spool::settings::{NVTX_INJECTION, Settings};
+use rankscope_spool::settings::NVTX_INJECTION;
 
 use crate::recorder::{self, Recorder};
 use crate::source::Source;
@@ -28,8 +28,7 @@ static SOURCE: Source = Source::new("nvtx", || !identity::is_worker());
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn InitializeInjectionNvtx2(export_table: Option<table::ExportTable>) -> c_int {
     let fill = || {
-        let settings = recorder::current().map(|it| it.settings.clone()).or_else(Settings::from_env);
-        settings.filter(|it| it.records("nvtx"))?;
+        recorder::settings_for("nvtx")?;
         // SAFETY: by the caller's promise.
         unsafe { table::fill(export_table?) }
     };

@@ -33,10 +33,8 @@ pub fn on_load() {
     }
     look_for_gcc();
     let modules = loader::modules();
-    let ours = module_of(&modules, on_load as *const () as usize);
-    if let Some(ours) =
-        ours.filter(|_| modules.iter().any(|it| file_name(&it.path).starts_with("libacchost")))
-    {
+    let has_nvhpc = modules.iter().any(|module| module.name().starts_with("libacchost"));
+    if has_nvhpc && let Some(ours) = modules.iter().find(|module| module.holds(on_load as *const () as u64)) {
         let mut list: OsString = std::env::var_os(LIBRARIES).unwrap_or_default();
         if !list.to_string_lossy().split(';').any(|library| library == ours.path) {
             list.push(if list.is_empty() { "" } else { ";" });
@@ -49,7 +47,7 @@ pub fn on_load() {
 
 /// Registers with libgomp if it has been loaded. Python loads it late, but before CUDA starts.
 pub fn look_for_gcc() {
-    let has_libgomp = || loader::modules().iter().any(|module| is_libgomp(&module.path));
+    let has_libgomp = || loader::modules().iter().any(is_libgomp);
     let found = (is_wanted() && has_libgomp()).then(|| loader::next(c"acc_prof_register")).flatten();
     if let Some(register) = found.filter(|found| is_in_libgomp(found.addr().get())) {
         // SAFETY: that is the function's type, and it may be called at any time outside a callback.
@@ -108,17 +106,9 @@ fn is_wanted() -> bool {
 }
 
 fn is_in_libgomp(address: usize) -> bool {
-    module_of(&loader::modules(), address).is_some_and(|module| is_libgomp(&module.path))
+    loader::module_at(address as u64).as_ref().is_some_and(is_libgomp)
 }
 
-fn is_libgomp(path: &str) -> bool {
-    file_name(path).starts_with("libgomp")
-}
-
-fn module_of(modules: &[Module], address: usize) -> Option<&Module> {
-    modules.iter().find(|module| (module.start..module.end).contains(&(address as u64)))
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+fn is_libgomp(module: &Module) -> bool {
+    module.name().starts_with("libgomp")
 }

@@ -14,7 +14,7 @@ pub fn outside_runtime() -> u64 {
     let skipped = SKIPPED.get_or_init(|| {
         let ours = outside_runtime as *const () as u64;
         let modules = loader::modules().into_iter();
-        let skipped = modules.filter(|it| super::is_libgomp(&it.path) || (it.start..it.end).contains(&ours));
+        let skipped = modules.filter(|module| super::is_libgomp(module) || module.holds(ours));
         skipped.map(|module| module.start..module.end).collect()
     });
     let mut frames = [std::ptr::null_mut(); MAX_FRAMES];

@@ -22,10 +22,10 @@ use rankscope_spool::nccl::{Membership, SUCCESS};
 use self::interface::{Descriptor, GROUP_END_BEGINS, Handle, Table, kind};
 pub use self::offer::offer;
 use super::identity::{self, Repeats};
-use super::{SOURCE, communicators, intercept, launching};
-use crate::contained;
-use crate::lock;
+use super::intercept::{self, Operation};
+use super::{SOURCE, communicators, launching};
 use crate::recorder::Recorder;
+use crate::{contained, lock};
 
 const WANTED: u64 = {
     use kind::*;
@@ -59,16 +59,11 @@ impl Context {
     }
 
     /// The interposer is recording the call that NCCL tells of.
-    fn share(&self, recorder: &Recorder, operation: intercept::Operation) -> Handle {
-        if self.handle.swap(operation.communicator, Relaxed) != operation.communicator {
-            communicators::adopt(
-                recorder,
-                operation.communicator as usize,
-                &self.membership,
-                operation.start_ns,
-            );
+    fn share(&self, recorder: &Recorder, Operation { start_ns, communicator }: Operation) -> Handle {
+        if self.handle.swap(communicator, Relaxed) != communicator {
+            communicators::adopt(recorder, communicator as usize, &self.membership, start_ns);
         }
-        operation.start_ns as Handle
+        start_ns as Handle
     }
 }
 

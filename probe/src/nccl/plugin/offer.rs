@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 
 use rankscope_spool::nccl::PLUGIN_FILE;
-use rankscope_spool::settings::Settings;
 
 use super::TABLE;
 use super::interface::{TABLES, Table};
@@ -22,8 +21,7 @@ const DEFAULT_NAME: &CStr = c"libnccl-profiler.so";
 
 /// For when CUDA starts, which it does before NCCL looks.
 pub fn offer() {
-    let settings = recorder::current().map(|recorder| recorder.settings.clone()).or_else(Settings::from_env);
-    if settings.is_some_and(|settings| settings.records(crate::nccl::NAME)) && !has_other_plugin() {
+    if recorder::settings_for(crate::nccl::NAME).is_some() && !has_other_plugin() {
         load();
     }
 }

@@ -12,8 +12,7 @@ use rankscope_spool::nccl::{COPY_ENGINES, Launch, Task};
 
 use super::interface::Handle;
 use crate::nccl::calls::unique;
-use crate::recorder::Recorder;
-use crate::recorder::lane;
+use crate::recorder::{Recorder, lane};
 
 /// Has no destructor, so that calls from other destructors are safe.
 struct Local {
