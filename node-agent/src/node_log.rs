@@ -27,27 +27,10 @@ pub fn say(line: &str) {
 impl NodeLog {
     pub fn new(host: &str) -> NodeLog {
         let process = ProcessKey { created_ns: clock::now_ns(), pid: std::process::id() };
-        NodeLog {
-            entry: NodeEntry {
-                node: NodeFile {
-                    host: host.into(),
-                    wall: WallAnchor::from_ns(clock::raw_and_wall_ns()),
-                    ..NodeFile::default()
-                },
-                ..NodeEntry::default()
-            },
-            gpus: Vec::new(),
-            frame: Frame {
-                content: Content::Node,
-                process,
-                sequence: 0,
-                time_ns: 0,
-                exited_ns: 0,
-                unrecorded: 0,
-                waiting_ns: 0,
-            },
-            has_news: true,
-        }
+        let wall = WallAnchor::from_ns(clock::raw_and_wall_ns());
+        let node = NodeFile { host: host.into(), wall, ..NodeFile::default() };
+        let entry = NodeEntry { node, ..NodeEntry::default() };
+        NodeLog { entry, gpus: Vec::new(), frame: Frame::new(Content::Node, process, 0), has_news: true }
     }
 
     /// Says it once, in the agent's log and in the report.

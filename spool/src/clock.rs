@@ -15,7 +15,7 @@ pub fn wall_ns() -> u64 {
 pub fn raw_and_wall_ns() -> (u64, u64) {
     // The quickest of three is unlikely to have been preempted between its reads.
     let attempt = || {
-        let (before, wall, after) = (now_ns(), read(libc::CLOCK_REALTIME), now_ns());
+        let (before, wall, after) = (now_ns(), wall_ns(), now_ns());
         (after - before, before.midpoint(after), wall)
     };
     let (_, raw, wall) = attempt().min(attempt()).min(attempt());

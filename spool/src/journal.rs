@@ -72,6 +72,13 @@ pub struct Frame {
     pub waiting_ns: u64,
 }
 
+impl Frame {
+    /// One whose other fields are zero.
+    pub fn new(content: Content, process: ProcessKey, time_ns: u64) -> Frame {
+        Frame { content, process, sequence: 0, time_ns, exited_ns: 0, unrecorded: 0, waiting_ns: 0 }
+    }
+}
+
 /// Appends frames to a journal that nobody else writes to.
 pub struct Writer {
     file: File,
@@ -196,15 +203,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut writer = Writer::open(file.path()).unwrap();
         let process = ProcessKey { created_ns: 5, pid: 6 };
-        let frame = Frame {
-            content: Content::Records,
-            process,
-            sequence: 0,
-            time_ns: 7,
-            exited_ns: 0,
-            unrecorded: 0,
-            waiting_ns: 0,
-        };
+        let frame = Frame::new(Content::Records, process, 7);
         let ends = PAYLOADS.map(|payload| {
             writer.append(&frame, payload).unwrap();
             fs::metadata(file.path()).unwrap().len() as usize

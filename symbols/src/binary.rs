@@ -40,15 +40,15 @@ pub struct Symbol {
 /// One of the functions that an address is in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Location {
-    /// As in [`Frame`].
+    /// Its name, or else its file and offset.
     pub function: String,
-    /// Likewise.
+    /// The source file, where DWARF gives it.
     pub file: Option<String>,
-    /// Likewise.
+    /// The line in that file.
     pub line: Option<u32>,
-    /// Likewise.
+    /// Whether the compiler put it into its caller.
     pub inlined: bool,
-    /// Likewise.
+    /// Whether `function` is a name.
     pub named: bool,
 }
 

@@ -1,24 +1,8 @@
 //! The names of kernels, copies and CUDA calls, as programmers write them.
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
-/// The templates of PyTorch and CUTLASS nest more deeply than the demangler expects.
-const RECURSION_LIMIT: u32 = 256;
-
 /// A kernel with its namespaces and template arguments, but no parameters or return type.
 pub fn kernel(symbol: &str) -> String {
-    let demangle = || {
-        let parsed =
-            Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(RECURSION_LIMIT));
-        let options = DemangleOptions::new()
-            .no_params()
-            .no_return_type()
-            .hide_expression_literal_types()
-            .recursion_limit(RECURSION_LIMIT);
-        parsed.ok()?.demangle_with_options(&options).ok()
-    };
-    // Without the check, a C kernel named `f` would be read as the type `float`.
-    symbol.starts_with("_Z").then(demangle).flatten().unwrap_or_else(|| symbol.into())
+    crate::names::cpp(symbol).unwrap_or_else(|| symbol.into())
 }
 
 /// A CUDA function without what the headers' macros and CUPTI add to its name.

@@ -2,7 +2,7 @@
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
 
-/// The templates of PyTorch and Kokkos nest more deeply than the demangler expects.
+/// The templates of PyTorch, CUTLASS and Kokkos nest more deeply than the demangler expects.
 const RECURSION_LIMIT: u32 = 256;
 
 /// A C++, Rust or Fortran symbol with its scopes and no parameters. The copies that a compiler makes of
@@ -40,7 +40,7 @@ fn rust(symbol: &str) -> Option<String> {
     (symbol.starts_with("_R") || with_hash != without).then_some(without)
 }
 
-fn cpp(symbol: &str) -> Option<String> {
+pub(crate) fn cpp(symbol: &str) -> Option<String> {
     // Without the check, a C function named `f` would be read as the type `float`.
     symbol.strip_prefix("_Z")?;
     let parsed = cpp_demangle::Symbol::new_with_options(

@@ -38,6 +38,7 @@ enum Content {
     Generated,
 }
 
+#[derive(Default)]
 pub struct AddressSpace {
     pid: u32,
     mappings: BTreeMap<u64, (Mapping, Option<Content>)>,
@@ -57,20 +58,7 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new(pid: u32) -> AddressSpace {
-        AddressSpace {
-            pid,
-            mappings: BTreeMap::new(),
-            read_ns: 0,
-            vain_reads: 0,
-            files: BTreeMap::new(),
-            unwinder: Unwinder::new(),
-            perf_map: PerfMap::new(pid),
-            code_numbers: FxHashMap::default(),
-            generated: FxHashMap::default(),
-            stack_numbers: FxHashMap::default(),
-            codes: Numbered::default(),
-            stacks: Numbered::default(),
-        }
+        AddressSpace { pid, ..AddressSpace::default() }
     }
 
     /// Learns of what was mapped while no event was there to report it.
@@ -188,7 +176,7 @@ impl AddressSpace {
 
     fn generated_at(&mut self, address: u64) -> (u32, bool) {
         self.generated.get(&address).copied().unwrap_or_else(|| {
-            let name = self.perf_map.name(address).unwrap_or_default().to_owned();
+            let name = self.perf_map.name(self.pid, address).unwrap_or_default().to_owned();
             let is_python = name.starts_with("py::");
             let found = (self.number(Code::Generated { name }), is_python);
             *self.generated.entry(address).or_insert(found)

@@ -11,7 +11,8 @@ use super::procfs;
 pub fn pid_of_owner(key: ProcessKey) -> Option<u32> {
     let spool = format!("/{}", key.file_name());
     let maps_it = |pid: &u32| procfs::maps(*pid).is_some_and(|maps| maps.contains(&spool));
-    let namesakes = || procfs::processes().into_iter().filter(|&pid| own_id(pid, pid) == Some(key.pid));
+    let namesakes =
+        || procfs::numbered_entries("/proc").into_iter().filter(|&pid| own_id(pid, pid) == Some(key.pid));
     Some(key.pid).filter(maps_it).or_else(|| namesakes().find(maps_it))
 }
 

@@ -36,12 +36,10 @@ impl LockedMemory {
     /// rank of a full node gets a middling one and every thread a small one.
     pub fn affordable(&self, wanted_bytes: usize) -> usize {
         let fits = |&bytes: &usize| {
-            let eighths = if bytes > 256 << 10 {
-                2
-            } else if bytes > 128 << 10 {
-                5
-            } else {
-                6
+            let eighths = match bytes >> 10 {
+                ..=128 => 6,
+                129..=256 => 5,
+                _ => 2,
             };
             self.used_bytes + bytes <= self.limit_bytes / 8 * eighths
         };

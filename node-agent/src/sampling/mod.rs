@@ -68,7 +68,7 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
     let mut node = Node::new(batches);
     let mut processes: BTreeMap<u32, Process> = BTreeMap::new();
     loop {
-        let first = match processes.values().map(Process::rest).min() {
+        let first = match processes.values().map(|process| process.rate.rest()).min() {
             None => requests.recv().map_err(|_| RecvTimeoutError::Disconnected),
             Some(rest) => requests.recv_timeout(rest),
         };
@@ -96,11 +96,14 @@ fn add_rank(processes: &mut BTreeMap<u32, Process>, key: ProcessKey, budget: Bud
     let found = container::pid_of_owner(key);
     let pid = found.unwrap_or(key.pid);
     match processes.get_mut(&pid) {
-        Some(known) if found.is_none() || !known.was_refused() => return known.set_budget(budget),
+        Some(known) if found.is_none() || !known.was_refused() => {
+            known.budget = budget;
+            return;
+        }
         // It has become another program since, which gets another try.
         Some(known) => known.stop(node),
-        None if found.is_none() => return Process::of_rank(key, budget).give_up(node),
+        None if found.is_none() => return Process::new(key, Vec::new(), budget).give_up(node),
         None => {}
     }
-    processes.insert(pid, Process::of_rank(ProcessKey { pid, ..key }, budget));
+    processes.insert(pid, Process::new(ProcessKey { pid, ..key }, Vec::new(), budget));
 }

@@ -3,11 +3,11 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::ptr::NonNull;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_header, perf_event_mmap_page};
 use perf_event_open_sys::perf_event_open;
 
@@ -49,7 +49,7 @@ pub struct Event {
     pub shape: Shape,
     pub sees_kernel: bool,
     /// The first page, then the ring. The mapping keeps the event alive.
-    memory: NonNull<u64>,
+    memory: MmapRaw,
     page_bytes: usize,
 }
 
@@ -72,20 +72,11 @@ impl Event {
         let opened = open(thread, shape, true).map(|file| (file, true));
         let (file, sees_kernel) =
             opened.or_else(|_| open(thread, shape, false).map(|file| (file, false))).map_err(refusal)?;
-        let (page_bytes, access) = (page_bytes(), libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: a new mapping, at a place of the kernel's choice.
-        let memory = unsafe {
-            libc::mmap(
-                std::ptr::null_mut(),
-                page_bytes + shape.ring_bytes,
-                access,
-                libc::MAP_SHARED,
-                file.as_raw_fd(),
-                0,
-            )
-        };
-        let memory =
-            NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED).ok_or(Refusal::NoMemory)?;
+        let page_bytes = page_bytes();
+        let memory = MmapOptions::new()
+            .len(page_bytes + shape.ring_bytes)
+            .map_raw(&file)
+            .or(Err(Refusal::NoMemory))?;
         Ok(Event { shape, sees_kernel, memory, page_bytes })
     }
 
@@ -100,7 +91,10 @@ impl Event {
         let ring_words = self.shape.ring_bytes / 8;
         // SAFETY: these words lie in the ring between tail and head, which the kernel leaves alone.
         let part = |at: usize, words: usize| unsafe {
-            std::slice::from_raw_parts(self.memory.as_ptr().add(self.page_bytes / 8 + at), words)
+            std::slice::from_raw_parts(
+                self.memory.as_ptr().cast::<u64>().add(self.page_bytes / 8 + at),
+                words,
+            )
         };
         while tail < head {
             let at = tail as usize % ring_words;
@@ -133,14 +127,7 @@ impl Event {
 
     fn field(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: an aligned word of the first page, which is mapped for as long as `self` lives.
-        unsafe { AtomicU64::from_ptr(self.memory.as_ptr().byte_add(offset)) }
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: the mapping that `open` made, to which no reference is left.
-        unsafe { libc::munmap(self.memory.as_ptr().cast(), self.page_bytes + self.shape.ring_bytes) };
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 }
 
@@ -170,18 +157,12 @@ fn open(thread: u32, shape: Shape, sees_kernel: bool) -> io::Result<OwnedFd> {
     attributes.set_context_switch(1);
     attributes.set_sample_id_all(1);
     attributes.set_use_clockid(1);
-    // SAFETY: the attributes state their own size, and a descriptor that is returned is ours.
-    unsafe {
-        match perf_event_open(
-            &mut attributes,
-            thread as libc::pid_t,
-            -1,
-            -1,
-            sys::PERF_FLAG_FD_CLOEXEC.into(),
-        ) {
-            -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
-        }
+    let (thread, flags) = (thread as libc::pid_t, sys::PERF_FLAG_FD_CLOEXEC.into());
+    // SAFETY: the attributes state their own size.
+    match unsafe { perf_event_open(&mut attributes, thread, -1, -1, flags) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, and nobody else has it.
+        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
     }
 }
 

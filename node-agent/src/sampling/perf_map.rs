@@ -8,8 +8,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use super::container;
 
+#[derive(Default)]
 pub struct PerfMap {
-    pid: u32,
     file: Option<BufReader<File>>,
     /// A line that is not complete yet.
     line: Vec<u8>,
@@ -18,13 +18,9 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
-    pub fn new(pid: u32) -> PerfMap {
-        PerfMap { pid, file: None, line: Vec::new(), functions: BTreeMap::new() }
-    }
-
-    pub fn name(&mut self, address: u64) -> Option<&str> {
+    pub fn name(&mut self, pid: u32, address: u64) -> Option<&str> {
         if self.known(address).is_none() {
-            self.read_on();
+            self.read_on(pid);
         }
         self.known(address)
     }
@@ -34,30 +30,11 @@ impl PerfMap {
         (address < *end).then_some(name)
     }
 
-    /// Opens the file, if it is there by now.
-    fn find(&mut self) {
-        // Anyone can put anything into /tmp.
-        let open = |path: &str| {
-            let file = File::options()
-                .read(true)
-                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-                .open(path)
-                .ok()?;
-            // SAFETY: always succeeds.
-            file.metadata()
-                .ok()
-                .filter(|it| it.is_file() && it.uid() == unsafe { libc::geteuid() })
-                .map(|_| file)
-        };
+    fn read_on(&mut self, pid: u32) {
         if self.file.is_none() {
-            let pid = self.pid;
             let name = format!("/tmp/perf-{}.map", container::own_id(pid, pid).unwrap_or(pid));
-            self.file = open(&format!("/proc/{pid}/root{name}")).or_else(|| open(&name)).map(BufReader::new);
+            self.file = open_own(&format!("/proc/{pid}/root{name}")).or_else(|| open_own(&name));
         }
-    }
-
-    fn read_on(&mut self) {
-        self.find();
         let Some(file) = &mut self.file else { return };
         while file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
             let text = String::from_utf8_lossy(&self.line);
@@ -70,4 +47,13 @@ impl PerfMap {
             self.line.clear();
         }
     }
+}
+
+/// Anyone can put anything into /tmp.
+fn open_own(path: &str) -> Option<BufReader<File>> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+    let status = file.metadata().ok()?;
+    // SAFETY: always succeeds.
+    (status.is_file() && status.uid() == unsafe { libc::geteuid() }).then(|| BufReader::new(file))
 }

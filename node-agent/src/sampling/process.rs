@@ -1,7 +1,6 @@
 //! One process that is being sampled: a rank, or something that a rank started.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::{Content, Frame};
@@ -28,35 +27,18 @@ const OWN_THREADS: &str = "rankscope";
 const NO_MEMORY: &str = "some threads were not sampled, or not all the time, for want of locked memory. Raise \
                          `ulimit -l` or kernel.perf_event_mlock_kb";
 
-fn attach(
-    node: &mut Node,
-    thread: &mut Thread,
-    id: u32,
-    is_main: bool,
-    period_ns: u64,
-) -> Result<(), Refusal> {
-    let has_turn = is_main || !node.is_starving();
-    let outcome = if has_turn { thread.attach(period_ns, node) } else { Err(Refusal::NoMemory) };
-    thread.lacks_memory = matches!(outcome, Err(Refusal::NoMemory));
-    if is_main && thread.lacks_memory {
-        node.starve(id)
-    } else {
-        node.stop_starving(id)
-    }
-    outcome
-}
-
 pub struct Process {
     key: ProcessKey,
     ancestors: Vec<u32>,
-    budget: Budget,
+    /// Its parent's, until it turns out to be a rank of its own.
+    pub budget: Budget,
     space: AddressSpace,
     threads: BTreeMap<u32, Thread>,
     ended: Vec<ThreadPlacement>,
     /// Each with the time at which it was first seen.
     children: BTreeMap<u32, u64>,
     batch: Batch,
-    rate: SamplingRate,
+    pub rate: SamplingRate,
     sequence: u64,
     next_survey_ns: u64,
     next_placement_ns: u64,
@@ -65,7 +47,7 @@ pub struct Process {
 }
 
 impl Process {
-    fn new(key: ProcessKey, ancestors: Vec<u32>, budget: Budget) -> Process {
+    pub fn new(key: ProcessKey, ancestors: Vec<u32>, budget: Budget) -> Process {
         Process {
             key,
             ancestors,
@@ -84,10 +66,6 @@ impl Process {
         }
     }
 
-    pub fn of_rank(key: ProcessKey, budget: Budget) -> Process {
-        Process::new(key, Vec::new(), budget)
-    }
-
     /// Tells the journal why a rank that cannot be found has no samples.
     pub fn give_up(mut self, node: &mut Node) {
         let failure = Some("the process ended or replaced itself at once, or the agent cannot see it".into());
@@ -100,11 +78,6 @@ impl Process {
         Process::new(key, ancestors.collect(), self.budget.clone())
     }
 
-    /// For a process that turns out to be a rank of its own.
-    pub fn set_budget(&mut self, budget: Budget) {
-        self.budget = budget;
-    }
-
     /// Whether the kernel would not let it be sampled, as while a container's setuid starter ran in it.
     pub fn was_refused(&self) -> bool {
         let is_refused = |main: &Thread| !main.is_sampled() && !main.lacks_memory;
@@ -115,11 +88,6 @@ impl Process {
     pub fn stop(&mut self, node: &mut Node) {
         self.flush(node, true);
         self.threads.values_mut().for_each(|thread| thread.detach(node));
-    }
-
-    /// How long it can be left alone.
-    pub fn rest(&self) -> Duration {
-        self.rate.rest()
     }
 
     /// Does what is due, and adds the process's new children to `found`. Returns whether there is more to come.
@@ -208,7 +176,7 @@ impl Process {
             };
             let mut thread = Thread::new(pid, id, state);
             let wanted = !self.is_forbidden && !self.has_stopped;
-            match wanted.then(|| attach(node, &mut thread, id, id == pid, period_ns)) {
+            match wanted.then(|| thread.attach(period_ns, node)) {
                 None | Some(Ok(())) => {}
                 Some(Err(Refusal::Gone)) => continue,
                 Some(Err(Refusal::NoMemory)) => self.note(NO_MEMORY),
@@ -231,7 +199,7 @@ impl Process {
         let (pid, has_stopped) = (self.key.pid, self.has_stopped);
         for (&id, thread) in self.threads.iter_mut().filter(|(_, it)| it.lacks_memory && !has_stopped) {
             let is_due = !thread.has_ended && (id == pid || thread.is_running());
-            if is_due && attach(node, thread, id, id == pid, period_ns).is_ok() {
+            if is_due && thread.attach(period_ns, node).is_ok() {
                 self.space.read_maps();
             }
         }
@@ -242,11 +210,7 @@ impl Process {
         let others = self.threads.iter_mut().filter(|(id, _)| **id != self.key.pid).map(|(_, it)| it);
         let idle = others.filter(|it| it.is_sampled() && !it.has_ended && it.time.is_blocked());
         let Some(thread) = idle.min_by_key(|it| it.running_ns()) else { return };
-        let complete_ns = thread.drain(&mut self.space, node, news);
-        if !thread.has_ended {
-            thread.time.advance(complete_ns);
-        }
-        thread.detach(node);
+        thread.drain_and_detach(&mut self.space, node, news);
         thread.lacks_memory = true;
         node.owed_rings -= 1;
         self.note(NO_MEMORY);
@@ -286,15 +250,9 @@ impl Process {
             batch.placement = self.placement(node);
         }
         self.sequence += 1;
-        let frame = Frame {
-            content: Content::Samples,
-            process: self.key,
-            sequence: self.sequence,
-            time_ns,
-            exited_ns: if is_last { time_ns } else { 0 },
-            unrecorded: 0,
-            waiting_ns: 0,
-        };
+        let exited_ns = if is_last { time_ns } else { 0 };
+        let frame =
+            Frame { sequence: self.sequence, exited_ns, ..Frame::new(Content::Samples, self.key, time_ns) };
         let payload = serde_json::to_vec(&batch).unwrap_or_default();
         // About what compression leaves, and a frame's header.
         self.budget.spend(payload.len() as u64 / 2 + 100);

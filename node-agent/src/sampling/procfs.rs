@@ -27,15 +27,11 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
     text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
 }
 
-pub fn processes() -> Vec<u32> {
-    numbered_entries("/proc")
-}
-
 pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
-fn numbered_entries(folder: &str) -> Vec<u32> {
+pub fn numbered_entries(folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

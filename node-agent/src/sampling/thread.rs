@@ -52,16 +52,12 @@ impl Thread {
     pub fn new(pid: u32, id: u32, state: char) -> Thread {
         // Its samples must go by the same number as the calls that it records itself.
         let (now_ns, own_id) = (now_ns(), container::own_id(pid, id).unwrap_or(id));
+        let longest_ns = if id == pid { MAIN_PIECE_NS } else { u64::MAX };
         Thread {
             pid,
             id,
             event: None,
-            time: ThreadTime::new(
-                own_id,
-                place_of(state),
-                now_ns,
-                if id == pid { MAIN_PIECE_NS } else { u64::MAX },
-            ),
+            time: ThreadTime::new(own_id, run_state_of(state), now_ns, longest_ns),
             has_ended: false,
             lacks_memory: false,
             is_crowded: false,
@@ -91,10 +87,18 @@ impl Thread {
     }
 
     pub fn attach(&mut self, period_ns: u64, node: &mut Node) -> Result<(), Refusal> {
-        let ring_bytes =
-            node.memory.affordable(if self.id == self.pid { MAIN_RING_BYTES } else { SMALLEST_RING });
-        let event =
-            node.memory.open(self.id, Shape { period_ns, stack_bytes: FIRST_STACK_BYTES, ring_bytes })?;
+        let is_main = self.id == self.pid;
+        let ring_bytes = node.memory.affordable(if is_main { MAIN_RING_BYTES } else { SMALLEST_RING });
+        let shape = Shape { period_ns, stack_bytes: FIRST_STACK_BYTES, ring_bytes };
+        let has_turn = is_main || !node.is_starving();
+        let opened = if has_turn { node.memory.open(self.id, shape) } else { Err(Refusal::NoMemory) };
+        self.lacks_memory = matches!(opened, Err(Refusal::NoMemory));
+        if is_main && self.lacks_memory {
+            node.starve(self.id)
+        } else {
+            node.stop_starving(self.id)
+        }
+        let event = opened?;
         // Opening a node's first event can take a long time, of which nothing is known.
         self.time.lose(now_ns(), self.run_state());
         self.time.lost_ns = 0;
@@ -105,6 +109,15 @@ impl Thread {
 
     pub fn detach(&mut self, node: &mut Node) {
         self.event.take().into_iter().for_each(|event| node.memory.close(event));
+    }
+
+    /// Accounts for its time until now, and gives back its ring.
+    pub fn drain_and_detach(&mut self, space: &mut AddressSpace, node: &mut Node, news: &mut News) {
+        let complete_ns = self.drain(space, node, news);
+        if !self.has_ended {
+            self.time.advance(complete_ns);
+        }
+        self.detach(node);
     }
 
     /// Reads the new records, and returns the time up to which they are complete.
@@ -176,12 +189,8 @@ impl Thread {
             return;
         }
         let Ok(new) = node.memory.open(self.id, shape) else { return };
-        let time_ns = self.drain(space, node, news);
-        if !self.has_ended {
-            self.time.advance(time_ns);
-        }
+        self.drain_and_detach(space, node, news);
         self.time.restart(period_ns, new.sees_kernel);
-        self.detach(node);
         self.event = Some(new);
     }
 
@@ -228,10 +237,10 @@ impl Thread {
     }
 
     fn run_state(&self) -> Option<RunState> {
-        procfs::name_and_state(self.pid, self.id).map(|(_, state)| place_of(state))
+        procfs::name_and_state(self.pid, self.id).map(|(_, state)| run_state_of(state))
     }
 }
 
-fn place_of(state: char) -> RunState {
+fn run_state_of(state: char) -> RunState {
     if state == 'R' { RunState::OnCpu } else { RunState::Blocked }
 }

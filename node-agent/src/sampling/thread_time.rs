@@ -69,7 +69,7 @@ impl ThreadTime {
     }
 
     pub fn switch(&mut self, time_ns: u64, to: RunState) {
-        // The first switch, or the first after a loss, may show that the place was guessed wrongly.
+        // The first switch, or the first after a loss, may show that the state was guessed wrongly.
         match (self.run_state, to) {
             (RunState::OnCpu, RunState::OnCpu) => self.run_state = RunState::Preempted,
             (_, RunState::Preempted | RunState::Blocked) => self.run_state = RunState::OnCpu,

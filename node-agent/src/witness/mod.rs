@@ -130,7 +130,9 @@ impl Witness {
             if let Some(subject) = self.subjects.remove(&glimpse.process) {
                 lock(&self.ranks).retain(|&rank| rank != glimpse.process);
                 let death = subject.death(&glimpse);
-                news.extend(subject.keys.iter().map(|&key| frame(key, &death)));
+                let json = serde_json::to_vec(&death).unwrap_or_default();
+                let frame = |key| Frame::new(Content::Death, key, death.by.0 as u64);
+                news.extend(subject.keys.iter().map(|&key| (frame(key), json.clone())));
             }
         }
         if began_ns - self.recounted_ns > RECOUNT_PERIOD_NS {
@@ -224,12 +226,6 @@ fn await_death(process: Identity, spool: &Spool, ranks: &Mutex<Vec<Identity>>) -
         glimpse.is_alone = look_around().or(is_alone);
     }
     Some(glimpse)
-}
-
-fn frame(process: ProcessKey, death: &Death) -> (Frame, Vec<u8>) {
-    let (content, time_ns) = (Content::Death, death.by.0 as u64);
-    let frame = Frame { content, process, sequence: 0, time_ns, exited_ns: 0, unrecorded: 0, waiting_ns: 0 };
-    (frame, serde_json::to_vec(death).unwrap_or_default())
 }
 
 /// By name, since the numbers differ between architectures.

@@ -32,10 +32,10 @@ pub(crate) struct Segments(Range<u64>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Backlog<'a> {
-    spool: &'a Spool,
-    ring: Ring<'a>,
+    pub(super) spool: &'a Spool,
+    pub(super) ring: Ring<'a>,
     /// Where the ring's data lies in the spool.
-    first_word: usize,
+    pub(super) first_word: usize,
 }
 
 thread_local! {
@@ -43,15 +43,7 @@ thread_local! {
     static IS_ADDING: Cell<bool> = const { Cell::new(false) };
 }
 
-impl<'a> Backlog<'a> {
-    pub(crate) fn new(spool: &'a Spool, ring: Ring<'a>, first_word: usize) -> Backlog<'a> {
-        Backlog { spool, ring, first_word }
-    }
-
-    pub(crate) fn fill(&self) -> f32 {
-        self.ring.fill()
-    }
-
+impl Backlog<'_> {
     /// Returns false if there is no room, or no memory.
     pub(crate) fn add(&self, chunk: &Chunk, need: Need) -> bool {
         let mut bytes = Vec::with_capacity(chunk.words.len());
@@ -93,7 +85,7 @@ impl<'a> Backlog<'a> {
         while let Ok(mut segments) = self.spool.segments.try_lock()
             && (segments.0.start + 1) * SEGMENT_WORDS <= self.ring.tail()
         {
-            self.spool.discard(self.segment(segments.0.start));
+            self.spool.mapping.discard(self.segment(segments.0.start));
             segments.0.start += 1;
         }
     }

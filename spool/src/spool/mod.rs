@@ -149,10 +149,6 @@ impl Spool {
         Ok(())
     }
 
-    pub(crate) fn discard(&self, words: Range<usize>) {
-        self.mapping.discard(words);
-    }
-
     /// The writing end of one more ring; the first is for definitions. `None` if the spool has no
     /// more rings, or no memory for one.
     pub fn add_ring(&self) -> Option<Producer<'_>> {
@@ -171,12 +167,12 @@ impl Spool {
     pub(crate) fn backlog(&self) -> Option<Backlog<'_>> {
         let words = self.geometry.backlog();
         let ring = Ring::new(&self.mapping.words()[words.clone()])?;
-        Some(Backlog::new(self, ring, words.start + CONTROL_WORDS))
+        Some(Backlog { spool: self, ring, first_word: words.start + CONTROL_WORDS })
     }
 
     /// The share of the backlog that is in use.
     pub fn backlog_fill(&self) -> f32 {
-        self.backlog().map_or(0.0, |backlog| backlog.fill())
+        self.backlog().map_or(0.0, |backlog| backlog.ring.fill())
     }
 
     /// For the owner to call now and then. It gives back the memory of a backlog that has been saved, and

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use rankscope_report::{printable, shortened};
 use serde_json::{Value, json};
 
 use crate::index::Index;
-use rankscope_report::{printable, shortened};
 
 /// A longer text in the report is cut.
 const MAX_CHARACTERS: usize = 4000;

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rankscope_report::{printable, shortened};
 use rankscope_trace::StringId;
 use serde_json::{Value, json};
 
 use crate::index::{Chunk, Index, NameTotal};
-use rankscope_report::{printable, shortened};
 
 /// A longer name or description of an event is cut. Templated kernels reach tens of thousands.
 const MAX_CHARACTERS: usize = 2000;

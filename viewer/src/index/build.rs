@@ -142,10 +142,7 @@ fn reading_order(ranks: &[Rank], findings: &[Finding]) -> (Vec<usize>, usize) {
 
 fn span_name(kind: SpanKind) -> String {
     match kind {
-        SpanKind::Wait(kind) => {
-            serde_json::to_value(kind).ok().and_then(|it| Some(it.as_str()?.replace('_', " ")))
-        }
-        SpanKind::CriticalPath => None,
+        SpanKind::Wait(kind) => serde_json::json!(kind).as_str().unwrap_or_default().replace('_', " "),
+        SpanKind::CriticalPath => "critical path".into(),
     }
-    .unwrap_or_else(|| "critical path".into())
 }

@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use rankscope_analysis::Report;
+use rankscope_report::shortened;
 use rankscope_report::words::{capitalised, numbered};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, StackId, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-
-use rankscope_report::shortened;
 
 /// A tree keeps this many frames, the widest. What is cut counts as its caller's own time.
 const MAX_FRAMES: usize = 4000;

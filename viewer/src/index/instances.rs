@@ -3,7 +3,6 @@
 use rankscope_analysis::{Finding, WorstInstance};
 use rankscope_trace::Timeline;
 
-use super::slice::Lane;
 use super::source::SpanRow;
 use super::totals::NameTotal;
 
@@ -14,12 +13,9 @@ const MAX_BLAMED: usize = 4;
 /// Findings after these get no detail in a file.
 pub const MAX_FINDINGS: usize = 12;
 
-/// Whether a span is a wait for the late rank of an instance, during it.
-pub fn is_part_of(worst: &WorstInstance, &[start, end, lane, _, cause]: &SpanRow) -> bool {
-    cause == i64::from(worst.rank)
-        && Lane(lane as u32).is_wait()
-        && start < worst.end_ns
-        && end > worst.start_ns
+/// Whether a wait is for the late rank of an instance, during it.
+pub fn is_part_of(worst: &WorstInstance, &[start, end, _, _, cause]: &SpanRow) -> bool {
+    cause == i64::from(worst.rank) && start < worst.end_ns && end > worst.start_ns
 }
 
 /// Adds a rank to those that wait, of which the analysis names only some.

@@ -34,11 +34,12 @@ pub struct Rest {
 
 impl Rest {
     pub fn new(overview: &Overview) -> Rest {
-        let totals = (overview.names.iter().cloned().collect(), overview.ranks.iter().flatten().count());
+        let mut totals = Totals::default();
+        overview.names.iter().for_each(|name| totals.join(name.clone()));
         Rest {
             file: Once::new(),
             outlines: overview.ranks.iter().map(|_| Once::new()).collect(),
-            totals: Mutex::new(totals),
+            totals: Mutex::new((totals, overview.ranks.iter().flatten().count())),
             has_messages: AtomicBool::new(false),
         }
     }

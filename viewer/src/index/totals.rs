@@ -25,30 +25,17 @@ pub struct NameTotal {
 #[derive(Clone, Default)]
 pub struct Totals(FxHashMap<(Option<Kind>, u32), NameTotal>);
 
-impl FromIterator<NameTotal> for Totals {
-    fn from_iter<Parts: IntoIterator<Item = NameTotal>>(parts: Parts) -> Totals {
-        let mut totals = Totals::default();
-        parts.into_iter().for_each(|part| totals.join(part));
-        totals
-    }
-}
-
 impl Totals {
     /// Counts a slice whole, and `time_ns` of its length.
     #[inline]
     pub fn add(&mut self, kind: Option<Kind>, rank: u32, slice: &Slice, time_ns: i64) {
         let longest = (slice.end - slice.start, slice.start, rank);
-        self.join(NameTotal {
-            kind,
-            name: slice.name,
-            count: slice.repeats.saturating_add(1),
-            time_ns,
-            longest,
-        });
+        let count = slice.repeats.saturating_add(1);
+        self.join(NameTotal { kind, name: slice.name, count, time_ns, longest });
     }
 
     #[inline]
-    fn join(&mut self, part: NameTotal) {
+    pub fn join(&mut self, part: NameTotal) {
         let join = |total: &mut NameTotal| {
             total.count = total.count.saturating_add(part.count);
             total.time_ns = total.time_ns.saturating_add(part.time_ns);
