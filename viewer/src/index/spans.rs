@@ -19,7 +19,20 @@ const SPANS_AT_ONCE: usize = 1 << 15;
 pub struct Spans {
     batch: Vec<Span>,
     sender: SyncSender<Vec<Span>>,
-    filing: JoinHandle<Result<(IndexFile, Vec<SpanKind>)>>,
+    /// Dropped after `sender`, which ends its thread.
+    filing: Filing,
+}
+
+/// The file, and the kinds of span in it.
+type Filed = (IndexFile, Vec<SpanKind>);
+
+struct Filing(Option<JoinHandle<Result<Filed>>>);
+
+impl Drop for Filing {
+    /// After a failed analysis the process exits at once, and the thread must first remove its file.
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
 }
 
 impl Spans {
@@ -27,7 +40,7 @@ impl Spans {
         let (sender, batches) = sync_channel(4);
         let filing = std::thread::Builder::new()
             .spawn(move || file_spans(&file, &ranks, batches).map(|kinds| (file, kinds)))?;
-        Ok(Spans { batch: Vec::new(), sender, filing })
+        Ok(Spans { batch: Vec::new(), sender, filing: Filing(Some(filing)) })
     }
 
     /// Adds one.
@@ -41,10 +54,11 @@ impl Spans {
     }
 
     /// A span's name is its place in the list of kinds.
-    pub(super) fn finish(self) -> Result<(IndexFile, Vec<SpanKind>)> {
+    pub(super) fn finish(mut self) -> Result<Filed> {
         let _ = self.sender.send(self.batch);
         drop(self.sender);
-        self.filing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let filing = self.filing.0.take().expect("only this and `drop` take it");
+        filing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 

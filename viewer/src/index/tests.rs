@@ -175,3 +175,15 @@ fn a_file_and_the_server_get_the_same_messages() {
         }
     }
 }
+
+#[test]
+fn an_index_that_is_given_up_leaves_no_file() {
+    let (folder, cache) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let path = folder.path().join("timeline.db");
+    Timeline::sketch().rank(0, [kernel("k", 7, 0, 10)]).build_at(&path).unwrap();
+    let files = || cache.path().read_dir().unwrap().count();
+    let indexer = Indexer::open(&path, None, Some(&cache.path().join("view.db"))).unwrap();
+    assert!(files() > 0);
+    drop(indexer);
+    assert_eq!(files(), 0);
+}
