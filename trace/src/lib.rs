@@ -41,7 +41,7 @@ pub use gpu_reading::{GpuReading, READING_COLUMNS, Throttle};
 pub use members::Members;
 pub use node_file::{NodeFile, NodeGpu, NodeWriter, Ping};
 pub use prefetch::prefetch;
-pub use process::{Communicator, Death, Ending, Gap, Gpu, Loss, ProcessInfo, Total};
+pub use process::{Communicator, Death, Ending, Gap, Gpu, Loss, ProcessInfo, Stop, Total};
 pub use rank_file::{BlockSpan, Bookmark, EventId, RankFile, RankWriter};
 pub use skip::{Skip, Skipped};
 pub use time::{NodeTime, RunTime, WallAnchor};

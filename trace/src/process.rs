@@ -46,6 +46,8 @@ pub struct ProcessInfo {
     pub gaps: Vec<Gap>,
     /// The counts that were kept in those gaps.
     pub skips: Vec<Skip>,
+    /// When it was stopped or frozen, in order and with no overlap.
+    pub stops: Vec<Stop>,
     /// From here on there are only [`ProcessInfo::late_totals`], because the size budget was spent.
     pub detail_end: Option<NodeTime>,
     /// What happened after [`ProcessInfo::detail_end`].
@@ -86,6 +88,15 @@ pub struct Death<Time = NodeTime> {
     pub out_of_memory: Option<bool>,
     /// Whether the other ranks on its node were still unharmed; `None` if there were none, or nobody looked.
     pub is_alone: Option<bool>,
+}
+
+/// A stretch in which a process could not run, because a signal had stopped it or its cgroup was frozen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop<Time = NodeTime> {
+    /// It was not yet stopped before this.
+    pub start: Time,
+    /// It could run again by this.
+    pub end: Time,
 }
 
 /// A stretch in which events were lost, or not recorded.

@@ -18,7 +18,7 @@ use crate::{
     Phase,
 };
 use crate::{GpuReading, NodeFile, NodeGpu, NodeWriter};
-use crate::{ProcessInfo, RankWriter, Role, Timeline, Track, WallAnchor};
+use crate::{ProcessInfo, RankWriter, Role, Stop, Timeline, Track, WallAnchor};
 
 /// Nanoseconds in a sketch's unit of time.
 pub const MS: i64 = 1_000_000;
@@ -146,6 +146,13 @@ impl Sketch {
         self.change(|process| {
             let (start, end) = (time(process, start), time(process, end));
             process.gaps.push(Gap { start, end, events: Some(events), cause: Loss::Overflow });
+        })
+    }
+
+    /// The last rank's process was stopped in this span.
+    pub fn stopped(self, start: i64, end: i64) -> Sketch {
+        self.change(|process| {
+            process.stops.push(Stop { start: time(process, start), end: time(process, end) });
         })
     }
 

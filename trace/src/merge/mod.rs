@@ -29,7 +29,7 @@ use self::sweep::StepView;
 use crate::clock::MAX_REFITS;
 use crate::storage::table;
 use crate::timeline::{EventStore, FORMAT, Job, Outcome, Rank, Step};
-use crate::{Death, Gap, NodeFile, RankFile};
+use crate::{Death, Gap, NodeFile, RankFile, Stop};
 
 /// What to merge.
 #[derive(Default)]
@@ -150,6 +150,7 @@ fn rank_row(id: usize, step: u32, file: &RankFile, store: &EventStore, alignment
     let align = |time| alignment.clock(alignment.node(&process.host)).align(time);
     let gap =
         |&Gap { start, end, events, cause }| Gap { start: align(start), end: align(end), events, cause };
+    let stop = |&Stop { start, end }| Stop { start: align(start), end: align(end) };
     let death = |Death { after, by, signal, exit_code, out_of_memory, is_alone }| {
         let (after, by) = (align(after), align(by));
         Death { after, by, signal, exit_code, out_of_memory, is_alone }
@@ -168,6 +169,7 @@ fn rank_row(id: usize, step: u32, file: &RankFile, store: &EventStore, alignment
         ending: process.ending,
         gaps: process.gaps.iter().map(gap).collect(),
         skips: store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(align)).collect(),
+        stops: process.stops.iter().map(stop).collect(),
         detail_end_ns: process.detail_end.map(align),
         late_totals: process.late_totals.clone(),
         thread_names: process.thread_names.clone(),

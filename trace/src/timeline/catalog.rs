@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Knot;
 use crate::storage::database::Format;
-use crate::{Death, Ending, Gap, Role, RunTime, Total, Track};
+use crate::{Death, Ending, Gap, Role, RunTime, Stop, Total, Track};
 
 pub(crate) const FORMAT: Format = Format {
     name: "timeline",
@@ -20,7 +20,7 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE ranks (id INTEGER PRIMARY KEY, step INT, rank INT, node TEXT, pid INT, command TEXT,
             active BOOLEAN, mpi_library TEXT, start_ns INT, end_ns INT, ending TEXT, gaps JSON_TEXT,
             detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT,
-            exit_code INT, death JSON_TEXT, is_under_hydra BOOLEAN, skips JSON_TEXT);
+            exit_code INT, death JSON_TEXT, is_under_hydra BOOLEAN, skips JSON_TEXT, stops JSON_TEXT);
         CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, driver TEXT,
             properties JSON_TEXT);
         CREATE TABLE gpu_blocks (device INT, first_ns INT, data BLOB);
@@ -168,6 +168,9 @@ pub struct Rank {
     /// The counts that were kept in those gaps.
     #[serde(default)]
     pub skips: Vec<crate::Skip<RunTime>>,
+    /// When it was stopped or frozen, in order and with no overlap.
+    #[serde(default)]
+    pub stops: Vec<Stop<RunTime>>,
     /// From here on there are only `late_totals`.
     pub detail_end_ns: Option<RunTime>,
     /// What happened after that.
