@@ -5,9 +5,10 @@
 # make web           rebuild the report's page after a change in viewer/web
 # make web-types     write the page's TypeScript types again after a change to the report's
 # make bench         measure every figure of docs/performance.md against its target
+# make accuracy      score the findings on real applications, as in docs/accuracy.md
 # make dist          pack a tarball that runs on glibc 2.28, in target/dist
 
-.PHONY: demo test test-sites lint web web-types bench dist
+.PHONY: demo test test-sites lint web web-types bench accuracy dist
 
 # Open MPI refuses to run as root unless told twice.
 export OMPI_ALLOW_RUN_AS_ROOT = 1
@@ -34,7 +35,7 @@ lint:
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	target/tools/python/bin/ruff check --no-cache .
 	target/tools/python/bin/mypy --strict --no-warn-return-any --ignore-missing-imports --cache-dir target/mypy \
-		benches/*.py examples/*.py
+		benches/*.py benches/accuracy/*.py examples/*.py
 	$(MAKE) viewer/web/node_modules
 	cd viewer/web && npm run --silent check
 
@@ -56,3 +57,8 @@ bench:
 	tests/install.sh bench
 	cargo build --release --locked --bins --example halo --example decode
 	benches/all.sh target/release/rankscope
+
+accuracy:
+	tests/install.sh accuracy
+	cargo build --release --locked
+	benches/accuracy/accuracy.py target/release/rankscope --keep target/accuracy

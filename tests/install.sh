@@ -1,6 +1,6 @@
 #!/bin/bash
-# Installs what is missing for the demo, the tests, the test site, the benchmarks or the tarball:
-# tests/install.sh demo|test|sites|bench|dist
+# Installs what is missing for the demo, the tests, the test site, the benchmarks, the real applications or the tarball:
+# tests/install.sh demo|test|sites|bench|accuracy|dist
 #
 # System packages need root or sudo, on Debian or Ubuntu. Everything else goes under target/tools.
 # Whatever cannot be installed is named, and the tests that need it then say that they were skipped.
@@ -20,8 +20,13 @@ case ${1:-} in
         ;;
     sites) packages=(build-essential mmdebstrap debian-archive-keyring python3-venv) ;;
     bench) packages+=(slurm-wlm munge iproute2 procps eztrace lammps hpcc python3-venv unzip) ;;
+    accuracy)
+        packages+=(gfortran pkg-config python3 lammps gromacs gromacs-data openfoam quantum-espresso quantum-espresso-data)
+        packages+=(python3-petsc4py python3-mpi4py python3-numpy libhdf5-openmpi-dev nwchem-openmpi nwchem-data)
+        packages+=(meep-openmpi freefem++ libfreefem++ gerris libscalapack-openmpi-dev neuron yorick-mpy-openmpi)
+        ;;
     dist) packages=() ;;
-    *) echo "usage: $0 demo|test|sites|bench|dist" >&2; exit 2 ;;
+    *) echo "usage: $0 demo|test|sites|bench|accuracy|dist" >&2; exit 2 ;;
 esac
 
 if [[ $1 == test || $1 == bench ]]; then
