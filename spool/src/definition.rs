@@ -73,6 +73,13 @@ pub enum Definition {
         /// The name.
         name: String,
     },
+    /// The process was stopped or frozen for most of this span.
+    Stop {
+        /// It was still running then.
+        start_ns: u64,
+        /// It was running again.
+        end_ns: u64,
+    },
     /// What the process passed to `exit`, or returned from `main`.
     ExitCode(u8),
     /// Something that could not be recorded, and why, for the report.

@@ -32,6 +32,7 @@ mod portability;
 mod progress;
 mod root_cause;
 mod sites;
+mod stops;
 mod stored_run;
 mod support;
 mod sweeps;

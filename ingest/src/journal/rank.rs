@@ -8,7 +8,9 @@ use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
 use rankscope_spool::{Definition, Module, ProcessKey, Unfinished, budget, dropped};
-use rankscope_trace::{Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Skip, Total, WallAnchor};
+use rankscope_trace::{
+    Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Skip, Stop, Total, WallAnchor,
+};
 
 use super::family::Member;
 use super::gpu::GpuEvents;
@@ -271,6 +273,10 @@ impl Builder {
             }
             Definition::OpenaccPlace(place) => self.openacc.define(&mut self.writer, place),
             Definition::ThreadName { thread, name } => self.nvtx.name_thread(thread, name),
+            Definition::Stop { start_ns, end_ns } => {
+                let (start, end) = (NodeTime::from_ns(start_ns), NodeTime::from_ns(end_ns));
+                self.info.stops.push(Stop { start, end })
+            }
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),
         }

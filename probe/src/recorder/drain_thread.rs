@@ -1,12 +1,13 @@
-//! The thread that drains the spool when no agent does.
+//! The thread that drains the spool when no agent does, and that notices when the process was stopped.
 
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
-use rankscope_spool::{Drain, clock, limits};
+use rankscope_spool::{Definition, Drain, clock, limits};
 
 use super::Recorder;
+use super::stop_watch::StopWatch;
 use crate::threads;
 
 /// How long a thread of the application waits for a save that it has asked for.
@@ -46,9 +47,13 @@ fn run(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
     recorder.spool.hold_lifeline();
     let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
     let mut next_look_ns = 0;
+    let mut stop_watch = StopWatch::start();
     loop {
         // Each waking interrupts the rank, whose core this thread shares.
         let request = requests.recv_timeout(Duration::from_millis(if is_busy { 10 } else { 50 })).ok();
+        if let Some(stop) = stop_watch.end_round() {
+            recorder.define(&Definition::Stop { start_ns: stop.start, end_ns: stop.end });
+        }
         let now_ns = clock::now_ns();
         let is_alone = !recorder.is_attended(now_ns);
         is_busy = is_alone && spool.fill() > 0.02;
@@ -60,6 +65,7 @@ fn run(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
             recorder.save();
             recorder.unlink_if_orphaned();
             saved_ns = now_ns;
+            stop_watch.restart();
         }
         spool.tidy();
         if now_ns >= next_look_ns {

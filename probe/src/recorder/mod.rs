@@ -2,6 +2,7 @@
 
 mod drain_thread;
 pub mod lane;
+mod stop_watch;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

@@ -12,6 +12,8 @@ pub enum Need {
     Root,
     /// The memory controller of cgroup version 1, and the right to make a cgroup in it.
     MemoryCgroup,
+    /// The same for its freezer.
+    Freezer,
     /// A program on the path.
     Program(&'static str),
     /// A folder that `tests/install.sh` makes under `target/tools`.
@@ -60,6 +62,7 @@ pub fn is_met(need: Need) -> bool {
         }
         Need::Root => succeeds(Command::new("unshare").args(["--mount", "true"])),
         Need::MemoryCgroup => succeeds(Command::new("test").args(["-w", "/sys/fs/cgroup/memory/tasks"])),
+        Need::Freezer => succeeds(Command::new("test").args(["-w", "/sys/fs/cgroup/freezer/tasks"])),
         Need::Program(name) => succeeds(Command::new("sh").args(["-c", "command -v \"$0\"", name])),
         Need::Data(name) => data().join(name).is_dir(),
         Need::Tool(name) => tools().join(name).join(".complete").exists(),
