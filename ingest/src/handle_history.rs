@@ -13,9 +13,11 @@ struct Meaning<Value> {
 }
 
 impl<Value> HandleHistory<Value> {
-    /// The meanings of one handle must come in order of time.
     pub fn define(&mut self, handle: u64, since: NodeTime, value: Value) {
-        self.0.entry(handle).or_default().push(Meaning { since, value });
+        let meanings = self.0.entry(handle).or_default();
+        // Another thread may have been given the handle before the call that freed it has returned.
+        let place = meanings.partition_point(|meaning| meaning.since <= since);
+        meanings.insert(place, Meaning { since, value });
     }
 
     pub fn at(&self, handle: u64, time: NodeTime) -> Option<&Value> {

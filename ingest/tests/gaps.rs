@@ -11,7 +11,7 @@ use rankscope_ingest::journal::{Removal, convert_all};
 use rankscope_spool::mpi::{ANY, Action, Part};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::{
-    Communicator, Definition, Drain, Geometry, Process, Producer, RankRuns, Spool, journal,
+    Communicator, Definition, Dependent, Drain, Geometry, Process, Producer, RankRuns, Spool, journal,
 };
 use rankscope_trace::Timeline;
 use rankscope_trace::merge::{Inputs, merge};
@@ -330,6 +330,44 @@ fn random_programs_with_random_gaps() {
 fn fifty_rings_of_calls_that_nobody_drains_are_kept() {
     let program = |job: &mut Job| (0..50_000).for_each(|_| job.send_now([0, 1], 1, 0));
     assert_eq!(run(0, program), 0);
+}
+
+#[test]
+fn a_persistent_collective_keeps_its_order_whether_it_was_made_before_a_gap_or_in_it() {
+    const LOST_RUNS: u64 = 5;
+    const REQUEST: u64 = 50;
+    let prepare = |job: &mut Job| {
+        for rank in 0..RANKS {
+            let made =
+                Dependent { time_ns: job.now_ns + 10, handle: 3, communicator: 1, label: String::new() };
+            assert!(job.ranks[rank].definitions.try_push(&Definition::Dependent(made).to_record()));
+            job.ranks[rank].spool.count_meaning();
+            job.call(
+                rank,
+                Part { bytes: LOST_RUNS, request: REQUEST, ..Part::new(Action::PrepareAllToAll, 3) },
+            );
+        }
+    };
+    let run_once = |job: &mut Job| {
+        let id = job.begin(false);
+        for action in [Action::Start, Action::Complete] {
+            (0..RANKS)
+                .for_each(|rank| job.vital_call(id, rank, Part { request: REQUEST, ..Part::new(action, 0) }));
+        }
+    };
+    for is_made_in_gap in [false, true] {
+        let program = |job: &mut Job| {
+            if is_made_in_gap {
+                job.jam(0);
+            }
+            prepare(job);
+            job.jam(0);
+            (0..LOST_RUNS).for_each(|_| run_once(job));
+            job.drain(0);
+            run_once(job);
+        };
+        assert_eq!(run(0, program), 2 * LOST_RUNS + u64::from(is_made_in_gap));
+    }
 }
 
 #[test]

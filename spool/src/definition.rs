@@ -25,14 +25,15 @@ pub enum Definition {
     },
     /// A handle stands for a new communicator from now on.
     Communicator(Communicator),
-    /// A handle stands for a new window from now on.
-    Window {
-        /// When the call that made it returned.
+    /// A handle stands for a new window, file or persistent collective from now on.
+    #[serde(alias = "window")]
+    Dependent(Dependent),
+    /// The handle of a communicator, a window or a file stands for nothing any more.
+    Freed {
+        /// When the call that freed it began.
         time_ns: u64,
-        /// The window.
+        /// The handle.
         handle: u64,
-        /// The communicator whose ranks it spans.
-        communicator: u64,
     },
     /// A handle stands for an NCCL communicator from now on.
     NcclCommunicator {
@@ -129,6 +130,27 @@ pub struct Communicator {
     pub groups: Option<(RankRuns, RankRuns)>,
 }
 
+/// Something that all ranks of a communicator make together, and whose collectives have an order of their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependent {
+    /// When the call that made it returned; for a persistent collective, when that began.
+    pub time_ns: u64,
+    /// What parts call it.
+    pub handle: u64,
+    /// The handle of the communicator whose ranks it spans.
+    pub communicator: u64,
+    /// `window`, `file`, or the call that made a persistent collective.
+    #[serde(default = "Dependent::earliest_label")]
+    pub label: String,
+}
+
+impl Dependent {
+    /// The journals that have no labels have only windows.
+    fn earliest_label() -> String {
+        "window".into()
+    }
+}
+
 /// A list of ranks as (first, stride, count), which keeps a regular one short at any size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankRuns(pub Vec<(i32, i32, u32)>);
@@ -208,6 +230,13 @@ impl Definition {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_window_of_an_earlier_journal_is_read() {
+        let read = serde_json::from_str(r#"{"window":{"time_ns":1,"handle":2,"communicator":3}}"#);
+        let window = Dependent { time_ns: 1, handle: 2, communicator: 3, label: "window".into() };
+        assert_eq!(read.ok(), Some(Definition::Dependent(window)));
+    }
 
     #[test]
     fn a_regular_group_is_one_run_and_an_irregular_one_keeps_its_order() {

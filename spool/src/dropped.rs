@@ -142,7 +142,7 @@ impl Calls {
         let met = Met { serial: self.serial, time_ns, meanings, part };
         match part.action {
             Action::Probe | Action::Remote | Action::Transfer => {}
-            Action::PrepareSend | Action::PrepareReceive => drop(self.prepared.insert(part.request, met)),
+            action if action.prepares() => drop(self.prepared.insert(part.request, met)),
             Action::Start => return self.post(self.started(met)),
             Action::Complete => {
                 if self.complete(part).is_none() {
@@ -173,7 +173,7 @@ impl Calls {
     /// What a persistent request does, if it was made in the gap.
     fn started(&self, start: Met) -> Met {
         let Some(prepared) = self.prepared.get(&start.part.request) else { return start };
-        let action = if prepared.part.action == Action::PrepareSend { Action::Send } else { Action::Receive };
+        let action = prepared.part.action.started();
         Met { serial: start.serial, part: Part { action, ..prepared.part }, ..*prepared }
     }
 

@@ -34,7 +34,7 @@ mod spool;
 pub mod stack_text;
 pub mod unseen;
 
-pub use definition::{Communicator, Definition, GpuDevice, Module, Process, RankRuns};
+pub use definition::{Communicator, Definition, Dependent, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;
 pub use drain::{Drain, FLUSH_PERIOD_NS, SUSPENSION_NS};
 pub use pack::{Chunk, Unpacker};

@@ -46,6 +46,48 @@ pub enum Action {
     Remote,
     /// Moves bytes with no peer, as file calls do.
     Transfer,
+    /// Makes a persistent request for an [`Action::AllToAll`].
+    PrepareAllToAll,
+    /// The same for an [`Action::OneToAll`].
+    PrepareOneToAll,
+    /// The same for an [`Action::AllToOne`].
+    PrepareAllToOne,
+    /// The same for an [`Action::Collective`].
+    PrepareCollective,
+}
+
+impl Action {
+    /// The action that makes a persistent request for this one.
+    #[inline]
+    pub const fn prepared(self) -> Action {
+        match self {
+            Action::Send => Action::PrepareSend,
+            Action::Receive => Action::PrepareReceive,
+            Action::AllToAll => Action::PrepareAllToAll,
+            Action::OneToAll => Action::PrepareOneToAll,
+            Action::AllToOne => Action::PrepareAllToOne,
+            Action::Collective => Action::PrepareCollective,
+            other => other,
+        }
+    }
+
+    /// The reverse: what each start of the request does.
+    pub const fn started(self) -> Action {
+        match self {
+            Action::PrepareSend => Action::Send,
+            Action::PrepareReceive => Action::Receive,
+            Action::PrepareAllToAll => Action::AllToAll,
+            Action::PrepareOneToAll => Action::OneToAll,
+            Action::PrepareAllToOne => Action::AllToOne,
+            Action::PrepareCollective => Action::Collective,
+            other => other,
+        }
+    }
+
+    /// Whether it makes a persistent request.
+    pub fn prepares(self) -> bool {
+        self.started() != self
+    }
 }
 
 /// One thing that a call did. `MPI_Sendrecv` has two, and `MPI_Waitall` one for each request.
@@ -53,7 +95,7 @@ pub enum Action {
 pub struct Part {
     /// What it does.
     pub action: Action,
-    /// The communicator's handle, unless the action says otherwise.
+    /// The handle of a communicator or of a [`Dependent`](crate::Dependent), unless the action says otherwise.
     pub object: u64,
     /// A rank in that communicator, [`ANY`] or [`NOBODY`].
     pub peer: i32,
@@ -90,9 +132,10 @@ impl Part {
     pub fn from_words(words: &[u64]) -> Option<Part> {
         use Action::*;
         #[rustfmt::skip]
-        const ALL: [Action; 15] = [
+        const ALL: [Action; 19] = [
             Send, Receive, Probe, PrepareSend, PrepareReceive, Start, Complete, Free, Adopt,
             AllToAll, OneToAll, AllToOne, Collective, Remote, Transfer,
+            PrepareAllToAll, PrepareOneToAll, PrepareAllToOne, PrepareCollective,
         ];
         let &[what, object, envelope, request] = words else { return None };
         Some(Part {

@@ -39,12 +39,60 @@ fn check_tour(lab: &Lab, launcher: &str) {
         "Allgather - 40", "Allgatherv - 8", "Alltoall - 176", "Alltoallv - 40", "Alltoallw - 40", "Reduce_scatter - 40",
         "Reduce_scatter_block - 192", "Scan - 52", "Exscan - 56", "Iallreduce - 60", "Ibcast 3 64",
         "Neighbor_allgather - 68", "Put 2 72", "Get 0 76", "File_write_at_all - 80", "File_read - 12",
+        "File_write_all_begin - 84", "File_write_all_end - -", "File_iread_at_all - 8", "File_close - -",
     ];
     for row in expected {
         assert!(details.iter().any(|it| it == row), "no `{row}` among {details:?}");
     }
     let immediate = run.rows("SELECT name, ranks FROM collectives WHERE name LIKE 'MPI_I%' ORDER BY name");
     assert_eq!(immediate, ["MPI_Iallreduce 4", "MPI_Ibarrier 4", "MPI_Ibcast 4", "MPI_Intercomm_merge 4"]);
+    check_dependents(&run);
+}
+
+/// The tour's windows, files, persistent collectives and intercommunicator.
+fn check_dependents(run: &Run) {
+    let collectives = |condition: &str| {
+        run.rows(&format!(
+            "SELECT substr(name, 5), ranks, root FROM collectives JOIN communicators ON id = communicator
+             WHERE {condition} ORDER BY id, first_enter_ns"
+        ))
+    };
+    let of_all = |names: &str| names.split(' ').map(|name| format!("{name} 4 -")).collect::<Vec<_>>();
+    assert_eq!(collectives("label = 'window'"), of_all("Win_fence Win_fence Win_fence Win_free"));
+    let on_file = "File_write_at_all File_set_view File_write_all_begin File_write_all_end File_iwrite_all \
+                   File_iread_at_all File_sync File_close";
+    assert_eq!(collectives("label = 'file'"), of_all(on_file));
+    assert_eq!(collectives("label = 'world' AND name LIKE '%File%'"), of_all("File_open File_open"));
+    assert_eq!(collectives("name LIKE 'MPI_Comm_disconnect'"), of_all("Comm_disconnect"));
+    assert_eq!(collectives("label = 'inter 7'"), ["Bcast 4 3", "Reduce 4 0", "Intercomm_merge 4 -"]);
+    let elsewhere = "SELECT name FROM events LEFT JOIN communicators ON id = communicator
+                     WHERE name LIKE 'MPI_Win%' AND label IS NOT 'window' GROUP BY name";
+    assert_eq!(run.rows(elsewhere), ["MPI_Win_allocate"]);
+    if run.calls(0).contains_key("MPI_Allreduce_init") {
+        let started = "SELECT label, ranks, root, bytes, count(*) FROM collectives JOIN communicators ON id = communicator
+                       WHERE name = 'MPI_Start' GROUP BY 1, 2, 3, 4";
+        assert_eq!(run.rows(started), ["MPI_Allreduce_init 4 - 84 3", "MPI_Bcast_init 4 3 88 3"]);
+    }
+}
+
+#[test]
+fn a_handle_that_is_given_out_again_is_right_or_unknown() {
+    require!(Tool("mpich"));
+    let lab = Lab::local().with(Mpi::Mpich);
+    lab.compile("tests/programs/reused_handle.c");
+    let run = lab.profile("mpirun -n 2 ./reused_handle");
+    assert_eq!(run.rows("SELECT tag, peer FROM events WHERE name = 'MPI_Send'"), ["1 1", "2 -"]);
+    assert_eq!(run.rows("SELECT sender, receiver, tag FROM messages"), ["0 1 1"]);
+}
+
+#[test]
+fn ranks_that_hang_on_a_window_or_a_file_wait_for_the_one_that_is_missing() {
+    require!(Program("mpirun"));
+    let lab = Lab::local();
+    lab.compile("tests/programs/absentee.c");
+    lab.sh("rankscope run -o run -- mpirun -n 3 ./absentee");
+    let pending = lab.run("run").rows("SELECT rank, name, waiting_for FROM pending ORDER BY rank");
+    assert_eq!(pending, ["0 MPI_Win_free [1,2]", "1 MPI_File_close [0,2]"]);
 }
 
 #[test]

@@ -122,6 +122,16 @@ static void collectives(void) {
     DO(Iallreduce, out, in, 15, MPI_INT, MPI_SUM, WORLD, requests + 1);
     DO(Ibcast, in + 100, 16, MPI_INT, 3, WORLD, requests + 2);
     for (int i = 0; i < 3; i++) DO(Wait, requests + (rank + i) % 3, IGNORE);
+#if MPI_VERSION >= 4
+    /* Ranks may start persistent collectives in different orders. */
+    DO(Allreduce_init, out, in, 21, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, requests);
+    DO(Bcast_init, in + 100, 22, MPI_INT, 3, WORLD, MPI_INFO_NULL, requests + 1);
+    for (int turn = 0; turn < 3; turn++) {
+        for (int i = 0; i < 2; i++) DO(Start, requests + (rank + i) % 2);
+        DO(Waitall, 2, requests, MPI_STATUSES_IGNORE);
+    }
+    DO(Request_free, requests), DO(Request_free, requests + 1);
+#endif
 }
 
 static void exchange(MPI_Comm communicator, int peer, int world_peer, int tag) {
@@ -145,6 +155,8 @@ static void communicators(void) {
 
     DO(Intercomm_create, half, 0, WORLD, rank % 2 ? 2 : 3, 7, &inter);
     exchange(inter, 1 - rank / 2, rank ^ 1, 32);
+    DO(Bcast, in, 1, MPI_INT, rank % 2 == 0 ? 0 : rank == 3 ? MPI_ROOT : MPI_PROC_NULL, inter);
+    DO(Reduce, out, in, 1, MPI_INT, MPI_SUM, rank % 2 ? 1 : rank == 0 ? MPI_ROOT : MPI_PROC_NULL, inter);
     DO(Intercomm_merge, inter, rank % 2, &merged);
     exchange(merged, (rank % 2 * 2 + 1 - rank / 2) ^ 2, rank ^ 1, 33);
     DO(Comm_idup, WORLD, &later, requests);
@@ -152,12 +164,28 @@ static void communicators(void) {
     exchange(later, 3 - rank, 3 - rank, 34);
     DO(Cart_create, WORLD, 1, (int[]){4}, (int[]){1}, 0, &ring);
     DO(Neighbor_allgather, out, 17, MPI_INT, in, 17, MPI_INT, ring);
+    DO(Comm_disconnect, &later);
+#if MPI_VERSION >= 4
+    /* These may get the handles of communicators that were freed. */
+    MPI_Group world, reversed, own, other;
+    MPI_Comm named, bridge;
+    MPI_Comm_group(WORLD, &world);
+    MPI_Group_incl(world, 4, (int[]){3, 2, 1, 0}, &reversed);
+    DO(Comm_create_from_group, reversed, "reversed", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &named);
+    exchange(named, rank, 3 - rank, 35);
+    MPI_Group_incl(world, 2, (int[]){rank & 2, rank | 1}, &own);
+    MPI_Group_difference(world, own, &other);
+    DO(Intercomm_create_from_groups, own, 0, other, 0, "bridge", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &bridge);
+    exchange(bridge, rank % 2, rank ^ 2, 36);
+#endif
 }
 
 static void windows_and_files(void) {
     MPI_Comm reversed;
     MPI_Win window;
     MPI_File file;
+    MPI_Group group;
+    MPI_Request request;
     int *memory;
     DO(Comm_split, WORLD, 0, -rank, &reversed);
     DO(Win_allocate, 400, sizeof(int), MPI_INFO_NULL, reversed, &memory, &window);
@@ -165,12 +193,22 @@ static void windows_and_files(void) {
     DO(Put, out, 18, MPI_INT, 3 - next, 0, 18, MPI_INT, window);
     DO(Win_fence, 0, window);
     DO(Get, in, 19, MPI_INT, 3 - previous, 0, 19, MPI_INT, window);
-    DO(Win_fence, 0, window);
+    DO(Win_fence, MPI_MODE_NOSUCCEED, window);
+    MPI_Comm_group(reversed, &group);
+    DO(Win_post, group, 0, window), DO(Win_start, group, 0, window), DO(Win_complete, window), DO(Win_wait, window);
+    DO(Win_lock_all, 0, window), DO(Win_flush_all, window), DO(Win_flush_local_all, window);
+    DO(Win_sync, window), DO(Win_unlock_all, window);
     DO(Win_free, &window);
 
+    if (DO(File_open, WORLD, "absent", MPI_MODE_RDONLY, MPI_INFO_NULL, &file) == MPI_SUCCESS) exit(4);
     DO(File_open, WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
     DO(File_write_at_all, file, 100 * rank, out, 20, MPI_INT, IGNORE);
     DO(File_read, file, in, 3, MPI_INT, IGNORE);
+    DO(File_set_view, file, 100 * rank, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
+    DO(File_write_all_begin, file, out, 21, MPI_INT), DO(File_write_all_end, file, out, IGNORE);
+    DO(File_iwrite_all, file, out, 1, MPI_INT, &request), DO(Wait, &request, IGNORE);
+    DO(File_iread_at_all, file, 0, in, 2, MPI_INT, &request), DO(Wait, &request, IGNORE);
+    DO(File_sync, file);
     DO(File_close, &file);
 }
 

@@ -153,7 +153,7 @@ pub enum Role {
     Receive,
     /// Looks at one without taking it.
     Probe,
-    /// Reaches into another rank's memory.
+    /// Reaches into another rank's memory, or opens or closes the way to it.
     Remote,
     /// A collective that nobody leaves before everybody has entered.
     AllToAll,
@@ -193,7 +193,7 @@ pub enum Phase {
 pub enum Peer {
     /// No rank of this step: `MPI_PROC_NULL`, a cancelled request, or a collective without a root.
     Nobody,
-    /// Whoever sends first.
+    /// Whoever sends first, or any rank of a window.
     Any,
     /// A world rank.
     Rank(u32),

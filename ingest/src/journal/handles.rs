@@ -22,7 +22,7 @@ pub struct Handles {
     pub requests: Requests,
     /// In order of number. NCCL's have the numbers between.
     communicators: Vec<Communicator>,
-    /// Of communicators and windows.
+    /// Of communicators and their dependents.
     meanings: HandleHistory<CommunicatorId>,
 }
 
@@ -49,11 +49,25 @@ impl Handles {
         Ok(())
     }
 
-    /// Lets a window's handle stand for its communicator.
-    pub fn alias(&mut self, handle: u64, communicator: u64, time_ns: u64) {
+    /// Gives it a communicator of its own, unless it has nobody to be matched with. Each rank may open thousands of
+    /// files by itself.
+    pub fn define_dependent(&mut self, writer: &mut RankWriter, dependent: spool::Dependent) -> Result<()> {
+        let spool::Dependent { time_ns, handle, communicator, label } = dependent;
         let time = NodeTime::from_ns(time_ns);
-        let id = self.meaning(communicator, time);
-        self.meanings.define(handle, time, id);
+        let parent = self.meaning(communicator, time);
+        if self.communicator(parent).is_none_or(|parent| parent.members.len() + parent.remote.len() == 1) {
+            self.meanings.define(handle, time, parent);
+            return Ok(());
+        }
+        self.define(
+            writer,
+            spool::Communicator { time_ns, handle, parent: Some(communicator), label, groups: None },
+        )
+    }
+
+    /// A handle means nothing to the calls that begin after the one that freed it, which began at `start`.
+    pub fn forget(&mut self, handle: u64, start: NodeTime) {
+        self.meanings.define(handle, NodeTime(start.0.saturating_add(1)), CommunicatorId::default());
     }
 
     /// Adds what one part of a call means to its event.
@@ -63,10 +77,10 @@ impl Handles {
             Action::Receive | Action::PrepareReceive => Role::Receive,
             Action::Probe => Role::Probe,
             Action::Remote => Role::Remote,
-            Action::AllToAll => Role::AllToAll,
-            Action::OneToAll => Role::OneToAll,
-            Action::AllToOne => Role::AllToOne,
-            Action::Collective => Role::Collective,
+            Action::AllToAll | Action::PrepareAllToAll => Role::AllToAll,
+            Action::OneToAll | Action::PrepareOneToAll => Role::OneToAll,
+            Action::AllToOne | Action::PrepareAllToOne => Role::AllToOne,
+            Action::Collective | Action::PrepareCollective => Role::Collective,
             Action::Transfer => return event.bytes = known(part.bytes),
             Action::Start => {
                 let prepared = self.requests.prepared(part.request);
@@ -90,7 +104,7 @@ impl Handles {
             bytes: known(part.bytes),
             request: 0,
         };
-        if matches!(part.action, Action::PrepareSend | Action::PrepareReceive) {
+        if part.action.prepares() {
             self.requests.prepare(part.request, operation, event.start);
         } else if part.request != 0 || event.unfinished {
             self.post(part.request, operation, event);
@@ -190,6 +204,15 @@ fn known(bytes: u64) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_freed_handle_is_unknown_until_it_is_defined_again_in_whichever_order_that_is_heard() {
+        let mut handles = Handles::default();
+        handles.meanings.define(7, NodeTime(10), CommunicatorId(1));
+        handles.meanings.define(7, NodeTime(30), CommunicatorId(2));
+        handles.forget(7, NodeTime(20));
+        assert_eq!([20, 25, 30].map(|ns| handles.meaning(7, NodeTime(ns)).0), [1, 0, 2]);
+    }
 
     #[test]
     fn a_gap_is_not_counted_once_another_thread_has_changed_a_request_that_it_started() {

@@ -257,8 +257,11 @@ impl Builder {
             Definition::Communicator(communicator) => {
                 self.mpi.handles.define(&mut self.writer, communicator)?
             }
-            Definition::Window { time_ns, handle, communicator } => {
-                self.mpi.handles.alias(handle, communicator, time_ns)
+            Definition::Dependent(dependent) => {
+                self.mpi.handles.define_dependent(&mut self.writer, dependent)?
+            }
+            Definition::Freed { time_ns, handle } => {
+                self.mpi.handles.forget(handle, NodeTime::from_ns(time_ns))
             }
             Definition::NcclCommunicator { time_ns, handle, membership } => {
                 let time = NodeTime::from_ns(time_ns);

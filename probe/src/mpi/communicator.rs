@@ -1,6 +1,7 @@
 //! Records who is in each communicator, by local queries alone: an unprofiled rank would never
 //! answer a message of ours.
 
+use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use rankscope_spool::{Communicator, Definition, RankRuns};
@@ -48,6 +49,12 @@ pub unsafe fn define(
         Makers::Parent | Makers::ParentLater => (parent, String::new()),
         Makers::Group(tag) => (parent, format!("group {}", arguments.int(tag))),
         Makers::TwoGroups(tag) => (None, format!("inter {}", arguments.int(tag))),
+        Makers::Named(tag) => {
+            let text = arguments.words[tag] as *const c_char;
+            // SAFETY: MPI has accepted it as a string.
+            let tag = if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } };
+            (None, format!("named {}", tag.to_string_lossy()))
+        }
         Makers::Strangers => (None, "another launch".into()),
     };
     let groups = match makers {

@@ -142,7 +142,9 @@ unsafe fn record<const COPY: usize>(
             Record::begin(call.lane, start_ns, end_ns, site);
             if code == 0 && prepared {
                 // SAFETY: MPI has accepted the arguments.
-                unsafe { call.after(shape, end_ns) };
+                unsafe { call.after(&FUNCTIONS[row], start_ns, end_ns) };
+            } else if prepared {
+                call.after_failure(shape);
             }
             if row < POLL_KINDS && !call.record.has_parts() {
                 call.lane.ring.fold_poll(row, start_ns, end_ns, site, POLL_GAP_NS);

@@ -11,7 +11,7 @@ use crate::lock;
 /// `MPI_ERR_COUNT`, the same in every interface.
 const COUNT_TOO_LARGE: i32 = 2;
 
-/// A non-blocking collective may read its arrays until it completes. They are kept until its
+/// A collective that does not block may read its arrays as long as its request lasts. They are kept until its
 /// request's handle is used again, which cannot be sooner.
 static IN_USE: Mutex<BTreeMap<u64, Vec<Vec<i32>>>> = Mutex::new(BTreeMap::new());
 
@@ -39,11 +39,11 @@ pub unsafe fn call(library: &Library, function: &Function, target: Target, wide:
     }
     // SAFETY: the same arguments, in the plain form.
     let code = unsafe { target.call(&plain) };
-    if let (0, false, Shape::Collective(collective, Mode::Immediate)) =
+    if let (0, false, Shape::Collective(collective, mode @ (Mode::Immediate | Mode::Persistent))) =
         (code, arrays.is_empty(), function.shape)
     {
         // SAFETY: the call has just stored a request there.
-        lock(&IN_USE).insert(unsafe { library.read_handle(wide, collective.communicator + 1, 0) }, arrays);
+        lock(&IN_USE).insert(unsafe { library.read_handle(wide, collective.request(mode), 0) }, arrays);
     }
     code
 }

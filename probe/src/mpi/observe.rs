@@ -1,13 +1,16 @@
 //! Reads what a call does from its arguments, before and after MPI has seen them.
 
-use rankscope_spool::Definition;
 use rankscope_spool::mpi::{ANY, Action, Part, UNKNOWN_BYTES};
+use rankscope_spool::{Definition, Dependent};
 
 use super::library::{Library, UNDEFINED};
-use super::shape::{Amount, Arguments, Collective, Makers, Mode, Shape, Which};
+use super::shape::{Amount, Arguments, Collective, Function, Makers, Mode, Shape, Which};
 use super::thread::{Lane, Record};
 use super::{amount, communicator};
 use crate::recorder;
+
+/// Set in a persistent collective's request, it gives a handle that no communicator, window or file has.
+const OF_REQUEST: u64 = 1 << 63;
 
 /// One call in progress. Its methods are inlined, so that a constant shape leaves only the code that it needs.
 pub struct Call<'a> {
@@ -18,13 +21,15 @@ pub struct Call<'a> {
     /// What the call does, as far as that is known on entry.
     parts: [Part; 2],
     known: usize,
+    /// The handle that the call is to free, which it will overwrite.
+    freed: u64,
 }
 
 impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(library: &'a Library, arguments: &'a mut Arguments, lane: &'a mut Lane) -> Call<'a> {
         let parts = [Part::new(Action::Transfer, 0); 2];
-        Call { library, arguments, lane, record: Record::EMPTY, parts, known: 0 }
+        Call { library, arguments, lane, record: Record::EMPTY, parts, known: 0, freed: 0 }
     }
 
     /// Notes what the call is about to overwrite, and makes sure that it fills in a status.
@@ -33,15 +38,14 @@ impl<'a> Call<'a> {
     /// The arguments must be the application's. They may be null, which MPI will report.
     #[inline(always)]
     pub unsafe fn before(&mut self, shape: &Shape) {
-        let persistent = |mode, usual, prepared| if mode == Mode::Persistent { prepared } else { usual };
+        let persistent =
+            |mode, action: Action| if mode == Mode::Persistent { action.prepared() } else { action };
         // SAFETY: the caller's promise.
         unsafe {
             match *shape {
-                Shape::Send(mode) => {
-                    self.expect_message(persistent(mode, Action::Send, Action::PrepareSend), 3, 5)
-                }
+                Shape::Send(mode) => self.expect_message(persistent(mode, Action::Send), 3, 5),
                 Shape::Receive(mode) => {
-                    self.expect_message(persistent(mode, Action::Receive, Action::PrepareReceive), 3, 5);
+                    self.expect_message(persistent(mode, Action::Receive), 3, 5);
                     self.want_statuses(6, usize::from(mode == Mode::Blocking));
                 }
                 Shape::Exchange { mode, replace } => {
@@ -60,21 +64,31 @@ impl<'a> Call<'a> {
                 }
                 Shape::FreeRequest => self.keep_handles(0, 1),
                 Shape::Complete { which, status, .. } => self.before_completion(which, status),
-                Shape::Collective(Collective { action, root, communicator, .. }, _) => {
-                    let part = Part::new(action, self.handle(communicator));
-                    self.expect(Part { peer: root.map_or(part.peer, |at| self.peer(at)), ..part });
+                Shape::Collective(Collective { communicator, .. }, Mode::Persistent) => {
+                    self.expect_collective(self.handle(communicator));
                 }
-                Shape::NewCommunicator(_, Makers::Parent | Makers::ParentLater) => {
-                    self.expect(Part::new(Action::Collective, self.handle(0)));
+                Shape::Collective(collective, _) => self.expect(self.part_in(collective)),
+                Shape::NewCommunicator(_, Makers::Parent | Makers::ParentLater) | Shape::OpenFile => {
+                    self.expect_collective(self.handle(0));
                 }
-                Shape::NewWindow { communicator, .. } => {
-                    self.expect(Part::new(Action::Collective, self.handle(communicator)));
+                Shape::NewWindow { communicator: at, .. } | Shape::Fence(at) => {
+                    self.expect_collective(self.handle(at))
+                }
+                Shape::Free { is_collective } if self.arguments.words[0] != 0 => {
+                    self.freed = self.library.read_handle(self.arguments, 0, 0);
+                    if is_collective {
+                        self.expect_collective(self.freed);
+                    }
                 }
                 Shape::Remote { rank, window, .. } => {
-                    self.expect(Part {
-                        peer: self.peer(rank),
-                        ..Part::new(Action::Remote, self.handle(window))
-                    });
+                    let peer = rank.map_or(ANY, |at| self.peer(at));
+                    self.expect(Part { peer, ..Part::new(Action::Remote, self.handle(window)) });
+                }
+                // A file's handle is a pointer in every interface.
+                Shape::FileCollective { .. } => self.expect_collective(self.arguments.words[0] as u64),
+                Shape::CloseFile if self.arguments.words[0] != 0 => {
+                    self.freed = self.arguments.read(0, 0);
+                    self.expect_collective(self.freed);
                 }
                 _ => {}
             }
@@ -92,8 +106,9 @@ impl<'a> Call<'a> {
     /// # Safety
     /// The call must have succeeded.
     #[inline(always)]
-    pub unsafe fn after(&mut self, shape: &Shape, end_ns: u64) {
+    pub unsafe fn after(&mut self, function: &Function, start_ns: u64, end_ns: u64) {
         let [first, second] = self.parts;
+        let shape = &function.shape;
         // SAFETY: MPI has read or written each of the arguments that are read here.
         unsafe {
             match *shape {
@@ -134,12 +149,41 @@ impl<'a> Call<'a> {
                 {
                     self.after_completion(which, status);
                 }
-                Shape::Collective(collective, mode) => self.after_collective(collective, mode),
-                Shape::NewCommunicator(..) | Shape::NewWindow { .. } => self.after_creation(shape, end_ns),
+                Shape::Collective(collective, Mode::Persistent) => {
+                    self.after_persistent_collective(collective, function.name, start_ns)
+                }
+                Shape::Collective(collective, mode) => self.add(self.measured(first, collective, mode)),
+                Shape::NewCommunicator(at, makers) => self.after_new_communicator(at, makers, end_ns),
+                Shape::NewWindow { window, .. } => {
+                    self.after_new_dependent(self.returned(window), "window", end_ns)
+                }
+                Shape::OpenFile => self.after_new_dependent(self.arguments.read(4, 0), "file", end_ns),
+                Shape::Free { .. } | Shape::CloseFile => {
+                    define(&Definition::Freed { time_ns: start_ns, handle: self.freed });
+                    if self.known > 0 {
+                        self.add(first);
+                    }
+                }
+                Shape::Fence(_) => self.add(first),
                 Shape::Remote { amount, .. } => self.add_posted(first, amount, Mode::Blocking, 0),
-                Shape::Transfer(amount) => self.add_posted(first, amount, Mode::Blocking, 0),
+                Shape::Transfer(amount) => self.add_transfer(amount),
+                Shape::FileCollective { amount, request } => {
+                    self.add(Part { request: request.map_or(0, |at| self.returned(at)), ..first });
+                    self.add_transfer(amount);
+                }
                 _ => {}
             }
+        }
+    }
+
+    /// A program goes on after an error on a file, which only some ranks may have had. So such a call keeps its
+    /// place among the collectives.
+    #[inline(always)]
+    pub fn after_failure(&mut self, shape: &Shape) {
+        if matches!(shape, Shape::OpenFile | Shape::CloseFile | Shape::FileCollective { .. })
+            && self.known > 0
+        {
+            self.add(self.parts[0]);
         }
     }
 
@@ -179,8 +223,14 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
-    unsafe fn after_collective(&mut self, collective: Collective, mode: Mode) {
-        let mut part = self.parts[0];
+    fn part_in(&self, Collective { action, root, communicator, .. }: Collective) -> Part {
+        let part = Part::new(action, self.handle(communicator));
+        Part { peer: root.map_or(part.peer, |at| self.peer(at)), ..part }
+    }
+
+    /// A part in a collective, with what is known only once the call has succeeded.
+    #[inline(always)]
+    unsafe fn measured(&self, mut part: Part, collective: Collective, mode: Mode) -> Part {
         // SAFETY: as for `after`.
         unsafe {
             // Between two groups, some ranks' counts and datatypes are ignored and may be junk.
@@ -191,46 +241,48 @@ impl<'a> Call<'a> {
             if part.bytes == 0 {
                 part.action = Action::Collective;
             }
-            if mode == Mode::Immediate {
-                part.request = self.returned(collective.communicator + 1);
+            if mode != Mode::Blocking {
+                part.request = self.returned(collective.request(mode));
             }
         }
-        self.add(part);
+        part
+    }
+
+    /// Ranks may start persistent collectives in different orders, so each is a dependent of its own.
+    unsafe fn after_persistent_collective(&mut self, collective: Collective, name: &str, start_ns: u64) {
+        // SAFETY: as for `after`.
+        let part = unsafe { self.measured(self.part_in(collective), collective, Mode::Persistent) };
+        let object = part.request | OF_REQUEST;
+        self.after_new_dependent(object, name, start_ns);
+        self.add(Part { action: part.action.prepared(), object, ..part });
     }
 
     #[inline(always)]
-    unsafe fn after_creation(&mut self, shape: &Shape, time_ns: u64) {
+    unsafe fn after_new_communicator(&mut self, at: usize, makers: Makers, time_ns: u64) {
         let Some(recorder) = recorder::current() else { return };
         let mut part = self.parts[0];
         // SAFETY: as for `after`.
         unsafe {
-            match *shape {
-                Shape::NewCommunicator(at, makers) => {
-                    communicator::define(
-                        recorder,
-                        self.library,
-                        self.arguments,
-                        makers,
-                        self.returned(at),
-                        time_ns,
-                    );
-                    if matches!(makers, Makers::ParentLater) {
-                        part.request = self.returned(at + 1);
-                    }
-                }
-                Shape::NewWindow { window, .. } => {
-                    recorder.define(&Definition::Window {
-                        time_ns,
-                        handle: self.returned(window),
-                        communicator: part.object,
-                    });
-                }
-                _ => {}
+            communicator::define(recorder, self.library, self.arguments, makers, self.returned(at), time_ns);
+            if matches!(makers, Makers::ParentLater) {
+                part.request = self.returned(at + 1);
             }
         }
         if self.known > 0 {
             self.add(part);
         }
+    }
+
+    /// Making one is a collective on its communicator.
+    fn after_new_dependent(&mut self, handle: u64, label: &str, time_ns: u64) {
+        let making = self.parts[0];
+        define(&Definition::Dependent(Dependent {
+            time_ns,
+            handle,
+            communicator: making.object,
+            label: label.into(),
+        }));
+        self.add(making);
     }
 
     #[inline(always)]
@@ -259,6 +311,11 @@ impl<'a> Call<'a> {
     fn expect(&mut self, part: Part) {
         self.parts[self.known] = part;
         self.known += 1;
+    }
+
+    #[inline(always)]
+    fn expect_collective(&mut self, object: u64) {
+        self.expect(Part::new(Action::Collective, object));
     }
 
     /// The tag always follows the peer.
@@ -312,12 +369,22 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
+    unsafe fn add_transfer(&mut self, amount: Amount) {
+        // SAFETY: as for `after`.
+        unsafe { self.add_posted(Part::new(Action::Transfer, 0), amount, Mode::Blocking, 0) }
+    }
+
+    #[inline(always)]
     unsafe fn add_completed(&mut self, request: usize, statuses: usize, index: usize) {
         if let Some(&request) = self.lane.requests.get(request).filter(|&&it| it != self.library.no_request) {
             // SAFETY: as for `after`.
             self.add(unsafe { self.with_status(on_request(Action::Complete, request), statuses, index) });
         }
     }
+}
+
+fn define(definition: &Definition) {
+    recorder::current().inspect(|recorder| recorder.define(definition));
 }
 
 #[inline]

@@ -36,7 +36,7 @@ impl Arguments {
     }
 }
 
-/// How a send or receive ends.
+/// How a send, a receive or a collective ends.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Blocking,
@@ -74,7 +74,7 @@ pub enum Amount {
     InPlace(usize, &'static Amount, &'static Amount),
 }
 
-/// A collective. Its non-blocking form has the request after the communicator.
+/// A collective.
 #[derive(Clone, Copy)]
 pub struct Collective {
     /// The order that it guarantees if it moves any data.
@@ -82,6 +82,14 @@ pub struct Collective {
     pub amount: Amount,
     pub root: Option<usize>,
     pub communicator: usize,
+}
+
+impl Collective {
+    /// Where a form that does not block returns its request. The persistent one has an info before it.
+    #[inline]
+    pub fn request(&self, mode: Mode) -> usize {
+        self.communicator + if mode == Mode::Persistent { 2 } else { 1 }
+    }
 }
 
 /// Who takes part in making a communicator.
@@ -95,6 +103,8 @@ pub enum Makers {
     Group(usize),
     /// Two groups with different parents, with the tag at this position.
     TwoGroups(usize),
+    /// Its members, in one group or two and with no parent. The string at this position is their tag.
+    Named(usize),
     /// Processes of another launch.
     Strangers,
 }
@@ -137,12 +147,28 @@ pub enum Shape {
         communicator: usize,
         window: usize,
     },
+    /// Frees the communicator or the window that argument 0 points to.
+    Free {
+        /// Whether a library may wait there for the other ranks.
+        is_collective: bool,
+    },
+    /// A collective on the window at this position.
+    Fence(usize),
+    /// With no `rank`, it may concern any of the window's.
     Remote {
         amount: Amount,
-        rank: usize,
+        rank: Option<usize>,
         window: usize,
     },
+    OpenFile,
+    CloseFile,
+    /// A rank reads or writes by itself.
     Transfer(Amount),
+    /// A collective on the file in argument 0.
+    FileCollective {
+        amount: Amount,
+        request: Option<usize>,
+    },
 }
 
 /// An argument that is wider in a function's `_c` form.

@@ -152,7 +152,10 @@ impl Recorder {
                 self.spool.count_unrecorded(1);
             }
         }
-        if matches!(definition, Definition::Communicator(_) | Definition::Window { .. }) {
+        if matches!(
+            definition,
+            Definition::Communicator(_) | Definition::Dependent(_) | Definition::Freed { .. }
+        ) {
             self.spool.count_meaning();
         }
     }

@@ -55,7 +55,7 @@ pub struct Spool {
     pub(crate) segments: Mutex<Segments>,
     /// By ring. Whoever holds one may write to that ring while it is dropping records.
     pub(crate) dropped: Vec<Mutex<Option<Box<Dropped>>>>,
-    /// How many handles of communicators and windows have been given a meaning.
+    /// How many times an MPI handle has gained or lost a meaning.
     pub(crate) meanings: AtomicU64,
 }
 
@@ -188,7 +188,7 @@ impl Spool {
         }
     }
 
-    /// Notes that a communicator's or a window's handle has got a new meaning.
+    /// Notes that an MPI handle has gained or lost a meaning.
     pub fn count_meaning(&self) {
         self.meanings.fetch_add(1, Relaxed);
     }

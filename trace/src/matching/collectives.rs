@@ -146,6 +146,10 @@ impl<'a> Collectives<'a> {
         if (instance.role, instance.root) != (role, root) || !is_same_call || is_inter {
             instance.role = Role::Collective;
         }
+        if is_inter {
+            // Only the other group names the root: its own says `MPI_ROOT` or `MPI_PROC_NULL`.
+            instance.root = instance.root.or(root);
+        }
         instance.bytes = instance.bytes.max(operation.bytes);
         instance.parts.push(Part { rank: member.rank, enter: at, leave: at });
         Some(Ticket { communicator: id, order: key.1, part: instance.parts.len() - 1 })
