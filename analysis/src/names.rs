@@ -14,6 +14,8 @@ pub enum Name {
     Between(CallSite, CallSite),
     /// The host's code, with no call on either side.
     Host,
+    /// The program's code, between many different calls.
+    OwnCode,
     /// The host's code before it launches this kernel.
     BeforeKernel(String),
     /// GPU work that light mode does not record.

@@ -10,7 +10,7 @@ use crate::{
     Waits,
 };
 
-/// Everything that is known about one step of a run.
+/// The verdict, the account and the findings of a job, and all that is known about one of its steps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Report {
@@ -18,6 +18,12 @@ pub struct Report {
     pub format: u32,
     /// The job as a whole.
     pub job: JobReport,
+    /// The answer.
+    #[cfg_attr(feature = "typescript", ts(type = "{ kind: string, text: string }"))]
+    pub verdict: crate::Verdict,
+    /// Where the time goes, in all steps unless one was asked for.
+    #[cfg_attr(feature = "typescript", ts(type = "Array<{ kind: AccountKind, share: number }>"))]
+    pub account: crate::Account,
     /// The first rank to fail, in any step.
     #[cfg_attr(feature = "typescript", ts(type = "{ text: string } | null"))]
     pub ending: Option<crate::Failure>,
@@ -84,7 +90,7 @@ pub struct Report {
     /// Where the ranks are, or were at the end, unless the job completed.
     #[cfg_attr(feature = "typescript", ts(as = "Vec<String>"))]
     pub positions: Vec<crate::PositionGroup>,
-    /// What is wrong, the largest saving first.
+    /// What is wrong in the steps of the account: any hang, and then the largest saving first.
     #[cfg_attr(feature = "typescript", ts(type = "Array<Finding>"))]
     pub findings: Vec<Finding>,
 }
@@ -119,6 +125,10 @@ pub struct StepReport {
     pub start_ns: i64,
     /// From then to the end of its last.
     pub duration_ns: i64,
+    /// The length of its window; `None` if it was not judged.
+    pub window_ns: Option<i64>,
+    /// For how long all its ranks were stopped; `None` likewise.
+    pub paused_ns: Option<i64>,
 }
 
 /// A node.

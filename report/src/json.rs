@@ -3,16 +3,20 @@
 //! A field that is replaced here has a `ts` attribute, which tells the page its new type.
 
 use anyhow::Result;
-use rankscope_analysis::Report;
+use rankscope_analysis::{AccountKind, Report};
 use serde_json::{Value, json};
 
 use crate::wording::finding::WordedFinding;
 use crate::wording::names::{location, name};
-use crate::wording::{ending, positions, warnings};
+use crate::wording::{ending, positions, verdict, warnings};
 
 /// The content of `report.json`.
 pub fn json(report: &Report) -> Result<Value> {
     let mut all = serde_json::to_value(report)?;
+    all["verdict"] = json!({"kind": verdict::kind(&report.verdict), "text": verdict::text(report)});
+    let (account, total_ns) = (&report.account, report.account.total_ns());
+    let kinds = AccountKind::ALL.into_iter().filter(|_| total_ns > 0.0);
+    all["account"] = kinds.map(|kind| json!({"kind": kind, "share": account[kind] / total_ns})).collect();
     if let Some(failure) = &report.ending {
         all["ending"]["site"] = json!(failure.site.as_ref().map(location));
         all["ending"]["text"] = json!(ending::failure(report));

@@ -1,17 +1,18 @@
 //! The report as text: the answer first, then the evidence, then how far to trust it.
 
-use rankscope_analysis::{Doubt, Failure, Finding, FindingKind, Report, Spread};
-use rankscope_trace::mpi_call;
+use rankscope_analysis::{Failure, FindingKind, Report, Spread};
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
 use crate::text::{INDENT, paragraph, shortened};
-use crate::wording::{ending, positions, warnings};
-use crate::words::{counted, duration, numbered, percent, ranges};
+use crate::wording::finding::Alike;
+use crate::wording::{account, ending, positions, verdict, warnings};
+use crate::words::{capitalised, counted, duration, percent, ranges};
 use crate::{Table, WordedFinding, printable};
 
 const BAR: usize = 24;
 const TOP_ROWS: usize = 3;
+const MOST_FINDINGS: usize = 8;
 const OTHER_STEPS: usize = 5;
 
 /// The whole report.
@@ -21,6 +22,7 @@ pub fn render(report: &Report) -> String {
         ending(report),
         verdict(report),
         findings(report),
+        account(report),
         positions(report),
         ranks(report),
         gpus(report),
@@ -54,10 +56,7 @@ fn title(report: &Report) -> String {
         ]);
     }
     let outcome = format!("{:?}", report.job.outcome).to_lowercase();
-    let is_certain = |it: &Failure| {
-        it.signal.is_some() || it.exit_code.is_some() || it.call.as_deref() == Some(mpi_call::ABORT)
-    };
-    let has_ended_badly = report.ending.as_ref().is_some_and(is_certain) || report.stopped.is_some();
+    let has_ended_badly = report.ending.as_ref().is_some_and(Failure::is_certain) || report.stopped.is_some();
     let is_completed = report.job.outcome == Outcome::Completed;
     parts.push(match report.job.exit_code {
         _ if is_completed && has_ended_badly => "ended badly (exit code 0)".into(),
@@ -76,145 +75,38 @@ fn ending(report: &Report) -> String {
         .collect()
 }
 
-/// What the figures are about, where that is less than a whole job that ended well.
-fn judged_part(report: &Report) -> Option<String> {
-    let (failure, stop) =
-        (report.ending.as_ref().map(|it| it.step), report.stopped.as_ref().map(|it| it.step));
-    match report.step {
-        _ if report.not_recorded_ns.is_some() => Some("the recorded part".into()),
-        _ if failure.or(stop).is_none() => matches!(report.job.outcome, Outcome::Failed | Outcome::Killed)
-            .then(|| "the recorded part".into()),
-        Some(step) if report.steps.len() > 1 => Some(format!("step {step}")),
-        _ => Some("the time until then".into()),
-    }
-}
-
-/// The answer that the report leads with, wrapped for a terminal.
-pub fn verdict(report: &Report) -> String {
-    let part = judged_part(report);
-    let subject = part.as_deref().unwrap_or("this job");
-    let so_far = if report.job.outcome == Outcome::Running { " so far" } else { "" };
-    let (doubts, reservations) = (&report.trust.doubts, reservations(report));
-    let is_hang = report.findings.first().is_some_and(|finding| finding.kind == FindingKind::Hang);
-    let text = match (report.findings.first(), report.efficiency.waiting) {
-        (Some(hang), _) if is_hang => {
-            let verb = if so_far.is_empty() { "ended after being" } else { "has been" };
-            let state = if hang.is_deadlock() { "deadlocked" } else { "held up" };
-            let cause = if hang.ranks.is_empty() {
-                String::new()
-            } else {
-                format!(" by {}", numbered("rank", hang.ranks.clone()))
-            };
-            format!("This job {verb} {state}{cause} for {}.", duration(hang.saving_ns))
-        }
-        (None, _) if doubts.contains(&Doubt::PossibleHang) => {
-            "Cannot tell whether a GPU is stuck, or only busy.".into()
-        }
-        (Some(finding), Some(waiting)) => format!(
-            "{} of {subject}{so_far} is spent waiting. {} would save about {} ({}).",
-            percent(waiting),
-            remedy(finding),
-            duration(finding.saving_ns),
-            finding.saving_share.map(percent).unwrap_or_default(),
-        ),
-        (None, Some(waiting)) if report.rank_groups.iter().map(|it| it.ranks.len()).sum::<usize>() == 1 => {
-            format!("{} of the one measured rank's time{so_far} is spent waiting.", percent(waiting))
-        }
-        (None, Some(waiting)) => {
-            let cause = match rankscope_analysis::unproven_cause(report).zip(report.window_ns) {
-                Some(((rank, share), _)) if report.job.gpu_light => format!(
-                    "Rank {rank} causes {} of the waiting, but light mode cannot tell what a fix would save.",
-                    percent(share)
-                ),
-                Some(((rank, share), window_ns)) => format!(
-                    "Rank {rank} causes {} of the waiting, but {} is too short to tell that from chance.",
-                    percent(share),
-                    duration(window_ns)
-                ),
-                None if !reservations.is_empty() => "Cannot tell whether a rank holds the others up.".into(),
-                None if part.is_some() => String::new(),
-                None => "No rank holds the others up enough to matter.".into(),
-            };
-            let share = percent(waiting);
-            format!("{cause} {share} of {subject}{so_far} is spent communicating or waiting.").trim().into()
-        }
-        (_, None) if doubts.contains(&Doubt::UnseenWaiting) => {
-            "Cannot tell how long the ranks wait for each other, because not all waiting is seen.".into()
-        }
-        (_, None) if report.window_ns == Some(0) && report.ranks.iter().any(|it| it.useful_ns.is_some()) => {
-            format!("Cannot tell: no stretch of time was recorded on all ranks{so_far}.")
-        }
-        (_, None) if report.step.is_none() => {
-            if so_far.is_empty() { "No rank was captured." } else { "No rank has started yet." }.into()
-        }
-        (_, None) => crate::hotspots::verdict(report)
-            .unwrap_or_else(|| format!("There is no MPI or GPU activity to judge{so_far}.")),
-    };
-    let unjudged = report.not_recorded_ns.filter(|_| !is_hang).map(|ns| {
-        format!(
-            "The last {} of this job was not recorded, since the size budget was spent, and is not judged.",
-            duration(ns)
-        )
-    });
-    let sentences: Vec<String> =
-        unjudged.into_iter().chain([text]).chain(reservations.into_iter().filter(|_| !is_hang)).collect();
-    paragraph(INDENT, &sentences.join(" "))
-}
-
-/// Sentences on what the figures do not show.
-fn reservations(report: &Report) -> Vec<String> {
-    let unmeasured = rankscope_analysis::unmeasured_share(report).map(|share| {
-        format!("{} of the ranks' time lies in communication whose waiting was not measured.", percent(share))
-    });
-    let doubts = report.trust.doubts.iter().filter_map(|doubt| match *doubt {
-        Doubt::LeftOut(share) => {
-            Some(format!("The figures leave out {} of the job, in which events were lost.", percent(share)))
-        }
-        Doubt::Pairing => Some("Who waits for whom is uncertain, as the warnings explain.".into()),
-        Doubt::UnseenWaiting | Doubt::PossibleHang => None,
-    });
-    unmeasured.into_iter().chain(doubts).collect()
-}
-
-/// Completes "… would save".
-fn remedy(finding: &Finding) -> String {
-    let who = numbered("rank", finding.ranks.clone());
-    match finding.kind {
-        FindingKind::SharedCores => format!("Giving {who} cores of their own"),
-        FindingKind::Straggler
-        | FindingKind::Imbalance
-        | FindingKind::GrowingImbalance
-        | FindingKind::SlowNode => {
-            format!("Evening out {who}")
-        }
-        FindingKind::Jitter => "Keeping the ranks in step".into(),
-        FindingKind::Serial => format!("Sharing out the serial work of {who}"),
-        _ => "Fixing the first finding".into(),
-    }
+fn verdict(report: &Report) -> String {
+    let text = verdict::on_the_time(report);
+    if text.is_empty() { text } else { paragraph(INDENT, &text) }
 }
 
 fn findings(report: &Report) -> String {
-    (1..)
-        .zip(&report.findings)
-        .map(|(number, finding)| {
-            let WordedFinding { mut text, next_step, .. } = WordedFinding::of(finding);
-            if let Some(savings) =
-                savings(finding).filter(|_| number > 1 || finding.saving_if_removed_ns.is_some())
-            {
-                text = format!("{text} {savings}");
+    let all = Alike::of(report);
+    let describe = |(number, alike): (usize, &Alike)| {
+        let WordedFinding { mut text, next_step, .. } = WordedFinding::of(alike.first);
+        if let Some(steps) = alike.steps(report) {
+            text = format!("{}: {text}", capitalised(&steps));
+        }
+        let saving = alike.saving(report);
+        match alike.saving_if_removed_ns().filter(|&ns| ns != alike.saving_ns()) {
+            Some(ns) => text += &format!(" Sharing it out saves {saving}, and removing it {}.", duration(ns)),
+            None if number > 1 && alike.first.saving_share.is_some() => {
+                text += &format!(" A fix saves {saving}.")
             }
-            let next_step = next_step.iter().map(|text| paragraph("     Next: ", text));
-            paragraph(&format!("{INDENT}{number}. "), &text) + &next_step.collect::<String>()
-        })
-        .collect()
+            None => {}
+        }
+        let next_step = next_step.iter().map(|text| paragraph("     Next: ", text));
+        paragraph(&format!("{INDENT}{number}. "), &text) + &next_step.collect::<String>()
+    };
+    let more =
+        (all.len() > MOST_FINDINGS).then(|| format!("{INDENT}report.json has the smaller findings.\n"));
+    (1..).zip(&all).take(MOST_FINDINGS).map(describe).chain(more).collect()
 }
 
-fn savings(finding: &Finding) -> Option<String> {
-    let saving = format!("{} ({})", duration(finding.saving_ns), percent(finding.saving_share?));
-    Some(match finding.saving_if_removed_ns.filter(|&ns| ns != finding.saving_ns) {
-        Some(ns) => format!("Sharing it out saves {saving}, and removing it {}.", duration(ns)),
-        None => format!("A fix saves {saving}."),
-    })
+fn account(report: &Report) -> String {
+    account::line(&report.account)
+        .map(|line| paragraph(&format!("{INDENT}Where the time goes   "), &line))
+        .unwrap_or_default()
 }
 
 fn positions(report: &Report) -> String {
@@ -234,7 +126,7 @@ fn ranks(report: &Report) -> String {
     let mut table = Table::new([
         ("rank", Left),
         ("node", Left),
-        ("useful █  waiting ░", Left),
+        ("useful █  the rest ░", Left),
         ("", Right),
         ("useful", Right),
         ("in MPI", Right),

@@ -18,6 +18,21 @@ pub const POLLS: [&str; 8] = [
     "MPI_Win_test",
 ];
 
+/// The calls of a loop that watches a value in a window.
+pub const WINDOW_POLLS: [&str; 11] = [
+    "MPI_Get",
+    "MPI_Get_accumulate",
+    "MPI_Fetch_and_op",
+    "MPI_Compare_and_swap",
+    "MPI_Win_flush",
+    "MPI_Win_flush_all",
+    "MPI_Win_flush_local",
+    "MPI_Win_flush_local_all",
+    "MPI_Win_sync",
+    "MPI_Win_lock",
+    "MPI_Win_unlock",
+];
+
 /// What an MPI call does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MpiCall {
@@ -47,7 +62,7 @@ pub enum MpiCall {
     Probe,
     /// Works on a file.
     File,
-    /// Works on a communicator or a window. One that is collective counts as a barrier.
+    /// Works on a communicator or a window.
     Communicator,
     /// None of those.
     #[default]
@@ -105,6 +120,11 @@ pub fn of_function(function: &str) -> Option<&str> {
 /// Whether a collective synchronises although it moves nothing.
 pub fn is_barrier(name: &str) -> bool {
     matches!(name, "MPI_Barrier" | "MPI_Ibarrier")
+}
+
+/// Whether a call gives up a lock on a window.
+pub fn is_unlock(name: &str) -> bool {
+    matches!(name, "MPI_Win_unlock" | "MPI_Win_unlock_all")
 }
 
 /// Whether a collective has a root. NCCL names its calls alike.

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::blames::{Blame, Blames};
+use crate::findings::thresholds::LEAST_SAVING_NS;
 use crate::graph::{ActivityId, Node, NodeId, Recent, Wait};
 use crate::math::statistics::Shares;
 use crate::rank_index::RankIndex;
@@ -113,6 +114,8 @@ pub struct Costs {
     /// By rank.
     pub caused: Vec<FxHashMap<ActivityId, i64>>,
     pub unexplained_ns: i64,
+    /// The part of all that was caused which comes from waits of more than a time slice.
+    pub in_long_waits_ns: i64,
     /// By rank, the wait for it that had the highest cost of its own making.
     pub worst: Vec<Option<Worst>>,
 }
@@ -201,6 +204,7 @@ impl Delays {
         let mut costs = Costs {
             caused: vec![FxHashMap::default(); rank_count],
             unexplained_ns: self.unexplained_ns,
+            in_long_waits_ns: 0,
             worst: vec![None; rank_count],
         };
         let mut passed_on: FxHashMap<NodeId, i64> = FxHashMap::default();
@@ -220,6 +224,7 @@ impl Delays {
                 passed_ns += share;
             }
             costs.unexplained_ns += cost_ns - caused_ns - passed_ns;
+            costs.in_long_waits_ns += if blame.length_ns >= LEAST_SAVING_NS { caused_ns } else { 0 };
             charged(rank, blame.until, caused_ns);
             note(&mut costs.worst[rank], blame, caused_ns);
         })?;
@@ -260,5 +265,9 @@ fn note(worst: &mut Option<Worst>, blame: &Blame, caused_ns: i64) {
 impl Costs {
     pub fn of_rank(&self, rank: RankIndex) -> i64 {
         self.caused[rank].values().sum()
+    }
+
+    pub fn of(&self, rank: RankIndex, activity: ActivityId) -> i64 {
+        self.caused[rank].get(&activity).copied().unwrap_or(0)
     }
 }

@@ -10,9 +10,11 @@ use rankscope_trace::{StackId, State, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
+use super::call_path;
 use crate::Sampled;
+use crate::findings::thresholds::{MOST_OF_THE_EXCESS, TRACE_OF_THE_EXCESS};
 use crate::graph::{ActivityId, Node, Side};
-use crate::measure::hotspots::{own_frames, user_frame};
+use crate::measure::hotspots::user_frame;
 use crate::rank_index::RankIndex;
 
 /// How many ranks on each side of a comparison are read.
@@ -75,7 +77,8 @@ pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
         while let Some(sample) = samples.next_if(|it| it.as_ref().map_or(true, |it| it.time < node.time)) {
             let sample = sample?;
             let is_own = sample.thread == node.thread;
-            if is_own && sample.time >= node.began && subject.window.contains(sample.time) {
+            if is_own && sample.time - node.began >= node.waited_ns() && subject.window.contains(sample.time)
+            {
                 for &Part { question, side, share } in
                     parts.iter().filter(|part| questions[part.question].activities.contains(&node.activity))
                 {
@@ -110,49 +113,20 @@ impl Pool {
             |state| self.0.iter().filter(|(key, _)| key.0 == state).map(|(_, [late, _])| late).sum::<f64>();
         let slowdown = 1.0 + late(State::Runnable) / late(State::Running).max(1.0);
         let (running, is_on_core) = (extras[0].0, matches!(state, State::Running | State::Runnable));
-        if is_on_core && running >= 0.05 * excess_ns && running * slowdown >= 0.4 * excess_ns {
-            return self
-                .function(timeline, State::Running)
-                .map(|(function, line)| Sampled::Function(function, line));
-        }
-        (state != State::Running && most >= 0.4 * excess_ns)
-            .then(|| Sampled::Elsewhere(state, self.function(timeline, state).map(|it| it.0)))
-    }
-
-    /// Of the functions that hold at least half of the extra time, the one that the other ranks have
-    /// least of, and of those the innermost.
-    fn function(&self, timeline: &Timeline, state: State) -> Option<(String, Option<String>)> {
-        #[derive(Default)]
-        struct Seen<'a> {
-            weights: [f64; 2],
-            depth: usize,
-            lines: FxHashMap<(&'a str, u32), f64>,
-        }
-        let mut functions: FxHashMap<&str, Seen> = FxHashMap::default();
-        for (&(_, stack), &[late, other]) in self.0.iter().filter(|(key, _)| key.0 == state) {
-            let mut frames: Vec<_> = own_frames(timeline, stack).collect();
-            frames.extend(user_frame(timeline, stack).filter(|_| frames.is_empty()));
-            for (index, frame) in frames.iter().enumerate() {
-                if frames[..index].iter().all(|inner| inner.function != frame.function) {
-                    let seen = functions.entry(frame.function).or_default();
-                    seen.weights = [seen.weights[0] + late, seen.weights[1] + other];
-                    seen.depth = seen.depth.max(frames.len() - index);
-                    if let Some(line) = frame.file.zip(frame.line) {
-                        *seen.lines.entry(line).or_default() += late - other;
-                    }
-                }
-            }
-        }
-        let least = 0.5 * self.extra(|it| it == state);
-        functions.retain(|_, seen| seen.weights[0] - seen.weights[1] >= least && seen.weights[0] > 0.0);
-        let usual = |seen: &Seen| seen.weights[1] / seen.weights[0];
-        let rarest = functions.values().map(usual).fold(1.0, f64::min);
-        let rare = functions.into_iter().filter(|(_, seen)| usual(seen) <= rarest + 0.1);
-        let (function, seen) = rare.max_by_key(|(name, seen)| (seen.depth, *name))?;
-        let line = seen.lines.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)));
-        let line =
-            line.map(|((file, line), _)| format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)));
-        Some((function.into(), line))
+        let is_work = running >= TRACE_OF_THE_EXCESS * excess_ns
+            && running * slowdown >= MOST_OF_THE_EXCESS * excess_ns;
+        let state = if is_on_core && is_work { State::Running } else { state };
+        let is_enough =
+            if state == State::Running { is_work } else { most >= MOST_OF_THE_EXCESS * excess_ns };
+        // Time in the kernel has no stacks of its own for an ordinary user, and belongs with the code around it.
+        let counts = |other: State| other == state || other.is_on_cpu() && state.is_on_cpu();
+        let stacks = self.0.iter().filter(|((state, _), _)| counts(*state));
+        let path = call_path::of(
+            timeline,
+            Vec::from_iter(stacks.map(|(&(_, stack), &weights)| (stack, weights))),
+            state,
+        );
+        is_enough.then_some(Sampled { state, path })
     }
 
     /// The extra time by innermost function or by state, as shares of the whole, largest first.

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod blames;
+mod call_path;
 mod causes;
 mod critical_path;
 mod delay;
@@ -11,15 +12,15 @@ mod lateness;
 mod patterns;
 mod replay;
 pub mod report;
+mod roles;
 mod traffic;
 mod waits;
 mod work;
 
 use anyhow::Result;
-pub use patterns::unproven_cause;
-use rankscope_trace::Timeline;
 use rankscope_trace::matching::{Instance, Library, Matched};
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::{State, Timeline};
 
 use self::bandwidth::Bandwidth;
 use self::delay::{Costs, Delays};
@@ -30,14 +31,18 @@ use self::replay::Replay;
 use self::traffic::Traffic;
 use self::waits::WaitStates;
 use self::work::Work;
+use crate::account::Blocked;
+use crate::findings::gpu;
 use crate::findings::thresholds::MOST_UNMEASURED;
-use crate::graph::{ActivityId, Graph, Observer, ends_apart_ns};
+use crate::graph::{Activity, ActivityId, Graph, Observer, ends_apart_ns};
+use crate::math::statistics::mean;
+use crate::measure::gpu::RankUsage;
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
 use crate::rank_index::RankIndex;
 use crate::{
-    Cause, Communication, CriticalPath, Finding, Iterations, NcclCollective, RankReport, Report, Span, Waits,
-    Warning,
+    Cause, Communication, CriticalPath, Evidence, Finding, Iterations, NcclCollective, RankReport, Span,
+    Waits, Warning,
 };
 
 /// The step under study.
@@ -47,6 +52,7 @@ struct Subject<'a> {
     ranks: &'a [Rank],
     /// Those whose waiting can be seen.
     seen: Vec<RankIndex>,
+    times: &'a [RankTime<'a>],
     window: &'a Window,
     graph: &'a Graph,
 }
@@ -65,6 +71,17 @@ impl Subject<'_> {
         self.seen.iter().copied().filter(|rank| ranks.binary_search(rank).is_err()).collect()
     }
 
+    fn share_ns(&self, share: f64) -> i64 {
+        (share * self.window.length_ns() as f64) as i64
+    }
+
+    /// The time in some activities on the mean of some ranks.
+    fn mean_ns(&self, work: &Work, ranks: &[RankIndex], activities: &[ActivityId]) -> f64 {
+        mean(
+            ranks.iter().map(|&rank| activities.iter().map(|&id| work.effort(rank, id).time_ns as f64).sum()),
+        )
+    }
+
     fn label(&self, activity: ActivityId) -> Label {
         Label::of(self.timeline, self.graph.activities.get(activity))
     }
@@ -79,6 +96,9 @@ struct Observations<'a> {
     traffic: &'a Traffic,
     flights: &'a Flights,
     iterations: Option<(&'a Iterations, &'a Lateness)>,
+    master: Option<RankIndex>,
+    /// The ranks of each role, without the master.
+    roles: &'a [Vec<RankIndex>],
 }
 
 /// All that is empty if no rank's waiting can be seen.
@@ -92,7 +112,9 @@ pub struct Causes {
     /// The window's length over an instant network; `None` if too many partners have no data.
     pub instant_network_ns: Option<i64>,
     /// By rank.
-    pub exposed_nccl_wait_ns: Vec<i64>,
+    pub blocked: Vec<Blocked>,
+    /// Over all ranks, the waiting of a pipeline that fills and drains.
+    pub by_design_ns: i64,
     /// How far apart the ranks left those of NCCL's collectives that they did not leave together, in all.
     pub ends_apart_ns: i64,
     pub findings: Vec<Finding>,
@@ -126,7 +148,7 @@ impl Observer for Matches<'_> {
 pub fn trace(
     timeline: &Timeline,
     (size, ranks): (u32, &[Rank]),
-    (window, times): (&Window, &[RankTime]),
+    (window, times, usages): (&Window, &[RankTime], &[RankUsage]),
     reports: &mut [RankReport],
     mut iterations: Option<&mut Iterations>,
     spans: &mut dyn FnMut(Span),
@@ -145,7 +167,7 @@ pub fn trace(
     };
     let (mut states, mut work, mut waited_for) =
         (WaitStates::new(ranks.len()), Work::new(ranks.len()), Traffic::new(size));
-    let (mut delays, mut instant) = (Delays::new(ranks.len()), Replay::new(ranks.len()));
+    let (mut delays, mut instant) = (Delays::new(ranks.len()), Replay::new(ranks.len(), [false; 2]));
     let graph = Graph::build(timeline, (size, ranks), (window, times), &mut matches, |batch| {
         batch.by_lane(
             window,
@@ -173,7 +195,7 @@ pub fn trace(
     let instant_saving_ns = instant.savings()[0];
     drop(instant);
     let (Matches { mut traffic, flights, bandwidth, ends_apart_ns, .. }, subject) =
-        (matches, Subject { timeline, ranks, seen, window, graph: &graph });
+        (matches, Subject { timeline, ranks, seen, times, window, graph: &graph });
     traffic.add_waits_of(&waited_for);
 
     let mut lateness = Lateness::default();
@@ -181,6 +203,14 @@ pub fn trace(
         delays.finish(|rank, time, ns| iterations.iter().for_each(|it| lateness.add(it, rank, time, ns)))?;
     iterations.iter_mut().for_each(|it| lateness.finish(&subject, it));
     let (critical_path, path_by_rank) = critical_path::follow(&subject, &work, spans)?;
+    let master = patterns::master::find(&subject, &work, &states, &traffic);
+    let roles = roles::of(times, &subject.others(master.as_slice()));
+    let mut numbered: Vec<&[RankIndex]> =
+        roles.iter().map(Vec::as_slice).chain([master.as_slice()]).collect();
+    numbered.sort_by_key(|role| (role.is_empty(), role.first()));
+    for (number, role) in (0..).zip(numbered) {
+        role.iter().for_each(|&rank| reports[rank].role = number);
+    }
     for &rank in &subject.seen {
         let report = &mut reports[rank];
         (report.waited_ns, report.caused_ns) = (Some(states.waited_ns(rank)), Some(costs.of_rank(rank)));
@@ -197,8 +227,20 @@ pub fn trace(
         traffic: &traffic,
         flights: &flights,
         iterations: iterations.as_deref().map(|it| (it, &lateness)),
+        master,
+        roles: &roles,
     };
-    let (causes, findings) = explain(&subject, &observed)?;
+    let suspects = patterns::find(&subject, &observed)?;
+    let (causes, mut findings) = explain(&subject, &observed, &suspects)?;
+    let blocked: Vec<Blocked> =
+        RankIndex::up_to(ranks.len()).map(|rank| blocked(&subject, &observed, rank)).collect();
+    let wall_time = |gains: &[i64]| {
+        let own_ns = |blocked: &Blocked| (window.length_ns() - blocked.waited_ns).max(1) as f64;
+        let factors =
+            gains.iter().zip(&blocked).map(|(&ns, blocked)| (1.0 - ns as f64 / own_ns(blocked)).max(0.0));
+        patterns::price_pace(&subject, factors.collect())
+    };
+    findings.extend(gpu::all(timeline, usages, window, &graph.exposed_nccl_wait_ns, &wall_time)?);
     let nccl = bandwidth.report(timeline);
     let is_known = !is_much(states.unmeasured_ns.iter().sum(), window.length_ns(), subject.seen.len());
     let inferred = nccl.iter().any(|it| it.inferred).then_some(Warning::Inferred);
@@ -212,33 +254,52 @@ pub fn trace(
         warnings: unpaired.chain(inferred).collect(),
         nccl,
         instant_network_ns: is_known.then(|| window.length_ns() - instant_saving_ns),
-        exposed_nccl_wait_ns: graph.exposed_nccl_wait_ns.clone(),
+        blocked,
+        by_design_ns: suspects.iter().map(patterns::Suspect::by_design_ns).sum(),
         ends_apart_ns,
         waits,
     })
 }
 
 /// Whether so much waiting that was not measured could hide a finding.
-fn is_much(unmeasured_ns: i64, window_ns: i64, ranks: usize) -> bool {
+pub fn is_much(unmeasured_ns: i64, window_ns: i64, ranks: usize) -> bool {
     unmeasured_ns as f64 > MOST_UNMEASURED * window_ns as f64 * ranks as f64
 }
 
-/// The share of the ranks' time that lies in calls and kernels whose waiting was not measured, if that is too
-/// much to clear any rank.
-pub fn unmeasured_share(report: &Report) -> Option<f64> {
-    let (unmeasured_ns, window_ns) = (report.waits.unmeasured_ns?, report.window_ns?);
-    let ranks = report.ranks.iter().filter(|rank| rank.waited_ns.is_some()).count();
-    is_much(unmeasured_ns, window_ns, ranks).then(|| unmeasured_ns as f64 / (window_ns as f64 * ranks as f64))
+/// How a rank's time in MPI and NCCL divides.
+fn blocked(subject: &Subject, observed: &Observations, rank: RankIndex) -> Blocked {
+    let efforts = &observed.work.efforts[rank];
+    let is_file = |id: ActivityId| matches!(subject.graph.activities.get(id), Activity::File { .. });
+    let waited_ns = observed.states.on_host_ns[rank] + subject.graph.exposed_nccl_wait_ns[rank];
+    let unmeasured =
+        observed.states.unmeasured_ns[rank] as f64 / observed.states.waited_ns(rank).max(1) as f64;
+    Blocked {
+        waited_ns,
+        unmeasured_ns: (unmeasured * waited_ns as f64).round() as i64,
+        implausible_ns: efforts.values().map(|effort| effort.implausible_ns).sum(),
+        file_ns: efforts.iter().filter(|(id, _)| is_file(**id)).map(|(_, effort)| effort.time_ns).sum(),
+        is_master: observed.master == Some(rank),
+    }
 }
 
-fn explain(subject: &Subject, observed: &Observations) -> Result<(Vec<Cause>, Vec<Finding>)> {
-    let suspects = patterns::find(subject, observed)?;
+fn explain(
+    subject: &Subject,
+    observed: &Observations,
+    suspects: &[patterns::Suspect],
+) -> Result<(Vec<Cause>, Vec<Finding>)> {
     let (mut causes, mut questions) = causes::list(subject, observed.costs);
-    questions.extend(suspects.iter().map(|suspect| suspect.question(subject)));
+    questions.extend(suspects.iter().map(|suspect| suspect.question(subject, observed)));
     let pools = functions::pool(subject, &questions)?;
     causes.iter_mut().zip(&pools).for_each(|(cause, pool)| causes::split(subject, cause, pool));
     let findings =
         suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(subject, observed, pool));
-    let findings = findings.collect();
+    let mut findings: Vec<Finding> = findings.collect();
+    // A rank that is late only for lack of a core has one finding, which says so.
+    let is_of_cores = |it: &Finding| matches!(it.evidence, Evidence::NoCore(_) | Evidence::SharedCores(_));
+    let lacking: Vec<u32> =
+        findings.iter().filter(|it| is_of_cores(it)).flat_map(|it| it.ranks.clone()).collect();
+    let is_lacking =
+        |it: &Finding| !it.ranks.is_empty() && it.ranks.iter().all(|rank| lacking.contains(rank));
+    findings.retain(|it| is_of_cores(it) || it.state != Some(State::Runnable) || !is_lacking(it));
     Ok((causes, findings))
 }

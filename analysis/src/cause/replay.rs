@@ -8,11 +8,14 @@ use crate::graph::{Node, Recent};
 pub struct Replay<const N: usize> {
     recent: Recent<[f64; N]>,
     ends: [f64; N],
+    /// What is added to another rank's times: nothing, or minus infinity where no rank waits for another.
+    from_others: [f64; N],
 }
 
 impl<const N: usize> Replay<N> {
-    pub fn new(rank_count: usize) -> Replay<N> {
-        Replay { recent: Recent::new(rank_count), ends: [0.0; N] }
+    pub fn new(rank_count: usize, is_unchained: [bool; N]) -> Replay<N> {
+        let from_others = is_unchained.map(|is| if is { f64::NEG_INFINITY } else { 0.0 });
+        Replay { recent: Recent::new(rank_count), ends: [0.0; N], from_others }
     }
 
     /// `lengths` are the node's own in each replay.
@@ -28,7 +31,8 @@ impl<const N: usize> Replay<N> {
             if let Some(&times) =
                 self.recent.get(need).or_else(|| self.recent.nearest(need).filter(|_| is_cause()))
             {
-                ready = later(ready, times);
+                let offsets = if need.rank() == node.id.rank() { [0.0; N] } else { self.from_others };
+                ready = later(ready, std::array::from_fn(|replay| times[replay] + offsets[replay]));
             }
         }
         let times = later(std::array::from_fn(|replay| ready[replay] + lengths[replay]), from);

@@ -32,6 +32,10 @@ pub struct Waits {
     pub unexplained_ns: Option<i64>,
     /// The part of that which lies in calls and kernels whose partners are not known. Some of it may be transfer.
     pub unmeasured_ns: Option<i64>,
+    /// Whether any call or kernel has to do with another rank.
+    #[serde(skip)]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub has_partners: bool,
     /// Where the waiting is, most first.
     pub sites: Vec<WaitSite>,
 }

@@ -23,6 +23,9 @@ pub struct WaitStates {
     pub rooted_ns: Vec<i64>,
     /// By rank, the time in calls and kernels that had a partner with no data, or were not matched.
     pub unmeasured_ns: Vec<i64>,
+    /// By rank, the waiting on its host, with the part that was not measured.
+    pub on_host_ns: Vec<i64>,
+    has_partners: bool,
     sites: FxHashMap<(WaitKind, ActivityId), (u64, i64)>,
 }
 
@@ -32,15 +35,19 @@ impl WaitStates {
             by_rank: vec![[0; 3]; rank_count],
             rooted_ns: vec![0; rank_count],
             unmeasured_ns: vec![0; rank_count],
+            on_host_ns: vec![0; rank_count],
+            has_partners: false,
             sites: FxHashMap::default(),
         }
     }
 
     pub fn add(&mut self, ranks: &[Rank], window: &Window, node: &Node, spans: &mut dyn FnMut(Span)) {
+        self.has_partners = true;
         let Some(wait) = node.wait.filter(|_| node.waited_ns() > 0) else { return };
         let (rank, ns) = (node.id.rank(), wait.counted_ns[0] + wait.counted_ns[1]);
         self.by_rank[rank][wait.kind as usize] += ns;
         self.unmeasured_ns[rank] += wait.counted_ns[1];
+        self.on_host_ns[rank] += if node.id.side() == Side::Host { ns } else { 0 };
         if wait.kind == WaitKind::Collective && wait.meeting.is_none() {
             self.rooted_ns[rank] += ns;
         }
@@ -96,6 +103,7 @@ impl WaitStates {
             collective_ns,
             unexplained_ns: Some(unexplained_ns),
             unmeasured_ns: Some(self.unmeasured_ns.iter().sum()),
+            has_partners: self.has_partners,
             sites,
         }
     }

@@ -111,3 +111,12 @@ pub enum Caveat {
     /// An error on another rank may have made it exit.
     MayAnswerAnother,
 }
+
+impl Failure {
+    /// Whether a rank is known to have failed. Otherwise it may only have left without a word.
+    pub fn is_certain(&self) -> bool {
+        self.signal.is_some()
+            || self.exit_code.is_some()
+            || self.call.as_deref() == Some(rankscope_trace::mpi_call::ABORT)
+    }
+}

@@ -1,4 +1,4 @@
-//! Ranks that hold the others up. This is all the evidence of an imbalance, jitter, serial work or a slow node.
+//! Ranks that hold the others up. This is all the evidence of an imbalance, jitter, turns, serial work or a slow node.
 
 use rankscope_trace::State;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,10 @@ pub struct Delay {
     pub excess: Option<Excess>,
     /// What samples say about that.
     pub sampled: Option<Sampled>,
+    /// Whether they have more to do.
+    pub workload: Workload,
+    /// Whom they are compared with.
+    pub peers: Peers,
     /// How many iterations the finding's `late_ns` is the median of, if it is above zero.
     pub iterations: Option<usize>,
     /// Where the most waiting is.
@@ -39,9 +43,55 @@ pub struct Excess {
 
 /// What accounts for most of the extra time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Sampled {
-    /// A function, and its hottest line if that is known.
-    Function(String, Option<String>),
-    /// A state other than running, and the function that it was in if that is known.
-    Elsewhere(State, Option<String>),
+pub struct Sampled {
+    /// On the CPU or off it.
+    pub state: State,
+    /// Where, if that is known.
+    pub path: Option<CallPath>,
+}
+
+/// A function with its callers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallPath {
+    /// From the outermost to the function itself.
+    pub functions: Vec<String>,
+    /// Its line with the most extra time.
+    pub line: Option<String>,
+    /// The library function under which that time is spent.
+    pub callee: Option<String>,
+    /// Its part of the extra time.
+    pub share: f64,
+    /// Its time on a late rank.
+    pub late_ns: f64,
+    /// And on another.
+    pub usual_ns: f64,
+}
+
+/// Whether late ranks have more work, or are slower at the same.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Workload {
+    /// The others hardly do it at all.
+    OwnDuty,
+    /// They do it so many times as often.
+    MoreOften(f64),
+    /// Ranks on their own nodes take less time over it.
+    More,
+    /// They make many times the file calls of the others.
+    SmallFileCalls {
+        /// How many.
+        calls: u64,
+    },
+    /// Their node or GPU may be the slower.
+    Unknown,
+}
+
+/// The ranks that late ones are compared with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Peers {
+    /// All run like code.
+    All,
+    /// These run the same code as they do, and some others do not.
+    OwnRole(Vec<u32>),
+    /// These run other code.
+    OtherRoles(Vec<u32>),
 }

@@ -5,6 +5,9 @@ pub(crate) mod delay;
 pub(crate) mod gpu;
 pub(crate) mod growing_imbalance;
 pub(crate) mod hang;
+pub(crate) mod long_task;
+pub(crate) mod no_core;
+pub(crate) mod pipeline;
 pub(crate) mod shared_cores;
 pub(crate) mod slow_link;
 pub(crate) mod straggler;
@@ -14,8 +17,8 @@ use rankscope_trace::State;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockingCopies, Delay, ExposedCommunication, GrowingImbalance, Hang, LaunchBound, Name, SharedCores,
-    SharedGpu, SlowGpu, SlowLink, Straggler, Synchronisation,
+    BlockingCopies, Delay, ExposedCommunication, GrowingImbalance, Hang, LaunchBound, LongTask, Name, NoCore,
+    Pipeline, SharedCores, SharedGpu, SlowGpu, SlowLink, Straggler, Synchronisation,
 };
 
 /// Something that is wrong.
@@ -23,10 +26,14 @@ use crate::{
 pub struct Finding {
     /// What.
     pub kind: FindingKind,
+    /// In which step.
+    pub step: u32,
     /// The ranks that cause it.
     pub ranks: Vec<u32>,
     /// What they are doing, if that is known.
     pub place: Option<Name>,
+    /// The function that samples name, after its callers. Empty if they name none.
+    pub path: Vec<String>,
     /// The wall time that a fix would save. Uneven work is fixed by sharing it evenly.
     pub saving_ns: i64,
     /// That as a share of the window.
@@ -65,8 +72,10 @@ impl Finding {
     pub(crate) fn new(evidence: Evidence, ranks: Vec<u32>, place: Option<Name>, saving_ns: i64) -> Finding {
         Finding {
             kind: evidence.kind(),
+            step: 0,
             ranks,
             place,
+            path: Vec::new(),
             saving_ns,
             saving_share: None,
             saving_if_removed_ns: None,
@@ -118,6 +127,14 @@ pub enum Evidence {
     SharedGpu(SharedGpu),
     /// See [`FindingKind::SharedCores`].
     SharedCores(SharedCores),
+    /// See [`FindingKind::NoCore`].
+    NoCore(NoCore),
+    /// See [`FindingKind::Pipeline`].
+    Pipeline(Pipeline),
+    /// See [`FindingKind::Turns`].
+    Turns(Delay),
+    /// See [`FindingKind::LongTask`].
+    LongTask(LongTask),
 }
 
 impl Evidence {
@@ -138,6 +155,10 @@ impl Evidence {
             Evidence::BlockingCopies(_) => FindingKind::BlockingCopies,
             Evidence::SharedGpu(_) => FindingKind::SharedGpu,
             Evidence::SharedCores(_) => FindingKind::SharedCores,
+            Evidence::NoCore(_) => FindingKind::NoCore,
+            Evidence::Pipeline(_) => FindingKind::Pipeline,
+            Evidence::Turns(_) => FindingKind::Turns,
+            Evidence::LongTask(_) => FindingKind::LongTask,
         }
     }
 }
@@ -177,6 +198,14 @@ pub enum FindingKind {
     SharedGpu,
     /// Ranks or threads are pinned to the same cores.
     SharedCores,
+    /// Ranks have work and no core.
+    NoCore,
+    /// Ranks wait while a pipeline fills and drains.
+    Pipeline,
+    /// Ranks work one at a time.
+    Turns,
+    /// A task farm's longest task is handed out last.
+    LongTask,
 }
 
 /// The largest saving first, each with its share of the window.

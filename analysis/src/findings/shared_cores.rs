@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::findings::thresholds::{CONTENDED, SHORTEST_LIFE_NS};
 use crate::measure::placement::busy_threads;
-use crate::{Evidence, Finding};
+use crate::rank_index::RankIndex;
 
 /// The evidence of shared cores, where they cost most.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,18 +43,37 @@ struct Crowd<'a> {
     threads: Vec<(&'a Rank, &'a ThreadPlacement)>,
 }
 
-/// One finding for all nodes, which describes the worst of them.
-pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window_ns: i64) -> Option<Finding> {
+/// A rank with a thread in a crowd.
+pub(crate) struct Crowded {
+    pub rank: RankIndex,
+    /// The part of its threads' waiting for a CPU that they cause each other.
+    pub avoidable: f64,
+    /// The share of its life for which its first thread waits for one.
+    pub main_waiting: f64,
+}
+
+/// The evidence describes the worst node, and the ranks are those of all, in order.
+pub(crate) fn find(timeline: &Timeline, ranks: &[Rank]) -> Option<(SharedCores, Vec<Crowded>)> {
     let mut nodes: BTreeMap<&str, Vec<&Rank>> = BTreeMap::new();
     let is_long = |rank: &&Rank| rank.end_ns - rank.start_ns >= SHORTEST_LIFE_NS;
     ranks.iter().filter(is_long).for_each(|rank| nodes.entry(&rank.node).or_default().push(rank));
     let all: Vec<Crowd> = nodes.values().flat_map(|ranks| crowds(timeline, ranks)).collect();
     let worst = all.iter().rev().max_by(|a, b| a.avoidable().total_cmp(&b.avoidable()))?;
-    let causes: BTreeSet<u32> = all.iter().flat_map(Crowd::ranks).collect();
+    let crowded = |(index, rank): (usize, &Rank)| {
+        let crowd = all.iter().find(|crowd| crowd.threads.iter().any(|(own, _)| own.id == rank.id))?;
+        let threads = &timeline.placement(rank)?.threads;
+        let main = threads.iter().find(|thread| thread.thread == rank.pid).or(threads.first())?;
+        let main_waiting = main.runnable_ns.unwrap_or(0) as f64 / (rank.end_ns - rank.start_ns) as f64;
+        Some(Crowded {
+            rank: RankIndex::new(index),
+            avoidable: crowd.avoidable() / crowd.waiting(),
+            main_waiting,
+        })
+    };
 
     let (first, _) = worst.threads[0];
     let counts = || nodes[first.node.as_str()].iter().map(|rank| busy_threads(timeline, rank).count());
-    let evidence = Evidence::SharedCores(SharedCores {
+    let evidence = SharedCores {
         node: first.node.clone(),
         cpus: worst.cpus.clone(),
         ranks: worst.ranks().into_iter().collect(),
@@ -65,9 +84,8 @@ pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window_ns: i64) -> Optio
         node_threads: counts().sum(),
         rank_cpus: timeline.placement(first).map_or(0, |placement| placement.cpus.0.len()),
         rank_threads: counts().max().unwrap_or(1),
-    });
-    let saving_ns = (worst.avoidable() * window_ns as f64) as i64;
-    Some(Finding::new(evidence, causes.into_iter().collect(), None, saving_ns))
+    };
+    Some((evidence, ranks.iter().enumerate().filter_map(crowded).collect()))
 }
 
 /// Threads that may use the whole node are not pinned, however many they are.

@@ -10,6 +10,42 @@ pub const LEAST_SAVING_NS: i64 = 10_000_000;
 pub const HICCUPS_NS: i64 = 100_000_000;
 /// If more than this share of the ranks' time is waiting that was not measured, it could hide a finding.
 pub const MOST_UNMEASURED: f64 = 0.01;
+/// Waiting that falls on all ranks alike is a finding from this share of the window. Below it, any machine has some.
+pub const DIFFUSE_SHARE: f64 = 0.1;
+/// Less than this part of something is hardly any of it.
+pub const HARDLY_ANY: f64 = 0.1;
+
+// The verdict
+
+/// A job is not cleared if more than this share of its time is waiting, unexplained or not recorded.
+pub const MOST_UNCLEAR: f64 = 0.1;
+/// Nor if one rank holds each of the others up for this share of the window more than the next rank does.
+pub const MOST_UNPROVEN: f64 = 0.08;
+/// A start on CPUs that takes more of the window could hide a fault, and is judged.
+pub const MOST_WARMUP_SHARE: f64 = 0.05;
+/// More slow iterations than this are no warm-up, unless they are that short.
+pub const MOST_WARMUP_ITERATIONS: usize = 3;
+
+// Calls
+
+/// Any MPI call may take this long.
+pub const LEAST_CALL_NS: i64 = 20_000;
+/// And so many times the power of two below what its kind and size need.
+pub const TIMES_USUAL: i64 = 4;
+/// A transfer over a busy network may take this much more, and this much for each byte, as gigabit Ethernet does.
+pub const PLAUSIBLE_CALL_NS: i64 = 200_000;
+pub const PLAUSIBLE_NS_PER_BYTE: i64 = 10;
+
+// Roles
+
+/// Ranks have different roles if each spends this share of its time in code that the other hardly runs.
+pub const FOREIGN_CODE: f64 = 0.5;
+/// Fewer samples than this may miss such code by chance.
+pub const LEAST_STACKS: u32 = 10;
+/// A master with so many times less work than the median rank has little to do.
+pub const IDLE_MASTER: i64 = 4;
+/// Handing out tasks may keep the workers waiting for this share of the window.
+pub const MASTERS_SHARE: f64 = 0.05;
 
 // Hangs
 
@@ -31,9 +67,34 @@ pub const STEADY_F: f64 = 8.0;
 pub const TELLING_RANGE: f64 = 2.0;
 /// With more than this share of the difference outside the largest activity, that one alone would mislead.
 pub const NOTABLE_REST: f64 = 0.25;
+/// Ranks that have this part of all the lateness in some work cause it, even if not steadily.
+pub const DOMINANT: f64 = 0.7;
+/// A rank works alone if this share of the others are blocked meanwhile.
+pub const ALONE: f64 = 0.9;
+/// A node that is slower than this has been given more to do.
+pub const MOST_NODE_SLOWDOWN: f64 = 4.0;
+/// Work is regular if no instance takes over so many times the mean.
+pub const REGULAR: i64 = 4;
+/// So many times as many instances are more, and so many are out of all proportion.
+pub const MORE_OFTEN: f64 = 1.2;
+pub const MANY_TIMES: f64 = 100.0;
 
-// Slow workers
+// Call paths
 
+/// Samples explain an excess if they hold this much of it, and at least a trace of that is on the CPU.
+pub const MOST_OF_THE_EXCESS: f64 = 0.4;
+pub const TRACE_OF_THE_EXCESS: f64 = 0.05;
+/// A function is named if it has the first of these shares of the extra time, or failing that the second.
+pub const LEAST_PATH_SHARES: [f64; 2] = [0.33, 0.125];
+/// A caller says more than its callee if the other ranks' part of its time is lower by this much.
+pub const RARER: f64 = 0.1;
+
+// Task farms
+
+/// A task is long if it takes so many times the mean of the others.
+pub const LONG_TASK: i64 = 3;
+/// Fewer tasks than this say nothing about their worker.
+pub const LEAST_TASKS: u32 = 4;
 /// How much longer than the median worker's a slow one's tasks take.
 pub const SLOW_WORKER: f64 = 1.25;
 /// Tasks may differ by themselves, so it must be slow throughout, by this many standard errors.
@@ -60,8 +121,12 @@ pub const LEAST_USE: f64 = 0.01;
 /// A GPU that is in use for more of the time than this, in percent, is somebody else's.
 pub const MAX_IDLE_UTILISATION: f64 = 5.0;
 
-// Shared cores
+// Cores
 
+/// A rank lacks a core if it goes without for this much more of the time that it wants one than the median rank.
+pub const LACKING: f64 = 0.15;
+/// That is a finding from this share of the window. The agent and the system take a little from any full node.
+pub const LEAST_LACK_SHARE: f64 = 0.05;
 /// A thread is busy if it wants a CPU for this share of its rank's life.
 pub const BUSY: f64 = 0.25;
 /// Threads that wait for a CPU for less of that time are taking turns.

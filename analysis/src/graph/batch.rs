@@ -35,6 +35,7 @@ pub struct Link {
     pub began: RunTime,
     /// The time of the latest node that it follows from or needs.
     pub ready: RunTime,
+    pub implausible_ns: i64,
     /// Its part of `needs`.
     pub needs: Range<u32>,
     /// Its place in `waits`, or [`NONE`].
@@ -131,6 +132,7 @@ impl Batch {
                 thread,
                 needs: &[],
                 own_ns: at_ns - began_ns,
+                implausible_ns: 0,
                 is_blocked: flags & IS_BLOCKED != 0,
                 is_communication: flags & IS_COMMUNICATION != 0,
                 wait: None,
@@ -143,6 +145,7 @@ impl Batch {
                     span_ns: at_ns - window.passed(link.began),
                     needs: &self.needs[link.needs.start as usize..link.needs.end as usize],
                     own_ns: at_ns - window.passed(link.ready),
+                    implausible_ns: link.implausible_ns.min(at_ns - window.passed(link.ready)).max(0),
                     wait: self.waits.get(link.wait as usize),
                     ..plain
                 }),

@@ -12,7 +12,9 @@ use super::links::{Links, Observer};
 use super::order::Order;
 use super::reader::{Reader, Shared};
 use super::settle::Settler;
+use super::slow_calls::SlowCalls;
 use super::{Batch, Graph, Store};
+use crate::measure::call_times::CallTimes;
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
 use crate::rank_index::RankIndex;
@@ -53,6 +55,8 @@ impl Graph {
                 lanes: Lanes::new(ranks.len()),
                 matcher: new_matcher().refusing(pairing.refused.iter().copied()),
                 links: Links::new(timeline, (size, ranks.len()), &participants, &pairing, observer),
+                slow_calls: SlowCalls::new(timeline, ranks),
+                call_times: CallTimes::least(times.iter().map(|time| &time.call_times)),
                 words: Vocabulary::new(timeline),
                 settler: Settler::new(ranks.len(), window),
             };
@@ -60,24 +64,26 @@ impl Graph {
                 Reader::new(
                     timeline,
                     (RankIndex::new(index), rank),
-                    &times[index].polling,
+                    &times[index],
                     has_stream_waits,
                     &mut shared.lanes,
                 )
             };
             let mut readers: Vec<Reader> = seen.iter().map(reader).collect();
             let (mut order, mut batch) = (Order::new(ranks.len()), Batch::default());
-            let mut hand_on = |limit: RunTime, Shared { lanes, links, settler, .. }: &mut Shared| {
-                let mut has_more = true;
-                while has_more {
-                    has_more = order.extend(limit, BATCH, lanes, &mut links.meetings);
-                    if settler.settle(&mut order, lanes, &mut batch) {
-                        outlet.pass(&mut batch)?;
+            let mut hand_on =
+                |limit: RunTime, Shared { lanes, links, slow_calls, settler, .. }: &mut Shared| {
+                    slow_calls.settle(limit, lanes, &settler.activities);
+                    let mut has_more = true;
+                    while has_more {
+                        has_more = order.extend(limit, BATCH, lanes, &mut links.meetings);
+                        if settler.settle(&mut order, lanes, &mut batch) {
+                            outlet.pass(&mut batch)?;
+                        }
                     }
-                }
-                links.forget_taken(lanes);
-                anyhow::Ok(())
-            };
+                    links.forget_taken(lanes);
+                    anyhow::Ok(())
+                };
 
             let (length, mut event) = (turn_length(readers.len()), Event::default());
             let (mut ripe, mut due) = (RunTime(i64::MIN), 0);

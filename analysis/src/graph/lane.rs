@@ -33,6 +33,13 @@ pub struct End {
     pub time: RunTime,
 }
 
+impl End {
+    /// For a call that has no nodes.
+    pub fn nowhere(lane: u32, time: RunTime) -> End {
+        End { tie: TieId { lane, number: u32::MAX }, time }
+    }
+}
+
 impl From<Point> for Moment {
     fn from(Point { id, time }: Point) -> Moment {
         Moment { ns: time.0, mark: u64::from(id.lane) << 32 | u64::from(id.index) }
@@ -98,6 +105,9 @@ pub struct Tie {
     pub unmatched: Option<(u32, WaitKind)>,
     /// Whether a partner is known to have no data.
     pub is_blind: Option<WaitKind>,
+    /// What its call needs when nobody is late, if it took longer.
+    pub usual_ns: Option<i64>,
+    pub implausible_ns: i64,
 }
 
 impl Tie {
@@ -119,6 +129,31 @@ impl Tie {
             }
             None => self.need(other),
         }
+    }
+
+    /// It needs a partner's post, and waited for it if that came after the call began.
+    #[inline]
+    pub fn wait_for(&mut self, post: Point, kind: WaitKind) {
+        self.need_partner(post);
+        if post.time > self.began {
+            self.consider(post, kind, None);
+        }
+    }
+
+    /// A call that completes several operations is charged once, to its latest partner.
+    #[inline]
+    pub fn consider(&mut self, post: Point, kind: WaitKind, meeting: Option<u32>) {
+        let order = |until: RunTime, kind| (until, kind == WaitKind::LateSender);
+        if self.partner.is_none_or(|known| order(post.time, kind) > order(known.time, known.kind)) {
+            let meeting = meeting.or(self.partner.and_then(|known| known.meeting));
+            self.partner = Some(Partner { kind, post: Some(post.id), time: post.time, meeting });
+        }
+    }
+
+    #[inline]
+    pub fn count_match(&mut self) {
+        self.unmatched =
+            self.unmatched.filter(|&(count, _)| count > 1).map(|(count, kind)| (count - 1, kind));
     }
 }
 
@@ -188,6 +223,8 @@ impl Lanes {
             partner,
             unmatched,
             is_blind,
+            usual_ns: None,
+            implausible_ns: 0,
         });
         prefetch(&ties[place], 4);
         (End { tie: TieId { lane: id.lane, number: *ties_taken + place as u32 }, time }, &mut ties[place])

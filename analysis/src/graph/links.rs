@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::NodeId;
 use super::by_name::Pairing;
-use super::lane::{End, Lanes, Partner, Point, Tie, TieId};
+use super::lane::{End, Lanes, Point, Tie, TieId};
 use crate::WaitKind;
 
 /// No MPI library sends a message of this size before its receive is posted.
@@ -209,7 +209,7 @@ impl<'a> Links<'a> {
             // A matched probe is itself the post.
             for probe in message.probed.map(Point::from).into_iter().chain([post]) {
                 let end = self.probes.get(&probe.id).and_then(|&end| lanes.tie(end));
-                end.into_iter().for_each(|it| tie(it, sent, WaitKind::LateSender));
+                end.into_iter().for_each(|it| it.wait_for(sent, WaitKind::LateSender));
             }
         }
         let (end, mut completion, mut is_awaited) = (End::from(message.received).tie, None, false);
@@ -217,8 +217,8 @@ impl<'a> Links<'a> {
             let start = receive.from.filter(|_| bytes > EAGER_BYTES);
             completion = start.map(|id| (Point { id, time: receive.began }, end));
             is_awaited = receive.began - sent.time <= receive.time - receive.began;
-            count_match(receive);
-            tie(receive, sent, WaitKind::LateSender);
+            receive.count_match();
+            receive.wait_for(sent, WaitKind::LateSender);
         }
         self.observer.message(message, is_awaited);
         let half = Handshake::Posted { post, completion, is_rendezvous: bytes >= RENDEZVOUS_BYTES };
@@ -238,14 +238,14 @@ impl<'a> Links<'a> {
                 if let Some(receive) =
                     completion.and_then(|it| lanes.tie(it.1)).filter(|it| is_during(it, start))
                 {
-                    tie(receive, start, WaitKind::LateSender);
+                    receive.wait_for(start, WaitKind::LateSender);
                 }
                 let Some(send) = lanes.tie(end) else { return };
                 if let Some((other_start, _)) = completion.filter(|it| is_during(send, it.0)) {
-                    tie(send, other_start, WaitKind::LateReceiver);
+                    send.wait_for(other_start, WaitKind::LateReceiver);
                 }
                 if post.time < send.time && (post.time > send.began || is_rendezvous) {
-                    tie(send, post, WaitKind::LateReceiver);
+                    send.wait_for(post, WaitKind::LateReceiver);
                 }
             }
             _ => drop(handshakes.insert(key, half)),
@@ -255,18 +255,19 @@ impl<'a> Links<'a> {
     fn add_collective(&mut self, instance: &Instance, lanes: &mut Lanes) {
         let parts: Vec<(Point, End)> =
             instance.parts.iter().map(|it| (it.enter.into(), it.leave.into())).collect();
-        let root = instance.parts.iter().position(|part| Some(part.rank) == instance.root);
+        let group = instance.communicator.and_then(|id| self.timeline.communicators.get(id.0 as usize - 1));
+        // Between two groups, the root has a number only in the other.
+        let root_rank = instance.root.filter(|_| group.is_none_or(|group| group.remote.is_empty()));
+        let root = instance.parts.iter().position(|part| Some(part.rank) == root_rank);
         let name = self.timeline.string(instance.name);
         let last_post = parts.iter().map(|(post, _)| post.time).max().unwrap_or_default();
         let did_meet = parts.iter().all(|(_, end)| end.time >= last_post);
         let role = match instance.role {
             // Kernels that were matched by name may miss each other by as much as their clocks may be wrong.
             Role::AllToAll if instance.communicator.is_none() && !did_meet => Role::Collective,
-            Role::Collective if instance.root.is_some() && mpi_call::is_scatter(name) => Role::OneToAll,
-            Role::Collective if instance.root.is_some() => Role::AllToOne,
-            Role::Collective if did_meet || MpiCall::of(name) == Some(MpiCall::Communicator) => {
-                Role::AllToAll
-            }
+            Role::Collective if root_rank.is_some() && mpi_call::is_scatter(name) => Role::OneToAll,
+            Role::Collective if root_rank.is_some() => Role::AllToOne,
+            Role::Collective if did_meet => Role::AllToAll,
             role => role,
         };
         let is_whole = parts.len() == instance.size;
@@ -276,7 +277,7 @@ impl<'a> Links<'a> {
                 Role::AllToOne => is_whole || root != Some(index),
                 _ => is_whole,
             };
-            lanes.tie(end.tie).filter(|_| knows_partners).into_iter().for_each(count_match);
+            lanes.tie(end.tie).filter(|_| knows_partners).into_iter().for_each(Tie::count_match);
         }
         match (role, root) {
             (Role::AllToAll, _) => {
@@ -289,21 +290,26 @@ impl<'a> Links<'a> {
                     lanes
                         .tie(end.tie)
                         .into_iter()
-                        .for_each(|it| tie(it, parts[root].0, WaitKind::Collective));
-                }
-            }
-            (Role::Collective, _) => {
-                // Nobody waited for a rank that came after it had left.
-                let mut posts: Vec<Point> = parts.iter().map(|&(post, _)| post).collect();
-                posts.sort_by_key(|post| post.time);
-                for (_, end) in &parts {
-                    let latest = posts[..posts.partition_point(|post| post.time <= end.time)].last();
-                    if let Some((waiter, &post)) = lanes.tie(end.tie).zip(latest) {
-                        tie(waiter, post, WaitKind::Collective);
-                    }
+                        .for_each(|it| it.wait_for(parts[root].0, WaitKind::Collective));
                 }
             }
             _ => {}
+        }
+        if role == Role::AllToAll {
+            return;
+        }
+        // Data goes along trees, and a large piece only once it is asked for. So a call that took longer than it
+        // had to waited for the last rank that came before it ended.
+        let mut posts: Vec<Point> = parts.iter().map(|&(post, _)| post).collect();
+        posts.sort_by_key(|post| post.time);
+        for (_, end) in &parts {
+            let latest = posts[..posts.partition_point(|post| post.time <= end.time)].last();
+            if let Some((waiter, &post)) = lanes.tie(end.tie).zip(latest)
+                && (role == Role::Collective
+                    || waiter.usual_ns.is_some_and(|ns| waiter.time - waiter.ready > ns))
+            {
+                waiter.wait_for(post, WaitKind::Collective);
+            }
         }
     }
 
@@ -328,7 +334,7 @@ impl<'a> Links<'a> {
                 waiter.need(meeting);
                 readers += 1;
             }
-            consider(waiter, last, WaitKind::Collective, all_of);
+            waiter.consider(last, WaitKind::Collective, all_of);
         }
         if readers > 0 {
             let posts = parts.iter().map(|(post, _)| post.id).collect();
@@ -337,27 +343,5 @@ impl<'a> Links<'a> {
                 Meeting { posts, checked: 0, time: last.time, readers, node: None },
             );
         }
-    }
-}
-
-#[inline]
-fn count_match(end: &mut Tie) {
-    end.unmatched = end.unmatched.filter(|&(count, _)| count > 1).map(|(count, kind)| (count - 1, kind));
-}
-
-#[inline]
-fn tie(end: &mut Tie, post: Point, kind: WaitKind) {
-    end.need_partner(post);
-    if post.time > end.began {
-        consider(end, post, kind, None);
-    }
-}
-
-/// A call that completes several operations is charged once, to its latest partner.
-#[inline]
-fn consider(end: &mut Tie, post: Point, kind: WaitKind, meeting: Option<u32>) {
-    let rank = |until: RunTime, kind| (until, kind == WaitKind::LateSender);
-    if end.partner.is_none_or(|known| rank(post.time, kind) > rank(known.time, known.kind)) {
-        end.partner = Some(Partner { kind, post: Some(post.id), time: post.time, meeting });
     }
 }

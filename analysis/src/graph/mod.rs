@@ -18,6 +18,7 @@ mod order;
 mod reader;
 mod recent;
 mod settle;
+mod slow_calls;
 mod store;
 mod stream_waits;
 
@@ -86,6 +87,8 @@ pub struct Node<'a> {
     pub needs: &'a [NodeId],
     /// The time since the last of `from` and `needs`. It is negative only where clocks disagree.
     pub own_ns: i64,
+    /// The part of that which is more than a transfer could need.
+    pub implausible_ns: i64,
     /// Whether the stretch is an MPI call or an NCCL kernel.
     pub is_blocked: bool,
     /// Whether an instant network would take it away.

@@ -11,11 +11,14 @@ use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
 use super::batch::{IS_BLOCKED, IS_COMMUNICATION};
 use super::gpu::{Gpus, Work};
 use super::host::Host;
-use super::lane::{Doing, Draft, Lanes, Point};
+use super::lane::{Doing, Draft, End, Lanes, Point};
 use super::links::{Expected, Links};
 use super::settle::Settler;
+use super::slow_calls::{SlowCall, SlowCalls};
 use super::{Activity, ActivityId, Side};
-use crate::measure::polling::{Calls, Polling};
+use crate::measure::call_times::CallTimes;
+use crate::measure::polling::Calls;
+use crate::measure::rank_time::Times;
 use crate::rank_index::RankIndex;
 
 /// A CUDA call that is quicker than this did not wait for anything.
@@ -26,6 +29,8 @@ pub struct Shared<'a> {
     pub lanes: Lanes,
     pub matcher: Matcher<'a>,
     pub links: Links<'a>,
+    pub slow_calls: SlowCalls<'a>,
+    pub call_times: CallTimes,
     pub words: Vocabulary<'a>,
     pub settler: Settler<'a>,
 }
@@ -47,20 +52,29 @@ struct Open {
 struct Traffic {
     call: Call,
     expected: Expected,
+    slow: Option<SlowCall>,
 }
 
 #[derive(Clone, Copy)]
 enum What {
     Range(StringId),
     Mpi,
-    Cuda { is_synchronisation: bool },
-    Work { work: Work, is_unfinished: bool },
+    /// A call on a thread that is parked in MPI. It has no nodes, and is only matched.
+    Parked,
+    Cuda {
+        is_synchronisation: bool,
+    },
+    Work {
+        work: Work,
+        is_unfinished: bool,
+    },
 }
 
 /// One rank's progress through its events.
 pub struct Reader<'a> {
     rank: &'a Rank,
     calls: Calls<'a>,
+    listeners: &'a [u32],
     others: Cursor,
     origin: Point,
     host: Host,
@@ -75,7 +89,7 @@ impl<'a> Reader<'a> {
     pub fn new(
         timeline: &'a Timeline,
         (rank_index, rank): (RankIndex, &'a Rank),
-        polling: &'a Polling,
+        times: &'a Times,
         run_has_stream_waits: bool,
         lanes: &mut Lanes,
     ) -> Self {
@@ -90,7 +104,8 @@ impl<'a> Reader<'a> {
         let host = Host::new(lanes, rank_index, rank.start_ns);
         Reader {
             rank,
-            calls: polling.calls(timeline, rank),
+            calls: times.polling.calls(timeline, rank),
+            listeners: &times.listeners,
             others: timeline.cursor(rank, is_wanted),
             origin: host.latest,
             host,
@@ -145,9 +160,10 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn begin(&mut self, track: &Track, event: &mut Event, shared: &mut Shared) -> Option<Open> {
-        let Shared { lanes, matcher, links, words, settler } = shared;
+        let Shared { lanes, matcher, links, call_times, words, settler, .. } = shared;
         let (thread, name, site) = (track.thread.unwrap_or_default(), event.name, event.site);
         let (activities, meaning) = (&mut settler.activities, words.meaning(name));
+        let mut slow = None;
         let (start, activity, flags, what) = match track.kind {
             Kind::Range => {
                 let name = words.range(event)?;
@@ -155,7 +171,14 @@ impl<'a> Reader<'a> {
                 self.host.push_range(thread, name);
                 (start, ActivityId(0), 0, What::Range(name))
             }
+            Kind::Mpi if self.listeners.contains(&thread) && meaning != Meaning::Mpi(MpiCall::Finalize) => {
+                (Point { time: event.start, ..self.host.latest }, ActivityId(0), 0, What::Parked)
+            }
             Kind::Mpi => {
+                if !matches!(meaning, Meaning::Mpi(MpiCall::Init | MpiCall::Finalize | MpiCall::Abort)) {
+                    let is_file = meaning == Meaning::Mpi(MpiCall::File);
+                    slow = SlowCall::of(event, call_times, is_file, self.calls.polling.watches_window(event));
+                }
                 let (activity, flags) = match meaning {
                     Meaning::Mpi(MpiCall::File) => {
                         (activities.intern(Activity::File { name, site }), IS_BLOCKED)
@@ -212,12 +235,18 @@ impl<'a> Reader<'a> {
         };
         let mut traffic = None;
         if !event.operations.is_empty()
+            || slow.is_some()
             || matches!(meaning, Meaning::Mpi(MpiCall::Finalize) | Meaning::CommunicatingKernel)
         {
-            let Traffic { call, expected } = &mut **self.spare.get_or_insert_default();
+            let Traffic { call, expected, slow: own } = &mut **self.spare.get_or_insert_default();
             *call = matcher.enter(self.rank.rank, track, event, start.into(), event.end.0);
             links.expect(expected, matcher, (track, event), meaning);
-            traffic = if call.is_empty() && expected.is_nothing() { None } else { self.spare.take() };
+            *own = slow;
+            traffic = if call.is_empty() && expected.is_nothing() && own.is_none() {
+                None
+            } else {
+                self.spare.take()
+            };
         }
         Some(Open { end: event.end.max(start.time), start, thread, activity, flags, what, traffic })
     }
@@ -233,6 +262,10 @@ impl<'a> Reader<'a> {
             (What::Range(name), _) => {
                 self.host.reach(&mut shared.lanes, thread, end);
                 return self.host.pop_range(thread, name);
+            }
+            (What::Parked, traffic) => {
+                let end = End::nowhere(start.id.lane, end).into();
+                return traffic.into_iter().for_each(|it| shared.matcher.leave(self.rank.rank, it.call, end));
             }
             (What::Cuda { is_synchronisation }, _) => {
                 return self.end_cuda_call(start, draft, (activity, is_synchronisation), &mut shared.lanes);
@@ -263,7 +296,11 @@ impl<'a> Reader<'a> {
         mut traffic: Box<Traffic>,
         shared: &mut Shared,
     ) -> Point {
-        let (point, end, _) = shared.lanes.add_tied(start.id.lane, Some(from), draft);
+        let (point, end, tie) = shared.lanes.add_tied(start.id.lane, Some(from), draft);
+        if let Some(slow) = traffic.slow.take() {
+            tie.usual_ns = Some(slow.usual_ns);
+            shared.slow_calls.add(end, slow);
+        }
         shared.links.complete(&traffic.expected, start, end, &mut shared.lanes);
         shared.matcher.leave(self.rank.rank, std::mem::take(&mut traffic.call), end.into());
         self.spare = Some(traffic);

@@ -128,7 +128,7 @@ impl<'a> Settler<'a> {
 
     #[inline]
     fn add_link(&mut self, id: NodeId, tie: &Tie, batch: &mut Batch) {
-        let &Tie { time, from, began, ready, partner, .. } = tie;
+        let &Tie { time, from, began, ready, partner, implausible_ns, .. } = tie;
         let (first_need, mut wait) = (batch.needs.len() as u32, NONE);
         tie.needs.iter().for_each(|&need| batch.needs.push(need));
         let blind = tie.is_blind.or(tie.unmatched.map(|(_, kind)| kind));
@@ -147,7 +147,14 @@ impl<'a> Settler<'a> {
             });
             batch.waits.push(Wait { kind, cause, until, known_ns, unknown_ns, counted_ns: [0; 2], meeting });
         }
-        batch.links.push(Link { from, began, ready, needs: first_need..batch.needs.len() as u32, wait });
+        batch.links.push(Link {
+            from,
+            began,
+            ready,
+            implausible_ns,
+            needs: first_need..batch.needs.len() as u32,
+            wait,
+        });
     }
 
     /// Threads and streams that wait at once count once, and the wait that ends first has the time.

@@ -150,6 +150,7 @@ fn put_link(out: &mut ColumnWriter<COLUMNS>, batch: &Batch, link: &Link, own: No
     wait.and_then(|wait| wait.cause).iter().for_each(|&cause| put_node(out, own, cause));
     out.put_signed(EARLIER, link.began - times[0]);
     out.put_signed(EARLIER, link.ready - link.began);
+    out.put_signed(EARLIER, link.implausible_ns);
     if let Some(wait) = wait {
         out.put(SHAPE, wait.kind as u64);
         out.put(SHAPE, wait.meeting.map_or(0, |id| u64::from(id) + 1));
@@ -177,6 +178,7 @@ fn take_link(
     let cause = if shape & 1 != 0 { Some(take_node(columns, own)) } else { None };
     let began = RunTime(times[0].0 + columns.take_signed(EARLIER));
     let ready = RunTime(began.0 + columns.take_signed(EARLIER));
+    let implausible_ns = columns.take_signed(EARLIER);
     let mut wait = NONE;
     if shape & 2 != 0 {
         let kind = KINDS[columns.take(SHAPE) as usize];
@@ -188,7 +190,14 @@ fn take_link(
         wait = batch.waits.len() as u32;
         batch.waits.push(Wait { kind, cause, until, known_ns, unknown_ns, counted_ns, meeting });
     }
-    batch.links.push(Link { from, began, ready, needs: first_need..batch.needs.len() as u32, wait });
+    batch.links.push(Link {
+        from,
+        began,
+        ready,
+        implausible_ns,
+        needs: first_need..batch.needs.len() as u32,
+        wait,
+    });
     batch.links.len() as u32 - 1
 }
 

@@ -9,6 +9,7 @@ use rankscope_trace::{Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::findings::thresholds::{MOST_WARMUP_ITERATIONS, MOST_WARMUP_SHARE};
 use crate::math::statistics::median;
 use crate::measure::window::{Window, uses_gpu};
 
@@ -80,8 +81,8 @@ impl Iterations {
         }
     }
 
-    /// Begins the window after the warm-up, and returns how long that was. A program on CPUs has little
-    /// to warm up, so a long first phase of one is kept and judged, unless ranges show it to be the loop.
+    /// Begins the window after the warm-up, and returns how long that was. A start that could hide a fault is
+    /// kept and judged. A GPU's first iterations may take any time, since it chooses and compiles kernels in them.
     pub(crate) fn set_warmup_apart(
         &mut self,
         timeline: &Timeline,
@@ -89,11 +90,12 @@ impl Iterations {
         window: &mut Window,
     ) -> i64 {
         let warmup_ns = window.passed(self.steady_from());
-        let is_marked = self.source == IterationSource::Range && self.warmup > 0;
-        if is_marked
-            || 4 * warmup_ns < window.length_ns()
-            || ranks.iter().any(|rank| uses_gpu(timeline, rank))
-        {
+        let is_short = warmup_ns as f64 <= MOST_WARMUP_SHARE * window.length_ns() as f64;
+        if self.warmup * self.stride > MOST_WARMUP_ITERATIONS && !is_short {
+            self.warmup = 0;
+        }
+        if is_short || ranks.iter().any(|rank| uses_gpu(timeline, rank)) {
+            let warmup_ns = window.passed(self.steady_from());
             window.start = self.steady_from().clamp(window.start, window.end);
             return warmup_ns;
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Ending, Event, Peer, RunTime, StackId, StringId, Timeline};
+use rankscope_trace::{Ending, Event, Peer, Role, RunTime, StackId, StringId, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::findings::thresholds::LEAST_HANG_NS;
@@ -104,7 +104,8 @@ impl LastCall {
     }
 
     fn is_listener(&self, stay: &Stay) -> bool {
-        let is_for_anyone = stay.call.operations.iter().any(|operation| operation.peer == Peer::Any);
+        let is_for_anyone =
+            stay.call.operations.iter().any(|it| it.peer == Peer::Any && it.role != Role::Remote);
         is_for_anyone && stay.thread != self.main_thread
             || self.returned.is_some_and(|(_, end)| end - stay.since > LISTENER_NS)
     }

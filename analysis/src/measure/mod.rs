@@ -1,5 +1,6 @@
 //! The first stage: the window, and what can be read from each rank alone.
 
+pub mod call_times;
 pub mod differences;
 pub mod efficiency;
 pub mod excerpt;
@@ -9,6 +10,8 @@ pub mod hotspots;
 pub mod iterations;
 pub mod last_call;
 pub mod launches;
+pub mod listeners;
+pub mod main_thread;
 pub mod of_rank;
 pub mod openacc;
 pub mod placement;
@@ -18,3 +21,4 @@ pub mod rank_report;
 pub mod rank_time;
 pub mod shares;
 pub mod window;
+mod window_polls;

@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::measure::window_polls;
+
 /// A loop that is mostly back within this time does no work between its polls.
 const QUICK_NS: i64 = 10_000;
 
@@ -15,6 +17,8 @@ const QUICK_NS: i64 = 10_000;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Polling {
     names: SmallVec<[StringId; 8]>,
+    /// The sites of its loops that watch a window. Each call there counts as a poll that found nothing.
+    window_sites: Vec<StringId>,
     /// The pairs of sites between which a loop does no work.
     idle: Vec<(StringId, StringId)>,
     /// Those between which samples show it working for most of the time.
@@ -57,8 +61,9 @@ pub struct Miss {
 impl Polling {
     pub fn of(timeline: &Timeline, rank: &Rank) -> Result<Polling> {
         let names = POLLS.iter().filter_map(|name| timeline.find_string(name)).collect();
-        let mut polling = Polling { names, ..Polling::default() };
-        if polling.names.is_empty() {
+        let mut polling =
+            Polling { names, window_sites: window_polls::sites(timeline, rank)?, ..Polling::default() };
+        if polling.names.is_empty() && polling.window_sites.is_empty() {
             return Ok(polling);
         }
         let (mut loops, mut last) = (FxHashMap::<(StringId, StringId), Loop>::default(), None::<Miss>);
@@ -108,8 +113,13 @@ impl Polling {
     }
 
     #[inline]
+    pub fn watches_window(&self, call: &Event) -> bool {
+        self.window_sites.contains(&call.site)
+    }
+
+    #[inline]
     pub fn miss(&self, track: &Track, call: &Event) -> Option<Miss> {
-        (call.operations.is_empty() && self.is_poll(call)).then_some(Miss {
+        (call.operations.is_empty() && self.is_poll(call) || self.watches_window(call)).then_some(Miss {
             start: call.start,
             end: call.end,
             thread: track.thread,
@@ -131,7 +141,7 @@ impl Polling {
     }
 
     fn is_again(&self, miss: &Miss, track: &Track, next: &Event) -> bool {
-        miss.thread == track.thread && self.is_poll(next)
+        miss.thread == track.thread && (self.is_poll(next) || self.watches_window(next))
     }
 
     /// A rank's MPI calls, with each run of misses made part of the poll that ends it.
@@ -141,7 +151,7 @@ impl Polling {
 }
 
 pub struct Calls<'a> {
-    polling: &'a Polling,
+    pub polling: &'a Polling,
     events: Cursor,
     /// A call that was read, and turned out not to end a run of misses.
     next: Option<(Track, Event)>,

@@ -12,6 +12,8 @@ pub struct RankReport {
     pub rank: u32,
     /// Its node.
     pub node: String,
+    /// The same for the ranks that run like code, numbered from zero.
+    pub role: u32,
     /// Time in the window outside MPI and not blocked in a kernel that communicates.
     pub useful_ns: Option<i64>,
     /// Time in the window inside MPI.

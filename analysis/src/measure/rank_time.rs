@@ -3,14 +3,17 @@
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::vocabulary::Vocabulary;
-use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
+use rankscope_trace::{Event, Kind, Role, RunTime, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::RankReport;
 use crate::ending::gpu_position::GpuPosition;
 use crate::math::union::Union;
+use crate::measure::call_times::{CallTimes, Histograms};
 use crate::measure::last_call::LastCall;
+use crate::measure::listeners;
+use crate::measure::main_thread::MainThread;
 use crate::measure::of_rank::OfRank;
 use crate::measure::polling::{Miss, Polling};
 use crate::measure::window::Window;
@@ -32,6 +35,12 @@ pub struct Times {
     /// For MPI calls and kernels.
     pub by_name: FxHashMap<(Kind, StringId), Sum>,
     pub polling: Polling,
+    /// Its threads that are parked in MPI while it works.
+    pub listeners: Vec<u32>,
+    pub call_times: CallTimes,
+    pub main_thread: Option<MainThread>,
+    /// Whether it reaches into windows, as ranks do that take their tasks from a shared counter.
+    pub uses_windows: bool,
     /// Time between a poll that found nothing and the next, which counts as useful.
     pub between_polls_ns: i64,
     pub last_call: LastCall,
@@ -60,14 +69,23 @@ pub struct Pass<'a> {
     blocked: Blocked,
     mpi: Option<Union>,
     miss: Option<Miss>,
+    histograms: Histograms,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(timeline: &'a Timeline, rank: &'a Rank, window: &'a Window) -> Result<Pass<'a>> {
-        let times = Times { polling: Polling::of(timeline, rank)?, ..Times::default() };
-        let (working, (blocked, mpi, miss)) =
+        let polling = Polling::of(timeline, rank)?;
+        let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
+        let main = first.and_then(|(track, _)| track.thread).unwrap_or(rank.pid);
+        let listeners = listeners::find(timeline, rank, window, &polling, main)?;
+        let mut callers =
+            timeline.tracks(rank).iter().filter(|it| it.kind == Kind::Mpi).filter_map(|it| it.thread);
+        let worker = callers.find(|thread| listeners.contains(&main) && !listeners.contains(thread));
+        let main_thread = MainThread::of(timeline, rank, window, &polling, worker.unwrap_or(main))?;
+        let times = Times { polling, listeners, main_thread, ..Times::default() };
+        let (working, (blocked, mpi, miss, histograms)) =
             (window.working_time(rank).unwrap_or_default(), Default::default());
-        Ok(Pass { timeline, rank, window, working, times, blocked, mpi, miss })
+        Ok(Pass { timeline, rank, window, working, times, blocked, mpi, miss, histograms })
     }
 
     #[inline]
@@ -77,10 +95,15 @@ impl<'a> Pass<'a> {
         let while_working = |from: RunTime, to: RunTime| window.measure(from.max(began), to.min(stopped));
         let Event { start, end, name, .. } = *event;
         match track.kind {
+            Kind::Mpi if track.thread.is_some_and(|thread| times.listeners.contains(&thread)) => {
+                times.last_call.observe(&times.polling, track.thread, event);
+            }
             Kind::Mpi => {
+                self.histograms.add(event);
+                times.uses_windows |= event.operations.first().is_some_and(|it| it.role == Role::Remote);
                 let start = match std::mem::replace(&mut self.miss, times.polling.miss(track, event)) {
                     Some(last) if times.polling.bridges(&last, track, event) => last.end,
-                    Some(last) if self.miss.is_some() => {
+                    Some(last) if self.miss.is_some() && !times.polling.watches_window(event) => {
                         times.between_polls_ns += while_working(last.end, start);
                         start
                     }
@@ -119,6 +142,7 @@ impl<'a> Pass<'a> {
         Ok(Times {
             useful_ns: working.map(|(began, stopped)| self.window.measure(began, stopped) - blocked_ns),
             mpi_ns: self.mpi.map(|mpi| mpi.length_ns),
+            call_times: self.histograms.quartiles(),
             gpu_position: GpuPosition::of(self.timeline, self.rank)?,
             ..self.times
         })
@@ -135,6 +159,7 @@ impl RankTime<'_> {
         RankReport {
             rank: self.rank.rank,
             node: self.rank.node.clone(),
+            role: 0,
             useful_ns: self.useful_ns,
             mpi_ns: self.mpi_ns,
             waited_ns: None,

@@ -1,15 +1,16 @@
 //! The part of a step that efficiencies cover: after start-up, before shut-down, and without the
-//! stretches in which any rank lost events.
+//! stretches in which any rank lost events or all were stopped.
 
 use anyhow::Result;
 use rankscope_trace::mpi_call::{FINALIZE, MpiCall};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::vocabulary::Vocabulary;
-use rankscope_trace::{Ending, Event, Gap, Kind, RunTime, Timeline};
+use rankscope_trace::{Ending, Event, Kind, Loss, RunTime, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::math::statistics::scaled;
 use crate::measure::excerpt::{self, is_excerpt};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -18,6 +19,10 @@ pub struct Window {
     pub end: RunTime,
     /// How long the ranks worked on after the size budget had ended it.
     pub not_recorded_ns: i64,
+    /// When the last rank stopped working. That is after `end` if any rank's data is cut short.
+    pub done: RunTime,
+    /// The stretches in which all ranks were stopped.
+    pauses: Vec<(RunTime, RunTime)>,
     /// The share of the time between the two that is left out because events were lost, not merely unrecorded.
     pub lost_share: f64,
     /// A rank whose [overhang](excerpt::overhang) is left out, and how long that is.
@@ -61,21 +66,35 @@ impl Window {
         let overhang = excerpt::overhang(timeline, &seen, start)?.filter(|&(_, from)| from < end);
         let (end, overhang) = overhang.map_or((end, None), |(rank, from)| (from, Some((rank, end - from))));
 
-        let all_gaps = || seen.iter().flat_map(|rank| &rank.gaps);
-        let without = |gaps| Window { start, end, gaps, ..Window::default() };
-        let recorded_ns = without(joined(all_gaps().filter(|gap| gap.cause.is_pause()))).length_ns();
-        let window = without(joined(all_gaps()));
+        let pauses = stopped_together(ranks);
+        let without = |is_left_out: fn(Loss) -> bool| {
+            let gaps = seen.iter().flat_map(|rank| &rank.gaps).filter(|gap| is_left_out(gap.cause));
+            let gaps = joined(gaps.map(|gap| (gap.start, gap.end)).chain(pauses.iter().copied()).collect());
+            Window { start, end, gaps, ..Window::default() }
+        };
+        let (recorded_ns, window) = (without(Loss::is_pause).length_ns(), without(|_| true));
         let lost_share = (recorded_ns - window.length_ns()) as f64 / recorded_ns.max(1) as f64;
         let working = seen.iter().zip(stops()).map(|(rank, stop)| (rank.id, (rank.start_ns, stop))).collect();
         let is_over_budget = seen.iter().any(|rank| rank.detail_end_ns.is_some_and(|spent| spent <= end));
         let not_recorded_ns = if is_over_budget { (last - end).max(0) } else { 0 };
-        Ok(Window { not_recorded_ns, lost_share, overhang, working, ..window })
+        let done = if overhang.is_some() { end } else { last };
+        Ok(Window { not_recorded_ns, done, pauses, lost_share, overhang, working, ..window })
     }
 
     /// How much of the window lies before a moment.
     #[inline(always)]
     pub fn passed(&self, time: RunTime) -> i64 {
         self.measure(self.start, time)
+    }
+
+    /// Which of so many equal parts a moment lies in.
+    pub fn part(&self, time: RunTime, count: usize) -> usize {
+        (scaled(self.passed(time), count as i64, self.length_ns().max(1)) as usize).min(count - 1)
+    }
+
+    /// For how long all ranks were stopped, from one moment to another.
+    pub fn paused_ns(&self, from: RunTime, to: RunTime) -> i64 {
+        self.pauses.iter().map(|&(start, end)| (end.min(to) - start.max(from)).max(0)).sum()
     }
 
     #[inline]
@@ -116,8 +135,17 @@ pub fn uses_gpu(timeline: &Timeline, rank: &Rank) -> bool {
     timeline.tracks(rank).iter().any(|track| track.kind.is_on_gpu())
 }
 
-fn joined<'a>(gaps: impl Iterator<Item = &'a Gap<RunTime>>) -> Vec<(RunTime, RunTime, i64)> {
-    let mut lost: Vec<_> = gaps.map(|gap| (gap.start, gap.end)).collect();
+/// A rank that is stopped while others go on is late, like any other.
+fn stopped_together(ranks: &[Rank]) -> Vec<(RunTime, RunTime)> {
+    let of_rank = |rank: &Rank| Vec::from_iter(rank.stops.iter().map(|stop| (stop.start, stop.end)));
+    let in_both = |common: Vec<(RunTime, RunTime)>, own: Vec<(RunTime, RunTime)>| {
+        let overlaps = common.iter().flat_map(|a| own.iter().map(|b| (a.0.max(b.0), a.1.min(b.1))));
+        overlaps.filter(|(start, end)| start < end).collect()
+    };
+    ranks.iter().map(of_rank).reduce(in_both).unwrap_or_default()
+}
+
+fn joined(mut lost: Vec<(RunTime, RunTime)>) -> Vec<(RunTime, RunTime, i64)> {
     lost.sort_unstable();
     let mut gaps: Vec<(RunTime, RunTime, i64)> = Vec::new();
     for (from, to) in lost {

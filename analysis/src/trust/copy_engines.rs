@@ -8,7 +8,7 @@ use rankscope_trace::{Event, Kind, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::{Doubt, Efficiency, Report, Waits, Warning};
+use crate::{AccountKind, Doubt, Efficiency, Report, Waits, Warning};
 
 /// If any rank made such a call, leaves out the figures that would need its waiting, and says why.
 pub fn withhold_waiting(timeline: &Timeline, ranks: &[Rank], mut report: Report) -> Result<Report> {
@@ -21,6 +21,7 @@ pub fn withhold_waiting(timeline: &Timeline, ranks: &[Rank], mut report: Report)
         (rank.useful_ns, rank.waited_ns, rank.waits, rank.caused_ns) = (None, None, None, None);
     }
     (report.efficiency, report.waits) = (Efficiency::default(), Waits::default());
+    report.account.take(AccountKind::Useful, AccountKind::Unexplained, f64::INFINITY);
     report.rank_groups.clear();
     report.trust.doubts.push(Doubt::UnseenWaiting);
     report.trust.warnings.push(Warning::CopyEngines(users));

@@ -31,10 +31,8 @@ pub fn save(timeline: &Path, stamp: String, report: &Report) -> Result<()> {
 pub fn load(timeline: &Path, step: Option<u32>) -> Option<Report> {
     let stored = fs::read_to_string(timeline.with_file_name(STORED_REPORT)).ok()?;
     let report: Report = serde_json::from_str(stored.strip_prefix(&stamp(timeline).ok()?)?).ok()?;
-    // A step that is asked for leads with its own failure, and not with the job's first.
-    let has_own_failure =
-        |step| report.ending.as_ref().is_some_and(|first| first.other_steps.contains(&step));
-    step.is_none_or(|step| report.step == Some(step) && !has_own_failure(step)).then_some(report)
+    // The account and the findings are those of all steps.
+    step.is_none_or(|step| report.step == Some(step) && report.steps.len() == 1).then_some(report)
 }
 
 /// The report about the main step.

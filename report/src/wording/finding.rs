@@ -1,20 +1,23 @@
 //! A finding with its words.
 
-use rankscope_analysis::{Evidence, Finding, FindingKind, Name, WorstInstance, brief};
+use rankscope_analysis::{Evidence, Finding, FindingKind, Name, Report, WorstInstance, brief};
 use rankscope_trace::State;
 use serde::Serialize;
 
-use super::{Explanation, gpu, hang, lateness, names, shared_cores};
+use super::{Explanation, gpu, hang, lateness, names, no_core, shared_cores};
+use crate::words::{duration, numbered, percent};
 
 /// A [`Finding`] as `report.json` gives it.
 #[derive(Serialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "Finding"))]
 pub struct WordedFinding<'a> {
     kind: FindingKind,
+    step: u32,
     ranks: &'a [u32],
     /// What the ranks are doing, if that is known.
     #[serde(rename = "where")]
     pub place: Option<String>,
+    path: &'a [String],
     saving_ns: i64,
     saving_share: Option<f64>,
     saving_if_removed_ns: Option<i64>,
@@ -40,8 +43,12 @@ impl WordedFinding<'_> {
             Evidence::GrowingImbalance(growing) => lateness::explain(finding, &growing.delay),
             Evidence::Imbalance(delay)
             | Evidence::Jitter(delay)
+            | Evidence::Turns(delay)
             | Evidence::Serial(delay)
             | Evidence::SlowNode(delay) => lateness::explain(finding, delay),
+            Evidence::Pipeline(pipeline) => lateness::explain(finding, &pipeline.delay),
+            Evidence::LongTask(task) => lateness::long_task(finding, task),
+            Evidence::NoCore(lack) => no_core::explain(finding, lack),
             Evidence::SlowLink(link) => lateness::slow_link(finding, link),
             Evidence::SlowGpu(slow) => gpu::slow_gpu(slow),
             Evidence::ExposedCommunication(exposed) => gpu::exposed_communication(finding, exposed),
@@ -58,8 +65,10 @@ impl WordedFinding<'_> {
         };
         WordedFinding {
             kind: finding.kind,
+            step: finding.step,
             ranks: &finding.ranks,
             place,
+            path: &finding.path,
             saving_ns: finding.saving_ns,
             saving_share: finding.saving_share,
             saving_if_removed_ns: finding.saving_if_removed_ns,
@@ -72,5 +81,58 @@ impl WordedFinding<'_> {
             below_clock_bound: finding.below_clock_bound,
             worst: finding.worst.as_ref(),
         }
+    }
+}
+
+/// The findings of several steps that say the same, as when a script runs one program again and again.
+pub struct Alike<'a> {
+    /// The one that saves most.
+    pub first: &'a Finding,
+    all: Vec<&'a Finding>,
+}
+
+impl Alike<'_> {
+    /// Any hang, and then those that save most together.
+    pub fn of(report: &Report) -> Vec<Alike<'_>> {
+        let mut groups: Vec<Alike> = Vec::new();
+        for finding in &report.findings {
+            let is_same = |group: &&mut Alike| {
+                (group.first.kind, &group.first.ranks, &group.first.place)
+                    == (finding.kind, &finding.ranks, &finding.place)
+                    && group.all.iter().all(|other| other.step != finding.step)
+            };
+            match groups.iter_mut().find(is_same) {
+                Some(group) => group.all.push(finding),
+                None => groups.push(Alike { first: finding, all: vec![finding] }),
+            }
+        }
+        groups.sort_by_key(|group| (group.first.kind != FindingKind::Hang, -group.saving_ns()));
+        groups
+    }
+
+    pub fn saving_ns(&self) -> i64 {
+        self.all.iter().map(|finding| finding.saving_ns).sum()
+    }
+
+    pub fn saving_if_removed_ns(&self) -> Option<i64> {
+        self.all.iter().map(|finding| finding.saving_if_removed_ns).sum()
+    }
+
+    /// `1.20 s (25%)`, of the steps that were judged.
+    pub fn saving(&self, report: &Report) -> String {
+        let judged_ns: i64 = report.steps.iter().filter_map(|step| step.window_ns).sum();
+        format!(
+            "{} ({})",
+            duration(self.saving_ns()),
+            percent(self.saving_ns() as f64 / judged_ns.max(1) as f64)
+        )
+    }
+
+    /// `steps 1-3`, if several steps were judged.
+    pub fn steps(&self, report: &Report) -> Option<String> {
+        let mut steps: Vec<u32> = self.all.iter().map(|finding| finding.step).collect();
+        steps.sort_unstable();
+        (report.steps.iter().filter(|step| step.window_ns.is_some()).count() > 1)
+            .then(|| numbered("step", steps))
     }
 }

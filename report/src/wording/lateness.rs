@@ -1,36 +1,54 @@
 //! Findings about late ranks: who, doing what, the evidence, and what to try.
 
 use rankscope_analysis::{
-    ActivityKind, Delay, Evidence, Excess, Finding, FindingKind, Manner, Name, Sampled, SlowLink, Straggler,
-    brief,
+    ActivityKind, CallPath, CallSite, Delay, Evidence, Excess, Finding, FindingKind, Location, LongTask,
+    Manner, Name, Peers, Sampled, SlowLink, Straggler, Workload, brief,
 };
 use rankscope_trace::State;
 
 use super::{Explanation, names};
-use crate::words::{capitalised, counted, duration, numbered};
+use crate::words::{capitalised, counted, duration, numbered, percent};
 
 pub(super) fn explain(finding: &Finding, delay: &Delay) -> Explanation {
-    let mut sentences = Vec::from_iter(delay.excess.iter().map(|excess| account(finding, excess)));
+    let mut sentences = Vec::from_iter(delay.excess.iter().map(|excess| comparison(finding, delay, excess)));
     if let Some(ns) = delay.excess.as_ref().and_then(|excess| excess.elsewhere_ns) {
         sentences.push(format!("Another {} of the difference lies elsewhere.", duration(ns as i64)));
     }
-    sentences.extend(delay.sampled.as_ref().map(sampled));
+    sentences.extend(delay.sampled.as_ref().and_then(off_the_cpu));
+    sentences.extend(match delay.workload {
+        Workload::MoreOften(ratio) => Some(format!("It goes through that code {ratio:.1}x as often.")),
+        Workload::SmallFileCalls { calls } => Some(format!("It makes {calls} such calls.")),
+        _ => None,
+    });
     if let Some((count, ns)) = delay.iterations.zip(finding.late_ns) {
         sentences.push(format!(
             "Over {count} iterations, that holds the others up by a median of {} in each.",
             duration(ns)
         ));
     }
-    if let Some(site) = &delay.most_waiting {
-        sentences.push(format!(
-            "Most waiting is in {}.",
-            names::located(&brief(&site.call), site.location.as_ref())
-        ));
+    // Without a line, the calling function is most often a library's wrapper.
+    if let Some(CallSite { call, location }) = &delay.most_waiting {
+        let line = location.as_ref().filter(|location| matches!(location, Location::Line(_)));
+        sentences.push(format!("Most waiting is in {}.", names::located(&brief(call), line)));
     }
     Explanation::new(
         sentences.join(" ") + &reservations(finding, delay.needs_other_fixes),
         next_step(finding, delay),
     )
+}
+
+pub(super) fn long_task(finding: &Finding, task: &LongTask) -> Explanation {
+    let text = format!(
+        "Near the end, {} is given a task of {}{}, where the other {} take {} on average. The other workers run out, and \
+         each idles for {}.",
+        numbered("rank", finding.ranks.clone()),
+        duration(task.task_ns),
+        task.path.as_ref().map(|path| format!(" in {}", call_path(path))).unwrap_or_default(),
+        task.tasks - 1,
+        duration(task.usual_ns),
+        duration(task.idle_ns),
+    );
+    Explanation::new(text, "Hand out the longest tasks first, or split them.")
 }
 
 pub(super) fn slow_link(finding: &Finding, link: &SlowLink) -> Explanation {
@@ -57,22 +75,66 @@ fn reservations(finding: &Finding, needs_other_fixes: bool) -> String {
     hidden.into_iter().chain(finding.below_clock_bound.then_some(clocks)).collect()
 }
 
+/// `KSPSolve > MatMult (matrix.c:31), under dgemm_`.
+fn call_path(path: &CallPath) -> String {
+    let shown = &path.functions[path.functions.len().saturating_sub(3)..];
+    let shown = shown.strip_prefix(&["main".to_string()]).filter(|rest| !rest.is_empty()).unwrap_or(shown);
+    let line = path.line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
+    let callee = path.callee.as_ref().map(|callee| format!(", under {}", brief(callee))).unwrap_or_default();
+    format!("{}{line}{callee}", Vec::from_iter(shown.iter().map(|function| brief(function))).join(" > "))
+}
+
 /// Who spends how long on what.
-fn account(finding: &Finding, excess: &Excess) -> String {
+fn comparison(finding: &Finding, delay: &Delay, excess: &Excess) -> String {
     let time = |ns: f64| duration(ns as i64);
     let who = numbered("rank", finding.ranks.clone());
     let (spends, works) = if finding.ranks.len() == 1 { ("spends", "works") } else { ("each spend", "work") };
-    let others = if excess.other_ranks == 1 { "the other rank" } else { "the others" };
-    let (subject, what) = (capitalised(&who), activity(excess));
-    let (late, usual) = (time(excess.late_ns), time(excess.usual_ns));
-    let comparison = format!("{subject} {spends} {late} {what}, and {others} {usual}.");
+    let others = match &delay.peers {
+        Peers::OwnRole(ranks) => &format!("{}, with the same code,", numbered("rank", ranks.clone())),
+        Peers::OtherRoles(ranks) => &numbered("rank", ranks.clone()),
+        Peers::All if excess.other_ranks == 1 => "the other rank",
+        Peers::All => "the others",
+    };
+    // The function leads where samples have one. It stands for the whole only if it has most of the extra time.
+    let path = delay.sampled.as_ref().and_then(|sampled| sampled.path.as_ref());
+    let what = match path {
+        Some(path) if excess.kind == ActivityKind::Code => format!("in {}", call_path(path)),
+        Some(path) => format!("{}, in {}", activity(excess), call_path(path)),
+        None => activity(excess),
+    };
+    let (subject, late, usual) = (capitalised(&who), time(excess.late_ns), time(excess.usual_ns));
+    let comparison = match path.filter(|path| excess.kind == ActivityKind::Code && path.share < 0.9) {
+        Some(path) => format!(
+            "{subject} {spends} {} {what}, and {others} {}. That is {} of the difference between {late} and {usual} of work.",
+            time(path.late_ns),
+            time(path.usual_ns),
+            percent(path.share)
+        ),
+        None => match path.filter(|_| excess.kind == ActivityKind::Code) {
+            Some(path) => format!(
+                "{subject} {spends} {} {what}, and {others} {}.",
+                time(path.late_ns),
+                time(path.usual_ns)
+            ),
+            None => format!("{subject} {spends} {late} {what}, and {others} {usual}."),
+        },
+    };
     match &finding.evidence {
-        Evidence::Jitter(_) => format!(
+        Evidence::Jitter(_) if excess.late_ns > excess.usual_ns => format!(
             "Lateness moves between {who}, so their totals look even. Each time {what}, the slowest sets the pace: \
              together that is {late}, where the average rank needs {usual}."
         ),
+        Evidence::Jitter(_) => format!(
+            "Lateness moves between {who}, so their totals look even. They wait for each other's time {what}."
+        ),
+        Evidence::Turns(_) => format!("{subject} take turns {what}: one works while the others wait for it."),
+        Evidence::Pipeline(pipeline) => format!(
+            "{} have about the same work, {usual} {what}, and pass it along a chain. Each waits while the chain fills and drains.",
+            counted(pipeline.ranks, "rank")
+        ),
         Evidence::Serial(_) => {
-            format!("{subject} {works} alone for {late} {what}, while {others} can only wait.")
+            let alone = time(excess.late_ns - excess.usual_ns);
+            format!("{subject} {works} alone for {alone} {what}, while {others} can only wait.")
         }
         Evidence::SlowNode(_) => format!("All the ranks on {} are slow. {comparison}", nodes(&finding.nodes)),
         Evidence::GrowingImbalance(growing) => format!(
@@ -88,6 +150,10 @@ fn account(finding: &Finding, excess: &Excess) -> String {
             time(excess.late_ns / f64::from(tasks)),
             time(excess.usual_ns / f64::from(tasks)),
         ),
+        _ if matches!(delay.peers, Peers::OtherRoles(_)) => format!(
+            "The ranks have roles with different code, and the roles are out of balance. {subject} {works} for {late}, mostly {what}, \
+             and {others} for {usual} on other things."
+        ),
         _ => comparison,
     }
 }
@@ -97,7 +163,7 @@ fn activity(excess: &Excess) -> String {
     let name = brief(&names::name(&excess.name));
     match (excess.kind, &excess.name) {
         (ActivityKind::Range, _) => format!("in the range `{name}`"),
-        (_, Name::Host | Name::BeforeKernel(_)) => name,
+        (_, Name::Host | Name::BeforeKernel(_) | Name::OwnCode) => name,
         (ActivityKind::Code, _) => format!("in the code {name}"),
         (ActivityKind::Kernel, Name::Given(_)) => format!("in the kernel {name}"),
         _ => format!("in {name}"),
@@ -114,32 +180,29 @@ fn nodes(nodes: &[String]) -> String {
     }
 }
 
-fn sampled(sampled: &Sampled) -> String {
-    let (state, function) = match sampled {
-        Sampled::Function(function, line) => {
-            let at = line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
-            return format!("The extra time is mostly in {}{at}.", brief(function));
-        }
-        Sampled::Elsewhere(state, function) => (state, function),
-    };
-    let how = match state {
+fn off_the_cpu(sampled: &Sampled) -> Option<String> {
+    let how = match sampled.state {
+        State::Running => return None,
         State::Runnable => "off the CPU, sharing a core",
         State::Io => "off the CPU, waiting for files",
         State::Asleep => "off the CPU, asleep",
-        State::Kernel | State::Running => "in the operating system, in system calls or page faults",
+        State::Kernel => "in the operating system, in system calls or page faults",
     };
-    let within = function.as_ref().map(|function| format!(", under {}", brief(function))).unwrap_or_default();
-    format!("The extra time is mostly spent {how}{within}.")
+    Some(format!("That time is mostly spent {how}."))
 }
 
 fn next_step(finding: &Finding, delay: &Delay) -> String {
-    match (finding.kind, finding.state, &delay.excess) {
+    let excess = delay.excess.as_ref();
+    match (finding.kind, finding.state, delay.workload) {
         (FindingKind::SlowNode, ..) => {
             return format!(
                 "Run again with --exclude={}. If the same ranks are slow on another node, they have more work.",
                 finding.nodes.join(",")
             );
         }
+        (FindingKind::Pipeline, ..) => "Pass the work on in more and smaller pieces, or begin the next sweep before the last has drained.",
+        (FindingKind::Turns, ..) => "Remove what keeps them in order, such as a token, a lock or a barrier in a loop over the ranks.",
+        (.., Workload::SmallFileCalls { .. }) => "Read or write in fewer and larger pieces, or with one collective call from all ranks.",
         (_, Some(State::Runnable), _) => {
             "Give each rank cores of its own, as with srun --cpus-per-task=N --cpu-bind=cores, and see what else \
              runs on its node."
@@ -148,19 +211,26 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
             "Look for work that differs from step to step, such as uneven batches or garbage collection, or \
              synchronise less often so that delays average out."
         }
+        _ if matches!(delay.peers, Peers::OtherRoles(_)) => "Give the busy role more of the ranks, or move some of its work to the others.",
         (FindingKind::Serial, ..) => "Share this work among the ranks, do it less often, or let the others go on meanwhile.",
         (FindingKind::GrowingImbalance, ..) => "Rebalance at intervals during the run, and not only at its start.",
         (_, Some(State::Io), _) => "Read or write ahead of time, in the background, or from all ranks alike.",
         (_, Some(State::Asleep), _) => "Find what it sleeps for there: a timer, a lock, a data loader or another process.",
-        (FindingKind::Imbalance, ..) => "Divide the work by its measured cost, and not by volume or count.",
-        (.., Some(Excess { kind: ActivityKind::Kernel, .. })) => {
-            "See whether this kernel has more to do on that rank. If not, its GPU is slower: try the job without it."
-        }
-        (.., Some(Excess { name: Name::BeforeKernel(_), .. })) => {
+        _ if excess.is_some_and(|it| matches!(it.name, Name::BeforeKernel(_))) => {
             "Its GPU is starved by the host, often by data loading. NVTX ranges around the phases of a step would \
              name the code."
         }
-        _ => "See whether it has more data or a duty that the others lack. If not, try the job without its node.",
+        (.., Workload::OwnDuty) => "The others hardly do this. Share it among the ranks, do it less often, or do it in the background.",
+        (.., Workload::MoreOften(_)) => "It has more pieces of the work. Choose a number of pieces, or of ranks, that divides evenly.",
+        (FindingKind::Imbalance, ..) => "Divide the work by its measured cost, and not by volume or count.",
+        (.., Workload::More) => "Give it less of the data. Other ranks on its node are quicker, so it has more to do and is not slower.",
+        _ if excess.is_some_and(|it| it.kind == ActivityKind::Kernel) => {
+            "See whether this kernel has more to do on that rank. If not, its GPU is slower: try the job without it."
+        }
+        _ if matches!(&finding.evidence, Evidence::Straggler(Straggler { manner: Manner::SlowWorker(_), .. })) => {
+            "See whether its tasks are larger than the others'. If not, something slows it down."
+        }
+        _ => "See whether it has more data than the others. If not, its node is slower: try the job without that node.",
     }
     .into()
 }

@@ -1,15 +1,18 @@
 //! The analysis's types in sentences, for the terminal, `report.json` and the page.
 
+pub mod account;
 pub mod ending;
 pub mod finding;
 mod gpu;
 mod hang;
 mod lateness;
 pub mod names;
+mod no_core;
 pub mod positions;
 mod shared_cores;
 #[cfg(test)]
 mod tests;
+pub mod verdict;
 pub mod warnings;
 
 /// A finding in words.

@@ -9,6 +9,7 @@ pub fn name(name: &Name) -> String {
         Name::Before(next) => format!("before {}", call(next)),
         Name::Between(last, next) => format!("between {} and {}", call(last), call(next)),
         Name::Host => "on the host".into(),
+        Name::OwnCode => "in the program's own code".into(),
         Name::BeforeKernel(kernel) => format!("on the host before the kernel {kernel}"),
         Name::UnrecordedGpuWork => "GPU work that light mode does not record".into(),
         Name::QueuedGpuWork => "queued GPU work".into(),

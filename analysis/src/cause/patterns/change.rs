@@ -1,92 +1,77 @@
 //! What a replay does differently.
 
+use rankscope_trace::RunTime;
+
 use super::super::Subject;
-use super::table::{Cell, Table};
+use super::cursor::Position;
+use super::levelling::Levelling;
+use super::table::Table;
 use crate::SlowLink;
-use crate::graph::Node;
-use crate::math::statistics::{mean, median, scaled};
+use crate::graph::{Node, Side};
+use crate::measure::main_thread::PARTS;
 use crate::rank_index::RankIndex;
 
 pub enum Change {
-    /// In each bin of some columns, the ranks in `cut` are brought down to a level, and then those in
-    /// `gains` are given a share. Both are by rank.
+    Level(Levelling),
+    /// By rank, the factor for its work from a moment on.
     Work {
-        cut: Vec<bool>,
-        gains: Vec<bool>,
-        /// By column and bin. Empty for the other columns.
-        levels_and_shares: Vec<Vec<(i64, i64)>>,
+        factors: Vec<f64>,
+        from: RunTime,
     },
+    /// By rank, the factor for all but its waiting.
+    Pace(Vec<f64>),
+    /// By rank and part of the window, the share of its host's work that goes, as it gets a core.
+    Cores(Vec<Option<[f64; PARTS]>>),
     Link(SlowLink),
 }
 
 impl Change {
-    /// Cuts the late ranks to the median of the others, and perhaps shares what is cut among both.
-    pub fn cut(
-        table: &Table,
-        columns: &[usize],
-        late: &[RankIndex],
-        others: &[RankIndex],
-        is_shared: bool,
+    /// Multiplies the work of some ranks.
+    pub fn scale(
+        subject: &Subject,
+        factors: impl IntoIterator<Item = (RankIndex, f64)>,
+        from: RunTime,
     ) -> Change {
-        let sharers = if is_shared { [late, others].concat() } else { Vec::new() };
-        Change::of(table, columns, late, &sharers, |index, bin| {
-            let column = &table.columns[index];
-            let Some(level) = median(column.times(others, bin)) else { return (i64::MAX, 0) };
-            let excess: i64 = column.times(late, bin).map(|ns| (ns - level).max(0)).sum();
-            (level, excess / sharers.len().max(1) as i64)
-        })
+        let mut all = vec![1.0; subject.ranks.len()];
+        factors.into_iter().for_each(|(rank, factor)| all[rank] = factor);
+        Change::Work { factors: all, from }
     }
 
-    /// Gives each of the ranks their mean.
-    pub fn even(table: &Table, columns: &[usize], ranks: &[RankIndex]) -> Change {
-        let mean = |index: usize, bin| mean(table.columns[index].times(ranks, bin).map(|ns| ns as f64));
-        Change::of(table, columns, ranks, ranks, |index, bin| (0, mean(index, bin) as i64))
-    }
-
-    fn of(
-        table: &Table,
-        columns: &[usize],
-        cut: &[RankIndex],
-        gains: &[RankIndex],
-        each: impl Fn(usize, usize) -> (i64, i64),
-    ) -> Change {
-        let flags = |ranks: &[RankIndex]| {
-            let mut flags = vec![false; table.columns.first().map_or(0, |column| column.totals.len())];
-            ranks.iter().for_each(|&rank| flags[rank] = true);
-            flags
-        };
-        let mut levels_and_shares = vec![Vec::new(); table.columns.len()];
-        for &index in columns {
-            levels_and_shares[index] = (0..table.columns[index].bins).map(|bin| each(index, bin)).collect();
-        }
-        Change::Work { cut: flags(cut), gains: flags(gains), levels_and_shares }
-    }
-
-    pub fn has_column(&self, index: usize) -> bool {
-        matches!(self, Change::Work { levels_and_shares, .. } if !levels_and_shares[index].is_empty())
-    }
-
-    /// A node's new length.
+    /// A node's new length. `positions` has its place in each table.
     #[inline]
-    pub fn apply(&self, subject: &Subject, node: &Node, cell: Option<Cell>) -> i64 {
-        let (cut, gains, levels_and_shares) = match self {
-            Change::Link(link) => return link.shorten(subject, node),
-            Change::Work { cut, gains, levels_and_shares } => (cut, gains, levels_and_shares),
-        };
-        let Some((Cell { column, bin, .. }, &(level, share))) =
-            cell.and_then(|it| Some((it, levels_and_shares[it.index].get(it.bin)?)))
-        else {
-            return node.own_ns;
-        };
-        let (rank, mut length) = (node.id.rank(), node.own_ns);
-        if cut[rank] && level == 0 {
-            length = length.min(0);
-        } else if cut[rank] && column.time_ns(rank, bin) > level {
-            length = scaled(length, level, column.time_ns(rank, bin));
+    pub fn apply(&self, subject: &Subject, tables: &[Table], node: &Node, positions: &[Position]) -> i64 {
+        let rank = node.id.rank().get();
+        let scaled =
+            |factor: Option<&f64>| factor.map_or(node.own_ns, |it| (node.own_ns as f64 * it).round() as i64);
+        match self {
+            Change::Level(levelling) => {
+                levelling.apply(&tables[levelling.table], node, positions[levelling.table])
+            }
+            Change::Link(link) => link.shorten(subject, node),
+            _ if node.own_ns <= 0 => node.own_ns,
+            Change::Work { factors, from } => {
+                scaled(factors.get(rank).filter(|_| !node.is_communication && node.began >= *from))
+            }
+            Change::Pace(factors) => scaled(factors.get(rank)),
+            Change::Cores(shares) => match shares.get(rank).and_then(Option::as_ref) {
+                Some(shares) if node.id.side() == Side::Host => {
+                    node.own_ns - without_a_core(subject, node, shares)
+                }
+                _ => node.own_ns,
+            },
         }
-        if gains[rank] && !node.continues {
-            length += share / i64::from(column.instances(rank, bin).max(1));
-        }
-        length
     }
+}
+
+fn without_a_core(subject: &Subject, node: &Node, shares: &[f64; PARTS]) -> i64 {
+    let part_ns = subject.window.length_ns() / PARTS as i64 + 1;
+    // A rank that has no core when its message comes is late to see it.
+    if node.is_communication {
+        return if shares[(node.at_ns / part_ns) as usize] > 0.0 { node.implausible_ns } else { 0 };
+    }
+    let (from_ns, to_ns) = ((node.at_ns - node.own_ns).max(0), node.at_ns);
+    let within = |part: i64| {
+        shares[part as usize] * (to_ns.min((part + 1) * part_ns) - from_ns.max(part * part_ns)) as f64
+    };
+    (from_ns / part_ns..=to_ns / part_ns).map(within).sum::<f64>() as i64
 }

@@ -7,89 +7,141 @@ use rankscope_trace::State;
 use super::super::functions::{Pool, Question};
 use super::super::label::Label;
 use super::super::{Observations, Subject};
-use super::{Part, Pattern, Suspect};
-use crate::findings::thresholds::{NOTABLE_REST, TELLING_RANGE};
+use super::{Pattern, Suspect};
+use crate::findings::thresholds::{HARDLY_ANY, MANY_TIMES, MORE_OFTEN, NOTABLE_REST, TELLING_RANGE};
+use crate::graph::ActivityId;
+use crate::math::statistics::mean;
+use crate::rank_index::RankIndex;
 use crate::{
-    ActivityKind, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, Manner, Name, Sampled,
-    SlowLink, Straggler, WorstInstance,
+    ActivityKind, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner, Name,
+    Peers, Pipeline, SlowLink, Straggler, Workload, WorstInstance,
 };
 
 /// What the late ranks spend most of their extra time on.
-struct Focus<'a> {
+struct Focus {
     label: Label,
-    parts: Vec<&'a Part>,
+    activities: Vec<ActivityId>,
     late_ns: f64,
     usual_ns: f64,
 }
 
 impl Suspect {
-    fn focus(&self, subject: &Subject) -> Option<Focus<'_>> {
-        let mut by_label: BTreeMap<Label, Vec<&Part>> = BTreeMap::new();
-        self.parts
-            .iter()
-            .for_each(|part| by_label.entry(subject.label(part.activity)).or_default().push(part));
-        let focus = |(label, parts): (Label, Vec<&'_ Part>)| {
-            (parts.iter().map(|it| it.late_ns - it.usual_ns).sum::<f64>(), label)
+    /// Those whose work it is about, where no rank is at fault.
+    fn workers(&self) -> &[RankIndex] {
+        if self.ranks.is_empty() { &self.others } else { &self.ranks }
+    }
+
+    /// Whether its ranks are compared with others, total for total.
+    fn has_peers(&self) -> bool {
+        !matches!(
+            self.pattern,
+            Pattern::Jitter | Pattern::Turns | Pattern::Pipeline | Pattern::SlowWorker | Pattern::LongTask(_)
+        )
+    }
+
+    /// Code outside any range is one thing, whichever calls surround it.
+    fn focus(&self, subject: &Subject, observed: &Observations) -> Option<Focus> {
+        let mean_ns = |ranks: &[RankIndex], ids: &[ActivityId]| subject.mean_ns(observed.work, ranks, ids);
+        let weight = |ids: &[ActivityId]| {
+            let caused = self
+                .workers()
+                .iter()
+                .flat_map(|&rank| ids.iter().map(move |&id| observed.costs.of(rank, id)));
+            let excess_ns = mean_ns(self.workers(), ids) - mean_ns(&self.others, ids);
+            (if self.is_hidden { 0 } else { caused.sum::<i64>() }, excess_ns as i64)
         };
-        let (_, label) = by_label.clone().into_iter().map(focus).max_by(|a, b| a.0.total_cmp(&b.0))?;
-        let parts = by_label.remove(&label)?;
-        let [late_ns, usual_ns] =
-            [parts.iter().map(|it| it.late_ns).sum(), parts.iter().map(|it| it.usual_ns).sum()];
-        Some(Focus { label, parts, late_ns, usual_ns })
+        let mut by_label: BTreeMap<Label, Vec<ActivityId>> = BTreeMap::new();
+        self.activities.iter().for_each(|&id| by_label.entry(subject.label(id)).or_default().push(id));
+        let (code, mut named): (Vec<_>, Vec<_>) =
+            by_label.into_iter().partition(|(label, _)| label.kind == ActivityKind::Code);
+        if let Some((label, ids)) = code.iter().max_by_key(|(_, ids)| weight(ids)) {
+            let all: Vec<ActivityId> = code.iter().flat_map(|(_, ids)| ids).copied().collect();
+            let is_most = weight(ids).0 as f64 >= (1.0 - NOTABLE_REST) * weight(&all).0 as f64;
+            let is_on_host = matches!(label.name, Name::BeforeKernel(_));
+            let name = if is_most || is_on_host { label.name.clone() } else { Name::OwnCode };
+            named.push((Label { kind: ActivityKind::Code, name }, all));
+        }
+        let (label, activities) = named.into_iter().max_by_key(|(_, ids)| weight(ids))?;
+        let (late_ns, usual_ns) = match self.has_peers() {
+            true => (mean_ns(&self.ranks, &activities), mean_ns(&self.others, &activities)),
+            false => (self.late_ns, self.usual_ns),
+        };
+        Some(Focus { label, activities, late_ns, usual_ns })
     }
 
     /// What samples could add.
-    pub fn question(&self, subject: &Subject) -> Question {
-        let is_code = |it: &Focus| matches!(it.label.kind, ActivityKind::Code | ActivityKind::Range);
-        let focus = self.focus(subject).filter(|it| is_code(it) && !matches!(self.pattern, Pattern::Jitter));
-        let activities =
-            focus.iter().flat_map(|it| &it.parts).flat_map(|part| part.counterparts.iter().copied());
-        // Workers that have done different numbers of tasks cannot be subtracted from each other.
-        let others =
-            if matches!(self.pattern, Pattern::SlowWorker) { Vec::new() } else { self.others.clone() };
-        Question { activities: activities.collect(), sides: [self.ranks.clone(), others] }
+    pub fn question(&self, subject: &Subject, observed: &Observations) -> Question {
+        let activities = match self.focus(subject, observed) {
+            Some(Focus { label: Label { kind: ActivityKind::Code | ActivityKind::File, .. }, .. }) => {
+                let is_on_host = |id: &ActivityId| {
+                    matches!(subject.label(*id).kind, ActivityKind::Code | ActivityKind::File)
+                };
+                self.activities.iter().copied().filter(is_on_host).collect()
+            }
+            Some(Focus { label: Label { kind: ActivityKind::Range, .. }, activities, .. }) => {
+                activities.into_iter().collect()
+            }
+            _ => Default::default(),
+        };
+        // Ranks that have done different tasks cannot be subtracted from each other.
+        let others = if self.has_peers() { self.others.clone() } else { Vec::new() };
+        Question { activities, sides: [self.workers().into(), others] }
     }
 
     pub fn explain(&self, subject: &Subject, observed: &Observations, pool: &Pool) -> Finding {
-        let focus = self.focus(subject);
-        let answer = focus.as_ref().and_then(|it| pool.answer(subject.timeline, it.late_ns - it.usual_ns));
-        let late_ns = observed.iterations.filter(|_| self.recurs && focus.is_some());
-        let late_ns =
-            late_ns.and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.ranks));
+        let focus = self.focus(subject, observed);
+        let extra_ns = |it: &Focus| if self.has_peers() { it.late_ns - it.usual_ns } else { it.usual_ns };
+        let sampled = focus.as_ref().and_then(|it| pool.answer(subject.timeline, extra_ns(it)));
+        let is_steady = self.recurs
+            && focus.is_some()
+            && (self.has_peers() || matches!(self.pattern, Pattern::SlowWorker));
+        let iterations = observed.iterations.filter(|_| is_steady);
+        let late_ns = iterations
+            .and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.ranks));
         let nodes: BTreeSet<&str> = self.ranks.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
-        let nodes: Vec<String> = nodes.into_iter().map(String::from).collect();
 
-        let place = match (&focus, &answer) {
-            (Some(focus), _)
-                if focus.label.kind == ActivityKind::Range
-                    && focus.late_ns >= TELLING_RANGE * focus.usual_ns =>
-            {
-                Some(focus.label.name.clone())
-            }
-            (_, Some(Sampled::Function(function, _))) => Some(Name::Given(function.clone())),
-            _ => focus.as_ref().map(|focus| focus.label.name.clone()),
+        let path = sampled
+            .as_ref()
+            .and_then(|it| it.path.as_ref())
+            .map(|it| it.functions.clone())
+            .unwrap_or_default();
+        let is_telling = |it: &&Focus| {
+            it.label.kind == ActivityKind::Range
+                && (it.late_ns >= TELLING_RANGE * it.usual_ns || !self.has_peers())
         };
-        let state = answer.as_ref().map(|answer| match answer {
-            Sampled::Function(..) => State::Running,
-            Sampled::Elsewhere(state, _) => *state,
-        });
-        let iterations = observed.iterations.filter(|_| late_ns > Some(0));
-        let site = observed.waits.sites.first().filter(|_| focus.is_some());
+        let range = focus.as_ref().filter(is_telling).map(|focus| focus.label.name.clone());
+        let function = path.last().cloned().map(Name::Given);
+        let place = range.or(function).or(focus.as_ref().map(|focus| focus.label.name.clone()));
+        let state = match self.pattern {
+            Pattern::NoCore(_) => Some(State::Runnable),
+            _ => sampled.as_ref().map(|sampled| sampled.state),
+        };
+        let site = observed.waits.sites.first();
+        let workload =
+            focus.as_ref().map_or(Workload::Unknown, |focus| self.workload(subject, observed, focus));
+        // Calls that are many times too small are mended by making fewer, and not by sharing them out.
+        let is_waste = matches!(workload, Workload::SmallFileCalls { .. });
         let delay = Delay {
             excess: focus.map(|focus| self.excess(focus)),
-            sampled: answer,
-            iterations: iterations.map(|(all, _)| (all.each.len() - all.warmup) * all.stride),
+            sampled,
+            workload,
+            peers: self.peers(subject, observed),
+            iterations: iterations
+                .filter(|_| late_ns > Some(0))
+                .map(|(all, _)| (all.each.len() - all.warmup) * all.stride),
             most_waiting: site.map(|site| CallSite { call: site.call.clone(), location: site.site.clone() }),
             needs_other_fixes: self.is_hidden,
         };
+        let saving_ns = if is_waste { self.saving_if_removed_ns } else { self.saving_ns };
         Finding {
+            path,
             saving_if_removed_ns: Some(self.saving_if_removed_ns),
-            nodes,
+            nodes: nodes.into_iter().map(String::from).collect(),
             late_ns,
             state,
             below_clock_bound: self.is_below_clock_bound(subject, late_ns),
             worst: self.worst(subject, observed),
-            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, self.saving_ns)
+            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, saving_ns)
         }
     }
 
@@ -106,28 +158,76 @@ impl Suspect {
         }
     }
 
+    /// Ranks of one node that all have a core run at one speed, so one that takes longer has more to do.
+    fn workload(&self, subject: &Subject, observed: &Observations, focus: &Focus) -> Workload {
+        let count = |ranks: &[RankIndex]| {
+            let counts = |&rank: &RankIndex| {
+                focus.activities.iter().map(|&id| f64::from(observed.work.effort(rank, id).count)).sum()
+            };
+            mean(ranks.iter().map(counts))
+        };
+        let (late, usual) = (count(&self.ranks), count(&self.others));
+        let nodes: BTreeSet<&String> = self.others.iter().map(|&rank| &subject.ranks[rank].node).collect();
+        let has_own_gpu = matches!(focus.label.kind, ActivityKind::Kernel | ActivityKind::Copy);
+        match focus.label.kind {
+            _ if !self.has_peers() => Workload::Unknown,
+            ActivityKind::File if late >= MANY_TIMES * usual.max(10.0) => {
+                Workload::SmallFileCalls { calls: late as u64 }
+            }
+            _ if focus.usual_ns < HARDLY_ANY * focus.late_ns => Workload::OwnDuty,
+            _ if late >= MORE_OFTEN * usual
+                && 2.0 * (late / usual - 1.0) >= focus.late_ns / focus.usual_ns - 1.0 =>
+            {
+                Workload::MoreOften(late / usual)
+            }
+            _ if !has_own_gpu && self.ranks.iter().all(|&rank| nodes.contains(&subject.ranks[rank].node)) => {
+                Workload::More
+            }
+            _ => Workload::Unknown,
+        }
+    }
+
+    fn peers(&self, subject: &Subject, observed: &Observations) -> Peers {
+        match self.pattern {
+            Pattern::BetweenRoles => Peers::OtherRoles(subject.ranks_at(&self.others)),
+            _ if observed.roles.len() > 1 && self.has_peers() => {
+                Peers::OwnRole(subject.ranks_at(&self.others))
+            }
+            _ => Peers::All,
+        }
+    }
+
     fn evidence(&self, delay: Delay) -> Evidence {
         let straggler = |delay, manner| Evidence::Straggler(Straggler { delay, manner });
         match &self.pattern {
             Pattern::Straggler => straggler(delay, Manner::Throughout),
             Pattern::Episode => straggler(delay, Manner::Episode),
             Pattern::SlowWorker => straggler(delay, Manner::SlowWorker(self.instances)),
-            Pattern::Imbalance => Evidence::Imbalance(delay),
+            Pattern::Imbalance | Pattern::BetweenRoles => Evidence::Imbalance(delay),
             Pattern::SlowNode => Evidence::SlowNode(delay),
             &Pattern::Growing(first_ns, last_ns) => {
                 Evidence::GrowingImbalance(GrowingImbalance { delay, first_ns, last_ns })
             }
             Pattern::Serial => Evidence::Serial(delay),
             Pattern::Jitter => Evidence::Jitter(delay),
+            Pattern::Turns => Evidence::Turns(delay),
+            Pattern::Pipeline => Evidence::Pipeline(Pipeline { delay, ranks: self.others.len() }),
+            Pattern::LongTask(task) => {
+                Evidence::LongTask(LongTask { path: delay.sampled.and_then(|it| it.path), ..task.clone() })
+            }
             Pattern::SlowLink(link) => {
                 Evidence::SlowLink(SlowLink { needs_other_fixes: self.is_hidden, ..link.clone() })
             }
+            Pattern::NoCore(lack) => Evidence::NoCore(lack.clone()),
+            Pattern::SharedCores(shared) => Evidence::SharedCores(shared.clone()),
         }
     }
 
     fn is_below_clock_bound(&self, subject: &Subject, late_ns: Option<i64>) -> bool {
         let each_ns = match &self.pattern {
             Pattern::SlowLink(link) => link.flight_ns - link.usual_ns,
+            Pattern::NoCore(_) | Pattern::SharedCores(_) => return false,
+            Pattern::Turns | Pattern::Pipeline => self.usual_ns as i64 / i64::from(self.instances.max(1)),
             _ => (self.excess_ns() as i64 / i64::from(self.instances.max(1))).max(late_ns.unwrap_or(0)),
         };
         let used: BTreeSet<&str> = subject.seen.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
@@ -136,7 +236,8 @@ impl Suspect {
     }
 
     fn worst(&self, subject: &Subject, observed: &Observations) -> Option<WorstInstance> {
-        let all = self.ranks.iter().filter_map(|&rank| Some((rank, observed.costs.worst[rank].as_ref()?)));
+        let all =
+            self.workers().iter().filter_map(|&rank| Some((rank, observed.costs.worst[rank].as_ref()?)));
         let (rank, worst) = all.max_by_key(|(_, worst)| worst.caused_ns)?;
         let waiting: BTreeSet<u32> = worst.waiting.iter().map(|&rank| subject.world_rank(rank)).collect();
         let (start_ns, end_ns) = (worst.began.0, worst.until.0);

@@ -1,49 +1,106 @@
-//! A slow worker whose master gives each task to whoever is free. It does fewer tasks, so nobody's
-//! total stands out, and a replay, which keeps each task where it was, would show no gain.
+//! Workers whose master gives each task to whoever is free. A slow one does fewer tasks, so nobody's total stands
+//! out. One that draws a long task last has no more to do than its share, until then.
 
 use super::super::{Observations, Subject};
-use super::table::{SLICES, Table};
-use super::{Pattern, Suspect};
-use crate::findings::thresholds::{HANDED_OUT, SLOW_WORKER, SLOW_WORKER_T_SCORE};
-use crate::math::statistics::{mean, median, t_score};
+use super::change::Change;
+use super::{Pattern, Suspect, Trial, least_ns};
+use crate::LongTask;
+use crate::findings::thresholds::{HANDED_OUT, LEAST_TASKS, LONG_TASK, SLOW_WORKER, SLOW_WORKER_T_SCORE};
+use crate::graph::ActivityId;
+use crate::math::statistics::mean;
 use crate::rank_index::RankIndex;
 
-/// Marks the column of the tasks, if workers have different numbers of them.
-pub fn find(
+/// `None` unless tasks were handed out as workers came free. Their totals then say nothing more.
+pub fn find(subject: &Subject, observed: &Observations) -> Option<Vec<Trial>> {
+    let workers = subject.others(&[observed.master?]);
+    let efforts = || workers.iter().flat_map(|&rank| &observed.work.efforts[rank]);
+    let (&task, _) = efforts()
+        .filter(|(id, _)| subject.graph.activities.get(**id).is_work())
+        .max_by_key(|(id, it)| (it.time_ns, **id))?;
+    if let Some(trial) = long_task(subject, observed, &workers, task) {
+        return Some(vec![trial]);
+    }
+    let tasks = || workers.iter().map(|&rank| observed.work.effort(rank, task));
+    let (fewest, most) = (tasks().map(|it| it.count).min()?, tasks().map(|it| it.count).max()?);
+    let is_even =
+        tasks().map(|it| it.time_ns).max()? as f64 <= HANDED_OUT * mean(tasks().map(|it| it.time_ns as f64));
+    (is_even && fewest > 0 && most - fewest > 1)
+        .then(|| Vec::from_iter(slow_workers(subject, observed, &workers, task)))
+}
+
+fn long_task(
     subject: &Subject,
     observed: &Observations,
-    table: &Table,
-    is_taken: &mut [bool],
-) -> Option<Suspect> {
-    let (master, workers) = (table.master?, &table.workers);
-    let index = table
-        .columns
+    workers: &[RankIndex],
+    task: ActivityId,
+) -> Option<Trial> {
+    let effort = |rank: RankIndex| observed.work.effort(rank, task);
+    let late = workers.iter().copied().max_by_key(|&rank| effort(rank).time_ns)?;
+    let (own, others) = (effort(late), Vec::from_iter(workers.iter().copied().filter(|&rank| rank != late)));
+    let (all_ns, count) = workers
         .iter()
-        .position(|it| it.counts[master] == 0 && workers.iter().all(|&rank| it.counts[rank] > 0))?;
-    let tasks = Some(&table.columns[index]).filter(|it| it.in_step.is_none())?;
-    // If the totals differ, the tasks were not handed out as workers came free.
-    let most_ns = workers.iter().map(|&rank| tasks.totals[rank]).max()? as f64;
-    is_taken[index] = most_ns <= HANDED_OUT * tasks.mean_ns(workers);
-    let tasks = Some(tasks).filter(|_| is_taken[index])?;
+        .fold((0, 0), |(ns, count), &rank| (ns + effort(rank).time_ns, count + effort(rank).count));
+    let usual_ns = (all_ns - own.longest_ns) / i64::from(count.checked_sub(1).filter(|&it| it > 0)?);
+    // Had it come first, the other tasks would have gone round it.
+    let excess_ns = own.time_ns - own.longest_ns.max(all_ns / workers.len() as i64);
+    let was_no_later = (own.time_ns - own.longest_ns) as f64
+        <= HANDED_OUT * mean(others.iter().map(|&rank| effort(rank).time_ns as f64));
+    if own.longest_ns < LONG_TASK * usual_ns || !was_no_later || excess_ns < least_ns(subject) {
+        return None;
+    }
+    let factor = 1.0 - excess_ns as f64 / own.longest_ns as f64;
+    let usual_total_ns = subject.mean_ns(observed.work, &others, &[task]);
+    let long = LongTask {
+        task_ns: own.longest_ns,
+        usual_ns,
+        tasks: count,
+        idle_ns: own.time_ns - usual_total_ns as i64,
+        path: None,
+    };
+    let suspect = Suspect::new(Pattern::LongTask(long), vec![late], others);
+    Some(Trial {
+        suspect: Suspect {
+            activities: vec![task],
+            late_ns: own.time_ns as f64,
+            usual_ns: usual_total_ns,
+            recurs: false,
+            ..suspect
+        },
+        mend: Change::scale(subject, [(late, factor)], own.longest_began),
+        remove: None,
+    })
+}
 
-    let each_ns = |rank: RankIndex| tasks.totals[rank] as f64 / f64::from(tasks.counts[rank]);
+fn slow_workers(
+    subject: &Subject,
+    observed: &Observations,
+    workers: &[RankIndex],
+    task: ActivityId,
+) -> Option<Trial> {
+    let effort = |rank: RankIndex| observed.work.effort(rank, task);
+    let each_ns = |rank: RankIndex| effort(rank).time_ns as f64 / f64::from(effort(rank).count);
     let mut sorted: Vec<f64> = workers.iter().map(|&rank| each_ns(rank)).collect();
     sorted.sort_by(f64::total_cmp);
     let usual_ns = sorted[(sorted.len() - 1) / 2].max(1.0);
-    // Tasks may differ by themselves, so it must be slow throughout.
+    // Tasks may differ by themselves, so it must be slow by more than their scatter explains.
     let is_slow = |&rank: &RankIndex| {
-        let count = tasks.bins.min(SLICES);
-        let scale = count as f64 / f64::from(tasks.counts[rank]);
-        let excesses: Vec<f64> = tasks.slices(rank, count).map(|ns| ns * scale - usual_ns).collect();
-        each_ns(rank) >= SLOW_WORKER * usual_ns && count >= 4 && t_score(&excesses) >= SLOW_WORKER_T_SCORE
+        let (count, variance) = (f64::from(effort(rank).count), effort(rank).variance());
+        let t_score = (each_ns(rank) - usual_ns) / (variance / count).sqrt().max(1.0);
+        each_ns(rank) >= SLOW_WORKER * usual_ns
+            && effort(rank).count >= LEAST_TASKS
+            && t_score >= SLOW_WORKER_T_SCORE
     };
     let (slow, others): (Vec<RankIndex>, Vec<RankIndex>) = workers.iter().partition(|rank| is_slow(rank));
-    let instances = median(slow.iter().map(|&rank| tasks.counts[rank].into()))? as u32;
-    let usual_total = mean(slow.iter().map(|&rank| usual_ns * f64::from(tasks.counts[rank])));
-    let part = tasks.part(observed, &slow, tasks.mean_ns(&slow), usual_total);
-    // The time that they lose would be spent on other workers' tasks.
-    let saving_ns = ((part.late_ns - part.usual_ns) * slow.len() as f64 / workers.len() as f64) as i64;
-    let saving_ns = saving_ns.min(subject.window.length_ns());
-    let suspect = Suspect::new(Pattern::SlowWorker, slow, others, vec![part], instances);
-    Some(Suspect { saving_ns, saving_if_removed_ns: saving_ns, ..suspect })
+    let instances = effort(*slow.first()?).count;
+    let late_ns = subject.mean_ns(observed.work, &slow, &[task]);
+    let usual_total_ns = mean(slow.iter().map(|&rank| usual_ns * f64::from(effort(rank).count)));
+    // A replay keeps each task where it was, so the time that they lose is taken from all workers' tasks.
+    let lost = (late_ns - usual_total_ns) * slow.len() as f64 / workers.len() as f64;
+    let factor = 1.0 - lost / subject.mean_ns(observed.work, workers, &[task]);
+    let suspect = Suspect::new(Pattern::SlowWorker, slow, others);
+    Some(Trial {
+        suspect: Suspect { activities: vec![task], late_ns, usual_ns: usual_total_ns, instances, ..suspect },
+        mend: Change::scale(subject, workers.iter().map(|&rank| (rank, factor)), subject.window.start),
+        remove: None,
+    })
 }

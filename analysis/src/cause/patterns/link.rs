@@ -131,7 +131,7 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
     let (_, count, link) = suspects.filter(|it| it.0 >= least_ns(subject)).max_by_key(|it| it.0)?;
     let ranks =
         subject.seen.iter().copied().filter(|&rank| link.nodes.contains(&subject.ranks[rank].node)).collect();
-    let changes = vec![Change::Link(link.clone())];
-    let suspect = Suspect::new(Pattern::SlowLink(link), ranks, Vec::new(), Vec::new(), count);
-    Some(Trial { suspect, changes })
+    let mend = Change::Link(link.clone());
+    let suspect = Suspect { instances: count, ..Suspect::new(Pattern::SlowLink(link), ranks, Vec::new()) };
+    Some(Trial { suspect, mend, remove: None })
 }

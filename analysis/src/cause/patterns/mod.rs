@@ -1,52 +1,59 @@
-//! Looks for shapes in how work is spread over ranks and time, and asks a replay what each costs.
+//! Names the account's waiting: finds how the work is spread over ranks and time, and asks a replay what that costs.
+//!
+//! What sets ranks apart comes first: more work within a role or between roles, a lack of cores, a master's own
+//! work, a slow link. The waiting that is left moves between ranks, or is in the algorithm, and gets a name too.
 
 mod alone;
 mod change;
+mod column;
+mod cores;
+mod cursor;
 mod explain;
 mod farm;
-mod jitter;
+mod levelling;
 mod link;
-mod master;
-mod short_run;
+pub mod master;
+mod price;
+mod rest;
 mod table;
-mod trial;
 mod uneven;
+
+use std::cmp::Reverse;
 
 use anyhow::Result;
 pub use link::Flights;
-pub use short_run::unproven_cause;
 
+use self::change::Change;
+use self::price::Fix;
 use self::table::Table;
-use self::trial::Trial;
 use super::{Observations, Subject};
-use crate::SlowLink;
 use crate::findings::thresholds::{HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE};
 use crate::graph::ActivityId;
 use crate::rank_index::RankIndex;
+use crate::{LongTask, NoCore, SharedCores, SlowLink};
+
+/// Of more roles than this, only the largest are searched for uneven work.
+const MOST_ROLES: usize = 4;
 
 enum Pattern {
     Straggler,
     /// A straggler in only a few instances.
     Episode,
     Imbalance,
+    BetweenRoles,
     SlowNode,
     /// With the excess in the first and the last third of the run.
     Growing(i64, i64),
     Serial,
     Jitter,
+    Turns,
+    Pipeline,
     /// A worker that is slow at each task, and so is given fewer.
     SlowWorker,
+    LongTask(LongTask),
     SlowLink(SlowLink),
-}
-
-/// One activity's part in a suspicion.
-struct Part {
-    /// The activity that the late ranks have.
-    activity: ActivityId,
-    /// That, and what the other ranks do in its place.
-    counterparts: Vec<ActivityId>,
-    late_ns: f64,
-    usual_ns: f64,
+    NoCore(NoCore),
+    SharedCores(SharedCores),
 }
 
 /// Something that may be a finding.
@@ -56,8 +63,11 @@ pub struct Suspect {
     ranks: Vec<RankIndex>,
     /// The ranks that they are compared with.
     others: Vec<RankIndex>,
-    parts: Vec<Part>,
-    /// How often the largest part comes.
+    /// The work that it is about, and its time on a late rank and on another.
+    activities: Vec<ActivityId>,
+    late_ns: f64,
+    usual_ns: f64,
+    /// How often the largest part of that comes.
     instances: u32,
     recurs: bool,
     /// Whether its savings hold only if another is fixed too.
@@ -66,22 +76,24 @@ pub struct Suspect {
     saving_if_removed_ns: i64,
 }
 
+/// A suspect, with the change that mends it, and perhaps another that removes its excess and shares none of it out.
+struct Trial {
+    suspect: Suspect,
+    mend: Change,
+    remove: Option<Change>,
+}
+
 impl Suspect {
-    fn new(
-        pattern: Pattern,
-        ranks: Vec<RankIndex>,
-        others: Vec<RankIndex>,
-        parts: Vec<Part>,
-        instances: u32,
-    ) -> Suspect {
-        let recurs = !matches!(pattern, Pattern::Episode | Pattern::Jitter);
+    fn new(pattern: Pattern, ranks: Vec<RankIndex>, others: Vec<RankIndex>) -> Suspect {
         Suspect {
             pattern,
             ranks,
             others,
-            parts,
-            instances,
-            recurs,
+            activities: Vec::new(),
+            late_ns: 0.0,
+            usual_ns: 0.0,
+            instances: 1,
+            recurs: true,
             is_hidden: false,
             saving_ns: 0,
             saving_if_removed_ns: 0,
@@ -89,59 +101,113 @@ impl Suspect {
     }
 
     fn excess_ns(&self) -> f64 {
-        self.parts.iter().map(|part| part.late_ns - part.usual_ns).sum()
+        self.late_ns - self.usual_ns
     }
 
-    fn matters(&self, subject: &Subject, saving_ns: i64) -> bool {
-        saving_ns >= least_ns(subject) + if self.recurs { 0 } else { HICCUPS_NS }
+    fn matters(&self, subject: &Subject) -> bool {
+        self.saving_ns >= least_ns(subject) + if self.recurs { 0 } else { HICCUPS_NS }
+    }
+
+    /// Whether it is about the work that its ranks have.
+    fn is_uneven(&self) -> bool {
+        !self.activities.is_empty()
+    }
+
+    /// The waiting that it shows to be part of the algorithm, over all ranks.
+    pub fn by_design_ns(&self) -> i64 {
+        if matches!(self.pattern, Pattern::Pipeline) { self.saving_ns * self.others.len() as i64 } else { 0 }
     }
 }
 
 fn least_ns(subject: &Subject) -> i64 {
-    LEAST_SAVING_NS.max((LEAST_SHARE * subject.window.length_ns() as f64) as i64)
+    LEAST_SAVING_NS.max(subject.share_ns(LEAST_SHARE))
 }
 
 /// What is worth reporting, in no order.
 pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> {
-    if subject.seen.len() < 2 {
-        return Ok(Vec::new());
-    }
+    let mut trials = cores::find(subject, observed);
+    trials.extend(link::find(subject, observed.flights));
+    let (mut tables, mut role_count) = (Vec::new(), 0);
     // Uneven work costs no more than the waiting that it causes.
     let caused_ns: i64 = subject.seen.iter().map(|&rank| observed.costs.of_rank(rank)).sum();
-    let link = link::find(subject, observed.flights);
-    if caused_ns < least_ns(subject) && link.is_none() {
-        return Ok(Vec::new());
+    if caused_ns >= least_ns(subject) {
+        let farm = farm::find(subject, observed);
+        let mut roles: Vec<&Vec<RankIndex>> = observed.roles.iter().filter(|role| role.len() > 1).collect();
+        roles.sort_by_key(|role| Reverse(role.len()));
+        for &role in roles.iter().take(MOST_ROLES).filter(|_| farm.is_none()) {
+            let table = Table::new(subject, observed, role.clone())?;
+            trials.extend(uneven::within(subject, observed, (tables.len(), &table))?);
+            tables.push(table);
+        }
+        role_count = tables.len();
+        if observed.roles.len() > 1 {
+            let table = Table::new(subject, observed, subject.others(observed.master.as_slice()))?;
+            trials.extend(uneven::between(subject, observed, (tables.len(), &table))?);
+            tables.push(table);
+        }
+        trials.extend(farm.into_iter().flatten().chain(master::own_work(subject, observed)));
     }
-    let table = Table::new(subject, observed, master::find(subject, observed))?;
-    let mut is_taken = vec![false; table.columns.len()];
-    let mut suspects: Vec<Suspect> =
-        farm::find(subject, observed, &table, &mut is_taken).into_iter().collect();
-    let mut trials = uneven::find(subject, observed, &table, &mut is_taken)?;
-    trials.extend(jitter::find(subject, observed, &table, &is_taken, &trials));
-    trials.extend(link);
+    let rest = rest::Rest::new(subject, observed, &tables[..role_count]);
 
-    if !trials.is_empty() {
-        let (each, together) = trial::savings(subject, &table, &trials)?;
-        let judged = |(Trial { suspect, .. }, [saving_ns, saving_if_removed_ns]): (Trial, [i64; 2])| {
-            Suspect { saving_ns, saving_if_removed_ns, ..suspect }
-        };
-        let mut tried: Vec<Suspect> = trials.into_iter().zip(each).map(judged).collect();
-        share_hidden_savings(subject, &mut tried, &together);
-        suspects.extend(tried);
+    // Each trial's two fixes come first, then those of all uneven work together, and then the rest's.
+    let mut fixes: Vec<Fix> = trials
+        .iter()
+        .flat_map(|it| [&it.mend].into_iter().chain(&it.remove))
+        .map(|it| Fix::of([it]))
+        .collect();
+    let recurring: Vec<&Trial> =
+        trials.iter().filter(|it| it.suspect.recurs && it.suspect.is_uneven()).collect();
+    let may_hide = recurring.len() > 1;
+    if may_hide {
+        fixes.push(Fix::of(recurring.iter().map(|it| &it.mend)));
+        fixes.push(Fix::of(recurring.iter().map(|it| it.remove.as_ref().unwrap_or(&it.mend))));
     }
-    suspects.retain(|suspect| suspect.matters(subject, suspect.saving_ns));
+    fixes.extend(rest.iter().flat_map(rest::Rest::fixes));
+    let mut savings = price::savings(subject, &tables, &fixes)?.into_iter();
+    let mut next = || savings.next().unwrap_or(0);
+
+    let mut suspects: Vec<Suspect> = Vec::new();
+    for Trial { suspect, remove, .. } in trials {
+        let saving_ns = next();
+        let saving_if_removed_ns = if remove.is_some() { next().max(saving_ns) } else { saving_ns };
+        suspects.push(Suspect { saving_ns, saving_if_removed_ns, ..suspect });
+    }
+    if may_hide {
+        share_hidden_savings(subject, &mut suspects, next(), next());
+    }
+    suspects.retain(|suspect| suspect.matters(subject) && cores::is_notable(subject, suspect));
+    if let Some(rest) = rest {
+        suspects.extend(rest.name(
+            subject,
+            observed,
+            &tables[..role_count],
+            &suspects,
+            [(); 3].map(|()| next()),
+        )?);
+    }
+    // Ranks that all lack cores alike make every delay longer, so what sets one of them apart comes first.
+    if suspects.iter().any(|suspect| !suspect.ranks.is_empty()) {
+        suspects
+            .retain(|suspect| !suspect.ranks.is_empty() || !matches!(suspect.pattern, Pattern::NoCore(_)));
+    }
     Ok(suspects)
+}
+
+/// The wall time saved if each rank's own time, which is all but its waiting, is multiplied by its factor.
+pub fn price_pace(subject: &Subject, factors: Vec<f64>) -> Result<i64> {
+    Ok(price::savings(subject, &[], &[Fix::of([&Change::Pace(factors)])])?[0])
 }
 
 /// Of two ranks that are equally late, fixing one saves nothing. What fixing all would save beyond the
 /// sum of each is shared among such suspects, by their excess.
-fn share_hidden_savings(subject: &Subject, suspects: &mut [Suspect], together: &[i64]) {
-    let is_hidden = |it: &Suspect| it.recurs && !it.matters(subject, it.saving_ns);
-    let shown = || suspects.iter().filter(|it| it.recurs && !is_hidden(it));
-    let left_ns = together[0] - shown().map(|it| it.saving_ns).sum::<i64>();
-    let left_if_removed_ns = together[1] - shown().map(|it| it.saving_if_removed_ns).sum::<i64>();
+fn share_hidden_savings(subject: &Subject, suspects: &mut [Suspect], together_ns: i64, if_removed_ns: i64) {
+    let takes_part = |it: &Suspect| it.recurs && it.is_uneven();
+    let is_hidden = |it: &Suspect| takes_part(it) && !it.matters(subject) && it.excess_ns() > 0.0;
+    let shown = || suspects.iter().filter(|it| takes_part(it) && !is_hidden(it));
+    let left_ns = together_ns - shown().map(|it| it.saving_ns).sum::<i64>();
+    let left_if_removed_ns = if_removed_ns - shown().map(|it| it.saving_if_removed_ns).sum::<i64>();
     let excess_ns: f64 = suspects.iter().filter(|it| is_hidden(it)).map(Suspect::excess_ns).sum();
-    for suspect in suspects.iter_mut().filter(|it| is_hidden(it) && it.excess_ns() > 0.0) {
+    for suspect in suspects.iter_mut().filter(|it| is_hidden(it)) {
         let share = |ns: i64| (ns.max(0) as f64 * suspect.excess_ns() / excess_ns) as i64;
         (suspect.saving_ns, suspect.saving_if_removed_ns) =
             (share(left_ns), share(left_if_removed_ns.max(left_ns)));

@@ -1,292 +1,226 @@
-//! Work by activity, rank and time, laid out so that like can be compared with like.
+//! The work of some ranks by kind, rank and part of the run, laid out so that like can be compared with like.
+//!
+//! An activity that all of them do equally often is compared instance by instance. But ranks may reach the same
+//! work through different calls, or do it a different number of times. So all other code is pooled, and compared
+//! between the points where they all meet.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rankscope_trace::StringId;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::super::work::is_inside;
 use super::super::{Observations, Subject};
-use super::Part;
+use super::column::{Cells, Column, Layout, SLICES};
+use super::cursor::Cursor;
 use crate::graph::{Activity, ActivityId, Node};
-use crate::math::statistics::{mean, median, scaled};
-use crate::measure::window::Window;
 use crate::rank_index::RankIndex;
 
 /// The most totals, and the most cells besides.
 const MOST_CELLS: usize = 1 << 22;
-/// How many columns are followed through time.
+/// How many columns are followed through the run.
 const DETAILED: usize = 32;
-/// The most parts that a run is cut into to see whether something lasts.
-pub const SLICES: usize = 16;
-
-/// One activity. Where ranks do the same thing between different calls, as the ends of a pipeline do,
-/// it is one activity for each of them.
-pub struct Column {
-    pub activities: Vec<ActivityId>,
-    /// These three are by rank.
-    pub counts: Vec<u32>,
-    pub totals: Vec<i64>,
-    pub caused: Vec<i64>,
-    /// Each rank's instances are cut into this many runs.
-    pub bins: usize,
-    /// The length of each, if the ranks have about as many instances as each other. Then a bin is
-    /// the same part of the program on all of them.
-    pub in_step: Option<u32>,
-    /// By rank, then bin. Empty if there is one bin.
-    cells: Vec<i64>,
-}
-
-impl Column {
-    fn of(observed: &Observations, id: ActivityId) -> Column {
-        let efforts =
-            || RankIndex::up_to(observed.work.efforts.len()).map(|rank| observed.work.effort(rank, id));
-        Column {
-            activities: vec![id],
-            counts: efforts().map(|it| it.count).collect(),
-            totals: efforts().map(|it| it.time_ns).collect(),
-            caused: observed.costs.caused.iter().map(|it| it.get(&id).copied().unwrap_or(0)).collect(),
-            bins: 1,
-            in_step: None,
-            cells: Vec::new(),
-        }
-    }
-
-    fn is_large(&self, window: &Window) -> bool {
-        self.totals.iter().any(|&ns| ns >= window.length_ns() / 500)
-    }
-
-    /// A rank's first instance may follow another call, or lie before the window. That it has one
-    /// fewer for that is no imbalance.
-    fn make_up_for_edges(&mut self) {
-        let most = self.counts.iter().copied().max().unwrap_or(0);
-        for rank in RankIndex::up_to(self.counts.len()) {
-            let count = self.counts[rank];
-            if self.in_step.is_some() && self.bins >= 4 && count > 0 && most - count <= 1 + most / 50 {
-                self.totals[rank] = scaled(self.totals[rank], most.into(), count.into());
-            }
-        }
-    }
-
-    #[inline]
-    pub fn time_ns(&self, rank: RankIndex, bin: usize) -> i64 {
-        if self.cells.is_empty() { self.totals[rank] } else { self.cells[rank.get() * self.bins + bin] }
-    }
-
-    #[inline]
-    pub fn instances(&self, rank: RankIndex, bin: usize) -> u32 {
-        let count = self.counts[rank];
-        let before = |bin: usize| match self.in_step {
-            Some(length) => count.min(length.saturating_mul(bin as u32)),
-            None => (u64::from(count) * bin as u64).div_ceil(self.bins as u64) as u32,
-        };
-        before(bin + 1) - before(bin)
-    }
-
-    /// The times of these ranks in a bin, without those whose instances have run out before it.
-    pub fn times<'a>(&'a self, ranks: &'a [RankIndex], bin: usize) -> impl Iterator<Item = i64> + Clone + 'a {
-        let is_there = move |&&rank: &&RankIndex| self.counts[rank] == 0 || self.instances(rank, bin) > 0;
-        ranks.iter().filter(is_there).map(move |&rank| self.time_ns(rank, bin))
-    }
-
-    pub fn mean_ns(&self, ranks: &[RankIndex]) -> f64 {
-        mean(ranks.iter().map(|&rank| self.totals[rank] as f64))
-    }
-
-    /// A rank's time in each of so many parts of the run, which are no more than the bins.
-    pub fn slices(&self, rank: RankIndex, count: usize) -> impl Iterator<Item = f64> {
-        let all_ns: i64 = (0..self.bins).map(|bin| self.time_ns(rank, bin)).sum();
-        (0..count).map(move |slice| {
-            let bins = slice * self.bins / count..(slice + 1) * self.bins / count;
-            let (time_ns, instances) = bins.fold((0, 0), |sum, bin| {
-                (sum.0 + self.time_ns(rank, bin), sum.1 + self.instances(rank, bin))
-            });
-            let each = if instances > 0 {
-                let made_up = self.totals[rank] as f64 / all_ns.max(1) as f64;
-                time_ns as f64 / f64::from(instances) * f64::from(self.counts[rank]) * made_up
-            } else {
-                self.totals[rank] as f64
-            };
-            each / count as f64
-        })
-    }
-
-    pub fn part(&self, observed: &Observations, late: &[RankIndex], late_ns: f64, usual_ns: f64) -> Part {
-        let time_ns =
-            |&id: &ActivityId| late.iter().map(|&rank| observed.work.effort(rank, id).time_ns).sum::<i64>();
-        let activity = self.activities.iter().copied().max_by_key(time_ns).unwrap_or_default();
-        Part { activity, counterparts: self.activities.clone(), late_ns, usual_ns }
-    }
-}
 
 pub struct Table {
-    /// The one with the most time on any rank is first.
+    /// The ranks that are compared, in order.
+    pub members: Vec<RankIndex>,
+    /// The one with the most time on any of them is first.
     pub columns: Vec<Column>,
-    pub master: Option<RankIndex>,
-    /// The ranks that are seen, without the master.
-    pub workers: Vec<RankIndex>,
     /// By activity.
-    column_of: Vec<Option<u32>>,
-    rank_count: usize,
+    pub column_of: Vec<Option<u32>>,
+    /// The communicators in which they all meet equally often.
+    pub meetings: FxHashSet<u32>,
+    /// How many meetings a pooled column's bin spans, and how many such bins there are.
+    pub meetings_per_bin: u32,
+    pub pooled_bins: usize,
+    /// By rank, for its host's work. Empty unless a column is pooled.
+    weights: Vec<FxHashMap<ActivityId, Weights>>,
+    /// By rank and then pooled bin, the sum of the stretches' [`Table::room`].
+    room: Vec<f64>,
+}
+
+/// Where within a bin work is best taken from a rank, and best given to it.
+#[derive(Clone, Copy)]
+struct Weights {
+    /// For each nanosecond: work that others wait for.
+    cut: f64,
+    /// For each instance: work after which the rank waits.
+    room: f64,
+}
+
+/// What a column is for.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Activity(ActivityId),
+    /// The host's work in a range, or outside any.
+    Pool(StringId),
 }
 
 impl Table {
-    pub fn new(subject: &Subject, observed: &Observations, master: Option<RankIndex>) -> Result<Table> {
+    pub fn new(subject: &Subject, observed: &Observations, members: Vec<RankIndex>) -> Result<Table> {
         let Subject { graph, window, .. } = *subject;
-        let mut longest: FxHashMap<ActivityId, i64> = FxHashMap::default();
-        for (&id, effort) in
-            observed.work.efforts.iter().flatten().filter(|it| graph.activities.get(*it.0).is_work())
-        {
-            longest.entry(id).and_modify(|ns| *ns = effort.time_ns.max(*ns)).or_insert(effort.time_ns);
+        let mut columns = columns(subject, observed, &members);
+        let mut column_of = vec![None; graph.activities.count()];
+        for (index, column) in (0..).zip(&columns) {
+            column.activities.iter().for_each(|id| column_of[id.0 as usize] = Some(index));
         }
-        let mut longest: Vec<(ActivityId, i64)> = longest.into_iter().filter(|it| it.1 > 0).collect();
-        // Ids depend on how the ranks are numbered, and names do not.
-        longest.sort_by_cached_key(|&(id, ns)| (Reverse(ns), subject.label(id)));
-        longest.truncate(MOST_CELLS / graph.rank_count / 2);
+        let counts = |rank: RankIndex| &observed.work.meetings[rank];
+        let is_common =
+            |(id, count): &(&u32, &u32)| members.iter().all(|&rank| counts(rank).get(id) == Some(count));
+        let common: Vec<(&u32, &u32)> = counts(members[0]).iter().filter(is_common).collect();
+        let meeting_count: u32 = common.iter().map(|(_, count)| **count).sum();
 
-        let (workers, column_of) = (subject.others(master.as_slice()), vec![None; graph.activities.count()]);
-        let columns = longest.into_iter().map(|(id, _)| Column::of(observed, id)).collect();
-        let mut table = Table { columns, master, workers, column_of, rank_count: graph.rank_count };
-        table.join_counterparts(subject);
-        let is_large = |column: &&mut Column| column.is_large(window);
-        let large: Vec<&mut Column> = table.columns.iter_mut().take(DETAILED).filter(is_large).collect();
+        let is_large = |column: &&mut Column| column.most_ns(&members) >= window.length_ns() / 500;
+        let large: Vec<&mut Column> = columns.iter_mut().take(DETAILED).filter(is_large).collect();
         let most_bins = (MOST_CELLS / graph.rank_count / large.len().max(1)).clamp(1, 1 << 14);
-        large.into_iter().for_each(|column| cut_into_bins(column, &table.workers, most_bins));
+        let meetings_per_bin = meeting_count.div_ceil(most_bins as u32).max(1);
+        let pooled_bins = (meeting_count / meetings_per_bin) as usize + 1;
+        large.into_iter().for_each(|column| column.lay_out(most_bins, pooled_bins));
 
-        let shares = subject.seen.par_chunks(subject.seen.len().div_ceil(rayon::current_num_threads()));
-        let shares: Vec<_> = shares.map(|ranks| table.cells_of(subject, ranks)).collect::<Result<_>>()?;
-        for (index, column) in table.columns.iter_mut().enumerate() {
-            for (first, cells) in shares.iter().filter(|_| column.bins > 1) {
-                column.cells.resize(first * column.bins, 0);
-                column.cells.extend(&cells[index]);
-            }
-            column.cells.resize(if column.bins > 1 { column.bins * graph.rank_count } else { 0 }, 0);
-            column.make_up_for_edges();
-        }
+        let has_pool = columns.iter().any(|column| column.layout == Layout::Pooled);
+        let weights = RankIndex::up_to(if has_pool { graph.rank_count } else { 0 });
+        let mut table = Table {
+            weights: weights.map(|rank| weigh(subject, observed, rank)).collect(),
+            meetings: common.into_iter().map(|(&id, _)| id).collect(),
+            members,
+            columns,
+            column_of,
+            meetings_per_bin,
+            pooled_bins,
+            room: Vec::new(),
+        };
+        table.fill(subject)?;
         Ok(table)
     }
 
-    /// The first of some ranks, and by column the cells from there to the last.
-    fn cells_of(&self, subject: &Subject, ranks: &[RankIndex]) -> Result<(usize, Vec<Vec<i64>>)> {
+    fn fill(&mut self, subject: &Subject) -> Result<()> {
+        let shares = self.members.par_chunks(self.members.len().div_ceil(rayon::current_num_threads()));
+        let shares: Vec<Share> = shares.map(|ranks| self.share(subject, ranks)).collect::<Result<_>>()?;
+        for Share { first, cells, room } in shares {
+            self.columns.iter_mut().zip(cells).for_each(|(column, cells)| column.add_cells(first, cells));
+            self.room.resize(first * self.pooled_bins, 0.0);
+            self.room.extend(room);
+        }
+        self.columns.iter_mut().for_each(Column::make_up_for_edges);
+        Ok(())
+    }
+
+    fn share(&self, subject: &Subject, ranks: &[RankIndex]) -> Result<Share> {
         let (first, count) = (ranks[0].get(), ranks[ranks.len() - 1].get() + 1 - ranks[0].get());
-        let room = |column: &Column| vec![0; if column.bins > 1 { column.bins * count } else { 0 }];
-        let mut cells: Vec<Vec<i64>> = self.columns.iter().map(room).collect();
-        let mut cursor = Cursor::new(self, |index| self.columns[index].bins > 1);
+        let mut cells: Vec<Cells> = self.columns.iter().map(|column| column.empty_cells(count)).collect();
+        let mut room = vec![0.0; if self.weights.is_empty() { 0 } else { count * self.pooled_bins }];
+        let mut cursor = Cursor::new(self, |index| self.columns[index].layout != Layout::Whole);
+        let slice_ns = subject.window.length_ns() / SLICES as i64 + 1;
         subject.graph.by_lane(
             subject.window,
-            if cursor.columns.is_empty() { &[] } else { ranks },
+            ranks,
             #[inline(always)]
             |node| {
-                if let Some(Cell { index, column, bin }) = cursor.next(node, subject.window) {
-                    cells[index][(node.id.rank().get() - first) * column.bins + bin] +=
-                        node.span_ns - node.waited_ns();
+                let (row, position) = (node.id.rank().get() - first, cursor.next(node, subject.window));
+                if let Some(bin) = position.pooled_bin.filter(|_| !room.is_empty()) {
+                    room[row * self.pooled_bins + bin] += self.room(node);
+                }
+                let Some(cell) = position.cell else { return };
+                let (column, cells, ns) =
+                    (&self.columns[cell.column], &mut cells[cell.column], node.span_ns - node.waited_ns());
+                cells.times[row * column.bins + cell.bin] += ns;
+                if column.layout == Layout::Pooled {
+                    cells.cut_weights[row * column.bins + cell.bin] += self.cut_weight(node) * ns as f64;
+                    for slice in (node.at_ns - ns) / slice_ns..=node.at_ns / slice_ns {
+                        let within_ns =
+                            node.at_ns.min((slice + 1) * slice_ns) - (node.at_ns - ns).max(slice * slice_ns);
+                        cells.slices[row * SLICES + slice as usize] += within_ns;
+                    }
                 }
             },
         )?;
-        Ok((first, cells))
+        Ok(Share { first, cells, room })
     }
 
-    /// Joins large columns of code that no rank has both of, those that are most alike first.
-    fn join_counterparts(&mut self, subject: &Subject) {
-        let may_join = |column: &Column| {
-            matches!(subject.graph.activities.get(column.activities[0]), Activity::Code { .. })
-                && column.is_large(subject.window)
-                && self.master.is_none_or(|master| column.counts[master] == 0)
-                && self.workers.iter().any(|&rank| column.counts[rank] == 0)
+    #[inline]
+    pub fn cut_weight(&self, node: &Node) -> f64 {
+        self.weights[node.id.rank()].get(&node.activity).map_or(1.0, |weights| weights.cut)
+    }
+
+    #[inline]
+    fn room(&self, node: &Node) -> f64 {
+        let weights = self.weights[node.id.rank()].get(&node.activity);
+        weights.map_or(0.0, |weights| if node.continues { 0.0 } else { weights.room })
+    }
+
+    /// A stretch's part of the work that its rank is given in a pooled bin.
+    #[inline]
+    pub fn share_of_gain(&self, node: &Node, bin: usize) -> f64 {
+        self.room(node) / self.room[node.id.rank().get() * self.pooled_bins + bin].max(f64::MIN_POSITIVE)
+    }
+}
+
+/// The cells of consecutive ranks, by column.
+struct Share {
+    first: usize,
+    cells: Vec<Cells>,
+    room: Vec<f64>,
+}
+
+fn columns(subject: &Subject, observed: &Observations, members: &[RankIndex]) -> Vec<Column> {
+    /// An activity over the members.
+    #[derive(Default)]
+    struct Seen {
+        ranks: usize,
+        fewest: u32,
+        most: u32,
+        longest_ns: i64,
+    }
+    let mut activities: FxHashMap<ActivityId, Seen> = FxHashMap::default();
+    let efforts = members.iter().flat_map(|&rank| &observed.work.efforts[rank]);
+    for (&id, effort) in efforts.filter(|(id, _)| subject.graph.activities.get(**id).is_work()) {
+        let seen = activities.entry(id).or_insert(Seen { fewest: u32::MAX, ..Seen::default() });
+        seen.ranks += 1;
+        (seen.fewest, seen.most) = (seen.fewest.min(effort.count), seen.most.max(effort.count));
+        seen.longest_ns = seen.longest_ns.max(effort.time_ns);
+    }
+    // A rank's first instance may follow another call, or lie before the window.
+    let is_in_step = |seen: &Seen| {
+        seen.ranks == members.len() && seen.most - seen.fewest <= u32::from(seen.most >= 8) + seen.most / 50
+    };
+    let mut groups: BTreeMap<Key, Vec<ActivityId>> = BTreeMap::new();
+    for (&id, seen) in activities.iter().filter(|(_, seen)| seen.longest_ns > 0) {
+        let key = match subject.graph.activities.get(id) {
+            Activity::Code { range, .. } if !is_in_step(seen) => Key::Pool(range),
+            Activity::File { .. } if !is_in_step(seen) => Key::Pool(StringId(0)),
+            _ => Key::Activity(id),
         };
-        let typical = |column: &Column| {
-            (median(column.totals.iter().copied().filter(|&ns| ns > 0)).unwrap_or(1) as f64).ln()
-        };
-        let candidates = self.columns.iter().enumerate().filter(|(_, it)| may_join(it)).take(4 * DETAILED);
-        let candidates: Vec<(usize, f64)> = candidates.map(|(index, it)| (index, typical(it))).collect();
-        let mut pairs: Vec<(f64, usize, usize)> = Vec::new();
-        for (nth, a) in candidates.iter().enumerate() {
-            pairs.extend(candidates[nth + 1..].iter().map(|b| ((a.1 - b.1).abs(), a.0, b.0)));
-        }
-        pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
-
-        let mut homes: Vec<usize> = (0..self.columns.len()).collect();
-        for (_, a, b) in pairs {
-            let (first, second) = (homes[a].min(homes[b]), homes[a].max(homes[b]));
-            let Ok([kept, other]) = self.columns.get_disjoint_mut([first, second]) else { continue };
-            if kept.counts.iter().zip(&other.counts).all(|(&a, &b)| a == 0 || b == 0) {
-                kept.activities.append(&mut other.activities);
-                for rank in RankIndex::up_to(self.rank_count) {
-                    kept.counts[rank] += other.counts[rank];
-                    kept.totals[rank] += other.totals[rank];
-                    kept.caused[rank] += other.caused[rank];
-                }
-                homes.iter_mut().filter(|home| **home == second).for_each(|home| *home = first);
-            }
-        }
-        self.columns.retain(|column| !column.activities.is_empty());
-        for (index, column) in (0..).zip(&self.columns) {
-            column.activities.iter().for_each(|id| self.column_of[id.0 as usize] = Some(index));
-        }
+        groups.entry(key).or_default().push(id);
     }
-
-    /// The ranks that could share a column's work. The master is one only if it has more than the others.
-    pub fn members(&self, column: &Column) -> Vec<RankIndex> {
-        let mut members = self.workers.clone();
-        members.extend(
-            self.master.filter(|&master| column.totals[master] as f64 > column.mean_ns(&self.workers)),
-        );
-        members.sort_unstable();
-        members
-    }
+    let mut groups: Vec<(Key, Vec<ActivityId>)> = groups.into_iter().collect();
+    // Ids depend on how the ranks are numbered, and names do not.
+    groups.sort_by_cached_key(|(_, ids)| {
+        (Reverse(ids.iter().map(|id| activities[id].longest_ns).sum::<i64>()), subject.label(ids[0]))
+    });
+    groups.truncate(MOST_CELLS / subject.graph.rank_count / 2);
+    let column = |(key, ids): (Key, Vec<ActivityId>)| {
+        let is_in_step = matches!(key, Key::Activity(id) if is_in_step(&activities[&id]));
+        Column::new(observed, members, ids, is_in_step, matches!(key, Key::Pool(_)))
+    };
+    groups.into_iter().map(column).collect()
 }
 
-fn cut_into_bins(column: &mut Column, workers: &[RankIndex], most_bins: usize) {
-    let most = column.counts.iter().copied().max().unwrap_or(1);
-    let counts = workers.iter().map(|&rank| column.counts[rank]).filter(|&count| count > 0);
-    let least = counts.min().unwrap_or(most);
-    if most - least <= 1 + most / 50 {
-        let length = most.div_ceil(most_bins as u32);
-        (column.in_step, column.bins) = (Some(length), most.div_ceil(length) as usize);
-    } else {
-        column.bins = (least as usize).clamp(1, SLICES.min(most_bins));
-    }
-}
-
-/// Where a node's stretch is counted.
-#[derive(Clone, Copy)]
-pub struct Cell<'a> {
-    pub index: usize,
-    pub column: &'a Column,
-    pub bin: usize,
-}
-
-/// Follows a pass over the graph through some of the table's columns.
-pub struct Cursor<'a> {
-    table: &'a Table,
-    /// By activity, the position among those columns of the one that has it.
-    followed: Vec<Option<u32>>,
-    columns: Vec<usize>,
-    /// The instances so far, by rank and then column.
-    counts: Vec<u32>,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn new(table: &'a Table, is_followed: impl Fn(usize) -> bool) -> Cursor<'a> {
-        let columns: Vec<usize> = (0..table.columns.len()).filter(|&index| is_followed(index)).collect();
-        let position =
-            |index: &Option<u32>| columns.binary_search(&((*index)? as usize)).ok().map(|it| it as u32);
-        let followed = table.column_of.iter().map(position).collect();
-        Cursor { table, followed, counts: vec![0; columns.len() * table.rank_count], columns }
-    }
-
-    #[inline(always)]
-    pub fn next(&mut self, node: &Node, window: &Window) -> Option<Cell<'a>> {
-        let followed = self.followed[node.activity.0 as usize].filter(|_| is_inside(node, window))? as usize;
-        let (index, rank) = (self.columns[followed], node.id.rank());
-        let (column, count) =
-            (&self.table.columns[index], &mut self.counts[rank.get() * self.columns.len() + followed]);
-        *count += u32::from(!node.continues || *count == 0);
-        let bin = match column.in_step {
-            Some(length) => ((*count - 1) / length) as usize,
-            None => (*count - 1) as usize * column.bins / column.counts[rank].max(1) as usize,
-        };
-        Some(Cell { index, column, bin: bin.min(column.bins - 1) })
-    }
+fn weigh(subject: &Subject, observed: &Observations, rank: RankIndex) -> FxHashMap<ActivityId, Weights> {
+    let is_on_host = |id: ActivityId| {
+        matches!(subject.graph.activities.get(id), Activity::Code { .. } | Activity::File { .. })
+    };
+    let efforts = || observed.work.efforts[rank].iter().filter(|(id, _)| is_on_host(**id));
+    let (time_ns, caused_ns) =
+        (efforts().map(|(_, it)| it.time_ns).sum::<i64>(), observed.costs.of_rank(rank));
+    // A rank that is hidden behind a later one causes no waiting, and one that is late does not wait.
+    let least_cut = 0.02 * caused_ns.max(1) as f64 / time_ns.max(1) as f64;
+    let weights = efforts().map(|(&id, effort)| {
+        let cut = least_cut + observed.costs.of(rank, id) as f64 / effort.time_ns.max(1) as f64;
+        let room =
+            (effort.wait_after_ns as f64 + 0.01 * effort.time_ns as f64 + 1.0) / f64::from(effort.count);
+        (id, Weights { cut, room })
+    });
+    weights.collect()
 }

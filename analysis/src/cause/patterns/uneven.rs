@@ -8,13 +8,19 @@ use anyhow::Result;
 use super::super::{Observations, Subject};
 use super::alone::others_blocked;
 use super::change::Change;
-use super::table::{Column, SLICES, Table};
-use super::trial::{MOST_TRIALS, Trial};
-use super::{Pattern, Suspect, least_ns};
-use crate::findings::thresholds::{LEAST_SLICES, MOST_LEADS, STEADY_F, STEADY_T};
+use super::column::{Column, Layout};
+use super::levelling::Levelling;
+use super::table::Table;
+use super::{Pattern, Suspect, Trial, least_ns};
+use crate::findings::thresholds::{
+    ALONE, DOMINANT, HARDLY_ANY, LEAST_SLICES, MOST_LEADS, MOST_NODE_SLOWDOWN, STEADY_F, STEADY_T,
+};
 use crate::graph::{Activity, Landmark};
 use crate::math::statistics::{f_score, mean, t_score};
 use crate::rank_index::RankIndex;
+
+/// The most trials within a role.
+const MOST_TRIALS: usize = 4;
 
 /// Ranks split into the late and the rest, each in order.
 struct Split {
@@ -41,21 +47,19 @@ impl Split {
     }
 }
 
-/// Marks the columns in which all ranks are evened out.
-pub fn find(
+/// The ranks of one role that have more of its work than the others. The table comes with its number.
+pub fn within(
     subject: &Subject,
     observed: &Observations,
-    table: &Table,
-    is_taken: &mut [bool],
+    (number, table): (usize, &Table),
 ) -> Result<Vec<Trial>> {
+    let members = &table.members;
     // An excess leads a search only as far as somebody waited for it. A rank that is hidden behind a
     // later one causes no waiting, but hardly waits either.
     let weight = |column: &Column| {
-        let members = table.members(column);
-        let mean_ns = column.mean_ns(&members) as i64;
+        let (mean_ns, most_ns) = (column.mean_ns(members) as i64, column.most_ns(members));
         let above = members.iter().filter(|&&rank| column.totals[rank] > mean_ns);
-        let (most_ns, caused_ns) =
-            above.fold((0, 0), |it, &rank| (column.totals[rank].max(it.0), it.1 + column.caused[rank]));
+        let caused_ns: i64 = above.map(|&rank| column.caused[rank]).sum();
         let is_just_in_time = |&rank: &RankIndex| {
             column.totals[rank] == most_ns && 2 * observed.states.waited_ns(rank) < most_ns - mean_ns
         };
@@ -64,50 +68,81 @@ pub fn find(
     let mut leads: Vec<(i64, usize)> =
         table.columns.iter().map(weight).zip(0..).filter(|it| it.0 > 0).collect();
     leads.sort_unstable_by_key(|&(weight, index)| (std::cmp::Reverse(weight), index));
-    let most = |column: &Column, ranks: &[RankIndex]| ranks.iter().map(|&rank| column.totals[rank]).max();
-    let heaviest: Vec<Option<i64>> = table.columns.iter().map(|it| most(it, &table.members(it))).collect();
 
-    let (mut trials, mut is_used, mut searches) = (Vec::new(), is_taken.to_vec(), 0);
+    let (mut trials, mut is_used, mut searches) = (Vec::new(), vec![false; table.columns.len()], 0);
     for (_, lead) in leads {
         if is_used[lead] || trials.len() == MOST_TRIALS || searches == MOST_LEADS {
             continue;
         }
         searches += 1;
-        let members = table.members(&table.columns[lead]);
-        let Some(first) = Split::of(&members, |rank| table.columns[lead].totals[rank]) else { continue };
-        let is_theirs =
-            |&index: &usize| !is_used[index] && most(&table.columns[index], &first.late) == heaviest[index];
+        let Some(first) = Split::of(members, |rank| table.columns[lead].totals[rank]) else { continue };
+        let is_theirs = |&index: &usize| !is_used[index] && belongs(&table.columns[index], members, &first);
         let mut columns: Vec<usize> = (0..table.columns.len()).filter(is_theirs).collect();
         columns.sort_by_key(|&index| index != lead);
         let total = |rank: RankIndex| columns.iter().map(|&index| table.columns[index].totals[rank]).sum();
-        let Some(split) = Split::of(&members, total) else { continue };
-        let Some((suspect, is_everybody)) = judge(subject, observed, table, &columns, split)? else {
-            continue;
-        };
-        columns.iter().for_each(|&index| (is_used[index], is_taken[index]) = (true, is_everybody));
-        let cut = |is_shared| Change::cut(table, &columns, &suspect.ranks, &suspect.others, is_shared);
-        let changes =
-            vec![if is_everybody { Change::even(table, &columns, &members) } else { cut(true) }, cut(false)];
-        trials.push(Trial { suspect, changes });
+        let Some(split) = Split::of(members, total) else { continue };
+        let is_everybody = !split.stands_out;
+        let Some(suspect) = judge(subject, observed, table, &columns, split)? else { continue };
+        columns.iter().for_each(|&index| is_used[index] = true);
+        let is_everybody = is_everybody && !matches!(suspect.pattern, Pattern::SlowNode);
+        trials.push(trial((number, table), &columns, suspect, is_everybody));
     }
     Ok(trials)
 }
 
-/// The first of `columns` is the one that led to them. Also says whether the fix is for all ranks.
+/// The role that has most to do for each of its ranks, beside all the others.
+pub fn between(
+    subject: &Subject,
+    observed: &Observations,
+    (number, table): (usize, &Table),
+) -> Result<Option<Trial>> {
+    let mean_ns =
+        |ranks: &[RankIndex]| table.columns.iter().map(|column| column.mean_ns(ranks)).sum::<f64>() as i64;
+    let Some(late) = observed.roles.iter().max_by_key(|role| mean_ns(role)).cloned() else { return Ok(None) };
+    let rest: Vec<RankIndex> =
+        table.members.iter().copied().filter(|rank| late.binary_search(rank).is_err()).collect();
+    let mut columns = Vec::from_iter(0..table.columns.len());
+    columns.sort_by_key(|&index| -table.columns[index].caused_ns(&late));
+    let suspect = judge(subject, observed, table, &columns, Split { late, rest, stands_out: true })?;
+    let suspect = suspect.map(|suspect| Suspect { pattern: Pattern::BetweenRoles, ..suspect });
+    Ok(suspect.map(|suspect| trial((number, table), &columns, suspect, false)))
+}
+
+fn trial(table: (usize, &Table), columns: &[usize], suspect: Suspect, is_everybody: bool) -> Trial {
+    let cut = |is_shared| Levelling::cut(table, columns, (&suspect.ranks, &suspect.others), is_shared);
+    let mend = Change::Level(if is_everybody { Levelling::even(table, columns) } else { cut(true) });
+    Trial { mend, remove: Some(Change::Level(cut(false))), suspect }
+}
+
+/// Whether a column is part of the late ranks' excess. So is work that the others do in its place, for which
+/// nobody waits: it makes the excess smaller.
+fn belongs(column: &Column, members: &[RankIndex], split: &Split) -> bool {
+    let (late_ns, usual_ns, most_ns) =
+        (column.mean_ns(&split.late), column.mean_ns(&split.rest), column.most_ns(members));
+    let is_theirs =
+        column.most_ns(&split.late) == most_ns || 2.0 * (late_ns - usual_ns) >= most_ns as f64 - usual_ns;
+    is_theirs || (column.caused_ns(&split.rest) as f64) < HARDLY_ANY * (usual_ns - late_ns)
+}
+
+/// The first of `columns` is the one that led to them. `None` if the excess is small, or is only the chance
+/// remainder of lateness that moves between ranks.
 fn judge(
     subject: &Subject,
     observed: &Observations,
     table: &Table,
     columns: &[usize],
     split: Split,
-) -> Result<Option<(Suspect, bool)>> {
+) -> Result<Option<Suspect>> {
     let Split { late, rest, stands_out } = split;
     let columns: Vec<&Column> = columns.iter().map(|&index| &table.columns[index]).collect();
-    let parts =
-        columns.iter().map(|it| it.part(observed, &late, it.mean_ns(&late), it.mean_ns(&rest))).collect();
     let Some(&lead) = columns.first() else { return Ok(None) };
-    let Some(instances) = late.iter().map(|&rank| lead.counts[rank]).max() else { return Ok(None) };
-    let mut suspect = Suspect::new(Pattern::Straggler, late, rest, parts, instances);
+    let mut suspect = Suspect {
+        activities: columns.iter().flat_map(|column| &column.activities).copied().collect(),
+        late_ns: columns.iter().map(|column| column.mean_ns(&late)).sum(),
+        usual_ns: columns.iter().map(|column| column.mean_ns(&rest)).sum(),
+        instances: late.iter().map(|&rank| lead.counts[rank]).max().unwrap_or(1),
+        ..Suspect::new(Pattern::Straggler, late, rest)
+    };
     if suspect.excess_ns() < least_ns(subject) as f64 {
         return Ok(None);
     }
@@ -116,11 +151,14 @@ fn judge(
     // A lead that comes too seldom to be tested cannot vouch for a larger excess that can be.
     let excess_ns = |column: &Column| (column.mean_ns(late) - column.mean_ns(rest)) as i64;
     let largest = columns.iter().copied().max_by_key(|column| excess_ns(column));
-    let lead = largest.filter(|_| lead.bins < LEAST_SLICES).unwrap_or(lead);
-    let count = lead.bins.min(SLICES);
+    let lead = largest.filter(|_| lead.slice_count() < LEAST_SLICES).unwrap_or(lead);
+    let count = lead.slice_count();
+    let is_like_lead = |it: &&&Column| {
+        it.slice_count() >= count && (it.layout == Layout::Pooled) == (lead.layout == Layout::Pooled)
+    };
     let slices = |&rank: &RankIndex| {
         let mut sums = vec![0.0; count];
-        for column in columns.iter().filter(|column| column.bins >= count) {
+        for column in columns.iter().filter(is_like_lead) {
             sums.iter_mut().zip(column.slices(rank, count)).for_each(|(sum, ns)| *sum += ns);
         }
         sums
@@ -131,15 +169,15 @@ fn judge(
     let excesses: Vec<f64> = (0..count).map(|slice| at(late_rows, slice) - at(rest_rows, slice)).collect();
     let is_steady = match count < LEAST_SLICES {
         // In a program without a loop, everything happens once.
-        true => observed.iterations.is_none() && table.columns[0].bins < LEAST_SLICES,
+        true => observed.iterations.is_none() && table.columns[0].slice_count() < LEAST_SLICES,
         false if stands_out => t_score(&excesses) >= STEADY_T,
         false => f_score(&rows) >= STEADY_F,
     };
-    if !is_steady && count >= LEAST_SLICES && !dominate(lead, late, rest) {
+    if !is_steady && count >= LEAST_SLICES && !dominate(lead, late, &table.members) {
         return Ok(None);
     }
 
-    suspect.pattern = if is_serial(subject, observed, table, &suspect)? {
+    suspect.pattern = if is_serial(subject, observed, lead, &suspect)? {
         Pattern::Serial
     } else if let Some((first_ns, last_ns)) = growth(&excesses) {
         Pattern::Growing(first_ns, last_ns)
@@ -153,18 +191,13 @@ fn judge(
         Pattern::Episode
     };
     suspect.recurs = is_steady;
-    let is_everybody = !stands_out && !matches!(suspect.pattern, Pattern::SlowNode);
-    Ok(Some((suspect, is_everybody)))
+    Ok(Some(suspect))
 }
 
 /// Whether nearly all the lateness in a column is that of these ranks.
-fn dominate(column: &Column, late: &[RankIndex], rest: &[RankIndex]) -> bool {
-    let all = [late, rest].concat();
-    let lateness = |bin| {
-        let most = column.times(&all, bin).max().unwrap_or(0) as f64;
-        most - mean(column.times(&all, bin).map(|ns| ns as f64))
-    };
-    column.mean_ns(late) - column.mean_ns(&all) >= 0.7 * (0..column.bins).map(lateness).sum::<f64>()
+fn dominate(column: &Column, late: &[RankIndex], members: &[RankIndex]) -> bool {
+    let (slowest_ns, mean_ns) = column.slowest_and_mean_ns(members);
+    column.mean_ns(late) - column.mean_ns(members) >= DOMINANT * (slowest_ns - mean_ns)
 }
 
 /// The excess in the first and last third, if it rises steadily from one to the other.
@@ -183,20 +216,25 @@ fn growth(excesses: &[f64]) -> Option<(i64, i64)> {
 }
 
 /// Whether one rank works while all the others wait, by the program's design.
-fn is_serial(subject: &Subject, observed: &Observations, table: &Table, suspect: &Suspect) -> Result<bool> {
-    let (&[rank], Some(part)) = (&suspect.ranks[..], suspect.parts.first()) else { return Ok(false) };
+fn is_serial(subject: &Subject, observed: &Observations, lead: &Column, suspect: &Suspect) -> Result<bool> {
+    let &[rank] = &suspect.ranks[..] else { return Ok(false) };
+    let awaited = lead.activities.iter().copied().max_by_key(|&id| (observed.costs.of(rank, id), id));
+    let Some(activity) = awaited else { return Ok(false) };
     let is_rooted = |landmark| {
         let Landmark::Call { name, .. } = landmark else { return false };
         rankscope_trace::mpi_call::has_root(subject.timeline.string(name))
     };
-    let is_roots_turn = match subject.graph.activities.get(part.activity) {
+    let is_roots_turn = match subject.graph.activities.get(activity) {
         Activity::Code { after, before, .. } => is_rooted(after) || is_rooted(before),
         _ => false,
     } && observed.traffic.partners[subject.world_rank(rank) as usize].is_root;
-    let is_its_own =
-        suspect.others.iter().all(|&other| observed.work.effort(other, part.activity).count == 0);
-    let may_be_alone = part.usual_ns < 0.1 * part.late_ns && (is_roots_turn || is_its_own);
-    Ok(table.master == Some(rank) || may_be_alone && others_blocked(subject, rank, part.activity)? >= 0.9)
+    let is_its_own = suspect.others.iter().all(|&other| observed.work.effort(other, activity).count == 0);
+    let [late_ns, usual_ns] =
+        [&suspect.ranks, &suspect.others].map(|ranks| subject.mean_ns(observed.work, ranks, &[activity]));
+    let may_be_alone = usual_ns < HARDLY_ANY * late_ns
+        && 2.0 * late_ns >= suspect.excess_ns()
+        && (is_roots_turn || is_its_own);
+    Ok(may_be_alone && others_blocked(subject, rank, activity)? >= ALONE)
 }
 
 /// Whether the late ranks are all those of a few nodes, and are slower at everything. Where only one
@@ -207,10 +245,10 @@ fn is_slow_node(subject: &Subject, table: &Table, late: &[RankIndex], rest: &[Ra
     let (slow, others) = (nodes(late), nodes(rest));
     let total = |ranks| table.columns.iter().map(|column| column.mean_ns(ranks)).sum::<f64>();
     let (usual_ns, ratio) = (total(rest), total(late) / total(rest));
-    let mut large = table.columns.iter().filter(|column| column.mean_ns(rest) >= 0.1 * usual_ns);
+    let mut large = table.columns.iter().filter(|column| column.mean_ns(rest) >= HARDLY_ANY * usual_ns);
     slow.is_disjoint(&others)
         && late.len() >= 2 * slow.len()
         && slow.len() <= (others.len() / 3).max(1)
-        && ratio <= 4.0
+        && ratio <= MOST_NODE_SLOWDOWN
         && large.all(|column| column.mean_ns(late) / column.mean_ns(rest) - 1.0 >= (ratio - 1.0) / 3.0)
 }

@@ -1,8 +1,10 @@
 //! Copies between host and GPU that are synchronous or use pageable memory, and so overlap nothing.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
+use super::saving::Saving;
 use crate::measure::gpu::tally::largest;
 use crate::measure::gpu::usage::Usage;
 use crate::{Evidence, Finding, Name};
@@ -26,8 +28,15 @@ pub struct BlockingCopies {
     pub gb_per_s: f64,
 }
 
-pub(super) fn find(job: &Job) -> Option<Finding> {
-    let saving = job.saving(&job.gains(gain))?;
+pub(super) fn find(job: &Job) -> Result<Option<Finding>> {
+    let Some(finding) = job.saving(&job.gains(gain))?.and_then(|saving| describe(job, saving)) else {
+        return Ok(None);
+    };
+    let removed_ns = job.wall_time(&job.gains(Usage::exposed_blocking_copies_ns))?;
+    Ok(Some(Finding { saving_if_removed_ns: Some(removed_ns), ..finding }))
+}
+
+fn describe(job: &Job, saving: Saving) -> Option<Finding> {
     let copies = || saving.gpus().flat_map(|usage| usage.copies.iter());
     let worst = largest(copies().map(|(copy, sum)| (copy, sum.time_ns)))?;
     let sums = || copies().filter(|&(copy, _)| copy == worst).map(|(_, sum)| sum);
@@ -42,10 +51,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         range: worst.range.map(|range| job.name(range)),
         gb_per_s: bytes / time_ns,
     });
-    let mut finding =
-        Finding::new(evidence, saving.numbers(), Some(Name::of(job.timeline, worst.name)), saving.ns);
-    finding.saving_if_removed_ns = Some(job.wall_time(&job.gains(Usage::exposed_blocking_copies_ns)));
-    Some(finding)
+    Some(Finding::new(evidence, saving.numbers(), Some(Name::of(job.timeline, worst.name)), saving.ns))
 }
 
 /// Pinning is taken to halve a pageable copy, and the rest can hide behind as much compute as there is.

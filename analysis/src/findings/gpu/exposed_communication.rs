@@ -1,5 +1,6 @@
 //! NCCL's transfers that no compute hides. Its waiting for a late rank is that rank's finding.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
@@ -16,12 +17,14 @@ pub struct ExposedCommunication {
     pub compute_ns: i64,
 }
 
-pub(super) fn find(job: &Job, waits_ns: &[i64]) -> Option<Finding> {
-    let waited = waits_ns.iter().copied().chain(std::iter::repeat(0));
-    // Where waiting is not known, the saving is still no more than the time of the rank that waits least.
-    let transfers: Vec<i64> =
-        job.ranks.iter().zip(waited).map(|(rank, ns)| (rank.exposed_communication_ns - ns).max(0)).collect();
-    let saving = job.saving(&transfers)?;
+pub(super) fn find(job: &Job, waits_ns: &[i64]) -> Result<Option<Finding>> {
+    let transfers: Vec<i64> = job
+        .ranks
+        .iter()
+        .zip(waits_ns)
+        .map(|(rank, ns)| (rank.exposed_communication_ns - ns).max(0))
+        .collect();
+    let Some(saving) = job.saving(&transfers)? else { return Ok(None) };
     let kernels = saving.gpus().flat_map(|usage| usage.kernels.iter());
     let kernel = largest(
         kernels.filter(|(key, _)| key.2 == Class::Communication).map(|(key, sum)| (key.0, sum.time_ns)),
@@ -29,5 +32,5 @@ pub(super) fn find(job: &Job, waits_ns: &[i64]) -> Option<Finding> {
     let compute_ns = saving.mean(saving.ranks.iter().map(|rank| rank.compute_ns));
     let evidence = ExposedCommunication { kernel: kernel.map(|name| job.name(name)), compute_ns };
     let place = kernel.map(|name| Name::of(job.timeline, name));
-    Some(Finding::new(Evidence::ExposedCommunication(evidence), saving.numbers(), place, saving.ns))
+    Ok(Some(Finding::new(Evidence::ExposedCommunication(evidence), saving.numbers(), place, saving.ns)))
 }

@@ -1,8 +1,10 @@
 //! Stretches in which a GPU finishes each piece of work before the host has launched the next.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
+use super::saving::Saving;
 use crate::measure::gpu::stalls::{self, Place};
 use crate::measure::gpu::tally::largest;
 use crate::{Evidence, Finding, Name};
@@ -24,8 +26,13 @@ pub struct LaunchBound {
     pub is_range: bool,
 }
 
-pub(super) fn find(job: &Job) -> Option<Finding> {
-    let saving = job.saving(&job.gains(|usage| usage.stalls.launch_bound.idle_ns))?;
+pub(super) fn find(job: &Job) -> Result<Option<Finding>> {
+    Ok(job
+        .saving(&job.gains(|usage| usage.stalls.launch_bound.idle_ns))?
+        .and_then(|saving| describe(job, saving)))
+}
+
+fn describe(job: &Job, saving: Saving) -> Option<Finding> {
     let sums = || saving.gpus().map(|usage| &usage.stalls.launch_bound);
     let mean = |part: fn(&stalls::LaunchBound) -> i64| saving.mean(sums().map(part));
     let place = largest(sums().flat_map(|sum| sum.by_place.iter()).map(|(at, &ns)| (at, ns)))?;

@@ -29,26 +29,31 @@ struct Job<'a> {
     timeline: &'a Timeline,
     ranks: &'a [RankUsage<'a>],
     window: &'a Window,
+    replay: Replay<'a>,
 }
 
-/// `nccl_waits_ns` has each rank's waiting in NCCL's kernels that no compute hid, or is empty if that is not known.
+/// Gives the wall time that is saved if each rank gains so much.
+type Replay<'a> = &'a dyn Fn(&[i64]) -> Result<i64>;
+
+/// `nccl_waits_ns` has each rank's waiting in NCCL's kernels that no compute hid.
 pub(crate) fn all(
     timeline: &Timeline,
     ranks: &[RankUsage],
     window: &Window,
     nccl_waits_ns: &[i64],
+    replay: Replay,
 ) -> Result<Vec<Finding>> {
     if !gpu::is_measured(timeline, ranks) {
         return Ok(Vec::new());
     }
-    let job = Job { timeline, ranks, window };
+    let job = Job { timeline, ranks, window, replay };
     let findings = [
         slow_gpu::find(&job)?,
         shared_gpu::find(&job)?,
-        exposed_communication::find(&job, nccl_waits_ns),
-        launch_bound::find(&job),
-        synchronisation::find(&job),
-        blocking_copies::find(&job),
+        exposed_communication::find(&job, nccl_waits_ns)?,
+        launch_bound::find(&job)?,
+        synchronisation::find(&job)?,
+        blocking_copies::find(&job)?,
     ];
     Ok(findings.into_iter().flatten().collect())
 }

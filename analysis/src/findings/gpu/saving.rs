@@ -1,5 +1,7 @@
 //! From what each rank would gain to what the job would.
 
+use anyhow::Result;
+
 use super::Job;
 use crate::findings::thresholds::{LEAST_SAVING_NS, LEAST_SHARE};
 use crate::measure::gpu::pass::RankUsage;
@@ -13,19 +15,16 @@ pub struct Saving<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// The wall time saved if each rank gains its entry in `gains`. The ranks keep in step, so the one
-    /// with the least slack sets the pace, before and after: a rank that waits anyway gains nothing.
-    pub fn wall_time(&self, gains: &[i64]) -> i64 {
-        let slacks = || self.ranks.iter().zip(gains).filter_map(|(rank, gain)| Some((rank.slack_ns?, gain)));
-        let before = slacks().map(|(slack, _)| slack).min();
-        let after = slacks().map(|(slack, gain)| slack + gain).min();
-        after.unwrap_or(0) - before.unwrap_or(0)
+    /// The wall time saved if each rank gains its entry in `gains`. A rank that waits anyway saves nothing.
+    pub fn wall_time(&self, gains: &[i64]) -> Result<i64> {
+        let most_ns = gains.iter().copied().max().unwrap_or(0);
+        Ok(if self.is_worth_it(most_ns) { (self.replay)(gains)?.min(most_ns) } else { 0 })
     }
 
-    pub fn saving(&self, gains: &[i64]) -> Option<Saving<'a>> {
-        let ns = self.wall_time(gains);
+    pub fn saving(&self, gains: &[i64]) -> Result<Option<Saving<'a>>> {
+        let ns = self.wall_time(gains)?;
         let gainers = self.ranks.iter().zip(gains).filter(|&(_, &gain)| 2 * gain >= ns);
-        self.is_worth_it(ns).then(|| Saving { ns, ranks: gainers.map(|(rank, _)| rank).collect() })
+        Ok(self.is_worth_it(ns).then(|| Saving { ns, ranks: gainers.map(|(rank, _)| rank).collect() }))
     }
 
     pub fn is_worth_it(&self, ns: i64) -> bool {

@@ -68,7 +68,7 @@ pub(super) fn find(job: &Job) -> Result<Option<Finding>> {
         }
     }
     let gain = |rank: &RankUsage| gains.get(&rank.rank.id).copied().unwrap_or(0);
-    let Some(saving) = job.saving(&job.ranks.iter().map(gain).collect::<Vec<_>>()) else { return Ok(None) };
+    let Some(saving) = job.saving(&job.ranks.iter().map(gain).collect::<Vec<_>>())? else { return Ok(None) };
     let groups =
         nodes.iter().flat_map(|node| node.shared.iter().map(move |(device, ranks)| (node, device, ranks)));
     let worst = groups.clone().min_by_key(|(_, _, ranks)| Reverse(ranks.iter().map(|it| gain(it)).max()));

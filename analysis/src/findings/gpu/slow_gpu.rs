@@ -93,7 +93,7 @@ pub(super) fn find(job: &Job) -> Result<Option<Finding>> {
         compare(job).into_iter().partition(|it| it.own_ns >= LEAST_SLOWDOWN * it.usual_ns);
     let excess: FxHashMap<_, _> = slow.iter().map(|it| ((it.rank.id, it.device), it.excess_ns)).collect();
     let gains = job.gains_by_gpu(|rank, device| excess.get(&(rank.rank.id, device)).copied().unwrap_or(0));
-    let Some(saving) = job.saving(&gains) else { return Ok(None) };
+    let Some(saving) = job.saving(&gains)? else { return Ok(None) };
     let count = slow.len() + healthy.len();
     let mean_excess = slow.iter().map(|it| it.excess_ns as f64).sum::<f64>() / count as f64;
     slow.sort_by_key(|it| Reverse(it.excess_ns));

@@ -41,13 +41,10 @@ pub struct GpuSums {
     pub compute_ns: i64,
     /// The time in NCCL's kernels while none did.
     pub exposed_communication_ns: i64,
-    /// The time in NCCL, in MPI or after its exit while none did. `None` if it used neither.
-    pub slack_ns: Option<i64>,
 }
 
 pub struct Pass<'a> {
     timeline: &'a Timeline,
-    rank: &'a Rank,
     window: &'a Window,
     missing: Missing,
     pauses: Missing,
@@ -56,7 +53,6 @@ pub struct Pass<'a> {
     gpus: BTreeMap<u32, Usage>,
     ranges: Tally<Option<StringId>, RangeSum>,
     kernels: Union,
-    kernels_and_mpi: Union,
     /// By name and details, whether a copy between host and GPU is of pageable memory. `None` for others.
     copies: FxHashMap<(StringId, StringId), Option<bool>>,
 }
@@ -75,10 +71,9 @@ impl GpuSums {
 
 impl<'a> Pass<'a> {
     pub fn new(timeline: &'a Timeline, rank: &'a Rank, window: &'a Window) -> Pass<'a> {
-        let (host, gpus, ranges, kernels, kernels_and_mpi, copies) = Default::default();
+        let (host, gpus, ranges, kernels, copies) = Default::default();
         Pass {
             timeline,
-            rank,
             window,
             missing: Missing::of(rank),
             pauses: Missing::pauses_of(rank),
@@ -87,7 +82,6 @@ impl<'a> Pass<'a> {
             gpus,
             ranges,
             kernels,
-            kernels_and_mpi,
             copies,
         }
     }
@@ -101,7 +95,6 @@ impl<'a> Pass<'a> {
             Kind::Mpi => {
                 self.host.advance(event.start, window);
                 self.host.add_mpi(event);
-                self.kernels_and_mpi.add(event.start, event.end, |from, to| window.measure(from, to));
             }
             Kind::CudaApi => {
                 self.host.advance(event.start, window);
@@ -115,16 +108,13 @@ impl<'a> Pass<'a> {
     pub fn finish(mut self) -> GpuSums {
         let window = self.window;
         self.host.advance(RunTime(i64::MAX), window);
-        self.kernels_and_mpi.add(self.rank.end_ns, window.end, |from, to| window.measure(from, to));
         let compute_ns = self.host.compute.length_ns;
-        let takes_part = self.host.in_mpi_until.is_some() || self.gpus.values().any(|it| it.busy_ns() > 0);
         GpuSums {
             gpus: self.gpus,
             ranges: self.ranges,
             waiting_for_gpu_ns: self.host.waiting_ns,
             compute_ns,
             exposed_communication_ns: self.kernels.length_ns - compute_ns,
-            slack_ns: takes_part.then_some(self.kernels_and_mpi.length_ns - compute_ns),
         }
     }
 
@@ -152,7 +142,6 @@ impl<'a> Pass<'a> {
         }
         if class != Class::Memory {
             self.kernels.add(work.start, work.end, measure);
-            self.kernels_and_mpi.add(work.start, work.end, measure);
         }
         if let time_ns @ 1.. = measure(work.start, work.end) {
             let sum = self.ranges.entry(launch.and_then(|launch| launch.range), Some(StringId(0)));
