@@ -207,6 +207,51 @@ fn the_baseline_moves_only_by_acceptance_or_a_lasting_improvement() {
 }
 
 #[test]
+fn a_regression_begins_after_the_last_one_that_was_undone() {
+    let quiet = |levels: &[f64]| {
+        let world = World { earlier_nights: levels.len() as u32 - 1, noise: 0.1, ..USUAL };
+        let history = world.history(&mut SmallRng::seed_from_u64(1), |night| levels[night as usize]);
+        verdicts(&history).swap_remove(0).change_points
+    };
+    for back in [0.99, 1.0, 1.01, 1.04] {
+        let levels = [&[1.0; 5][..], &[1.3; 3], &[back; 4], &[1.3]].concat();
+        assert_eq!(quiet(&levels), [12], "{back}");
+    }
+    // A step that is too small for an alarm is named only if it is a fair part of the whole.
+    assert_eq!(quiet(&[&[1.0; 6][..], &[1.015; 4], &[1.3]].concat()), [10]);
+    assert_eq!(quiet(&[&[1.0; 6][..], &[1.015; 4], &[1.03]].concat()), [6, 10]);
+    assert_eq!(quiet(&[&[1.0; 6][..], &[1.3; 2], &[1.2; 2], &[1.3]].concat()), [6, 8, 10]);
+
+    let world = World { earlier_nights: 18, ..USUAL };
+    let dated = |slow: f64, began: u32| {
+        let factor = |night| if night < 10 || night == 14 { 1.0 } else { slow };
+        let what = format!("x{slow} from night 10, undone for night 14, dated to night {began}");
+        world.rate(&what, 200, factor, |all| all[0].change_points.first() == Some(&began))
+    };
+    assert!(dated(1.3, 15) > 0.95);
+    // So small a change may pass for noise, but is seldom laid at the wrong door.
+    assert!(dated(1.1, 10) < 0.1);
+}
+
+#[test]
+fn a_disturbed_night_that_nothing_recorded_hides_no_regression() {
+    for (earlier_nights, disturbed, points) in [(2, 1, 1), (3, 2, 1), (3, 2, 20), (4, 2, 1), (10, 9, 20)] {
+        let world = World { earlier_nights, points, ..USUAL };
+        let factor = |night| match night {
+            _ if night == disturbed => 2.0,
+            _ if night == earlier_nights => 1.5,
+            _ => 1.0,
+        };
+        let is_found = |all: &[Judgement]| {
+            all[0].verdict == Verdict::Regressed && all[0].change_points == [earlier_nights]
+        };
+        let what =
+            format!("50% on night {earlier_nights} of {points} points, after 100% on night {disturbed}");
+        assert!(world.rate(&what, 200, factor, is_found) > 0.95);
+    }
+}
+
+#[test]
 fn a_rate_regresses_downward() {
     let rate = story(&[1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.8], |series| series.better = Better::Higher);
     assert_eq!(rate.verdict, Verdict::Regressed);

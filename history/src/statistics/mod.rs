@@ -4,9 +4,11 @@
 //! median, which a few slow runs do not move. Nothing is carried from night to night but the runs themselves.
 
 mod noise;
+mod odd_nights;
 mod segments;
 mod spread;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -28,6 +30,8 @@ const RISK_ALONE: f64 = 0.0025;
 const WIDEST_MARGIN: f64 = 0.3;
 /// An improvement becomes the baseline once it has held for this many nights, so that losing it is a regression.
 const NIGHTS_TO_SETTLE: usize = 3;
+/// A change was undone, for a time, where less than this share of it was left.
+const UNDONE: f64 = 0.25;
 
 /// One measure of one point, night by night.
 #[derive(Clone, Debug)]
@@ -112,6 +116,9 @@ pub struct Judgement {
     /// The nights that make up the baseline, in order.
     #[serde(skip)]
     pub baseline_nights: Vec<u32>,
+    /// The earlier nights that were far worse than both of their neighbours, and are left out.
+    #[serde(skip)]
+    pub spikes: Vec<u32>,
     /// The standard deviation of the logarithms of a night's runs.
     #[serde(skip)]
     pub repeat_noise: f64,
@@ -121,6 +128,7 @@ pub struct Judgement {
 }
 
 /// A night's runs as logarithms, signed so that more is worse.
+#[derive(Clone)]
 struct NightCosts {
     number: u32,
     runs: Vec<f64>,
@@ -150,6 +158,10 @@ pub fn judge(all: &[Series], threshold: f64) -> Vec<Judgement> {
     // Most series share their noise, and a quantile is slow to find.
     let mut known: BTreeMap<(u64, usize), Bars> = BTreeMap::new();
     let judge = |((series, costs), noise): ((&Series, &Costs), &Noise)| {
+        // A night that was accepted is a level, however briefly it held.
+        let spikes =
+            Vec::from_iter(noise.spikes.iter().copied().filter(|&night| night > series.baseline_from));
+        let costs = without(costs, |night| spikes.contains(&night));
         let from = costs.partition_point(|night| night.number < series.baseline_from).min(costs.len() - 1);
         let (nights, freedom, tested) = (&costs[from..], noise.night.freedom, all.len() as f64);
         let bars = *known.entry((freedom.to_bits(), nights.len())).or_insert_with(|| Bars {
@@ -159,7 +171,9 @@ pub fn judge(all: &[Series], threshold: f64) -> Vec<Judgement> {
         });
         let level = |night: &NightCosts| Level::of_night(night.median, noise.of_night(night.runs.len()));
         let levels = nights.iter().map(level).collect();
-        Trial { nights, levels, noise, bars, least: threshold.ln_1p(), sign: series.better.sign() }.judge()
+        let trial =
+            Trial { nights, levels, noise, bars, least: threshold.ln_1p(), sign: series.better.sign() };
+        Judgement { spikes, ..trial.judge() }
     };
     all.iter().zip(&costs).zip(noises.values()).map(judge).collect()
 }
@@ -170,6 +184,13 @@ fn costs(series: &Series) -> Costs {
         NightCosts { number: *number, median: median(runs.iter().copied()).unwrap_or(0.0), runs }
     };
     series.nights.iter().map(night).collect()
+}
+
+fn without(costs: &Costs, is_left_out: impl Fn(u32) -> bool) -> Cow<'_, Costs> {
+    match costs.iter().any(|night| is_left_out(night.number)) {
+        true => Cow::Owned(costs.iter().filter(|night| !is_left_out(night.number)).cloned().collect()),
+        false => Cow::Borrowed(costs),
+    }
 }
 
 fn bar(freedom: f64, risk: f64) -> f64 {
@@ -199,6 +220,7 @@ impl Trial<'_> {
             effect: None,
             change_points: Vec::new(),
             baseline_nights: Vec::new(),
+            spikes: Vec::new(),
             repeat_noise: self.noise.repeat.sqrt(),
             night_noise: self.noise.night.variance.sqrt(),
         };
@@ -224,11 +246,9 @@ impl Trial<'_> {
             (None, true) => Verdict::Improved,
         };
         if has_changed {
-            let is_other_way =
-                |it: &Range<usize>| Level::of(&self.levels[it.clone()]).above(reference).0 * shift <= 0.0;
-            departures.drain(..departures.iter().rposition(is_other_way).map_or(0, |at| at + 1));
             departures.extend(departures.is_empty().then_some(present));
-            judgement.change_points = departures.iter().map(|it| self.nights[it.start].number).collect();
+            let starts = self.since_last_undone(&departures, reference, shift);
+            judgement.change_points = starts.into_iter().map(|at| self.nights[at].number).collect();
         }
         let ratio = |shift: f64| shift.exp_m1().min(f64::MAX);
         let signed = shift * self.sign;
@@ -259,6 +279,34 @@ impl Trial<'_> {
             }
         }
         (baseline, departures)
+    }
+
+    /// The first nights of the steps that make up the present change, which is `shift`. What was undone in the
+    /// meantime is no part of it, even if the level did not quite come back, or came back for a single night.
+    fn since_last_undone(&self, departures: &[Range<usize>], reference: Level, shift: f64) -> Vec<usize> {
+        let excess = |level: Level| level.above(reference).0 * shift.signum();
+        let (mut starts, mut highest, tonight) = (Vec::new(), 0.0_f64, self.nights.len() - 1);
+        for stretch in departures {
+            let level = Level::of(&self.levels[stretch.clone()]);
+            let is_back = |level: Level, from: f64| excess(level) < UNDONE * from.min(shift.abs());
+            // Steps below the threshold add up, unless they are next to nothing or on the way down.
+            let is_slight = excess(level) < self.least.min(highest.max(UNDONE * shift.abs()));
+            if stretch.end <= tonight && (excess(level) <= 0.0 || is_slight || is_back(level, highest)) {
+                (starts, highest) = (Vec::new(), 0.0);
+                continue;
+            }
+            // One night back may not be worth the two cuts that would set it apart.
+            let is_gap = |&at: &usize| {
+                let (step, error) = level.above(self.levels[at]);
+                is_back(self.levels[at], excess(level)) && step.abs() > error * self.bars.alone
+            };
+            match (stretch.start..stretch.end.min(tonight)).rfind(is_gap) {
+                Some(gap) => (starts, highest) = (Vec::from_iter((gap + 1..stretch.end).take(1)), 0.0),
+                None => starts.push(stretch.start),
+            }
+            highest = excess(level).max(highest);
+        }
+        starts
     }
 
     fn level(&self, nights: &[usize]) -> Level {

@@ -3,13 +3,15 @@
 //! One point has too few nights to tell, so points pool what they know. A point that is clearly noisier
 //! or quieter than the others is judged by its own noise.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::Costs;
+use super::odd_nights::OddNights;
 use super::spread::{OUTLIER, Spread, lower_median, rough_scale};
+use super::{Costs, without};
 
 /// Until there are this many differences between earlier nights, an assumption fills in for the rest.
-const ENOUGH_DIFFERENCES: f64 = 4.0;
+pub const ENOUGH_DIFFERENCES: f64 = 4.0;
 /// The assumption: nights differ by half as much as repeats do, and by no less than this.
 const ASSUMED_BETWEEN_NIGHTS: f64 = 0.02;
 /// For a sweep with one repeat.
@@ -28,6 +30,8 @@ pub struct Noise {
     pub night: Spread,
     /// The variance between the runs of a night.
     pub repeat: f64,
+    /// The nights that rose and fell again, far beyond it.
+    pub spikes: Vec<u32>,
     usual_runs: usize,
 }
 
@@ -55,6 +59,15 @@ enum Repeats {
 /// The noise of each of the series of one measure.
 pub fn estimate(all: &[&Costs]) -> Vec<Noise> {
     let repeats = between_repeats(all);
+    let assumptions = all
+        .iter()
+        .zip(&repeats)
+        .map(|(&series, &(repeat, _))| (series, assumed(repeat, usual_runs(series)).variance));
+    let odd = OddNights::of(&Vec::from_iter(assumptions));
+    let ordinary: Vec<Cow<Costs>> =
+        all.iter().zip(&odd).map(|(series, odd)| without(series, |night| odd.contains(night))).collect();
+    let all: &[&Costs] = &Vec::from_iter(ordinary.iter().map(Cow::as_ref));
+    let repeats = if odd.iter().any(|odd| odd.steepest.is_some()) { between_repeats(all) } else { repeats };
     let usual_runs: Vec<usize> = all.iter().map(|series| usual_runs(series)).collect();
     let floors = repeats.iter().zip(&usual_runs).map(|((it, _), &runs)| it.unwrap_or(0.0) * share(runs));
     let floors: Vec<f64> = floors.collect();
@@ -80,18 +93,29 @@ pub fn estimate(all: &[&Costs]) -> Vec<Noise> {
             (own, shared, _) => shared.or(own),
         };
         let measured = measured.map(|it| Spread { variance: it.variance.max(floors[at]), ..it });
+        let assumed = assumed(repeat, usual_runs[at]);
         let repeat = repeat.unwrap_or(ASSUMED_BETWEEN_REPEATS.powi(2));
-        let assumed = Spread {
-            variance: repeat * share(usual_runs[at]) + (repeat / 4.0).max(ASSUMED_BETWEEN_NIGHTS.powi(2)),
-            freedom: ASSUMED_FREEDOM,
-        };
         let trust = (all[at].len().saturating_sub(2) as f64 / ENOUGH_DIFFERENCES).min(1.0);
         let night = measured.map_or(assumed, |it| it.scaled(trust).plus(assumed.scaled(1.0 - trust)));
         // One difference alone has so little freedom that no change of any size would pass its test.
         let freedom = if trust < 1.0 { night.freedom.max(FILLED_FREEDOM) } else { night.freedom };
-        Noise { night: Spread { freedom, ..night }, repeat, usual_runs: usual_runs[at] }
+        Noise {
+            night: Spread { freedom, ..night },
+            repeat,
+            spikes: odd[at].spikes.clone(),
+            usual_runs: usual_runs[at],
+        }
     };
     (0..all.len()).map(noise).collect()
+}
+
+/// The noise of a night's median that follows from the variance between repeats alone.
+fn assumed(repeat: Option<f64>, runs: usize) -> Spread {
+    let repeat = repeat.unwrap_or(ASSUMED_BETWEEN_REPEATS.powi(2));
+    Spread {
+        variance: repeat * share(runs) + (repeat / 4.0).max(ASSUMED_BETWEEN_NIGHTS.powi(2)),
+        freedom: ASSUMED_FREEDOM,
+    }
 }
 
 fn usual_runs(series: &Costs) -> usize {
