@@ -86,6 +86,11 @@ impl Assessment {
         self.points.iter().filter(move |point| point.verdict == verdict)
     }
 
+    /// How many runs were disturbed at every attempt.
+    pub fn disturbed_runs(&self) -> usize {
+        self.points.iter().map(|point| point.disturbances.len()).sum()
+    }
+
     /// How many runs failed.
     pub fn failed_runs(&self) -> usize {
         self.points.iter().map(|point| point.failures.len()).sum()
@@ -166,6 +171,7 @@ impl Draft {
             unmeasured,
             runs_completed: tonight.len() - failures.len(),
             failures,
+            disturbances: tonight.iter().filter_map(|run| run.disturbance).collect(),
             run: None,
             baseline_run: None,
             id: point.id,

@@ -22,7 +22,7 @@ pub fn explain(history: &History, nights: &[Night], point: &mut PointAssessment)
         return Ok(());
     };
     point.verdict = measure.judgement.verdict;
-    point.run = typical(&measure, point.completed());
+    point.run = typical(&measure, point.judged_runs());
     match point.verdict {
         _ if measure.judgement.doubt.is_some() => {}
         Verdict::Regressed | Verdict::Improved => explain_change(history, nights, point, &measure)?,
@@ -64,7 +64,7 @@ fn explain_change(
         return Ok(());
     };
     let mut runs = history.runs(point.id, tonight.number)?;
-    runs.retain(|run| measure.source.value(run).is_some());
+    runs.retain(|run| measure.source.value(run).is_some() && !judgement.spikes.contains(&run.night));
     let last_of = |wanted: &dyn Fn(u32) -> bool| -> Vec<&StoredRun> {
         runs.iter().rev().filter(|run| wanted(run.night)).take(MAX_COMPARED).collect()
     };
@@ -91,6 +91,12 @@ fn explain_change(
     if before.first().zip(after.first()).is_some_and(|(old, new)| old.definition != new.definition) {
         difference.circumstances.push(Circumstance::JobFileEdited);
     }
+    // It may be the machine's doing, or a larger regression of which a part was undone.
+    let spike = judgement.spikes.iter().find(|&&spike| (night_before(first)..first).contains(&spike));
+    let has_new_code = |spike: &&u32| night(**spike).commit != night(night_before(first)).commit;
+    difference
+        .circumstances
+        .extend(spike.filter(has_new_code).map(|&spike| Circumstance::SpikeBefore(spike)));
     if is_worse && point.slow_node.is_none() {
         let is_baseline = |run: &&StoredRun| judgement.baseline_nights.binary_search(&run.night).is_ok();
         let slow: Vec<&StoredRun> = runs.iter().filter(|run| run.night >= first).collect();

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::slow_node::Placed;
 use crate::statistics::{Judgement, Verdict};
-use crate::{Better, Commit, Difference, PartChange, SlowNode, StoredRun, Timing};
+use crate::{Better, Commit, Difference, Disturbance, PartChange, SlowNode, StoredRun, Timing};
 
 /// The name of the measure that every point has.
 pub const TIME: &str = "time";
@@ -36,6 +36,8 @@ pub struct PointAssessment {
     pub runs_completed: usize,
     /// Why each of the others did not.
     pub failures: Vec<String>,
+    /// What the machine did to those that completed and are not judged.
+    pub disturbances: Vec<Disturbance>,
     /// A typical run of tonight, relative to the history's directory.
     pub run: Option<String>,
     /// One of the baseline, if the point has changed.
@@ -54,7 +56,7 @@ pub struct Since {
     pub date: String,
     /// That night's commit.
     pub commit: Option<Commit>,
-    /// The point's night before that.
+    /// The last night before that on which the point was judged, and was no spike.
     pub previous_night: u32,
     /// And its commit. The change lies after it.
     pub previous_commit: Option<Commit>,
@@ -111,7 +113,7 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    /// `None` unless the run completed and the value has a logarithm.
+    /// `None` unless the run is judged and the value has a logarithm.
     pub fn value(&self, run: &StoredRun) -> Option<f64> {
         let seconds = |ns: Option<i64>| ns.map(|ns| ns as f64 / 1e9);
         let value = match self {
@@ -120,7 +122,7 @@ impl Source {
             Source::Launch => seconds(run.launch_ns),
             Source::Figure(name) => run.figures.get(name).copied(),
         };
-        value.filter(|&value| run.failure.is_none() && value > 0.0)
+        value.filter(|&value| run.is_judged() && value > 0.0)
     }
 }
 
@@ -130,8 +132,8 @@ impl PointAssessment {
         self.measures.iter().min_by_key(|measure| measure.judgement.verdict)
     }
 
-    pub(crate) fn completed(&self) -> impl Iterator<Item = &StoredRun> {
-        self.tonight.iter().filter(|run| run.failure.is_none())
+    pub(crate) fn judged_runs(&self) -> impl Iterator<Item = &StoredRun> {
+        self.tonight.iter().filter(|run| run.is_judged())
     }
 
     /// Tonight's runs against the baseline of one of its measures.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Summary;
+use crate::{Disturbance, Summary};
 
 /// One execution of a sweep, whatever the hour.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -142,6 +142,8 @@ pub struct Run {
     pub definition: String,
     /// Why it did not complete; `None` if it did.
     pub failure: Option<String>,
+    /// What the machine did to it, if it completed and no attempt was spared. It is then not judged.
+    pub disturbance: Option<Disturbance>,
     /// How often it was started.
     pub attempts: u32,
     /// Its run directory, relative to the history's; `None` if it never started.
@@ -154,7 +156,14 @@ pub struct Run {
     pub figures: BTreeMap<String, f64>,
 }
 
-/// A run in its place in the history, without the bulk of its profile: its summary has no ranks and no parts.
+impl Run {
+    /// Whether it completed undisturbed, and so is a measure of the code.
+    pub fn is_judged(&self) -> bool {
+        self.failure.is_none() && self.disturbance.is_none()
+    }
+}
+
+/// A run in its place in the history, without the bulk of its profile: its summary has no ranks, parts or account.
 #[derive(Clone, Debug)]
 pub struct StoredRun {
     pub(crate) id: i64,

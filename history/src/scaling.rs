@@ -143,7 +143,7 @@ impl Size {
     }
 
     fn of(point: &PointAssessment) -> Option<Size> {
-        let typical = |value: fn(&StoredRun) -> Option<f64>| median(point.completed().filter_map(value));
+        let typical = |value: fn(&StoredRun) -> Option<f64>| median(point.judged_runs().filter_map(value));
         Some(Size {
             ranks: typical(|run| run.ranks.map(f64::from))? as u32,
             nodes: typical(|run| Some(run.summary.nodes.len() as f64))? as u32,

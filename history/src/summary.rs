@@ -4,15 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rankscope_analysis::{Efficiency, RankReport, Report, hotspots};
+use rankscope_analysis::{Efficiency, RankReport, Report};
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Kind, StackId, StringId, Timeline};
+use rankscope_trace::{Kind, StringId, Timeline};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::sampled::Sampled;
+use crate::{CallPath, CoreTime, Load, RunAccount};
+
 /// The most names of one kind that are kept, longest first.
 const MAX_PARTS: usize = 1000;
+/// The same for call paths.
+const MAX_PATHS: usize = 200;
 /// A rank's own time in a part is kept from this share of the run, which bounds what a rank adds.
 const LEAST_SHARE_OF_A_RANK: f64 = 0.001;
 
@@ -38,6 +43,12 @@ pub struct Summary {
     pub ranks: Vec<RankSummary>,
     /// Where the time went, over all steps.
     pub parts: Vec<Part>,
+    /// Its account. The first release kept none, nor what follows.
+    pub account: Option<RunAccount>,
+    /// For how long all ranks were stopped, over all steps.
+    pub paused_ns: Option<i64>,
+    /// How its ranks fared for cores.
+    pub load: Option<Load>,
 }
 
 /// The POP efficiencies, as in `report.json`.
@@ -95,6 +106,8 @@ pub enum PartKind {
     Range,
     /// A rank's useful time as a whole. It is worked out for a comparison, and not stored as a part.
     Useful,
+    /// The time for which a rank's main thread was ready and had no core, likewise.
+    NoCore,
     /// An MPI function.
     Mpi,
     /// An NCCL kernel.
@@ -102,7 +115,7 @@ pub enum PartKind {
 }
 
 impl Summary {
-    /// Reads each rank's events and samples once. `report` is about the timeline's main step.
+    /// Reads each rank's events and samples once. `report` is about the whole job.
     pub fn of(timeline: &Timeline, report: &Report) -> Result<Summary> {
         let Efficiency { parallel, load_balance, communication, serialisation, transfer, .. } =
             report.efficiency;
@@ -115,6 +128,8 @@ impl Summary {
         let last = timeline.steps.iter().map(|step| step.end_ns).max();
         let wall_ns = first.zip(last).map(|(first, last)| last - first);
         let nodes: BTreeSet<&String> = timeline.ranks.iter().map(|rank| &rank.node).collect();
+        let mut account = RunAccount::of(timeline, report, wall_ns.unwrap_or(0))?;
+        let Times { parts, busy_threads } = times(timeline, wall_ns.unwrap_or(0), &mut account)?;
         Ok(Summary {
             wall_ns,
             window_ns: report.window_ns,
@@ -124,7 +139,10 @@ impl Summary {
             mpi: distinct(timeline.ranks.iter().filter_map(|rank| rank.mpi_library.as_deref())),
             efficiency: Efficiencies { parallel, load_balance, communication, serialisation, transfer },
             ranks: report.ranks.iter().map(rank).collect(),
-            parts: parts(timeline, wall_ns.unwrap_or(0))?,
+            parts,
+            paused_ns: report.steps.iter().map(|step| step.paused_ns).sum(),
+            load: Load::of(&account, busy_threads),
+            account: Some(account),
         })
     }
 
@@ -142,17 +160,34 @@ fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Option<String> {
 /// Calls and time by kind and name.
 type Totals = FxHashMap<(PartKind, String), (Option<u64>, i64)>;
 
-fn parts(timeline: &Timeline, wall_ns: i64) -> Result<Vec<Part>> {
+struct Times {
+    parts: Vec<Part>,
+    busy_threads: u32,
+}
+
+/// Also gives the account what samples say.
+fn times(timeline: &Timeline, wall_ns: i64, account: &mut RunAccount) -> Result<Times> {
     let least_ns = (wall_ns as f64 * LEAST_SHARE_OF_A_RANK) as i64;
     let mut in_order: Vec<&Rank> = timeline.ranks.iter().collect();
     in_order.sort_by_key(|rank| rank.rank);
     let mut parts: FxHashMap<(PartKind, String), Part> = FxHashMap::default();
+    let (mut paths, mut busy_threads) = (FxHashMap::<CallPath, Vec<(u32, i64)>>::default(), 0);
     // The ranks that have one number in different steps count as one.
     for steps in in_order.chunk_by(|a, b| a.rank == b.rank) {
-        let mut totals = Totals::default();
+        let (mut totals, mut own_paths) = (Totals::default(), FxHashMap::<CallPath, i64>::default());
         for rank in steps {
             add_events(timeline, rank, &mut totals)?;
-            add_samples(timeline, rank, &mut totals)?;
+            let sampled = Sampled::of(timeline, rank)?;
+            for (path, time_ns) in sampled.paths {
+                totals.entry((PartKind::Function, path.function.clone())).or_default().1 += time_ns;
+                *own_paths.entry(path).or_default() += time_ns;
+            }
+            let own = account.ranks.entry(rank.rank).or_default();
+            own.cores = own.cores.into_iter().chain(sampled.cores).reduce(CoreTime::plus);
+            busy_threads += sampled.busy_threads;
+        }
+        for (path, time_ns) in own_paths.into_iter().filter(|&(_, time_ns)| time_ns >= least_ns) {
+            paths.entry(path).or_default().push((steps[0].rank, time_ns));
         }
         for (key, (calls, time_ns)) in totals {
             let part = parts.entry(key).or_insert_with_key(|(kind, name)| Part {
@@ -167,10 +202,15 @@ fn parts(timeline: &Timeline, wall_ns: i64) -> Result<Vec<Part>> {
             part.by_rank.extend((time_ns >= least_ns).then_some((steps[0].rank, time_ns)));
         }
     }
+    account.paths = paths.into_iter().collect();
+    account.paths.sort_by_cached_key(|(path, by_rank)| {
+        (Reverse(by_rank.iter().map(|(_, ns)| ns).sum::<i64>()), path.clone())
+    });
+    account.paths.truncate(MAX_PATHS);
     let mut parts: Vec<Part> = parts.into_values().collect();
     parts.sort_by(|a, b| (a.kind, Reverse(a.total_ns), &a.name).cmp(&(b.kind, Reverse(b.total_ns), &b.name)));
     let longest = parts.chunk_by(|a, b| a.kind == b.kind).flat_map(|kind| kind.iter().take(MAX_PARTS));
-    Ok(longest.cloned().collect())
+    Ok(Times { parts: longest.cloned().collect(), busy_threads })
 }
 
 fn add_events(timeline: &Timeline, rank: &Rank, totals: &mut Totals) -> Result<()> {
@@ -187,25 +227,6 @@ fn add_events(timeline: &Timeline, rank: &Rank, totals: &mut Totals) -> Result<(
         let Some(kind) = kind_of(kind, name) else { continue };
         let total = totals.entry((kind, name.into())).or_default();
         *total = (Some(total.0.unwrap_or(0).saturating_add(calls)), total.1.saturating_add(time_ns));
-    }
-    Ok(())
-}
-
-fn add_samples(timeline: &Timeline, rank: &Rank, totals: &mut Totals) -> Result<()> {
-    let mut by_stack: FxHashMap<StackId, i64> = FxHashMap::default();
-    for sample in timeline.samples(rank) {
-        let sample = sample?;
-        // An idle thread sleeps for as long as the run lasts, and would seem to be the cause of any slowdown.
-        if sample.state.is_on_cpu() || sample.thread == rank.pid {
-            *by_stack.entry(sample.stack).or_default() += sample.weight_ns;
-        }
-    }
-    for (stack, time_ns) in by_stack {
-        let is_work = hotspots::waiting(timeline, stack).is_none();
-        let Some(frame) = hotspots::user_frame(timeline, stack).filter(|_| is_work) else { continue };
-        // A function with no symbol is known by its address, which is another one after each build.
-        let name = if frame.named { frame.function.into() } else { format!("[{}]", frame.module_name()) };
-        totals.entry((PartKind::Function, name)).or_default().1 += time_ns;
     }
     Ok(())
 }

@@ -2,11 +2,12 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use rankscope_analysis::{AccountKind, FindingKind};
 use rankscope_history::statistics::Verdict;
 use rankscope_history::*;
 use rankscope_report::sweep::{self, explanation};
-use rankscope_trace::Timeline;
-use rankscope_trace::sketch::{barrier, kernel};
+use rankscope_trace::sketch::{barrier, kernel, mpi};
+use rankscope_trace::{Peer, Phase, Role, Timeline};
 
 const MS: i64 = 1_000_000;
 
@@ -50,7 +51,7 @@ fn last_of(nights: u32, criteria: Criteria, runs: impl Fn(u32) -> Vec<(Point, Ru
     let dir = tempfile::tempdir().unwrap();
     let add = |history: &History, number: u32| {
         let commit = Some(Commit { id: number.to_string().repeat(40), dirty: false });
-        let started = format!("2026-03-0{number}T01:00:00+00:00");
+        let started = format!("2026-03-{number:02}T01:00:00+00:00");
         let night = Night { sweep: "s".into(), number, started, commit, criteria: criteria.clone() };
         Assessment::add(history, &night, runs(number).into_iter().map(Ok), explanation).unwrap()
     };
@@ -110,6 +111,192 @@ fn a_second_regression_does_not_hide_behind_the_first() {
     let text = sentence(twice, |_, _| ());
     assert!(text.starts_with("68% slower since 6666666"), "{text}");
     assert!(text.ends_with("the latest step is +20% since 8888888: `relax` +35% on rank 3"), "{text}");
+}
+
+/// The last of these nights of one rank, each with its time in `relax`.
+fn after(relax: &[i64], change: impl Fn(u32, &mut Run)) -> Assessment {
+    last_of(relax.len() as u32, Criteria::default(), |night| {
+        let mut runs =
+            Vec::from_iter((1..=5).map(|repeat| run("a", repeat, &["n1"], &[relax[night as usize - 1]])));
+        runs.iter_mut().for_each(|(_, run)| change(night, run));
+        runs
+    })
+}
+
+/// The verdict, and the nights on either side of the change.
+fn dated(assessment: &Assessment) -> (Verdict, Option<(u32, u32)>) {
+    let point = &assessment.points[0];
+    (point.verdict, point.since.as_ref().map(|since| (since.previous_night, since.night)))
+}
+
+#[test]
+fn the_commit_is_that_of_the_present_regression() {
+    for back in [400, 412] {
+        let last = after(&[&[400; 4][..], &[700; 3], &[back; 4], &[700]].concat(), |_, _| ());
+        assert_eq!(dated(&last), (Verdict::Regressed, Some((11, 12))));
+        assert_eq!(explanation(&last.points[0]).unwrap(), "30% slower since 1212121: `relax` +75% on rank 0");
+    }
+}
+
+#[test]
+fn disturbed_runs_are_not_judged_and_not_learnt_from() {
+    let paused = Disturbance::Paused { paused_ns: 600 * MS };
+    let disturb = |nights: &'static [u32], repeats: u32| {
+        move |night, run: &mut Run| {
+            run.disturbance = (nights.contains(&night) && run.repeat <= repeats).then_some(paused)
+        }
+    };
+    let spoilt = after(&[400, 400, 1000], disturb(&[3], 5));
+    assert_eq!((dated(&spoilt), spoilt.disturbed_runs()), ((Verdict::Inconclusive, None), 5));
+    assert_eq!(
+        explanation(&spoilt.points[0]).unwrap(),
+        "the machine disturbed every run, so tonight is not judged (the job was paused for 600 ms)"
+    );
+    assert_eq!(dated(&after(&[1000, 400], disturb(&[1], 5))), (Verdict::Baseline, None));
+    let later = [400, 400, 1000, 700, 700];
+    assert_eq!(dated(&after(&later, disturb(&[3, 4], 5))), (Verdict::Regressed, Some((2, 5))));
+    assert_eq!(dated(&after(&later[..4], disturb(&[3, 4], 2))).0, Verdict::Regressed);
+
+    // Where nothing recorded it, that night's commit stays among the suspects.
+    let unrecorded = after(&later[..4], |_, _| ());
+    assert_eq!(dated(&unrecorded), (Verdict::Regressed, Some((2, 4))));
+    assert_eq!(
+        unrecorded.points[0].difference.as_ref().unwrap().circumstances,
+        [Circumstance::SpikeBefore(3)]
+    );
+}
+
+#[test]
+fn a_lack_of_cores_disturbs_only_if_it_is_unusual_costly_and_not_the_jobs_own_doing() {
+    let is_disturbed = |lack,
+                        busy_threads,
+                        lost_ms: i64,
+                        finding: Option<(FindingKind, i64)>,
+                        usual: Option<f64>| {
+        let findings = finding.map(|(kind, ms)| Loss { kind, ranks: vec![1], saving_ns: ms * MS });
+        let entries = vec![(AccountKind::NoCore, lost_ms * MS)];
+        let run = Summary {
+            wall_ns: Some(1000 * MS),
+            account: Some(RunAccount { entries, findings: Vec::from_iter(findings), ..Default::default() }),
+            load: Some(Load { lack, busy_threads }),
+            ..Default::default()
+        };
+        Disturbance::of(&run, usual.map(|lack| Load { lack, busy_threads: 4 }), 0.02).is_some()
+    };
+    assert!(is_disturbed(0.5, 4, 250, None, Some(0.02)));
+    assert!(is_disturbed(0.5, 4, 1, Some((FindingKind::NoCore, 400)), Some(0.02)));
+    assert!(is_disturbed(0.75, 4, 750, None, Some(0.5)));
+    assert!(!is_disturbed(0.55, 4, 550, None, Some(0.5)) && !is_disturbed(0.5, 4, 500, None, None));
+    assert!(!is_disturbed(0.5, 4, 10, None, Some(0.02)));
+    assert!(!is_disturbed(0.5, 8, 500, None, Some(0.02)));
+    assert!(!is_disturbed(0.5, 4, 500, Some((FindingKind::SharedCores, 400)), Some(0.02)));
+}
+
+#[test]
+fn a_lack_of_cores_that_lasts_becomes_usual() {
+    let dir = tempfile::tempdir().unwrap();
+    let usual = History::update(dir.path(), |history| {
+        let add = |(number, lack)| {
+            let (point, mut run) = run("a", 1, &["n1"], &[400]);
+            run.summary.load = Some(Load { lack, busy_threads: 1 });
+            let night = Night { number, ..Night::default() };
+            Assessment::add(history, &night, [Ok((point.clone(), run))].into_iter(), explanation).unwrap();
+            assert_eq!(history.usual_load("", &point, "edited").unwrap(), None);
+            history.usual_load("", &point, "").unwrap().unwrap().lack
+        };
+        Ok(Vec::from_iter((1..).zip([0.0, 0.0, 0.0, 0.0, 0.5, 0.5, 0.5]).map(add)))
+    });
+    assert_eq!(usual.unwrap(), [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.5]);
+}
+
+/// Ten rounds in which rank 1 writes for `write` ms, and both then take `transfer` ms over `meeting`.
+fn rounds(meeting: &str, write: i64, transfer: i64) -> Summary {
+    let rank = |own: i64| {
+        let round = move |round: i64| {
+            let (start, end) =
+                (round * (20 + write + transfer) * MS, (round + 1) * (20 + write + transfer) * MS);
+            let written = start + (10 + own) * MS;
+            let meet =
+                mpi(meeting, written + 10 * MS, end).with(Role::AllToAll, Phase::Whole, Peer::Nobody, 0);
+            [mpi("MPI_File_write_at", start + 10 * MS, written), meet]
+        };
+        (0..10).flat_map(round)
+    };
+    let timeline = Timeline::sketch().rank(0, rank(1)).rank(1, rank(write)).build().unwrap();
+    Summary::of(&timeline, &rankscope_analysis::analyse(&timeline, None).unwrap()).unwrap()
+}
+
+#[test]
+fn a_call_that_communicates_is_named_only_for_its_transfer() {
+    let cause = |before: Summary, after: Summary| {
+        let without = |run: &Summary| [Summary { account: None, ..run.clone() }];
+        let old = Difference::between(&without(&before), &without(&after), true).cause.map(|part| part.name);
+        let new = Difference::between(&[before], &[after], true);
+        assert_eq!(new.cause.as_ref().map(|part| &part.name), old.as_ref());
+        (old, new.late_ranks)
+    };
+    for meeting in ["MPI_Barrier", "MPI_Allreduce"] {
+        let found = cause(rounds(meeting, 1, 1), rounds(meeting, 30, 1));
+        assert_eq!(found, (Some("MPI_File_write_at".into()), vec![1]));
+    }
+    let slow_network = |meeting| cause(rounds(meeting, 1, 1), rounds(meeting, 1, 30)).0;
+    assert_eq!(
+        [slow_network("MPI_Allreduce"), slow_network("MPI_Barrier")],
+        [Some("MPI_Allreduce".into()), None]
+    );
+}
+
+/// Rank 1 works for so long in a function without a name, and lacks a core for so long. Rank 0 sleeps until it is done.
+fn with_sleeper(work_ms: i64, no_core_ms: i64) -> Summary {
+    let (work_ns, runnable_ns) = (work_ms * MS, no_core_ms * MS);
+    let wall_ns = work_ns + runnable_ns;
+    let function = |name: &str, rank, ns| Part {
+        kind: PartKind::Function,
+        name: name.into(),
+        calls: None,
+        total_ns: ns,
+        by_rank: vec![(rank, ns)],
+    };
+    let cores = Some(CoreTime { on_cpu_ns: work_ns, runnable_ns });
+    let late = RankAccount { useful_ns: Some(wall_ns), caused_ns: wall_ns, cores };
+    let path = CallPath { function: "[libm2.so]".into(), callers: vec!["solve".into(), "multiply".into()] };
+    let entries =
+        [(AccountKind::Waiting, wall_ns), (AccountKind::Useful, work_ns), (AccountKind::NoCore, runnable_ns)];
+    Summary {
+        wall_ns: Some(wall_ns),
+        ranks: Vec::from_iter((0..2).map(|rank| RankSummary { rank, ..Default::default() })),
+        parts: vec![function("nap", 0, wall_ns), function("[libm2.so]", 1, work_ns)],
+        account: Some(RunAccount {
+            entries: entries.map(|(kind, ns)| (kind, ns / 2)).into(),
+            ranks: [(0, RankAccount::default()), (1, late)].into(),
+            paths: vec![(path, vec![(1, work_ns)])],
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+#[test]
+fn waiting_is_traced_to_what_the_late_rank_does() {
+    let text = |before: Summary, after: Summary| {
+        let night = |night| {
+            let summary = if night == 6 { &after } else { &before };
+            let run = |repeat| Run { repeat, summary: summary.clone(), ..Default::default() };
+            Vec::from_iter((1..=3).map(|repeat| (Point::default(), run(repeat))))
+        };
+        explanation(&last_of(6, Criteria::default(), night).points[0]).unwrap()
+    };
+    assert_eq!(
+        text(with_sleeper(400, 0), with_sleeper(800, 0)),
+        "100% slower since 6666666: `multiply` +100% on rank 1, under `solve`; \
+         in the account, useful +200 ms, waiting for rank 1 +200 ms"
+    );
+    assert!(
+        text(with_sleeper(400, 10), with_sleeper(400, 400))
+            .contains(": time without a core +3900% on rank 1")
+    );
+    // On a node that is always crowded, the work is the cause.
+    assert!(text(with_sleeper(400, 800), with_sleeper(800, 1600)).contains(": `multiply` +100% on rank 1"));
 }
 
 #[test]

@@ -36,6 +36,7 @@ mod stops;
 mod stored_run;
 mod support;
 mod sweeps;
+mod sweeps_causes;
 mod sweeps_on_slurm;
 mod sweeps_stored;
 mod torchrun;

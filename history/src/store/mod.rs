@@ -19,6 +19,7 @@ use crate::Lease;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"RShi");
 const FORMAT: i32 = 1;
+const ADDITIONS: &str = include_str!("additions.sql");
 const DRAFT_PREFIX: &str = ".history-draft-";
 
 /// The nights of one or more sweeps, as they were when it was opened.
@@ -39,6 +40,7 @@ impl History {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
             _ => History::connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
                 .and_then(History::checked)
+                .and_then(History::with_empty_additions)
                 .map(Some)
                 .with_context(|| format!("cannot read {}", path.display())),
         }
@@ -69,6 +71,7 @@ impl History {
                 history.connection.execute_batch(include_str!("schema.sql"))?;
             }
             let history = history.checked()?;
+            history.connection.execute_batch(ADDITIONS)?;
             let result = change(&history)?;
             history.connection.execute_batch("COMMIT")?;
             drop(history);
@@ -86,6 +89,15 @@ impl History {
         // A relative name that starts with `file:` would be read as a URI.
         let path = std::path::absolute(path)?;
         Ok(History { connection: Connection::open_with_flags_and_vfs(path, access, "unix-none")? })
+    }
+
+    /// A file that lacks them is read as if they were empty, and is not written to.
+    fn with_empty_additions(self) -> Result<History> {
+        if !self.connection.table_exists(Some("main"), "accounts")? {
+            self.connection.pragma_update(None, "temp_store", "memory")?;
+            self.connection.execute_batch(&ADDITIONS.replace("CREATE TABLE", "CREATE TEMP TABLE"))?;
+        }
+        Ok(self)
     }
 
     fn checked(self) -> Result<History> {

@@ -7,7 +7,10 @@ use rusqlite::{Row, params};
 use serde::de::DeserializeOwned;
 
 use super::History;
-use crate::{Commit, Efficiencies, Night, Part, Point, Run, StoredRun, Summary};
+use crate::{Commit, Efficiencies, Load, Night, Part, Point, Run, StoredRun, Summary};
+
+/// A point's usual load is that of so many nights. A lack of cores that has lasted for most of them is usual.
+const NIGHTS_OF_LOAD: usize = 5;
 
 /// A point as the history knows it.
 pub struct StoredPoint {
@@ -49,6 +52,19 @@ impl History {
         Ok(self.all(query, params![sweep, key], |row| Ok((row.get(0)?, row.get(1)?)))?.pop())
     }
 
+    /// How a point has lately fared for cores, with its job defined as it is now.
+    pub fn usual_load(&self, sweep: &str, point: &Point, definition: &str) -> Result<Option<Load>> {
+        let query = "SELECT json_group_array(json(load)) AS loads
+            FROM runs JOIN points ON points.id = point JOIN accounts ON run = runs.id
+            WHERE sweep = ? AND parameters = ? AND definition = ? AND failure IS NULL AND load IS NOT NULL
+            GROUP BY night ORDER BY night DESC LIMIT ?";
+        let key = serde_json::to_string(&point.by_name())?;
+        let nights = self.all(query, params![sweep, key, definition, NIGHTS_OF_LOAD as i64], |row| {
+            Ok(Load::usual(&parsed::<Vec<Load>>(row, "loads")?))
+        })?;
+        Ok(Load::usual(&Vec::from_iter(nights.into_iter().flatten())))
+    }
+
     /// The points of one night in their order, or else all of the sweep's.
     pub fn points(&self, sweep: &str, night: Option<u32>) -> Result<Vec<StoredPoint>> {
         let query = "SELECT points.id, label, parameters FROM nights JOIN runs ON night = nights.id
@@ -61,14 +77,16 @@ impl History {
 
     /// A point's runs up to a night, in order.
     pub fn runs(&self, point: i64, last_night: u32) -> Result<Vec<StoredRun>> {
-        let query = "SELECT runs.*, number,
+        let query = "SELECT runs.*, number, disturbance, paused_ns, load,
                 (SELECT json_group_object(name, value) FROM figures WHERE run = runs.id) AS figures
-            FROM runs JOIN nights ON nights.id = night WHERE point = ? AND number <= ? ORDER BY number, repeat";
+            FROM runs JOIN nights ON nights.id = night LEFT JOIN accounts ON accounts.run = runs.id
+            WHERE point = ? AND number <= ? ORDER BY number, repeat";
         self.all(query, params![point, last_night], |row| {
             let run = Run {
                 repeat: row.get("repeat")?,
                 definition: row.get("definition")?,
                 failure: row.get("failure")?,
+                disturbance: optional(row, "disturbance")?,
                 attempts: row.get("attempts")?,
                 path: row.get("path")?,
                 launch_ns: row.get("launch_ns")?,
@@ -87,6 +105,8 @@ impl History {
                         serialisation: row.get("serialisation")?,
                         transfer: row.get("transfer")?,
                     },
+                    paused_ns: row.get("paused_ns")?,
+                    load: optional(row, "load")?,
                     ..Summary::default()
                 },
             };
@@ -108,7 +128,16 @@ impl History {
                 by_rank: parsed(row, "by_rank")?,
             })
         });
-        Ok(Summary { ranks: ranks?.pop().unwrap_or_default(), parts: parts?, ..run.summary.clone() })
+        // An account with kinds that only a later release knows is as good as none.
+        let account = self.all("SELECT account FROM accounts WHERE run = ?", [run.id], |row| {
+            Ok(optional(row, "account").unwrap_or(None))
+        });
+        Ok(Summary {
+            ranks: ranks?.pop().unwrap_or_default(),
+            parts: parts?,
+            account: account?.pop().flatten(),
+            ..run.summary.clone()
+        })
     }
 
     /// The night from which a measure's baseline starts, by what had been accepted on `last_night`; or zero.
@@ -144,6 +173,10 @@ impl History {
     ) -> Result<Vec<T>> {
         self.connection.prepare(query)?.query_and_then(parameters, read)?.collect()
     }
+}
+
+fn optional<T: DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>> {
+    Ok(row.get::<_, Option<String>>(column)?.map(|text| serde_json::from_str(&text)).transpose()?)
 }
 
 fn parsed<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {

@@ -98,6 +98,16 @@ impl History {
         )?;
         let id = self.connection.last_insert_rowid();
         self.connection.execute("INSERT INTO run_ranks VALUES (?, ?)", params![id, json(&summary.ranks)?])?;
+        self.connection.execute(
+            "INSERT INTO accounts VALUES (?, ?, ?, ?, ?)",
+            params![
+                id,
+                run.disturbance.as_ref().map(json).transpose()?,
+                summary.paused_ns,
+                summary.load.as_ref().map(json).transpose()?,
+                summary.account.as_ref().map(json).transpose()?
+            ],
+        )?;
         for (name, value) in &run.figures {
             let better = night.criteria.figures.iter().find(|it| it.0 == *name).map(|it| word(it.1));
             self.connection

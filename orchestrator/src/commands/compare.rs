@@ -33,7 +33,11 @@ pub fn execute(Arguments { before, after, json }: Arguments) -> Result<()> {
 }
 
 fn read(run: &Path) -> Result<(RunFacts, Summary)> {
-    let (summary, ending) = match outcome::summary(run) {
+    // The first release kept no account, but a timeline gives one.
+    let is_best = |summary: &Summary| {
+        summary.account.is_some() || !RunDir::at(run).is_ok_and(|dir| dir.timeline().exists())
+    };
+    let (summary, ending) = match outcome::summary(run).filter(is_best) {
         // A sweep's run has its summary even after its timeline is pruned.
         Some(summary) => (summary, RunDir::open(run)?.manifest()?.outcome),
         None => {

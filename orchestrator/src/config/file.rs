@@ -66,7 +66,7 @@ pub(super) struct SweepSection {
     pub build: Option<Node>,
     /// The most runs at once. By default 4 on Slurm, and 1 without.
     pub parallel: Option<Count>,
-    /// How often a run is started again after a node failure or pre-emption. 2 by default.
+    /// How often a run is started again after a node failure, pre-emption or a disturbance. 2 by default.
     pub retries: Option<Number>,
     /// The most tasks in a job array. By default the site's limit.
     pub array_size: Option<Count>,

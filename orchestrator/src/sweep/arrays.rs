@@ -8,11 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use rankscope_history::Disturbance;
 
 use super::batches::{Ahead, Batch};
 use super::complaint;
 use super::folders::Attempts;
-use super::outcome::{Ending, Outcome};
+use super::outcome::{self, Ending, Outcome};
 use super::pending::Prospect;
 use super::schedule::{RunId, Schedule};
 use super::tally::Tally;
@@ -30,12 +31,17 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(12 * 3600);
 enum Fate {
     Fail(String),
     Retry(String),
+    /// It ran to its end, so this uses up none of the retries for interruptions.
+    Repeat(Disturbance),
 }
 
 /// `state` is Slurm's, until it forgets the task; `ending` is the run's own, if it lived to write one;
 /// and `log` has what the task printed before its run began.
 fn fate(state: Option<&str>, ending: Option<Ending>, log: &Path) -> Fate {
     let retry = |what: &str| Fate::Retry(what.into());
+    if let Some(Ending::Disturbed(disturbance)) = ending {
+        return Fate::Repeat(disturbance);
+    }
     match (state, ending.as_ref().and_then(Ending::failure)) {
         (_, Some(why)) if ending == Some(Ending::Hung) => Fate::Fail(why),
         _ if ending == Some(Ending::Preempted) => retry("it was pre-empted"),
@@ -203,6 +209,10 @@ impl Driver<'_> {
         match fate {
             Fate::Fail(why) => self.tally.fail(run, &why),
             Fate::Retry(what) => self.tally.interrupt(run, &what),
+            Fate::Repeat(disturbance) => {
+                self.tally.repeat(run, &disturbance);
+                Ok(())
+            }
         }
     }
 
@@ -216,7 +226,9 @@ impl Driver<'_> {
             return self.settle(run, Fate::Fail(why));
         }
         let is_on_its_way = state == Some("COMPLETED") && ending.is_none();
+        // The outcome may have come into view since the tally looked.
         if ending == Some(Ending::Completed)
+            || outcome::completed(self.tally.schedule, run, attempts).is_some()
             || (is_on_its_way && self.awaited.entry(run).or_insert_with(Instant::now).elapsed() < FILE_DELAY)
         {
             return Ok(());
@@ -306,6 +318,10 @@ mod tests {
                     .into_iter()
                     .all(|it| is_retried(Some(state), Some(it)))
             );
+        }
+        let paused = Disturbance::Paused { paused_ns: 1 };
+        for state in [Some("COMPLETED"), Some("TIMEOUT"), None] {
+            assert_eq!(fate(state, Some(Ending::Disturbed(paused)), Path::new("")), Fate::Repeat(paused));
         }
         assert!(!is_retried(Some("FAILED"), crashed()) && !is_retried(None, crashed()));
         assert!(is_retried(None, None) && is_retried(None, Some(Ending::Interrupted)));

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use rankscope_analysis::Report;
-use rankscope_history::{Lease, Summary};
+use rankscope_history::{Disturbance, Lease, Load, Summary};
 use rankscope_trace::{Timeline, timeline};
 
 use super::batches::Batch;
@@ -35,10 +35,10 @@ pub fn as_task(night: &Path, batch: u32) -> Result<Exit> {
     let runs = Batch::read(&night, batch).context("the batch's list of runs is missing")?.runs;
     let run = *runs.get(number("SLURM_ARRAY_TASK_ID") as usize).context("the batch has no such task")?;
     // Slurm may requeue a task that had just finished.
-    if night.is_done() || outcome::is_settled(&night, run, &night.attempts()) {
+    if night.is_done() || outcome::is_settled(&night, &schedule, run, &night.attempts()) {
         return Ok(Exit::SUCCESS);
     }
-    execute(&night.attempt(run, batch, number("SLURM_RESTART_COUNT"))?, &schedule, run)
+    execute(&night, &night.attempt(run, batch, number("SLURM_RESTART_COUNT"))?, &schedule, run)
 }
 
 /// On this machine. An attempt that an earlier sweep left running is waited for, and not repeated.
@@ -47,15 +47,18 @@ pub fn here(night: &Path, place: usize) -> Result<Exit> {
     let run = *schedule.order.get(place).context("the night has no such run")?;
     let _lease = Lease::acquire(&night.file(".locks").join(run.name()), |_| ())?;
     let attempts = night.attempts();
-    if night.is_done() || outcome::latest(run, &attempts).is_some_and(|ending| ending != Ending::Interrupted)
+    let is_over = |ending| !matches!(ending, Ending::Interrupted | Ending::Disturbed(_));
+    if night.is_done()
+        || outcome::latest(run, &attempts).is_some_and(is_over)
+        || outcome::completed(&schedule, run, &attempts).is_some()
     {
         return Ok(Exit::SUCCESS);
     }
     let number = attempts.of(run).next_back().map_or(1, |(latest, _)| latest + 1);
-    execute(&night.attempt(run, number, 0)?, &schedule, run)
+    execute(&night, &night.attempt(run, number, 0)?, &schedule, run)
 }
 
-fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
+fn execute(night: &NightDir, dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     let point = &schedule.points[run.point];
     let manifest = Manifest::queued(&point.name, point.profile.clone(), point.is_bare);
     // When sbatch times out, a batch may be queued twice. Only one of the two tasks gets the directory.
@@ -83,14 +86,31 @@ fn execute(dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
         timeline::Outcome::Killed => Ending::Interrupted,
         _ => Ending::Failed(complaint::after(&format!("exit code {}", exit.code()), &logs[1])),
     };
-    let ending = schedule.on_slurm.then(disturbance).flatten().unwrap_or(ending);
+    let ending = schedule.on_slurm.then(interference).flatten().unwrap_or(ending);
     let (figures, mut remarks) = figures::read(&logs, &schedule.night.criteria.figures, &schedule.patterns)?;
     let summary = profile.and_then(|(timeline, report)| Summary::of(&timeline, &report));
     let summary = summary.map_err(|error| remarks.push(format!("a run has no profile: {error:#}"))).ok();
+    let measured = summary.as_ref().filter(|_| ending == Ending::Completed && !run.is_warmup);
+    let threshold = schedule.night.criteria.threshold;
+    let disturbance =
+        measured.and_then(|own| Disturbance::of(own, usual_load(night, schedule, run), threshold));
+    let ending = disturbance.map_or(ending, Ending::Disturbed);
     let commit = schedule.night.commit.clone();
     Outcome { ending, commit, launch_ns: manifest.launch_ns, figures, remarks }
         .write(dir.path(), summary.as_ref())?;
     Ok(exit)
+}
+
+/// How a run's point has lately fared for cores, or else how it has so far tonight.
+fn usual_load(night: &NightDir, schedule: &Schedule, run: RunId) -> Option<Load> {
+    const MOST_READ: usize = 9;
+    schedule.usual_loads.get(run.point).copied().flatten().or_else(|| {
+        let attempts = night.attempts();
+        let others = schedule.measured().filter(|other| other.point == run.point);
+        let loads = others
+            .filter_map(|other| outcome::summary(outcome::completed(schedule, other, &attempts)?.0)?.load);
+        Load::usual(&Vec::from_iter(loads.take(MOST_READ)))
+    })
 }
 
 /// A script may go on after a step that has failed, and its time is then no measure of the work. A step that
@@ -112,11 +132,11 @@ fn read_profile(dir: &RunDir) -> Result<(Timeline, Report)> {
 
 /// What Slurm did to this task that spoils its time. Its state will not say: a task that ends within the grace
 /// time of a pre-emption, or after a suspension, may be `COMPLETED` or `FAILED` like any other.
-fn disturbance() -> Option<Ending> {
-    disturbance_in(&Allocation::current()?.job.describe().ok()?)
+fn interference() -> Option<Ending> {
+    interference_in(&Allocation::current()?.job.describe().ok()?)
 }
 
-fn disturbance_in(description: &str) -> Option<Ending> {
+fn interference_in(description: &str) -> Option<Ending> {
     let is_set = |key| {
         description.split_whitespace().find_map(|it| it.strip_prefix(key)).is_some_and(|it| it != "None")
     };
@@ -131,7 +151,7 @@ mod tests {
     #[test]
     fn a_task_that_could_have_been_preempted_has_not_been() {
         let after = |time| {
-            disturbance_in(&format!(
+            interference_in(&format!(
                 "PreemptEligibleTime=2026-03-01T01:00:00 PreemptTime={time}\n   SuspendTime=None SecsPreSuspend=0"
             ))
         };

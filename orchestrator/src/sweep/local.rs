@@ -9,7 +9,7 @@ use tokio::process::Command;
 use tokio::task::JoinSet;
 
 use super::folders::NightDir;
-use super::outcome;
+use super::outcome::{self, Ending};
 use super::tally::Tally;
 use crate::{run_dir, runtime};
 
@@ -38,10 +38,13 @@ pub fn run(mut tally: Tally) -> Result<()> {
             }
             let (place, run, status) = runtime.block_on(running.join_next()).context("no run is left")??;
             let attempts = tally.update()?;
-            match outcome::latest(run, &attempts).map(|ending| ending.failure()) {
+            match outcome::latest(run, &attempts) {
                 _ if !tally.is_open(run) => {}
-                Some(Some(why)) => tally.fail(run, &why)?,
-                Some(None) => tally.interrupt(run, "it was stopped by a signal")?,
+                Some(Ending::Disturbed(disturbance)) => tally.repeat(run, &disturbance),
+                Some(ending) => match ending.failure() {
+                    Some(why) => tally.fail(run, &why)?,
+                    None => tally.interrupt(run, "it was stopped by a signal")?,
+                },
                 None => tally.interrupt(run, &format!("it left no outcome ({})", status?))?,
             }
             waiting.extend(tally.is_open(run).then_some((place, run)));

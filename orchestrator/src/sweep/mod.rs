@@ -95,11 +95,12 @@ pub fn conduct(request: Request, dir: &SweepDir, outputs: &Outputs) -> Result<As
 }
 
 fn begin(sweep: &Sweep, draft: Schedule, dir: &SweepDir) -> Result<(NightDir, Schedule)> {
-    let recorded = History::open(dir.path())?.map(|history| history.nights(&sweep.name)).transpose()?;
+    let history = History::open(dir.path())?;
+    let recorded = history.as_ref().map(|history| history.nights(&sweep.name)).transpose()?;
     let numbers = recorded.iter().flatten().map(|night| night.number);
     let number = numbers.chain(dir.nights().iter().map(|night| night.number)).max().unwrap_or(0) + 1;
     // After the build, which may have pulled.
-    let schedule = draft.begun(number, environment::commit(&sweep.folder));
+    let schedule = draft.begun(number, environment::commit(&sweep.folder), history.as_ref())?;
     let night = dir.begin(&schedule)?;
     messages::note(format!(
         "night {number} of {}: {} of {}, {} at a time {}. If this is interrupted, the same command resumes it",
@@ -125,7 +126,7 @@ fn abandon(dir: &SweepDir, night: &NightDir, schedule: &Schedule) -> Result<()> 
         local::await_strays(night)?;
     }
     let attempts = night.attempts();
-    if schedule.measured().any(|run| outcome::is_settled(night, run, &attempts)) {
+    if schedule.measured().any(|run| outcome::is_settled(night, schedule, run, &attempts)) {
         record(dir, night, schedule, true)?;
     }
     night.mark_done()
@@ -138,8 +139,9 @@ fn record(dir: &SweepDir, night: &NightDir, schedule: &Schedule, is_partial: boo
             return Assessment::of(history, &schedule.night);
         }
         let (attempts, mut remarks) = (night.attempts(), std::collections::BTreeSet::new());
-        let runs =
-            schedule.measured().filter(|&run| !is_partial || outcome::is_settled(night, run, &attempts));
+        let runs = schedule
+            .measured()
+            .filter(|&run| !is_partial || outcome::is_settled(night, schedule, run, &attempts));
         let runs =
             runs.map(|run| Ok(outcome::for_history(dir, night, schedule, run, &attempts, &mut remarks)));
         let assessment =

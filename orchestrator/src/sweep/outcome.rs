@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
-use rankscope_history::{Commit, Point, Run, Summary};
+use rankscope_history::{Commit, Disturbance, Point, Run, Summary};
 use serde::{Deserialize, Serialize};
 
 use super::folders::{Attempts, NightDir, SweepDir};
@@ -36,6 +36,8 @@ pub enum Ending {
     Preempted,
     /// Slurm paused it, and its time includes the pause.
     Suspended,
+    /// It completed, but the machine lost it time.
+    Disturbed(Disturbance),
 }
 
 impl Ending {
@@ -44,8 +46,16 @@ impl Ending {
         match self {
             Ending::Failed(why) => Some(why.clone()),
             Ending::Hung => Some("it hung, and was cancelled after `profile.hang_timeout`".into()),
-            Ending::Completed | Ending::Interrupted | Ending::Preempted | Ending::Suspended => None,
+            Ending::Completed
+            | Ending::Interrupted
+            | Ending::Preempted
+            | Ending::Suspended
+            | Ending::Disturbed(_) => None,
         }
+    }
+
+    pub fn disturbance(&self) -> Option<Disturbance> {
+        if let Ending::Disturbed(disturbance) = self { Some(*disturbance) } else { None }
     }
 }
 
@@ -66,10 +76,18 @@ pub fn summary(run_dir: &Path) -> Option<Summary> {
     read_json(&run_dir.join("summary.json"))
 }
 
-/// The attempt that counts, if one has completed.
-pub fn completed(run: RunId, attempts: &Attempts) -> Option<(&Path, Outcome)> {
-    let mut outcomes = attempts.of(run).filter_map(|(_, path)| Some((path, Outcome::read(path)?)));
-    outcomes.find(|(_, outcome)| outcome.ending == Ending::Completed)
+/// The attempt that goes into the history: one that has completed, or else the last of as many disturbed ones as
+/// are allowed. It follows from the files alone, so that a sweep and its tasks agree, and a resumption adds none.
+pub fn completed<'a>(schedule: &Schedule, run: RunId, attempts: &'a Attempts) -> Option<(&'a Path, Outcome)> {
+    let mut disturbed = Vec::new();
+    for (path, outcome) in attempts.of(run).filter_map(|(_, path)| Some((path, Outcome::read(path)?))) {
+        match outcome.ending {
+            Ending::Completed => return Some((path, outcome)),
+            Ending::Disturbed(_) => disturbed.push((path, outcome)),
+            _ => {}
+        }
+    }
+    if disturbed.len() > schedule.retries as usize { disturbed.pop() } else { None }
 }
 
 /// How the latest attempt ended, if it lived to say.
@@ -78,8 +96,8 @@ pub fn latest(run: RunId, attempts: &Attempts) -> Option<Ending> {
 }
 
 /// Whether the run has completed or been given up.
-pub fn is_settled(night: &NightDir, run: RunId, attempts: &Attempts) -> bool {
-    completed(run, attempts).is_some() || night.failure(run).is_some()
+pub fn is_settled(night: &NightDir, schedule: &Schedule, run: RunId, attempts: &Attempts) -> bool {
+    completed(schedule, run, attempts).is_some() || night.failure(run).is_some()
 }
 
 /// A settled run, whose remarks are added to `remarks`.
@@ -91,7 +109,7 @@ pub fn for_history(
     attempts: &Attempts,
     remarks: &mut BTreeSet<String>,
 ) -> (Point, Run) {
-    let (point, counted) = (&schedule.points[run.point], completed(run, attempts));
+    let (point, counted) = (&schedule.points[run.point], completed(schedule, run, attempts));
     let path = counted.as_ref().map(|it| it.0).or(attempts.of(run).next_back().map(|it| it.1));
     let failure = counted.is_none().then(|| night.failure(run).unwrap_or("its outcome is lost".into()));
     let outcome = counted.map(|it| it.1);
@@ -100,6 +118,7 @@ pub fn for_history(
         repeat: run.repeat,
         definition: point.definition.clone(),
         failure,
+        disturbance: outcome.as_ref().and_then(|outcome| outcome.ending.disturbance()),
         attempts: attempts.of(run).count() as u32,
         path: path.and_then(|path| Some(path.strip_prefix(dir.path()).ok()?.to_str()?.into())),
         launch_ns: outcome.as_ref().and_then(|it| it.launch_ns),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rand::seq::SliceRandom;
-use rankscope_history::{Commit, Night, Point};
+use rankscope_history::{Commit, History, Load, Night, Point};
 use rankscope_spool::settings::file_name_part;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,12 @@ pub struct Schedule {
     #[serde(default)]
     pub cluster: Cluster,
     pub parallel: u32,
+    /// How often a disturbed run is started again.
+    #[serde(default)]
+    pub retries: u32,
+    /// For each point, how it has lately fared for cores.
+    #[serde(default)]
+    pub usual_loads: Vec<Option<Load>>,
     /// For each of the night's figures.
     pub patterns: Vec<String>,
     pub points: Vec<PlannedPoint>,
@@ -124,6 +130,8 @@ impl Schedule {
             on_slurm,
             cluster,
             parallel: settings.parallel.unwrap_or(if on_slurm { PARALLEL_ON_SLURM } else { 1 }),
+            retries: settings.retries,
+            usual_loads: Vec::new(),
             patterns: settings.patterns.clone(),
             order: [runs(true, settings.warmup), runs(false, settings.repeats)].concat(),
             points: sweep
@@ -135,10 +143,21 @@ impl Schedule {
         })
     }
 
-    pub fn begun(mut self, number: u32, commit: Option<Commit>) -> Schedule {
+    pub fn begun(
+        mut self,
+        number: u32,
+        commit: Option<Commit>,
+        history: Option<&History>,
+    ) -> Result<Schedule> {
+        if let Some(history) = history {
+            let usual = |planned: &PlannedPoint| {
+                history.usual_load(&self.night.sweep, &planned.point, &planned.definition)
+            };
+            self.usual_loads = self.points.iter().map(usual).collect::<Result<_>>()?;
+        }
         let started = jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z").to_string();
         self.night = Night { number, started, commit, ..self.night };
-        self
+        Ok(self)
     }
 
     /// Whether finishing this night does what `draft` asks for, with the code that is now checked out.

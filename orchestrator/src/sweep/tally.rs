@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use rankscope_history::Lease;
+use rankscope_history::{Disturbance, Lease};
 use rankscope_report::words::counted;
 
 use super::folders::{Attempts, NightDir};
@@ -34,7 +34,7 @@ impl<'a> Tally<'a> {
             .order
             .iter()
             .copied()
-            .filter(|&run| !outcome::is_settled(night, run, &attempts))
+            .filter(|&run| !outcome::is_settled(night, schedule, run, &attempts))
             .collect();
         let progress = Progress::start(format!("waiting for {}", counted(open.len(), "run")));
         Tally { night, schedule, lease, open, retries, interruptions: BTreeMap::new(), notes: 0, progress }
@@ -57,7 +57,7 @@ impl<'a> Tally<'a> {
     pub fn update(&mut self) -> Result<Attempts> {
         ensure!(self.lease.is_held(), "another process has taken over this sweep, or its directory is gone");
         let attempts = self.night.attempts();
-        self.open.retain(|&run| outcome::completed(run, &attempts).is_none());
+        self.open.retain(|&run| outcome::completed(self.schedule, run, &attempts).is_none());
         self.progress
             .set((self.schedule.order.len() - self.open.len()) as u64, self.schedule.order.len() as u64);
         Ok(attempts)
@@ -77,6 +77,14 @@ impl<'a> Tally<'a> {
         }
         self.note(run, &format!("will be tried again: {what}"));
         Ok(())
+    }
+
+    /// For an open run whose latest attempt was disturbed. [`outcome::completed`] bounds how often that can be.
+    pub fn repeat(&mut self, run: RunId, disturbance: &Disturbance) {
+        self.note(
+            run,
+            &format!("will be tried again: {}", rankscope_report::sweep::disturbance(disturbance)),
+        );
     }
 
     fn note(&mut self, run: RunId, text: &str) {

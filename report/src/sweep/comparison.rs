@@ -3,7 +3,8 @@
 use rankscope_history::{Comparison, Efficiencies};
 
 use super::sentences;
-use super::wording::signed_percent;
+use super::wording::{signed_duration, signed_percent};
+use crate::account_name;
 use crate::table::{Align, Table};
 use crate::text::{printable, shortened};
 use crate::words::{capitalised, duration, percent};
@@ -17,9 +18,8 @@ pub fn comparison(comparison: &Comparison) -> String {
     let Comparison { before, after, difference } = comparison;
     let line = |text: String| printable(&text) + "\n";
     let mut text = line(format!("{} against {}", after.run, before.run)) + "\n";
-    for sentence in
-        [sentences::comparison(comparison)].into_iter().chain(sentences::circumstances(difference))
-    {
+    let details = [sentences::account(difference), sentences::circumstances(difference)].concat();
+    for sentence in [sentences::comparison(comparison)].into_iter().chain(details) {
         text += &line(format!("  {}.", capitalised(&sentence)));
     }
 
@@ -52,6 +52,22 @@ pub fn comparison(comparison: &Comparison) -> String {
     text += &format!("\n{}", totals.render("  "));
 
     let least_ns = (difference.before_ns.unwrap_or(0) as f64 * LEAST_SHARE) as i64;
+    let mut entries = difference.account.clone();
+    entries.retain(|entry| entry.before_ns.max(entry.after_ns) > least_ns);
+    entries.sort_by_key(|entry| -(entry.after_ns - entry.before_ns).abs());
+    let mut account = Table::new([("account of the mean rank", Align::Left)].into_iter().chain(numbers));
+    for entry in &entries {
+        account.add([
+            account_name(entry.kind).into(),
+            duration(entry.before_ns),
+            duration(entry.after_ns),
+            signed_duration(entry.after_ns - entry.before_ns),
+        ]);
+    }
+    if !entries.is_empty() {
+        text += &format!("\n{}", account.render("  "));
+    }
+
     let moved: Vec<_> =
         difference.parts.iter().filter(|part| (part.after_ns - part.before_ns).abs() > least_ns).collect();
     let mut parts =

@@ -55,7 +55,8 @@ pub fn runs_csv(history: &History, sweeps: &[String], out: &mut impl Write) -> R
     let more = names
         .iter()
         .map(|it| format!("parameter:{it}"))
-        .chain(figures.iter().map(|it| format!("figure:{it}")));
+        .chain(figures.iter().map(|it| format!("figure:{it}")))
+        .chain(["disturbance".into()]);
     out.write_all(line(header(titles, more)).as_bytes())?;
     for (nights, point) in
         all.iter().flat_map(|(nights, points)| points.iter().map(move |point| (nights, point)))
@@ -83,8 +84,9 @@ pub fn runs_csv(history: &History, sweeps: &[String], out: &mut impl Write) -> R
             ];
             let parameters = names.iter().map(|name| optional(&point.parameters.get(name).cloned()));
             let figures = figures.iter().map(|name| number(run.figures.get(name)));
-            let cells =
-                night_cells(&nights[&run.night]).into_iter().chain(cells).chain(parameters).chain(figures);
+            let disturbance = optional(&run.disturbance.as_ref().map(sentences::disturbance));
+            let cells = night_cells(&nights[&run.night]).into_iter().chain(cells).chain(parameters);
+            let cells = cells.chain(figures).chain([disturbance]);
             out.write_all(line(cells).as_bytes())?;
         }
     }

@@ -23,7 +23,8 @@ pub fn verdict_json(assessment: &Assessment) -> Value {
 pub fn comparison_json(comparison: &Comparison) -> Value {
     let mut fields = json!({ "format": FORMAT, "before": comparison.before, "after": comparison.after });
     add_difference(&mut fields, &comparison.difference);
-    fields["text"] = sentences::comparison(comparison).into();
+    let clauses = [vec![sentences::comparison(comparison)], sentences::account(&comparison.difference)];
+    fields["text"] = clauses.concat().join("; ").into();
     fields
 }
 
@@ -40,6 +41,7 @@ fn point(point: &PointAssessment) -> Value {
         "unmeasured": point.unmeasured,
         "runs_completed": point.runs_completed,
         "failures": point.failures,
+        "disturbances": point.disturbances,
         "run": point.run,
         "baseline_run": point.baseline_run,
     });
@@ -53,6 +55,10 @@ fn add_difference(fields: &mut Value, difference: &Difference) {
     fields["before_ns"] = json!(difference.before_ns);
     fields["after_ns"] = json!(difference.after_ns);
     fields["change"] = json!(difference.change);
+    fields["account"] = json!(difference.account);
+    fields["moved"] = json!(difference.moved);
+    fields["late_ranks"] = json!(difference.late_ranks);
+    fields["finding"] = json!(difference.finding);
     fields["cause"] = json!(difference.cause);
     fields["parts"] = json!(difference.parts);
     fields["circumstances"] = sentences::circumstances(difference).into();

@@ -20,5 +20,5 @@ pub use html::html;
 pub use json::{comparison_json, verdict_json};
 pub use junit::junit;
 pub use markdown::markdown;
-pub use sentences::{explanation, headline};
+pub use sentences::{disturbance, explanation, headline};
 pub use terminal::terminal;

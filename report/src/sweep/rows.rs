@@ -66,9 +66,12 @@ impl Row<'_> {
         [
             shortened(&point.label, 101),
             self.name.into(),
-            match point.failures.len() {
-                0 => point.runs_completed.to_string(),
-                failed => format!("{}/{}", point.runs_completed, point.runs_completed + failed),
+            match (
+                point.runs_completed - point.disturbances.len(),
+                point.runs_completed + point.failures.len(),
+            ) {
+                (judged, all) if judged == all => all.to_string(),
+                (judged, all) => format!("{judged}/{all}"),
             },
             or_dash(judgement.and_then(|judgement| Some(value(self.name, judgement.baseline?)))),
             or_dash(judgement.map(|judgement| value(self.name, judgement.value))),

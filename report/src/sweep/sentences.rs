@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use rankscope_analysis::{AccountKind, FindingKind};
 use rankscope_history::statistics::{Doubt, Verdict};
 use rankscope_history::{Assessment, Better, Circumstance, Comparison, Curve, Difference, Fact, Measure};
-use rankscope_history::{PartChange, PartKind, PointAssessment, Since, SlowNode, TIME};
+use rankscope_history::{Disturbance, PartChange, PartKind, PointAssessment, Since, SlowNode, TIME};
 
 use super::wording::{self, amount, list, signed_percent};
+use crate::account_name;
 use crate::text::shortened;
 use crate::words::{counted, duration, numbered, percent};
 
 /// The most characters of a name or a version in a sentence.
 const MAX_NAME: usize = 81;
+const MAX_ENTRIES: usize = 3;
+const MAX_CALLERS: usize = 2;
 
 /// The night in one line: `1 of 20 points regressed, 19 unchanged`.
 pub fn headline(assessment: &Assessment) -> String {
@@ -25,6 +29,9 @@ pub fn headline(assessment: &Assessment) -> String {
     let mut line = counts.into_iter().enumerate().map(clause).collect::<Vec<_>>().join(", ");
     if assessment.failed_runs() > 0 {
         line += &format!("; {} failed", counted(assessment.failed_runs(), "run"));
+    }
+    if assessment.disturbed_runs() > 0 {
+        line += &format!("; the machine disturbed {}", counted(assessment.disturbed_runs(), "run"));
     }
     line
 }
@@ -49,7 +56,8 @@ pub fn remark(point: &PointAssessment) -> Option<String> {
 /// What changed, since when and why; or why there is no answer. `None` if there is nothing to say.
 pub fn explanation(point: &PointAssessment) -> Option<String> {
     let Some(measure) = point.deciding() else {
-        return (point.runs_completed > 0).then(|| "its runs left no time to judge".into());
+        return disturbed(point)
+            .or((point.runs_completed > 0).then(|| "its runs left no time to judge".into()));
     };
     let change = measure.judgement.effect.map_or(0.0, |effect| effect.change);
     let what = match measure.name.as_str() {
@@ -65,6 +73,7 @@ pub fn explanation(point: &PointAssessment) -> Option<String> {
             .as_ref()
             .map_or_else(|| cause(&difference.cause), |node| format!(": {}", slow_node(node)));
         clauses.push(format!("{what} since {}{why}", when(since)));
+        clauses.extend(account(difference));
         clauses.extend(point.latest_step.as_ref().map(|step| {
             format!(
                 "the latest step is {} since {}{}",
@@ -78,7 +87,30 @@ pub fn explanation(point: &PointAssessment) -> Option<String> {
     if !point.unmeasured.is_empty() {
         clauses.push(format!("no run gave a value above zero for {}", point.unmeasured.join(", ")));
     }
+    clauses.extend(disturbed(point));
     (!clauses.is_empty()).then(|| clauses.join("; "))
+}
+
+fn disturbed(point: &PointAssessment) -> Option<String> {
+    let (example, runs) = (disturbance(point.disturbances.first()?), point.disturbances.len());
+    Some(match point.runs_completed {
+        all if all == runs => {
+            format!("the machine disturbed every run, so tonight is not judged ({example})")
+        }
+        all => format!("the machine disturbed {runs} of {all} runs, and the others are judged ({example})"),
+    })
+}
+
+/// `the job was paused for 2.0 s`.
+pub fn disturbance(disturbance: &Disturbance) -> String {
+    match *disturbance {
+        Disturbance::Paused { paused_ns } => format!("the job was paused for {}", duration(paused_ns)),
+        Disturbance::NoCore { lack, usual_lack } => format!(
+            "a rank had no core for {} of the time that it wanted one, where {} is usual",
+            percent(lack),
+            percent(usual_lack)
+        ),
+    }
 }
 
 /// `` 12% slower at a1b2c3d than at 9f8e7d6: `relax` +31% on all ranks ``.
@@ -91,6 +123,45 @@ pub fn comparison(Comparison { before, after, difference }: &Comparison) -> Stri
         text += &format!(" at {new} than at {old}");
     }
     text + &cause(&difference.cause)
+}
+
+/// `in the account, waiting for rank 1 +1.15 s, files +1.03 s`, and then what the slower side's report found.
+pub fn account(difference: &Difference) -> Vec<String> {
+    let entry = |kind: &AccountKind| {
+        let entry = difference.account.iter().find(|entry| entry.kind == *kind)?;
+        let late = match &difference.late_ranks[..] {
+            ranks @ [_, ..] if *kind == AccountKind::Waiting => {
+                format!(" for {}", numbered("rank", ranks.iter().copied()))
+            }
+            _ => String::new(),
+        };
+        Some(format!(
+            "{}{late} {}",
+            account_name(*kind),
+            wording::signed_duration(entry.after_ns - entry.before_ns)
+        ))
+    };
+    let entries = Vec::from_iter(difference.moved.iter().take(MAX_ENTRIES).filter_map(entry));
+    let entries = (!entries.is_empty()).then(|| format!("in the account, {}", entries.join(", ")));
+    let finding =
+        difference.finding.and_then(pattern).map(|pattern| format!("in the slower case, {pattern}"));
+    entries.into_iter().chain(finding).collect()
+}
+
+/// `None` for the kinds that say no more than the part and its ranks do.
+fn pattern(kind: FindingKind) -> Option<&'static str> {
+    Some(match kind {
+        FindingKind::LongTask => "a long task is handed out last",
+        FindingKind::Jitter => "lateness moves from rank to rank",
+        FindingKind::Turns => "ranks work one at a time",
+        FindingKind::Serial => "one rank works while all the others wait",
+        FindingKind::Pipeline => "ranks wait while a pipeline fills and drains",
+        FindingKind::SlowLink => "messages between two nodes are slow",
+        FindingKind::SlowGpu => "the same kernels take longer on one GPU",
+        FindingKind::SharedGpu => "ranks share a GPU while another is idle",
+        FindingKind::SharedCores => "ranks or threads are pinned to the same cores",
+        _ => return None,
+    })
 }
 
 fn slower_or_faster(change: f64) -> String {
@@ -126,13 +197,21 @@ fn when(since: &Since) -> String {
 fn cause(part: &Option<PartChange>) -> String {
     let Some(part) = part else { return String::new() };
     let name = match part.kind {
-        PartKind::Useful => part.name.clone(),
-        _ => format!("`{}`", shortened(&part.name.replace('`', "'"), MAX_NAME)),
+        PartKind::Useful | PartKind::NoCore => part.name.clone(),
+        _ => quoted(&part.name),
     };
     let amount = part.change.map_or_else(|| format!("+{} (new)", duration(part.after_ns)), signed_percent);
     let calls = part.calls_change.filter(|change| change.abs() >= 0.05);
     let calls = calls.map(|change| format!(", with {} calls", signed_percent(change)));
-    format!(": {name} {amount} on {}{}", place(part), calls.unwrap_or_default())
+    let callers =
+        part.callers[part.callers.len().saturating_sub(MAX_CALLERS)..].iter().map(|name| quoted(name));
+    let callers =
+        (!part.callers.is_empty()).then(|| format!(", under {}", Vec::from_iter(callers).join(" > ")));
+    format!(": {name} {amount} on {}{}", place(part), calls.or(callers).unwrap_or_default())
+}
+
+fn quoted(name: &str) -> String {
+    format!("`{}`", shortened(&name.replace('`', "'"), MAX_NAME))
 }
 
 /// `all ranks`, or `ranks 4-5 (node n3)`.
@@ -160,6 +239,9 @@ pub fn circumstances(difference: &Difference) -> Vec<String> {
             format!("{what} changed from {} to {}", either(before), either(after))
         }
         Circumstance::JobFileEdited => "the job file was edited".into(),
+        Circumstance::SpikeBefore(night) => {
+            format!("night {night} was slower still, so unless the machine did that, the change began there")
+        }
         Circumstance::UntriedNodes(names) => {
             format!("every run since then used {}, and none of the baseline's did", nodes(names))
         }

@@ -20,6 +20,11 @@ pub fn signed_percent(change: f64) -> String {
     }
 }
 
+/// `+1.15 s`.
+pub fn signed_duration(ns: i64) -> String {
+    format!("{}{}", if ns < 0 { '-' } else { '+' }, duration(ns.abs()))
+}
+
 /// `n1, n2`, cut short if it is long.
 pub fn list(names: &[String]) -> String {
     match names.len().saturating_sub(MAX_LISTED) {

@@ -1,15 +1,18 @@
-//! Where the time differs between two sets of runs, and which part of that is the cause.
-//!
-//! When one rank is slower, the others' MPI time grows by as much. So work that grew is blamed before any
-//! waiting is.
+//! Where the time differs between two sets of runs: in which entries of the account, and in which parts.
+
+mod cause;
+mod side;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rankscope_analysis::{AccountKind, FindingKind};
 use rankscope_trace::timeline::Outcome;
 use serde::Serialize;
 
+use self::cause::{Search, includes};
+use self::side::{Key, Side};
 use crate::statistics::median;
-use crate::{Part, PartKind, Summary};
+use crate::{PartKind, Summary};
 
 /// A part is named as the cause only if it explains this share of the change in time,
 const LEAST_SHARE_OF_CHANGE: f64 = 0.25;
@@ -28,12 +31,31 @@ pub struct Difference {
     pub after_ns: Option<i64>,
     /// Their ratio minus one.
     pub change: Option<f64>,
+    /// The account's entries that have time on either side. Empty unless both sides have an account.
+    pub account: Vec<EntryChange>,
+    /// Those that make up the change, the weightiest first.
+    pub moved: Vec<AccountKind>,
+    /// If waiting is among them, the ranks that it is for.
+    pub late_ranks: Vec<u32>,
+    /// The kind of finding that came with the slower side, if one did.
+    pub finding: Option<FindingKind>,
     /// The part that explains it, if any does.
     pub cause: Option<PartChange>,
     /// The parts that changed most, either way.
     pub parts: Vec<PartChange>,
     /// What else is not as it was.
     pub circumstances: Vec<Circumstance>,
+}
+
+/// The mean rank's time in one entry of the account.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct EntryChange {
+    /// Which.
+    pub kind: AccountKind,
+    /// Before.
+    pub before_ns: i64,
+    /// And after.
+    pub after_ns: i64,
 }
 
 /// Something besides the profile that tells two sets of runs apart.
@@ -52,6 +74,8 @@ pub enum Circumstance {
     JobFileEdited,
     /// Every slow run used these nodes, and none of the baseline's did.
     UntriedNodes(Vec<String>),
+    /// This night, just before the change and with another commit than the one before it, was slower still.
+    SpikeBefore(u32),
     /// Two runs had different nodes.
     OtherNodes {
         /// The first's.
@@ -98,6 +122,8 @@ pub struct PartChange {
     pub kind: PartKind,
     /// Its name.
     pub name: String,
+    /// For a function, the callers under which most of the change lies, the outermost first.
+    pub callers: Vec<String>,
     /// The affected ranks. Empty if the runs had different numbers of ranks, and the mean rank is compared.
     pub ranks: Vec<u32>,
     /// Whether those are all that there are.
@@ -135,21 +161,36 @@ impl Difference {
         let least_ns = (least_growth.unwrap_or(0.0).max(whole_growth / 2.0) * LEAST_SHARE_OF_CHANGE)
             .max(before_ns.unwrap_or(0.0) * LEAST_SHARE_OF_RUN);
 
-        let (old, new) = (Side::of(before), Side::of(after));
+        let by_account = [before, after].iter().all(|runs| runs.iter().any(|run| run.account.is_some()));
+        let (old, new) = (Side::of(before, by_account), Side::of(after, by_account));
         // A kind that one side did not measure has not gone from zero.
         let is_comparable = |key: &&Key| old.has(key.0) && new.has(key.0);
         let keys: BTreeSet<&Key> = old.parts.keys().chain(new.parts.keys()).filter(is_comparable).collect();
+        let search = Search { old: &old, new: &new, keys: &keys, sign, least_ns };
+        let moved = search.entries();
+        let cause = if by_account {
+            moved.iter().find_map(|&entry| search.within(entry))
+        } else {
+            search.without_account(growth(transfer_ns(before), transfer_ns(after)))
+        };
+        let entry = |kind| {
+            let [before_ns, after_ns] =
+                [&old, &new].map(|side| side.accounted(|account| account.entry_ns(kind)) as i64);
+            (before_ns > 0 || after_ns > 0).then_some(EntryChange { kind, before_ns, after_ns })
+        };
         let changes =
-            |sign: f64| keys.iter().filter_map(|key| change(key, &old, &new, sign)).collect::<Vec<_>>();
-        let mut parts = changes(sign);
-        let cause = choose(&parts, sign, least_ns).cloned();
-        parts.extend(changes(-sign));
+            |sign: f64| Vec::from_iter(keys.iter().filter_map(|key| change(key, &old, &new, sign, &[])));
+        let mut parts = [changes(sign), changes(-sign)].concat();
         parts.sort_by(|a, b| b.growth_ns().abs().total_cmp(&a.growth_ns().abs()));
         parts.truncate(MAX_PARTS);
         Difference {
             before_ns: before_ns.map(|ns| ns as i64),
             after_ns: after_ns.map(|ns| ns as i64),
             change: before_ns.zip(after_ns).and_then(|(before, after)| ratio(before, after)),
+            account: AccountKind::ALL.into_iter().filter_map(entry).collect(),
+            late_ranks: if moved.contains(&AccountKind::Waiting) { search.late_ranks() } else { Vec::new() },
+            moved,
+            finding: search.finding(),
             cause,
             parts,
             circumstances: circumstances(before, after),
@@ -161,113 +202,29 @@ fn ratio(before: f64, after: f64) -> Option<f64> {
     (before > 0.0).then(|| after / before - 1.0)
 }
 
-/// The most specific kind that explains enough.
-fn choose(changes: &[PartChange], sign: f64, least_ns: f64) -> Option<&PartChange> {
-    let growth = |it: &PartChange| it.growth_ns() * sign;
-    let largest = |kinds: &[PartKind]| {
-        let enough = changes.iter().filter(|it| kinds.contains(&it.kind) && growth(it) >= least_ns);
-        enough.max_by(|a, b| growth(a).total_cmp(&growth(b)))
-    };
-    let function = largest(&[PartKind::Function]);
-    // A function that waits for its GPU grows as much as the kernel does.
-    let on_gpu = largest(&[PartKind::Kernel, PartKind::Copy])
-        .filter(|gpu| function.is_none_or(|function| growth(gpu) >= growth(function) / 2.0));
-    // Ranges nest, and of those that grew alike, the shortest is the innermost.
-    let range = largest(&[PartKind::Range]).and_then(|outer| {
-        let alike = changes.iter().filter(|it| it.kind == outer.kind && growth(it) >= 0.8 * growth(outer));
-        alike.min_by_key(|it| it.before_ns)
-    });
-    let rest = || largest(&[PartKind::Useful]).or_else(|| largest(&[PartKind::Mpi, PartKind::Nccl]));
-    on_gpu.or(function).or(range).or_else(rest)
+/// What an instant network would save.
+fn transfer_ns(runs: &[Summary]) -> Option<f64> {
+    median(runs.iter().filter_map(|run| Some(run.window_ns? as f64 * (1.0 - run.efficiency.transfer?))))
 }
 
-type Key = (PartKind, String);
-
-/// One set of runs.
-struct Side {
-    /// Each part, as each run that has it gave it.
-    parts: BTreeMap<Key, Vec<Part>>,
-    /// How many runs measured each kind.
-    runs: BTreeMap<PartKind, usize>,
-    /// Each rank, with its node if that was the same in every run.
-    ranks: BTreeMap<u32, Option<String>>,
+/// The ranks on which something grew about as much as it did on any.
+fn affected(ranks: BTreeSet<u32>, growth: impl Fn(u32) -> f64) -> Vec<u32> {
+    let largest = ranks.iter().map(|&rank| growth(rank)).fold(0.0, f64::max);
+    ranks.into_iter().filter(|&rank| largest > 0.0 && growth(rank) >= AFFECTED * largest).collect()
 }
 
-impl Side {
-    fn of(runs: &[Summary]) -> Side {
-        let mut side = Side { parts: BTreeMap::new(), runs: BTreeMap::new(), ranks: BTreeMap::new() };
-        for run in runs {
-            let useful = run.useful_ns().map(|total_ns| Part {
-                kind: PartKind::Useful,
-                name: "time outside communication".into(),
-                calls: None,
-                total_ns,
-                by_rank: run.ranks.iter().filter_map(|it| Some((it.rank, it.useful_ns?))).collect(),
-            });
-            let mut kinds = BTreeSet::new();
-            for part in run.parts.iter().cloned().chain(useful) {
-                kinds.insert(part.kind);
-                side.parts.entry((part.kind, part.name.clone())).or_default().push(part);
-            }
-            kinds.into_iter().for_each(|kind| *side.runs.entry(kind).or_default() += 1);
-            for rank in &run.ranks {
-                let node = side.ranks.entry(rank.rank).or_insert_with(|| Some(rank.node.clone()));
-                node.take_if(|node| *node != rank.node);
-            }
-        }
-        side
-    }
-
-    fn has(&self, kind: PartKind) -> bool {
-        self.runs.contains_key(&kind)
-    }
-
-    fn instances(&self, key: &Key) -> &[Part] {
-        self.parts.get(key).map_or(&[], Vec::as_slice)
-    }
-
-    /// The median of `values`, with a zero for each run that measured this kind and gave none.
-    fn typical(&self, kind: PartKind, mut values: Vec<f64>) -> f64 {
-        values.resize(self.runs[&kind].max(values.len()), 0.0);
-        median(values).unwrap_or(0.0)
-    }
-
-    fn by_rank(&self, key: &Key) -> BTreeMap<u32, f64> {
-        let mut times: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
-        for &(rank, ns) in self.instances(key).iter().flat_map(|part| &part.by_rank) {
-            times.entry(rank).or_default().push(ns as f64);
-        }
-        times.into_iter().map(|(rank, times)| (rank, self.typical(key.0, times))).collect()
-    }
-
-    fn mean_ns(&self, key: &Key) -> f64 {
-        let totals = self.instances(key).iter().map(|part| part.total_ns as f64).collect();
-        self.typical(key.0, totals) / self.ranks.len().max(1) as f64
-    }
-
-    fn calls(&self, key: &Key) -> Option<f64> {
-        median(self.instances(key).iter().filter_map(|part| Some(part.calls? as f64)))
-    }
-
-    /// The node that has these ranks and no others, if there are others.
-    fn node_of(&self, ranks: &[u32]) -> Option<String> {
-        let node = self.ranks.get(ranks.first()?)?.as_ref()?;
-        let there = self.ranks.iter().filter(|it| it.1.as_ref() == Some(node)).map(|it| it.0);
-        (there.eq(ranks) && ranks.len() < self.ranks.len()).then(|| node.clone())
-    }
-}
-
-/// How a part changed in the direction of `sign`, if it did anywhere.
-fn change(key: &Key, old: &Side, new: &Side, sign: f64) -> Option<PartChange> {
+/// How a part changed in the direction of `sign`, if it did on any rank `among` these, or among all if there are none.
+fn change(key: &Key, old: &Side, new: &Side, sign: f64, among: &[u32]) -> Option<PartChange> {
     let (mut ranks, mut before, mut after) = (Vec::new(), old.mean_ns(key), new.mean_ns(key));
     let is_same_size = old.ranks.len() == new.ranks.len();
     if is_same_size {
         let (old, new) = (old.by_rank(key), new.by_rank(key));
         let time = |times: &BTreeMap<u32, f64>, rank: &u32| times.get(rank).copied().unwrap_or(0.0);
-        let growth = |rank: &u32| (time(&new, rank) - time(&old, rank)) * sign;
-        let all: BTreeSet<u32> = old.keys().chain(new.keys()).copied().collect();
-        let largest = all.iter().map(growth).reduce(f64::max).filter(|&largest| largest > 0.0)?;
-        ranks = all.into_iter().filter(|rank| growth(rank) >= AFFECTED * largest).collect();
+        let all = old.keys().chain(new.keys()).copied().filter(|rank| includes(among, rank));
+        ranks = affected(all.collect(), |rank| (time(&new, &rank) - time(&old, &rank)) * sign);
+        if ranks.is_empty() {
+            return None;
+        }
         let mean = |times| ranks.iter().map(|rank| time(times, rank)).sum::<f64>() / ranks.len() as f64;
         (before, after) = (mean(&old), mean(&new));
     }
@@ -275,6 +232,7 @@ fn change(key: &Key, old: &Side, new: &Side, sign: f64) -> Option<PartChange> {
     ((after - before) * sign > 0.0).then(|| PartChange {
         kind: key.0,
         name: key.1.clone(),
+        callers: Vec::new(),
         all_ranks: is_same_size && ranks.len() >= new.ranks.len(),
         node: new.node_of(&ranks),
         ranks,

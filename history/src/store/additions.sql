@@ -1,0 +1,3 @@
+-- Tables that a history of format 1 may lack. Releases that do not know them leave them alone, so runs may lack their rows too.
+CREATE TABLE IF NOT EXISTS accounts (
+    run INTEGER PRIMARY KEY REFERENCES runs, disturbance JSON_TEXT, paused_ns INT, load JSON_TEXT, account JSON_TEXT);
