@@ -51,6 +51,19 @@ impl Name {
         Name::Given(timeline.string(name).into())
     }
 
+    /// Where calls have no lines, the function that makes them is most often a library's wrapper.
+    pub(crate) fn without_wrappers(mut self) -> Name {
+        let sites = match &mut self {
+            Name::After(site) | Name::Before(site) => vec![site],
+            Name::Between(last, next) => vec![last, next],
+            _ => Vec::new(),
+        };
+        sites
+            .into_iter()
+            .for_each(|site| drop(site.location.take_if(|it| matches!(it, Location::Function(_)))));
+        self
+    }
+
     /// The name, if the program has one for it.
     pub fn given(&self) -> Option<&str> {
         if let Name::Given(name) = self { Some(name) } else { None }

@@ -111,6 +111,10 @@ fn unproven_cause(report: &Report) -> Option<Reason> {
     let would_matter = is_in_doubt && caused_ns as f64 >= LEAST_SHARE * window_ns * (others + 1.0)
         || (caused_ns - next_ns) as f64 >= MOST_UNPROVEN * window_ns * others;
     let is_designed = report.account[AccountKind::ByDesign] > report.account[AccountKind::Waiting];
-    (would_matter && 2 * caused_ns > waited_ns && !is_designed)
-        .then(|| Reason::Unproven(rank, caused_ns as f64 / waited_ns as f64))
+    let rank = report
+        .waits
+        .unproven
+        .or((would_matter && 2 * caused_ns > waited_ns && !is_designed).then_some(rank))?;
+    let (caused_ns, _) = causes.into_iter().find(|&(_, other)| other == rank)?;
+    Some(Reason::Unproven(rank, caused_ns as f64 / waited_ns.max(1) as f64))
 }

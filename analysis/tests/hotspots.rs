@@ -70,9 +70,10 @@ fn crowding(ranks: &[&[(&str, i64, i64)]]) -> Option<Finding> {
             runnable_ns: Some(off * MS),
             ..ThreadPlacement::default()
         };
+        let work_ms = threads[0].1 + threads[0].2;
         let threads: Vec<_> = threads.iter().map(thread).collect();
         let cpus = threads.iter().flat_map(|it| it.cpus.0.clone()).collect();
-        sketch.rank(rank, [barrier(1000, 1000)]).placed(Placement {
+        sketch.rank(rank, [barrier(work_ms, 1000)]).placed(Placement {
             cpus,
             node_cpus: 8,
             threads,
@@ -85,7 +86,7 @@ fn crowding(ranks: &[&[(&str, i64, i64)]]) -> Option<Finding> {
 
 #[test]
 fn ranks_or_threads_on_the_same_cores_get_the_option_that_parts_them() {
-    let ranks = crowding(&[&[("0", 500, 500)], &[("1", 1000, 0)], &[("0", 500, 500)]]).unwrap();
+    let ranks = crowding(&[&[("0", 500, 500)], &[("1", 500, 0)], &[("0", 500, 500)]]).unwrap();
     assert_eq!((&ranks.ranks[..], ranks.saving_ns), (&[0, 2][..], 500 * MS));
     let threads = crowding(&[&[("2", 250, 750); 4]]).unwrap();
     assert_eq!(threads.saving_ns, 750 * MS);
@@ -95,6 +96,12 @@ fn ranks_or_threads_on_the_same_cores_get_the_option_that_parts_them() {
     let Evidence::SharedCores(shared) = too_many.evidence else { panic!("{too_many:?}") };
     assert_eq!(too_many.ranks, [0, 1, 2]);
     assert_eq!((shared.node_threads, shared.node_cpus / shared.rank_threads), (12, 2));
+}
+
+#[test]
+fn shared_cores_cost_nothing_where_nobody_waits_for_the_threads_that_share_them() {
+    assert!(crowding(&[&[("0", 500, 500)], &[("1", 1000, 0)], &[("0", 500, 500)]]).is_none());
+    assert!(crowding(&[&[("0", 1000, 0), ("1", 500, 500), ("1", 500, 500)]]).is_none());
 }
 
 #[test]

@@ -15,8 +15,9 @@ fn the_verdict_comes_first_and_the_trust_line_last() {
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
     assert_eq!(
         lines[2],
-        "50% of this job is spent waiting. Evening out rank 1 would save about 250 ms (25%)."
+        "25% of this job is spent waiting. Evening out rank 1 would save about 250 ms (25%)."
     );
+    assert!(lines.contains(&"Where the time goes   useful 50% · waiting 25% · transfer 25%"), "{text}");
     assert!(
         lines.contains(&"0     n0    ██████░░░░░░░░░░░░░░░░░░  25%  250 ms  750 ms  500 ms    0 ns"),
         "{text}"
@@ -44,10 +45,10 @@ fn a_run_too_short_for_a_finding_does_not_clear_the_rank_that_is_late() {
     let unproven = "Rank 1 causes 75% of the waiting, but 20.0 ms is too short to tell that from chance.";
     assert!(verdict(&[[3, 9], [9, 7]]).starts_with(unproven));
 
-    let in_turn = [[5, 9], [9, 5]];
+    assert!(verdict(&[[5, 9], [9, 5]]).starts_with("Cannot tell whether a rank holds the others up. 20% of"));
     let slight = [[193, 199], [199, 197]];
-    let long_with_a_hiccup = Vec::from_iter((0..30).map(|step| [20, if step == 17 { 80 } else { 20 }]));
-    for steps in [&in_turn[..], &slight, &long_with_a_hiccup] {
+    let long_with_a_hiccup = Vec::from_iter((0..60).map(|step| [20, if step == 17 { 80 } else { 20 }]));
+    for steps in [&slight[..], &long_with_a_hiccup] {
         assert!(verdict(steps).starts_with("No rank holds the others up"), "{}", verdict(steps));
     }
 }

@@ -19,6 +19,7 @@ const PREPARE: &str = r#"
     git -C "$REPOSITORY" ls-files -z --cached --others --exclude-standard |
         tar -C "$REPOSITORY" --null --ignore-failed-read -T - -c | tar -C checkout -x
     cd checkout
+    sed -i '/\.opt-level/d' Cargo.toml && touch -r "$REPOSITORY/Cargo.toml" Cargo.toml
     export GIT_{AUTHOR,COMMITTER}_{NAME=test,EMAIL=test@localhost,DATE=2000-01-01T00:00:00Z}
     git init -q && git add -A && git -c commit.gpgsign=false commit -qm "The working tree"
     mkdir target && ln -s "$REPOSITORY/target/tools" target/tools

@@ -1,6 +1,8 @@
 //! Tests of the `rankscope` binary, against real MPI libraries and a real Slurm cluster.
 //! `make test` installs what they need, and starts and stops the cluster.
 
+mod answers;
+mod applications;
 mod bursts;
 mod cluster;
 mod commands;

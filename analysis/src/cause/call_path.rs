@@ -47,16 +47,17 @@ pub fn of(timeline: &Timeline, mut stacks: Vec<(StackId, [f64; 2])>, state: Stat
         stacks.iter_mut().for_each(|(_, weights)| *weights = [weights[0] * late, weights[1] * usual]);
     }
     let extra_ns: f64 = stacks.iter().map(|(_, [late, usual])| late - usual).sum();
-    let among = |is_wanted| functions(timeline, &stacks, is_wanted);
-    let named = among(|frame| frame.named);
+    let named = functions(timeline, &stacks, |frame| frame.named.then_some(frame));
     // Every stack has `main`, so that is the answer only where nothing that it calls stands out.
     let mut found = LEAST_PATH_SHARES.iter().filter_map(|share| innermost(&named, share * extra_ns));
     let found = found.clone().find(|function| !is_main(function.path.last())).or(found.next());
     match found {
         Some(function) => Some(describe(&named, function, extra_ns)),
         None => {
-            let all = among(|_| true);
-            Some(describe(&all, innermost(&all, LEAST_PATH_SHARES[0] * extra_ns)?, extra_ns))
+            // The name of a stripped library says more than an offset in it.
+            let modules =
+                functions(timeline, &stacks, |frame| Some(Frame::named(frame.module_name(), frame.module)));
+            Some(describe(&modules, innermost(&modules, LEAST_PATH_SHARES[0] * extra_ns)?, extra_ns))
         }
     }
 }
@@ -68,11 +69,11 @@ fn is_main(frame: Option<&Frame>) -> bool {
 fn functions<'a>(
     timeline: &'a Timeline,
     stacks: &[(StackId, [f64; 2])],
-    is_wanted: fn(&Frame) -> bool,
+    shown: fn(Frame<'a>) -> Option<Frame<'a>>,
 ) -> FxHashMap<&'a str, Function<'a>> {
     let mut functions: FxHashMap<&str, Function> = FxHashMap::default();
     for &(stack, [late_ns, usual_ns]) in stacks {
-        let mut frames: Vec<Frame> = own_frames(timeline, stack).filter(is_wanted).collect();
+        let mut frames: Vec<Frame> = own_frames(timeline, stack).filter_map(shown).collect();
         frames.reverse();
         frames.dedup_by_key(|frame| frame.function);
         for (depth, frame) in frames.iter().enumerate() {

@@ -230,7 +230,7 @@ pub fn trace(
         master,
         roles: &roles,
     };
-    let suspects = patterns::find(&subject, &observed)?;
+    let (suspects, unproven) = patterns::find(&subject, &observed)?;
     let (causes, mut findings) = explain(&subject, &observed, &suspects)?;
     let blocked: Vec<Blocked> =
         RankIndex::up_to(ranks.len()).map(|rank| blocked(&subject, &observed, rank)).collect();
@@ -257,7 +257,7 @@ pub fn trace(
         blocked,
         by_design_ns: suspects.iter().map(patterns::Suspect::by_design_ns).sum(),
         ends_apart_ns,
-        waits,
+        waits: Waits { unproven: unproven.map(|rank| subject.world_rank(rank)), ..waits },
     })
 }
 

@@ -25,7 +25,9 @@ impl<const N: usize> Replay<N> {
         // A rank whose data begins within the window begins there in every replay.
         let mut ready =
             if node.from.is_none() && node.needs.is_empty() { [node.at_ns as f64; N] } else { from };
-        for &need in node.needs {
+        let loose = node.wait.filter(|wait| wait.is_loose);
+        let lengths = lengths.map(|ns| ns + loose.map_or(0.0, |wait| wait.known_ns as f64));
+        for &need in node.needs.iter().filter(|_| loose.is_none()) {
             // What was posted so long ago that it is forgotten holds nobody up, unless it was seen to.
             let is_cause = || node.cause().is_some_and(|cause| cause.lane == need.lane);
             if let Some(&times) =

@@ -36,6 +36,10 @@ pub struct Waits {
     #[serde(skip)]
     #[cfg_attr(feature = "typescript", ts(skip))]
     pub has_partners: bool,
+    /// A rank whose delay is a large part of the window, whether or not that is a finding.
+    #[serde(skip)]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub unproven: Option<u32>,
     /// Where the waiting is, most first.
     pub sites: Vec<WaitSite>,
 }

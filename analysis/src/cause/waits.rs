@@ -103,6 +103,7 @@ impl WaitStates {
             collective_ns,
             unexplained_ns: Some(unexplained_ns),
             unmeasured_ns: Some(self.unmeasured_ns.iter().sum()),
+            unproven: None,
             has_partners: self.has_partners,
             sites,
         }

@@ -35,6 +35,8 @@ pub const TIMES_USUAL: i64 = 4;
 /// A transfer over a busy network may take this much more, and this much for each byte, as gigabit Ethernet does.
 pub const PLAUSIBLE_CALL_NS: i64 = 200_000;
 pub const PLAUSIBLE_NS_PER_BYTE: i64 = 10;
+/// A rank that is away from MPI for this long is in a phase of its own, and not just between two calls.
+pub const LONG_ABSENCE_NS: i64 = 3_000_000;
 
 // Roles
 
@@ -71,6 +73,8 @@ pub const NOTABLE_REST: f64 = 0.25;
 pub const DOMINANT: f64 = 0.7;
 /// A rank works alone if this share of the others are blocked meanwhile.
 pub const ALONE: f64 = 0.9;
+/// Two cores of one model may differ in speed by this much, as their neighbours and their clocks do.
+pub const CORE_SPEEDS: f64 = 0.1;
 /// A node that is slower than this has been given more to do.
 pub const MOST_NODE_SLOWDOWN: f64 = 4.0;
 /// Work is regular if no instance takes over so many times the mean.

@@ -108,6 +108,8 @@ pub struct Tie {
     /// What its call needs when nobody is late, if it took longer.
     pub usual_ns: Option<i64>,
     pub implausible_ns: i64,
+    /// As in [`Wait`](super::Wait).
+    pub is_loose: bool,
 }
 
 impl Tie {
@@ -225,6 +227,7 @@ impl Lanes {
             is_blind,
             usual_ns: None,
             implausible_ns: 0,
+            is_loose: false,
         });
         prefetch(&ties[place], 4);
         (End { tie: TieId { lane: id.lane, number: *ties_taken + place as u32 }, time }, &mut ties[place])

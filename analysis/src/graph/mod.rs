@@ -112,6 +112,8 @@ pub struct Wait {
     pub counted_ns: [i64; 2],
     /// The communicator, if all its members met at `until`.
     pub meeting: Option<u32>,
+    /// Whether any call of the other rank would have ended it, so that it does not tie the two in a replay.
+    pub is_loose: bool,
 }
 
 impl Node<'_> {

@@ -128,7 +128,7 @@ impl<'a> Settler<'a> {
 
     #[inline]
     fn add_link(&mut self, id: NodeId, tie: &Tie, batch: &mut Batch) {
-        let &Tie { time, from, began, ready, partner, implausible_ns, .. } = tie;
+        let &Tie { time, from, began, ready, partner, implausible_ns, is_loose, .. } = tie;
         let (first_need, mut wait) = (batch.needs.len() as u32, NONE);
         tie.needs.iter().for_each(|&need| batch.needs.push(need));
         let blind = tie.is_blind.or(tie.unmatched.map(|(_, kind)| kind));
@@ -145,7 +145,16 @@ impl<'a> Settler<'a> {
                 wait: wait as usize,
                 times: [began, known_end, end],
             });
-            batch.waits.push(Wait { kind, cause, until, known_ns, unknown_ns, counted_ns: [0; 2], meeting });
+            batch.waits.push(Wait {
+                kind,
+                cause,
+                until,
+                known_ns,
+                unknown_ns,
+                counted_ns: [0; 2],
+                meeting,
+                is_loose,
+            });
         }
         batch.links.push(Link {
             from,

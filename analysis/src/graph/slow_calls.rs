@@ -13,7 +13,9 @@ use super::batch::IS_BLOCKED;
 use super::lane::{Doing, End, Lane, Lanes, Point, lane};
 use super::{Activities, Activity, NodeId, Side};
 use crate::WaitKind;
-use crate::findings::thresholds::{LEAST_CALL_NS, PLAUSIBLE_CALL_NS, PLAUSIBLE_NS_PER_BYTE, TIMES_USUAL};
+use crate::findings::thresholds::{
+    LEAST_CALL_NS, LONG_ABSENCE_NS, PLAUSIBLE_CALL_NS, PLAUSIBLE_NS_PER_BYTE, TIMES_USUAL,
+};
 use crate::measure::call_times::{CallTimes, bytes_of};
 use crate::rank_index::RankIndex;
 
@@ -115,7 +117,13 @@ impl<'a> SlowCalls<'a> {
             let (ready, own_lane) = (tie.ready, end.tie.lane);
             let awaited = self.awaited(&call, own_lane, (ready, end.time), lanes, activities);
             let Some(tie) = lanes.tie(end.tie) else { continue };
-            awaited.into_iter().for_each(|entry| tie.wait_for(entry, call.kind));
+            if let Some(Entry { point, has_unlocked, .. }) = awaited {
+                // Only a long absence says that the other rank had to get that far.
+                let needs_progress =
+                    tie.needs.is_empty() && call.kind == WaitKind::Collective && !has_unlocked;
+                tie.is_loose = needs_progress && point.time - ready < LONG_ABSENCE_NS;
+                tie.wait_for(point, call.kind);
+            }
             tie.implausible_ns = (tie.time - tie.ready - plausible_ns).max(0);
         }
         self.pending = pending;
@@ -129,7 +137,7 @@ impl<'a> SlowCalls<'a> {
         (from, to): (RunTime, RunTime),
         lanes: &Lanes,
         activities: &Activities,
-    ) -> Option<Point> {
+    ) -> Option<Entry> {
         let members = |id: CommunicatorId| {
             let group = self.timeline.communicators.get((id.0 as usize).wrapping_sub(1));
             group.into_iter().flat_map(|group| group.members.iter().chain(group.remote.iter()))
@@ -149,7 +157,7 @@ impl<'a> SlowCalls<'a> {
             (2 * entry.away_ns >= to - from && (entry.has_unlocked || !needs_lock)).then_some(entry)
         };
         let entries = call.peers.iter().chain(&others).filter_map(entry);
-        entries.max_by_key(|entry| (entry.has_unlocked, entry.away_ns)).map(|entry| entry.point)
+        entries.max_by_key(|entry| (entry.has_unlocked, entry.away_ns))
     }
 
     /// `None` unless it comes after `just_before`.

@@ -152,7 +152,7 @@ fn put_link(out: &mut ColumnWriter<COLUMNS>, batch: &Batch, link: &Link, own: No
     out.put_signed(EARLIER, link.ready - link.began);
     out.put_signed(EARLIER, link.implausible_ns);
     if let Some(wait) = wait {
-        out.put(SHAPE, wait.kind as u64);
+        out.put(SHAPE, (wait.kind as u64) << 1 | u64::from(wait.is_loose));
         out.put(SHAPE, wait.meeting.map_or(0, |id| u64::from(id) + 1));
         out.put_signed(EARLIER, wait.until - link.ready);
         out.put_signed(EARLIER, wait.known_ns - (wait.until.min(times[1]) - link.began));
@@ -181,14 +181,15 @@ fn take_link(
     let implausible_ns = columns.take_signed(EARLIER);
     let mut wait = NONE;
     if shape & 2 != 0 {
-        let kind = KINDS[columns.take(SHAPE) as usize];
+        let bits = columns.take(SHAPE) as usize;
+        let (kind, is_loose) = (KINDS[bits >> 1], bits & 1 != 0);
         let meeting = columns.take(SHAPE).checked_sub(1).map(|id| id as u32);
         let until = RunTime(ready.0 + columns.take_signed(EARLIER));
         let known_ns = columns.take_signed(EARLIER) + (until.min(times[1]) - began);
         let unknown_ns = columns.take_signed(EARLIER);
         let counted_ns = [known_ns - columns.take_signed(EARLIER), unknown_ns - columns.take_signed(EARLIER)];
         wait = batch.waits.len() as u32;
-        batch.waits.push(Wait { kind, cause, until, known_ns, unknown_ns, counted_ns, meeting });
+        batch.waits.push(Wait { kind, cause, until, known_ns, unknown_ns, counted_ns, meeting, is_loose });
     }
     batch.links.push(Link {
         from,

@@ -12,12 +12,12 @@ fn each(report: &Report) -> Vec<(i64, Option<u32>)> {
 }
 
 #[test]
-fn a_numbered_range_marks_them_and_a_slow_start_is_warm_up_with_no_finding() {
+fn a_numbered_range_marks_them_and_a_short_slow_start_is_warm_up_with_no_finding() {
     let mut program = Program::new(3, 0);
-    for step in 0..8 {
+    for step in 0..80 {
         let start = program.now[0];
         program.all_work(|rank| match (step, rank) {
-            (0, 1) => 3000,
+            (0, 1) => 300,
             (5, 2) => 120,
             _ => 100,
         });
@@ -32,11 +32,11 @@ fn a_numbered_range_marks_them_and_a_slow_start_is_warm_up_with_no_finding() {
     );
     assert_eq!(
         [each(&report)[0], each(&report)[4], each(&report)[5]],
-        [(3000, None), (100, None), (120, Some(2))]
+        [(300, None), (100, None), (120, Some(2))]
     );
     assert_eq!(
         (report.warmup_ns, report.window_ns, blamed(&report)),
-        (Some(3000 * MS), Some(720 * MS), vec![])
+        (Some(300 * MS), Some(7920 * MS), vec![])
     );
 }
 
@@ -62,6 +62,20 @@ fn a_long_first_phase_on_cpus_is_judged_and_not_set_apart() {
     }
     let report = report(program.sketch());
     assert_eq!((report.warmup_ns, blamed(&report)), (Some(0), vec![(Straggler, vec![1])]));
+}
+
+#[test]
+fn many_slow_steps_at_the_start_are_no_warm_up_even_with_ranges() {
+    let mut program = Program::new(4, 0);
+    for step in 0..60 {
+        let start = program.now[0];
+        program.all_work(|rank| if rank == 2 && step < 25 { 80 } else { 10 });
+        program.allreduce(1);
+        (0..4).for_each(|rank| program.range(rank, "step", start));
+    }
+    let report = report(program.sketch());
+    assert_eq!((report.warmup_ns, blamed(&report)), (Some(0), vec![(Straggler, vec![2])]));
+    assert_eq!(crate::savings(&report).1, 1750);
 }
 
 #[test]

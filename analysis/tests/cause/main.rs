@@ -1,16 +1,23 @@
 //! Waits, their causes and the patterns among them, on runs whose answers follow from the definitions.
 
+mod account;
 mod by_name;
+mod call_paths;
+mod cores;
 mod gpus;
 mod iterations;
 mod patterns;
 mod program;
 mod properties;
 mod reference;
+mod roles;
+mod slow_calls;
 mod stream_waits;
 mod waits;
 
-use rankscope_analysis::{CallSite, FindingKind, Location, Name, Report, analyse};
+use rankscope_analysis::{
+    AccountKind, CallSite, Delay, Evidence, FindingKind, Location, Name, Report, analyse,
+};
 use rankscope_trace::sketch::{MS, Sketch};
 
 fn report(sketch: Sketch) -> Report {
@@ -37,6 +44,20 @@ fn savings(report: &Report) -> (i64, i64) {
 
 fn place(report: &Report) -> Name {
     report.findings[0].place.clone().unwrap()
+}
+
+/// An entry of the account, in milliseconds over all ranks.
+fn entry(report: &Report, kind: AccountKind) -> i64 {
+    (report.account[kind] / MS as f64).round() as i64
+}
+
+/// That of the first finding.
+fn delay(report: &Report) -> &Delay {
+    match &report.findings[0].evidence {
+        Evidence::Straggler(straggler) => &straggler.delay,
+        Evidence::Imbalance(delay) | Evidence::Serial(delay) => delay,
+        other => panic!("{other:?}"),
+    }
 }
 
 fn given(name: &str) -> Name {

@@ -1,12 +1,12 @@
 //! Each pattern, planted. Savings are compared with the program run again without the fault.
 
 use rankscope_analysis::FindingKind::*;
-use rankscope_analysis::{Evidence, Report, Sampled};
+use rankscope_analysis::{AccountKind, Evidence, Report, Verdict};
+use rankscope_trace::Role;
 use rankscope_trace::sketch::MS;
-use rankscope_trace::{Role, State};
 
 use crate::program::Program;
-use crate::{between, blamed, given, place, report, savings};
+use crate::{between, blamed, entry, place, report, savings};
 
 /// Work by step and rank, then an all-reduce.
 fn lockstep(ranks: usize, steps: usize, work: impl Fn(usize, usize) -> i64) -> Program {
@@ -34,13 +34,6 @@ fn noise(step: usize, rank: usize, below: u64) -> i64 {
 fn link_ends(report: &Report) -> Vec<String> {
     let Evidence::SlowLink(link) = &report.findings[0].evidence else { panic!("{:?}", report.findings) };
     link.nodes.clone()
-}
-
-fn sampled(report: &Report) -> &Sampled {
-    let Evidence::Straggler(straggler) = &report.findings[0].evidence else {
-        panic!("{:?}", report.findings)
-    };
-    straggler.delay.sampled.as_ref().unwrap()
 }
 
 #[test]
@@ -102,10 +95,11 @@ fn any_stage_of_a_pipeline_can_be_blamed_and_filling_it_is_no_fault() {
     };
     for slow in 0..4 {
         let (report, real) = (report(with(slow).sketch()), with(slow).length() - with(9).length());
-        assert_eq!(blamed(&report), [(Straggler, vec![slow as u32])]);
+        assert_eq!(blamed(&report)[0], (Straggler, vec![slow as u32]));
+        assert!(report.findings[1..].iter().all(|it| it.ranks.is_empty()), "{:?}", report.findings);
         assert!((savings(&report).1 - real).abs() <= real / 10, "{slow}: {:?} {real}", savings(&report));
     }
-    assert_eq!(blamed(&report(with(9).sketch())), []);
+    assert_eq!(blamed(&report(with(9).sketch())), [(Pipeline, vec![])]);
 }
 
 #[test]
@@ -296,58 +290,6 @@ fn a_delay_smaller_than_the_clock_bound_is_flagged() {
     assert!(finding.below_clock_bound, "{finding:?}");
 }
 
-/// Every rank relaxes for 20 in each step, and rank 2 then does something more.
-fn with_extra(range: bool, extra: impl Fn(&mut Program)) -> Report {
-    let mut program = Program::new(4, 1);
-    for _ in 0..10 {
-        let start = program.now[0];
-        (0..4).for_each(|rank| {
-            program.spend(rank, State::Running, &["burn util.c:3", "relax app.c:20", "main"], 20)
-        });
-        extra(&mut program);
-        program.allreduce(7);
-        (0..4).filter(|_| range).for_each(|rank| program.range(rank, "step", start));
-    }
-    report(program.sketch())
-}
-
-#[test]
-fn samples_name_the_function_or_the_way_of_being_off_the_cpu() {
-    let spending =
-        |state, stack: &'static [&str]| with_extra(false, move |program| program.spend(2, state, stack, 15));
-    let report =
-        spending(State::Running, &["sin@/lib/libm.so.6", "burn util.c:3", "remesh mesh.c:41", "main"]);
-    assert_eq!((place(&report), report.findings[0].state), (given("remesh"), Some(State::Running)));
-    assert_eq!(sampled(&report), &Sampled::Function("remesh".into(), Some("mesh.c:41".into())));
-    assert_eq!(&report.causes[0].functions[0].function, "burn");
-    assert_eq!(place(&spending(State::Running, &["burn util.c:3", "relax app.c:20", "main"])), given("burn"));
-
-    let on_a_shared_core = with_extra(false, |program| {
-        program.spend(2, State::Running, &["remesh", "main"], 15);
-        program.spend(2, State::Runnable, &[], 45);
-    });
-    assert_eq!(place(&on_a_shared_core), given("remesh"));
-
-    for state in [State::Asleep, State::Io, State::Runnable] {
-        let report = spending(state, &[]);
-        assert_eq!(place(&report), between(("MPI_Allreduce", 7), ("MPI_Allreduce", 7)));
-        assert_eq!(report.findings[0].state, Some(state));
-        assert!(matches!(sampled(&report), Sampled::Elsewhere(found, _) if *found == state));
-    }
-}
-
-#[test]
-fn a_range_is_named_if_it_says_it_better_than_a_function() {
-    let remesh = |program: &mut Program| program.spend(2, State::Running, &["remesh", "main"], 15);
-    assert_eq!(place(&with_extra(true, remesh)), given("remesh"));
-    let in_a_range = |program: &mut Program| {
-        let start = program.now[2];
-        remesh(program);
-        program.range(2, "adapt", start);
-    };
-    assert_eq!(place(&with_extra(true, in_a_range)), given("adapt"));
-}
-
 #[test]
 fn a_killed_run_still_names_its_straggler() {
     let program = lockstep(3, 10, |_, rank| if rank == 1 { 50 } else { 10 });
@@ -397,4 +339,70 @@ fn a_worker_that_is_dealt_more_tasks_is_a_straggler() {
         workers().for_each(|worker| program.message(worker, 0, 3));
     }
     assert_eq!(blamed(&report(program.sketch())), [(Straggler, vec![3])]);
+}
+
+#[test]
+fn an_even_wavefront_loses_its_filling_and_draining_and_no_rank_is_blamed() {
+    let mut program = Program::new(4, 0);
+    for _ in 0..10 {
+        for rank in (0..3).flat_map(|_| 0..4) {
+            program.work(rank, 10);
+            (rank < 3).then(|| program.message(rank, rank + 1, 5));
+        }
+        program.allreduce(9);
+    }
+    let report = report(program.sketch());
+    assert_eq!((blamed(&report), savings(&report).0), (vec![(Pipeline, vec![])], 300));
+    assert_eq!([AccountKind::ByDesign, AccountKind::Waiting].map(|kind| entry(&report, kind)), [1200, 0]);
+}
+
+#[test]
+fn ranks_that_take_turns_by_a_token_or_by_barriers() {
+    let with = |pass_on: fn(&mut Program, usize)| {
+        let mut program = Program::new(4, 0);
+        for _ in 0..10 {
+            program.all_work(|_| 20);
+            program.allreduce(1);
+            for rank in 0..4 {
+                program.work(rank, 10);
+                pass_on(&mut program, rank);
+            }
+            program.allreduce(2);
+        }
+        report(program.sketch())
+    };
+    let by_token = with(|program, rank| _ = (rank < 3).then(|| program.message(rank, rank + 1, 5)));
+    for report in [by_token, with(|program, _| program.allreduce(5))] {
+        assert_eq!((blamed(&report), savings(&report).0), (vec![(Turns, vec![0, 1, 2, 3])], 300));
+    }
+}
+
+#[test]
+fn a_long_task_costs_time_only_if_it_is_handed_out_late() {
+    let with = |long: usize| {
+        let mut program = Program::new(4, 0);
+        for task in 0..31 {
+            let free =
+                if task < 3 { task + 1 } else { (1..4).min_by_key(|&worker| program.now[worker]).unwrap() };
+            (task >= 3).then(|| program.message(free, 0, 3));
+            program.message(0, free, 1);
+            program.work(free, if task == long { 300 } else { 20 });
+        }
+        let mut workers = [1, 2, 3];
+        workers.sort_by_key(|&worker| program.now[worker]);
+        workers.into_iter().for_each(|worker| program.message(worker, 0, 3));
+        program
+    };
+    let (last, first) = (report(with(30).sketch()), report(with(0).sketch()));
+    assert_eq!(
+        (blamed(&last), savings(&last).0),
+        (vec![(LongTask, vec![1])], with(30).length() - with(0).length())
+    );
+    assert_eq!((&first.verdict, entry(&first, AccountKind::ByDesign)), (&Verdict::Healthy, 300));
+}
+
+#[test]
+fn slight_scatter_on_all_ranks_is_no_finding() {
+    let scattered = lockstep(4, 400, |step, rank| 40 + noise(step, rank, 6));
+    assert_eq!(report(scattered.sketch()).verdict, Verdict::Healthy);
 }

@@ -49,6 +49,12 @@ impl Program {
         *self.now.iter().max().unwrap()
     }
 
+    /// The time of all ranks outside their calls.
+    pub fn work_ms(&self) -> i64 {
+        self.now.iter().sum::<i64>()
+            - self.calls.iter().flatten().map(|call| call.leave - call.enter).sum::<i64>()
+    }
+
     pub fn work(&mut self, rank: usize, ms: i64) {
         self.now[rank] += ms;
     }
@@ -143,6 +149,14 @@ impl Program {
 
     pub fn allreduce(&mut self, line: u32) {
         self.collective(Role::AllToAll, &self.everybody(), 0, line);
+    }
+
+    /// All meet in a call of which only the times are recorded.
+    pub fn unknown_collective(&mut self, line: u32) {
+        self.allreduce(line);
+        for call in self.calls.iter_mut().filter_map(|calls| calls.last_mut()) {
+            (call.name, call.operations) = ("MPI_Unheard_of", Vec::new());
+        }
     }
 
     pub fn collective(&mut self, role: Role, group: &[usize], root: usize, line: u32) {

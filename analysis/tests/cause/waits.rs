@@ -47,7 +47,7 @@ fn a_non_blocking_call_waits_in_its_wait_and_for_its_partners_post() {
     let wait = |role, peer, start, end| mpi("MPI_Wait", start, end).with(role, Complete, Rank(peer), 1);
     let sender = ranks([
         vec![post("MPI_Isend", Role::Send, Rank(1), 30), wait(Role::Send, 1, 60, 61)],
-        vec![post("MPI_Irecv", Role::Receive, Any, 5), wait(Role::Receive, 0, 22, 61)],
+        vec![post("MPI_Irecv", Role::Receive, Any, 5), wait(Role::Receive, 0, 22, 31)],
     ]);
     assert_eq!(kinds(&sender), [8, 0, 0, 0]);
     let receiver = ranks([
@@ -130,7 +130,7 @@ fn each_collective_waits_for_whom_it_must() {
     assert_eq!(with("MPI_Allreduce", Role::AllToAll, Nobody, [(10, 52), (20, 52), (50, 52)]), [40, 30, 0]);
     assert_eq!(with("MPI_Bcast", Role::OneToAll, Rank(1), [(10, 22), (20, 21), (50, 51)]), [10, 0, 0]);
     assert_eq!(with("MPI_Reduce", Role::AllToOne, Rank(1), [(10, 11), (20, 52), (50, 51)]), [0, 30, 0]);
-    assert_eq!(with("MPI_Gatherv", Role::Collective, Rank(1), [(10, 25), (20, 52), (50, 51)]), [0, 30, 0]);
+    assert_eq!(with("MPI_Gatherv", Role::Collective, Rank(1), [(10, 25), (20, 52), (50, 51)]), [10, 30, 0]);
     assert_eq!(with("MPI_Comm_split", Role::Collective, Nobody, [(10, 52), (20, 52), (50, 52)]), [40, 30, 0]);
     // The first has nothing to exchange with the last.
     assert_eq!(with("MPI_Alltoallv", Role::Collective, Nobody, [(10, 22), (20, 52), (50, 52)]), [10, 30, 0]);
@@ -245,7 +245,7 @@ fn a_run_longer_than_the_memory_for_it_gives_the_same_answer() {
 }
 
 #[test]
-fn a_large_message_waits_for_its_partner_to_come_back_to_mpi() {
+fn a_message_of_any_size_may_wait_for_its_partner_to_come_back_to_mpi() {
     let with = |bytes| {
         let rank = |peer, back| {
             let post =
@@ -261,7 +261,9 @@ fn a_large_message_waits_for_its_partner_to_come_back_to_mpi() {
         let report = ranks([rank(1, 20), rank(0, 50)]);
         (kinds(&report), caused(&report))
     };
-    assert_eq!((with(65536), with(8)), (([30, 0, 0, 0], vec![0, 30]), ([0; 4], vec![0, 0])));
+    for bytes in [8, 65536] {
+        assert_eq!(with(bytes), ([30, 0, 0, 0], vec![0, 30]));
+    }
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn comparison(finding: &Finding, delay: &Delay, excess: &Excess) -> String {
     let path = delay.sampled.as_ref().and_then(|sampled| sampled.path.as_ref());
     let what = match path {
         Some(path) if excess.kind == ActivityKind::Code => format!("in {}", call_path(path)),
-        Some(path) => format!("{}, in {}", activity(excess), call_path(path)),
+        Some(path) => format!("in {}, {}", call_path(path), activity(excess)),
         None => activity(excess),
     };
     let (subject, late, usual) = (capitalised(&who), time(excess.late_ns), time(excess.usual_ns));
@@ -223,7 +223,7 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
         (.., Workload::OwnDuty) => "The others hardly do this. Share it among the ranks, do it less often, or do it in the background.",
         (.., Workload::MoreOften(_)) => "It has more pieces of the work. Choose a number of pieces, or of ranks, that divides evenly.",
         (FindingKind::Imbalance, ..) => "Divide the work by its measured cost, and not by volume or count.",
-        (.., Workload::More) => "Give it less of the data. Other ranks on its node are quicker, so it has more to do and is not slower.",
+        (.., Workload::More) => "Give it less of the data. Other ranks on its node are quicker, so it most likely has more to do.",
         _ if excess.is_some_and(|it| it.kind == ActivityKind::Kernel) => {
             "See whether this kernel has more to do on that rank. If not, its GPU is slower: try the job without it."
         }

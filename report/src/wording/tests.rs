@@ -12,8 +12,7 @@ fn words(given: Value) -> String {
         let trust = json!({"ranks_captured": 0, "causality_violations": 0, "doubts": [], "warnings": given});
         return warnings(&serde_json::from_value::<Trust>(trust).unwrap()).join("\n");
     };
-    let mut finding =
-        json!({"ranks": [2], "saving_ns": 200_000_000, "nodes": ["n2"], "below_clock_bound": false});
+    let mut finding = json!({"step": 0, "path": [], "ranks": [2], "saving_ns": 200_000_000, "nodes": ["n2"], "below_clock_bound": false});
     finding.as_object_mut().unwrap().extend(fields);
     let finding: Finding = serde_json::from_value(finding).unwrap();
     let WordedFinding { place, text, next_step, .. } = WordedFinding::of(&finding);
@@ -29,6 +28,10 @@ fn words(given: Value) -> String {
 fn findings_and_warnings_keep_their_wording() {
     for snapshot in include_str!("snapshots.txt").trim_end().split("\n\n") {
         let (given, expected) = snapshot.split_once('\n').unwrap();
+        if std::env::var_os("SHOW").is_some() {
+            println!("@@{given}\n{}\n@@", words(serde_json::from_str(given).unwrap()));
+            continue;
+        }
         assert_eq!(words(serde_json::from_str(given).unwrap()), expected);
     }
 }

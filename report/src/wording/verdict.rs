@@ -1,7 +1,7 @@
 //! The answer that a report leads with.
 
 use rankscope_analysis::{
-    AccountKind, Doubt, Evidence, Finding, FindingKind, Peers, Reason, Report, Verdict,
+    AccountKind, Doubt, Evidence, Finding, FindingKind, Peers, Reason, Report, Straggler, Verdict, Workload,
 };
 use rankscope_trace::timeline::Outcome;
 
@@ -121,6 +121,14 @@ fn on_a_fix(report: &Report, alike: &Alike) -> String {
         (_, Evidence::Imbalance(delay)) if matches!(delay.peers, Peers::OtherRoles(_)) => {
             format!("Evening out {who} with the ranks that run other code")
         }
+        (
+            _,
+            Evidence::Straggler(Straggler { delay, .. })
+            | Evidence::Serial(delay)
+            | Evidence::Imbalance(delay),
+        ) if matches!(delay.workload, Workload::SmallFileCalls { .. }) => {
+            format!("Fewer and larger file calls on {who}")
+        }
         (FindingKind::SharedCores | FindingKind::NoCore, _) => match finding.ranks.len() {
             0 => "Giving each rank a core of its own".into(),
             1 => format!("Giving {who} a core of its own"),
@@ -186,7 +194,7 @@ fn why_not(report: &Report, reason: &Reason) -> String {
             let but = match report.window_ns.filter(|&ns| ns < 500_000_000) {
                 _ if report.job.gpu_light => "light mode cannot tell what a fix would save".into(),
                 Some(ns) => format!("{} is too short to tell that from chance", duration(ns)),
-                None => "too seldom to tell that from chance. A longer run would".into(),
+                None => "too seldom, or at too little cost to the run, to be sure that it is at fault".into(),
             };
             format!("Rank {rank} causes {} of the waiting, but {but}.", percent(share))
         }

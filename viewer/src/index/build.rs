@@ -60,7 +60,7 @@ pub fn build(
     let communication = if count == ranks.len() { communication } else { Grid::new(ranks.len(), from, to) };
 
     let names = totals.longest(MAX_NAMES);
-    for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none()) {
+    for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none() && Some(it.step) == report.step) {
         finding.worst = instances::longest_event(timeline, finding, &names);
     }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
@@ -68,7 +68,7 @@ pub fn build(
         step: chosen.map(|step| step.step),
         from,
         to,
-        verdict: rankscope_report::verdict(report).split_whitespace().collect::<Vec<_>>().join(" "),
+        verdict: rankscope_report::verdict_on_time(report),
         report: rankscope_report::json(&shown)?,
         ranks: outlines,
         heat: HeatMap::new(&numbers, &waiting, &caused, &communication),
@@ -87,9 +87,10 @@ pub fn place(ranks: &[Rank], rank: u32) -> Option<usize> {
     }
 }
 
-/// Without the long lists that the page does not show.
+/// Without the long lists that the page does not show, and the instances that its timeline lacks.
 fn for_the_page(mut report: Report) -> Report {
     report.ranks.iter_mut().for_each(|rank| rank.waits = None);
+    report.findings.iter_mut().filter(|it| Some(it.step) != report.step).for_each(|it| it.worst = None);
     let (rank_groups, gpu_groups, placement, kernels) = Default::default();
     Report { rank_groups, gpu_groups, placement, kernels, ..report }
 }

@@ -10,13 +10,13 @@ use crate::rank_index::RankIndex;
 /// Of more stretches than this, an even sample is taken.
 const MOST_STRETCHES: usize = 1 << 16;
 
-/// The share of the other ranks that are blocked, on average, while a host is at an activity.
-pub fn others_blocked(subject: &Subject, rank: RankIndex, activity: ActivityId) -> Result<f64> {
+/// The share of the other ranks that are blocked, on average, while a host is at some activities.
+pub fn others_blocked(subject: &Subject, rank: RankIndex, activities: &[ActivityId]) -> Result<f64> {
     let Subject { graph, window, .. } = *subject;
     // Each with its start and end within the window.
     let (mut stretches, mut seen, mut stride) = (Vec::new(), 0, 1);
     graph.by_lane(window, &[rank], |node| {
-        if node.activity == activity && node.id.side() == Side::Host && node.span_ns > 0 {
+        if activities.contains(&node.activity) && node.id.side() == Side::Host && node.span_ns > 0 {
             stretches.extend((seen % stride == 0).then_some((node.at_ns - node.span_ns, node.at_ns)));
             seen += 1;
         }

@@ -58,15 +58,17 @@ fn unlike_the_others(
     sampled: &[(RankIndex, &MainThread)],
 ) -> Option<Trial> {
     // A rank that hardly wants a core says nothing about whether there are any.
-    let usual: [f64; PARTS] = std::array::from_fn(|part| {
-        let wanted = |time: &CoreTime| time.on_cpu_ns + time.runnable_ns;
-        let times = sampled.iter().map(|(_, main)| &main.parts[part]);
-        let mut lacks: Vec<f64> = times
-            .filter(|time| 8 * wanted(time) >= subject.window.length_ns() / PARTS as i64)
-            .map(CoreTime::lack)
-            .collect();
+    let median_lack = |times: Vec<CoreTime>, length_ns: i64| {
+        let eager = times.iter().filter(|time| 8 * (time.on_cpu_ns + time.runnable_ns) >= length_ns);
+        let mut lacks: Vec<f64> = eager.map(CoreTime::lack).collect();
         lacks.sort_by(f64::total_cmp);
-        lacks.get(lacks.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
+        (lacks.len() > 1).then(|| lacks[(lacks.len() - 1) / 2])
+    };
+    let length_ns = subject.window.length_ns();
+    let overall = median_lack(sampled.iter().map(|(_, main)| main.whole()).collect(), length_ns)?;
+    let usual: [f64; PARTS] = std::array::from_fn(|part| {
+        median_lack(sampled.iter().map(|(_, main)| main.parts[part]).collect(), length_ns / PARTS as i64)
+            .unwrap_or(overall)
     });
     let (mut shares, mut lost) = (vec![None; subject.ranks.len()], Vec::new());
     for &(rank, main) in sampled.iter().filter(|&&(rank, _)| Some(rank) != observed.master) {

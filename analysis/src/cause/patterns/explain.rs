@@ -57,8 +57,12 @@ impl Suspect {
         if let Some((label, ids)) = code.iter().max_by_key(|(_, ids)| weight(ids)) {
             let all: Vec<ActivityId> = code.iter().flat_map(|(_, ids)| ids).copied().collect();
             let is_most = weight(ids).0 as f64 >= (1.0 - NOTABLE_REST) * weight(&all).0 as f64;
-            let is_on_host = matches!(label.name, Name::BeforeKernel(_));
-            let name = if is_most || is_on_host { label.name.clone() } else { Name::OwnCode };
+            let is_before_kernel = matches!(label.name, Name::BeforeKernel(_));
+            let name = if is_most || is_before_kernel {
+                label.name.clone().without_wrappers()
+            } else {
+                Name::OwnCode
+            };
             named.push((Label { kind: ActivityKind::Code, name }, all));
         }
         let (label, activities) = named.into_iter().max_by_key(|(_, ids)| weight(ids))?;

@@ -27,7 +27,7 @@ use self::change::Change;
 use self::price::Fix;
 use self::table::Table;
 use super::{Observations, Subject};
-use crate::findings::thresholds::{HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE};
+use crate::findings::thresholds::{HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE, MOST_UNPROVEN};
 use crate::graph::ActivityId;
 use crate::rank_index::RankIndex;
 use crate::{LongTask, NoCore, SharedCores, SlowLink};
@@ -70,6 +70,8 @@ pub struct Suspect {
     /// How often the largest part of that comes.
     instances: u32,
     recurs: bool,
+    /// Whether the others hardly have that part at all.
+    is_own_duty: bool,
     /// Whether its savings hold only if another is fixed too.
     is_hidden: bool,
     saving_ns: i64,
@@ -94,6 +96,7 @@ impl Suspect {
             usual_ns: 0.0,
             instances: 1,
             recurs: true,
+            is_own_duty: false,
             is_hidden: false,
             saving_ns: 0,
             saving_if_removed_ns: 0,
@@ -105,7 +108,8 @@ impl Suspect {
     }
 
     fn matters(&self, subject: &Subject) -> bool {
-        self.saving_ns >= least_ns(subject) + if self.recurs { 0 } else { HICCUPS_NS }
+        self.saving_ns >= least_ns(subject)
+            && (self.recurs || self.saving_if_removed_ns >= least_ns(subject) + HICCUPS_NS)
     }
 
     /// Whether it is about the work that its ranks have.
@@ -123,8 +127,8 @@ fn least_ns(subject: &Subject) -> i64 {
     LEAST_SAVING_NS.max(subject.share_ns(LEAST_SHARE))
 }
 
-/// What is worth reporting, in no order.
-pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> {
+/// What is worth reporting, in no order, and a rank whose delay is large for this run but may be a hiccup.
+pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>, Option<RankIndex>)> {
     let mut trials = cores::find(subject, observed);
     trials.extend(link::find(subject, observed.flights));
     let (mut tables, mut role_count) = (Vec::new(), 0);
@@ -175,6 +179,24 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> 
     if may_hide {
         share_hidden_savings(subject, &mut suspects, next(), next());
     }
+    if std::env::var_os("DBG").is_some() {
+        for it in &suspects {
+            eprintln!(
+                "DBG {:?} {:?} late {} usual {} recurs {} save {} {}",
+                std::mem::discriminant(&it.pattern),
+                it.ranks,
+                it.late_ns / 1e6,
+                it.usual_ns / 1e6,
+                it.recurs,
+                it.saving_ns / 1000000,
+                it.saving_if_removed_ns / 1000000
+            );
+        }
+    }
+    let is_large =
+        |it: &&Suspect| it.is_uneven() && it.saving_if_removed_ns >= subject.share_ns(MOST_UNPROVEN);
+    let unproven = suspects.iter().filter(is_large).find_map(|it| it.ranks.first().copied());
+    suspects.retain(|suspect| !uneven::is_within_core_speeds(subject, suspect));
     suspects.retain(|suspect| suspect.matters(subject) && cores::is_notable(subject, suspect));
     if let Some(rest) = rest {
         suspects.extend(rest.name(
@@ -185,12 +207,13 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<Vec<Suspect>> 
             [(); 3].map(|()| next()),
         )?);
     }
+    rest::join_turns(subject, &mut suspects);
     // Ranks that all lack cores alike make every delay longer, so what sets one of them apart comes first.
     if suspects.iter().any(|suspect| !suspect.ranks.is_empty()) {
         suspects
             .retain(|suspect| !suspect.ranks.is_empty() || !matches!(suspect.pattern, Pattern::NoCore(_)));
     }
-    Ok(suspects)
+    Ok((suspects, unproven))
 }
 
 /// The wall time saved if each rank's own time, which is all but its waiting, is multiplied by its factor.

@@ -12,8 +12,9 @@ use super::levelling::Levelling;
 use super::price::Fix;
 use super::table::Table;
 use super::{Pattern, Suspect, least_ns};
-use crate::findings::thresholds::{ALONE, DIFFUSE_SHARE, HARDLY_ANY, REGULAR};
-use crate::graph::ActivityId;
+use crate::findings::thresholds::{ALONE, DIFFUSE_SHARE, HARDLY_ANY, NOTABLE_REST, REGULAR};
+use crate::graph::{Activity, ActivityId};
+use crate::math::statistics::mean;
 use crate::rank_index::RankIndex;
 
 /// For each role, the change that evens out all of its work, and the one that cuts it to the median.
@@ -61,6 +62,8 @@ impl Rest {
         let saving_if_removed_ns = (cut_ns - sum(|it| it.saving_if_removed_ns)).max(saving_ns);
         let moving =
             moving(observed, roles, found).map(|it| Suspect { saving_ns, saving_if_removed_ns, ..it });
+        let moving =
+            moving.map(|it| if it.recurs { Suspect { saving_if_removed_ns: saving_ns, ..it } } else { it });
         // Waits of less than a time slice come and go on any machine.
         let caused_ns: i64 = subject.seen.iter().map(|&rank| observed.costs.of_rank(rank)).sum();
         let is_distinct = 2 * observed.costs.in_long_waits_ns > caused_ns;
@@ -77,6 +80,37 @@ impl Rest {
         let chain = chain.filter(|it| !is_twin(it));
         Ok(moving.into_iter().chain(chain).collect())
     }
+}
+
+/// A turn that has calls of its own around it looks like a straggler's extra work, but its rank has no more in all.
+pub fn join_turns(subject: &Subject, suspects: &mut Vec<Suspect>) {
+    let useful_ns = |ranks: &[RankIndex]| {
+        mean(ranks.iter().filter_map(|&rank| Some(subject.times[rank].useful_ns? as f64)))
+    };
+    let is_turn = |it: &Suspect| match it.pattern {
+        Pattern::Turns => true,
+        Pattern::Serial | Pattern::Straggler | Pattern::Episode => {
+            (matches!(it.pattern, Pattern::Serial) || it.is_own_duty)
+                && (useful_ns(&it.ranks) - useful_ns(&it.others)).abs() < NOTABLE_REST * it.excess_ns()
+        }
+        _ => false,
+    };
+    if suspects.iter().filter(|it| is_turn(it)).count() < 2 {
+        return;
+    }
+    let mut all = Suspect::new(Pattern::Turns, Vec::new(), Vec::new());
+    for turn in suspects.extract_if(.., |it| is_turn(it)) {
+        all.ranks.extend(turn.ranks);
+        all.activities.extend(turn.activities);
+        all.instances = all.instances.max(turn.instances);
+        all.usual_ns = all.usual_ns.max(turn.late_ns);
+        all.saving_ns += turn.saving_ns;
+    }
+    all.ranks.sort_unstable();
+    all.ranks.dedup();
+    all.activities.sort_unstable();
+    all.activities.dedup();
+    suspects.push(Suspect { saving_if_removed_ns: all.saving_ns, late_ns: all.usual_ns, ..all });
 }
 
 fn moving(observed: &Observations, roles: &[Table], found: &[Suspect]) -> Option<Suspect> {
@@ -130,7 +164,7 @@ fn chain(subject: &Subject, observed: &Observations, roles: &[Table]) -> Result<
     let is_regular = roles.iter().any(is_in_step)
         || effort.longest_ns <= REGULAR * effort.time_ns / i64::from(effort.count.max(1));
     let late = foremost(subject.seen.iter().map(|&rank| (rank, observed.costs.of_rank(rank))));
-    let mut suspect = match (others_blocked(subject, rank, activity)? >= ALONE, is_regular) {
+    let mut suspect = match (is_one_at_a_time(subject, observed)?, is_regular) {
         (true, _) => Suspect::new(Pattern::Turns, subject.seen.clone(), Vec::new()),
         (false, true) => Suspect::new(Pattern::Pipeline, Vec::new(), subject.seen.clone()),
         (false, false) => Suspect::new(Pattern::Jitter, late, Vec::new()),
@@ -140,4 +174,25 @@ fn chain(subject: &Subject, observed: &Observations, roles: &[Table]) -> Result<
     activities.dedup();
     suspect.usual_ns = subject.mean_ns(observed.work, &subject.seen, &activities);
     Ok(Some(Suspect { late_ns: suspect.usual_ns, activities, instances: effort.count, ..suspect }))
+}
+
+/// Whether the rank at the far end of the chain works alone once it is let go. In a pipeline, the others work on.
+fn is_one_at_a_time(subject: &Subject, observed: &Observations) -> Result<bool> {
+    let waits = |&rank: &RankIndex| {
+        observed.states.waited_ns(rank) / 4 + observed.states.of_rank(rank).late_sender_ns
+    };
+    let Some(last) = subject.seen.iter().copied().max_by_key(waits) else { return Ok(false) };
+    let code = || {
+        observed.work.efforts[last].iter().filter_map(|(&id, effort)| {
+            match subject.graph.activities.get(id) {
+                Activity::Code { after, before, .. } => Some((id, after, before, effort.wait_after_ns)),
+                _ => None,
+            }
+        })
+    };
+    let Some((_, _, call, _)) = code().max_by_key(|&(id, .., wait_ns)| (wait_ns, id)) else {
+        return Ok(false);
+    };
+    let then: Vec<ActivityId> = code().filter(|&(_, after, ..)| after == call).map(|(id, ..)| id).collect();
+    Ok(others_blocked(subject, last, &then)? >= ALONE)
 }

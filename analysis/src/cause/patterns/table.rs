@@ -215,11 +215,11 @@ fn weigh(subject: &Subject, observed: &Observations, rank: RankIndex) -> FxHashM
     let (time_ns, caused_ns) =
         (efforts().map(|(_, it)| it.time_ns).sum::<i64>(), observed.costs.of_rank(rank));
     // A rank that is hidden behind a later one causes no waiting, and one that is late does not wait.
-    let least_cut = 0.02 * caused_ns.max(1) as f64 / time_ns.max(1) as f64;
+    let least_cut = 1e-4 * caused_ns.max(1) as f64 / time_ns.max(1) as f64;
     let weights = efforts().map(|(&id, effort)| {
         let cut = least_cut + observed.costs.of(rank, id) as f64 / effort.time_ns.max(1) as f64;
         let room =
-            (effort.wait_after_ns as f64 + 0.01 * effort.time_ns as f64 + 1.0) / f64::from(effort.count);
+            (effort.wait_after_ns as f64 + 1e-4 * effort.time_ns as f64 + 1.0) / f64::from(effort.count);
         (id, Weights { cut, room })
     });
     weights.collect()

@@ -13,10 +13,11 @@ use super::levelling::Levelling;
 use super::table::Table;
 use super::{Pattern, Suspect, Trial, least_ns};
 use crate::findings::thresholds::{
-    ALONE, DOMINANT, HARDLY_ANY, LEAST_SLICES, MOST_LEADS, MOST_NODE_SLOWDOWN, STEADY_F, STEADY_T,
+    ALONE, CORE_SPEEDS, DOMINANT, HARDLY_ANY, LEAST_SLICES, MORE_OFTEN, MOST_LEADS, MOST_NODE_SLOWDOWN,
+    STEADY_F, STEADY_T,
 };
-use crate::graph::{Activity, Landmark};
-use crate::math::statistics::{f_score, mean, t_score};
+use crate::graph::{Activity, ActivityId, Landmark};
+use crate::math::statistics::{f_score, mean, median, t_score};
 use crate::rank_index::RankIndex;
 
 /// The most trials within a role.
@@ -108,6 +109,20 @@ pub fn between(
     Ok(suspect.map(|suspect| trial((number, table), &columns, suspect, false)))
 }
 
+/// Two cores differ in speed by a few percent from run to run. Among so few ranks, nothing tells that from a fault.
+pub fn is_within_core_speeds(subject: &Subject, suspect: &Suspect) -> bool {
+    let useful_ns = |ranks: &[RankIndex]| {
+        mean(ranks.iter().filter_map(|&rank| Some(subject.times[rank].useful_ns? as f64)))
+    };
+    let is_on_cpus =
+        |&rank: &RankIndex| !subject.times[rank].has_gpu() && subject.times[rank].main_thread.is_some();
+    suspect.is_uneven()
+        && suspect.others.len() < 3
+        && suspect.ranks.iter().all(is_on_cpus)
+        && suspect.saving_ns < subject.share_ns(CORE_SPEEDS / 2.0)
+        && useful_ns(&suspect.ranks) < (1.0 + CORE_SPEEDS) * useful_ns(&suspect.others)
+}
+
 fn trial(table: (usize, &Table), columns: &[usize], suspect: Suspect, is_everybody: bool) -> Trial {
     let cut = |is_shared| Levelling::cut(table, columns, (&suspect.ranks, &suspect.others), is_shared);
     let mend = Change::Level(if is_everybody { Levelling::even(table, columns) } else { cut(true) });
@@ -121,7 +136,10 @@ fn belongs(column: &Column, members: &[RankIndex], split: &Split) -> bool {
         (column.mean_ns(&split.late), column.mean_ns(&split.rest), column.most_ns(members));
     let is_theirs =
         column.most_ns(&split.late) == most_ns || 2.0 * (late_ns - usual_ns) >= most_ns as f64 - usual_ns;
-    is_theirs || (column.caused_ns(&split.rest) as f64) < HARDLY_ANY * (usual_ns - late_ns)
+    let surplus_ns = median(split.rest.iter().map(|&rank| column.totals[rank])).unwrap_or(0) as f64 - late_ns;
+    is_theirs
+        || 2.0 * surplus_ns >= usual_ns - late_ns
+            && (column.caused_ns(&split.rest) as f64) < HARDLY_ANY * surplus_ns
 }
 
 /// The first of `columns` is the one that led to them. `None` if the excess is small, or is only the chance
@@ -141,6 +159,7 @@ fn judge(
         late_ns: columns.iter().map(|column| column.mean_ns(&late)).sum(),
         usual_ns: columns.iter().map(|column| column.mean_ns(&rest)).sum(),
         instances: late.iter().map(|&rank| lead.counts[rank]).max().unwrap_or(1),
+        is_own_duty: lead.mean_ns(&rest) < HARDLY_ANY * lead.mean_ns(&late),
         ..Suspect::new(Pattern::Straggler, late, rest)
     };
     if suspect.excess_ns() < least_ns(subject) as f64 {
@@ -220,6 +239,15 @@ fn is_serial(subject: &Subject, observed: &Observations, lead: &Column, suspect:
     let &[rank] = &suspect.ranks[..] else { return Ok(false) };
     let awaited = lead.activities.iter().copied().max_by_key(|&id| (observed.costs.of(rank, id), id));
     let Some(activity) = awaited else { return Ok(false) };
+    // A loop that goes round more often on one rank has stretches that only that rank sees.
+    let count = |rank: RankIndex, id| f64::from(observed.work.effort(rank, id).count);
+    let is_more_of_the_same = |&id: &ActivityId| {
+        let usual = mean(suspect.others.iter().map(|&other| count(other, id)));
+        usual > 0.0 && count(rank, id) >= MORE_OFTEN * usual && observed.costs.of(rank, id) > 0
+    };
+    if lead.activities.iter().any(is_more_of_the_same) {
+        return Ok(false);
+    }
     let is_rooted = |landmark| {
         let Landmark::Call { name, .. } = landmark else { return false };
         rankscope_trace::mpi_call::has_root(subject.timeline.string(name))
@@ -234,7 +262,7 @@ fn is_serial(subject: &Subject, observed: &Observations, lead: &Column, suspect:
     let may_be_alone = usual_ns < HARDLY_ANY * late_ns
         && 2.0 * late_ns >= suspect.excess_ns()
         && (is_roots_turn || is_its_own);
-    Ok(may_be_alone && others_blocked(subject, rank, activity)? >= ALONE)
+    Ok(may_be_alone && others_blocked(subject, rank, &[activity])? >= ALONE)
 }
 
 /// Whether the late ranks are all those of a few nodes, and are slower at everything. Where only one

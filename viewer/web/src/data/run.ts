@@ -56,6 +56,12 @@ export abstract class Run {
   /** A rank's first event after a time, or its last before it, whose name holds the text. */
   abstract find(rank: number, text: string, time: number, isBackward: boolean): Promise<Found | null>;
 
+  /** The ranks of this step's first finding. */
+  blamed(): number[] {
+    const { findings, step } = this.content.report;
+    return findings.find((it) => it.step === step)?.ranks ?? [];
+  }
+
   rank(rank: number): Rank | undefined {
     return this.ranks.get(rank);
   }

@@ -11,9 +11,9 @@ import { duration, percent, tick } from "../words";
 import { go, rankLink, viewOf } from "./links";
 
 export function rankBars(run: Run): Child {
-  const { ranks, window_ns, findings } = run.content.report;
+  const { ranks, window_ns } = run.content.report;
   if (!window_ns || ranks.every((it) => it.useful_ns === null)) return null;
-  const blamed = new Set(findings[0]?.ranks);
+  const blamed = new Set(run.blamed());
   const marked = ranks.flatMap((it, nth) => (blamed.has(it.rank) && blamed.size < ranks.length ? nth : []));
   const shared = {
     marked,

@@ -6,6 +6,7 @@ import { type Child, el } from "../dom";
 import { ofFinding, toAddress } from "../timeline/view";
 import { beside, card } from "../widgets/card";
 import { count, counted, duration, percent, spaced } from "../words";
+import { account } from "./account";
 import { efficiency } from "./efficiency";
 import { heatMap } from "./heat";
 import { iterations } from "./iterations";
@@ -25,6 +26,7 @@ export function summary(run: Run): Child[] {
         { className: "warning", href: "#quality" },
         `${counted(warnings.length, "warning")} about the data: ${warnings[0] ?? ""}`,
       ),
+    account(report),
     report.findings.length > 0 && el("ol", "findings", ...report.findings.map((it) => finding(run, it))),
     !isStuck &&
       report.positions.length > 0 &&
@@ -42,15 +44,18 @@ function finding(run: Run, it: Finding): HTMLElement {
     it.kind === "hang"
       ? `for ${duration(it.saving_ns)}`
       : `a fix saves about ${duration(it.saving_ns)} (${percent(it.saving_share)})`;
+  const isShown = it.step === run.content.report.step;
   const link = el(
     "a",
-    { href: toAddress(run, ofFinding(run, it)) },
+    isShown ? { href: toAddress(run, ofFinding(run, it)) } : "",
     el(
       "div",
       "heading",
       el("b", "", spaced(it.kind).replace("gpu", "GPU")),
       it.saving_ns > 0 && el("span", "", saving),
-      el("span", "go", it.worst ? "See the worst instance →" : "See the timeline →"),
+      isShown
+        ? el("span", "go", it.worst ? "See the worst instance →" : "See the timeline →")
+        : el("span", "", `in step ${it.step}, which `, el("code", "", `rankscope view --step ${it.step}`), " shows"),
     ),
     el("p", "", it.text),
     it.next_step && el("p", "next", el("b", "", "Next: "), it.next_step),

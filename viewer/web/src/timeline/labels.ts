@@ -8,7 +8,7 @@ export function labels(scene: Scene, toggle: (rank: number) => void): HTMLElemen
   const { findings } = scene.run.content.report;
   const finding = findings[(scene.view.finding ?? 0) - 1];
   // With no finding chosen, the first one's ranks are still worth pointing out.
-  const causes = finding?.worst ? [finding.worst.rank] : ((finding ?? findings[0])?.ranks ?? []);
+  const causes = finding?.worst ? [finding.worst.rank] : (finding?.ranks ?? scene.run.blamed());
   const areAll = !finding && causes.length === scene.run.content.ranks_captured;
   const label = (row: Row) => {
     const style = { top: `${row.y}px`, height: `${row.height}px`, lineHeight: `${row.height}px` };
