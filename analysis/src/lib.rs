@@ -28,6 +28,7 @@ pub use findings::long_task::LongTask;
 pub use findings::no_core::NoCore;
 pub use findings::pipeline::Pipeline;
 pub use findings::shared_cores::SharedCores;
+pub use findings::slow_core::SlowCore;
 pub use findings::slow_link::SlowLink;
 pub use findings::straggler::*;
 pub use findings::{Evidence, Finding, FindingKind, WorstInstance};

@@ -81,6 +81,8 @@ pub enum Definition {
         /// It was running again.
         end_ns: u64,
     },
+    /// How often a second its threads would get through a fixed loop, on average so far.
+    CoreSpeed(u64),
     /// What the process passed to `exit`, or returned from `main`.
     ExitCode(u8),
     /// Something that could not be recorded, and why, for the report.

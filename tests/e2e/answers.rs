@@ -85,7 +85,11 @@ fn the_line_that_makes_a_rank_late_is_named_and_not_the_hottest() {
     let (lab, place) = (lab(), format!("causes.c:{line}"));
     let first = &lab.profile("mpirun -n 2 ./causes line 1").report["findings"][0];
     assert_eq!(first["ranks"], json!([1]), "{first}");
-    assert!(first["where"].as_str().unwrap().contains("force") && first["text"].as_str().unwrap().contains(&place), "{first}");
+    assert!(
+        first["where"].as_str().unwrap().contains("force")
+            && first["text"].as_str().unwrap().contains(&place),
+        "{first}"
+    );
     assert!(lab.ok("rankscope report run0").contains(&place));
 }
 
@@ -94,7 +98,9 @@ fn a_straggler_in_the_first_steps_is_not_warm_up() {
     require!(Program("mpirun"), Tool("nvidia"));
     let lab = Lab::local();
     let headers = r#"-I"$REPOSITORY/target/tools/nvidia/include/nvtx3""#;
-    lab.ok(&format!(r#"mpicc -g -O1 -pthread -DRANGES {headers} -o causes "$REPOSITORY/tests/programs/causes.c" -ldl"#));
+    lab.ok(&format!(
+        r#"mpicc -g -O1 -pthread -DRANGES {headers} -o causes "$REPOSITORY/tests/programs/causes.c" -ldl"#
+    ));
     assert_late("early", &lab.profile(&format!("{FOUR} early 2")).report["findings"][0], 2, 25.0 * 30.0);
 }
 
@@ -102,7 +108,8 @@ fn a_straggler_in_the_first_steps_is_not_warm_up() {
 fn every_step_is_judged_and_not_only_the_longest() {
     require!(Program("mpirun"));
     let lab = lab();
-    let steps = format!("{FOUR} barrier 1; mpirun -n 2 sh -c \"./causes listener; sleep 1\"; {FOUR} barrier 1");
+    let steps =
+        format!("{FOUR} barrier 1; mpirun -n 2 sh -c \"./causes listener; sleep 1\"; {FOUR} barrier 1");
     let report = lab.profile(&format!("sh -c '{steps}'")).report;
     assert_eq!((&report["step"], &report["verdict"]["kind"]), (&json!(1), &json!("loss")));
     let findings = report["findings"].as_array().unwrap();
@@ -112,7 +119,10 @@ fn every_step_is_judged_and_not_only_the_longest() {
     assert!(report["verdict"]["text"].as_str().unwrap().contains("steps 0,2"), "{}", report["verdict"]);
     if crate::support::is_met(Tool("browser")) {
         let page = lab.browse("summary_words.js", &["run0/report.html"]);
-        assert!(page.contains("rankscope view --step 2") && page.contains("Waiting for another rank"), "{page}");
+        assert!(
+            page.contains("rankscope view --step 2") && page.contains("Waiting for another rank"),
+            "{page}"
+        );
     }
 }
 
@@ -122,7 +132,8 @@ fn a_job_that_stood_still_is_told_so_and_no_rank_is_blamed() {
     let lab = Lab::local();
     lab.compile("tests/programs/steady.c");
     let job = lab.start("rankscope run -o run -- mpirun --oversubscribe -n 4 ./steady 100 0 10000");
-    let ranks = Vec::from_iter((0..4).map(|rank| lab.await_file(&format!("pid.{rank}")).trim().to_owned())).join(" ");
+    let ranks =
+        Vec::from_iter((0..4).map(|rank| lab.await_file(&format!("pid.{rank}")).trim().to_owned())).join(" ");
     lab.ok(&format!("sleep 0.3; kill -STOP {ranks}; sleep 1.5; kill -CONT {ranks}"));
     assert!(job.wait().status.success());
     let report = lab.run("run").report;

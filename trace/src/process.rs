@@ -48,6 +48,8 @@ pub struct ProcessInfo {
     pub skips: Vec<Skip>,
     /// When it was stopped or frozen, in order and with no overlap.
     pub stops: Vec<Stop>,
+    /// How often a second its cores got through the probe's fixed loop, on average.
+    pub core_speed: Option<i64>,
     /// From here on there are only [`ProcessInfo::late_totals`], because the size budget was spent.
     pub detail_end: Option<NodeTime>,
     /// What happened after [`ProcessInfo::detail_end`].

@@ -9,6 +9,7 @@ pub(crate) mod long_task;
 pub(crate) mod no_core;
 pub(crate) mod pipeline;
 pub(crate) mod shared_cores;
+pub(crate) mod slow_core;
 pub(crate) mod slow_link;
 pub(crate) mod straggler;
 pub(crate) mod thresholds;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BlockingCopies, Delay, ExposedCommunication, GrowingImbalance, Hang, LaunchBound, LongTask, Name, NoCore,
-    Pipeline, SharedCores, SharedGpu, SlowGpu, SlowLink, Straggler, Synchronisation,
+    Pipeline, SharedCores, SharedGpu, SlowCore, SlowGpu, SlowLink, Straggler, Synchronisation,
 };
 
 /// Something that is wrong.
@@ -32,7 +33,7 @@ pub struct Finding {
     pub ranks: Vec<u32>,
     /// What they are doing, if that is known.
     pub place: Option<Name>,
-    /// The function that samples name, after its callers. Empty if they name none.
+    /// The function that samples name, after its callers and before any library function under it. Empty if they name none.
     pub path: Vec<String>,
     /// The wall time that a fix would save. Uneven work is fixed by sharing it evenly.
     pub saving_ns: i64,
@@ -129,6 +130,8 @@ pub enum Evidence {
     SharedCores(SharedCores),
     /// See [`FindingKind::NoCore`].
     NoCore(NoCore),
+    /// See [`FindingKind::SlowCore`].
+    SlowCore(SlowCore),
     /// See [`FindingKind::Pipeline`].
     Pipeline(Pipeline),
     /// See [`FindingKind::Turns`].
@@ -156,6 +159,7 @@ impl Evidence {
             Evidence::SharedGpu(_) => FindingKind::SharedGpu,
             Evidence::SharedCores(_) => FindingKind::SharedCores,
             Evidence::NoCore(_) => FindingKind::NoCore,
+            Evidence::SlowCore(_) => FindingKind::SlowCore,
             Evidence::Pipeline(_) => FindingKind::Pipeline,
             Evidence::Turns(_) => FindingKind::Turns,
             Evidence::LongTask(_) => FindingKind::LongTask,
@@ -200,6 +204,8 @@ pub enum FindingKind {
     SharedCores,
     /// Ranks have work and no core.
     NoCore,
+    /// Some ranks' cores run the same code more slowly.
+    SlowCore,
     /// Ranks wait while a pipeline fills and drains.
     Pipeline,
     /// Ranks work one at a time.

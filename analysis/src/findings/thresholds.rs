@@ -131,6 +131,8 @@ pub const MAX_IDLE_UTILISATION: f64 = 5.0;
 pub const LACKING: f64 = 0.15;
 /// That is a finding from this share of the window. The agent and the system take a little from any full node.
 pub const LEAST_LACK_SHARE: f64 = 0.05;
+/// A core is slow if a fixed loop takes this many times as long on it.
+pub const LEAST_CORE_SLOWDOWN: f64 = 1.03;
 /// A thread is busy if it wants a CPU for this share of its rank's life.
 pub const BUSY: f64 = 0.25;
 /// Threads that wait for a CPU for less of that time are taking turns.

@@ -1,6 +1,6 @@
 //! The machine as a cause.
 
-use rankscope_analysis::FindingKind::{NoCore, Straggler};
+use rankscope_analysis::FindingKind::{NoCore, SlowCore, Straggler};
 use rankscope_analysis::{AccountKind, Report, Verdict};
 use rankscope_trace::State::{Runnable, Running};
 
@@ -40,6 +40,30 @@ fn where_all_lack_cores_alike_no_rank_is_blamed_for_it() {
         (blamed(&uneven), uneven.findings[0].place.clone()),
         (vec![(Straggler, vec![1])], Some(given("solve")))
     );
+}
+
+#[test]
+fn a_slower_core_is_told_from_more_work() {
+    // The others need 20 ms for each of two functions, on cores of speed 1,000.
+    let with_rank_2 = |[solve, mix]: [i64; 2], speed: i64| {
+        let mut program = Program::new(4, 0);
+        for _ in 0..16 {
+            for rank in 0..4 {
+                program.spend(rank, Running, &["solve", "main"], if rank == 2 { solve } else { 20 });
+                program.spend(rank, Running, &["mix", "main"], if rank == 2 { mix } else { 20 });
+            }
+            program.allreduce(1);
+        }
+        let speed = |rank| Some(if rank == 2 { speed } else { 1000 });
+        report(
+            program.sketch_as(&program.everybody(), |run, rank| run.change(|it| it.core_speed = speed(rank))),
+        )
+    };
+    let slow = with_rank_2([28, 28], 750);
+    assert_eq!((blamed(&slow), slow.findings[0].saving_ns), (vec![(SlowCore, vec![])], 256_000_000));
+    for (work, speed) in [([28, 28], 1000), ([60, 60], 750), ([54, 20], 750)] {
+        assert_eq!(blamed(&with_rank_2(work, speed)), [(Straggler, vec![2])], "{work:?} at {speed}");
+    }
 }
 
 #[test]

@@ -280,6 +280,7 @@ impl Builder {
                 let (start, end) = (NodeTime::from_ns(start_ns), NodeTime::from_ns(end_ns));
                 self.info.stops.push(Stop { start, end })
             }
+            Definition::CoreSpeed(speed) => self.info.core_speed = Some(speed as i64),
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),
         }

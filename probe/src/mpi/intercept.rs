@@ -14,7 +14,8 @@ use super::table::{FUNCTIONS, Row};
 use super::target::{Export, Target};
 use super::thread::{self, Lane, Local, Record};
 use super::{communicator, large_count};
-use crate::{contained, recorder};
+use crate::contained;
+use crate::recorder::{self, core_speed};
 
 /// Polls with less than this between them are one wait. With more, the program is working.
 const POLL_GAP_NS: u64 = 2_000;
@@ -123,6 +124,9 @@ unsafe fn record<const COPY: usize>(
     .is_some();
     let start_ns = call.lane.clock.now_ns();
     call.enter(row::<COPY>(export) as u16, start_ns, site);
+    if start_ns >= call.lane.next_lap_ns {
+        call.lane.next_lap_ns = core_speed::run_lap();
+    }
     if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
         contained(save);
     }
@@ -182,6 +186,7 @@ fn wake() -> bool {
 fn save() {
     if let Some(recorder) = recorder::current() {
         recorder.define_new_modules();
+        core_speed::so_far().inspect(|(_, speed)| recorder.define(speed));
         recorder.save_unless_attended();
     }
 }

@@ -18,6 +18,8 @@ const CALL_WORDS: usize = 4;
 pub struct Lane {
     pub ring: Producer<'static>,
     pub clock: QuickClock,
+    /// When the core's speed is next to be measured.
+    pub next_lap_ns: u64,
     /// The handles that a wait was given; MPI overwrites those that it completes.
     pub requests: Vec<u64>,
     /// Stands in where the application ignores statuses.
@@ -110,6 +112,7 @@ impl Pooled for Lane {
         Lane {
             ring,
             clock: QuickClock::new(),
+            next_lap_ns: 0,
             requests: Vec::with_capacity(256),
             statuses: vec![[0; 4]; 256],
             words: [0; _],

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rankscope_spool::{Definition, Drain, clock, limits};
 
-use super::Recorder;
 use super::stop_watch::StopWatch;
+use super::{Recorder, core_speed};
 use crate::threads;
 
 /// How long a thread of the application waits for a save that it has asked for.
@@ -46,13 +46,18 @@ impl DrainThread {
 fn run(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
     recorder.spool.hold_lifeline();
     let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
-    let mut next_look_ns = 0;
+    let (mut next_look_ns, mut laps_told) = (0, 0);
     let mut stop_watch = StopWatch::start();
     loop {
         // Each waking interrupts the rank, whose core this thread shares.
         let request = requests.recv_timeout(Duration::from_millis(if is_busy { 10 } else { 50 })).ok();
         if let Some(stop) = stop_watch.end_round() {
             recorder.define(&Definition::Stop { start_ns: stop.start, end_ns: stop.end });
+        }
+        // A rank that is killed never reaches `MPI_Finalize`, which tells the last figure.
+        if let Some((laps, speed)) = core_speed::so_far().filter(|(laps, _)| *laps >= 2 * laps_told) {
+            recorder.define(&speed);
+            laps_told = laps;
         }
         let now_ns = clock::now_ns();
         let is_alone = !recorder.is_attended(now_ns);

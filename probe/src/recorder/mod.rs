@@ -1,5 +1,6 @@
 //! The process's one spool, from waking to exit, and what every source records through.
 
+pub mod core_speed;
 mod drain_thread;
 pub mod lane;
 mod stop_watch;

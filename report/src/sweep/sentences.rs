@@ -157,6 +157,7 @@ fn pattern(kind: FindingKind) -> Option<&'static str> {
         FindingKind::Serial => "one rank works while all the others wait",
         FindingKind::Pipeline => "ranks wait while a pipeline fills and drains",
         FindingKind::SlowLink => "messages between two nodes are slow",
+        FindingKind::SlowCore => "some cores run more slowly than the others",
         FindingKind::SlowGpu => "the same kernels take longer on one GPU",
         FindingKind::SharedGpu => "ranks share a GPU while another is idle",
         FindingKind::SharedCores => "ranks or threads are pinned to the same cores",

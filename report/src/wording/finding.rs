@@ -49,6 +49,7 @@ impl WordedFinding<'_> {
             Evidence::Pipeline(pipeline) => lateness::explain(finding, &pipeline.delay),
             Evidence::LongTask(task) => lateness::long_task(finding, task),
             Evidence::NoCore(lack) => no_core::explain(finding, lack),
+            Evidence::SlowCore(slow) => lateness::slow_core(finding, slow),
             Evidence::SlowLink(link) => lateness::slow_link(finding, link),
             Evidence::SlowGpu(slow) => gpu::slow_gpu(slow),
             Evidence::ExposedCommunication(exposed) => gpu::exposed_communication(finding, exposed),
@@ -60,6 +61,7 @@ impl WordedFinding<'_> {
         };
         let place = match (&finding.evidence, &finding.place) {
             (Evidence::SlowLink(link), _) => Some(link.nodes.join(" and ")),
+            (Evidence::SlowCore(_), _) => Some(finding.nodes.join(" and ")),
             (_, Some(Name::Given(name))) => Some(name.clone()),
             (_, place) => place.as_ref().map(|code| brief(&names::name(code))),
         };

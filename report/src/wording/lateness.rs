@@ -2,7 +2,7 @@
 
 use rankscope_analysis::{
     ActivityKind, CallPath, CallSite, Delay, Evidence, Excess, Finding, FindingKind, Location, LongTask,
-    Manner, Name, Peers, Sampled, SlowLink, Straggler, Workload, brief,
+    Manner, Name, Peers, Sampled, SlowCore, SlowLink, Straggler, Workload, brief,
 };
 use rankscope_trace::State;
 
@@ -51,6 +51,22 @@ pub(super) fn long_task(finding: &Finding, task: &LongTask) -> Explanation {
     Explanation::new(text, "Hand out the longest tasks first, or split them.")
 }
 
+pub(super) fn slow_core(finding: &Finding, slow: &SlowCore) -> Explanation {
+    let text = format!(
+        "The work of {} takes {:.2}x as long as the others', but a fixed loop takes {:.2}x as long there too. So the cores \
+         are slower, and there is no sign of more work.",
+        numbered("rank", slow.ranks.clone()),
+        slow.work_slowdown,
+        slow.slowdown,
+    );
+    let next_step = format!(
+        "Run again, and leave the code alone. If it stays, look on {} for a busy second hardware thread, a lowered \
+         clock, or cores of two kinds.",
+        nodes(&finding.nodes)
+    );
+    Explanation::new(text, next_step)
+}
+
 pub(super) fn slow_link(finding: &Finding, link: &SlowLink) -> Explanation {
     let text = format!(
         "The quickest of {} under {} bytes {} {} took {}. Between other nodes it takes {}.{}",
@@ -75,12 +91,12 @@ fn reservations(finding: &Finding, needs_other_fixes: bool) -> String {
     hidden.into_iter().chain(finding.below_clock_bound.then_some(clocks)).collect()
 }
 
-/// `KSPSolve > MatMult (matrix.c:31), under dgemm_`.
+/// `KSPSolve > MatMult (matrix.c:31) > dgemm_`.
 fn call_path(path: &CallPath) -> String {
     let shown = &path.functions[path.functions.len().saturating_sub(3)..];
     let shown = shown.strip_prefix(&["main".to_string()]).filter(|rest| !rest.is_empty()).unwrap_or(shown);
     let line = path.line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
-    let callee = path.callee.as_ref().map(|callee| format!(", under {}", brief(callee))).unwrap_or_default();
+    let callee = path.callee.as_ref().map(|callee| format!(" > {}", brief(callee))).unwrap_or_default();
     format!("{}{line}{callee}", Vec::from_iter(shown.iter().map(|function| brief(function))).join(" > "))
 }
 

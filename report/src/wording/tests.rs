@@ -28,10 +28,6 @@ fn words(given: Value) -> String {
 fn findings_and_warnings_keep_their_wording() {
     for snapshot in include_str!("snapshots.txt").trim_end().split("\n\n") {
         let (given, expected) = snapshot.split_once('\n').unwrap();
-        if std::env::var_os("SHOW").is_some() {
-            println!("@@{given}\n{}\n@@", words(serde_json::from_str(given).unwrap()));
-            continue;
-        }
         assert_eq!(words(serde_json::from_str(given).unwrap()), expected);
     }
 }

@@ -143,6 +143,7 @@ fn on_a_fix(report: &Report, alike: &Alike) -> String {
         ) => {
             format!("Evening out {who}")
         }
+        (FindingKind::SlowCore, _) => "No rank is at fault. Cores of equal speed".into(),
         (FindingKind::Jitter, _) => "Keeping the ranks in step".into(),
         (FindingKind::Serial, _) => format!("Sharing out the serial work of {who}"),
         (FindingKind::Turns, _) => "Letting the ranks work at once".into(),

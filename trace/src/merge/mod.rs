@@ -170,6 +170,7 @@ fn rank_row(id: usize, step: u32, file: &RankFile, store: &EventStore, alignment
         gaps: process.gaps.iter().map(gap).collect(),
         skips: store.translate_skips(id, &process.skips).iter().map(|it| it.on_clock(align)).collect(),
         stops: process.stops.iter().map(stop).collect(),
+        core_speed: process.core_speed,
         detail_end_ns: process.detail_end.map(align),
         late_totals: process.late_totals.clone(),
         thread_names: process.thread_names.clone(),

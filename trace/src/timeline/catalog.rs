@@ -20,7 +20,8 @@ pub(crate) const FORMAT: Format = Format {
         CREATE TABLE ranks (id INTEGER PRIMARY KEY, step INT, rank INT, node TEXT, pid INT, command TEXT,
             active BOOLEAN, mpi_library TEXT, start_ns INT, end_ns INT, ending TEXT, gaps JSON_TEXT,
             detail_end_ns INT, late_totals JSON_TEXT, thread_names JSON_TEXT, warnings JSON_TEXT,
-            exit_code INT, death JSON_TEXT, is_under_hydra BOOLEAN, skips JSON_TEXT, stops JSON_TEXT);
+            exit_code INT, death JSON_TEXT, is_under_hydra BOOLEAN, skips JSON_TEXT, stops JSON_TEXT,
+            core_speed INT);
         CREATE TABLE gpus (device INTEGER PRIMARY KEY, uuid TEXT, name TEXT, node TEXT, driver TEXT,
             properties JSON_TEXT);
         CREATE TABLE gpu_blocks (device INT, first_ns INT, data BLOB);
@@ -171,6 +172,9 @@ pub struct Rank {
     /// When it was stopped or frozen, in order and with no overlap.
     #[serde(default)]
     pub stops: Vec<Stop<RunTime>>,
+    /// How often a second its cores got through the probe's fixed loop, on average.
+    #[serde(default)]
+    pub core_speed: Option<i64>,
     /// From here on there are only `late_totals`.
     pub detail_end_ns: Option<RunTime>,
     /// What happened after that.

@@ -28,7 +28,12 @@ type Weights = FxHashMap<StackId, i64>;
 
 /// One for all ranks, and if the step's first finding blames some, one for them and one for the rest.
 pub fn of(timeline: &Timeline, ranks: &[Rank], report: &Report) -> Result<Vec<Flame>> {
-    let mut blamed = report.findings.iter().find(|it| Some(it.step) == report.step).map(|it| it.ranks.clone()).unwrap_or_default();
+    let mut blamed = report
+        .findings
+        .iter()
+        .find(|it| Some(it.step) == report.step)
+        .map(|it| it.ranks.clone())
+        .unwrap_or_default();
     blamed.sort_unstable();
     let weigh = |is_blamed: bool| {
         let add = |mut weights: Weights, rank: &Rank| {

@@ -14,7 +14,7 @@ use crate::math::statistics::mean;
 use crate::rank_index::RankIndex;
 use crate::{
     ActivityKind, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner, Name,
-    Peers, Pipeline, SlowLink, Straggler, Workload, WorstInstance,
+    Peers, Pipeline, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
 };
 
 /// What the late ranks spend most of their extra time on.
@@ -104,17 +104,14 @@ impl Suspect {
             .and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.ranks));
         let nodes: BTreeSet<&str> = self.ranks.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
 
-        let path = sampled
-            .as_ref()
-            .and_then(|it| it.path.as_ref())
-            .map(|it| it.functions.clone())
-            .unwrap_or_default();
+        let call_path = sampled.as_ref().and_then(|it| it.path.as_ref());
+        let path = call_path.iter().flat_map(|it| it.functions.iter().chain(&it.callee)).cloned().collect();
         let is_telling = |it: &&Focus| {
             it.label.kind == ActivityKind::Range
                 && (it.late_ns >= TELLING_RANGE * it.usual_ns || !self.has_peers())
         };
         let range = focus.as_ref().filter(is_telling).map(|focus| focus.label.name.clone());
-        let function = path.last().cloned().map(Name::Given);
+        let function = call_path.and_then(|it| it.functions.last()).cloned().map(Name::Given);
         let place = range.or(function).or(focus.as_ref().map(|focus| focus.label.name.clone()));
         let state = match self.pattern {
             Pattern::NoCore(_) => Some(State::Runnable),
@@ -137,16 +134,35 @@ impl Suspect {
             needs_other_fixes: self.is_hidden,
         };
         let saving_ns = if is_waste { self.saving_if_removed_ns } else { self.saving_ns };
+        let nodes = nodes.into_iter().map(String::from).collect();
+        if let Some(slow) = self.slow_core(subject).filter(|slow| slow.explains(&delay)) {
+            let finding = Finding::new(Evidence::SlowCore(slow), Vec::new(), None, self.saving_if_removed_ns);
+            return Finding { nodes, state, ..finding };
+        }
         Finding {
             path,
             saving_if_removed_ns: Some(self.saving_if_removed_ns),
-            nodes: nodes.into_iter().map(String::from).collect(),
+            nodes,
             late_ns,
             state,
             below_clock_bound: self.is_below_clock_bound(subject, late_ns),
             worst: self.worst(subject, observed),
             ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, saving_ns)
         }
+    }
+
+    /// `None` unless its ranks take longer over the same code as others, and the speed of all their cores is known.
+    fn slow_core(&self, subject: &Subject) -> Option<SlowCore> {
+        use Pattern::*;
+        let speed = |ranks: &[RankIndex]| {
+            let speeds = ranks.iter().map(|&rank| Some(subject.ranks[rank].core_speed? as f64));
+            Some(mean(speeds.collect::<Option<Vec<f64>>>()?))
+        };
+        matches!(self.pattern, Straggler | Episode | Imbalance | Growing(..)).then_some(SlowCore {
+            ranks: subject.ranks_at(&self.ranks),
+            slowdown: speed(&self.others)? / speed(&self.ranks)?,
+            work_slowdown: self.late_ns / self.usual_ns,
+        })
     }
 
     fn excess(&self, Focus { label, late_ns, usual_ns, .. }: Focus) -> Excess {

@@ -179,22 +179,13 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>,
     if may_hide {
         share_hidden_savings(subject, &mut suspects, next(), next());
     }
-    if std::env::var_os("DBG").is_some() {
-        for it in &suspects {
-            eprintln!(
-                "DBG {:?} {:?} late {} usual {} recurs {} save {} {}",
-                std::mem::discriminant(&it.pattern),
-                it.ranks,
-                it.late_ns / 1e6,
-                it.usual_ns / 1e6,
-                it.recurs,
-                it.saving_ns / 1000000,
-                it.saving_if_removed_ns / 1000000
-            );
-        }
-    }
-    let is_large =
-        |it: &&Suspect| it.is_uneven() && it.saving_if_removed_ns >= subject.share_ns(MOST_UNPROVEN);
+    // Where ranks never all meet, a replay cannot tell in which instances an excess lies, and saves too little.
+    let cost_ns = |it: &Suspect| {
+        let caused_ns: i64 = it.ranks.iter().map(|&rank| observed.costs.of_rank(rank)).sum();
+        let stall_ns = (it.excess_ns() as i64).min(caused_ns / it.others.len().max(1) as i64);
+        it.saving_if_removed_ns.max(if it.recurs { 0 } else { stall_ns })
+    };
+    let is_large = |it: &&Suspect| it.is_uneven() && cost_ns(it) >= subject.share_ns(MOST_UNPROVEN);
     let unproven = suspects.iter().filter(is_large).find_map(|it| it.ranks.first().copied());
     suspects.retain(|suspect| !uneven::is_within_core_speeds(subject, suspect));
     suspects.retain(|suspect| suspect.matters(subject) && cores::is_notable(subject, suspect));

@@ -193,6 +193,9 @@ fn is_one_at_a_time(subject: &Subject, observed: &Observations) -> Result<bool> 
     let Some((_, _, call, _)) = code().max_by_key(|&(id, .., wait_ns)| (wait_ns, id)) else {
         return Ok(false);
     };
-    let then: Vec<ActivityId> = code().filter(|&(_, after, ..)| after == call).map(|(id, ..)| id).collect();
-    Ok(others_blocked(subject, last, &then)? >= ALONE)
+    // Its turn follows the call that lets it go, or else shows by the waiting that it causes.
+    let least_ns = HARDLY_ANY * observed.states.waited_ns(last) as f64;
+    let turn =
+        code().filter(|&(id, after, ..)| after == call || observed.costs.of(last, id) as f64 > least_ns);
+    Ok(others_blocked(subject, last, &Vec::from_iter(turn.map(|(id, ..)| id)))? >= ALONE)
 }

@@ -31,7 +31,11 @@ export function account(report: Report): Child {
     .flatMap(({ kind, share }) => {
       const [name, hue] = ENTRIES[kind];
       const style = { width: `${(100 * share) / judged}%`, backgroundColor: `var(--${hue})` };
-      return [el("div", "", name), el("div", "meter", el("i", { style })), el("b", "", percent(share / judged))];
+      return [
+        el("div", "", name),
+        el("div", "meter", el("i", { style })),
+        el("b", "", percent(share / judged)),
+      ];
     });
   const note = `Of all ranks' time after start-up. Start-up and shut-down are ${percent(1 - judged)} of the whole.`;
   return card("Where the time goes", note, el("div", "tree account", ...lines));

@@ -55,7 +55,13 @@ function finding(run: Run, it: Finding): HTMLElement {
       it.saving_ns > 0 && el("span", "", saving),
       isShown
         ? el("span", "go", it.worst ? "See the worst instance →" : "See the timeline →")
-        : el("span", "", `in step ${it.step}, which `, el("code", "", `rankscope view --step ${it.step}`), " shows"),
+        : el(
+            "span",
+            "",
+            `in step ${it.step}, which `,
+            el("code", "", `rankscope view --step ${it.step}`),
+            " shows",
+          ),
     ),
     el("p", "", it.text),
     it.next_step && el("p", "next", el("b", "", "Next: "), it.next_step),
