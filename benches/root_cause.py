@@ -55,11 +55,11 @@ class Profiler:
 
 
 def is_found(fault: Fault, report: Report, output: str) -> bool:
-    """Whether the first finding names the rank, with the function or the two call sites."""
+    """Whether the first finding names the rank, with the function, or the two call sites if a sleep has no stacks."""
     first = next(iter(report["findings"]), None)
     if first is None or first["ranks"] != [fault.rank]:
         return False
-    if fault.manner == "compute":
+    if fault.manner == "compute" or first["path"]:
         return bool(first["where"] == fault.function)
     return re.findall(r"planted\.c:(\d+)", first["where"] or "") == re.findall(r"\d+", output)
 
