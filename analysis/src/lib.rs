@@ -80,9 +80,10 @@ pub fn analyse_with(
     }
     report.findings.sort_by_key(|finding| (finding.kind != FindingKind::Hang, -finding.saving_ns));
     // A short step, such as one that copies files, need not be cleared by itself. The account still has it.
-    let large = doubts.into_iter().find(|(ns, ..)| *ns > MOST_UNCLEAR * report.account.total_ns());
+    let is_much = doubts.iter().map(|(ns, ..)| ns).sum::<f64>() > MOST_UNCLEAR * report.account.total_ns();
+    let largest = doubts.into_iter().filter(|_| is_much).max_by(|a, b| a.0.total_cmp(&b.0));
     report.verdict =
-        Verdict::of(&report, large.map(|(_, step, reason)| Reason::InStep(step, Box::new(reason))));
+        Verdict::of(&report, largest.map(|(_, step, reason)| Reason::InStep(step, Box::new(reason))));
     Ok(report)
 }
 

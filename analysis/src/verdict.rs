@@ -37,10 +37,13 @@ pub enum Reason {
     Unproven(u32, f64),
     /// This share of the ranks' time lies in calls whose partners are not known.
     Unmeasured(f64),
-    /// Too much is waiting, unexplained or not recorded, and this entry is the largest.
+    /// Too much is waiting, unexplained or not recorded, and this entry is the largest. Or it is a lack of cores
+    /// that no replay could price.
     Account(AccountKind),
     /// This share of the CPU time is spent by threads that wait for each other.
     IdleThreads(f64),
+    /// This much of the start was set apart as warm-up, which could hide a fault.
+    LongWarmup(i64),
     /// What keeps another step from being cleared.
     InStep(u32, Box<Reason>),
 }
@@ -58,7 +61,12 @@ impl Verdict {
         } else {
             let has_job_failed =
                 report.ending.is_some() || matches!(report.job.outcome, Outcome::Failed | Outcome::Killed);
-            let reason = doubt(report).or(others).or(has_job_failed.then_some(Reason::JobFailed));
+            // The account is that of all steps, so another's doubt says more than it does.
+            let (of_all, own) = match doubt(report) {
+                reason @ Some(Reason::Account(_)) => (reason, None),
+                reason => (None, reason),
+            };
+            let reason = own.or(others).or(of_all).or(has_job_failed.then_some(Reason::JobFailed));
             reason.map_or(Verdict::Healthy, Verdict::CannotTell)
         }
     }
@@ -84,10 +92,15 @@ pub fn doubt(report: &Report) -> Option<Reason> {
         report.profile.cpu.as_ref().and_then(|cpu| {
             Some(cpu.openmp_wait_ns? as f64 / (cpu.openmp_wait_ns? + cpu.work_ns).max(1) as f64)
         });
+    let is_long =
+        |&ns: &i64| expected > 1 && ns as f64 > MOST_UNCLEAR * (ns + report.window_ns.unwrap_or(0)) as f64;
+    let lacks_cores = !is_measured && share(AccountKind::NoCore) > MOST_UNCLEAR;
     unproven_cause(report)
         .or(unmeasured_share(report).map(Reason::Unmeasured))
         .or(largest.filter(|_| unclear.map(share).iter().sum::<f64>() > MOST_UNCLEAR).map(Reason::Account))
         .or(idle_threads.filter(|&share| share > MOST_UNCLEAR).map(Reason::IdleThreads))
+        .or(lacks_cores.then_some(Reason::Account(AccountKind::NoCore)))
+        .or(report.warmup_ns.filter(is_long).map(Reason::LongWarmup))
 }
 
 /// The share of the ranks' time that lies in calls and kernels whose waiting was not measured, if that is too

@@ -99,6 +99,21 @@ fn ranks_or_threads_on_the_same_cores_get_the_option_that_parts_them() {
 }
 
 #[test]
+fn threads_that_share_a_core_are_found_without_mpi() {
+    let cpus = CpuSet::parse("2");
+    let (running_ns, runnable_ns) = (Some(250 * MS), Some(750 * MS));
+    let thread =
+        ThreadPlacement { cpus: cpus.clone(), running_ns, runnable_ns, ..ThreadPlacement::default() };
+    let placement = Placement { cpus, node_cpus: 8, threads: vec![thread; 4], numa_nodes: vec![0] };
+    let sketch = Timeline::sketch()
+        .rank(0, [running(&["main"], 0, 1000)])
+        .change(|it| it.mpi_library = None)
+        .placed(placement);
+    let first = &analyse(&sketch.build().unwrap(), None).unwrap().findings[0];
+    assert_eq!((first.kind, first.saving_ns), (FindingKind::SharedCores, 750 * MS));
+}
+
+#[test]
 fn shared_cores_cost_nothing_where_nobody_waits_for_the_threads_that_share_them() {
     assert!(crowding(&[&[("0", 500, 500)], &[("1", 1000, 0)], &[("0", 500, 500)]]).is_none());
     assert!(crowding(&[&[("0", 1000, 0), ("1", 500, 500), ("1", 500, 500)]]).is_none());

@@ -108,8 +108,8 @@ fn a_straggler_in_the_first_steps_is_not_warm_up() {
 fn every_step_is_judged_and_not_only_the_longest() {
     require!(Program("mpirun"));
     let lab = lab();
-    let steps =
-        format!("{FOUR} barrier 1; mpirun -n 2 sh -c \"./causes listener; sleep 1\"; {FOUR} barrier 1");
+    lab.compile("tests/programs/steady.c");
+    let steps = format!("{FOUR} barrier 1; mpirun -n 2 ./steady 150 0 10000; {FOUR} barrier 1");
     let report = lab.profile(&format!("sh -c '{steps}'")).report;
     assert_eq!((&report["step"], &report["verdict"]["kind"]), (&json!(1), &json!("loss")));
     let findings = report["findings"].as_array().unwrap();

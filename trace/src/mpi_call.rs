@@ -127,6 +127,14 @@ pub fn is_unlock(name: &str) -> bool {
     matches!(name, "MPI_Win_unlock" | "MPI_Win_unlock_all")
 }
 
+/// Whether it can change what another rank reads from a window.
+pub fn may_write_window(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["mpi_win_", "put", "accumulate", "fetch_and_op", "compare_and_swap"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
 /// Whether a collective has a root. NCCL names its calls alike.
 pub fn has_root(name: &str) -> bool {
     let name = name.to_lowercase();

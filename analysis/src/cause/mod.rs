@@ -17,6 +17,8 @@ mod traffic;
 mod waits;
 mod work;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use rankscope_trace::matching::{Instance, Library, Matched};
 use rankscope_trace::timeline::Rank;
@@ -32,8 +34,8 @@ use self::traffic::Traffic;
 use self::waits::WaitStates;
 use self::work::Work;
 use crate::account::Blocked;
-use crate::findings::gpu;
 use crate::findings::thresholds::MOST_UNMEASURED;
+use crate::findings::{gpu, shared_cores};
 use crate::graph::{Activity, ActivityId, Graph, Observer, ends_apart_ns};
 use crate::math::statistics::mean;
 use crate::measure::gpu::RankUsage;
@@ -156,7 +158,8 @@ pub fn trace(
     let seen: Vec<RankIndex> =
         RankIndex::up_to(ranks.len()).filter(|&rank| times[rank].useful_ns.is_some()).collect();
     if seen.is_empty() || window.length_ns() == 0 {
-        return Ok(Causes::default());
+        let findings = Vec::from_iter(shared_cores::without_a_replay(timeline, ranks, window.length_ns()));
+        return Ok(Causes { findings, ..Causes::default() });
     }
     let mut matches = Matches {
         window,
@@ -296,7 +299,7 @@ fn explain(
     let mut findings: Vec<Finding> = findings.collect();
     // A rank that is late only for lack of a core has one finding, which says so.
     let is_of_cores = |it: &Finding| matches!(it.evidence, Evidence::NoCore(_) | Evidence::SharedCores(_));
-    let lacking: Vec<u32> =
+    let lacking: BTreeSet<u32> =
         findings.iter().filter(|it| is_of_cores(it)).flat_map(|it| it.ranks.clone()).collect();
     let is_lacking =
         |it: &Finding| !it.ranks.is_empty() && it.ranks.iter().all(|rank| lacking.contains(rank));

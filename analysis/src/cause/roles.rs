@@ -53,6 +53,12 @@ impl<'a> Code<'a> {
     }
 }
 
+/// Whether samples or kernels show that a rank runs what another mostly does.
+pub fn is_seen_to_run_code_of(rank: &RankTime, other: &RankTime) -> bool {
+    let (own, other) = (Code::of(rank), Code::of(other));
+    own.is_known() && other.is_known() && !other.is_foreign_to(&own)
+}
+
 /// The ranks of each role, in order, and the role of the first rank first.
 pub fn of(times: &[RankTime], ranks: &[RankIndex]) -> Vec<Vec<RankIndex>> {
     let mut codes: Vec<(RankIndex, Code)> =

@@ -7,9 +7,10 @@ use rankscope_trace::cpu::{CpuSet, ThreadPlacement};
 use rankscope_trace::timeline::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::findings::thresholds::{CONTENDED, SHORTEST_LIFE_NS};
+use crate::findings::thresholds::{CONTENDED, LEAST_SHARE, SHORTEST_LIFE_NS};
 use crate::measure::placement::busy_threads;
 use crate::rank_index::RankIndex;
+use crate::{Evidence, Finding};
 
 /// The evidence of shared cores, where they cost most.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,8 +60,13 @@ pub(crate) fn find(timeline: &Timeline, ranks: &[Rank]) -> Option<(SharedCores, 
     ranks.iter().filter(is_long).for_each(|rank| nodes.entry(&rank.node).or_default().push(rank));
     let all: Vec<Crowd> = nodes.values().flat_map(|ranks| crowds(timeline, ranks)).collect();
     let worst = all.iter().rev().max_by(|a, b| a.avoidable().total_cmp(&b.avoidable()))?;
+    let crowd_of: BTreeMap<usize, &Crowd> = all
+        .iter()
+        .rev()
+        .flat_map(|crowd| crowd.threads.iter().map(move |(rank, _)| (rank.id, crowd)))
+        .collect();
     let crowded = |(index, rank): (usize, &Rank)| {
-        let crowd = all.iter().find(|crowd| crowd.threads.iter().any(|(own, _)| own.id == rank.id))?;
+        let crowd = crowd_of.get(&rank.id)?;
         let threads = &timeline.placement(rank)?.threads;
         let main = threads.iter().find(|thread| thread.thread == rank.pid).or(threads.first())?;
         let main_waiting = main.runnable_ns.unwrap_or(0) as f64 / (rank.end_ns - rank.start_ns) as f64;
@@ -86,6 +92,16 @@ pub(crate) fn find(timeline: &Timeline, ranks: &[Rank]) -> Option<(SharedCores, 
         rank_threads: counts().max().unwrap_or(1),
     };
     Some((evidence, ranks.iter().enumerate().filter_map(crowded).collect()))
+}
+
+/// For ranks that are not seen to depend on each other. The job gains what the most crowded main thread loses.
+pub(crate) fn without_a_replay(timeline: &Timeline, ranks: &[Rank], window_ns: i64) -> Option<Finding> {
+    let (evidence, crowded) = find(timeline, ranks)?;
+    let share = crowded.iter().map(|it| it.avoidable * it.main_waiting).fold(0.0, f64::max);
+    let numbers = crowded.iter().map(|it| ranks[it.rank].rank).collect();
+    (share >= LEAST_SHARE).then(|| {
+        Finding::new(Evidence::SharedCores(evidence), numbers, None, (share * window_ns as f64) as i64)
+    })
 }
 
 /// Threads that may use the whole node are not pinned, however many they are.

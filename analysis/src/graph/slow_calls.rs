@@ -41,6 +41,8 @@ enum Group {
     Nobody,
     /// Those of a window, if they give up a lock.
     LockHolders(CommunicatorId),
+    /// Those of a window, if they may have written to it.
+    Writers(CommunicatorId),
     Members(CommunicatorId),
     /// Nothing is known about the call.
     Everybody,
@@ -64,6 +66,7 @@ impl SlowCall {
             group = match (operation.role, operation.peer) {
                 (Role::Send | Role::Receive | Role::Probe, _) => group,
                 (Role::Remote, Peer::Rank(_)) if !is_polling => Group::LockHolders(operation.communicator),
+                (Role::Remote, _) if is_polling => Group::Writers(operation.communicator),
                 _ => Group::Members(operation.communicator),
             };
             kind = match operation.role {
@@ -84,6 +87,7 @@ struct Entry {
     point: Point,
     /// Whether it has just given up a lock.
     has_unlocked: bool,
+    may_have_written: bool,
     away_ns: i64,
 }
 
@@ -144,7 +148,9 @@ impl<'a> SlowCalls<'a> {
         };
         let others: Vec<u32> = match call.group {
             Group::Nobody => Vec::new(),
-            Group::LockHolders(id) | Group::Members(id) => members(id).take(MOST_RANKS).collect(),
+            Group::LockHolders(id) | Group::Writers(id) | Group::Members(id) => {
+                members(id).take(MOST_RANKS).collect()
+            }
             Group::Everybody => self.ranks.iter().map(|rank| rank.rank).take(MOST_RANKS).collect(),
         };
         let just_before = RunTime(to.0 - LEAST_CALL_NS.max((to - from) / 4));
@@ -153,8 +159,12 @@ impl<'a> SlowCalls<'a> {
             let number = Some(lane(index, Side::Host)).filter(|&number| number != own_lane)?;
             let entry =
                 self.last_entry(&lanes.lanes[number as usize], number, [from, just_before, to], activities)?;
-            let needs_lock = matches!(call.group, Group::LockHolders(_)) && !call.peers.contains(&rank);
-            (2 * entry.away_ns >= to - from && (entry.has_unlocked || !needs_lock)).then_some(entry)
+            let can_release = match call.group {
+                Group::LockHolders(_) => entry.has_unlocked,
+                Group::Writers(_) => entry.may_have_written,
+                _ => true,
+            };
+            (2 * entry.away_ns >= to - from && (can_release || call.peers.contains(&rank))).then_some(entry)
         };
         let entries = call.peers.iter().chain(&others).filter_map(entry);
         entries.max_by_key(|entry| (entry.has_unlocked, entry.away_ns))
@@ -183,9 +193,15 @@ impl<'a> SlowCalls<'a> {
                         id: NodeId { lane: number, index: lane.taken + index as u32 - 1 },
                         time: began,
                     };
-                    let entry = found.get_or_insert(Entry { point, has_unlocked: false, away_ns: 0 });
+                    let entry = found.get_or_insert(Entry {
+                        point,
+                        has_unlocked: false,
+                        may_have_written: false,
+                        away_ns: 0,
+                    });
                     if let Activity::Mpi { name, .. } = activities.get(activity) {
                         entry.has_unlocked |= mpi_call::is_unlock(self.timeline.string(name));
+                        entry.may_have_written |= mpi_call::may_write_window(self.timeline.string(name));
                     }
                 }
             }

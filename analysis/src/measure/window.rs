@@ -66,7 +66,7 @@ impl Window {
         let overhang = excerpt::overhang(timeline, &seen, start)?.filter(|&(_, from)| from < end);
         let (end, overhang) = overhang.map_or((end, None), |(rank, from)| (from, Some((rank, end - from))));
 
-        let pauses = stopped_together(ranks);
+        let pauses = stopped_together(if seen.is_empty() { ranks.iter().collect() } else { seen.clone() });
         let without = |is_left_out: fn(Loss) -> bool| {
             let gaps = seen.iter().flat_map(|rank| &rank.gaps).filter(|gap| is_left_out(gap.cause));
             let gaps = joined(gaps.map(|gap| (gap.start, gap.end)).chain(pauses.iter().copied()).collect());
@@ -135,14 +135,22 @@ pub fn uses_gpu(timeline: &Timeline, rank: &Rank) -> bool {
     timeline.tracks(rank).iter().any(|track| track.kind.is_on_gpu())
 }
 
-/// A rank that is stopped while others go on is late, like any other.
-fn stopped_together(ranks: &[Rank]) -> Vec<(RunTime, RunTime)> {
-    let of_rank = |rank: &Rank| Vec::from_iter(rank.stops.iter().map(|stop| (stop.start, stop.end)));
+/// A rank that is stopped while others go on is late, like any other. One that has exited does not go on.
+fn stopped_together(ranks: Vec<&Rank>) -> Vec<(RunTime, RunTime)> {
+    let last = ranks.iter().map(|rank| rank.end_ns).max().unwrap_or_default();
+    let of_rank = |rank: &Rank| {
+        Vec::from_iter(
+            rank.stops
+                .iter()
+                .map(|stop| (stop.start, stop.end.min(rank.end_ns)))
+                .chain([(rank.end_ns, last)]),
+        )
+    };
     let in_both = |common: Vec<(RunTime, RunTime)>, own: Vec<(RunTime, RunTime)>| {
         let overlaps = common.iter().flat_map(|a| own.iter().map(|b| (a.0.max(b.0), a.1.min(b.1))));
         overlaps.filter(|(start, end)| start < end).collect()
     };
-    ranks.iter().map(of_rank).reduce(in_both).unwrap_or_default()
+    ranks.into_iter().map(of_rank).reduce(in_both).unwrap_or_default()
 }
 
 fn joined(mut lost: Vec<(RunTime, RunTime)>) -> Vec<(RunTime, RunTime, i64)> {

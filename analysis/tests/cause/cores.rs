@@ -3,6 +3,7 @@
 use rankscope_analysis::FindingKind::{NoCore, SlowCore, Straggler};
 use rankscope_analysis::{AccountKind, Report, Verdict};
 use rankscope_trace::State::{Runnable, Running};
+use rankscope_trace::sketch::running;
 
 use crate::program::Program;
 use crate::{blamed, entry, given, report, savings};
@@ -81,5 +82,10 @@ fn a_stop_of_all_ranks_is_a_pause_and_that_of_one_makes_it_late() {
     };
     let all = stopped(&[0, 1, 2]);
     assert_eq!((&all.verdict, entry(&all, AccountKind::Paused)), (&Verdict::Healthy, 9000));
+    let with_a_helper = program
+        .sketch_as(&[0, 1, 2], |run, _| run.stopped(220, 3220))
+        .rank(3, [running(&["main"], 0, 3400)])
+        .change(|it| it.mpi_library = None);
+    assert_eq!(report(with_a_helper).steps[0].paused_ns, Some(3_000_000_000));
     assert_eq!(blamed(&stopped(&[1])), [(Straggler, vec![1])]);
 }

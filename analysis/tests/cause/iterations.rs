@@ -1,8 +1,9 @@
 //! Iterations and warm-up.
 
 use rankscope_analysis::FindingKind::Straggler;
-use rankscope_analysis::{IterationSource, Report};
-use rankscope_trace::sketch::MS;
+use rankscope_analysis::{IterationSource, Reason, Report, Verdict};
+use rankscope_trace::Timeline;
+use rankscope_trace::sketch::{MS, Sketch, barrier, kernel};
 
 use crate::program::Program;
 use crate::{blamed, report};
@@ -86,4 +87,21 @@ fn collectives_before_and_after_a_loop_that_has_none_are_no_iterations() {
         program.allreduce(1);
     }
     assert!(report(program.sketch()).iterations.is_none());
+}
+
+#[test]
+fn a_long_warm_up_of_gpus_is_set_apart_and_clears_nobody() {
+    let with = |first_ms: i64| {
+        let step = |nth: i64| {
+            let (start, end) = (if nth == 0 { 0 } else { first_ms + 100 * (nth - 1) }, first_ms + 100 * nth);
+            [kernel("gemm", 7, start, end), barrier(end, end)]
+        };
+        let rank =
+            |run: Sketch, rank| run.rank(rank, [barrier(0, 0)].into_iter().chain((0..40).flat_map(step)));
+        report((0..2).fold(Timeline::sketch(), rank)).verdict
+    };
+    assert_eq!(
+        [with(300), with(3000)],
+        [Verdict::Healthy, Verdict::CannotTell(Reason::LongWarmup(3000 * MS))]
+    );
 }

@@ -402,7 +402,46 @@ fn a_long_task_costs_time_only_if_it_is_handed_out_late() {
 }
 
 #[test]
+fn a_long_task_that_comes_first_in_a_fixed_share_was_not_handed_out_late() {
+    let mut program = Program::new(4, 0);
+    (1..4).for_each(|worker| program.message(0, worker, 1));
+    let mut results = Vec::new();
+    for (task, worker) in (0..30).map(|task| (task, 1 + task % 3)) {
+        program.work(worker, if task == 0 { 1000 } else { 100 });
+        results.push(program.send(worker, 0, 3));
+    }
+    results.into_iter().for_each(|result| _ = program.receive(0, result, 4));
+    let report = report(program.sketch());
+    assert_eq!(blamed(&report), [(Straggler, vec![1])]);
+}
+
+#[test]
 fn slight_scatter_on_all_ranks_is_no_finding() {
     let scattered = lockstep(4, 400, |step, rank| 40 + noise(step, rank, 6));
     assert_eq!(report(scattered.sketch()).verdict, Verdict::Healthy);
+}
+
+#[test]
+fn a_rank_with_all_of_the_data_is_a_straggler_though_the_other_skips_its_calls() {
+    let mut program = Program::new(2, 0);
+    for _ in 0..12 {
+        program.all_work(|rank| if rank == 0 { 100 } else { 1 });
+        program.message(0, 1, 1);
+        program.allreduce(5);
+    }
+    assert_eq!(blamed(&report(program.sketch())), [(Straggler, vec![0])]);
+}
+
+#[test]
+fn an_excess_that_rises_and_levels_off_is_growing() {
+    let with = |extra: fn(i64) -> i64| {
+        let mut program = Program::new(4, 0);
+        for step in 0..32 {
+            program.all_work(|rank| 20 + if rank == 1 { extra(step) } else { 0 });
+            program.allreduce(1);
+        }
+        blamed(&report(program.sketch()))
+    };
+    assert_eq!(with(|step| 3 * step.min(16)), [(GrowingImbalance, vec![1])]);
+    assert_eq!(with(|step| if step < 12 { 0 } else { 48 }), [(Straggler, vec![1])]);
 }

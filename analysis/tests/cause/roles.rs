@@ -59,3 +59,18 @@ fn a_rank_with_one_more_duty_keeps_its_role() {
     let report = report(program.sketch());
     assert_eq!((roles(&report), blamed(&report)), (vec![0; 3], vec![(Straggler, vec![0])]));
 }
+
+#[test]
+fn the_middle_of_a_chain_of_three_is_no_master() {
+    let mut program = Program::new(3, 0);
+    for _ in 0..12 {
+        for (rank, ms) in [20, 50, 20].into_iter().enumerate() {
+            program.spend(rank, State::Running, &["solve", "main"], ms);
+        }
+        for (line, (from, to)) in (1..).zip([(0, 1), (1, 0), (1, 2), (2, 1)]) {
+            program.message(from, to, 10 * line);
+        }
+    }
+    let report = report(program.sketch());
+    assert_eq!((roles(&report), blamed(&report)), (vec![0; 3], vec![(Straggler, vec![1])]));
+}

@@ -50,6 +50,8 @@ fn a_loop_that_watches_a_window_waits_for_the_rank_that_writes_to_it() {
     let put = mpi("MPI_Put", 49_900, 49_950).with(Role::Remote, Whole, Rank(0), 0).in_micros();
     let report = ranks([(10_000..50_000).step_by(10).map(get).collect(), vec![put]]);
     assert_eq!((waited(&report), caused(&report)), (vec![39, 0], vec![0, 39]));
+    let bystander = mpi("MPI_Comm_dup", 49_900, 49_950).in_micros();
+    assert_eq!(caused(&ranks([(10_000..50_000).step_by(10).map(get).collect(), vec![bystander]])), [0, 0]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use rankscope_spool::clock::now_ns;
 const EVERY_NS: u64 = 5_000_000;
 const TURNS: u64 = 1024;
 /// Fewer laps than this say too little about a core whose speed varies.
-const LEAST_LAPS: u64 = 32;
+const LEAST_LAPS: u64 = 16;
 
 static LAPS: AtomicU64 = AtomicU64::new(0);
 /// Speeds are summed, and not times, so that a lap that was interrupted weighs little.

@@ -53,14 +53,14 @@ pub(super) fn long_task(finding: &Finding, task: &LongTask) -> Explanation {
 
 pub(super) fn slow_core(finding: &Finding, slow: &SlowCore) -> Explanation {
     let text = format!(
-        "The work of {} takes {:.2}x as long as the others', but a fixed loop takes {:.2}x as long there too. So the cores \
-         are slower, and there is no sign of more work.",
+        "The work of {} takes {:.2}x as long as the others', but a fixed loop takes {:.2}x as long there too. The slower \
+         cores can explain all of it, so no rank is blamed.",
         numbered("rank", slow.ranks.clone()),
         slow.work_slowdown,
         slow.slowdown,
     );
     let next_step = format!(
-        "Run again, and leave the code alone. If it stays, look on {} for a busy second hardware thread, a lowered \
+        "Run again before you change the code. If the cores stay slow, look on {} for a busy second hardware thread, a lowered \
          clock, or cores of two kinds.",
         nodes(&finding.nodes)
     );
@@ -242,6 +242,9 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
         (.., Workload::More) => "Give it less of the data. Other ranks on its node are quicker, so it most likely has more to do.",
         _ if excess.is_some_and(|it| it.kind == ActivityKind::Kernel) => {
             "See whether this kernel has more to do on that rank. If not, its GPU is slower: try the job without it."
+        }
+        _ if excess.is_some_and(|it| it.kind == ActivityKind::Copy) => {
+            "See whether that rank copies more. If not, its GPU's link is slower, or is shared."
         }
         _ if matches!(&finding.evidence, Evidence::Straggler(Straggler { manner: Manner::SlowWorker(_), .. })) => {
             "See whether its tasks are larger than the others'. If not, something slows it down."

@@ -199,6 +199,16 @@ fn why_not(report: &Report, reason: &Reason) -> String {
             };
             format!("Rank {rank} causes {} of the waiting, but {but}.", percent(share))
         }
+        Reason::Account(AccountKind::NoCore) => format!(
+            "{} {}. Look for other processes on the node, or run fewer threads.",
+            crate::hotspots::verdict(report).unwrap_or_default(),
+            spent(report, AccountKind::NoCore)
+        )
+        .trim()
+        .into(),
+        &Reason::LongWarmup(ns) => {
+            format!("{} That is after a warm-up of {}, which is not judged and may hide a fault.", healthy(report), duration(ns))
+        }
         &Reason::Account(kind) => {
             let next = match kind {
                 AccountKind::Waiting => "No one change to the ranks' work would save much of it. The table of where it began may help.",

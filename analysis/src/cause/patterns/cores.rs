@@ -92,7 +92,8 @@ fn unlike_the_others(
     let late: Vec<RankIndex> = lost.iter().map(|&(rank, _)| rank).collect();
     let lost_ns = mean(lost.iter().map(|&(_, ns)| ns));
     let peers = observed.roles.iter().find(|role| late.first().is_some_and(|first| role.contains(first)))?;
-    let others: Vec<RankIndex> = peers.iter().copied().filter(|rank| !late.contains(rank)).collect();
+    let others: Vec<RankIndex> =
+        peers.iter().copied().filter(|rank| late.binary_search(rank).is_err()).collect();
 
     // Where ranks take tasks as they come free, the others did what these could not, and waited for nothing.
     let useful = |rank: &RankIndex| subject.times[*rank].useful_ns.unwrap_or(0) as f64;

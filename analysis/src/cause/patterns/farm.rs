@@ -45,7 +45,8 @@ fn long_task(
     let excess_ns = own.time_ns - own.longest_ns.max(all_ns / workers.len() as i64);
     let was_no_later = (own.time_ns - own.longest_ns) as f64
         <= HANDED_OUT * mean(others.iter().map(|&rank| effort(rank).time_ns as f64));
-    if own.longest_ns < LONG_TASK * usual_ns || !was_no_later || excess_ns < least_ns(subject) {
+    let came_late = 2 * subject.window.passed(own.longest_began) >= own.time_ns - own.longest_ns;
+    if own.longest_ns < LONG_TASK * usual_ns || !was_no_later || !came_late || excess_ns < least_ns(subject) {
         return None;
     }
     let factor = 1.0 - excess_ns as f64 / own.longest_ns as f64;

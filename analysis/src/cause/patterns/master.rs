@@ -3,7 +3,7 @@
 use super::super::traffic::Traffic;
 use super::super::waits::WaitStates;
 use super::super::work::Work;
-use super::super::{Observations, Subject};
+use super::super::{Observations, Subject, roles};
 use super::change::Change;
 use super::{Pattern, Suspect, Trial};
 use crate::findings::thresholds::{IDLE_MASTER, LEAST_SLICES, MASTERS_SHARE};
@@ -30,7 +30,9 @@ pub fn find(subject: &Subject, work: &Work, states: &WaitStates, traffic: &Traff
         let shared =
             efforts().filter(|(id, _)| work.efforts[hub].contains_key(id)).map(|it| it.1.time_ns as f64);
         let has_own_code = 2.0 * shared.sum::<f64>() < efforts().map(|it| it.1.time_ns as f64).sum();
-        if is_star && (is_idle(hub) || is_two_way && has_own_code) {
+        // The middle of a chain of three has other call sites than its ends, and yet runs their functions.
+        let is_peer = || roles::is_seen_to_run_code_of(&subject.times[hub], &subject.times[workers[0]]);
+        if is_star && (is_idle(hub) || is_two_way && has_own_code && !is_peer()) {
             return Some(hub);
         }
     }

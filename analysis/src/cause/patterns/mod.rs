@@ -27,8 +27,11 @@ use self::change::Change;
 use self::price::Fix;
 use self::table::Table;
 use super::{Observations, Subject};
-use crate::findings::thresholds::{HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE, MOST_UNPROVEN};
+use crate::findings::thresholds::{
+    HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE, LEAST_SLICES, MOST_UNPROVEN, NOTABLE_REST,
+};
 use crate::graph::ActivityId;
+use crate::math::statistics::mean;
 use crate::rank_index::RankIndex;
 use crate::{LongTask, NoCore, SharedCores, SlowLink};
 
@@ -112,6 +115,16 @@ impl Suspect {
             && (self.recurs || self.saving_if_removed_ns >= least_ns(subject) + HICCUPS_NS)
     }
 
+    /// What sharing saves if the excess is mostly one stretch. The others could take their parts while they wait for it,
+    /// but where ranks never meet, a replay does not know when that is.
+    fn least_saving_ns(&self, observed: &Observations, if_removed_ns: i64) -> Option<i64> {
+        let &[rank] = &self.ranks[..] else { return None };
+        let longest_ns = self.activities.iter().map(|&id| observed.work.effort(rank, id).longest_ns).max()?;
+        let others = self.others.len() as i64;
+        (2.0 * longest_ns as f64 >= self.excess_ns() && self.instances as usize >= LEAST_SLICES)
+            .then_some(if_removed_ns / (others + 1) * others)
+    }
+
     /// Whether it is about the work that its ranks have.
     fn is_uneven(&self) -> bool {
         !self.activities.is_empty()
@@ -174,6 +187,10 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>,
     for Trial { suspect, remove, .. } in trials {
         let saving_ns = next();
         let saving_if_removed_ns = if remove.is_some() { next().max(saving_ns) } else { saving_ns };
+        let saving_ns = suspect
+            .least_saving_ns(observed, saving_if_removed_ns)
+            .filter(|&ns| saving_ns < ns / 2)
+            .unwrap_or(saving_ns);
         suspects.push(Suspect { saving_ns, saving_if_removed_ns, ..suspect });
     }
     if may_hide {
@@ -181,9 +198,8 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>,
     }
     // Where ranks never all meet, a replay cannot tell in which instances an excess lies, and saves too little.
     let cost_ns = |it: &Suspect| {
-        let caused_ns: i64 = it.ranks.iter().map(|&rank| observed.costs.of_rank(rank)).sum();
-        let stall_ns = (it.excess_ns() as i64).min(caused_ns / it.others.len().max(1) as i64);
-        it.saving_if_removed_ns.max(if it.recurs { 0 } else { stall_ns })
+        let waited_ns = mean(it.others.iter().map(|&rank| observed.states.waited_ns(rank) as f64));
+        it.saving_if_removed_ns.max(it.excess_ns().min(waited_ns) as i64)
     };
     let is_large = |it: &&Suspect| it.is_uneven() && cost_ns(it) >= subject.share_ns(MOST_UNPROVEN);
     let unproven = suspects.iter().filter(is_large).find_map(|it| it.ranks.first().copied());
@@ -199,11 +215,11 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>,
         )?);
     }
     rest::join_turns(subject, &mut suspects);
-    // Ranks that all lack cores alike make every delay longer, so what sets one of them apart comes first.
-    if suspects.iter().any(|suspect| !suspect.ranks.is_empty()) {
-        suspects
-            .retain(|suspect| !suspect.ranks.is_empty() || !matches!(suspect.pattern, Pattern::NoCore(_)));
-    }
+    // Ranks that all lack cores alike make every delay longer, so a comparable one that sets ranks apart takes its place.
+    let apart_ns: i64 =
+        suspects.iter().filter(|it| !it.ranks.is_empty()).map(|it| it.saving_if_removed_ns).sum();
+    let is_of_all = |it: &Suspect| it.ranks.is_empty() && matches!(it.pattern, Pattern::NoCore(_));
+    suspects.retain(|it| !is_of_all(it) || (apart_ns as f64) < NOTABLE_REST * it.saving_ns as f64);
     Ok((suspects, unproven))
 }
 

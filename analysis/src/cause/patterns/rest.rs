@@ -120,8 +120,9 @@ fn moving(observed: &Observations, roles: &[Table], found: &[Suspect]) -> Option
         table.columns.iter().filter(|column| column.layout != Layout::Whole).collect();
     // What another finding is about is no part of this.
     let is_taken = |rank: RankIndex, column: &Column| {
-        let is_theirs =
-            |it: &Suspect| it.ranks.contains(&rank) && it.activities.contains(&column.activities[0]);
+        let is_theirs = |it: &Suspect| {
+            it.ranks.binary_search(&rank).is_ok() && it.activities.contains(&column.activities[0])
+        };
         found.iter().any(is_theirs) && table.members.len() > 2
     };
     let of_rank =

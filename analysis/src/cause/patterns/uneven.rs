@@ -196,9 +196,11 @@ fn judge(
         return Ok(None);
     }
 
+    // The early stages of a pipeline may run ahead and finish, which looks like a growing excess.
+    let have_others_finished = count > 0 && at(rest_rows, count - 1) < HARDLY_ANY * at(rest_rows, 0);
     suspect.pattern = if is_serial(subject, observed, lead, &suspect)? {
         Pattern::Serial
-    } else if let Some((first_ns, last_ns)) = growth(&excesses) {
+    } else if let Some((first_ns, last_ns)) = growth(&excesses).filter(|_| !have_others_finished) {
         Pattern::Growing(first_ns, last_ns)
     } else if is_steady && is_slow_node(subject, table, late, rest) {
         Pattern::SlowNode
@@ -226,8 +228,11 @@ fn growth(excesses: &[f64]) -> Option<(i64, i64)> {
         mean(excesses[part * count / 3..(part + 1) * count / 3].iter().copied()) * count as f64 / 3.0
     };
     let [first, middle, last] = [0, 1, 2].map(third);
-    let rise = last - first;
-    let is_gradual = (0.2 * rise..=0.8 * rise).contains(&(middle - first));
+    // A fault that sets in at once leaves hardly any slice between the start's level and the end's.
+    let (low, high) = (mean(excesses.iter().take(count / 8 + 1).copied()), 3.0 * last / count as f64);
+    let is_between = |ns: &&f64| (0.15..=0.8).contains(&((**ns - low) / (high - low)));
+    let is_gradual = middle - first >= 0.2 * (last - first)
+        && excesses.iter().filter(is_between).count() >= (count / 5).max(2);
     let steps: Vec<f64> =
         excesses.iter().zip(&excesses[count.div_ceil(2)..]).map(|(early, late)| late - early).collect();
     (count >= 6 && last >= 2.0 * first.max(0.0) && is_gradual && t_score(&steps) >= STEADY_T)
@@ -256,7 +261,10 @@ fn is_serial(subject: &Subject, observed: &Observations, lead: &Column, suspect:
         Activity::Code { after, before, .. } => is_rooted(after) || is_rooted(before),
         _ => false,
     } && observed.traffic.partners[subject.world_rank(rank) as usize].is_root;
-    let is_its_own = suspect.others.iter().all(|&other| observed.work.effort(other, activity).count == 0);
+    // Ranks that have no data skip calls, and so seem to lack the code. Beside a serial part, they have a parallel one.
+    let useful_ns = |rank: RankIndex| subject.times[rank].useful_ns.unwrap_or(0) as f64;
+    let is_its_own = suspect.others.iter().all(|&other| observed.work.effort(other, activity).count == 0)
+        && mean(suspect.others.iter().map(|&other| useful_ns(other))) >= HARDLY_ANY * useful_ns(rank);
     let [late_ns, usual_ns] =
         [&suspect.ranks, &suspect.others].map(|ranks| subject.mean_ns(observed.work, ranks, &[activity]));
     let may_be_alone = usual_ns < HARDLY_ANY * late_ns
