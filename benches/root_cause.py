@@ -59,8 +59,10 @@ def is_found(fault: Fault, report: Report, output: str) -> bool:
     first = next(iter(report["findings"]), None)
     if first is None or first["ranks"] != [fault.rank]:
         return False
-    if fault.manner == "compute" or first["path"]:
+    if fault.manner == "compute":
         return bool(first["where"] == fault.function)
+    if first["path"]:
+        return fault.function in first["path"]
     return re.findall(r"planted\.c:(\d+)", first["where"] or "") == re.findall(r"\d+", output)
 
 

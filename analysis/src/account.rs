@@ -125,7 +125,7 @@ impl Account {
         let without_cause =
             (unexplained - unmeasured) / (senders + receivers + collectives - unmeasured).max(1.0);
         account.take(Waiting, Unexplained, (without_cause * account[Waiting]).round());
-        account.take(Waiting, ByDesign, causes.by_design_ns as f64);
+        account.take(Waiting, ByDesign, causes.by_design_ns.min(account[Waiting] - causes.at_fault_ns));
         account
     }
 

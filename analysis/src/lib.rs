@@ -78,7 +78,7 @@ pub fn analyse_with(
         report.account += own.account;
         report.findings.extend(own.findings);
     }
-    report.findings.sort_by_key(|finding| (finding.kind != FindingKind::Hang, -finding.saving_ns));
+    report.findings.sort_by_key(|finding| (finding.kind != FindingKind::Hang, -finding.weight_ns()));
     // A short step, such as one that copies files, need not be cleared by itself. The account still has it.
     let is_much = doubts.iter().map(|(ns, ..)| ns).sum::<f64>() > MOST_UNCLEAR * report.account.total_ns();
     let largest = doubts.into_iter().filter(|_| is_much).max_by(|a, b| a.0.total_cmp(&b.0));

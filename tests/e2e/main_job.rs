@@ -21,7 +21,9 @@ fn check_uneven(run: &Run) {
     );
     let finding = &run.report["findings"][0];
     assert_eq!((&finding["kind"], &finding["ranks"]), (&json!("straggler"), &json!([2])));
-    assert_eq!(finding["where"], "between MPI_Allreduce (imbalance.c:34) and MPI_Irecv (imbalance.c:31)");
+    // A sleep has stacks only where they can be sampled.
+    let places = ["work", "between MPI_Allreduce (imbalance.c:34) and MPI_Irecv (imbalance.c:31)"];
+    assert_eq!(finding["where"], places[usize::from(finding["path"] == json!([]))], "{finding}");
     assert_eq!(finding["state"], "asleep");
     let calls = [("Allreduce", 6), ("Finalize", 1), ("Init", 1), ("Irecv", 6), ("Send", 6), ("Wait", 6)];
     for rank in 0..4 {

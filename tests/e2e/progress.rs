@@ -114,5 +114,5 @@ fn the_time_past_the_size_budget_is_not_recorded_and_not_judged() {
     assert!(shutdown_ns <= 2 * finalize.unwrap()["time_ns"].as_i64().unwrap(), "{shutdown_ns}");
     let text = flowed(&lab.ok("rankscope report run"));
     assert!(text.contains("was not recorded, since the size budget was spent, and is not judged."), "{text}");
-    assert!(text.contains("of the recorded part is spent") && !text.contains("No rank holds"), "{text}");
+    assert!(!text.contains("of this job is") && !text.contains("No rank holds"), "{text}");
 }

@@ -52,6 +52,8 @@ pub fn of(timeline: &Timeline, mut stacks: Vec<(StackId, [f64; 2])>, state: Stat
     let mut found = LEAST_PATH_SHARES.iter().filter_map(|share| innermost(&named, share * extra_ns));
     let found = found.clone().find(|function| !is_main(function.path.last())).or(found.next());
     match found {
+        // With no line, it says less than the calls around the extra time do.
+        Some(function) if is_main(function.path.last()) && function.lines.is_empty() => None,
         Some(function) => Some(describe(&named, function, extra_ns)),
         None => {
             // The name of a stripped library says more than an offset in it.

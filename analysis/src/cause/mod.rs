@@ -116,7 +116,9 @@ pub struct Causes {
     /// By rank.
     pub blocked: Vec<Blocked>,
     /// Over all ranks, the waiting of a pipeline that fills and drains.
-    pub by_design_ns: i64,
+    pub by_design_ns: f64,
+    /// The waiting that a finding lays on some ranks, and which is therefore not by design.
+    pub at_fault_ns: f64,
     /// How far apart the ranks left those of NCCL's collectives that they did not leave together, in all.
     pub ends_apart_ns: i64,
     pub findings: Vec<Finding>,
@@ -259,6 +261,7 @@ pub fn trace(
         instant_network_ns: is_known.then(|| window.length_ns() - instant_saving_ns),
         blocked,
         by_design_ns: suspects.iter().map(patterns::Suspect::by_design_ns).sum(),
+        at_fault_ns: suspects.iter().map(patterns::Suspect::at_fault_ns).sum(),
         ends_apart_ns,
         waits: Waits { unproven: unproven.map(|rank| subject.world_rank(rank)), ..waits },
     })

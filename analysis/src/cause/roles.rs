@@ -1,7 +1,7 @@
 //! Sorts ranks by the code that they run, so that like is compared with like.
 //!
-//! Two ranks have different roles if they run different programs, or if each spends most of its time in code
-//! that the other hardly runs. A rank that does what the others do, and more, has their role.
+//! Two ranks have different roles if each spends most of its time in code that the other hardly runs. A rank that does
+//! what the others do, and more, has their role. Where the code is not known, the program's name decides.
 
 use rankscope_trace::Kind;
 use rustc_hash::FxHashMap;
@@ -45,7 +45,10 @@ impl<'a> Code<'a> {
     }
 
     fn is_like(&self, other: &Code) -> bool {
-        self.command == other.command && !(self.is_foreign_to(other) && other.is_foreign_to(self))
+        match self.is_known() && other.is_known() {
+            true => !(self.is_foreign_to(other) && other.is_foreign_to(self)),
+            false => self.command == other.command,
+        }
     }
 
     fn is_known(&self) -> bool {

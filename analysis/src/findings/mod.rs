@@ -89,6 +89,12 @@ impl Finding {
         }
     }
 
+    /// What findings are ordered by. No pipeline is always full, so only a part of its saving is within reach.
+    pub fn weight_ns(&self) -> i64 {
+        let part = if self.kind == FindingKind::Pipeline { thresholds::PIPELINE_WEIGHT } else { 1.0 };
+        (part * self.saving_ns as f64) as i64
+    }
+
     /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
     pub fn is_deadlock(&self) -> bool {
         matches!(&self.evidence, Evidence::Hang(hang) if !hang.cycle.is_empty())
@@ -227,6 +233,6 @@ pub(crate) fn in_order(mut findings: Vec<Finding>, window_ns: i64) -> Vec<Findin
         }
         finding.saving_share = (window_ns > 0).then(|| finding.saving_ns as f64 / window_ns as f64);
     }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.weight_ns()));
     findings
 }

@@ -12,6 +12,8 @@ pub const HICCUPS_NS: i64 = 100_000_000;
 pub const MOST_UNMEASURED: f64 = 0.01;
 /// Waiting that falls on all ranks alike is a finding from this share of the window. Below it, any machine has some.
 pub const DIFFUSE_SHARE: f64 = 0.1;
+/// The part of a pipeline's saving by which it is ordered among the findings.
+pub const PIPELINE_WEIGHT: f64 = 0.25;
 /// Less than this part of something is hardly any of it.
 pub const HARDLY_ANY: f64 = 0.1;
 

@@ -108,7 +108,8 @@ impl Alike<'_> {
                 None => groups.push(Alike { first: finding, all: vec![finding] }),
             }
         }
-        groups.sort_by_key(|group| (group.first.kind != FindingKind::Hang, -group.saving_ns()));
+        let weight_ns = |group: &Alike| group.all.iter().map(|finding| finding.weight_ns()).sum::<i64>();
+        groups.sort_by_key(|group| (group.first.kind != FindingKind::Hang, -weight_ns(group)));
         groups
     }
 

@@ -145,7 +145,7 @@ fn comparison(finding: &Finding, delay: &Delay, excess: &Excess) -> String {
         ),
         Evidence::Turns(_) => format!("{subject} take turns {what}: one works while the others wait for it."),
         Evidence::Pipeline(pipeline) => format!(
-            "{} have about the same work, {usual} {what}, and pass it along a chain. Each waits while the chain fills and drains.",
+            "{} pass their work along a chain, with an average of {usual} {what}. Each waits while the chain fills and drains.",
             counted(pipeline.ranks, "rank")
         ),
         Evidence::Serial(_) => {

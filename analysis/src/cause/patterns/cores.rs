@@ -122,7 +122,8 @@ fn all_alike(subject: &Subject, sampled: &[(RankIndex, &MainThread)]) -> Option<
         .iter()
         .for_each(|&(rank, main)| shares[rank] = Some(main.parts.map(|part| avoidable(&part, 0.0))));
     let is_large = evidence.lost_ns >= subject.share_ns(DIFFUSE_SHARE);
-    let suspect = Suspect::new(Pattern::NoCore(evidence), Vec::new(), Vec::new());
+    let suspect =
+        Suspect { recurs: false, ..Suspect::new(Pattern::NoCore(evidence), Vec::new(), Vec::new()) };
     is_large.then_some(Trial { suspect, mend: Change::Cores(shares), remove: None })
 }
 

@@ -16,7 +16,7 @@ pub fn find(subject: &Subject, work: &Work, states: &WaitStates, traffic: &Traff
     let work_ns =
         |rank: RankIndex| work.efforts[rank].iter().filter(|it| is_work(*it.0)).map(|it| it.1.time_ns).sum();
     let typical_ns: i64 = median(subject.seen.iter().map(|&rank| work_ns(rank)))?;
-    let is_idle = |rank: RankIndex| IDLE_MASTER * work_ns(rank) < typical_ns;
+    let is_idle = |rank: RankIndex| work_ns(rank) < typical_ns / IDLE_MASTER;
     let partners = |rank: RankIndex| &traffic.partners[subject.world_rank(rank) as usize];
     let peers = |rank: RankIndex| partners(rank).senders.iter().chain(&partners(rank).receivers).copied();
 
@@ -31,7 +31,10 @@ pub fn find(subject: &Subject, work: &Work, states: &WaitStates, traffic: &Traff
             efforts().filter(|(id, _)| work.efforts[hub].contains_key(id)).map(|it| it.1.time_ns as f64);
         let has_own_code = 2.0 * shared.sum::<f64>() < efforts().map(|it| it.1.time_ns as f64).sum();
         // The middle of a chain of three has other call sites than its ends, and yet runs their functions.
-        let is_peer = || roles::is_seen_to_run_code_of(&subject.times[hub], &subject.times[workers[0]]);
+        let is_peer = || {
+            workers.len() == 2
+                && roles::is_seen_to_run_code_of(&subject.times[hub], &subject.times[workers[0]])
+        };
         if is_star && (is_idle(hub) || is_two_way && has_own_code && !is_peer()) {
             return Some(hub);
         }

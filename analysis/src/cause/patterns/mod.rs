@@ -130,9 +130,22 @@ impl Suspect {
         !self.activities.is_empty()
     }
 
+    /// The waiting that it shows to be some ranks' fault, over all ranks.
+    pub fn at_fault_ns(&self) -> f64 {
+        if self.ranks.is_empty() {
+            0.0
+        } else {
+            self.saving_ns as f64 * (self.ranks.len() + self.others.len()) as f64
+        }
+    }
+
     /// The waiting that it shows to be part of the algorithm, over all ranks.
-    pub fn by_design_ns(&self) -> i64 {
-        if matches!(self.pattern, Pattern::Pipeline) { self.saving_ns * self.others.len() as i64 } else { 0 }
+    pub fn by_design_ns(&self) -> f64 {
+        if matches!(self.pattern, Pattern::Pipeline) {
+            self.saving_ns as f64 * self.others.len() as f64
+        } else {
+            0.0
+        }
     }
 }
 

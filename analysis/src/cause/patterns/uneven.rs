@@ -281,7 +281,9 @@ fn is_slow_node(subject: &Subject, table: &Table, late: &[RankIndex], rest: &[Ra
     let (slow, others) = (nodes(late), nodes(rest));
     let total = |ranks| table.columns.iter().map(|column| column.mean_ns(ranks)).sum::<f64>();
     let (usual_ns, ratio) = (total(rest), total(late) / total(rest));
-    let mut large = table.columns.iter().filter(|column| column.mean_ns(rest) >= HARDLY_ANY * usual_ns);
+    // What happens once, as a start does, may be bound by something else.
+    let recurring = table.columns.iter().filter(|column| column.slice_count() >= LEAST_SLICES);
+    let mut large = recurring.filter(|column| column.mean_ns(rest) >= HARDLY_ANY * usual_ns);
     slow.is_disjoint(&others)
         && late.len() >= 2 * slow.len()
         && slow.len() <= (others.len() / 3).max(1)
