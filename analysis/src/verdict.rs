@@ -127,7 +127,7 @@ fn unproven_cause(report: &Report) -> Option<Reason> {
     let rank = report
         .waits
         .unproven
-        .or((would_matter && 2 * caused_ns > waited_ns && !is_designed).then_some(rank))?;
+        .or((would_matter && caused_ns > waited_ns / 2 && !is_designed).then_some(rank))?;
     let (caused_ns, _) = causes.into_iter().find(|&(_, other)| other == rank)?;
     Some(Reason::Unproven(rank, caused_ns as f64 / waited_ns.max(1) as f64))
 }

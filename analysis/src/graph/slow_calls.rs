@@ -164,7 +164,7 @@ impl<'a> SlowCalls<'a> {
                 Group::Writers(_) => entry.may_have_written,
                 _ => true,
             };
-            (2 * entry.away_ns >= to - from && (can_release || call.peers.contains(&rank))).then_some(entry)
+            (entry.away_ns >= (to - from) / 2 && (can_release || call.peers.contains(&rank))).then_some(entry)
         };
         let entries = call.peers.iter().chain(&others).filter_map(entry);
         entries.max_by_key(|entry| (entry.has_unlocked, entry.away_ns))

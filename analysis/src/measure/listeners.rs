@@ -50,7 +50,7 @@ pub fn find(
     }
     let is_parked = |caller: &Caller| {
         let span_ns = window.measure(caller.first, caller.last);
-        4 * span_ns >= window.length_ns() && caller.parked_ns as f64 >= PARKED * span_ns as f64
+        span_ns >= window.length_ns() / 4 && caller.parked_ns as f64 >= PARKED * span_ns as f64
     };
     let mut listeners = Vec::new();
     for (&thread, parked) in callers.iter().filter(|(_, caller)| is_parked(caller)) {
@@ -78,5 +78,5 @@ fn works(timeline: &Timeline, rank: &Rank, thread: u32, parked: &Caller) -> Resu
             working_ns += sample.weight_ns;
         }
     }
-    Ok(2 * working_ns > parked.last - parked.first)
+    Ok(working_ns > (parked.last - parked.first) / 2)
 }
