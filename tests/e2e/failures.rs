@@ -61,7 +61,9 @@ fn a_killed_step_comes_first_though_its_script_exits_with_zero_and_another_step_
     lab.write("job.sbatch", &format!("#!/bin/bash\n#SBATCH --nodes=2 --ntasks=2\n{steps}\n"));
     lab.ok("rankscope submit job.sbatch -o run --wait");
     let report = lab.run("run").step(1);
-    assert_eq!(ending(&report), json!([1, "SIGKILL", null, false]));
+    // Slurm may remove the step's cgroup before the agent has read it.
+    let endings = [json!(false), json!(null)].map(|for_memory| json!([1, "SIGKILL", null, for_memory]));
+    assert!(endings.contains(&ending(&report)), "{}", report["ending"]);
     assert_eq!(json!([report["ending"]["step"], report["job"]["exit_code"]]), json!([0, 0]));
     let text = lab.ok("rankscope report run --step 1");
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
