@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::support::Need::{Cluster, MemoryCgroup, Tool};
-use crate::support::{Lab, Mpi, is_met, require};
+use crate::support::{Lab, Mpi, Turn, is_met, require};
 
 fn compiled(lab: Lab) -> Lab {
     lab.compile("tests/programs/failing.c");
@@ -55,15 +55,13 @@ fn each_way_to_fail_is_named_under_open_mpi() {
 #[test]
 fn a_killed_step_comes_first_though_its_script_exits_with_zero_and_another_step_is_longer() {
     require!(Cluster);
-    let lab = compiled(Lab::on_cluster());
+    let (lab, _turn) = (compiled(Lab::on_cluster()), Turn::at_the_kill_counter());
     let steps =
         "srun --mpi=pmix --kill-on-bad-exit ./failing kill\nsrun --mpi=pmix ./failing well\necho finished";
-    lab.write("job.sbatch", &format!("#!/bin/bash\n#SBATCH --nodes=2 --ntasks=2\n{steps}\n"));
+    lab.write("job.sbatch", &format!("#!/bin/bash\n#SBATCH --nodes=2 --nodelist=n1,n2\n{steps}\n"));
     lab.ok("rankscope submit job.sbatch -o run --wait");
     let report = lab.run("run").step(1);
-    // Slurm may remove the step's cgroup before the agent has read it.
-    let endings = [json!(false), json!(null)].map(|for_memory| json!([1, "SIGKILL", null, for_memory]));
-    assert!(endings.contains(&ending(&report)), "{}", report["ending"]);
+    assert_eq!(ending(&report), json!([1, "SIGKILL", null, false]));
     assert_eq!(json!([report["ending"]["step"], report["job"]["exit_code"]]), json!([0, 0]));
     let text = lab.ok("rankscope report run --step 1");
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
@@ -161,6 +159,7 @@ impl Drop for Cgroup {
 fn a_kill_for_memory_is_told_from_another_in_the_same_moment() {
     require!(MemoryCgroup);
     let (lab, cgroup) = (compiled(Lab::local()), Cgroup::with_limit(150 << 20).unwrap());
+    let _turn = Turn::at_the_kill_counter();
     lab.write(
         "confined",
         &format!("#!/bin/sh\necho $$ >{}/cgroup.procs && exec \"$@\"\n", cgroup.0.display()),

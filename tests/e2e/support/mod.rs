@@ -10,3 +10,4 @@ pub use lab::{Lab, Mpi, Started, eventually};
 pub(crate) use needs::require;
 pub use needs::{Need, data, is_met, repository, tools};
 pub use run::Run;
+pub use turn::Turn;

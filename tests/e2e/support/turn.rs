@@ -13,7 +13,16 @@ pub struct Turn {
 
 impl Turn {
     pub fn on_this_machine() -> Turn {
-        let lock = lock_file("local");
+        Turn::at("local")
+    }
+
+    /// All nodes share the kernel's count of kills for memory. It is taken after a lab's own turn.
+    pub fn at_the_kill_counter() -> Turn {
+        Turn::at("kills")
+    }
+
+    fn at(name: &str) -> Turn {
+        let lock = lock_file(name);
         lock.lock().unwrap();
         Turn { _lock: lock }
     }
