@@ -1,5 +1,7 @@
 //! Finds the call path that holds the late ranks' extra time.
 
+use std::collections::BTreeMap;
+
 use rankscope_trace::{Frame, StackId, State, Timeline};
 use rustc_hash::FxHashMap;
 
@@ -12,7 +14,9 @@ use crate::measure::hotspots::own_frames;
 struct Function<'a> {
     late_ns: f64,
     usual_ns: f64,
-    /// The stack on which the late ranks have most extra time, from the outermost frame to this.
+    /// The extra time in its own code.
+    own_ns: f64,
+    /// The way to it on which the late ranks have most extra time, from the outermost frame to this.
     path: Vec<Frame<'a>>,
     path_ns: f64,
     /// The extra time at each line.
@@ -27,6 +31,11 @@ impl Function<'_> {
     /// Zero if only the late ranks run it.
     fn commonness(&self) -> f64 {
         self.usual_ns / self.late_ns
+    }
+
+    /// Whether it only passes calls on, from many callers, as one that walks a mesh does. Those say what the work is.
+    fn is_dispatcher(&self) -> bool {
+        2.0 * self.path_ns.max(self.own_ns) < self.extra_ns()
     }
 }
 
@@ -74,7 +83,10 @@ fn functions<'a>(
     shown: fn(Frame<'a>) -> Option<Frame<'a>>,
 ) -> FxHashMap<&'a str, Function<'a>> {
     let mut functions: FxHashMap<&str, Function> = FxHashMap::default();
+    // Each way to a function, with its extra time.
+    let mut ways: BTreeMap<Vec<&str>, (Vec<Frame>, f64)> = BTreeMap::new();
     for &(stack, [late_ns, usual_ns]) in stacks {
+        let innermost = own_frames(timeline, stack).next().and_then(shown);
         let mut frames: Vec<Frame> = own_frames(timeline, stack).filter_map(shown).collect();
         frames.reverse();
         frames.dedup_by_key(|frame| frame.function);
@@ -85,12 +97,20 @@ fn functions<'a>(
             let function = functions.entry(frame.function).or_default();
             function.late_ns += late_ns;
             function.usual_ns += usual_ns;
-            if function.path.is_empty() || late_ns - usual_ns > function.path_ns {
-                (function.path, function.path_ns) = (frames[..=depth].into(), late_ns - usual_ns);
+            if innermost.is_some_and(|it| it.function == frame.function) {
+                function.own_ns += late_ns - usual_ns;
             }
+            let names = frames[..=depth].iter().map(|frame| frame.function).collect();
+            ways.entry(names).or_insert_with(|| (frames[..=depth].into(), 0.0)).1 += late_ns - usual_ns;
             if frame.line.is_some() {
                 *function.lines.entry(*frame).or_default() += late_ns - usual_ns;
             }
+        }
+    }
+    for (names, (path, path_ns)) in ways {
+        let function = functions.entry(names[names.len() - 1]).or_default();
+        if function.path.is_empty() || path_ns > function.path_ns {
+            (function.path, function.path_ns) = (path, path_ns);
         }
     }
     functions
@@ -106,13 +126,16 @@ fn innermost<'f, 'a>(
         .iter()
         .map(|(&name, function)| (name, function))
         .filter(|(_, function)| function.extra_ns() >= least_ns && least_ns > 0.0)
+        .filter(|(_, function)| !function.is_dispatcher())
         .collect();
     let calls_another = |name: &str| {
         large.iter().any(|(_, other)| other.path.iter().rev().skip(1).any(|caller| caller.function == name))
     };
     let leaves = large.iter().filter(|(name, _)| !calls_another(name));
     let (_, leaf) = leaves.max_by(|a, b| a.1.extra_ns().total_cmp(&b.1.extra_ns()).then(b.0.cmp(a.0)))?;
-    let is_alike = |caller: &&Function| (0.75..=1.25).contains(&(caller.extra_ns() / leaf.extra_ns()));
+    let is_alike = |caller: &&Function| {
+        (0.75..=1.25).contains(&(caller.extra_ns() / leaf.extra_ns())) && !caller.is_dispatcher()
+    };
     let chain = || leaf.path.iter().map(|frame| &functions[frame.function]).filter(is_alike);
     let rarest = chain().map(Function::commonness).fold(1.0, f64::min);
     chain().rfind(|function| function.commonness() <= rarest + RARER)

@@ -63,6 +63,20 @@ fn the_users_function_leads_and_the_library_that_it_calls_follows() {
 }
 
 #[test]
+fn a_function_that_only_passes_calls_on_from_many_callers_is_not_the_answer() {
+    let spending = |callees: [&[&str]; 4]| {
+        let phases = [("diffuse", 4), ("diffuse", 3), ("project", 4), ("adapt", 4)];
+        place(&with_extra(false, |program| {
+            for (callees, (phase, ms)) in callees.iter().zip(phases) {
+                program.spend(2, State::Running, &[callees, &[phase, "main"][..]].concat(), ms);
+            }
+        }))
+    };
+    assert_eq!(spending([&["a", "walk"], &["b", "walk"], &["c", "walk"], &["d", "walk"]]), given("diffuse"));
+    assert_eq!(spending([&["dgemm"]; 4]), given("dgemm"));
+}
+
+#[test]
 fn a_range_is_named_if_it_says_it_better_than_a_function() {
     let remesh = |program: &mut Program| program.spend(2, State::Running, &["remesh", "main"], 15);
     assert_eq!(place(&with_extra(true, remesh)), given("remesh"));

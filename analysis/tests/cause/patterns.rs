@@ -2,8 +2,8 @@
 
 use rankscope_analysis::FindingKind::*;
 use rankscope_analysis::{AccountKind, Evidence, Report, Verdict};
-use rankscope_trace::Role;
 use rankscope_trace::sketch::MS;
+use rankscope_trace::{Role, State};
 
 use crate::program::Program;
 use crate::{between, blamed, entry, place, report, savings};
@@ -399,6 +399,23 @@ fn a_long_task_costs_time_only_if_it_is_handed_out_late() {
         (vec![(LongTask, vec![1])], with(30).length() - with(0).length())
     );
     assert_eq!((&first.verdict, entry(&first, AccountKind::ByDesign)), (&Verdict::Healthy, 300));
+}
+
+#[test]
+fn a_last_task_that_is_no_longer_than_a_hiccup_counts_if_samples_show_that_it_had_its_core() {
+    let spent = |state: State| {
+        let mut program = Program::new(3, 0);
+        for task in 0..21 {
+            let free = if program.now[1] <= program.now[2] { 1 } else { 2 };
+            (task >= 2).then(|| program.message(free, 0, 3));
+            program.message(0, free, 1);
+            program.spend(free, State::Running, &["task", "main"], 5);
+            (task == 20).then(|| program.spend(free, state, &["task", "main"], 95));
+        }
+        [2, 1].into_iter().for_each(|worker| program.message(worker, 0, 3));
+        blamed(&report(program.sketch())).contains(&(LongTask, vec![1]))
+    };
+    assert_eq!([State::Running, State::Runnable].map(spent), [true, false]);
 }
 
 #[test]

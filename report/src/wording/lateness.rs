@@ -239,7 +239,7 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
         (.., Workload::OwnDuty) => "The others hardly do this. Share it among the ranks, do it less often, or do it in the background.",
         (.., Workload::MoreOften(_)) => "It has more pieces of the work. Choose a number of pieces, or of ranks, that divides evenly.",
         (FindingKind::Imbalance, ..) => "Divide the work by its measured cost, and not by volume or count.",
-        (.., Workload::More) => "Give it less of the data. Other ranks on its node are quicker, so it most likely has more to do.",
+        (.., Workload::More) => "See whether it has more of the data than the others on its node, and give it less. If not, its caches or its memory are slower.",
         _ if excess.is_some_and(|it| it.kind == ActivityKind::Kernel) => {
             "See whether this kernel has more to do on that rank. If not, its GPU is slower: try the job without it."
         }

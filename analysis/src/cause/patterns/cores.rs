@@ -102,7 +102,11 @@ fn unlike_the_others(
         && !others.is_empty()
         && (mean(late.iter().map(useful)) - mean(others.iter().map(useful))).abs() < lost_ns / 2.0;
     let mend = if is_made_up {
-        let even_ns = mean(peers.iter().map(useful)) - lost_ns * late.len() as f64 / peers.len() as f64;
+        // A rank that takes tasks is seldom idle, so a core that it lacks inside MPI is lost to the job too.
+        let lacked =
+            CoreTime::sum(sampled.iter().filter(|it| late.contains(&it.0)).flat_map(|it| &it.1.parts));
+        let all_ns = lost_ns * lacked.runnable_ns as f64 / lacked.work_runnable_ns.max(1) as f64;
+        let even_ns = mean(peers.iter().map(useful)) - all_ns * late.len() as f64 / peers.len() as f64;
         Change::scale(
             subject,
             peers.iter().map(|rank| (*rank, even_ns / useful(rank).max(1.0))),

@@ -58,13 +58,16 @@ fn long_task(
         idle_ns: own.time_ns - usual_total_ns as i64,
         path: None,
     };
+    // A task that is long even without its rank's waits for a core is no hiccup, and will be long in the next run too.
+    let lacked_ns = subject.times[late].main_thread.as_ref().map(|it| it.whole().work_runnable_ns);
+    let recurs = lacked_ns.is_some_and(|ns| own.longest_ns - ns >= LONG_TASK * usual_ns);
     let suspect = Suspect::new(Pattern::LongTask(long), vec![late], others);
     Some(Trial {
         suspect: Suspect {
             activities: vec![task],
             late_ns: own.time_ns as f64,
             usual_ns: usual_total_ns,
-            recurs: false,
+            recurs,
             ..suspect
         },
         mend: Change::scale(subject, [(late, factor)], own.longest_began),
