@@ -3,6 +3,7 @@
 use std::ops::{AddAssign, Index, IndexMut};
 
 use rankscope_trace::timeline::Step;
+use rankscope_trace::{RunTime, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::cause::Causes;
@@ -28,6 +29,8 @@ pub enum AccountKind {
     FileIo,
     /// Ready to run, but kept from a core while it had work.
     NoCore,
+    /// In a parallel region in which some of its threads wait for the others, by their share.
+    IdleThreads,
     /// Stopped with the whole job.
     Paused,
     /// Before the window or after it.
@@ -42,8 +45,19 @@ use AccountKind::*;
 
 impl AccountKind {
     /// In the order of their numbers.
-    pub const ALL: [AccountKind; 10] =
-        [Useful, Waiting, ByDesign, Transfer, FileIo, NoCore, Paused, Startup, Unexplained, NotRecorded];
+    pub const ALL: [AccountKind; 11] = [
+        Useful,
+        Waiting,
+        ByDesign,
+        Transfer,
+        FileIo,
+        NoCore,
+        IdleThreads,
+        Paused,
+        Startup,
+        Unexplained,
+        NotRecorded,
+    ];
 }
 
 /// Nanoseconds by kind, summed over ranks. They are doubles, since a large job's would overflow.
@@ -94,6 +108,7 @@ impl Account {
 
     /// That of one step.
     pub(crate) fn of(
+        timeline: &Timeline,
         step: &Step,
         window: &Window,
         ranks: (&[RankTime], &[RankUsage]),
@@ -102,10 +117,11 @@ impl Account {
         let (times, usages) = ranks;
         let mut account = Account::default();
         let missing = (step.ranks as usize).saturating_sub(times.len());
-        account[NotRecorded] = missing as f64 * (step.end_ns - step.start_ns) as f64;
+        let (start, end) = timeline.within_stretch(step.start_ns, step.end_ns);
+        account[NotRecorded] = missing as f64 * (end - start) as f64;
         for (index, (time, usage)) in times.iter().zip(usages).enumerate() {
             account += Account::of_rank(
-                step,
+                (step, timeline.within_stretch(time.rank.start_ns, time.rank.end_ns)),
                 window,
                 time,
                 usage,
@@ -129,14 +145,14 @@ impl Account {
         account
     }
 
+    /// The step comes with the rank's start and end.
     fn of_rank(
-        step: &Step,
+        (step, (start, end)): (&Step, (RunTime, RunTime)),
         window: &Window,
         time: &RankTime,
         usage: &RankUsage,
         blocked: Blocked,
     ) -> Account {
-        let (start, end) = (time.rank.start_ns, time.rank.end_ns);
         let within = |from, to| (end.min(to) - start.max(from)).max(0) as f64;
         let (mut account, inside_ns) = (Account::default(), window.measure(start, end) as f64);
         account[Startup] = (end - start) as f64;
@@ -160,14 +176,15 @@ impl Account {
 
         let (cores, io_ns) = (
             time.main_thread.as_ref().map(MainThread::whole).unwrap_or_default(),
-            time.main_thread.as_ref().map_or(0, |it| it.io_ns),
+            time.main_thread.as_ref().map_or(0, |it| it.files.time_ns),
         );
         // A rank that has no core when its message comes is late to see it.
         let late_to_see_ns = blocked.implausible_ns.min(cores.runnable_ns - cores.work_runnable_ns);
         account.take(Transfer, NoCore, late_to_see_ns as f64);
         account.take(Transfer, Unexplained, (blocked.implausible_ns - late_to_see_ns) as f64);
         // What a host lacks while its GPU computes costs nothing.
-        for (kind, ns) in [(NoCore, cores.work_runnable_ns), (FileIo, io_ns)] {
+        let idle_ns = time.team.as_ref().map_or(0, |team| team.idle_ns() as i64);
+        for (kind, ns) in [(NoCore, cores.work_runnable_ns), (FileIo, io_ns), (IdleThreads, idle_ns)] {
             account.take(Useful, kind, (ns as f64).min(account[Useful] - usage.compute_ns as f64));
         }
         account

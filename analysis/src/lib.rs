@@ -21,24 +21,31 @@ pub use ending::failure::*;
 pub use ending::wait::Site;
 pub use ending::whereabouts::*;
 pub use findings::delay::*;
+pub use findings::file_io::{FileCause, FileIo, FileTraffic};
 pub use findings::gpu::*;
 pub use findings::growing_imbalance::GrowingImbalance;
 pub use findings::hang::Hang;
 pub use findings::long_task::LongTask;
+pub use findings::memory_growth::MemoryGrowth;
 pub use findings::no_core::NoCore;
+pub use findings::node_signs::{NodeCounter, NodeSign};
 pub use findings::pipeline::Pipeline;
 pub use findings::shared_cores::SharedCores;
 pub use findings::slow_core::SlowCore;
 pub use findings::slow_link::SlowLink;
 pub use findings::straggler::*;
+pub use findings::thread_imbalance::ThreadImbalance;
 pub use findings::{Evidence, Finding, FindingKind, WorstInstance};
 pub use graph::Obstacle;
 pub use math::spread_over_ranks::OverRanks;
 pub use measure::gpu::report::*;
 pub use measure::iterations::{Iteration, IterationSource, Iterations};
+pub use measure::node_usage::NodeUsage;
 pub use measure::openacc::OpenaccRegion;
 pub use measure::placement::RankPlacement;
 pub use measure::rank_report::RankReport;
+pub use measure::resources::{FileCounts, Resources};
+pub use measure::threads::OpenmpRegion;
 pub use measure::{hotspots, shares};
 pub use names::*;
 use rankscope_trace::timeline::{Rank, Step};
@@ -70,7 +77,8 @@ pub fn analyse_with(
     let ending = ending::find(timeline, step)?;
     let mut report = step::analyse(timeline, choose_step(timeline, step)?, ending, delegate, spans)?;
     let mut doubts = Vec::new();
-    let is_other = |other: &&Step| step.is_none() && Some(other.step) != report.step;
+    let is_other =
+        |other: &&Step| step.is_none() && Some(other.step) != report.step && is_looked_at(timeline, other);
     for other in Vec::from_iter(timeline.steps.iter().filter(is_other)) {
         let own = step::analyse(timeline, Some(other), (None, None), None, &mut |_| ())?;
         doubts.extend(verdict::doubt(&own).map(|reason| (own.account.total_ns(), other.step, reason)));
@@ -116,12 +124,23 @@ fn standstill_of(timeline: &Timeline, ranks: &[Rank], timeout_ns: i64) -> Result
     Ok(hang.filter(|_| !is_in_doubt))
 }
 
+/// Whether any of a step lies in the stretch that was asked for.
+pub fn is_looked_at(timeline: &Timeline, step: &Step) -> bool {
+    timeline.stretch().is_none_or(|(from, to)| step.start_ns < to && step.end_ns > from)
+}
+
 /// The step that [`analyse`] reports on.
 pub fn choose_step(timeline: &Timeline, wanted: Option<u32>) -> Result<Option<&Step>> {
     let steps = &timeline.steps;
     let Some(wanted) = wanted else {
         let is_active = |step: &Step| timeline.ranks_of(step.step).iter().any(|rank| rank.active);
-        return Ok(steps.iter().max_by_key(|step| (is_active(step), step.end_ns - step.start_ns)));
+        let length_ns = |step: &Step| {
+            let (start, end) = timeline.within_stretch(step.start_ns, step.end_ns);
+            end - start
+        };
+        return Ok(steps
+            .iter()
+            .max_by_key(|step| (is_looked_at(timeline, step), is_active(step), length_ns(step))));
     };
     match (steps.iter().find(|step| step.step == wanted), steps.len()) {
         (Some(step), _) => Ok(Some(step)),

@@ -38,6 +38,8 @@ pub struct Report {
     pub trust: Trust,
     /// The step's nodes.
     pub nodes: Vec<NodeReport>,
+    /// The beginning and the end of the stretch that was asked for; `None` for the whole job.
+    pub stretch_ns: Option<[i64; 2]>,
     /// The length of the part of the step that efficiencies cover.
     pub window_ns: Option<i64>,
     /// When it begins.
@@ -62,6 +64,8 @@ pub struct Report {
     pub gpu: Option<GpuSummary>,
     /// Each OpenACC directive that ran, the longest first.
     pub openacc: Vec<crate::OpenaccRegion>,
+    /// The OpenMP regions that take longest.
+    pub openmp: Vec<crate::OpenmpRegion>,
     /// Waiting by kind.
     pub waits: Waits,
     /// The activities that caused the most waiting.
@@ -139,6 +143,9 @@ pub struct NodeReport {
     pub name: String,
     /// How its clock was aligned.
     pub clock: Clock,
+    /// What else went on there in the window.
+    #[serde(flatten)]
+    pub usage: crate::NodeUsage,
 }
 
 /// How a node's clock was aligned.
@@ -172,6 +179,14 @@ pub struct Efficiency {
     pub serialisation: Option<f64>,
     /// T* / T.
     pub transfer: Option<f64>,
+    /// parallel × threads. This and the rest are `None` without OpenMP threads.
+    pub hybrid: Option<f64>,
+    /// The share of the ranks' useful time in which the average thread works.
+    pub threads: Option<f64>,
+    /// What that would be if every region were in balance.
+    pub thread_serial: Option<f64>,
+    /// threads / thread_serial.
+    pub thread_balance: Option<f64>,
 }
 
 /// Ranks with about the same useful time.

@@ -1,20 +1,21 @@
 //! Takes one step of a job through the stages.
 
 use anyhow::Result;
-use rankscope_trace::timeline::{ClockMethod, Outcome, Rank, Step};
+use rankscope_trace::timeline::{ClockMethod, Node, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
+use rustc_hash::FxHashMap;
 
 use crate::ending::position;
-use crate::findings::hang;
+use crate::findings::{hang, memory_growth, node_signs};
 use crate::measure::of_rank::OfRank;
 use crate::measure::rank_pass::RankFigures;
 use crate::measure::shares::{self, Delegate};
 use crate::measure::window::Window;
-use crate::measure::{differences, efficiency, gpu, groups, hotspots, openacc, placement};
+use crate::measure::{differences, efficiency, gpu, groups, hotspots, openacc, placement, threads};
 use crate::trust::copy_engines;
 use crate::{
-    Account, Clock, Failure, Iterations, JobReport, NodeReport, RankReport, Report, Span, StepReport, Stop,
-    Verdict, cause, ending, findings, trust,
+    Account, Clock, Failure, Iterations, JobReport, NodeReport, NodeUsage, RankReport, Report, Span,
+    StepReport, Stop, Verdict, cause, ending, findings, trust,
 };
 
 /// The report's account and findings are this step's alone, and its verdict is still to be made.
@@ -37,7 +38,8 @@ pub fn analyse(
     let (times, usages): (Vec<_>, Vec<_>) =
         ranks.iter().zip(shares::gather(timeline, ranks, &window, delegate)?).map(split).unzip();
 
-    let mut rank_reports: Vec<RankReport> = times.iter().map(|time| time.report(timeline)).collect();
+    let mut rank_reports: Vec<RankReport> =
+        times.iter().map(|time| time.report(timeline, &window)).collect::<Result<_>>()?;
     let causes = cause::trace(
         timeline,
         (size, ranks),
@@ -47,16 +49,26 @@ pub fn analyse(
         spans,
     )?;
     let gpu = gpu::complete(timeline, &usages, &window, &mut rank_reports);
-    let positions = position::describe(timeline, &times)?;
+    let is_end_seen = step.is_none_or(|step| ending::is_seen(timeline, step));
+    let positions = position::describe(timeline, if is_end_seen { &times } else { &[] })?;
     let limit_ns = hang::limit_ns(timeline, &times, &positions)?;
     position::complete(&positions, limit_ns, &mut rank_reports);
     let hang = hang::find(limit_ns, &positions);
-    let account = step.map(|step| Account::of(step, &window, (&times, &usages), &causes)).unwrap_or_default();
+    let account =
+        step.map(|step| Account::of(timeline, step, &window, (&times, &usages), &causes)).unwrap_or_default();
     // Ranks that are stuck do no useful work, which would read as an imbalance.
     let is_hung = hang.is_some();
-    let mut findings =
-        hang.map_or_else(|| findings::in_order(causes.findings, window.length_ns()), |hang| vec![hang]);
-    findings.iter_mut().for_each(|finding| finding.step = step.map_or(0, |step| step.step));
+    let losses = causes.findings.into_iter().chain(memory_growth::find(timeline, &times, &window)?).collect();
+    let mut findings = hang.map_or_else(|| findings::in_order(losses, window.length_ns()), |hang| vec![hang]);
+    let nodes = nodes(timeline, ranks, &window)?;
+    for finding in &mut findings {
+        (finding.step, finding.node_signs) =
+            (step.map_or(0, |step| step.step), node_signs::of(finding, &nodes));
+    }
+    let span = step
+        .filter(|_| times.iter().any(|time| time.useful_ns.is_some()))
+        .map(|step| timeline.within_stretch(step.start_ns, step.end_ns));
+    let of_ranks = efficiency::of(timeline, &times, &window, size, causes.instant_network_ns);
     let mut trust = trust::assess(timeline, step, &times, &window);
     trust.warnings.extend(causes.warnings);
     if let Some(step) = step {
@@ -66,7 +78,6 @@ pub fn analyse(
         trust.note_possible_hang(hang::in_doubt(limit_ns, &positions));
     }
     let job = &timeline.job;
-    let is_measured = times.iter().any(|time| time.useful_ns.is_some());
     let bad_steps = [ending.as_ref().map(|it| it.step), stopped.as_ref().map(|it| it.step)];
     let ended_well = matches!(job.outcome, Outcome::Completed | Outcome::Imported)
         && step.is_none_or(|step| !bad_steps.contains(&Some(step.step)));
@@ -89,20 +100,20 @@ pub fn analyse(
             .map(|it| step_report(it, step.filter(|own| own.step == it.step).map(|_| &window)))
             .collect(),
         trust,
-        nodes: nodes(timeline, ranks),
+        nodes,
+        stretch_ns: timeline.stretch().map(|(from, to)| [from.0, to.0]),
         window_ns: step.map(|_| window.length_ns()),
         window_start_ns: step.map(|_| window.start.0),
-        startup_ns: step.filter(|_| is_measured).map(|step| ready - step.start_ns),
+        startup_ns: span.map(|(start, _)| ready - start),
         warmup_ns,
         not_recorded_ns: Some(window.not_recorded_ns).filter(|&ns| ns > 0),
-        shutdown_ns: step
-            .filter(|_| is_measured)
-            .map(|step| (step.end_ns - window.end - window.not_recorded_ns).max(0)),
-        efficiency: efficiency::of(timeline, &times, &window, size, causes.instant_network_ns),
+        shutdown_ns: span.map(|(_, end)| (end - window.end - window.not_recorded_ns).max(0)),
+        efficiency: efficiency::with_threads(of_ranks, &times, &window),
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
         gpu,
         openacc: openacc::regions(timeline, ranks)?,
+        openmp: threads::regions(&times),
         ranks: rank_reports,
         waits: causes.waits,
         causes: causes.causes,
@@ -134,21 +145,24 @@ fn step_report(step: &Step, window: Option<&Window>) -> StepReport {
 }
 
 /// The step's nodes, and the reference that their offsets are relative to.
-fn nodes(timeline: &Timeline, ranks: &[Rank]) -> Vec<NodeReport> {
-    let used: rustc_hash::FxHashSet<&str> = ranks.iter().map(|rank| rank.node.as_str()).collect();
-    let nodes = timeline
-        .nodes
-        .iter()
-        .filter(|node| node.method == ClockMethod::Reference || used.contains(node.name.as_str()));
-    nodes
-        .map(|node| NodeReport {
+fn nodes(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Vec<NodeReport>> {
+    let mut used: FxHashMap<&str, Vec<&Rank>> =
+        ranks.iter().map(|rank| (rank.node.as_str(), Vec::new())).collect();
+    for rank in &timeline.ranks {
+        used.entry(&rank.node).and_modify(|there| there.push(rank));
+    }
+    let describe = |node: &Node| {
+        let Node { method, offset_ns, bound_ns, drift_ppm, .. } = *node;
+        let usage = used
+            .get(&node.name[..])
+            .map(|there| NodeUsage::of(timeline, &node.name, there, window))
+            .transpose()?;
+        Ok(NodeReport {
             name: node.name.clone(),
-            clock: Clock {
-                method: node.method,
-                offset_ns: node.offset_ns,
-                bound_ns: node.bound_ns,
-                drift_ppm: node.drift_ppm,
-            },
+            clock: Clock { method, offset_ns, bound_ns, drift_ppm },
+            usage: usage.unwrap_or_default(),
         })
-        .collect()
+    };
+    let is_shown = |node: &&Node| node.method == ClockMethod::Reference || used.contains_key(&node.name[..]);
+    timeline.nodes.iter().filter(is_shown).map(describe).collect()
 }

@@ -40,7 +40,7 @@ pub enum Reason {
     /// Too much is waiting, unexplained or not recorded, and this entry is the largest. Or it is a lack of cores
     /// that no replay could price.
     Account(AccountKind),
-    /// This share of the CPU time is spent by threads that wait for each other.
+    /// This share of the CPU time is spent by threads that wait for each other, in teams that could not be told apart.
     IdleThreads(f64),
     /// This much of the start was set apart as warm-up, which could hide a fault.
     LongWarmup(i64),
@@ -85,11 +85,12 @@ pub fn doubt(report: &Report) -> Option<Reason> {
     } else if !has_met && (expected > 1 || !is_measured && report.profile.cpu.is_none()) {
         return Some(Reason::NoCommunication);
     }
-    let unclear = [AccountKind::Waiting, AccountKind::Unexplained, AccountKind::NotRecorded];
+    let unclear =
+        [AccountKind::Waiting, AccountKind::IdleThreads, AccountKind::Unexplained, AccountKind::NotRecorded];
     let share = |kind: AccountKind| report.account.judged_share(kind);
     let largest = unclear.into_iter().max_by(|a, b| share(*a).total_cmp(&share(*b)));
     let idle_threads =
-        report.profile.cpu.as_ref().and_then(|cpu| {
+        report.profile.cpu.as_ref().filter(|_| report.openmp.is_empty()).and_then(|cpu| {
             Some(cpu.openmp_wait_ns? as f64 / (cpu.openmp_wait_ns? + cpu.work_ns).max(1) as f64)
         });
     let is_long =

@@ -60,7 +60,7 @@ impl Tables {
 }
 
 /// Each large table, with the condition that picks its chosen rows.
-fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str, String); 5]> {
+fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str, String); 7]> {
     let (from, to) = selection.window()?;
     let ranks: BTreeSet<u32> = selection.ranks_in(timeline)?.iter().map(|it| it.rank).collect();
     let ranks = ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
@@ -74,6 +74,8 @@ fn filters(timeline: &Timeline, selection: &Selection) -> Result<[(&'static str,
     let nodes = format!("node IN (SELECT node FROM ranks WHERE {step} AND {})", chosen("rank"));
     Ok([
         ("gpu_readings", format!("time_ns BETWEEN {} AND {} AND {nodes}", from.0, to.0)),
+        ("node_readings", format!("time_ns BETWEEN {} AND {} AND {nodes}", from.0, to.0)),
+        ("rank_readings", format!("{} AND {}", during("time_ns", "time_ns"), chosen("rank"))),
         ("events", format!("{} AND {}", during("start_ns", "end_ns"), chosen("rank"))),
         ("samples", format!("{} AND {}", during("time_ns", "time_ns"), chosen("rank"))),
         ("messages", format!("{} AND {either_end}", during("send_ns", "recv_ns"))),

@@ -5,11 +5,13 @@ use anyhow::Result;
 use crate::point::Source;
 use crate::statistics::{self, Doubt, Judgement, Series, Verdict};
 use crate::{Better, Curve, History, Measure, MeasuredRun, Night, Point, PointAssessment, Run, SlowNode};
-use crate::{StoredPoint, StoredRun, TIME, explanation, scaling, slow_node};
+use crate::{PEAK_MEMORY, StoredPoint, StoredRun, TIME, explanation, scaling, slow_node};
 
 /// Trends show this many nights, or as many as have about `MAX_TREND_VALUES` values.
 const MAX_TREND_NIGHTS: usize = 90;
 const MAX_TREND_VALUES: usize = 30_000;
+/// Libraries and buffers move a peak of memory by less than this share, or this many bytes.
+const LEAST_MEMORY_CHANGE: (f64, f64) = (0.1, (32 << 20) as f64);
 
 /// A night with its verdicts.
 #[derive(Clone, Debug)]
@@ -52,11 +54,14 @@ impl Assessment {
         let mut nights = history.nights(&night.sweep)?;
         nights.retain(|it| it.number <= night.number);
         let stored = history.points(&night.sweep, Some(night.number))?;
-        let (mut series, mut drafts) = (Vec::new(), Vec::new());
+        let (mut series, mut drafts) = (AllSeries::default(), Vec::new());
         for point in &stored {
             drafts.push(Draft::read(history, point, &nights, stored.len(), &mut series)?);
         }
-        let mut judgements = statistics::judge(&series, night.criteria.threshold).into_iter();
+        let threshold = night.criteria.threshold;
+        let mut judgements =
+            [(series.others, threshold), (series.memory, threshold.max(LEAST_MEMORY_CHANGE.0))]
+                .map(|(series, threshold)| statistics::judge(&series, threshold).into_iter());
         let mut points: Vec<PointAssessment> =
             drafts.into_iter().map(|it| it.judged(&mut judgements)).collect();
 
@@ -97,6 +102,13 @@ impl Assessment {
     }
 }
 
+/// Memory is judged apart, so that watching it makes no slowdown harder to prove.
+#[derive(Default)]
+struct AllSeries {
+    others: Vec<Series>,
+    memory: Vec<Series>,
+}
+
 /// A point before the verdicts, which need all points at once.
 struct Draft {
     point: PointAssessment,
@@ -117,7 +129,7 @@ impl Draft {
         point: &StoredPoint,
         nights: &[Night],
         points: usize,
-        series: &mut Vec<Series>,
+        series: &mut AllSeries,
     ) -> Result<Draft> {
         let Some(night) = nights.last() else { anyhow::bail!("the night is not in the history") };
         let runs = history.runs(point.id, night.number)?;
@@ -133,9 +145,13 @@ impl Draft {
         let shown = (MAX_TREND_VALUES / values_a_night.max(1)).clamp(2, MAX_TREND_NIGHTS);
         let first_shown = nights[nights.len().saturating_sub(shown)].number;
 
+        let is_free = night.criteria.figures.iter().all(|(name, _)| name != PEAK_MEMORY);
+        let memory = Some(Source::PeakMemory)
+            .filter(|source| has(source) && is_free)
+            .map(|source| (PEAK_MEMORY, Better::Lower, source));
         let (mut measures, mut unmeasured) = (Vec::new(), Vec::new());
         for (at, (name, better, source)) in
-            [(TIME, Better::Lower, time)].into_iter().chain(figures).enumerate()
+            [(TIME, Better::Lower, time)].into_iter().chain(figures).chain(memory).enumerate()
         {
             if !has(&source) {
                 unmeasured.push(name.to_owned());
@@ -144,8 +160,10 @@ impl Draft {
             let values: Vec<(&StoredRun, f64)> =
                 runs.iter().filter_map(|run| Some((run, source.value(run)?))).collect();
             let by_night = values.chunk_by(|a, b| a.0.night == b.0.night);
+            let (series, measure) =
+                if source == Source::PeakMemory { (&mut series.memory, 0) } else { (&mut series.others, at) };
             series.push(Series {
-                measure: at,
+                measure,
                 better,
                 nights: by_night
                     .map(|runs| (runs[0].0.night, runs.iter().map(|it| it.1).collect()))
@@ -180,11 +198,18 @@ impl Draft {
         Ok(Draft { point, measures })
     }
 
-    fn judged(self, judgements: &mut impl Iterator<Item = Judgement>) -> PointAssessment {
+    /// The judgements of memory come second.
+    fn judged(self, judgements: &mut [impl Iterator<Item = Judgement>; 2]) -> PointAssessment {
         let mut point = self.point;
-        for (Unjudged { name, better, source, runs }, mut judgement) in
-            self.measures.into_iter().zip(judgements)
-        {
+        for Unjudged { name, better, source, runs } in self.measures {
+            let is_memory = source == Source::PeakMemory;
+            let is_shown = |it: &Judgement| {
+                let moved_bytes = it.baseline.map_or(0.0, |baseline| (it.value - baseline).abs());
+                !is_memory || !it.change_points.is_empty() && moved_bytes >= LEAST_MEMORY_CHANGE.1
+            };
+            let Some(mut judgement) = judgements[usize::from(is_memory)].next().filter(is_shown) else {
+                continue;
+            };
             // The few runs that got through are not a fair sample, and have no others to outvote an outlier.
             let valued = point.tonight.iter().filter(|run| source.value(run).is_some()).count();
             let is_news =

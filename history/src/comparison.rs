@@ -3,7 +3,7 @@
 use rankscope_trace::timeline::Outcome;
 use serde::Serialize;
 
-use crate::{Circumstance, Commit, Difference, Efficiencies, Summary};
+use crate::{Circumstance, Commit, Difference, Efficiencies, Inside, Summary};
 
 /// How the second of two runs differs from the first.
 #[derive(Clone, Debug)]
@@ -33,12 +33,15 @@ pub struct RunFacts {
     pub nodes: Vec<String>,
     /// Its efficiencies.
     pub efficiency: Efficiencies,
+    /// Its memory, files and threads.
+    #[serde(flatten)]
+    pub inside: Inside,
 }
 
 impl RunFacts {
     /// Those of a run with this summary.
     pub fn new(run: String, commit: Option<Commit>, outcome: Outcome, summary: &Summary) -> RunFacts {
-        let Summary { window_ns, efficiency, .. } = *summary;
+        let Summary { window_ns, efficiency, inside, .. } = *summary;
         RunFacts {
             run,
             commit,
@@ -47,6 +50,7 @@ impl RunFacts {
             ranks: summary.ranks.len(),
             nodes: summary.nodes.clone(),
             efficiency,
+            inside,
         }
     }
 }

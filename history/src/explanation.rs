@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::point::Source;
 use crate::statistics::{Doubt, Verdict, median};
 use crate::{
     Circumstance, Difference, History, Measure, Night, PointAssessment, Since, Step, StoredRun, Summary,
@@ -35,7 +36,7 @@ pub fn explain(history: &History, nights: &[Night], point: &mut PointAssessment)
 
 /// Runs that disagree are no longer a doubt once a node tells them apart.
 fn blame_node(point: &mut PointAssessment) {
-    for at in 0..point.measures.len() {
+    for at in 0..point.measures.iter().take_while(|it| it.source != Source::PeakMemory).count() {
         let (measure, judgement) = (&point.measures[at], &point.measures[at].judgement);
         let shift = judgement.effect.map_or(0.0, |it| it.change.ln_1p() * measure.better.sign());
         let is_worse =

@@ -10,6 +10,8 @@ use crate::{Better, Commit, Difference, Disturbance, PartChange, SlowNode, Store
 
 /// The name of the measure that every point has.
 pub const TIME: &str = "time";
+/// That of the one which a point has only once it has changed, or may have.
+pub const PEAK_MEMORY: &str = "peak_memory_bytes";
 
 /// One point.
 #[derive(Clone, Debug)]
@@ -28,7 +30,7 @@ pub struct PointAssessment {
     pub latest_step: Option<Step>,
     /// The node that explains the change, if one does.
     pub slow_node: Option<SlowNode>,
-    /// Its time in seconds, and then its figures of merit.
+    /// Its time in seconds, then its figures of merit, and then perhaps its peak memory in bytes.
     pub measures: Vec<Measure>,
     /// The measures for which no run gave a value above zero.
     pub unmeasured: Vec<String>,
@@ -110,6 +112,7 @@ pub(crate) enum Source {
     /// For a job none of whose ranks were captured.
     Launch,
     Figure(String),
+    PeakMemory,
 }
 
 impl Source {
@@ -120,6 +123,7 @@ impl Source {
             Source::Profile(Timing::Wall) => seconds(run.summary.wall_ns),
             Source::Profile(Timing::Window) => seconds(run.summary.window_ns),
             Source::Launch => seconds(run.launch_ns),
+            Source::PeakMemory => run.summary.inside.peak_memory_bytes.map(|bytes| bytes as f64),
             Source::Figure(name) => run.figures.get(name).copied(),
         };
         value.filter(|&value| run.is_judged() && value > 0.0)

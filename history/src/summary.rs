@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rankscope_analysis::{Efficiency, RankReport, Report};
+use rankscope_analysis::{Efficiency, RankReport, Report, Resources};
 use rankscope_trace::communicating_kernel::CommunicatingKernel;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Kind, StringId, Timeline};
@@ -49,6 +49,37 @@ pub struct Summary {
     pub paused_ns: Option<i64>,
     /// How its ranks fared for cores.
     pub load: Option<Load>,
+    /// Their memory, files and threads.
+    pub inside: Inside,
+}
+
+/// What went on inside a run's ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inside {
+    /// The most of any rank of any step.
+    pub peak_memory_bytes: Option<i64>,
+    /// By all ranks of all steps.
+    pub read_bytes: Option<i64>,
+    /// Likewise.
+    pub written_bytes: Option<i64>,
+    /// That of the step that the report is about.
+    pub thread_efficiency: Option<f64>,
+}
+
+impl Inside {
+    fn of(timeline: &Timeline, report: &Report) -> Result<Inside> {
+        let all: Vec<Resources> =
+            timeline.ranks.iter().map(|rank| Resources::of(timeline, rank)).collect::<Result<_>>()?;
+        let each = |value: fn(&Resources) -> Option<u64>| {
+            all.iter().filter_map(move |it| i64::try_from(value(it)?).ok())
+        };
+        Ok(Inside {
+            peak_memory_bytes: each(|it| it.peak_memory_bytes).max(),
+            read_bytes: each(|it| it.files.read_bytes).reduce(i64::saturating_add),
+            written_bytes: each(|it| it.files.written_bytes).reduce(i64::saturating_add),
+            thread_efficiency: report.efficiency.threads,
+        })
+    }
 }
 
 /// The POP efficiencies, as in `report.json`.
@@ -143,6 +174,7 @@ impl Summary {
             paused_ns: report.steps.iter().map(|step| step.paused_ns).sum(),
             load: Load::of(&account, busy_threads),
             account: Some(account),
+            inside: Inside::of(timeline, report)?,
         })
     }
 

@@ -13,6 +13,7 @@ use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, SpoolDirectory, journal};
 
 use crate::collector::{Collector, Order};
+use crate::gauges::NodeGauge;
 use crate::node_log::NodeLog;
 use crate::nvml::Monitor;
 use crate::pings::{self, Meeting};
@@ -66,6 +67,8 @@ pub fn run(
         .map_err(|error| log.warn(format!("no clock pings: {error:#}")));
     let monitor = options.reads_gpus.then(Monitor::start);
     let sampler = Sampler::start().map_err(|error| log.warn(format!("no CPU samples: {error}"))).ok();
+    let gauge =
+        NodeGauge::start().map_err(|error| log.warn(format!("no readings of the node: {error}"))).ok();
     keep_syncing(journal.file()?);
     let collector = Collector::new(claim.as_ref().map(|_| &directory));
     ready();
@@ -91,6 +94,7 @@ pub fn run(
             sampler.iter().for_each(|sampler| sampler.save(&mut journal));
             log.add(pings.try_iter());
             log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
+            log.add_readings(gauge.iter().flat_map(NodeGauge::news));
             log.save_if_due(&mut journal);
         }
     })?;
@@ -103,6 +107,7 @@ pub fn run(
     }
     log.add(pings.try_iter());
     log.add_gpu_news(monitor.into_iter().flat_map(Monitor::finish));
+    log.add_readings(gauge.into_iter().flat_map(NodeGauge::finish));
     log.save(&mut journal);
     if claim.is_some() {
         drop(claim);

@@ -13,7 +13,9 @@ use rankscope_spool::journal::Frame;
 use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, ProcessKey, Reception, Spool, SpoolDirectory, journal};
 
+use crate::gauges::RankGauges;
 use crate::pace::Pace;
+use crate::sampling::container;
 use crate::witness::Witness;
 
 const MAX_RETRIES: u32 = 250;
@@ -65,6 +67,7 @@ pub struct Collector<'a> {
     entries: Vec<Entry>,
     pace: Pace,
     witness: Witness,
+    gauges: RankGauges,
 }
 
 impl<'a> Collector<'a> {
@@ -77,6 +80,7 @@ impl<'a> Collector<'a> {
             entries: Vec::new(),
             pace: Pace::default(),
             witness: Witness::default(),
+            gauges: RankGauges::default(),
         }
     }
 
@@ -107,13 +111,18 @@ impl<'a> Collector<'a> {
         if self.entries.is_empty() {
             self.pace.expect_processes(now_ns());
         }
-        orders.extend(self.witness.look().into_iter().map(|(frame, json)| Order::Append(frame, json)));
+        let news = self.witness.look().into_iter().chain(self.gauges.look());
+        orders.extend(news.map(|(frame, json)| Order::Append(frame, json)));
         orders
     }
 
     /// What is left to write after the last pass.
     pub fn finish(mut self) -> impl Iterator<Item = Order> + use<> {
-        self.witness.finish().into_iter().map(|(frame, json)| Order::Append(frame, json))
+        self.witness
+            .finish()
+            .into_iter()
+            .chain(self.gauges.finish())
+            .map(|(frame, json)| Order::Append(frame, json))
     }
 
     fn find_new(&mut self) {
@@ -128,7 +137,11 @@ impl<'a> Collector<'a> {
             self.opened.insert(path);
         }
         for spool in spools.into_iter().map(Arc::new) {
-            self.witness.watch(spool.clone());
+            if let Some(pid) = spool.owner_is_alive().then(|| container::pid_of_owner(spool.key())).flatten()
+            {
+                self.witness.watch(pid, spool.clone());
+                self.gauges.watch(pid, spool.clone());
+            }
             self.pace.expect_processes(now_ns());
             let (is_ordered, is_finished, failures) = Default::default();
             let watched = Arc::new(Watched { spool, is_ordered, is_finished, failures });

@@ -2,7 +2,9 @@
 //! measures the node's clock against the others'.
 
 mod agent;
+mod cgroup;
 mod collector;
+mod gauges;
 mod node_log;
 mod nvml;
 mod pace;

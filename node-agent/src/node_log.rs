@@ -3,7 +3,7 @@
 use rankscope_spool::journal::{Content, Frame, Writer};
 use rankscope_spool::{FLUSH_PERIOD_NS, ProcessKey, clock};
 use rankscope_trace::agent_frames::NodeEntry;
-use rankscope_trace::{NodeFile, NodeGpu, Ping, WallAnchor};
+use rankscope_trace::{NodeFile, NodeGpu, NodeReading, NodeTime, Ping, WallAnchor};
 
 use crate::nvml::News;
 
@@ -48,6 +48,12 @@ impl NodeLog {
         self.has_news |= !self.entry.pings.is_empty();
     }
 
+    pub fn add_readings(&mut self, readings: impl Iterator<Item = NodeReading<NodeTime>>) {
+        self.entry.node_readings.extend(readings);
+        self.entry.node_readings.truncate(MAX_UNSAVED_READINGS);
+        self.has_news |= !self.entry.node_readings.is_empty();
+    }
+
     pub fn add_gpu_news(&mut self, news: impl Iterator<Item = News>) {
         for news in news {
             self.has_news = true;
@@ -77,6 +83,7 @@ impl NodeLog {
         {
             self.entry.pings.clear();
             self.entry.readings.clear();
+            self.entry.node_readings.clear();
             self.entry.node.gpus.clear();
             self.has_news = false;
         }

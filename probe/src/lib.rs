@@ -28,6 +28,7 @@ mod quick_clock;
 mod recorder;
 mod source;
 mod threads;
+mod usage;
 
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -61,6 +62,7 @@ fn on_cuda_start() {
 fn on_fork_in_child() {
     mpi::forget();
     threads::forget();
+    usage::forget();
 }
 
 fn before_last_save(recorder: &Recorder) {

@@ -115,19 +115,30 @@ fn functions(profile: &CpuProfile, cpu: &CpuTime, rows: usize) -> String {
     let shown: Vec<_> = profile.hotspots.iter().filter(is_notable).take(rows).collect();
     let has_calls = shown.iter().any(|it| it.calls.is_some());
     let columns =
-        [("function", Left), ("self", Right), ("total", Right)].into_iter().chain(time_columns(cpu));
+        [("function", Left), ("self", Right), ("total", Right)].into_iter().chain(spread_columns(cpu.ranks));
+    let has_counts = shown.iter().any(|it| it.instructions_per_cycle.is_some());
     let mut table = Table::new(
-        columns.chain(has_calls.then_some(("calls", Right))).chain([("at most", Right), ("where", Left)]),
+        columns
+            .chain(has_calls.then_some(("calls", Right)))
+            .chain(has_counts.then_some(("IPC", Right)))
+            .chain([("at most", Right), ("where", Left)]),
     );
     for it in &shown {
         let first = [name(&it.function, 36), tenths(it.times.self_share), tenths(it.times.total_share)];
         let calls = has_calls.then(|| it.calls.map_or("-".into(), |calls| calls.to_string()));
+        let counts =
+            has_counts.then(|| it.instructions_per_cycle.map_or("-".into(), |it| format!("{it:.2}")));
         let gain = it.max_speedup.map_or("-".into(), |gain| {
             format!("{gain:.*}x", usize::from(gain < 10.0) + usize::from(gain < 2.0))
         });
         let place = place(it.file.as_deref().unwrap_or(&it.module), it.line);
         table.add(
-            first.into_iter().chain(time_cells(it.times.self_by_rank, cpu)).chain(calls).chain([gain, place]),
+            first
+                .into_iter()
+                .chain(spread_cells(it.times.self_by_rank, cpu.ranks))
+                .chain(calls)
+                .chain(counts)
+                .chain([gain, place]),
         );
     }
     if shown.is_empty() { String::new() } else { table.render(INDENT) }
@@ -146,7 +157,8 @@ fn callers(hotspots: &[Hotspot], rows: usize) -> String {
 
 fn lines(lines: &[HotLine], cpu: &CpuTime, rows: usize) -> String {
     let shown: Vec<_> = lines.iter().take(rows).filter(|it| it.times.self_share >= LEAST_SHARE).collect();
-    let columns = [("line", Left), ("self", Right), ("total", Right)].into_iter().chain(time_columns(cpu));
+    let columns =
+        [("line", Left), ("self", Right), ("total", Right)].into_iter().chain(spread_columns(cpu.ranks));
     let mut table = Table::new(columns.chain([("source", Left)]));
     for it in &shown {
         let first =
@@ -155,39 +167,49 @@ fn lines(lines: &[HotLine], cpu: &CpuTime, rows: usize) -> String {
             .source
             .as_ref()
             .map_or_else(|| format!("in {}", name(&it.function, 36)), |it| shortened(it, 56));
-        table.add(first.into_iter().chain(time_cells(it.times.self_by_rank, cpu)).chain([text]));
+        table.add(first.into_iter().chain(spread_cells(it.times.self_by_rank, cpu.ranks)).chain([text]));
     }
     if shown.is_empty() { String::new() } else { table.render(INDENT) }
 }
 
-fn time_columns(cpu: &CpuTime) -> Vec<(&'static str, crate::Align)> {
-    match cpu.ranks {
+pub(crate) fn spread_columns(ranks: u32) -> Vec<(&'static str, crate::Align)> {
+    match ranks {
         1 => vec![("time", Right)],
-        _ => vec![("least", Right), ("mean", Right), ("most", Right)],
+        _ => vec![("least", Right), ("mean", Right), ("most", Right), ("rank", Right)],
     }
 }
 
-fn time_cells(time: OverRanks, cpu: &CpuTime) -> Vec<String> {
-    let all =
+pub(crate) fn spread_cells(time: OverRanks, ranks: u32) -> Vec<String> {
+    let [least, mean, most] =
         [time.min_ns, time.mean_ns, time.max_ns].map(|ns| if ns == 0 { "0".into() } else { duration(ns) });
-    all[..if cpu.ranks == 1 { 1 } else { 3 }].into()
+    let rank = if time.max_ns == 0 { String::new() } else { time.max_rank.to_string() };
+    if ranks == 1 { vec![least] } else { vec![least, mean, most, rank] }
 }
 
 fn notes(profile: &CpuProfile) -> String {
-    crate::sampling_notes(profile).iter().take(6).map(|note| paragraph("  note: ", note)).collect()
+    const NO_COUNTERS: &str =
+        "there are no hardware counters here, which would tell more work from slower work";
+    let counters =
+        profile.cpu.as_ref().filter(|cpu| cpu.has_counters == Some(false)).map(|_| NO_COUNTERS.into());
+    crate::sampling_notes(profile)
+        .into_iter()
+        .take(6)
+        .chain(counters)
+        .map(|note| paragraph("  note: ", &note))
+        .collect()
 }
 
-fn tenths(share: f64) -> String {
+pub(crate) fn tenths(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
-fn place(path: &str, line: Option<u32>) -> String {
+pub(crate) fn place(path: &str, line: Option<u32>) -> String {
     let file = shortened(path.rsplit('/').next().unwrap_or(path), 24);
     line.map_or(file.clone(), |line| format!("{file}:{line}"))
 }
 
 /// A long name loses its template arguments and then its outer scopes, since its end says the most.
-fn name(function: &str, width: usize) -> String {
+pub(crate) fn name(function: &str, width: usize) -> String {
     let fits = |text: &str| text.chars().count() <= width;
     let mut depth = 0u32;
     let outside_templates = |letter: char| {

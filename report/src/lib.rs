@@ -3,6 +3,7 @@
 mod cause;
 mod gpu;
 mod hotspots;
+mod inside;
 mod json;
 mod openacc;
 mod placement;
@@ -10,6 +11,7 @@ pub mod sweep;
 mod table;
 mod terminal;
 mod text;
+mod tree;
 mod wording;
 pub mod words;
 
@@ -18,6 +20,7 @@ pub use json::{json, json_text};
 pub use table::{Align, Table};
 pub use terminal::render;
 pub use text::{printable, shortened};
+pub use tree::render_tree;
 pub use wording::account::name as account_name;
 pub use wording::ending::failure as failure_text;
 pub use wording::finding::WordedFinding;

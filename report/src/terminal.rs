@@ -29,12 +29,16 @@ pub fn render(report: &Report) -> String {
         crate::gpu::section(report),
         crate::cause::section(report),
         crate::openacc::section(report),
+        crate::inside::regions(report),
         spreads("MPI call", &report.mpi_calls),
         crate::hotspots::section(report),
         crate::placement::section(report),
         late_totals(report),
         other_steps(report),
-        crate::cause::summary(report) + &efficiency(report) + &trust(report),
+        crate::cause::summary(report)
+            + &crate::inside::summary(report)
+            + &efficiency(report)
+            + &trust(report),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -55,6 +59,7 @@ fn title(report: &Report) -> String {
             duration(step.duration_ns),
         ]);
     }
+    parts.extend(report.stretch_ns.map(|[from, to]| format!("from {} to {}", duration(from), duration(to))));
     let outcome = format!("{:?}", report.job.outcome).to_lowercase();
     let has_ended_badly = report.ending.as_ref().is_some_and(Failure::is_certain) || report.stopped.is_some();
     let is_completed = report.job.outcome == Outcome::Completed;
@@ -90,7 +95,7 @@ fn findings(report: &Report) -> String {
         let saving = alike.saving(report);
         match alike.saving_if_removed_ns().filter(|&ns| ns != alike.saving_ns()) {
             Some(ns) => text += &format!(" Sharing it out saves {saving}, and removing it {}.", duration(ns)),
-            None if number > 1 && alike.first.saving_share.is_some() => {
+            None if number > 1 && alike.first.saving_share > Some(0.0) => {
                 text += &format!(" A fix saves {saving}.")
             }
             None => {}
@@ -244,9 +249,10 @@ fn efficiency(report: &Report) -> String {
     let unrecorded = report.not_recorded_ns.map(|ns| format!(", {} not recorded", duration(ns)));
     let unrecorded = unrecorded.unwrap_or_default();
     let (factors, warmup) = (factors.unwrap_or_default(), warmup.unwrap_or_default());
+    let of_ranks = if efficiency.hybrid.is_some() { " of the ranks" } else { "" };
     let lines = [
         format!(
-            "Parallel efficiency {parallel} = load balance {balance} x communication {communication}{factors}"
+            "Parallel efficiency{of_ranks} {parallel} = load balance {balance} x communication {communication}{factors}"
         ),
         format!(
             "Measured over {window}, apart from {startup} of start-up{warmup}{unrecorded} and {shutdown} of shut-down"

@@ -13,6 +13,25 @@ pub fn duration(ns: i64) -> String {
     format!("{value:.*} {unit}", usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995))
 }
 
+/// The same up to two minutes, and then `35 minutes`, `9 hours` or `12 days`.
+pub fn long_duration(ns: i64) -> String {
+    let units = [(86_400e9, "days"), (3_600e9, "hours"), (60e9, "minutes")];
+    let unit = units.into_iter().find(|&(size, _)| ns as f64 >= 2.0 * size);
+    unit.map_or_else(|| duration(ns), |(size, unit)| format!("{:.0} {unit}", ns as f64 / size))
+}
+
+/// Three digits and a unit: `32 bytes`, `1.25 MiB`.
+pub fn size(bytes: f64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .map(|(bits, unit)| (bytes / (1u64 << bits) as f64, unit));
+    match units.into_iter().find(|&(value, _)| value >= 1.0) {
+        Some((value, unit)) => {
+            format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
+        }
+        None => counted(bytes.round() as u64, "byte"),
+    }
+}
+
 /// A ratio as a whole percentage.
 pub fn percent(ratio: f64) -> String {
     format!("{:.0}%", ratio * 100.0)
@@ -63,6 +82,18 @@ mod tests {
         let written =
             [0, 999, 1_250_000, 9_996_000, 999_600_000, 94_000_000_000, 7_200_000_000_000].map(duration);
         assert_eq!(written, ["0 ns", "999 ns", "1.25 ms", "10.0 ms", "1.00 s", "94.0 s", "7200 s"]);
+    }
+
+    #[test]
+    fn sizes_and_long_times_have_a_unit_that_fits() {
+        assert_eq!(
+            [1.0, 32.0, 1280.0, 150.0 * 1048576.0].map(size),
+            ["1 byte", "32 bytes", "1.25 KiB", "150 MiB"]
+        );
+        assert_eq!(
+            [90, 150, 7200].map(|seconds| long_duration(seconds * 1_000_000_000)),
+            ["90.0 s", "2 minutes", "2 hours"]
+        );
     }
 
     #[test]

@@ -83,6 +83,15 @@ pub enum Definition {
     },
     /// How often a second its threads would get through a fixed loop, on average so far.
     CoreSpeed(u64),
+    /// The kernel's counts as the process exits.
+    LastUsage {
+        /// When they were read.
+        time_ns: u64,
+        /// The most that it or any child has had resident.
+        peak_memory_bytes: Option<u64>,
+        /// Without what was set aside.
+        files: Option<crate::usage::Transfers>,
+    },
     /// What the process passed to `exit`, or returned from `main`.
     ExitCode(u8),
     /// Something that could not be recorded, and why, for the report.

@@ -51,6 +51,8 @@ pub enum Content {
     Samples,
     /// What the agent saw of a process's end, likewise.
     Death,
+    /// What the agent read of a process's memory and files, likewise.
+    Readings,
 }
 
 /// What is known about a frame without reading its payload.
@@ -146,9 +148,15 @@ impl Entry {
         if magic != MAGIC || header_checksum != u64::from(crc32fast::hash(&header[..HEADER_BYTES - 8])) {
             return None;
         }
-        let content =
-            *[Content::Records, Content::LastRecords, Content::Node, Content::Samples, Content::Death]
-                .get(content as usize)?;
+        let content = *[
+            Content::Records,
+            Content::LastRecords,
+            Content::Node,
+            Content::Samples,
+            Content::Death,
+            Content::Readings,
+        ]
+        .get(content as usize)?;
         let process = ProcessKey { created_ns, pid: pid as u32 };
         let frame = Frame { content, process, sequence, time_ns, exited_ns, unrecorded, waiting_ns };
         let entry =

@@ -33,6 +33,7 @@ pub mod settings;
 mod spool;
 pub mod stack_text;
 pub mod unseen;
+pub mod usage;
 
 pub use definition::{Communicator, Definition, Dependent, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;

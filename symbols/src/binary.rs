@@ -11,7 +11,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::dwarf::{Lines, Scope};
 use crate::names::{demangle, demangle_fortran};
-use crate::{Bytes, Elf, debug_file};
+use crate::{Bytes, Elf, debug_file, openmp};
 
 /// What a program imports if NVHPC built it, and if any Fortran compiler did.
 const NVHPC_RUNTIME: [&str; 3] = ["pgf90", "pghpf_", "f90io_"];
@@ -107,14 +107,26 @@ impl Binary {
 
     /// The function that an address is in, and those that were inlined into it there, from the innermost
     /// outward. Never empty. For a return address, ask about the byte before it.
+    ///
+    /// The body of an OpenMP region counts as inlined into a function of its own name, at the region's first line.
     pub fn locate(&self, address: u64) -> Vec<Location> {
         let lines = self.lines.get_or_init(|| {
             let (elf, path) = self.debug.as_ref().map_or((&*self.elf, &self.path), |(elf, path)| (elf, path));
             Lines::read(elf, debug_file::supplement(elf, path).as_ref()).map(Mutex::new)
         });
-        let lines = lines.as_ref().map(|lines| lines.lock().unwrap_or_else(PoisonError::into_inner));
-        let mut scopes = lines.map(|lines| lines.scopes(address)).unwrap_or_default();
+        let mut lines = lines.as_ref().map(|lines| lines.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut scopes = lines.as_ref().map(|lines| lines.scopes(address)).unwrap_or_default();
         let mut outer = self.function_at(address);
+        let region = self.table().symbol_at(address).filter(|symbol| openmp::is_region(&symbol.name));
+        if let Some((Symbol { range, name }, lines)) = region.zip(lines.as_mut()) {
+            let holder = name.starts_with('.').then(|| lines.holder_of(range.start)).flatten();
+            outer.function = holder.map_or(outer.function, |holder| demangle(&holder));
+            scopes.extend(lines.scopes(range.start).pop());
+            let of_region =
+                scopes.iter_mut().filter(|scope| scope.name.as_deref().is_some_and(openmp::is_region));
+            of_region
+                .for_each(|scope| (scope.name, scope.is_fortran) = (Some(outer.function.clone()), false));
+        }
         if let Some(scope) = scopes.pop() {
             // The symbol has the namespaces that DWARF's name for a static function lacks.
             let is_better = !outer.named || scope.is_fortran && !outer.function.contains("::");
@@ -137,9 +149,7 @@ impl Binary {
         if table.stubs.iter().any(|stubs| stubs.contains(&address)) {
             return named("[plt]".into());
         }
-        let start = || table.function_start(address);
-        let before = table.symbols[..table.symbols.partition_point(|it| it.range.start <= address)].last();
-        match before.filter(|it| it.range.contains(&address) || start() == Some(it.range.start)) {
+        match table.symbol_at(address) {
             Some(symbol) if table.is_fortran => {
                 named(demangle_fortran(&symbol.name, |module| table.nvhpc_modules.contains(module)))
             }
@@ -147,7 +157,7 @@ impl Binary {
             None => {
                 let file = self.path.file_name().unwrap_or_default().to_string_lossy();
                 Location {
-                    function: format!("{file}+{:#x}", start().unwrap_or(address)),
+                    function: format!("{file}+{:#x}", table.function_start(address).unwrap_or(address)),
                     ..Location::default()
                 }
             }
@@ -197,6 +207,12 @@ impl Binary {
 }
 
 impl SymbolTable {
+    fn symbol_at(&self, address: u64) -> Option<&Symbol> {
+        let before = self.symbols[..self.symbols.partition_point(|it| it.range.start <= address)].last();
+        before
+            .filter(|it| it.range.contains(&address) || self.function_start(address) == Some(it.range.start))
+    }
+
     /// The unwind tables survive stripping, and say where each function begins.
     fn function_start(&self, address: u64) -> Option<u64> {
         let [(index_range, index), (entries_range, entries)] = self.unwind_tables.as_ref()?;

@@ -1,9 +1,11 @@
 //! Lines and inlined calls, from DWARF.
 
+use std::collections::BTreeMap;
+
 use addr2line::Context;
 use gimli::{AttributeValue, LittleEndian, Reader as _, SectionId, UnitOffset};
 
-use crate::{Bytes, Elf};
+use crate::{Bytes, Elf, openmp};
 
 type Reader = gimli::EndianReader<LittleEndian, Bytes>;
 
@@ -11,7 +13,11 @@ type Reader = gimli::EndianReader<LittleEndian, Bytes>;
 const UNUSED: [SectionId; 4] =
     [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacro, SectionId::DebugTypes];
 
-pub struct Lines(Context<Reader>);
+pub struct Lines {
+    context: Context<Reader>,
+    /// By the start of each OpenMP region that has been asked about.
+    holders: BTreeMap<u64, Option<String>>,
+}
 
 /// One of the functions that an address is in.
 pub struct Scope {
@@ -34,13 +40,25 @@ impl Lines {
         if let Some(supplement) = supplement {
             dwarf.load_sup(|id| section(supplement, id)).ok()?;
         }
-        Context::from_dwarf(dwarf).ok().map(Lines)
+        Context::from_dwarf(dwarf).ok().map(|context| Lines { context, holders: BTreeMap::new() })
+    }
+
+    /// The name of the function in which the OpenMP region that starts at an address was written.
+    pub fn holder_of(&mut self, start: u64) -> Option<String> {
+        let search = || {
+            let (mut frames, mut region) = (self.context.find_frames(start).skip_all_loads().ok()?, None);
+            while let Ok(Some(frame)) = frames.next() {
+                region = frame.dw_die_offset;
+            }
+            openmp::holder(self.context.find_dwarf_and_unit(start).skip_all_loads()?, region?)
+        };
+        self.holders.entry(start).or_insert_with(search).clone()
     }
 
     /// From the innermost outward.
     pub fn scopes(&self, address: u64) -> Vec<Scope> {
         let mut scopes = Vec::new();
-        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else { return scopes };
+        let Ok(mut frames) = self.context.find_frames(address).skip_all_loads() else { return scopes };
         while let Ok(Some(frame)) = frames.next() {
             let language = frame.function.as_ref().and_then(|it| it.language?.static_string());
             let is_fortran = language.is_some_and(|name| name.contains("Fortran"));
@@ -58,7 +76,7 @@ impl Lines {
 
     /// A private procedure has no linker's name, and NVHPC's does not show where the module's ends.
     fn module_of(&self, address: u64, mut procedure: UnitOffset) -> Option<String> {
-        let unit = self.0.find_dwarf_and_unit(address).skip_all_loads()?;
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
         if let Some(AttributeValue::UnitRef(origin)) =
             unit.entry(procedure).ok()?.attr_value(gimli::DW_AT_abstract_origin)
         {

@@ -9,6 +9,7 @@ mod debug_file;
 mod dwarf;
 mod elf;
 mod names;
+mod openmp;
 
 pub use binary::{Binary, Detail, Location, Symbol};
 pub use elf::{Bytes, Elf};

@@ -82,6 +82,8 @@ fn the_probe_exports_only_its_entry_points() {
                 "fexecve",
                 "posix_spawn",
                 "posix_spawnp",
+                "readv",
+                "writev",
             ]
             .contains(&name)
     };

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::RunTime;
-use crate::storage::columns::{ColumnReader, ColumnWriter};
+use crate::storage::series;
 
 /// The names of a reading's values, as in SQL, in the order of [`GpuReading::values`].
 pub const READING_COLUMNS: [&str; 9] = [
@@ -115,28 +115,16 @@ impl<Time> GpuReading<Time> {
     }
 }
 
-/// A block of readings, whose times are nanoseconds on either clock. Every column holds differences.
+/// A block of readings, whose times are nanoseconds on either clock.
 pub(crate) fn encode(readings: &[GpuReading<i64>]) -> Result<Vec<u8>> {
-    let (mut out, mut previous) = (ColumnWriter::<{ 1 + VALUES }>::new(), [0i64; 1 + VALUES]);
-    for reading in readings {
-        let values = reading.values().map(|value| value.map_or(0, |it| it.saturating_add(1) as i64));
-        for (column, value) in [reading.time].into_iter().chain(values).enumerate() {
-            out.put_signed(column, value.wrapping_sub(std::mem::replace(&mut previous[column], value)));
-        }
-    }
-    out.finish(readings.len())
+    series::encode(readings.iter().map(|reading| (reading.time, reading.values())))
 }
 
 pub(crate) fn decode(block: &[u8]) -> Result<Vec<GpuReading<i64>>> {
-    let (mut columns, mut row) = (ColumnReader::<{ 1 + VALUES }>::new(block)?, [0i64; 1 + VALUES]);
-    let readings = (0..columns.rows).map(|_| {
-        for (column, value) in row.iter_mut().enumerate() {
-            *value = value.wrapping_add(columns.take_signed(column));
-        }
-        let [time, values @ ..] = row;
-        GpuReading::from_values(time, values.map(|value| (value as u64).checked_sub(1)))
-    });
-    Ok(readings.collect())
+    Ok(series::decode(block)?
+        .into_iter()
+        .map(|(time, values)| GpuReading::from_values(time, values))
+        .collect())
 }
 
 #[cfg(test)]

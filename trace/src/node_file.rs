@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::database::{Draft, Format};
 use crate::storage::table;
-use crate::{Gpu, GpuReading, NodeTime, WallAnchor, gpu_reading};
+use crate::{Gpu, GpuReading, NodeReading, NodeTime, WallAnchor, gpu_reading, readings};
 
 const FORMAT: Format = Format {
     name: "node database",
@@ -80,7 +80,13 @@ impl NodeFile {
         let pings = table::read(&connection, "pings")?;
         let file = NodeFile { pings, path: path.into(), ..table::read_meta(&connection)? };
         file.for_each_block(|_, _| Ok(()))?;
+        readings::for_each_block(&connection, |_| Ok(()))?;
         Ok(file)
+    }
+
+    /// Copies the node's own readings into a timeline.
+    pub(crate) fn copy_readings(&self, timeline: &Connection) -> Result<()> {
+        readings::copy(&FORMAT.open(&self.path)?, timeline, None, Some(&self.host))
     }
 
     /// Visits readings on the node's clock, with their GPU's index.
@@ -108,7 +114,13 @@ impl NodeWriter {
     /// Starts a database that replaces any at `path` once it is finished.
     pub fn create(path: &Path) -> Result<NodeWriter> {
         let (connection, draft) = FORMAT.create(path)?;
+        connection.execute_batch(readings::SCHEMA)?;
         Ok(NodeWriter { connection, draft, waiting: BTreeMap::new() })
+    }
+
+    /// Adds all of the node's own readings, which are in order of time.
+    pub fn set_node_readings(&mut self, all: &[NodeReading<NodeTime>]) -> Result<()> {
+        readings::write(&self.connection, all.iter().map(|reading| (reading.time, reading.values())))
     }
 
     /// Adds the next reading of the GPU that has this `device` in [`NodeFile::gpus`].

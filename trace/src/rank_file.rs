@@ -19,7 +19,8 @@ use crate::storage::database::{Draft, Format};
 use crate::storage::event_block::{self, EventCursor};
 use crate::storage::strings::Strings;
 use crate::storage::table;
-use crate::{Communicator, CommunicatorId, Event, NodeTime, ProcessInfo, StringId, Track, details};
+use crate::{Communicator, CommunicatorId, Event, NodeTime, ProcessInfo, RankReading, StringId, Track};
+use crate::{details, readings};
 
 const FORMAT: Format = Format {
     name: "rank database",
@@ -56,6 +57,7 @@ impl RankWriter {
     pub fn create(folder: &Path) -> Result<RankWriter> {
         let (connection, draft) = FORMAT.create(&folder.join("rank.db"))?;
         connection.execute_batch(crate::cpu::SCHEMA)?;
+        connection.execute_batch(readings::SCHEMA)?;
         let (strings, cpu, communicators, tracks, track_ids, waiting) = Default::default();
         Ok(RankWriter { connection, draft, strings, cpu, communicators, tracks, track_ids, waiting })
     }
@@ -118,6 +120,11 @@ impl RankWriter {
             (0..self.tracks.len()).try_for_each(|id| self.flush(id))?;
         }
         Ok(())
+    }
+
+    /// Adds all of the rank's readings, which are in order of time.
+    pub fn set_readings(&mut self, all: &[RankReading<NodeTime>]) -> Result<()> {
+        readings::write(&self.connection, all.iter().map(|reading| (reading.time, reading.values())))
     }
 
     fn flush(&mut self, track: usize) -> Result<()> {
@@ -184,6 +191,7 @@ impl RankFile {
         );
         content.for_each_block(|block| EventCursor::new(block.data).map(drop))?;
         CpuMerge::check(&content.connection)?;
+        readings::for_each_block(&content.connection, |_| Ok(()))?;
         Ok(RankFile { path: path.into(), process })
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::CallPath;
 use crate::findings::thresholds::{LEAST_PATH_SHARES, RARER};
-use crate::measure::hotspots::own_frames;
+use crate::measure::hotspots::{is_main, own_frames};
 
 /// A function, with all that it calls.
 #[derive(Default)]
@@ -59,10 +59,10 @@ pub fn of(timeline: &Timeline, mut stacks: Vec<(StackId, [f64; 2])>, state: Stat
     let named = functions(timeline, &stacks, |frame| frame.named.then_some(frame));
     // Every stack has `main`, so that is the answer only where nothing that it calls stands out.
     let mut found = LEAST_PATH_SHARES.iter().filter_map(|share| innermost(&named, share * extra_ns));
-    let found = found.clone().find(|function| !is_main(function.path.last())).or(found.next());
+    let found = found.clone().find(|function| !function.path.last().is_some_and(is_main)).or(found.next());
     match found {
         // With no line, it says less than the calls around the extra time do.
-        Some(function) if is_main(function.path.last()) && function.lines.is_empty() => None,
+        Some(function) if function.path.last().is_some_and(is_main) && function.lines.is_empty() => None,
         Some(function) => Some(describe(&named, function, extra_ns)),
         None => {
             // The name of a stripped library says more than an offset in it.
@@ -71,10 +71,6 @@ pub fn of(timeline: &Timeline, mut stacks: Vec<(StackId, [f64; 2])>, state: Stat
             Some(describe(&modules, innermost(&modules, LEAST_PATH_SHARES[0] * extra_ns)?, extra_ns))
         }
     }
-}
-
-fn is_main(frame: Option<&Frame>) -> bool {
-    frame.is_some_and(|frame| matches!(frame.function, "main" | "MAIN__"))
 }
 
 fn functions<'a>(
@@ -143,7 +139,7 @@ fn innermost<'f, 'a>(
 
 /// The user's own code has lines, and the libraries that it calls mostly have none.
 fn describe(functions: &FxHashMap<&str, Function>, found: &Function, extra_ns: f64) -> CallPath {
-    let own = found.path.iter().rposition(|frame| frame.line.is_some() && !is_main(Some(frame)));
+    let own = found.path.iter().rposition(|frame| frame.line.is_some() && !is_main(frame));
     let (path, callees) = found.path.split_at(own.map_or(found.path.len(), |depth| depth + 1));
     let function = path.last().map_or(found, |frame| &functions[frame.function]);
     let line = function.lines.iter().max_by(|a, b| a.1.total_cmp(b.1).then(a.0.line.cmp(&b.0.line)));

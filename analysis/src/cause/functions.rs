@@ -1,19 +1,17 @@
 //! Which functions a rank spends its extra time in. Samples are too sparse for one stretch of code,
 //! so those of all its instances are pooled, and compared with the other ranks'.
 
-use std::iter::Peekable;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::cpu::Method;
-use rankscope_trace::timeline::Samples;
 use rankscope_trace::{StackId, State, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Subject;
-use super::call_path;
+use super::{Subject, call_path, sampled_nodes};
 use crate::Sampled;
 use crate::findings::thresholds::{MOST_OF_THE_EXCESS, TRACE_OF_THE_EXCESS};
-use crate::graph::{ActivityId, Node, Side};
+use crate::graph::ActivityId;
 use crate::measure::hotspots::user_frame;
 use crate::rank_index::RankIndex;
 
@@ -30,12 +28,7 @@ pub struct Question {
 #[derive(Default)]
 pub struct Pool(FxHashMap<(State, StackId), [f64; 2]>);
 
-/// A rank's samples, and the questions that it has a part in.
-struct Reader {
-    samples: Peekable<Samples>,
-    parts: Vec<Part>,
-}
-
+/// A rank's part in a question.
 struct Part {
     question: usize,
     side: usize,
@@ -46,7 +39,7 @@ struct Part {
 pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
     let Subject { timeline, ranks, .. } = *subject;
     let mut pools: Vec<Pool> = questions.iter().map(|_| Pool::default()).collect();
-    let mut readers: FxHashMap<RankIndex, Reader> = FxHashMap::default();
+    let mut parts: BTreeMap<RankIndex, Vec<Part>> = BTreeMap::new();
     for (index, question) in questions.iter().enumerate().filter(|(_, it)| !it.activities.is_empty()) {
         for (side, indices) in question.sides.iter().enumerate() {
             let is_sampled = |&&rank: &&RankIndex| {
@@ -59,43 +52,26 @@ pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
                 .copied()
                 .collect();
             for &rank in &chosen {
-                let reader = readers.entry(rank).or_insert_with(|| Reader {
-                    samples: timeline.samples(&ranks[rank]).peekable(),
-                    parts: Vec::new(),
+                parts.entry(rank).or_default().push(Part {
+                    question: index,
+                    side,
+                    share: 1.0 / chosen.len() as f64,
                 });
-                reader.parts.push(Part { question: index, side, share: 1.0 / chosen.len() as f64 });
             }
         }
     }
-    if readers.is_empty() {
+    if parts.is_empty() {
         return Ok(pools);
     }
-    let mut indices: Vec<RankIndex> = readers.keys().copied().collect();
-    indices.sort_unstable();
-    let mut add = |node: &Node| -> Result<()> {
-        let Some(Reader { samples, parts }) = readers.get_mut(&node.id.rank()) else { return Ok(()) };
-        while let Some(sample) = samples.next_if(|it| it.as_ref().map_or(true, |it| it.time < node.time)) {
-            let sample = sample?;
-            let is_own = sample.thread == node.thread;
-            if is_own && sample.time - node.began >= node.waited_ns() && subject.window.contains(sample.time)
-            {
-                for &Part { question, side, share } in
-                    parts.iter().filter(|part| questions[part.question].activities.contains(&node.activity))
-                {
-                    pools[question].0.entry((sample.state, sample.stack)).or_default()[side] +=
-                        share * sample.weight_ns as f64;
-                }
+    sampled_nodes::for_each(subject, &Vec::from_iter(parts.keys().copied()), |node, samples| {
+        for sample in samples {
+            let is_asked = |part: &&Part| questions[part.question].activities.contains(&node.activity);
+            for &Part { question, side, share } in parts[&node.id.rank()].iter().filter(is_asked) {
+                pools[question].0.entry((sample.state, sample.stack)).or_default()[side] +=
+                    share * sample.weight_ns as f64;
             }
         }
-        Ok(())
-    };
-    let mut outcome = Ok(());
-    subject.graph.by_lane(subject.window, &indices, |node| {
-        if node.id.side() == Side::Host && outcome.is_ok() {
-            outcome = add(node);
-        }
     })?;
-    outcome?;
     Ok(pools)
 }
 

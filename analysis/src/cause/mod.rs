@@ -2,7 +2,7 @@
 
 mod bandwidth;
 mod blames;
-mod call_path;
+pub mod call_path;
 mod causes;
 mod critical_path;
 mod delay;
@@ -13,6 +13,7 @@ mod patterns;
 mod replay;
 pub mod report;
 mod roles;
+mod sampled_nodes;
 mod traffic;
 mod waits;
 mod work;
@@ -34,8 +35,10 @@ use self::traffic::Traffic;
 use self::waits::WaitStates;
 use self::work::Work;
 use crate::account::Blocked;
+use crate::findings::file_io::Files;
+use crate::findings::relief::{Price, Relief};
 use crate::findings::thresholds::MOST_UNMEASURED;
-use crate::findings::{gpu, shared_cores};
+use crate::findings::{gpu, shared_cores, thread_imbalance};
 use crate::graph::{Activity, ActivityId, Graph, Observer, ends_apart_ns};
 use crate::math::statistics::mean;
 use crate::measure::gpu::RankUsage;
@@ -160,7 +163,10 @@ pub fn trace(
     let seen: Vec<RankIndex> =
         RankIndex::up_to(ranks.len()).filter(|&rank| times[rank].useful_ns.is_some()).collect();
     if seen.is_empty() || window.length_ns() == 0 {
-        let findings = Vec::from_iter(shared_cores::without_a_replay(timeline, ranks, window.length_ns()));
+        let mut findings =
+            Vec::from_iter(shared_cores::without_a_replay(timeline, ranks, window.length_ns()));
+        let files = Files { timeline, times, window, in_calls_ns: vec![0; ranks.len()] };
+        find_within_ranks(&files, &|reliefs| Ok(price_apart(ranks, window, &reliefs)), &mut findings)?;
         return Ok(Causes { findings, ..Causes::default() });
     }
     let mut matches = Matches {
@@ -246,6 +252,11 @@ pub fn trace(
         patterns::price_pace(&subject, factors.collect())
     };
     findings.extend(gpu::all(timeline, usages, window, &graph.exposed_nccl_wait_ns, &wall_time)?);
+    for (report, blocked) in reports.iter_mut().zip(&blocked).filter(|(_, blocked)| blocked.file_ns > 0) {
+        *report.file_io_ns.get_or_insert(0) += blocked.file_ns;
+    }
+    let files = Files { timeline, times, window, in_calls_ns: blocked.iter().map(|it| it.file_ns).collect() };
+    find_within_ranks(&files, &|reliefs| patterns::price_reliefs(&subject, reliefs), &mut findings)?;
     let nccl = bandwidth.report(timeline);
     let is_known = !is_much(states.unmeasured_ns.iter().sum(), window.length_ns(), subject.seen.len());
     let inferred = nccl.iter().any(|it| it.inferred).then_some(Warning::Inferred);
@@ -265,6 +276,19 @@ pub fn trace(
         ends_apart_ns,
         waits: Waits { unproven: unproven.map(|rank| subject.world_rank(rank)), ..waits },
     })
+}
+
+fn find_within_ranks(files: &Files, price: Price, findings: &mut Vec<Finding>) -> Result<()> {
+    findings.extend(thread_imbalance::find(files.timeline, files.times, files.window, price)?);
+    files.judge(price, findings)
+}
+
+/// Where no rank is seen to wait for another, the step ends with the last.
+fn price_apart(ranks: &[Rank], window: &Window, reliefs: &[Relief]) -> i64 {
+    let mut ends: Vec<i64> = ranks.iter().map(|rank| window.passed(rank.end_ns)).collect();
+    let before_ns = ends.iter().copied().max();
+    reliefs.iter().for_each(|relief| ends[relief.rank] -= relief.sampled_ns as i64);
+    before_ns.zip(ends.into_iter().max()).map_or(0, |(before_ns, after_ns)| before_ns - after_ns)
 }
 
 /// Whether so much waiting that was not measured could hide a finding.

@@ -27,7 +27,11 @@ use crate::names::Location;
 /// How the steps ended. The failure is that of the step `wanted` if it has one, and otherwise the earliest.
 pub fn find(timeline: &Timeline, wanted: Option<u32>) -> Result<(Option<Failure>, Option<Stop>)> {
     let (mut failures, mut stop) = (Vec::new(), None);
-    for step in timeline.steps.iter().filter(|_| timeline.job.outcome != Outcome::Imported) {
+    for step in timeline
+        .steps
+        .iter()
+        .filter(|step| timeline.job.outcome != Outcome::Imported && is_seen(timeline, step))
+    {
         let exits = bad_exits(timeline, step)?;
         match (!exits.is_empty()).then(|| order::first(timeline, step, &exits)) {
             None => {}
@@ -49,6 +53,11 @@ pub fn find(timeline: &Timeline, wanted: Option<u32>) -> Result<(Option<Failure>
         Failure { other_steps, ..first }
     };
     Ok((first.map(with_others), stop))
+}
+
+/// Whether a step's end lies in the stretch that was asked for.
+pub fn is_seen(timeline: &Timeline, step: &Step) -> bool {
+    timeline.stretch().is_none_or(|(from, to)| (from..=to).contains(&step.end_ns))
 }
 
 /// Launchers pass on a rank's `SIGKILL` as their exit code, and carry out an abort by killing the ranks.

@@ -76,10 +76,14 @@ pub enum Workload {
     MoreOften(f64),
     /// Ranks on their own nodes take less time over it.
     More,
-    /// They make many times the file calls of the others.
-    SmallFileCalls {
-        /// How many.
-        calls: u64,
+    /// They run so many times the instructions of the others, which explains their time.
+    MoreInstructions(f64),
+    /// They run about as many, and get fewer done in a cycle.
+    Slower {
+        /// Their instructions for each cycle.
+        per_cycle: f64,
+        /// The others'.
+        usual: f64,
     },
     /// Their node or GPU may be the slower.
     Unknown,

@@ -2,24 +2,30 @@
 //! The kinds that are about late ranks are found by `cause::patterns`, which needs the graph.
 
 pub(crate) mod delay;
+pub(crate) mod file_io;
 pub(crate) mod gpu;
 pub(crate) mod growing_imbalance;
 pub(crate) mod hang;
 pub(crate) mod long_task;
+pub(crate) mod memory_growth;
 pub(crate) mod no_core;
+pub(crate) mod node_signs;
 pub(crate) mod pipeline;
+pub(crate) mod relief;
 pub(crate) mod shared_cores;
 pub(crate) mod slow_core;
 pub(crate) mod slow_link;
 pub(crate) mod straggler;
+pub(crate) mod thread_imbalance;
 pub(crate) mod thresholds;
 
 use rankscope_trace::State;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockingCopies, Delay, ExposedCommunication, GrowingImbalance, Hang, LaunchBound, LongTask, Name, NoCore,
-    Pipeline, SharedCores, SharedGpu, SlowCore, SlowGpu, SlowLink, Straggler, Synchronisation,
+    BlockingCopies, Delay, ExposedCommunication, FileIo, GrowingImbalance, Hang, LaunchBound, LongTask,
+    MemoryGrowth, Name, NoCore, NodeSign, Pipeline, SharedCores, SharedGpu, SlowCore, SlowGpu, SlowLink,
+    Straggler, Synchronisation, ThreadImbalance,
 };
 
 /// Something that is wrong.
@@ -51,6 +57,8 @@ pub struct Finding {
     pub below_clock_bound: bool,
     /// Where to look first.
     pub worst: Option<WorstInstance>,
+    /// What the counters of its nodes add.
+    pub node_signs: Vec<NodeSign>,
     /// What it rests on.
     pub evidence: Evidence,
 }
@@ -85,14 +93,33 @@ impl Finding {
             state: None,
             below_clock_bound: false,
             worst: None,
+            node_signs: Vec::new(),
             evidence,
         }
     }
 
-    /// What findings are ordered by. No pipeline is always full, so only a part of its saving is within reach.
+    /// What findings are ordered by. No pipeline is always full and no job does without its output, so only a part of
+    /// those savings is within reach. Running out of memory loses the whole run.
     pub fn weight_ns(&self) -> i64 {
-        let part = if self.kind == FindingKind::Pipeline { thresholds::PIPELINE_WEIGHT } else { 1.0 };
+        let part = match &self.evidence {
+            Evidence::Pipeline(_) => thresholds::PIPELINE_WEIGHT,
+            Evidence::FileIo(files) if !files.cause.is_waste() => thresholds::OUTPUT_WEIGHT,
+            Evidence::MemoryGrowth(growth) if growth.is_urgent() => return i64::MAX,
+            _ => 1.0,
+        };
         (part * self.saving_ns as f64) as i64
+    }
+
+    /// How much more than the others its ranks have to do, if it is about that.
+    pub(crate) fn excess_ns(&self) -> Option<f64> {
+        let (Evidence::Straggler(Straggler { delay, .. })
+        | Evidence::GrowingImbalance(GrowingImbalance { delay, .. })
+        | Evidence::Imbalance(delay)
+        | Evidence::Serial(delay)) = &self.evidence
+        else {
+            return None;
+        };
+        delay.excess.as_ref().map(|it| it.late_ns - it.usual_ns + it.elsewhere_ns.unwrap_or(0.0))
     }
 
     /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
@@ -144,6 +171,12 @@ pub enum Evidence {
     Turns(Delay),
     /// See [`FindingKind::LongTask`].
     LongTask(LongTask),
+    /// See [`FindingKind::ThreadImbalance`].
+    ThreadImbalance(ThreadImbalance),
+    /// See [`FindingKind::FileIo`].
+    FileIo(FileIo),
+    /// See [`FindingKind::MemoryGrowth`].
+    MemoryGrowth(MemoryGrowth),
 }
 
 impl Evidence {
@@ -169,6 +202,9 @@ impl Evidence {
             Evidence::Pipeline(_) => FindingKind::Pipeline,
             Evidence::Turns(_) => FindingKind::Turns,
             Evidence::LongTask(_) => FindingKind::LongTask,
+            Evidence::ThreadImbalance(_) => FindingKind::ThreadImbalance,
+            Evidence::FileIo(_) => FindingKind::FileIo,
+            Evidence::MemoryGrowth(_) => FindingKind::MemoryGrowth,
         }
     }
 }
@@ -218,6 +254,12 @@ pub enum FindingKind {
     Turns,
     /// A task farm's longest task is handed out last.
     LongTask,
+    /// In an OpenMP region, some threads wait for the others.
+    ThreadImbalance,
+    /// Much time goes on reading or writing files.
+    FileIo,
+    /// Memory rises steadily toward a limit.
+    MemoryGrowth,
 }
 
 /// The largest saving first, each with its share of the window.

@@ -27,7 +27,7 @@ impl SlowCore {
         };
         self.slowdown >= LEAST_CORE_SLOWDOWN
             && self.work_slowdown <= most
-            && matches!(delay.workload, Workload::More | Workload::Unknown)
+            && matches!(delay.workload, Workload::More | Workload::Slower { .. } | Workload::Unknown)
             && sampled.path.iter().all(|path| path.late_ns <= (1.0 + NOTABLE_REST) * most * path.usual_ns)
     }
 }

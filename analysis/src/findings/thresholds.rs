@@ -14,6 +14,10 @@ pub const MOST_UNMEASURED: f64 = 0.01;
 pub const DIFFUSE_SHARE: f64 = 0.1;
 /// The part of a pipeline's saving by which it is ordered among the findings.
 pub const PIPELINE_WEIGHT: f64 = 0.25;
+/// The same for the saving of doing without some reading or writing.
+pub const OUTPUT_WEIGHT: f64 = 0.5;
+/// What is lost within ranks, to threads or files, is a finding from this share of the window.
+pub const LEAST_INSIDE_SHARE: f64 = 0.05;
 /// Less than this part of something is hardly any of it.
 pub const HARDLY_ANY: f64 = 0.1;
 
@@ -81,9 +85,10 @@ pub const CORE_SPEEDS: f64 = 0.1;
 pub const MOST_NODE_SLOWDOWN: f64 = 4.0;
 /// Work is regular if no instance takes over so many times the mean.
 pub const REGULAR: i64 = 4;
-/// So many times as many instances are more, and so many are out of all proportion.
+/// So many times as many instances are more.
 pub const MORE_OFTEN: f64 = 1.2;
-pub const MANY_TIMES: f64 = 100.0;
+/// Hardware counters are sampled, and fewer cycles than this are too few samples.
+pub const LEAST_CYCLES: u64 = 500_000_000;
 
 // Call paths
 
@@ -126,6 +131,41 @@ pub const LEAST_THROTTLED: f64 = 0.1;
 pub const LEAST_USE: f64 = 0.01;
 /// A GPU that is in use for more of the time than this, in percent, is somebody else's.
 pub const MAX_IDLE_UTILISATION: f64 = 5.0;
+
+// Files
+
+/// A library may hold data for this long before it writes, or after it has read.
+pub const BUFFERED_NS: i64 = 500_000_000;
+/// Formatting and compressing count as time on files while at least a byte moves in this many nanoseconds.
+pub const ENCODING_NS_PER_BYTE: f64 = 10_000.0;
+/// The kernel takes no longer than this over a call on a file, and this for each of its bytes.
+pub const KERNEL_NS_PER_CALL: f64 = 20_000.0;
+pub const KERNEL_NS_PER_BYTE: f64 = 3.0;
+/// From this many calls of under this many bytes on average, the calls cost more than their data.
+pub const MANY_FILE_CALLS: f64 = 1000.0;
+pub const SMALL_CALL_BYTES: f64 = 1024.0;
+/// A rank that writes in large pieces to a healthy file system gets 500 MB a second. One that gets under 100 has a slow one.
+pub const FILE_NS_PER_BYTE: f64 = 2.0;
+pub const SLOW_FILE_NS_PER_BYTE: f64 = 10.0;
+
+// Memory
+
+/// A rise must last through a window of at least the first of these, or else through its end for at least the second.
+pub const LEAST_GROWTH_SPAN_NS: [i64; 2] = [1_000_000_000, 60_000_000_000];
+/// Allocators and MPI's buffers grow by less than this many bytes, or this share, on their way to a level.
+pub const LEAST_GROWTH_BYTES: f64 = (16 << 20) as f64;
+pub const LEAST_GROWTH_SHARE: f64 = 0.05;
+/// A limit that is more than a day away, and so many times the window, will not be met.
+pub const FAR_OFF_NS: i64 = 86_400_000_000_000;
+pub const FAR_OFF_RUNS: i64 = 10;
+
+// Nodes
+
+/// A node's counter stands out at so many times that of the other nodes.
+pub const UNUSUAL: f64 = 3.0;
+/// Launchers and daemons keep fewer CPUs busy than this, and any network sends fewer segments again than that.
+pub const LEAST_OTHER_CPUS: f64 = 0.25;
+pub const LEAST_RETRANSMISSIONS: f64 = 10.0;
 
 // Cores
 

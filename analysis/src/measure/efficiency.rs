@@ -5,7 +5,27 @@ use rankscope_trace::Timeline;
 use crate::Efficiency;
 use crate::math::statistics::mean;
 use crate::measure::rank_time::RankTime;
+use crate::measure::threads::Split;
 use crate::measure::window::Window;
+
+/// Adds those of the threads, if any rank has a team of them.
+pub fn with_threads(of_ranks: Efficiency, times: &[RankTime], window: &Window) -> Efficiency {
+    if times.iter().all(|time| time.team.is_none()) {
+        return of_ranks;
+    }
+    let splits: Vec<Split> = times.iter().map(|time| Split::of(time, window)).collect();
+    let sum = |ns: fn(&Split) -> f64| splits.iter().map(|it| it.threads * ns(it)).sum::<f64>().max(1.0);
+    let (all_ns, balanced_ns) =
+        (sum(|it| it.serial_ns + it.parallel_ns), sum(|it| it.serial_ns / it.threads + it.parallel_ns));
+    let working_ns = sum(|it| it.serial_ns / it.threads + it.parallel_ns - it.idle_ns);
+    Efficiency {
+        hybrid: of_ranks.parallel.map(|parallel| parallel * working_ns / all_ns),
+        threads: Some(working_ns / all_ns),
+        thread_serial: Some(balanced_ns / all_ns),
+        thread_balance: Some(working_ns / balanced_ns),
+        ..of_ranks
+    }
+}
 
 /// `instant_network_ns` is the window's length in a replay in which transfers take no time.
 pub fn of(
@@ -36,5 +56,6 @@ pub fn of(
         waiting,
         serialisation: ideal.filter(|&ideal| ideal > 0.0).map(|ideal| most / ideal),
         transfer: ideal.map(|ideal| ideal / length),
+        ..Efficiency::default()
     }
 }

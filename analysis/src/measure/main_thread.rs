@@ -10,6 +10,7 @@ use rankscope_trace::{Event, RunTime, StackId, State, Timeline};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use crate::measure::files::{FileTime, FileWatch};
 use crate::measure::hotspots::own_frames;
 use crate::measure::polling::Polling;
 use crate::measure::window::Window;
@@ -22,8 +23,7 @@ const MOST_FUNCTIONS: usize = 96;
 #[derive(Default, Serialize, Deserialize)]
 pub struct MainThread {
     pub parts: [CoreTime; PARTS],
-    /// Waiting for files, outside MPI.
-    pub io_ns: i64,
+    pub files: FileTime,
     /// The functions that hold most of its time outside MPI, with all that they call: a hash of the name, and a share.
     pub functions: Vec<(u64, f64)>,
     /// How many samples those rest on.
@@ -70,6 +70,7 @@ impl MainThread {
         let (mut main, mut stacks) = (MainThread::default(), FxHashMap::<StackId, i64>::default());
         let (mut calls, mut call, mut in_mpi_until) =
             (polling.calls(timeline, rank), Event::default(), RunTime(i64::MIN));
+        let mut files = FileWatch::new(timeline, rank)?;
         for sample in timeline.samples_between(rank, window.start, window.end) {
             let sample = sample?;
             if sample.thread != thread || !window.contains(sample.time) {
@@ -86,17 +87,17 @@ impl MainThread {
             let runnable_ns = if sample.state == State::Runnable { ns } else { 0 };
             part.on_cpu_ns += if sample.state.is_on_cpu() { ns } else { 0 };
             part.runnable_ns += runnable_ns;
+            files.add(&sample, sample.time <= in_mpi_until);
             if sample.time > in_mpi_until {
                 part.work_ns += ns;
                 part.work_runnable_ns += runnable_ns;
-                main.io_ns += if sample.state == State::Io { ns } else { 0 };
                 if sample.stack != StackId(0) {
                     *stacks.entry(sample.stack).or_default() += ns;
                     main.stacks += 1;
                 }
             }
         }
-        main.functions = functions(timeline, &stacks);
+        (main.functions, main.files) = (functions(timeline, &stacks), files.finish());
         Ok(Some(main))
     }
 

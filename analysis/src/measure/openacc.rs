@@ -137,7 +137,8 @@ fn of_rank(timeline: &Timeline, rank: &Rank) -> Result<FxHashMap<Key, Sum>> {
     let mut regions: FxHashMap<Option<u32>, (Key, RunTime)> = FxHashMap::default();
     let mut launches: Launches<Key> = Launches::default();
     let kinds = [Kind::Openacc, Kind::CudaApi, Kind::Kernel, Kind::Memcpy];
-    for event in timeline.events(rank, |track| kinds.contains(&track.kind)) {
+    let (from, to) = timeline.within_stretch(RunTime(i64::MIN), RunTime(i64::MAX));
+    for event in timeline.events_between(rank, from, to, |track| kinds.contains(&track.kind)) {
         let (track, Event { name, start, end, site, bytes, correlation, details, .. }) = event?;
         let around = regions.get(&track.thread).filter(|&&(_, until)| start < until).map(|&(key, _)| key);
         let add_bytes = |sums: &mut [u64; 2]| {

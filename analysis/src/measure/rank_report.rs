@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuReport, Name, RankWaits};
+use crate::{GpuReport, Name, RankWaits, Resources};
 
 /// One rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +35,15 @@ pub struct RankReport {
     pub last_call_ns: Option<i64>,
     /// Time in the window that it spent waiting for its GPUs; `None` if its CUDA calls were not seen.
     pub waiting_for_gpu_ns: Option<i64>,
+    /// How many threads run its OpenMP regions; `None` if it has no such team.
+    pub threads: Option<u32>,
+    /// The share of its useful time that is outside those regions.
+    pub serial_share: Option<f64>,
+    /// Time in the window that its main thread spent on files, MPI's included.
+    pub file_io_ns: Option<i64>,
+    /// Its memory and its files.
+    #[serde(flatten)]
+    pub resources: Resources,
     /// Its use of each GPU.
     pub gpus: Vec<GpuReport>,
 }

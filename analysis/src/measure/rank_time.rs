@@ -7,7 +7,6 @@ use rankscope_trace::{Event, Kind, Role, RunTime, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::RankReport;
 use crate::ending::gpu_position::GpuPosition;
 use crate::math::union::Union;
 use crate::measure::call_times::{CallTimes, Histograms};
@@ -16,7 +15,10 @@ use crate::measure::listeners;
 use crate::measure::main_thread::MainThread;
 use crate::measure::of_rank::OfRank;
 use crate::measure::polling::{Miss, Polling};
+use crate::measure::threads::Split;
+use crate::measure::threads::team::Team;
 use crate::measure::window::Window;
+use crate::{RankReport, Resources};
 
 /// Calls and time, within the window.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -39,6 +41,7 @@ pub struct Times {
     pub listeners: Vec<u32>,
     pub call_times: CallTimes,
     pub main_thread: Option<MainThread>,
+    pub team: Option<Team>,
     /// Whether it reaches into windows, as ranks do that take their tasks from a shared counter.
     pub uses_windows: bool,
     /// Time between a poll that found nothing and the next, which counts as useful.
@@ -82,7 +85,8 @@ impl<'a> Pass<'a> {
             timeline.tracks(rank).iter().filter(|it| it.kind == Kind::Mpi).filter_map(|it| it.thread);
         let worker = callers.find(|thread| listeners.contains(&main) && !listeners.contains(thread));
         let main_thread = MainThread::of(timeline, rank, window, &polling, worker.unwrap_or(main))?;
-        let times = Times { polling, listeners, main_thread, ..Times::default() };
+        let team = if main_thread.is_some() { Team::of(timeline, rank, window)? } else { None };
+        let times = Times { polling, listeners, main_thread, team, ..Times::default() };
         let (working, (blocked, mpi, miss, histograms)) =
             (window.working_time(rank).unwrap_or_default(), Default::default());
         Ok(Pass { timeline, rank, window, working, times, blocked, mpi, miss, histograms })
@@ -154,9 +158,9 @@ impl RankTime<'_> {
         self.has_gpu
     }
 
-    pub fn report(&self, timeline: &Timeline) -> RankReport {
+    pub fn report(&self, timeline: &Timeline, window: &Window) -> Result<RankReport> {
         let inside = self.last_call.inside(self.rank);
-        RankReport {
+        Ok(RankReport {
             rank: self.rank.rank,
             node: self.rank.node.clone(),
             role: 0,
@@ -170,7 +174,11 @@ impl RankTime<'_> {
             last_call: inside.map(|(call, _)| crate::Name::of(timeline, call.name)),
             last_call_ns: inside.map(|(_, since)| self.rank.end_ns - since),
             waiting_for_gpu_ns: None,
+            threads: self.team.as_ref().map(|team| team.threads),
+            serial_share: self.team.as_ref().map(|_| Split::of(self, window).serial_share()),
+            file_io_ns: self.main_thread.as_ref().map(|main| main.files.time_ns),
+            resources: Resources::of(timeline, self.rank)?,
             gpus: Vec::new(),
-        }
+        })
     }
 }

@@ -66,6 +66,8 @@ impl Window {
         let overhang = excerpt::overhang(timeline, &seen, start)?.filter(|&(_, from)| from < end);
         let (end, overhang) = overhang.map_or((end, None), |(rank, from)| (from, Some((rank, end - from))));
 
+        let (start, end) = timeline.within_stretch(start, end);
+        let last = timeline.within_stretch(start, last).1;
         let pauses = stopped_together(if seen.is_empty() { ranks.iter().collect() } else { seen.clone() });
         let without = |is_left_out: fn(Loss) -> bool| {
             let gaps = seen.iter().flat_map(|rank| &rank.gaps).filter(|gap| is_left_out(gap.cause));

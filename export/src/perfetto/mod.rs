@@ -45,7 +45,7 @@ fn export<'a>(timeline: &'a Timeline, selection: &Selection, writer: Writer<'a>)
         export.add_missing_data(rank, process)?;
         export.add_events(rank, process, &messages)?;
     }
-    export.add_gpu_counters(&ranks)?;
+    export.add_counters(&ranks)?;
     export.writer.finish()
 }
 

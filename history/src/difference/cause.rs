@@ -57,7 +57,7 @@ impl Search<'_> {
     pub fn within(&self, entry: AccountKind) -> Option<PartChange> {
         let part = match entry {
             AccountKind::Waiting | AccountKind::ByDesign => self.of_ranks(&self.late_ranks()),
-            AccountKind::Useful => {
+            AccountKind::Useful | AccountKind::IdleThreads => {
                 let useful_ns = |account: &RunAccount, rank| account.ranks.get(&rank)?.useful_ns;
                 self.work(&self.grown_ranks(|account, rank| useful_ns(account, rank).unwrap_or(0)))
             }

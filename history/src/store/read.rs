@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use serde::de::DeserializeOwned;
 
 use super::History;
-use crate::{Commit, Efficiencies, Load, Night, Part, Point, Run, StoredRun, Summary};
+use crate::{Commit, Efficiencies, Inside, Load, Night, Part, Point, Run, StoredRun, Summary};
 
 /// A point's usual load is that of so many nights. A lack of cores that has lasted for most of them is usual.
 const NIGHTS_OF_LOAD: usize = 5;
@@ -78,6 +78,7 @@ impl History {
     /// A point's runs up to a night, in order.
     pub fn runs(&self, point: i64, last_night: u32) -> Result<Vec<StoredRun>> {
         let query = "SELECT runs.*, number, disturbance, paused_ns, load,
+                peak_memory_bytes, read_bytes, written_bytes, thread_efficiency,
                 (SELECT json_group_object(name, value) FROM figures WHERE run = runs.id) AS figures
             FROM runs JOIN nights ON nights.id = night LEFT JOIN accounts ON accounts.run = runs.id
             WHERE point = ? AND number <= ? ORDER BY number, repeat";
@@ -107,6 +108,12 @@ impl History {
                     },
                     paused_ns: row.get("paused_ns")?,
                     load: optional(row, "load")?,
+                    inside: Inside {
+                        peak_memory_bytes: row.get("peak_memory_bytes")?,
+                        read_bytes: row.get("read_bytes")?,
+                        written_bytes: row.get("written_bytes")?,
+                        thread_efficiency: row.get("thread_efficiency")?,
+                    },
                     ..Summary::default()
                 },
             };

@@ -99,13 +99,17 @@ impl History {
         let id = self.connection.last_insert_rowid();
         self.connection.execute("INSERT INTO run_ranks VALUES (?, ?)", params![id, json(&summary.ranks)?])?;
         self.connection.execute(
-            "INSERT INTO accounts VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO accounts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 id,
                 run.disturbance.as_ref().map(json).transpose()?,
                 summary.paused_ns,
                 summary.load.as_ref().map(json).transpose()?,
-                summary.account.as_ref().map(json).transpose()?
+                summary.account.as_ref().map(json).transpose()?,
+                summary.inside.peak_memory_bytes,
+                summary.inside.read_bytes,
+                summary.inside.written_bytes,
+                summary.inside.thread_efficiency
             ],
         )?;
         for (name, value) in &run.figures {

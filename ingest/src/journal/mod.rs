@@ -14,6 +14,7 @@ mod node_log;
 mod nvtx;
 mod openacc;
 mod rank;
+mod readings;
 mod records;
 mod samples;
 mod uses;
@@ -112,9 +113,14 @@ pub fn convert_all(
 /// registered does not count, since it writes nothing more and a shell may leave without a word.
 pub fn has_live_process(journal: &Path) -> bool {
     let entries = File::open(journal).and_then(|file| journal::index(&file, 0)).unwrap_or_default();
-    entries.iter().rfind(|entry| entry.frame.content != Content::Samples).is_some_and(|entry| {
-        entry.frame.sequence > 0 && entry.frame.content != Content::LastRecords && entry.frame.exited_ns == 0
-    })
+    entries
+        .iter()
+        .rfind(|entry| !matches!(entry.frame.content, Content::Samples | Content::Readings))
+        .is_some_and(|entry| {
+            entry.frame.sequence > 0
+                && entry.frame.content != Content::LastRecords
+                && entry.frame.exited_ns == 0
+        })
 }
 
 /// Of an open file, since NFS may otherwise answer from its cache.
@@ -144,11 +150,13 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
     }
     let deaths = rank::take_deaths(&mut writers);
     let had_agent = writers.keys().any(|(content, _)| *content == Content::Node);
-    let (mut processes, mut streams) = (Vec::new(), Vec::new());
+    let (mut processes, mut streams, mut readings) = (Vec::new(), Vec::new(), BTreeMap::new());
     for (&(content, key), frames) in &mut writers {
         frames.sort();
         if content == Content::Samples {
             streams.push(Stream::new(key, frames));
+        } else if content == Content::Readings {
+            readings.insert(key, &*frames);
         } else if content == Content::Node {
             if let Err(error) = node_log::convert(key, frames, &nodes_folder(out_dir)) {
                 warnings.push(format!("{error:#}"));
@@ -168,7 +176,9 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
     let ranks: Vec<&Member> = processes.iter().filter(|member| family.is_rank(&member.key)).collect();
     let samples = samples::assign(&streams, &ranks, had_agent);
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(rank, samples)| {
-        let built = rank::build(rank, deaths.get(&rank.own_key), samples, family.warnings(rank), out_dir);
+        let (death, readings) = (deaths.get(&rank.own_key), readings.get(&rank.own_key).copied());
+        let built =
+            rank::build(rank, rank::Seen { death, readings, samples }, family.warnings(rank), out_dir);
         Some(format!("no database for process {}: {:#}", rank.key.pid, built.err()?))
     }));
 

@@ -17,7 +17,9 @@ pub fn convert(agent: ProcessKey, frames: &Frames, folder: &Path) -> Result<()> 
     std::fs::create_dir_all(folder)?;
     let name = format!("{}.{}.{}.db", file_name_part(&first.node.host), agent.pid, agent.created_ns);
     let (mut writer, mut whole) = (NodeWriter::create(&folder.join(name))?, NodeFile::default());
-    for NodeEntry { node, pings, readings } in entries {
+    let mut of_node = Vec::new();
+    for NodeEntry { node, pings, readings, node_readings } in entries {
+        of_node.extend(node_readings);
         whole.pings.extend(pings);
         let gpus = if node.gpus.is_empty() { whole.gpus } else { node.gpus };
         whole = NodeFile { pings: whole.pings, gpus, ..node };
@@ -25,5 +27,6 @@ pub fn convert(agent: ProcessKey, frames: &Frames, folder: &Path) -> Result<()> 
             writer.add_reading(index, GpuReading::from_values(time, values))?;
         }
     }
+    writer.set_node_readings(&of_node)?;
     writer.finish(&whole)
 }

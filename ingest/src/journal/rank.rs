@@ -9,7 +9,7 @@ use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
 use rankscope_spool::{Definition, Module, ProcessKey, Unfinished, budget, dropped};
 use rankscope_trace::{
-    Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankWriter, Skip, Stop, Total, WallAnchor,
+    Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankReading, RankWriter, Skip, Stop, Total, WallAnchor,
 };
 
 use super::family::Member;
@@ -30,6 +30,7 @@ struct Builder {
     openacc: OpenaccEvents,
     modules: Vec<Module>,
     rings: Vec<RingState>,
+    last_reading: Option<RankReading<NodeTime>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,10 +46,16 @@ struct RingState {
     open_gap: Option<usize>,
 }
 
+/// What an agent saw of a rank.
+pub struct Seen<'a> {
+    pub death: Option<&'a Death>,
+    pub readings: Option<&'a Frames>,
+    pub samples: &'a RankSamples<'a>,
+}
+
 pub fn build(
     &Member { own_key: key, ref process, frames, .. }: &Member,
-    death: Option<&Death>,
-    samples: &RankSamples,
+    Seen { death, readings, samples }: Seen,
     warnings: Vec<String>,
     out_dir: &Path,
 ) -> Result<()> {
@@ -72,13 +79,23 @@ pub fn build(
         warnings,
         ..ProcessInfo::default()
     };
-    let (mpi, gpu, nvtx, openacc, modules, rings) = Default::default();
-    let mut builder =
-        Builder { writer: RankWriter::create(folder)?, info, mpi, gpu, nvtx, openacc, modules, rings };
+    let (mpi, gpu, nvtx, openacc, modules, rings, last_reading) = Default::default();
+    let mut builder = Builder {
+        writer: RankWriter::create(folder)?,
+        info,
+        mpi,
+        gpu,
+        nvtx,
+        openacc,
+        modules,
+        rings,
+        last_reading,
+    };
     let last =
         frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
 
-    let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, .. } = builder;
+    let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, last_reading, .. } = builder;
+    writer.set_readings(&super::readings::join(readings, last_reading))?;
     info.end = info.end.max(end_of(&last, death));
     info.ending = match last {
         Frame { exited_ns: 1.., .. } => Ending::Exited,
@@ -281,6 +298,9 @@ impl Builder {
                 self.info.stops.push(Stop { start, end })
             }
             Definition::CoreSpeed(speed) => self.info.core_speed = Some(speed as i64),
+            Definition::LastUsage { time_ns, peak_memory_bytes, files } => {
+                self.last_reading = Some(super::readings::last(time_ns, peak_memory_bytes, files))
+            }
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rankscope_spool::ProcessKey;
 use rankscope_trace::agent_frames::{Batch, Inside};
-use rankscope_trace::cpu::{Method, Sampling};
+use rankscope_trace::cpu::{Counts, Method, Sampling};
 use rankscope_trace::{Ending, FrameId, NodeTime, ProcessInfo, RankWriter, Sample, StackId};
 use rustc_hash::FxHashMap;
 
@@ -105,7 +105,7 @@ impl RankSamples<'_> {
         // Each stack's caller and frame, and its time on the CPU.
         let mut tree: FxHashMap<StackId, (StackId, FrameId)> = FxHashMap::default();
         let mut weights: FxHashMap<StackId, i64> = FxHashMap::default();
-        let mut busiest_ns = -1;
+        let (mut busiest_ns, mut counts) = (-1, BTreeMap::<StackId, Counts>::new());
         for stream in &self.streams {
             let (mut codes, mut stacks) = (FxHashMap::default(), StackIds::default());
             let (mut reached, mut has_failed) = (NodeTime::from_ns(stream.key.created_ns), false);
@@ -141,6 +141,10 @@ impl RankSamples<'_> {
                     }
                     writer.add_sample(Sample { stack, ..sample })?;
                 }
+                for (stack, [cycles, instructions]) in batch.counts {
+                    *counts.entry(stacks.get(stack.into())).or_default() += Counts { cycles, instructions };
+                }
+                sampling.lacks_counters |= batch.lacks_counters;
                 let missing_ns = (NodeTime::from_ns(batch.since_ns) - reached).max(0);
                 sampling.lost_ns += batch.lost_ns.min(1 << 48) as i64 + missing_ns;
                 reached = NodeTime::from_ns(frame.time_ns);
@@ -160,6 +164,8 @@ impl RankSamples<'_> {
                 writer.set_placement(placement);
             }
         }
+        sampling.lacks_counters &= counts.is_empty();
+        counts.into_iter().for_each(|(stack, counts)| writer.add_counts(stack, counts));
 
         let lines = weights.iter().flat_map(|(stack, &weight_ns)| {
             let nodes = std::iter::successors(tree.get(stack), |(caller, _)| tree.get(caller));

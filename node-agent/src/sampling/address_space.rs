@@ -126,6 +126,20 @@ impl AddressSpace {
         self.number_stack(frames)
     }
 
+    /// A stack of one frame.
+    pub fn place(&mut self, address: u64) -> StackId {
+        match self.content_at(address) {
+            Some(Content::File(code, bias)) => self.number_stack(&[(code, address.wrapping_sub(bias))]),
+            _ => StackId(0),
+        }
+    }
+
+    /// Whether it has loaded a library whose name begins with one of these.
+    pub fn has_library(&self, names: &[&str]) -> bool {
+        let mut files = self.mappings.values().filter_map(|(mapping, _)| mapping.path.rsplit('/').next());
+        files.any(|file| names.iter().any(|name| file.starts_with(name)))
+    }
+
     fn number_stack(&mut self, frames: &[(u32, u64)]) -> StackId {
         if self.stack_numbers.len() > MOST_REMEMBERED {
             self.stack_numbers.clear();

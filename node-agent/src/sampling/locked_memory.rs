@@ -1,8 +1,9 @@
 //! Shares out the memory that the kernel lets one user lock for perf's rings: `perf_event_mlock_kb`
 //! for each CPU, and then `ulimit -l`.
 
-use super::perf::{Event, Refusal, Shape, page_bytes};
+use super::perf::{Event, Refusal, Shape};
 use super::procfs;
+use super::ring::page_bytes;
 
 /// Holds three samples, which is enough for a thread that mostly sleeps.
 pub const SMALLEST_RING: usize = 64 << 10;

@@ -7,6 +7,7 @@ mod address_space;
 mod blocked;
 mod budget;
 pub(crate) mod container;
+mod counters;
 mod locked_memory;
 mod node;
 mod perf;
@@ -15,6 +16,7 @@ mod process;
 mod procfs;
 mod rate;
 mod registers;
+mod ring;
 mod thread;
 mod thread_time;
 

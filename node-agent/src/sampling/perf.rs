@@ -1,18 +1,13 @@
-//! One thread's perf event, and the ring that the kernel writes its records to.
-//! `linux/perf_event.h` has the layouts of the records.
+//! The perf event that samples one thread's time. `linux/perf_event.h` has the layouts of its records.
 
 use std::io;
-use std::mem::offset_of;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::os::fd::OwnedFd;
 
-use memmap2::{MmapOptions, MmapRaw};
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_header, perf_event_mmap_page};
-use perf_event_open_sys::perf_event_open;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_header};
 
 use super::procfs::{self, Mapping};
 use super::registers;
+use super::ring::{Ring, open_event};
 
 /// How a thread is sampled.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,14 +43,7 @@ pub enum Record<'a> {
 pub struct Event {
     pub shape: Shape,
     pub sees_kernel: bool,
-    /// The first page, then the ring. The mapping keeps the event alive.
-    memory: MmapRaw,
-    page_bytes: usize,
-}
-
-pub fn page_bytes() -> usize {
-    // SAFETY: only asks.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    ring: Ring,
 }
 
 /// What kept an event from opening.
@@ -72,62 +60,21 @@ impl Event {
         let opened = open(thread, shape, true).map(|file| (file, true));
         let (file, sees_kernel) =
             opened.or_else(|_| open(thread, shape, false).map(|file| (file, false))).map_err(refusal)?;
-        let page_bytes = page_bytes();
-        let memory = MmapOptions::new()
-            .len(page_bytes + shape.ring_bytes)
-            .map_raw(&file)
-            .or(Err(Refusal::NoMemory))?;
-        Ok(Event { shape, sees_kernel, memory, page_bytes })
+        Ok(Event { shape, sees_kernel, ring: Ring::map(&file, shape.ring_bytes).or(Err(Refusal::NoMemory))? })
     }
 
     /// How many bytes wait to be read.
     pub fn unread_bytes(&self) -> usize {
-        self.head().load(Acquire).wrapping_sub(self.tail().load(Relaxed)) as usize
+        self.ring.unread_bytes()
     }
 
     /// Hands over each new record with its time on the kernel's own raw clock.
     pub fn read(&self, scratch: &mut Vec<u64>, mut visit: impl FnMut(u64, Record)) {
-        let (head, mut tail) = (self.head().load(Acquire) / 8, self.tail().load(Relaxed) / 8);
-        let ring_words = self.shape.ring_bytes / 8;
-        // SAFETY: these words lie in the ring between tail and head, which the kernel leaves alone.
-        let part = |at: usize, words: usize| unsafe {
-            std::slice::from_raw_parts(
-                self.memory.as_ptr().cast::<u64>().add(self.page_bytes / 8 + at),
-                words,
-            )
-        };
-        while tail < head {
-            let at = tail as usize % ring_words;
-            let words = u64::from(header(part(at, 1)[0]).size / 8).clamp(1, head - tail) as usize;
-            let record = if at + words <= ring_words {
-                part(at, words)
-            } else {
-                scratch.clear();
-                scratch.extend(part(at, ring_words - at));
-                scratch.extend(part(0, at + words - ring_words));
-                &scratch[..]
-            };
-            if let Some((time_ns, record)) = parse(record) {
+        self.ring.read(scratch, |header, words| {
+            if let Some((time_ns, record)) = parse(header, words) {
                 visit(time_ns, record);
             }
-            tail += words as u64;
-        }
-        self.tail().store(head * 8, Release);
-    }
-
-    /// How many bytes the kernel has written.
-    fn head(&self) -> &AtomicU64 {
-        self.field(offset_of!(perf_event_mmap_page, data_head))
-    }
-
-    /// How many it may write over.
-    fn tail(&self) -> &AtomicU64 {
-        self.field(offset_of!(perf_event_mmap_page, data_tail))
-    }
-
-    fn field(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: an aligned word of the first page, which is mapped for as long as `self` lives.
-        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+        });
     }
 }
 
@@ -137,8 +84,7 @@ fn open(thread: u32, shape: Shape, sees_kernel: bool) -> io::Result<OwnedFd> {
     }
     let mut attributes = perf_event_attr {
         type_: sys::PERF_TYPE_SOFTWARE,
-        size: size_of::<perf_event_attr>() as u32,
-        // Virtual machines often have no cycle counter, and this leaves the counters to the job.
+        // Virtual machines often have no cycle counter.
         config: sys::PERF_COUNT_SW_TASK_CLOCK.into(),
         sample_type: (sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER)
             .into(),
@@ -157,13 +103,7 @@ fn open(thread: u32, shape: Shape, sees_kernel: bool) -> io::Result<OwnedFd> {
     attributes.set_context_switch(1);
     attributes.set_sample_id_all(1);
     attributes.set_use_clockid(1);
-    let (thread, flags) = (thread as libc::pid_t, sys::PERF_FLAG_FD_CLOEXEC.into());
-    // SAFETY: the attributes state their own size.
-    match unsafe { perf_event_open(&mut attributes, thread, -1, -1, flags) } {
-        -1 => Err(io::Error::last_os_error()),
-        // SAFETY: the descriptor is new, and nobody else has it.
-        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
-    }
+    open_event(attributes, thread, None)
 }
 
 fn refusal(error: io::Error) -> Refusal {
@@ -181,15 +121,11 @@ fn refusal(error: io::Error) -> Refusal {
     })
 }
 
-fn header(word: u64) -> perf_event_header {
-    // SAFETY: it is three integers that fill a word, so any bits will do.
-    unsafe { std::mem::transmute::<u64, perf_event_header>(word) }
-}
-
 /// Every record but a sample ends with its time.
-fn parse(words: &[u64]) -> Option<(u64, Record<'_>)> {
-    let (&first, body) = words.split_first()?;
-    let perf_event_header { type_, misc, .. } = header(first);
+fn parse(
+    perf_event_header { type_, misc, .. }: perf_event_header,
+    body: &[u64],
+) -> Option<(u64, Record<'_>)> {
     let has = |flag: u32| u32::from(misc) & flag != 0;
     let record = match (type_, body) {
         (sys::PERF_RECORD_MMAP, &[_, start, length, offset, ref name @ .., _]) => {

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const CGROUPS: &str = "/sys/fs/cgroup";
+use crate::cgroup::{Cgroups, Version};
+
 const NODE_COUNTER: &str = "/proc/vmstat";
 
 /// The kills that had been counted while a process was still well.
@@ -17,8 +18,7 @@ pub struct OomCounts {
 
 impl OomCounts {
     pub fn of(pid: u32) -> OomCounts {
-        let membership = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-        OomCounts::in_files(counters(Path::new(CGROUPS), &membership, pid))
+        OomCounts::in_files(counters(Cgroups::of(pid)))
     }
 
     fn in_files(files: Vec<PathBuf>) -> OomCounts {
@@ -50,29 +50,15 @@ pub fn recount<'a>(all: impl Iterator<Item = &'a mut OomCounts>) {
 
 /// In version 1 only the victim's own cgroup counts a kill. In version 2 those above it do too, and it may
 /// have no counter of its own.
-fn counters(root: &Path, membership: &str, pid: u32) -> Vec<PathBuf> {
-    let path_for = |controller: &str| {
-        membership.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-            controllers.split(',').any(|name| name == controller).then_some(path)
-        })
-    };
-    // In a cgroup namespace the path may lead to another cgroup.
-    let holds_process = |folder: &PathBuf| {
-        let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-        members.lines().any(|member| member.parse() == Ok(pid))
-    };
-    if let Some(path) = path_for("memory") {
-        let own = Some(root.join("memory").join(path)).filter(holds_process);
-        return own.iter().map(|folder| folder.join("memory.oom_control")).collect();
+fn counters(Cgroups { version, folders }: Cgroups) -> Vec<PathBuf> {
+    match version {
+        Version::One => folders.iter().take(1).map(|folder| folder.join("memory.oom_control")).collect(),
+        Version::Two => folders.iter().map(|folder| folder.join("memory.events")).collect(),
     }
-    let own = path_for("").map(|path| root.join(path)).filter(holds_process);
-    let folders = own.iter().flat_map(|own| own.ancestors().take_while(|folder| folder.starts_with(root)));
-    folders.map(|folder| folder.join("memory.events")).collect()
 }
 
 fn kills(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    rankscope_spool::usage::number(&fs::read_to_string(file).ok()?, "oom_kill")
 }
 
 #[cfg(test)]
@@ -91,8 +77,8 @@ mod tests {
         fs::write(root.path().join("job/task/leaf/cgroup.procs"), "7\n42\n").unwrap();
         count("job", 2);
         count("job/task", 0);
-        assert!(counters(root.path(), "0::/job/task/leaf\n", 4).is_empty());
-        let counts = OomCounts::in_files(counters(root.path(), "0::/job/task/leaf\n", 42));
+        assert!(counters(Cgroups::under(root.path(), "0::/job/task/leaf\n", 4)).is_empty());
+        let counts = OomCounts::in_files(counters(Cgroups::under(root.path(), "0::/job/task/leaf\n", 42)));
 
         count("job", 3);
         assert_eq!(counts.has_risen(), Some(false), "that was another task");

@@ -23,7 +23,6 @@ use rankscope_trace::{Death, NodeTime};
 use self::memory::OomCounts;
 use self::pidfd::Pidfd;
 use self::stat::Identity;
-use crate::sampling::container;
 
 /// A process that has not taken up its lifeline by then has only registered, and never will.
 const LIFELINE_PATIENCE_NS: u64 = 10_000_000_000;
@@ -78,12 +77,9 @@ impl Default for Witness {
 }
 
 impl Witness {
-    /// Watches the owner of a spool, if it is alive.
-    pub fn watch(&mut self, spool: Arc<Spool>) {
+    /// Watches the owner of a spool, which has this number here.
+    pub fn watch(&mut self, pid: u32, spool: Arc<Spool>) {
         let key = spool.key();
-        let Some(pid) = spool.owner_is_alive().then(|| container::pid_of_owner(key)).flatten() else {
-            return;
-        };
         let (pidfd, process) = (Pidfd::open(pid), Identity::of(pid));
         // Checked last, so that it also vouches for the two above.
         let Some(process) =

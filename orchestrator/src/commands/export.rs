@@ -10,8 +10,9 @@ use rankscope_export::{
     ParquetExport, Selection, export_chrome, export_folded, export_perfetto, export_sqlite,
 };
 use rankscope_report::words::duration;
-use rankscope_trace::{RunTime, Timeline};
+use rankscope_trace::Timeline;
 
+use super::stretch::Stretch;
 use crate::exit::refuse;
 use crate::{assemble, run_dir};
 
@@ -34,12 +35,8 @@ pub struct Arguments {
     /// Only these ranks, as in 0-3,7
     #[arg(long, value_delimiter = ',', value_parser = ranks)]
     ranks: Option<Vec<RangeInclusive<u32>>>,
-    /// Only from this long into the run, as in 1.5s or 200ms; a bare number is seconds
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    from: Option<RunTime>,
-    /// Only until this long into the run
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    to: Option<RunTime>,
+    #[command(flatten)]
+    stretch: Stretch,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -56,7 +53,8 @@ enum Format {
     Folded,
 }
 
-pub fn execute(Arguments { run, format, output, table, step, ranks, from, to }: Arguments) -> Result<()> {
+pub fn execute(Arguments { run, format, output, table, step, ranks, stretch }: Arguments) -> Result<()> {
+    let Stretch { from, to } = stretch;
     if from.zip(to).is_some_and(|(from, to)| from > to) {
         refuse!("--from is later than --to");
     }
@@ -147,22 +145,4 @@ pub(super) fn ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.trim().parse().ok().zip(last.trim().parse().ok()).filter(|(first, last)| first <= last);
     range.map(|(first, last)| first..=last).ok_or("write ranks as in 0-3,7")
-}
-
-fn time(text: &str) -> Result<RunTime, &'static str> {
-    let units = [
-        ("ns", 1.0),
-        ("us", 1e3),
-        ("µs", 1e3),
-        ("ms", 1e6),
-        ("s", 1e9),
-        ("m", 60e9),
-        ("h", 3600e9),
-        ("", 1e9),
-    ];
-    let ns =
-        units.iter().find_map(|(unit, ns)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * ns));
-    ns.filter(|ns| (0.0..9e18).contains(ns))
-        .map(|ns| RunTime(ns.round() as i64))
-        .ok_or("write a time as in 1.5s, 200ms or 30us")
 }

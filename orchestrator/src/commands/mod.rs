@@ -15,6 +15,7 @@ pub mod job_file;
 pub mod report;
 pub mod run;
 pub mod sql;
+mod stretch;
 pub mod submit;
 pub mod supervise;
 pub mod sweep;

@@ -8,6 +8,7 @@ use rankscope_trace::Timeline;
 use rankscope_trace::timeline::Outcome;
 
 use super::print;
+use super::stretch::Stretch;
 use crate::assemble::{self, Current, stored_report};
 use crate::exit::Usage;
 use crate::merge_tasks::Tasks;
@@ -32,6 +33,8 @@ pub struct ReportArguments {
     /// The launch to report on [default: the longest]
     #[arg(long, value_name = "N")]
     step: Option<u32>,
+    #[command(flatten)]
+    stretch: Stretch,
 }
 
 #[derive(clap::Args)]
@@ -56,12 +59,14 @@ pub fn merge(MergeArguments { dir, slurm }: MergeArguments) -> Result<()> {
     show(&assemble::finish(&dir, tasks.as_ref())?, false)
 }
 
-pub fn report(ReportArguments { run, json, step }: ReportArguments) -> Result<()> {
+pub fn report(ReportArguments { run, json, step, stretch }: ReportArguments) -> Result<()> {
     let current = assemble::current(&run)?;
-    match stored_report::load(&current.path, step) {
-        Some(report) => show(&report, json),
-        None => show(&analyse_step(&open_current(&run, &current)?, step)?, json),
+    if let Some(report) = stored_report::load(&current.path, step).filter(|_| !stretch.is_given()) {
+        return show(&report, json);
     }
+    let mut timeline = open_current(&run, &current)?;
+    stretch.apply(&mut timeline, step)?;
+    show(&analyse_step(&timeline, step)?, json)
 }
 
 pub fn status(StatusArguments { dir, json, stacks, step }: StatusArguments) -> Result<()> {

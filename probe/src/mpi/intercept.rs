@@ -16,6 +16,7 @@ use super::thread::{self, Lane, Local, Record};
 use super::{communicator, large_count};
 use crate::contained;
 use crate::recorder::{self, core_speed};
+use crate::usage::Aside;
 
 /// Polls with less than this between them are one wait. With more, the program is working.
 const POLL_GAP_NS: u64 = 2_000;
@@ -130,6 +131,8 @@ unsafe fn record<const COPY: usize>(
     if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
         contained(save);
     }
+    let is_start_or_end = matches!(shape, Shape::Init | Shape::Finalize);
+    let aside = is_start_or_end.then(|| contained(Aside::for_process)).flatten().flatten();
     // SAFETY: as for `intercept`; only ignored statuses have been replaced, by our own.
     let code = unsafe { forward(export, target, call.arguments) };
     let end_ns = call.lane.clock.now_ns();
@@ -161,6 +164,7 @@ unsafe fn record<const COPY: usize>(
                     // SAFETY: MPI has just been initialised.
                     unsafe { communicator::define_world(recorder, library) };
                 }
+                aside.into_iter().for_each(Aside::end);
                 save();
             }
         },

@@ -16,7 +16,7 @@ use rankscope_spool::{Definition, Drain, Geometry, Producer, Spool, SpoolDirecto
 use self::drain_thread::DrainThread;
 use self::lane::Lane;
 use crate::pool::Pool;
-use crate::{identity, loader, lock};
+use crate::{identity, loader, lock, usage};
 
 /// An agent that has not looked at the spool for this long is taken to be gone.
 const HEARTBEAT_LIMIT_NS: u64 = 250_000_000;
@@ -52,6 +52,7 @@ pub fn on_load() {
     let Some(settings) = Settings::from_env() else { return };
     LOADED_NS.store(clock::now_ns(), Relaxed);
     identity::note_load();
+    usage::note_load();
     if current().is_none() && identity::is_task() {
         Recorder::install(settings, false);
     }
@@ -112,6 +113,7 @@ impl Recorder {
         let geometry = if awake { wanted.within_limits() } else { Geometry::DORMANT };
         let shared = directory.has_agent().then(|| Spool::shared(directory.path(), geometry).ok()).flatten();
         let spool: &Spool = Box::leak(Box::new(shared.or_else(|| Spool::private(geometry).ok())?));
+        usage::carry_over(current().map(|it| it.spool), spool);
         let share = budget::share(&settings.run_dir, settings.budget_bytes, identity::launch_size());
         let wants_samples = settings.records("cpu");
         if wants_samples {
@@ -206,6 +208,7 @@ impl Recorder {
 
     /// Gives the agent a moment to take the last records, since it might be killed before it has.
     fn save_for_exit(&self) {
+        usage::define_last(self);
         self.spool.mark_exited();
         let began_ns = clock::now_ns();
         let is_worth_waiting = |now_ns| self.is_attended(now_ns) && now_ns - began_ns < EXIT_PATIENCE_NS;
@@ -235,8 +238,10 @@ impl Recorder {
         let host = rankscope_spool::settings::host_name();
         let path = journal::path(&self.settings.run_dir, &host, &format!("pid{}", self.spool.key().pid));
         let mut drain = lock(&self.drain);
+        let aside = usage::Aside::for_thread(self.spool);
         // On failure the records stay in the spool, and what does not fit there is counted.
         let _ = journal::Writer::open(&path).and_then(|mut journal| drain.pass(self.spool, &mut journal));
+        aside.into_iter().for_each(usage::Aside::end);
     }
 }
 

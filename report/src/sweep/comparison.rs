@@ -1,17 +1,19 @@
 //! Two runs side by side.
 
-use rankscope_history::{Comparison, Efficiencies};
+use rankscope_history::{Comparison, Inside, RunFacts};
 
 use super::sentences;
 use super::wording::{signed_duration, signed_percent};
 use crate::account_name;
 use crate::table::{Align, Table};
 use crate::text::{printable, shortened};
-use crate::words::{capitalised, duration, percent};
+use crate::words::{capitalised, duration, percent, size};
 
 const MAX_ROWS: usize = 12;
 /// A part that moved by less than this share of the run is not listed.
 const LEAST_SHARE: f64 = 0.005;
+/// Any job reads and prints less than this.
+const LEAST_BYTES: i64 = 1 << 20;
 
 /// The text for a terminal.
 pub fn comparison(comparison: &Comparison) -> String {
@@ -38,13 +40,35 @@ pub fn comparison(comparison: &Comparison) -> String {
             signed_percent(new as f64 / old as f64 - 1.0),
         ]);
     }
-    let factors = |run: &Efficiencies| {
-        [run.parallel, run.load_balance, run.communication, run.serialisation, run.transfer]
-    };
-    let names = ["parallel efficiency", "load balance", "communication", "serialisation", "transfer"];
+    let sizes = |run: &Inside| [run.peak_memory_bytes, run.read_bytes, run.written_bytes];
+    let names = ["peak memory", "read", "written"];
     for (name, (old, new)) in
-        names.into_iter().zip(factors(&before.efficiency).into_iter().zip(factors(&after.efficiency)))
+        names.into_iter().zip(sizes(&before.inside).into_iter().zip(sizes(&after.inside)))
     {
+        if let Some((old, new)) = old.zip(new).filter(|&(old, new)| old.max(new) >= LEAST_BYTES) {
+            let change = if old > 0 { signed_percent(new as f64 / old as f64 - 1.0) } else { "new".into() };
+            totals.add([name.into(), size(old as f64), size(new as f64), change]);
+        }
+    }
+    let factors = |RunFacts { efficiency: it, inside, .. }: &RunFacts| {
+        [
+            it.parallel,
+            it.load_balance,
+            it.communication,
+            it.serialisation,
+            it.transfer,
+            inside.thread_efficiency,
+        ]
+    };
+    let names = [
+        "parallel efficiency",
+        "load balance",
+        "communication",
+        "serialisation",
+        "transfer",
+        "thread efficiency",
+    ];
+    for (name, (old, new)) in names.into_iter().zip(factors(before).into_iter().zip(factors(after))) {
         if let Some((old, new)) = old.zip(new) {
             totals.add([name.into(), percent(old), percent(new)]);
         }

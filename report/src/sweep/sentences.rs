@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use rankscope_analysis::{AccountKind, FindingKind};
 use rankscope_history::statistics::{Doubt, Verdict};
 use rankscope_history::{Assessment, Better, Circumstance, Comparison, Curve, Difference, Fact, Measure};
-use rankscope_history::{Disturbance, PartChange, PartKind, PointAssessment, Since, SlowNode, TIME};
+use rankscope_history::{
+    Disturbance, PEAK_MEMORY, PartChange, PartKind, PointAssessment, Since, SlowNode, TIME,
+};
 
 use super::wording::{self, amount, list, signed_percent};
 use crate::account_name;
 use crate::text::shortened;
-use crate::words::{counted, duration, numbered, percent};
+use crate::words::{counted, duration, numbered, percent, size};
 
 /// The most characters of a name or a version in a sentence.
 const MAX_NAME: usize = 81;
@@ -62,12 +64,21 @@ pub fn explanation(point: &PointAssessment) -> Option<String> {
     let change = measure.judgement.effect.map_or(0.0, |effect| effect.change);
     let what = match measure.name.as_str() {
         TIME => slower_or_faster(change),
+        PEAK_MEMORY => {
+            format!("peak memory {} {}", amount(change), if change > 0.0 { "higher" } else { "lower" })
+        }
         name => format!("{name} {} {}", amount(change), if change > 0.0 { "higher" } else { "lower" }),
     };
     let mut clauses = Vec::from_iter(
         measure.judgement.doubt.map(|doubt| format!("{what}, but {}", reason(doubt, measure))),
     );
-    if let (Some(since), Some(difference)) = (&point.since, &point.difference) {
+    if let (Some(since), Some(difference), PEAK_MEMORY) = (&point.since, &point.difference, &measure.name[..])
+    {
+        let [value, baseline] =
+            [measure.judgement.value, measure.judgement.baseline.unwrap_or(0.0)].map(size);
+        clauses.push(format!("{what} since {}: {value} against {baseline}", when(since)));
+        clauses.extend(circumstances(difference));
+    } else if let (Some(since), Some(difference)) = (&point.since, &point.difference) {
         let why = point
             .slow_node
             .as_ref()
@@ -152,6 +163,7 @@ pub fn account(difference: &Difference) -> Vec<String> {
 fn pattern(kind: FindingKind) -> Option<&'static str> {
     Some(match kind {
         FindingKind::LongTask => "a long task is handed out last",
+        FindingKind::ThreadImbalance => "threads wait for each other in an OpenMP region",
         FindingKind::Jitter => "lateness moves from rank to rank",
         FindingKind::Turns => "ranks work one at a time",
         FindingKind::Serial => "one rank works while all the others wait",

@@ -1,8 +1,8 @@
 //! The numbers and names that the formats share.
 
-use rankscope_history::{Assessment, Curve, CurvePoint, Factor, PointAssessment, Scaling, TIME};
+use rankscope_history::{Assessment, Curve, CurvePoint, Factor, PEAK_MEMORY, PointAssessment, Scaling, TIME};
 
-use crate::words::{counted, duration};
+use crate::words::{counted, duration, size as bytes};
 
 const MAX_LISTED: usize = 4;
 
@@ -37,6 +37,7 @@ pub fn list(names: &[String]) -> String {
 pub fn value(measure: &str, value: f64) -> String {
     match value.abs().log10().floor() {
         _ if measure == TIME => duration((value * 1e9) as i64),
+        _ if measure == PEAK_MEMORY => bytes(value),
         _ if value == 0.0 => "0".into(),
         magnitude @ -3.0..=6.0 => format!("{value:.*}", (3.0 - magnitude).max(0.0) as usize),
         _ => format!("{value:.3e}"),

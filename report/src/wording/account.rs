@@ -22,6 +22,7 @@ pub fn name(kind: AccountKind) -> &'static str {
         AccountKind::Transfer => "transfer",
         AccountKind::FileIo => "files",
         AccountKind::NoCore => "no core",
+        AccountKind::IdleThreads => "idle threads",
         AccountKind::Paused => "paused",
         AccountKind::Startup => "start-up",
         AccountKind::Unexplained => "unexplained",

@@ -1,10 +1,10 @@
 //! A finding with its words.
 
-use rankscope_analysis::{Evidence, Finding, FindingKind, Name, Report, WorstInstance, brief};
+use rankscope_analysis::{Evidence, FileCause, Finding, FindingKind, Name, Report, WorstInstance, brief};
 use rankscope_trace::State;
 use serde::Serialize;
 
-use super::{Explanation, gpu, hang, lateness, names, no_core, shared_cores};
+use super::{Explanation, gpu, hang, inside, lateness, names, no_core, node_signs, shared_cores};
 use crate::words::{duration, numbered, percent};
 
 /// A [`Finding`] as `report.json` gives it.
@@ -32,12 +32,16 @@ pub struct WordedFinding<'a> {
     state: Option<State>,
     below_clock_bound: bool,
     worst: Option<&'a WorstInstance>,
+    /// For `file_io`.
+    file_cause: Option<FileCause>,
+    /// For `memory_growth`, unless the limit was reached.
+    time_left_ns: Option<i64>,
 }
 
 impl WordedFinding<'_> {
     /// Words a finding.
     pub fn of(finding: &Finding) -> WordedFinding<'_> {
-        let Explanation { text, next_step } = match &finding.evidence {
+        let Explanation { mut text, next_step } = match &finding.evidence {
             Evidence::Hang(hang) => hang::explain(finding, hang),
             Evidence::Straggler(straggler) => lateness::explain(finding, &straggler.delay),
             Evidence::GrowingImbalance(growing) => lateness::explain(finding, &growing.delay),
@@ -58,6 +62,15 @@ impl WordedFinding<'_> {
             Evidence::BlockingCopies(copies) => gpu::blocking_copies(finding, copies),
             Evidence::SharedGpu(shared) => gpu::shared_gpu(shared),
             Evidence::SharedCores(shared) => shared_cores::explain(finding, shared),
+            Evidence::ThreadImbalance(imbalance) => inside::threads(finding, imbalance),
+            Evidence::FileIo(files) => inside::files(finding, files),
+            Evidence::MemoryGrowth(growth) => inside::memory(finding, growth),
+        };
+        text.extend(finding.node_signs.iter().map(node_signs::sentence));
+        let (file_cause, time_left_ns) = match &finding.evidence {
+            Evidence::FileIo(files) => (Some(files.cause), None),
+            Evidence::MemoryGrowth(growth) => (None, growth.time_left_ns),
+            _ => (None, None),
         };
         let place = match (&finding.evidence, &finding.place) {
             (Evidence::SlowLink(link), _) => Some(link.nodes.join(" and ")),
@@ -82,6 +95,8 @@ impl WordedFinding<'_> {
             state: finding.state,
             below_clock_bound: finding.below_clock_bound,
             worst: finding.worst.as_ref(),
+            file_cause,
+            time_left_ns,
         }
     }
 }
@@ -108,7 +123,8 @@ impl Alike<'_> {
                 None => groups.push(Alike { first: finding, all: vec![finding] }),
             }
         }
-        let weight_ns = |group: &Alike| group.all.iter().map(|finding| finding.weight_ns()).sum::<i64>();
+        let weight_ns =
+            |group: &Alike| group.all.iter().map(|finding| i128::from(finding.weight_ns())).sum::<i128>();
         groups.sort_by_key(|group| (group.first.kind != FindingKind::Hang, -weight_ns(group)));
         groups
     }

@@ -17,7 +17,10 @@ pub(super) fn explain(finding: &Finding, delay: &Delay) -> Explanation {
     sentences.extend(delay.sampled.as_ref().and_then(off_the_cpu));
     sentences.extend(match delay.workload {
         Workload::MoreOften(ratio) => Some(format!("It goes through that code {ratio:.1}x as often.")),
-        Workload::SmallFileCalls { calls } => Some(format!("It makes {calls} such calls.")),
+        Workload::MoreInstructions(ratio) => Some(format!("It runs {ratio:.2}x as many instructions.")),
+        Workload::Slower { per_cycle, usual } => Some(format!(
+            "It runs about as many instructions, but only {per_cycle:.2} in a cycle against {usual:.2}."
+        )),
         _ => None,
     });
     if let Some((count, ns)) = delay.iterations.zip(finding.late_ns) {
@@ -92,7 +95,7 @@ fn reservations(finding: &Finding, needs_other_fixes: bool) -> String {
 }
 
 /// `KSPSolve > MatMult (matrix.c:31) > dgemm_`.
-fn call_path(path: &CallPath) -> String {
+pub(super) fn call_path(path: &CallPath) -> String {
     let shown = &path.functions[path.functions.len().saturating_sub(3)..];
     let shown = shown.strip_prefix(&["main".to_string()]).filter(|rest| !rest.is_empty()).unwrap_or(shown);
     let line = path.line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
@@ -218,7 +221,7 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
         }
         (FindingKind::Pipeline, ..) => "Pass the work on in more and smaller pieces, or begin the next sweep before the last has drained.",
         (FindingKind::Turns, ..) => "Remove what keeps them in order, such as a token, a lock or a barrier in a loop over the ranks.",
-        (.., Workload::SmallFileCalls { .. }) => "Read or write in fewer and larger pieces, or with one collective call from all ranks.",
+        (.., Workload::Slower { .. }) => "It has no more to do. See whether its memory is on another NUMA node, or it shares a cache or a core.",
         (_, Some(State::Runnable), _) => {
             "Give each rank cores of its own, as with srun --cpus-per-task=N --cpu-bind=cores, and see what else \
              runs on its node."
@@ -239,6 +242,7 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
         (.., Workload::OwnDuty) => "The others hardly do this. Share it among the ranks, do it less often, or do it in the background.",
         (.., Workload::MoreOften(_)) => "It has more pieces of the work. Choose a number of pieces, or of ranks, that divides evenly.",
         (FindingKind::Imbalance, ..) => "Divide the work by its measured cost, and not by volume or count.",
+        (.., Workload::MoreInstructions(_)) => "It has more to do. Give it less of the data.",
         (.., Workload::More) => "See whether it has more of the data than the others on its node, and give it less. If not, its caches or its memory are slower.",
         _ if excess.is_some_and(|it| it.kind == ActivityKind::Kernel) => {
             "See whether this kernel has more to do on that rank. If not, its GPU is slower: try the job without it."

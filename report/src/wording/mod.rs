@@ -5,9 +5,11 @@ pub mod ending;
 pub mod finding;
 mod gpu;
 mod hang;
+pub mod inside;
 mod lateness;
 pub mod names;
 mod no_core;
+mod node_signs;
 pub mod positions;
 mod shared_cores;
 #[cfg(test)]

@@ -12,7 +12,7 @@ fn words(given: Value) -> String {
         let trust = json!({"ranks_captured": 0, "causality_violations": 0, "doubts": [], "warnings": given});
         return warnings(&serde_json::from_value::<Trust>(trust).unwrap()).join("\n");
     };
-    let mut finding = json!({"step": 0, "path": [], "ranks": [2], "saving_ns": 200_000_000, "nodes": ["n2"], "below_clock_bound": false});
+    let mut finding = json!({"step": 0, "path": [], "ranks": [2], "saving_ns": 200_000_000, "nodes": ["n2"], "below_clock_bound": false, "node_signs": []});
     finding.as_object_mut().unwrap().extend(fields);
     let finding: Finding = serde_json::from_value(finding).unwrap();
     let WordedFinding { place, text, next_step, .. } = WordedFinding::of(&finding);

@@ -1,12 +1,12 @@
 //! The answer that a report leads with.
 
 use rankscope_analysis::{
-    AccountKind, Doubt, Evidence, Finding, FindingKind, Peers, Reason, Report, Straggler, Verdict, Workload,
+    AccountKind, Doubt, Evidence, Finding, FindingKind, Peers, Reason, Report, Verdict,
 };
 use rankscope_trace::timeline::Outcome;
 
-use super::ending;
 use super::finding::Alike;
+use super::{ending, inside};
 use crate::words::{duration, numbered, percent};
 
 /// As `report.json` spells it.
@@ -31,6 +31,9 @@ pub fn on_the_time(report: &Report) -> String {
         return on_a_hang(report, hang);
     }
     let answer = match (Alike::of(report).first(), &report.verdict) {
+        (Some(Alike { first: Finding { evidence: Evidence::MemoryGrowth(growth), .. }, .. }), _) => {
+            inside::memory_in_brief(growth)
+        }
         (Some(first), _) => format!("{} {}", largest_loss(report), on_a_fix(report, first)).trim().into(),
         (None, Verdict::CannotTell(reason)) => why_not(report, reason),
         (None, _) if report.trust.doubts.contains(&Doubt::PossibleHang) => {
@@ -61,6 +64,7 @@ fn subject(report: &Report) -> String {
     let has_ended_badly = report.ending.is_some() || report.stopped.is_some();
     let is_one_of_several = report.steps.iter().any(|step| step.window_ns.is_none());
     match (report.step, report.job.outcome) {
+        _ if report.stretch_ns.is_some() => "this stretch".into(),
         _ if report.not_recorded_ns.is_some() => "the recorded part".into(),
         (Some(step), _) if is_one_of_several => format!("step {step}"),
         _ if has_ended_badly => "the recorded time".into(),
@@ -78,6 +82,7 @@ fn spent(report: &Report, kind: AccountKind) -> String {
         AccountKind::Transfer => "is spent moving data between ranks",
         AccountKind::FileIo => "is spent on files",
         AccountKind::NoCore => "is lost for lack of a core",
+        AccountKind::IdleThreads => "is lost to threads that wait for each other",
         AccountKind::Paused => "is a pause",
         AccountKind::Startup => "is start-up",
         AccountKind::Unexplained => "is spent blocked for no known reason",
@@ -93,8 +98,10 @@ fn largest_loss(report: &Report) -> String {
         Some(FindingKind::NoCore | FindingKind::SharedCores) => &[NoCore, Waiting][..],
         Some(FindingKind::Pipeline) => &[ByDesign],
         Some(FindingKind::SlowLink | FindingKind::ExposedCommunication) => &[Transfer, Unexplained, Waiting],
+        Some(FindingKind::ThreadImbalance) => &[IdleThreads],
+        Some(FindingKind::FileIo) => &[FileIo],
         Some(_) => &[Waiting],
-        None => &[Waiting, ByDesign, Transfer, FileIo, NoCore, Unexplained],
+        None => &[Waiting, ByDesign, Transfer, FileIo, NoCore, IdleThreads, Unexplained],
     };
     let largest = own.iter().copied().max_by(|a, b| report.account[*a].total_cmp(&report.account[*b]));
     largest
@@ -121,13 +128,9 @@ fn on_a_fix(report: &Report, alike: &Alike) -> String {
         (_, Evidence::Imbalance(delay)) if matches!(delay.peers, Peers::OtherRoles(_)) => {
             format!("Evening out {who} with the ranks that run other code")
         }
-        (
-            _,
-            Evidence::Straggler(Straggler { delay, .. })
-            | Evidence::Serial(delay)
-            | Evidence::Imbalance(delay),
-        ) if matches!(delay.workload, Workload::SmallFileCalls { .. }) => {
-            format!("Fewer and larger file calls on {who}")
+        (_, Evidence::FileIo(files)) => inside::file_remedy(finding, files),
+        (_, Evidence::ThreadImbalance(it)) => {
+            format!("Evening out the threads in {}", inside::region(&it.region))
         }
         (FindingKind::SharedCores | FindingKind::NoCore, _) => match finding.ranks.len() {
             0 => "Giving each rank a core of its own".into(),
@@ -158,14 +161,25 @@ fn on_a_fix(report: &Report, alike: &Alike) -> String {
 fn healthy(report: &Report) -> String {
     if report.ranks.iter().all(|rank| rank.useful_ns.is_none()) {
         return crate::hotspots::verdict(report)
-            .unwrap_or_else(|| "There is no MPI or GPU activity to judge.".into());
+            .unwrap_or_else(|| "There is no MPI or GPU activity to judge.".into())
+            + &serial_code(report);
     }
     let cleared = if report.steps.iter().any(|step| step.ranks > 1) {
         "No rank holds the others up enough to matter. "
     } else {
         ""
     };
-    format!("{cleared}{}. {}", spent(report, AccountKind::Useful), largest_loss(report)).trim().into()
+    format!("{cleared}{}. {}", spent(report, AccountKind::Useful), largest_loss(report)).trim().to_owned()
+        + &serial_code(report)
+}
+
+/// With a space before it. Empty unless it keeps the threads idle for much of the time.
+fn serial_code(report: &Report) -> String {
+    let idle = report.efficiency.thread_serial.map(|share| 1.0 - share).filter(|&idle| idle >= 0.1);
+    idle.map(|idle| {
+        format!(" Code outside OpenMP regions leaves the threads idle for {} of their time.", percent(idle))
+    })
+    .unwrap_or_default()
 }
 
 fn why_not(report: &Report, reason: &Reason) -> String {
@@ -212,6 +226,7 @@ fn why_not(report: &Report, reason: &Reason) -> String {
         &Reason::Account(kind) => {
             let next = match kind {
                 AccountKind::Waiting => "No one change to the ranks' work would save much of it. The table of where it began may help.",
+                AccountKind::IdleThreads => "No one region has much of it. The table of regions may help.",
                 AccountKind::Unexplained => "The calls take longer than their data needs, as over a slow or busy network.",
                 _ => "The warnings say why.",
             };

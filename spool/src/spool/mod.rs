@@ -22,6 +22,7 @@ use crate::dropped::Dropped;
 use crate::mapping::{self, Mapping};
 use crate::process_key::ProcessKey;
 use crate::ring::{CONTROL_WORDS, Ring};
+use crate::usage::Transfers;
 use crate::{budget, room};
 
 pub(crate) const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
@@ -41,8 +42,10 @@ const DETAIL_END: usize = 11;
 const LIFELINE: usize = 12;
 const SAMPLE_ALLOWANCE: usize = 15;
 const GPU_STALL: usize = 14;
+/// Four words, for the transfers that are not the program's use of files.
+const SET_ASIDE: usize = 16;
 /// A count and a time for each slot.
-const TOTALS: usize = 16;
+const TOTALS: usize = 20;
 
 /// The rings of one process, as that process or the agent sees them.
 pub struct Spool {
@@ -241,6 +244,18 @@ impl Spool {
     /// Counts events of a thread that could not get a ring.
     pub fn count_unrecorded(&self, events: u64) {
         self.field(UNRECORDED).fetch_add(events, Relaxed);
+    }
+
+    /// Adds to the transfers that are not the program's use of files.
+    pub fn set_aside(&self, transfers: Transfers) {
+        (SET_ASIDE..)
+            .zip(transfers.0)
+            .for_each(|(word, count)| _ = self.field(word).fetch_add(count, Relaxed));
+    }
+
+    /// All of those.
+    pub fn transfers_set_aside(&self) -> Transfers {
+        Transfers(std::array::from_fn(|at| self.field(SET_ASIDE + at).load(Relaxed)))
     }
 
     pub(crate) fn unrecorded(&self) -> u64 {

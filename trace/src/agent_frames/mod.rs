@@ -5,7 +5,7 @@ mod samples;
 use serde::{Deserialize, Serialize};
 
 pub use self::samples::{Batch, Code, Inside, Numbered, ThreadSamples};
-use crate::{NodeFile, NodeTime, Ping, READING_COLUMNS};
+use crate::{NodeFile, NodeReading, NodeTime, Ping, READING_COLUMNS};
 
 /// The node's description, and what was measured since the last entry.
 #[derive(Default, Serialize, Deserialize)]
@@ -16,4 +16,7 @@ pub struct NodeEntry {
     pub pings: Vec<Ping>,
     /// A GPU's index, a time and the values.
     pub readings: Vec<(u32, NodeTime, [Option<u64>; READING_COLUMNS.len()])>,
+    /// Of the node itself.
+    #[serde(default)]
+    pub node_readings: Vec<NodeReading<NodeTime>>,
 }

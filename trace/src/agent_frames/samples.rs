@@ -2,6 +2,8 @@
 //!
 //! Stacks are stored as addresses in files, and get their names when the rank's database is built.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::Placement;
@@ -27,12 +29,24 @@ pub struct Batch {
     pub threads: Vec<ThreadSamples>,
     /// Thread time for which samples were lost.
     pub lost_ns: u64,
+    /// The main thread's cycles and instructions, by a stack of one frame.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<u32, [u64; 2]>,
+    /// Whether it has no hardware counters.
+    pub lacks_counters: bool,
     /// Where the process may run.
     pub placement: Option<Placement>,
     /// Why no thread can be sampled.
     pub failure: Option<String>,
     /// What a reader of the samples should know.
     pub notes: Vec<String>,
+}
+
+impl Batch {
+    /// Adds cycles and instructions.
+    pub fn count(&mut self, stack: StackId, counts: [u64; 2]) {
+        self.counts.entry(stack.0).or_default().iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+    }
 }
 
 /// What ties a process, as it knows itself, to the pids that the rest of the node goes by.

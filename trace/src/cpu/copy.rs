@@ -64,12 +64,14 @@ impl CpuMerge {
             calls.caller = calls.caller.and_then(frame);
             frame(calls.callee).map(|callee| calls.callee = callee).is_some()
         });
+        let renumbered = |own: StackId| stacks.get(own.0 as usize).copied().unwrap_or_default();
+        row.counts.iter_mut().for_each(|(stack, _)| *stack = renumbered(*stack));
         table::write(timeline, "cpu", [row])?;
         let mut insert = timeline.prepare_cached("INSERT INTO sample_blocks VALUES (?, ?, ?, ?)")?;
         for_each_block(rank, |first, last, data| {
             let mut samples = sample_block::decode(data)?;
             for sample in &mut samples {
-                sample.stack = stacks.get(sample.stack.0 as usize).copied().unwrap_or_default();
+                sample.stack = renumbered(sample.stack);
             }
             insert.execute((rank_id as u32, first, last, sample_block::encode(&samples)?))?;
             Ok(())

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::RunTime;
 
 /// A frame and all that called it. Zero stands for a stack that is not known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StackId(pub u32);
 
 /// A [`Frame`] in a database, counted from one.
@@ -122,6 +122,8 @@ pub struct Sampling {
     pub lost_ns: i64,
     /// What makes the names less than complete.
     pub notes: Vec<String>,
+    /// Whether hardware counters were refused, or were left to the job.
+    pub lacks_counters: bool,
 }
 
 /// Where samples come from.
@@ -132,6 +134,22 @@ pub enum Method {
     Perf,
     /// Totals, as in `gmon.out`. The samples' times mean nothing, and only [`Calls`] give callers.
     Histogram,
+}
+
+/// What hardware counters counted, outside the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Of the core.
+    pub cycles: u64,
+    /// Those that were completed.
+    pub instructions: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.cycles = self.cycles.saturating_add(other.cycles);
+        self.instructions = self.instructions.saturating_add(other.instructions);
+    }
 }
 
 /// How often one function called another.

@@ -11,7 +11,7 @@ use crate::rank_file::{RankContent, StoredBlock};
 use crate::storage::strings::Strings;
 use crate::storage::table;
 use crate::timeline::{RankIds, TrackRow};
-use crate::{Communicator, CommunicatorId, Gpu, Members, ProcessInfo, RankFile, Track};
+use crate::{Communicator, CommunicatorId, Gpu, Members, ProcessInfo, RankFile, Track, readings};
 
 /// What ranks share.
 #[derive(Default)]
@@ -33,6 +33,9 @@ type Kinship = (CommunicatorId, String, Members, Members);
 pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(u64)) -> Result<Copied> {
     let (mut copied, mut rank_id) = (Copied::default(), 0);
     let mut cpu = CpuMerge::create(connection)?;
+    connection.execute_batch(readings::SCHEMA)?;
+    connection.execute_batch("CREATE INDEX reading_blocks_by_rank ON reading_blocks (rank_id)")?;
+    connection.execute_batch("CREATE INDEX reading_blocks_by_node ON reading_blocks (node)")?;
     for files in steps {
         copied.siblings.clear();
         for file in files {
@@ -65,6 +68,7 @@ impl Copied {
         let with_local_peers = content.nccl_ranks.iter().map(|member| member.communicator.0).collect();
         table::write(connection, "rank_ids", [RankIds { strings, communicators, with_local_peers }])?;
         cpu.add(rank_id, (&content.connection, &content.strings), (connection, &mut self.strings))?;
+        readings::copy(&content.connection, connection, Some(rank_id), None)?;
 
         let first_track = self.tracks + 1;
         for track in &content.tracks {

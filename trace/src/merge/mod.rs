@@ -121,6 +121,7 @@ fn attempt(
     }
     table::write(&connection, "ranks", ranks)?;
     gpu_readings::write(&copied.gpus, node_files, &alignment, &connection)?;
+    node_files.iter().try_for_each(|node| node.copy_readings(&connection))?;
     alignment.write(&connection, &mut job)?;
     if backward_by_name > 0 {
         job.warnings.push(format!(

@@ -4,7 +4,9 @@ use anyhow::Result;
 use rusqlite::Connection;
 
 use crate::cpu::stacks::{FrameRow, StackBuilder};
-use crate::cpu::{Calls, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block};
+use crate::cpu::{
+    Calls, Counts, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block,
+};
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::table;
 use crate::{NodeTime, RankWriter, StringId};
@@ -64,6 +66,11 @@ impl RankWriter {
     /// Adds calls that were counted.
     pub fn add_calls(&mut self, calls: Calls) {
         self.cpu.row.calls.push(calls);
+    }
+
+    /// Adds what hardware counters counted in a function. Its stack has no callers.
+    pub fn add_counts(&mut self, stack: StackId, counts: Counts) {
+        self.cpu.row.counts.push((stack, counts));
     }
 
     /// Says where the rank ran.

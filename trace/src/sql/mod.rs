@@ -29,6 +29,8 @@ impl Database {
             Source::Events,
             Source::Samples,
             Source::GpuReadings,
+            Source::RankReadings,
+            Source::NodeReadings,
             Source::Derived(&MESSAGES),
             Source::Derived(&COLLECTIVES),
         ] {

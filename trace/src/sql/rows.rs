@@ -1,12 +1,13 @@
-//! The rows of `events`, `samples`, `gpu_readings`, `messages` and `collectives`.
+//! The rows of `events`, `samples`, the readings, `messages` and `collectives`.
 
 use anyhow::Result;
 use rusqlite::types::ValueRef;
 use rustc_hash::FxHashMap;
 
 use crate::timeline::derived::{Derived, Row, Shown};
-use crate::timeline::{Rank, Timeline};
-use crate::{Event, Gpu, GpuReading, READING_COLUMNS, Sample, StringId, Track};
+use crate::timeline::{Rank, Timeline, each};
+use crate::{Event, Gpu, GpuReading, NodeReading, RankReading, Sample, StringId, Track};
+use crate::{NODE_COLUMNS, RANK_COLUMNS, READING_COLUMNS};
 
 const EVENT_COLUMNS: &str =
     "step INT, rank INT, node TEXT, thread INT, kind TEXT, name TEXT, start_ns INT, end_ns INT,
@@ -21,6 +22,8 @@ const SAMPLE_COLUMNS: &str =
 pub enum Source {
     Events,
     GpuReadings,
+    RankReadings,
+    NodeReadings,
     Samples,
     Derived(&'static Derived),
 }
@@ -37,6 +40,8 @@ pub enum Current<'a> {
     Event(&'a Rank, Track, Event),
     /// With its throttle reasons in words.
     GpuReading(&'a Gpu, GpuReading, String),
+    RankReading(&'a Rank, RankReading),
+    NodeReading(&'a str, NodeReading),
     Sample(&'a Rank, Sample),
     Derived(&'static Derived, u32, Row),
 }
@@ -50,6 +55,8 @@ impl Source {
         match self {
             Source::Events => "events",
             Source::GpuReadings => "gpu_readings",
+            Source::RankReadings => "rank_readings",
+            Source::NodeReadings => "node_readings",
             Source::Samples => "samples",
             Source::Derived(table) => table.name,
         }
@@ -67,6 +74,10 @@ impl Source {
                 let values = READING_COLUMNS.join(" INT, ");
                 format!("device INT, gpu TEXT, node TEXT, time_ns INT, throttle TEXT, {values} INT")
             }
+            Source::RankReadings => {
+                format!("step INT, rank INT, node TEXT, time_ns INT, {} INT", RANK_COLUMNS.join(" INT, "))
+            }
+            Source::NodeReadings => format!("node TEXT, time_ns INT, {} INT", NODE_COLUMNS.join(" INT, ")),
             Source::Derived(table) => {
                 format!("step INT{}", table.columns.iter().map(column).collect::<String>())
             }
@@ -94,8 +105,20 @@ impl Source {
                 Ok((id, Current::GpuReading(gpu, reading, reasons.join(", "))))
             })));
         }
+        if let Source::NodeReadings = self {
+            let all = timeline.nodes.iter().flat_map(|node| {
+                each(timeline.node_readings(&node.name)).map(|it| Ok(Current::NodeReading(&node.name, it?)))
+            });
+            return Ok(Box::new((0..).zip(all).map(|(id, row)| row.map(|row| (id, row)))));
+        }
         let is = |wanted: Option<i64>, value: u32| wanted.is_none_or(|wanted| wanted == i64::from(value));
         let ranks = timeline.ranks.iter().filter(move |it| is(step, it.step) && is(rank, it.rank));
+        if let Source::RankReadings = self {
+            return Ok(Box::new(ranks.flat_map(|rank| {
+                let readings = ((rank.id as i64) << 40..).zip(each(timeline.rank_readings(rank)));
+                readings.map(move |(id, reading)| Ok((id, Current::RankReading(rank, reading?))))
+            })));
+        }
         if let Source::Samples = self {
             return Ok(Box::new(ranks.flat_map(|rank| {
                 let samples = ((rank.id as i64) << 40..).zip(timeline.samples(rank));
@@ -132,6 +155,22 @@ impl<'a> Current<'a> {
                     3 => number(Some(reading.time.0)),
                     4 => reading.throttle.map(|_| reasons.as_str()).into(),
                     _ => number(reading.values()[index - 5]),
+                };
+            }
+            Current::RankReading(rank, reading) => {
+                return match index {
+                    0 => number(Some(rank.step)),
+                    1 => number(Some(rank.rank)),
+                    2 => rank.node.as_str().into(),
+                    3 => number(Some(reading.time.0)),
+                    _ => number(reading.values()[index - 4]),
+                };
+            }
+            Current::NodeReading(node, reading) => {
+                return match index {
+                    0 => node.into(),
+                    1 => number(Some(reading.time.0)),
+                    _ => number(reading.values()[index - 2]),
                 };
             }
             Current::Sample(rank, sample) => {

@@ -50,8 +50,8 @@ unsafe impl VTab for Table {
     fn best_index(&self, info: &mut IndexInfo) -> Result<bool> {
         let usable = match self.source {
             Source::Events => 3,
-            Source::Samples => 2,
-            Source::GpuReadings => 0,
+            Source::Samples | Source::RankReadings => 2,
+            Source::GpuReadings | Source::NodeReadings => 0,
             _ => 1,
         };
         let (mut chosen, mut rows) = (0, 1e7);

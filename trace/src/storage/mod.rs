@@ -3,5 +3,6 @@
 pub mod columns;
 pub mod database;
 pub mod event_block;
+pub mod series;
 pub mod strings;
 pub mod table;

@@ -6,7 +6,9 @@ use rusqlite::Connection;
 use super::{EventStore, Rank};
 use crate::clock::ClockModel;
 use crate::cpu::stacks::Stacks;
-use crate::cpu::{Calls, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block};
+use crate::cpu::{
+    Calls, Counts, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block,
+};
 use crate::storage::table;
 use crate::{NodeTime, RunTime, StringId, Timeline};
 
@@ -54,9 +56,16 @@ impl Timeline {
         &self.cpu.ranks[rank.id].0.calls
     }
 
+    /// What hardware counters counted on a rank's main thread, by stacks that have no callers. They have no times,
+    /// so there are none for a [stretch](Timeline::look_only_at).
+    pub fn counts(&self, rank: &Rank) -> &[(StackId, Counts)] {
+        if self.stretch.is_some() { &[] } else { &self.cpu.ranks[rank.id].0.counts }
+    }
+
     /// The samples of all of a rank's threads, in order of time.
     pub fn samples(&self, rank: &Rank) -> Samples {
-        self.samples_between(rank, RunTime(i64::MIN), RunTime(i64::MAX))
+        let (from, to) = self.within_stretch(RunTime(i64::MIN), RunTime(i64::MAX));
+        self.samples_between(rank, from, to)
     }
 
     /// Those of them from `from` to `to`.
@@ -73,6 +82,12 @@ impl Timeline {
         let stacks = &self.cpu.stacks;
         let nodes = std::iter::successors(stacks.node(stack), |&(caller, _)| stacks.node(caller));
         nodes.map(|(_, frame)| self.frame(frame))
+    }
+
+    /// A stack without so many of its innermost frames.
+    pub fn outer_part(&self, stack: StackId, frames: usize) -> StackId {
+        (0..frames)
+            .fold(stack, |stack, _| self.cpu.stacks.node(stack).map_or(StackId(0), |(caller, _)| caller))
     }
 
     /// The frame with a number.

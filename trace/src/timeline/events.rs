@@ -133,7 +133,7 @@ impl EventStore {
 }
 
 /// The items of a list, or else its one error.
-pub(super) fn each<T>(list: Result<Vec<T>>) -> impl Iterator<Item = Result<T>> {
+pub(crate) fn each<T>(list: Result<Vec<T>>) -> impl Iterator<Item = Result<T>> {
     let (items, error) = list.map_or_else(|error| (Vec::new(), Some(error)), |items| (items, None));
     items.into_iter().map(Ok).chain(error.map(Err))
 }

@@ -6,6 +6,7 @@ mod cursor;
 pub(crate) mod derived;
 mod events;
 mod gpu_readings;
+mod readings;
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ pub use cpu::Samples;
 pub(crate) use cursor::Unaligned;
 pub use cursor::{Aligned, Clock, Cursor, Events};
 pub use derived::{Collective, Message};
-pub(crate) use events::EventStore;
+pub(crate) use events::{EventStore, each};
 use serde::de::DeserializeOwned;
 
 use self::cpu::CpuStore;
@@ -48,6 +49,7 @@ pub struct Timeline {
     node_of_rank: Vec<usize>,
     pub(crate) store: EventStore,
     cpu: CpuStore,
+    stretch: Option<(RunTime, RunTime)>,
 }
 
 impl Timeline {
@@ -81,7 +83,23 @@ impl Timeline {
             store: EventStore::load(connection, ranks.len())?,
             nodes,
             ranks,
+            stretch: None,
         })
+    }
+
+    /// Has the analysis, and [`Timeline::samples`], keep to the time between two moments.
+    pub fn look_only_at(&mut self, from: RunTime, to: RunTime) {
+        self.stretch = Some((from, to.max(from)));
+    }
+
+    /// That time, if one was chosen.
+    pub fn stretch(&self) -> Option<(RunTime, RunTime)> {
+        self.stretch
+    }
+
+    /// The part of the time between two moments that lies in it. It has no length if none does.
+    pub fn within_stretch(&self, start: RunTime, end: RunTime) -> (RunTime, RunTime) {
+        self.stretch.map_or((start, end), |(from, to)| (start.clamp(from, to), end.clamp(from, to)))
     }
 
     /// The captured ranks of a step, in order.

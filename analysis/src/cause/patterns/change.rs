@@ -5,6 +5,7 @@ use rankscope_trace::RunTime;
 use super::super::Subject;
 use super::cursor::Position;
 use super::levelling::Levelling;
+use super::shortening::Shortening;
 use super::table::Table;
 use crate::SlowLink;
 use crate::graph::{Node, Side};
@@ -23,6 +24,7 @@ pub enum Change {
     /// By rank and part of the window, the share of its host's work that goes, as it gets a core.
     Cores(Vec<Option<[f64; PARTS]>>),
     Link(SlowLink),
+    Shorten(Shortening),
 }
 
 impl Change {
@@ -52,6 +54,7 @@ impl Change {
             Change::Work { factors, from } => {
                 scaled(factors.get(rank).filter(|_| !node.is_communication && node.began >= *from))
             }
+            Change::Shorten(shortening) => node.own_ns - shortening.gain_ns(node),
             Change::Pace(factors) => scaled(factors.get(rank)),
             Change::Cores(shares) => match shares.get(rank).and_then(Option::as_ref) {
                 Some(shares) if node.id.side() == Side::Host => {

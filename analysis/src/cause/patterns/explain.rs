@@ -3,19 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rankscope_trace::State;
+use rankscope_trace::cpu::Counts;
 
 use super::super::functions::{Pool, Question};
 use super::super::label::Label;
 use super::super::{Observations, Subject};
 use super::{Pattern, Suspect};
-use crate::findings::thresholds::{HARDLY_ANY, MANY_TIMES, MORE_OFTEN, NOTABLE_REST, TELLING_RANGE};
+use crate::findings::thresholds::{HARDLY_ANY, LEAST_CYCLES, MORE_OFTEN, NOTABLE_REST, TELLING_RANGE};
 use crate::graph::ActivityId;
 use crate::math::statistics::mean;
+use crate::measure::hotspots;
 use crate::rank_index::RankIndex;
 use crate::{
     ActivityKind, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner, Name,
     Peers, Pipeline, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
 };
+
+/// How many ranks' hardware counts are added up on each side.
+const MOST_COUNTED: usize = 16;
 
 /// What the late ranks spend most of their extra time on.
 struct Focus {
@@ -120,8 +125,6 @@ impl Suspect {
         let site = observed.waits.sites.first();
         let workload =
             focus.as_ref().map_or(Workload::Unknown, |focus| self.workload(subject, observed, focus));
-        // Calls that are many times too small are mended by making fewer, and not by sharing them out.
-        let is_waste = matches!(workload, Workload::SmallFileCalls { .. });
         let delay = Delay {
             excess: focus.map(|focus| self.excess(focus)),
             sampled,
@@ -133,7 +136,6 @@ impl Suspect {
             most_waiting: site.map(|site| CallSite { call: site.call.clone(), location: site.site.clone() }),
             needs_other_fixes: self.is_hidden,
         };
-        let saving_ns = if is_waste { self.saving_if_removed_ns } else { self.saving_ns };
         let nodes = nodes.into_iter().map(String::from).collect();
         if let Some(slow) = self.slow_core(subject).filter(|slow| slow.explains(&delay)) {
             let finding = Finding::new(Evidence::SlowCore(slow), Vec::new(), None, self.saving_if_removed_ns);
@@ -147,7 +149,7 @@ impl Suspect {
             state,
             below_clock_bound: self.is_below_clock_bound(subject, late_ns),
             worst: self.worst(subject, observed),
-            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, saving_ns)
+            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, self.saving_ns)
         }
     }
 
@@ -178,7 +180,7 @@ impl Suspect {
         }
     }
 
-    /// Ranks of one node that all have a core run at one speed, so one that takes longer has more to do.
+    /// Without hardware counters, ranks of one node are taken to run at about one speed.
     fn workload(&self, subject: &Subject, observed: &Observations, focus: &Focus) -> Workload {
         let count = |ranks: &[RankIndex]| {
             let counts = |&rank: &RankIndex| {
@@ -188,22 +190,49 @@ impl Suspect {
         };
         let (late, usual) = (count(&self.ranks), count(&self.others));
         let nodes: BTreeSet<&String> = self.others.iter().map(|&rank| &subject.ranks[rank].node).collect();
+        let is_beside_others = self.ranks.iter().all(|&rank| nodes.contains(&subject.ranks[rank].node));
         let has_own_gpu = matches!(focus.label.kind, ActivityKind::Kernel | ActivityKind::Copy);
         match focus.label.kind {
             _ if !self.has_peers() => Workload::Unknown,
-            ActivityKind::File if late >= MANY_TIMES * usual.max(10.0) => {
-                Workload::SmallFileCalls { calls: late as u64 }
-            }
             _ if focus.usual_ns < HARDLY_ANY * focus.late_ns => Workload::OwnDuty,
             _ if late >= MORE_OFTEN * usual
                 && 2.0 * (late / usual - 1.0) >= focus.late_ns / focus.usual_ns - 1.0 =>
             {
                 Workload::MoreOften(late / usual)
             }
-            _ if !has_own_gpu && self.ranks.iter().all(|&rank| nodes.contains(&subject.ranks[rank].node)) => {
+            _ if has_own_gpu => Workload::Unknown,
+            _ => self.by_counters(subject).unwrap_or(if is_beside_others {
                 Workload::More
-            }
-            _ => Workload::Unknown,
+            } else {
+                Workload::Unknown
+            }),
+        }
+    }
+
+    /// `None` without hardware counters, or if the extra time is not in extra cycles, or if they allow both answers.
+    fn by_counters(&self, subject: &Subject) -> Option<Workload> {
+        let timeline = subject.timeline;
+        let of_work = |&rank: &RankIndex| {
+            let mut sum = Counts::default();
+            let all = timeline.counts(&subject.ranks[rank]).iter();
+            all.filter(|(stack, _)| hotspots::waiting(timeline, *stack).is_none())
+                .for_each(|&(_, counts)| sum += counts);
+            Some([sum.cycles as f64, sum.instructions as f64]).filter(|_| sum.cycles >= LEAST_CYCLES)
+        };
+        let average = |ranks: &[RankIndex]| {
+            let all: Vec<[f64; 2]> = ranks.iter().take(MOST_COUNTED).map(of_work).collect::<Option<_>>()?;
+            Some([0, 1].map(|at| mean(all.iter().map(|it| it[at]))))
+        };
+        let ([cycles, instructions], [usual_cycles, usual_instructions]) =
+            (average(&self.ranks)?, average(&self.others)?);
+        let (longer, more) = (cycles / usual_cycles - 1.0, instructions / usual_instructions - 1.0);
+        match more / longer {
+            _ if 2.0 * longer * subject.times[self.others[0]].useful_ns? as f64 <= self.excess_ns() => None,
+            ..=NOTABLE_REST => Some(Workload::Slower {
+                per_cycle: instructions / cycles,
+                usual: usual_instructions / usual_cycles,
+            }),
+            share => (share >= 1.0 - NOTABLE_REST).then_some(Workload::MoreInstructions(1.0 + more)),
         }
     }
 

@@ -15,6 +15,7 @@ mod link;
 pub mod master;
 mod price;
 mod rest;
+mod shortening;
 mod table;
 mod uneven;
 
@@ -25,8 +26,10 @@ pub use link::Flights;
 
 use self::change::Change;
 use self::price::Fix;
+use self::shortening::Shortening;
 use self::table::Table;
 use super::{Observations, Subject};
+use crate::findings::relief::Relief;
 use crate::findings::thresholds::{
     HICCUPS_NS, LEAST_SAVING_NS, LEAST_SHARE, LEAST_SLICES, MOST_UNPROVEN, NOTABLE_REST,
 };
@@ -239,6 +242,12 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>,
 /// The wall time saved if each rank's own time, which is all but its waiting, is multiplied by its factor.
 pub fn price_pace(subject: &Subject, factors: Vec<f64>) -> Result<i64> {
     Ok(price::savings(subject, &[], &[Fix::of([&Change::Pace(factors)])])?[0])
+}
+
+/// The same for time that is taken out of ranks' work.
+pub fn price_reliefs(subject: &Subject, reliefs: Vec<Relief>) -> Result<i64> {
+    let change = Change::Shorten(Shortening::of(subject, reliefs)?);
+    Ok(price::savings(subject, &[], &[Fix::of([&change])])?[0])
 }
 
 /// Of two ranks that are equally late, fixing one saves nothing. What fixing all would save beyond the

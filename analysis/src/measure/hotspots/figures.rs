@@ -56,6 +56,8 @@ pub struct CpuTime {
     pub runnable_ns: Option<i64>,
     /// Waiting for files.
     pub io_ns: Option<i64>,
+    /// Whether cycles and instructions were counted; `None` where that was not tried, or is of no use.
+    pub has_counters: Option<bool>,
     /// The function of the user's own that has the most time, with the runtime calls that it makes.
     pub leader: Option<Leader>,
 }
@@ -94,6 +96,12 @@ pub struct Hotspot {
     /// How many times faster the job would be if it took no time, by Amdahl's law. `None` if it is all
     /// that the job does.
     pub max_speedup: Option<f64>,
+    /// Instructions for each cycle in the function itself, on the ranks' main threads. `None` without hardware counters, or
+    /// with too few of their samples.
+    pub instructions_per_cycle: Option<f64>,
+    /// The same for each rank that has samples enough.
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub instructions_per_cycle_by_rank: Vec<(u32, f64)>,
     /// Who calls it, with the most time first.
     pub callers: Vec<Caller>,
 }

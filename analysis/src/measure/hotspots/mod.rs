@@ -2,12 +2,16 @@
 
 mod call_graph;
 mod figures;
+mod folding;
 mod latest;
 mod notes;
+mod open_calls;
+mod paths;
 mod places;
 mod rank_work;
 mod role;
 mod tally;
+mod tree;
 
 use anyhow::Result;
 pub use figures::*;
@@ -18,6 +22,8 @@ use rankscope_trace::cpu::Method;
 use rankscope_trace::timeline::Rank;
 use rayon::prelude::*;
 pub use role::{Wait, own_frames, user_frame, waiting};
+pub(crate) use role::{is_file_library, is_language, is_main, is_openmp, is_own};
+pub use tree::{TreeNode, tree};
 
 use self::rank_work::RankWork;
 use self::tally::Tally;
@@ -48,6 +54,7 @@ pub fn profile(timeline: &Timeline, ranks: &[Rank]) -> Result<CpuProfile> {
         }
     }
     let is_timed = sampled.iter().all(|rank| timeline.sampling(rank).method == Some(Method::Perf));
+    let lacks_counters = sampled.iter().any(|rank| timeline.sampling(rank).lacks_counters).then_some(false);
     let hotspots = tally.functions();
     let names = notes::on_names(&tally.own_functions(), &hotspots);
     Ok(CpuProfile {
@@ -60,6 +67,11 @@ pub fn profile(timeline: &Timeline, ranks: &[Rank]) -> Result<CpuProfile> {
             openmp_wait_ns: is_timed.then_some(waits_ns[Wait::OpenMp as usize]),
             runnable_ns: is_timed.then_some(runnable_ns),
             io_ns: is_timed.then_some(io_ns),
+            has_counters: sampled
+                .iter()
+                .any(|rank| !timeline.counts(rank).is_empty())
+                .then_some(true)
+                .or(lacks_counters),
             leader: tally.leader(),
         }),
         hotspots,

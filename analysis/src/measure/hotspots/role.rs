@@ -28,12 +28,13 @@ enum Library {
     OpenMp,
     GpuDriver,
     Language,
+    Files,
     Python,
     Probe,
 }
 
 /// Libraries, by their names up to the version. One that ends in `*` stands for all that begin so.
-const LIBRARIES: [(Library, &str); 5] = [
+const LIBRARIES: [(Library, &str); 6] = [
     (
         Library::Communication,
         "libmpi libmpi_* libmpich* libmpifort* libmpicxx libopen-pal libopen-rte libpmix \
@@ -47,6 +48,11 @@ const LIBRARIES: [(Library, &str); 5] = [
         "libc libm libmvec libpthread libdl librt ld ld-linux* ld64 ld-musl* [vdso] libgcc_s \
          libstdc++ libc++ libc++abi libgfortran libquadmath libifcore* libimf libsvml libintlc libirc libnvf libnvc \
          libnvcpumath libpgmath libflang* libffi libjemalloc libtcmalloc* libtbbmalloc*",
+    ),
+    (
+        Library::Files,
+        "libhdf5* libnetcdf* libpnetcdf libadios* libcgns libsilo* libexodus* libcfitsio libpng* libjpeg* \
+         libz libz-ng libbz2 liblzma libzstd liblz4 libsz libaec libblosc*",
     ),
     (Library::Probe, "librankscope"),
 ];
@@ -88,8 +94,24 @@ fn wait_of<'a>(frames: impl Iterator<Item = Frame<'a>> + Clone) -> Option<Wait> 
 pub(crate) fn is_own(frame: &Frame) -> bool {
     let is_system =
         [Library::Language, Library::GpuDriver, Library::Probe].iter().any(|&it| is_in(frame, it));
-    let is_glue = matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame);
-    !(is_system || is_glue || is_mpi(frame) || is_openmp(frame) || is_interpreter(frame))
+    !(is_system || is_glue(frame) || is_mpi(frame) || is_openmp(frame) || is_interpreter(frame))
+}
+
+pub(crate) fn is_glue(frame: &Frame) -> bool {
+    matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame)
+}
+
+pub(crate) fn is_main(frame: &Frame) -> bool {
+    matches!(frame.function, "main" | "MAIN__")
+}
+
+pub(crate) fn is_language(frame: &Frame) -> bool {
+    is_in(frame, Library::Language)
+}
+
+/// Those of file formats and of compression.
+pub(crate) fn is_file_library(frame: &Frame) -> bool {
+    is_in(frame, Library::Files)
 }
 
 /// `std::vector::operator[]` says less than the line that it was inlined into.
@@ -111,7 +133,7 @@ pub(crate) fn is_mpi(frame: &Frame) -> bool {
     is_in(frame, Library::Communication) || mpi_call::of_function(frame.function).is_some()
 }
 
-fn is_openmp(frame: &Frame) -> bool {
+pub(crate) fn is_openmp(frame: &Frame) -> bool {
     is_in(frame, Library::OpenMp)
         || ["gomp_", "GOMP_", "__kmp"].iter().any(|it| frame.function.starts_with(it))
 }

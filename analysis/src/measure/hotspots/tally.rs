@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_trace::cpu::Method;
+use rankscope_trace::cpu::{Counts, Method};
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, Timeline};
+use rankscope_trace::{Frame, State, Timeline};
 use rustc_hash::FxHashMap;
 
 use super::call_graph::{self, Arcs};
 use super::figures::{Caller, HotLine, Hotspot, Leader, Times};
 use super::places::Places;
 use super::rank_work::RankWork;
+use crate::findings::thresholds::LEAST_CYCLES;
 use crate::math::spread_over_ranks::ByRank;
 
 const MOST_CALLERS: usize = 8;
@@ -39,6 +40,8 @@ struct Sums {
     owned_ns: i64,
     /// The largest part of any thread's time that it takes.
     largest_part: f64,
+    /// In the function itself, by rank.
+    counts: BTreeMap<u32, Counts>,
 }
 
 impl<'a> Tally<'a> {
@@ -55,6 +58,14 @@ impl<'a> Tally<'a> {
 
     pub fn add(&mut self, rank: &Rank, work: &RankWork) {
         let is_timed = self.timeline.sampling(rank).method != Some(Method::Histogram);
+        let (start, end) = self.timeline.within_stretch(rank.start_ns, rank.end_ns);
+        for &(stack, counts) in
+            self.timeline.counts(rank).iter().filter(|it| super::waiting(self.timeline, it.0).is_none())
+        {
+            if let Some(&place) = self.places.credits(self.timeline, (stack, State::Running)).selves.first() {
+                *self.sums(place).counts.entry(rank.rank).or_default() += counts;
+            }
+        }
         let (mut own, mut total) = (FxHashMap::<usize, i64>::default(), FxHashMap::<usize, i64>::default());
         for thread in work.threads.values() {
             let mut on_thread: FxHashMap<usize, i64> = FxHashMap::default();
@@ -69,11 +80,7 @@ impl<'a> Tally<'a> {
             }
             let work_ns: i64 = thread.stacks.values().sum();
             // Time spent waiting for a core shrinks along with the work.
-            let life_ns = if is_timed {
-                (rank.end_ns - rank.start_ns - thread.runnable_ns).max(work_ns)
-            } else {
-                work_ns
-            };
+            let life_ns = if is_timed { (end - start - thread.runnable_ns).max(work_ns) } else { work_ns };
             for (place, ns) in on_thread {
                 *total.entry(place).or_default() += ns;
                 self.note_part(place, ns, life_ns);
@@ -176,6 +183,8 @@ impl<'a> Tally<'a> {
             let mut callers: Vec<Caller> = from_others().filter_map(caller).collect();
             callers.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| a.function.cmp(&b.function)));
             callers.truncate(MOST_CALLERS);
+            let mut counts = Counts::default();
+            sums.counts.values().for_each(|&own| counts += own);
             Hotspot {
                 function: frame.function.into(),
                 file: frame.file.map(String::from),
@@ -189,6 +198,12 @@ impl<'a> Tally<'a> {
                     .or(calls.map(|_| 0)),
                 module: frame.module.into(),
                 max_speedup: speedup(sums),
+                instructions_per_cycle: per_cycle(counts),
+                instructions_per_cycle_by_rank: sums
+                    .counts
+                    .iter()
+                    .filter_map(|(&rank, &own)| Some((rank, per_cycle(own)?)))
+                    .collect(),
                 callers,
             }
         };
@@ -244,6 +259,10 @@ impl<'a> Tally<'a> {
     fn share(&self, ns: i64) -> f64 {
         (ns as f64 / self.work_ns.max(1) as f64).min(1.0)
     }
+}
+
+fn per_cycle(Counts { cycles, instructions }: Counts) -> Option<f64> {
+    (cycles >= LEAST_CYCLES).then(|| instructions as f64 / cycles as f64)
 }
 
 fn speedup(sums: &Sums) -> Option<f64> {

@@ -16,6 +16,7 @@ const ENTRIES: Record<Exclude<AccountKind, "startup">, [name: string, hue: Hue]>
   transfer: ["Transfer", "transfer"],
   file_io: ["Files", "copy"],
   no_core: ["No core to run on", "caused"],
+  idle_threads: ["Idle threads", "waiting"],
   paused: ["Paused", "useful"],
   unexplained: ["Unexplained", "faint"],
   not_recorded: ["Not recorded", "faint"],

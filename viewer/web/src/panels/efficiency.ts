@@ -32,15 +32,23 @@ export function efficiency(report: Report): Child {
   if (it.parallel === null) return null;
   const warmup = warmup_ns ? `, warm-up (${duration(warmup_ns)})` : "";
   const unrecorded = not_recorded_ns ? `, what was not recorded (${duration(not_recorded_ns)})` : "";
+  const ofRanks: Branch[] = [
+    [0, "Parallel efficiency", it.parallel, "the share of time that is useful work"],
+    [1, "Load balance", it.load_balance, "100% if work is even"],
+    [1, "Communication", it.communication, "the busiest rank's useful share"],
+    [2, "Serialisation", it.serialisation, "100% if ranks never take turns"],
+    [2, "Transfer", it.transfer, "100% on an instant network"],
+  ];
+  const hybrid: Branch[] = [
+    [0, "Hybrid efficiency", it.hybrid, "the share of time that the average thread works"],
+    ...ofRanks.map(([depth, ...rest]): Branch => [depth + 1, ...rest]),
+    [1, "Thread efficiency", it.threads, "the same within the ranks' useful time"],
+    [2, "Serial code", it.thread_serial, "100% if all work is in OpenMP regions"],
+    [2, "Thread balance", it.thread_balance, "100% if no thread waits in a region"],
+  ];
   return card(
     "Efficiency",
     `Each is the product of those below it, and under 80% is orange. Measured over ${duration(window_ns)}, without start-up (${duration(startup_ns)})${warmup}${unrecorded} and shut-down (${duration(shutdown_ns)}).`,
-    tree([
-      [0, "Parallel efficiency", it.parallel, "the share of time that is useful work"],
-      [1, "Load balance", it.load_balance, "100% if work is even"],
-      [1, "Communication", it.communication, "the busiest rank's useful share"],
-      [2, "Serialisation", it.serialisation, "100% if ranks never take turns"],
-      [2, "Transfer", it.transfer, "100% on an instant network"],
-    ]),
+    tree(it.hybrid === null ? ofRanks : hybrid),
   );
 }

@@ -7,7 +7,7 @@ import { card, choice } from "../widgets/card";
 import { bars } from "../widgets/chart";
 import { legend } from "../widgets/legend";
 import { table } from "../widgets/table";
-import { duration, percent, tick } from "../words";
+import { bytes, duration, percent, tick } from "../words";
 import { go, rankLink, viewOf } from "./links";
 
 export function rankBars(run: Run): Child {
@@ -82,6 +82,9 @@ export function rankTable(run: Run): Child {
       { title: "In MPI", value: (it) => it.mpi_ns, write: duration, bar: "transfer" },
       { title: "Waited", value: (it) => it.waited_ns, write: duration, bar: "waiting" },
       { title: "Made others wait", value: (it) => it.caused_ns, write: duration, bar: "caused" },
+      { title: "Peak memory", value: (it) => it.peak_memory_bytes, write: bytes },
+      { title: "Read", value: (it) => it.read_bytes, write: bytes },
+      { title: "Written", value: (it) => it.written_bytes, write: bytes },
       {
         title: "Last call",
         help: "The call that it was inside when its data ends",

@@ -10,6 +10,7 @@ import { account } from "./account";
 import { efficiency } from "./efficiency";
 import { heatMap } from "./heat";
 import { iterations } from "./iterations";
+import { openmp } from "./openmp";
 import { rankBars, rankTable } from "./ranks";
 
 export function summary(run: Run): Child[] {
@@ -32,6 +33,7 @@ export function summary(run: Run): Child[] {
       report.positions.length > 0 &&
       card("Where the ranks were", "", ...report.positions.map((it) => el("p", "", it))),
     beside(efficiency(report), rankBars(run)),
+    openmp(report),
     heatMap(run),
     iterations(run),
     rankTable(run),

@@ -1,0 +1,46 @@
+//! Joins an agent's readings of a rank to the one that the rank took as it exited.
+
+use rankscope_spool::usage::Transfers;
+use rankscope_trace::{NodeTime, RankReading};
+
+use super::records::Frames;
+
+/// The rank's own.
+pub fn last(time_ns: u64, peak_memory_bytes: Option<u64>, files: Option<Transfers>) -> RankReading<NodeTime> {
+    let [read_bytes, written_bytes, read_calls, write_calls] = files.map_or([None; 4], |it| it.0.map(Some));
+    let time = NodeTime::from_ns(time_ns);
+    RankReading {
+        time,
+        peak_memory_bytes,
+        read_bytes,
+        written_bytes,
+        read_calls,
+        write_calls,
+        ..Default::default()
+    }
+}
+
+/// In order of time, with counts that never fall.
+pub fn join(frames: Option<&Frames>, last: Option<RankReading<NodeTime>>) -> Vec<RankReading<NodeTime>> {
+    let batches = frames.into_iter().flat_map(Frames::payloads);
+    let mut all: Vec<RankReading<NodeTime>> =
+        batches.flat_map(|(_, json)| serde_json::from_slice::<Vec<_>>(&json).unwrap_or_default()).collect();
+    all.retain(|reading| last.is_none_or(|last| reading.time < last.time));
+    all.extend(last);
+    // What MPI transfers while it starts is set aside only afterwards.
+    let mut later = [u64::MAX; 4];
+    for it in all.iter_mut().rev() {
+        let counts = [&mut it.read_bytes, &mut it.written_bytes, &mut it.read_calls, &mut it.write_calls];
+        for (count, later) in counts.into_iter().zip(&mut later) {
+            *count = count.map(|count| count.min(*later));
+            *later = count.unwrap_or(*later);
+        }
+    }
+    // The process that had the peak may have ended.
+    let mut peak = None;
+    for it in &mut all {
+        peak = peak.max(it.peak_memory_bytes);
+        it.peak_memory_bytes = peak;
+    }
+    all
+}

@@ -1,0 +1,34 @@
+//! Reads the kernel's counters of each rank's memory and files, and those of the node.
+
+mod memory_limit;
+mod node;
+mod ranks;
+
+pub use node::NodeGauge;
+pub use ranks::RankGauges;
+
+/// The time until the next reading of something that has been watched for so long. A short job gets enough of
+/// them, and a long one not too many.
+fn period_ns(age_ns: u64, least_ns: u64) -> u64 {
+    (age_ns / 32).min(5_000_000_000).max(least_ns)
+}
+
+fn text(path: impl AsRef<std::path::Path>) -> Option<String> {
+    std::fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into())
+}
+
+/// The one number that a file holds.
+fn value(path: impl AsRef<std::path::Path>) -> Option<u64> {
+    text(path)?.trim().parse().ok()
+}
+
+/// The unit of the times in `/proc`, which is the same on every architecture that we run on.
+const TICK_NS: u64 = 10_000_000;
+
+/// The CPU time of a process, with the children that it has waited for.
+fn cpu_ns(folder: &str) -> Option<u64> {
+    let stat = text(format!("/proc/{folder}/stat"))?;
+    // The name may itself hold brackets and spaces. Fields 14 to 17 of proc(5) follow it as the 12th to 15th.
+    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4).map(|it| it.parse::<u64>().ok());
+    Some(ticks.sum::<Option<u64>>()? * TICK_NS)
+}
