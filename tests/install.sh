@@ -13,7 +13,7 @@ case ${1:-} in
     demo) ;;
     test)
         packages+=(slurm-wlm munge iproute2 procps nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
-        packages+=(git man-db patchelf)
+        packages+=(git man-db patchelf libomp5)
         # It would remove a Lmod that is installed.
         [[ -e /usr/share/lmod ]] || packages+=(environment-modules)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
@@ -24,6 +24,7 @@ case ${1:-} in
         packages+=(gfortran pkg-config python3 lammps gromacs gromacs-data openfoam quantum-espresso quantum-espresso-data)
         packages+=(python3-petsc4py python3-mpi4py python3-numpy libhdf5-openmpi-dev nwchem-openmpi nwchem-data)
         packages+=(meep-openmpi freefem++ libfreefem++ gerris libscalapack-openmpi-dev neuron yorick-mpy-openmpi)
+        packages+=(clang libomp-dev)
         ;;
     dist) packages=() ;;
     *) echo "usage: $0 demo|test|sites|bench|accuracy|dist" >&2; exit 2 ;;
@@ -200,6 +201,8 @@ if [[ $1 == test || $1 == bench ]]; then
     python_environment
     nvidia_headers
 fi
+# Debian's LAMMPS has no OpenMP styles.
+if [[ $1 == accuracy ]]; then conda_environment lammps 'lammps=*=cpu*openmpi*'; fi
 if [[ $1 == sites ]]; then
     site_system
     # With Debian 13's client library (MariaDB 11.8.9 and 11.8.10), every query of slurmdbd's fails with error 5027.

@@ -83,7 +83,7 @@ def main() -> int:
             scores.append(score(truth, read_runs(folder, "uneven"), read_runs(folder, "even")))
         print_application(scores[-1])
     print_summary(scores)
-    return 0 if all(result.is_met for result in scores if result.truth.is_scored) else 1
+    return 0 if all(result.is_met for result in scores) else 1
 
 
 if __name__ == "__main__":

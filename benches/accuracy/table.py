@@ -66,7 +66,7 @@ def summary_row(score: Score) -> list[str]:
         fraction(score.saving),
         fraction(score.no_blame),
         f"{max(judged.blame for judged in score.even):.1%}" if score.even else "unknown",
-        ("met" if score.is_met else "MISSED") if score.truth.is_scored else "not scored",
+        "met" if score.is_met else "MISSED",
     ]
 
 

@@ -18,7 +18,6 @@ class Truth:
     rank_printed_as: str | None = None
     # A pattern for `where` or an entry of `path`. There is none where the cause is not in the code.
     code: str | None = None
-    is_scored: bool = True
 
     def ranks_in(self, output: str) -> list[int] | None:
         if self.rank_printed_as is None:

@@ -1,5 +1,5 @@
-//! Tells the agent which of the process's reads and writes are not the program's use of files, and leaves the
-//! last count of those and of its memory, which no agent could be sure to see.
+//! Tells the agent which of the process's reads and writes are not the program's use of files, and counts
+//! those and its memory at the moments that no agent could be sure to see.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicU64;
@@ -63,7 +63,7 @@ fn of_files(spool: &Spool) -> Option<Transfers> {
     Some(Transfers::of("self")? - spool.transfers_set_aside())
 }
 
-pub fn define_last(recorder: &Recorder) {
+pub fn define(recorder: &Recorder) {
     let files = of_files(recorder.spool);
     let own_peak = usage::status("self").and_then(|status| usage::number(&status, "VmHWM"));
     // SAFETY: it is plain numbers, which the call fills in.
@@ -73,7 +73,7 @@ pub fn define_last(recorder: &Recorder) {
         children
     };
     let peak_memory_bytes = own_peak.map(|bytes| bytes.max(children.ru_maxrss as u64 * 1024));
-    recorder.define(&Definition::LastUsage { time_ns: clock::now_ns(), peak_memory_bytes, files });
+    recorder.define(&Definition::Usage { time_ns: clock::now_ns(), peak_memory_bytes, files });
 }
 
 /// Of all calls that move messages, the kernel counts only these two as it does files'. Open MPI uses them over TCP.

@@ -71,6 +71,23 @@ fn sentence(relax: impl Fn(u32) -> [i64; 4], change: impl Fn(u32, &mut Run)) -> 
 }
 
 #[test]
+fn peak_memory_regresses_by_itself_and_small_changes_in_it_do_not() {
+    let with = |before: i64, after: i64| {
+        let peak = |night, run: &mut Run| {
+            run.summary.inside.peak_memory_bytes = Some(if night >= 7 { after } else { before } << 20)
+        };
+        sentence(|_| [400; 4], peak)
+    };
+    let grown = with(400, 600);
+    assert!(
+        grown.starts_with("peak memory 50% higher since 7777777")
+            && grown.ends_with("600 MiB against 400 MiB"),
+        "{grown}"
+    );
+    assert_eq!([with(400, 400), with(1000, 1080), with(30, 50)], ["", "", ""]);
+}
+
+#[test]
 fn the_work_that_grew_is_named_and_not_the_waiting() {
     let from_night_7 = |slow: [i64; 4]| move |night| if night >= 7 { slow } else { [400; 4] };
     assert_eq!(

@@ -83,8 +83,8 @@ pub enum Definition {
     },
     /// How often a second its threads would get through a fixed loop, on average so far.
     CoreSpeed(u64),
-    /// The kernel's counts as the process exits.
-    LastUsage {
+    /// The kernel's counts as the process exits, or as MPI has started or is about to end.
+    Usage {
         /// When they were read.
         time_ns: u64,
         /// The most that it or any child has had resident.

@@ -1,12 +1,9 @@
 //! The report names the first rank to fail. `tests/programs/failing.c` is the job, and rank 1 the culprit.
 
-use std::fs;
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use crate::support::Need::{Cluster, MemoryCgroup, Tool};
-use crate::support::{Lab, Mpi, Turn, is_met, require};
+use crate::support::{Cgroup, Lab, Mpi, Turn, is_met, require};
 
 fn compiled(lab: Lab) -> Lab {
     lab.compile("tests/programs/failing.c");
@@ -135,35 +132,12 @@ fn with_no_agent_or_an_old_kernel_nothing_is_guessed() {
     assert!(unwatched["ending"]["text"].as_str().unwrap().contains("no agent saw the end"));
 }
 
-/// A memory cgroup of version 1 below the test's own.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn with_limit(bytes: u64) -> Option<Cgroup> {
-        let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let own = membership.lines().find_map(|line| line.split_once(":memory:"))?.1;
-        let path = PathBuf::from(format!("/sys/fs/cgroup/memory{own}/rankscope-test-{}", std::process::id()));
-        let cgroup = fs::create_dir(&path).ok().map(|()| Cgroup(path))?;
-        fs::write(cgroup.0.join("memory.limit_in_bytes"), bytes.to_string()).ok()?;
-        fs::write(cgroup.0.join("memory.swappiness"), "0").ok().map(|()| cgroup)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 #[test]
 fn a_kill_for_memory_is_told_from_another_in_the_same_moment() {
     require!(MemoryCgroup);
     let (lab, cgroup) = (compiled(Lab::local()), Cgroup::with_limit(150 << 20).unwrap());
     let _turn = Turn::at_the_kill_counter();
-    lab.write(
-        "confined",
-        &format!("#!/bin/sh\necho $$ >{}/cgroup.procs && exec \"$@\"\n", cgroup.0.display()),
-    );
+    lab.write("confined", &cgroup.starter());
     let [memory, other] =
         reports(&lab, ["-- mpirun -n 2 ./confined ./failing memory", "-- mpirun -n 2 ./failing kill"]);
     lab.write("wrapper", "#!/bin/sh\nsleep 0.5; perl -e 'push @all, 1 x 1e6 while 1'\nexit\n");

@@ -144,25 +144,43 @@ fn all_of_a_killed_programs_time_is_told_apart() {
 }
 
 #[test]
-fn lammps_top_five_functions_are_those_of_perf_report() {
+fn lammps_top_five_functions_and_its_tree_are_those_of_perf_report() {
     require!(Program("lmp"), Program("perf"), Program("mpirun"));
     let lab = Lab::local();
-    let perf = "perf record -q -N -e task-clock:u -F 1999 -o perf.data";
+    let perf = "perf record -q -N -e task-clock:u -F 997 --call-graph dwarf,8192 -o perf.data";
     let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 600 -log none";
     let run = lab.profile(&format!("mpirun -n 1 {perf} {job}"));
     let ours = hotspots(&lab, &run.name);
     // perf counts time in MPI too, and here none in the kernel. The probe's own thread has another name.
     let all_ns = run.number("SELECT sum(weight_ns) FROM samples WHERE state = 'running'") as f64;
-    let theirs = lab.ok("perf report -i perf.data --stdio -q --comm lmp --percentage relative --sort symbol");
-    let theirs: Vec<(&str, &str)> =
-        theirs.lines().filter_map(|line| line.trim().split_once("%  [.] ")).collect();
+    let theirs = lab.ok("perf report -i perf.data --stdio -q --comm lmp --percentage relative --sort symbol -g none --no-inline --children");
+    // Each function's share with its callees, and its own.
+    let row = |line: &str| {
+        let (shares, function) = line.split_once("  [.] ")?;
+        let shares =
+            shares.split_whitespace().map(|it| Some(it.strip_suffix('%')?.parse::<f64>().ok()? / 100.0));
+        Some((function.split(' ').next()?.to_owned(), shares.collect::<Option<Vec<f64>>>()?))
+    };
+    let mut theirs = Vec::from_iter(theirs.lines().filter_map(row));
+    let tree = hotspots(&lab, &format!("--tree {}", run.name));
+    let mut of_lammps = theirs.iter().filter(|(function, _)| function.starts_with("LAMMPS_NS::")).peekable();
+    assert!(of_lammps.peek().is_some_and(|(_, shares)| shares[0] > 0.9), "{theirs:?}");
+    for (function, shares) in of_lammps.take(8) {
+        let share: f64 = tree
+            .iter()
+            .filter(|it| it["function"] == **function)
+            .map(|it| it["cpu_share"].as_f64().unwrap())
+            .sum();
+        eprintln!("{function} with its callees: {:.3} by perf, {share:.3} here", shares[0]);
+        assert_near(&share.into(), shares[0], 0.03);
+    }
+    theirs.sort_by(|a, b| b.1[1].total_cmp(&a.1[1]));
     assert_eq!(ours[0]["function"], "LAMMPS_NS::PairLJCut::compute");
-    for (percent, function) in &theirs[..5] {
-        let function = function.split(' ').next().unwrap();
-        let own = ours.iter().find(|row| row["function"] == function);
+    for (function, shares) in &theirs[..5] {
+        let own = ours.iter().find(|row| row["function"] == **function);
         let share = own.map_or(0.0, |row| row["self_ns"].as_f64().unwrap() / all_ns);
-        eprintln!("{function}: {percent}% by perf, {:.2}% here", 100.0 * share);
-        assert_near(&share.into(), percent.parse::<f64>().unwrap() / 100.0, 0.03);
+        eprintln!("{function}: {:.3} by perf, {share:.3} here", shares[1]);
+        assert_near(&share.into(), shares[1], 0.03);
     }
 }
 

@@ -18,6 +18,7 @@ mod gpu_script;
 mod harm;
 mod hotspots;
 mod import;
+mod inside;
 mod install;
 mod kernel_families;
 mod launches;

@@ -6,6 +6,7 @@
 mod calls;
 mod cpu;
 mod gpu;
+mod readings;
 
 use anyhow::Result;
 pub use cpu::{running, sampled};
@@ -107,6 +108,7 @@ pub struct Sketch {
     /// Each GPU that NVML sees: a rank on its node, its UUID, and its readings.
     monitored: Vec<(ProcessInfo, String, Vec<GpuReading<i64>>)>,
     placements: Vec<(u32, crate::cpu::Placement)>,
+    readings: readings::Readings,
 }
 
 impl Timeline {
@@ -158,7 +160,7 @@ impl Sketch {
 
     /// NVML sees one of the job's GPUs on the last rank's node. Rank 3's own is `GPU-3`.
     pub fn monitoring(mut self, uuid: &str, readings: impl IntoIterator<Item = GpuReading<i64>>) -> Sketch {
-        let process = self.ranks.last().map(|(process, _)| process.clone()).unwrap_or_default();
+        let process = self.last();
         self.monitored.push((process, uuid.into(), readings.into_iter().collect()));
         self
     }
@@ -208,6 +210,7 @@ impl Sketch {
             let mut world = Communicator { members: Members::range(0, size), ..Default::default() };
             writer.add_communicator(&mut world)?;
             cpu::draw(&mut writer, &process, &mut strokes, &self.placements)?;
+            self.readings.of_rank(&mut writer, &process)?;
             let mut groups = calls::Groups::default();
             for stroke in strokes {
                 stroke.write(&process, &mut writer, &mut groups)?;
@@ -225,6 +228,7 @@ impl Sketch {
             writer.finish(&NodeFile { host, wall, gpus, ..NodeFile::default() })?;
             inputs.nodes.push(path);
         }
+        inputs.nodes.extend(self.readings.of_nodes(folder.path())?);
         merge(inputs, path, &|_, _| ())?;
         Timeline::open(path)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use rankscope_trace::{StackId, State, Timeline};
+use rankscope_trace::{Frame, StackId, State, Timeline};
 use serde::{Deserialize, Serialize};
 
 use super::relief::{Price, Relief};
@@ -11,6 +11,7 @@ use super::thresholds::*;
 use crate::cause::call_path;
 use crate::math::statistics::mean;
 use crate::measure::files::{FileTime, FileWatch, stack};
+use crate::measure::hotspots::is_main;
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
 use crate::rank_index::RankIndex;
@@ -215,14 +216,27 @@ impl Files<'_> {
             *libraries.entry(known.and_then(|it| it.library)).or_default() += ns;
             entries.extend(known.filter(|it| it.entry.named).map(|it| (ns, it.caller, it.entry.function)));
         }
-        let path = call_path::of(self.timeline, callers.into_iter().collect(), State::Running).map(|path| {
-            let is_there = |caller| {
-                self.timeline.frames(caller).next().map(|it| it.function)
-                    == path.functions.last().map(|it| &it[..])
-            };
-            let entry = entries.iter().filter(|(_, caller, _)| is_there(*caller)).max().map(|it| it.2.into());
-            CallPath { callee: path.callee.clone().or(entry), ..path }
-        });
+        let path =
+            call_path::of(self.timeline, callers.into_iter().collect(), State::Running).map(|mut path| {
+                // Without a line, the innermost function is a wrapper. The outermost that does little else says more.
+                let is_for_files = |name: &String| {
+                    let is_main = is_main(&Frame::named(name, ""));
+                    let main = self.times[ranks[0]].main_thread.as_ref();
+                    !is_main
+                        && main.is_some_and(|main| {
+                            main.time_in(name) <= (1.0 + 2.0 * NOTABLE_REST) * self.time_ns(ranks[0])
+                        })
+                };
+                if let Some(depth) =
+                    path.functions.iter().position(is_for_files).filter(|_| path.line.is_none())
+                {
+                    path.functions.truncate(depth + 1);
+                }
+                let function = |stack| self.timeline.frames(stack).next().map(|frame| frame.function);
+                let entries =
+                    entries.iter().filter(|it| function(it.1) == path.functions.last().map(String::as_str));
+                CallPath { callee: path.callee.clone().or(entries.max().map(|it| it.2.into())), ..path }
+            });
         let library = libraries.into_iter().max_by_key(|&(_, ns)| ns).and_then(|(library, _)| library);
         (path, library.map(|name| name.split(".so").next().unwrap_or(name).into()))
     }

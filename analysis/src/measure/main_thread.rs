@@ -101,6 +101,12 @@ impl MainThread {
         Ok(Some(main))
     }
 
+    /// The time outside MPI in a function and all that it calls. Zero for one that has little.
+    pub fn time_in(&self, function: &str) -> f64 {
+        let share = self.functions.iter().find(|(hash, _)| *hash == FxBuildHasher.hash_one(function));
+        share.map_or(0.0, |(_, share)| share * self.whole().work_ns as f64)
+    }
+
     pub fn whole(&self) -> CoreTime {
         CoreTime::sum(&self.parts)
     }

@@ -4,8 +4,11 @@ mod account;
 mod by_name;
 mod call_paths;
 mod cores;
+mod counters;
+mod files;
 mod gpus;
 mod iterations;
+mod memory;
 mod patterns;
 mod program;
 mod properties;
@@ -13,6 +16,9 @@ mod reference;
 mod roles;
 mod slow_calls;
 mod stream_waits;
+mod stretch;
+mod threads;
+mod tree;
 mod waits;
 
 use rankscope_analysis::{

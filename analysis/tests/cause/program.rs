@@ -69,6 +69,11 @@ impl Program {
         self.work(rank, ms);
     }
 
+    /// Anything else, at times of its own.
+    pub fn add(&mut self, rank: usize, stroke: Stroke) {
+        self.others[rank].push(stroke);
+    }
+
     pub fn range(&mut self, rank: usize, name: &str, start: i64) {
         self.others[rank].push(on(Track::on_thread(Kind::Range, 1), name, start, self.now[rank]));
     }

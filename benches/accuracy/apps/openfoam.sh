@@ -16,7 +16,7 @@ boundary (lid {type wall; faces ((3 7 6 2));} walls {type wall; faces ((0 4 7 3)
 E
 foam system/controlDict dictionary <<E
 application icoFoam; startFrom startTime; startTime 0; stopAt endTime; endTime 0.00014; deltaT 0.00001;
-writeControl timeStep; writeInterval 1000;
+writeControl timeStep; ${OUTPUT_SETTINGS:-writeInterval 1000;}
 E
 foam system/fvSchemes dictionary <<E
 ddtSchemes {default Euler;} gradSchemes {default Gauss linear;} divSchemes {default none; div(phi,U) Gauss linear;}

@@ -30,7 +30,7 @@ struct Builder {
     openacc: OpenaccEvents,
     modules: Vec<Module>,
     rings: Vec<RingState>,
-    last_reading: Option<RankReading<NodeTime>>,
+    own_readings: Vec<RankReading<NodeTime>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -79,7 +79,7 @@ pub fn build(
         warnings,
         ..ProcessInfo::default()
     };
-    let (mpi, gpu, nvtx, openacc, modules, rings, last_reading) = Default::default();
+    let (mpi, gpu, nvtx, openacc, modules, rings, own_readings) = Default::default();
     let mut builder = Builder {
         writer: RankWriter::create(folder)?,
         info,
@@ -89,13 +89,13 @@ pub fn build(
         openacc,
         modules,
         rings,
-        last_reading,
+        own_readings,
     };
     let last =
         frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
 
-    let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, last_reading, .. } = builder;
-    writer.set_readings(&super::readings::join(readings, last_reading))?;
+    let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, own_readings, .. } = builder;
+    writer.set_readings(&super::readings::join(readings, own_readings))?;
     info.end = info.end.max(end_of(&last, death));
     info.ending = match last {
         Frame { exited_ns: 1.., .. } => Ending::Exited,
@@ -298,8 +298,8 @@ impl Builder {
                 self.info.stops.push(Stop { start, end })
             }
             Definition::CoreSpeed(speed) => self.info.core_speed = Some(speed as i64),
-            Definition::LastUsage { time_ns, peak_memory_bytes, files } => {
-                self.last_reading = Some(super::readings::last(time_ns, peak_memory_bytes, files))
+            Definition::Usage { time_ns, peak_memory_bytes, files } => {
+                self.own_readings.push(super::readings::own(time_ns, peak_memory_bytes, files))
             }
             Definition::ExitCode(code) => self.info.exit_code = Some(code),
             Definition::Warning(text) => self.info.warnings.push(text),

@@ -1,12 +1,11 @@
-//! Joins an agent's readings of a rank to the one that the rank took as it exited.
+//! Joins an agent's readings of a rank to the few that the rank took itself.
 
 use rankscope_spool::usage::Transfers;
 use rankscope_trace::{NodeTime, RankReading};
 
 use super::records::Frames;
 
-/// The rank's own.
-pub fn last(time_ns: u64, peak_memory_bytes: Option<u64>, files: Option<Transfers>) -> RankReading<NodeTime> {
+pub fn own(time_ns: u64, peak_memory_bytes: Option<u64>, files: Option<Transfers>) -> RankReading<NodeTime> {
     let [read_bytes, written_bytes, read_calls, write_calls] = files.map_or([None; 4], |it| it.0.map(Some));
     let time = NodeTime::from_ns(time_ns);
     RankReading {
@@ -21,12 +20,12 @@ pub fn last(time_ns: u64, peak_memory_bytes: Option<u64>, files: Option<Transfer
 }
 
 /// In order of time, with counts that never fall.
-pub fn join(frames: Option<&Frames>, last: Option<RankReading<NodeTime>>) -> Vec<RankReading<NodeTime>> {
+pub fn join(frames: Option<&Frames>, own: Vec<RankReading<NodeTime>>) -> Vec<RankReading<NodeTime>> {
     let batches = frames.into_iter().flat_map(Frames::payloads);
     let mut all: Vec<RankReading<NodeTime>> =
         batches.flat_map(|(_, json)| serde_json::from_slice::<Vec<_>>(&json).unwrap_or_default()).collect();
-    all.retain(|reading| last.is_none_or(|last| reading.time < last.time));
-    all.extend(last);
+    all.extend(own);
+    all.sort_by_key(|reading| reading.time);
     // What MPI transfers while it starts is set aside only afterwards.
     let mut later = [u64::MAX; 4];
     for it in all.iter_mut().rev() {

@@ -16,7 +16,7 @@ use super::thread::{self, Lane, Local, Record};
 use super::{communicator, large_count};
 use crate::contained;
 use crate::recorder::{self, core_speed};
-use crate::usage::Aside;
+use crate::usage::{self, Aside};
 
 /// Polls with less than this between them are one wait. With more, the program is working.
 const POLL_GAP_NS: u64 = 2_000;
@@ -189,6 +189,7 @@ fn wake() -> bool {
 #[cold]
 fn save() {
     if let Some(recorder) = recorder::current() {
+        usage::define(recorder);
         recorder.define_new_modules();
         core_speed::so_far().inspect(|(_, speed)| recorder.define(speed));
         recorder.save_unless_attended();

@@ -208,7 +208,7 @@ impl Recorder {
 
     /// Gives the agent a moment to take the last records, since it might be killed before it has.
     fn save_for_exit(&self) {
-        usage::define_last(self);
+        usage::define(self);
         self.spool.mark_exited();
         let began_ns = clock::now_ns();
         let is_worth_waiting = |now_ns| self.is_attended(now_ns) && now_ns - began_ns < EXIT_PATIENCE_NS;

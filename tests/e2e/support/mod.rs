@@ -1,11 +1,13 @@
 //! What the tests share: a folder to work in, the tools that they need, and finished runs.
 
+mod cgroup;
 mod gpus;
 mod lab;
 mod needs;
 mod run;
 mod turn;
 
+pub use cgroup::Cgroup;
 pub use lab::{Lab, Mpi, Started, eventually};
 pub(crate) use needs::require;
 pub use needs::{Need, data, is_met, repository, tools};

@@ -58,7 +58,7 @@ pub fn draw(
     Ok(())
 }
 
-fn parse(text: &str) -> Frame<'_> {
+pub fn parse(text: &str) -> Frame<'_> {
     let (rest, module) = text.rsplit_once('@').unwrap_or((text, "/home/app"));
     let located = rest.rsplit_once(' ').and_then(|(function, place)| {
         let (file, line) = place.rsplit_once(':')?;

@@ -10,7 +10,7 @@ use crate::storage::series;
 use crate::{NodeTime, RunTime};
 
 impl Timeline {
-    /// In order of time. Without an agent there is only the one that a rank takes as it exits.
+    /// In order of time. Without an agent there are only the few that a rank takes itself.
     pub fn rank_readings(&self, rank: &Rank) -> Result<Vec<RankReading>> {
         self.readings("rank_id", &(rank.id as u32), self.clock_of(rank), RankReading::from_values)
     }

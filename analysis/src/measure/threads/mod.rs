@@ -70,7 +70,7 @@ impl OpenmpRegion {
             time_ns: time_ns as i64,
             min_ns: average(|it| it.least_ns) as i64,
             mean_ns: mean_ns as i64,
-            max_ns: average(|it| it.most_ns) as i64,
+            max_ns: average(|it| it.most_ns).min(time_ns) as i64,
             balance: mean_ns / time_ns.max(1.0),
         }
     }

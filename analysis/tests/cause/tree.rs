@@ -1,0 +1,71 @@
+//! The call tree.
+
+use rankscope_analysis::hotspots::{self, TreeNode};
+use rankscope_trace::State::{Asleep, Runnable, Running};
+use rankscope_trace::Timeline;
+use rankscope_trace::sketch::{MS, Sketch, barrier, running, sampled};
+
+use crate::program::Program;
+use crate::threads::region;
+
+fn tree(sketch: Sketch) -> Vec<TreeNode> {
+    let timeline = sketch.build().unwrap();
+    hotspots::tree(&timeline, &timeline.ranks).unwrap()
+}
+
+/// Each path with its total, its own time and its time in MPI.
+fn rows(tree: &[TreeNode]) -> Vec<String> {
+    let row = |it: &TreeNode| {
+        format!("{} {} {} {}", it.path.join(">"), it.total_ns / MS, it.self_ns / MS, it.mpi_ns / MS)
+    };
+    tree.iter().map(row).collect()
+}
+
+#[test]
+fn a_library_folds_under_the_users_call_and_waiting_counts_on_the_cpu_or_off_it() {
+    let blas =
+        ["kernel@/lib/libblas.so", "dgemm_@/lib/libblas.so", "solve lu.c:8", "main", "start@/lib/libc.so.6"];
+    let waiting = ["poll@/lib/libopen-pal.so.40", "MPI_Barrier@/lib/libmpi.so.40", "solve lu.c:9", "main"];
+    let early = [
+        running(&blas, 0, 100),
+        sampled(Asleep, &["nap app.c:2", "main"], 100, 150),
+        barrier(150, 400),
+        sampled(Runnable, &[], 150, 250),
+        running(&waiting, 250, 300),
+        sampled(Asleep, &[], 300, 400),
+    ];
+    let late = [
+        running(&blas, 0, 360),
+        running(&["solve lu.c:7", "solve lu.c:5", "main"], 360, 400),
+        barrier(400, 400),
+    ];
+    let tree = tree(Timeline::sketch().rank(0, early).rank(1, late));
+    assert_eq!(
+        rows(&tree),
+        [
+            "main 750 0 250",
+            "main>solve 750 40 250",
+            "main>solve>dgemm_ 460 460 0",
+            "main>solve>MPI_Barrier 250 250 250"
+        ]
+    );
+    let spread = tree[2].total_by_rank;
+    assert_eq!(
+        (spread.min_ns / MS, spread.mean_ns / MS, spread.max_ns / MS, spread.max_rank),
+        (100, 230, 360, 1)
+    );
+    assert_eq!(
+        (tree[1].line, tree[2].cpu_share, tree[2].total_share),
+        (Some(8), 460.0 / 550.0, 460.0 / 750.0)
+    );
+}
+
+#[test]
+fn workers_go_under_the_call_that_began_their_region() {
+    let mut program = Program::new(1, 0);
+    region(&mut program, 0, "forces", &[100, 300], (Running, true));
+    assert_eq!(
+        rows(&tree(program.sketch())),
+        ["main 600 0 0", "main>forces 600 400 0", "main>forces>[waiting in OpenMP] 200 200 0"]
+    );
+}
