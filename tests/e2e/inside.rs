@@ -17,15 +17,15 @@ fn first_finding(report: &Value) -> Value {
     ["kind", "ranks", "where"].map(|key| report["findings"][0][key].clone()).into()
 }
 
-/// Each rank's figures are those that it has counted itself.
-fn assert_counted(lab: &Lab, run: &Run) {
+/// Each rank's figures are those that it has counted itself, but for so many bytes that MPI writes.
+fn assert_counted(lab: &Lab, run: &Run, of_mpi: f64) {
     for (rank, own) in run.report["ranks"].as_array().unwrap().iter().enumerate() {
         let counted = Vec::from_iter(
             lab.read(&format!("counts.{rank}")).split_whitespace().map(|it| it.parse::<f64>().unwrap()),
         );
         let [written, read, peak] =
             ["written_bytes", "read_bytes", "peak_memory_bytes"].map(|key| own[key].as_f64().unwrap());
-        assert_eq!(written, counted[0], "{own}");
+        assert!((counted[0]..=counted[0] + of_mpi).contains(&written), "{own} and {counted:?}");
         // It does not count what it reads of /proc.
         assert!((counted[1]..counted[1] + 16_384.0).contains(&read), "{own}");
         assert!((peak / counted[2] - 1.0).abs() < 0.05, "{own} and {counted:?}");
@@ -37,7 +37,8 @@ fn bytes_and_peak_memory_are_those_that_the_program_counts_though_its_messages_g
     require!(Cluster);
     let lab = compiled(Lab::on_cluster());
     let run = lab.profile("srun --mpi=pmix -w n1,n2 -n2 ./inside counted");
-    assert_counted(&lab, &run);
+    // For a new connection it wakes its own thread a few times, with eight bytes each.
+    assert_counted(&lab, &run, 64.0);
     assert!(lab.ok("rankscope report run0").contains("on rank 1, which is uneven"));
     // Ten mebibytes went each way.
     for sent in run.rows("SELECT max(sent_bytes) >> 20 FROM node_readings GROUP BY node") {
@@ -56,7 +57,7 @@ fn they_are_the_same_with_no_agent_and_for_an_ordinary_user() {
     let lab = compiled(Lab::local());
     for (name, option) in [("watched", ""), ("alone", "--no-agent")] {
         lab.ok(&as_user(&format!("rankscope run -o {name} {option} -- mpirun -n 2 ./inside counted")));
-        assert_counted(&lab, &lab.run(name));
+        assert_counted(&lab, &lab.run(name), 0.0);
     }
 }
 
@@ -99,7 +100,8 @@ fn one_writer_for_all_and_small_writes_are_told_apart() {
     ));
     let small = lab.run("small").report;
     assert_eq!(first_finding(&small), json!(["file_io", [], "dump"]));
-    assert!(small["findings"][0]["text"].as_str().unwrap().contains("1500000 small writes, of 8 bytes"));
+    assert!(small["findings"][0]["text"].as_str().unwrap().contains("small writes, of 8 bytes"));
+    assert_eq!(small["ranks"][1]["write_calls"], 50 * 30_000 + 1);
     assert!(lab.ok("rankscope compare run0 small").contains("written"));
 }
 

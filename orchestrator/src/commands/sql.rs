@@ -16,7 +16,7 @@ const PAGE: usize = 1000;
 #[derive(clap::Args)]
 #[command(
     after_help = "Tables: events, messages, collectives, samples, stacks, sites, steps, ranks, nodes, gpus, \
-    gpu_readings, communicators, pending"
+    gpu_readings, rank_readings, node_readings, communicators, pending"
 )]
 pub struct Arguments {
     /// A run directory, or its timeline.db
