@@ -176,15 +176,18 @@ impl Account {
 
         let (cores, io_ns) = (
             time.main_thread.as_ref().map(MainThread::whole).unwrap_or_default(),
-            time.main_thread.as_ref().map_or(0, |it| it.files.time_ns),
+            time.main_thread.as_ref().map_or(0, |it| it.files.time_ns()),
         );
         // A rank that has no core when its message comes is late to see it.
         let late_to_see_ns = blocked.implausible_ns.min(cores.runnable_ns - cores.work_runnable_ns);
         account.take(Transfer, NoCore, late_to_see_ns as f64);
         account.take(Transfer, Unexplained, (blocked.implausible_ns - late_to_see_ns) as f64);
         // What a host lacks while its GPU computes costs nothing.
-        let idle_ns = time.team.as_ref().map_or(0, |team| team.idle_ns() as i64);
-        for (kind, ns) in [(NoCore, cores.work_runnable_ns), (FileIo, io_ns), (IdleThreads, idle_ns)] {
+        let [idle_ns, lacked_ns] =
+            time.team.as_ref().map_or([0; 2], |it| [it.idle_ns() as i64, it.lacked_ns as i64]);
+        for (kind, ns) in
+            [(NoCore, cores.work_runnable_ns + lacked_ns), (FileIo, io_ns), (IdleThreads, idle_ns)]
+        {
             account.take(Useful, kind, (ns as f64).min(account[Useful] - usage.compute_ns as f64));
         }
         account

@@ -11,7 +11,9 @@ use crate::measure::of_rank::OfRank;
 use crate::measure::rank_pass::RankFigures;
 use crate::measure::shares::{self, Delegate};
 use crate::measure::window::Window;
-use crate::measure::{differences, efficiency, gpu, groups, hotspots, openacc, placement, threads};
+use crate::measure::{
+    differences, efficiency, gpu, groups, hotspots, openacc, placement, rank_time, threads,
+};
 use crate::trust::copy_engines;
 use crate::{
     Account, Clock, Failure, Iterations, JobReport, NodeReport, NodeUsage, RankReport, Report, Span,
@@ -35,8 +37,9 @@ pub fn analyse(
     let split = |(rank, RankFigures { times, gpus })| {
         (OfRank { rank, figures: times }, OfRank { rank, figures: gpus })
     };
-    let (times, usages): (Vec<_>, Vec<_>) =
+    let (mut times, usages): (Vec<_>, Vec<_>) =
         ranks.iter().zip(shares::gather(timeline, ranks, &window, delegate)?).map(split).unzip();
+    rank_time::settle_files(timeline, &mut times, &window)?;
 
     let mut rank_reports: Vec<RankReport> =
         times.iter().map(|time| time.report(timeline, &window)).collect::<Result<_>>()?;
@@ -58,7 +61,7 @@ pub fn analyse(
         step.map(|step| Account::of(timeline, step, &window, (&times, &usages), &causes)).unwrap_or_default();
     // Ranks that are stuck do no useful work, which would read as an imbalance.
     let is_hung = hang.is_some();
-    let losses = causes.findings.into_iter().chain(memory_growth::find(timeline, &times, &window)?).collect();
+    let losses = causes.findings.into_iter().chain(memory_growth::find(timeline, ranks, &window)?).collect();
     let mut findings = hang.map_or_else(|| findings::in_order(losses, window.length_ns()), |hang| vec![hang]);
     let nodes = nodes(timeline, ranks, &window)?;
     for finding in &mut findings {

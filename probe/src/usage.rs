@@ -65,7 +65,9 @@ fn of_files(spool: &Spool) -> Option<Transfers> {
 
 pub fn define(recorder: &Recorder) {
     let files = of_files(recorder.spool);
+    let aside = Aside::for_thread(recorder.spool);
     let own_peak = usage::status("self").and_then(|status| usage::number(&status, "VmHWM"));
+    aside.into_iter().for_each(Aside::end);
     // SAFETY: it is plain numbers, which the call fills in.
     let children = unsafe {
         let mut children: libc::rusage = std::mem::zeroed();

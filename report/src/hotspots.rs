@@ -188,7 +188,7 @@ pub(crate) fn spread_cells(time: OverRanks, ranks: u32) -> Vec<String> {
 
 fn notes(profile: &CpuProfile) -> String {
     const NO_COUNTERS: &str =
-        "there are no hardware counters here, which would tell more work from slower work";
+        "no hardware counters could be had, which would tell more work from slower work";
     let counters =
         profile.cpu.as_ref().filter(|cpu| cpu.has_counters == Some(false)).map(|_| NO_COUNTERS.into());
     crate::sampling_notes(profile)

@@ -176,7 +176,7 @@ fn gpus(report: &Report) -> String {
 }
 
 fn spreads(what: &str, spreads: &[Spread]) -> String {
-    if spreads.is_empty() {
+    if spreads.first().is_none_or(|spread| spread.max_ns == 0) {
         return String::new();
     }
     let columns = [

@@ -17,6 +17,9 @@ use crate::{Bytes, Elf, debug_file, openmp};
 const NVHPC_RUNTIME: [&str; 3] = ["pgf90", "pghpf_", "f90io_"];
 const FORTRAN_RUNTIME: [&str; 3] = ["_gfortran_", "for_", "_Fortran"];
 
+/// How the exports of libgfortran's I/O begin. Its code lies together, and they jump to functions that have no names.
+const FORTRAN_IO: [&str; 2] = ["_gfortran_st_", "_gfortran_transfer_"];
+
 /// How much a binary says about its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
@@ -68,6 +71,7 @@ struct SymbolTable {
     /// NVHPC gives each module an empty function of the module's name.
     nvhpc_modules: BTreeSet<String>,
     stubs: Vec<Range<u64>>,
+    fortran_io: Range<u64>,
     /// `.eh_frame_hdr` and `.eh_frame`.
     unwind_tables: Option<[(Range<u64>, Bytes); 2]>,
 }
@@ -120,7 +124,7 @@ impl Binary {
         let region = self.table().symbol_at(address).filter(|symbol| openmp::is_region(&symbol.name));
         if let Some((Symbol { range, name }, lines)) = region.zip(lines.as_mut()) {
             let holder = name.starts_with('.').then(|| lines.holder_of(range.start)).flatten();
-            outer.function = holder.map_or(outer.function, |holder| demangle(&holder));
+            outer.function = holder.unwrap_or(outer.function);
             scopes.extend(lines.scopes(range.start).pop());
             let of_region =
                 scopes.iter_mut().filter(|scope| scope.name.as_deref().is_some_and(openmp::is_region));
@@ -154,6 +158,7 @@ impl Binary {
                 named(demangle_fortran(&symbol.name, |module| table.nvhpc_modules.contains(module)))
             }
             Some(symbol) => named(demangle(&symbol.name)),
+            None if table.fortran_io.contains(&address) => named("_gfortran_io".into()),
             None => {
                 let file = self.path.file_name().unwrap_or_default().to_string_lossy();
                 Location {
@@ -197,6 +202,17 @@ impl Binary {
             });
             table.symbols =
                 best.map(|(range, name)| Symbol { range: range.clone(), name: (*name).into() }).collect();
+            let io = || {
+                table.symbols.iter().filter(|it| FORTRAN_IO.iter().any(|start| it.name.starts_with(start)))
+            };
+            // A program that has the runtime linked in may hold anything between them.
+            let is_runtime =
+                self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libgfortran"));
+            table.fortran_io = io()
+                .next()
+                .zip(io().next_back())
+                .filter(|_| is_runtime)
+                .map_or(0..0, |(first, last)| first.range.start..last.range.end);
             let section = |name| self.elf.section(name);
             table.stubs =
                 [".plt", ".plt.sec", ".plt.got"].into_iter().filter_map(section).map(|it| it.0).collect();

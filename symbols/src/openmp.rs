@@ -2,13 +2,16 @@
 
 use gimli::{AttributeValue, DwAt, Reader, UnitOffset, UnitRef};
 
+use crate::names::demangle;
+
 /// Whether a symbol is the body of a region, as GCC or Clang spells it.
 pub fn is_region(symbol: &str) -> bool {
-    symbol.contains("._omp_fn.") || symbol.contains(".omp_outlined")
+    ["._omp_fn.", ".omp_outlined", ".omp_task_entry"].iter().any(|part| symbol.contains(part))
 }
 
 /// The name of the function that a region was written in. Before version 17 Clang does not say, so it is taken to be
-/// the last that begins above the region in the same file.
+/// the last that begins above the region in the same file. Which instance of a template that is cannot be told, so
+/// those are numbered as the compiler numbers their regions.
 pub fn holder<R: Reader<Offset = usize>>(unit: UnitRef<R>, region: UnitOffset) -> Option<String> {
     let place = |entry| {
         let file = match attribute(unit, entry, gimli::DW_AT_decl_file)? {
@@ -33,7 +36,16 @@ pub fn holder<R: Reader<Offset = usize>>(unit: UnitRef<R>, region: UnitOffset) -
     above.sort_unstable();
     // A lambda is written inside a function, and has mostly ended by then.
     let is_outer = |name: &String| !is_region(name) && !name.starts_with("_ZZ") && !name.starts_with(".omp");
-    above.into_iter().rev().filter_map(|(_, entry)| name(entry)).find(is_outer)
+    let mut names = above
+        .into_iter()
+        .rev()
+        .filter_map(|(line, entry)| Some((line, demangle(&name(entry).filter(is_outer)?))));
+    let (line, holder) = names.next()?;
+    if names.take_while(|(other, _)| *other == line).all(|(_, other)| other == holder) {
+        return Some(holder);
+    }
+    let number = name(region)?.rsplit('.').next()?.parse().unwrap_or(0);
+    Some(format!("{}<#{number}>", holder.split('<').next()?))
 }
 
 /// An entry's own, or else that of the declaration which it completes.

@@ -49,8 +49,11 @@ fn a_fortran_programs_split_is_measured_for_an_ordinary_user() {
     assert_eq!(output.stdout, b"2.791288\n");
     let report = unwrapped(&output.stderr);
     assert!(report.contains("% of the CPU time is spent in solver::relax (hotspots.f90:"), "{report}");
-    let on_counters = report.matches("note: there are no hardware counters").count();
-    assert!(!report.contains("warning") && report.matches("note:").count() == on_counters && on_counters < 2, "{report}");
+    let on_counters = report.matches("note: no hardware counters").count();
+    assert!(
+        !report.contains("warning") && report.matches("note:").count() == on_counters && on_counters < 2,
+        "{report}"
+    );
 
     // The timeline is all that is needed.
     lab.ok("mv run/timeline.db . && rm -r run hotspots hotspots.f90");

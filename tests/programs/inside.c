@@ -44,7 +44,6 @@ __attribute__((noinline)) static void dump(int file, int pieces, int bytes) {
 __attribute__((noinline)) static void remember(void) {
     kept = malloc(MIB);
     memset(kept, 1, MIB);
-    compute(0.01);
     kept[0] = 2;
 }
 
@@ -70,7 +69,7 @@ int main(int argc, char **argv) {
             if (!strcmp(argv[1], "alone") && rank == 0 && step % 5 == 0) dump(file, 250, sizeof block);
             if (!strcmp(argv[1], "small")) dump(file, 30000, 8);
             if (is_leak && rank == 1) remember();
-            else compute(0.01);
+            compute(0.01);
             MPI_Barrier(MPI_COMM_WORLD);
         }
     MPI_Finalize();

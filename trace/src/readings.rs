@@ -62,6 +62,10 @@ reading! {
         write_calls,
         /// Its CPU time, in steps of 10 ms.
         cpu_ns,
+        /// The private memory that its largest process has asked for, whether or not it has touched it.
+        allocated_bytes,
+        /// Those that needed no disk.
+        page_faults,
     }
 }
 

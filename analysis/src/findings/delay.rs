@@ -67,6 +67,16 @@ pub struct CallPath {
     pub usual_ns: f64,
 }
 
+impl CallPath {
+    /// A finding's place and its path.
+    pub(crate) fn names(&self) -> (Option<Name>, Vec<String>) {
+        (
+            self.functions.last().cloned().map(Name::Given),
+            self.functions.iter().chain(&self.callee).cloned().collect(),
+        )
+    }
+}
+
 /// Whether late ranks have more work, or are slower at the same.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Workload {

@@ -10,12 +10,12 @@ use super::relief::{Price, Relief};
 use super::thresholds::*;
 use crate::cause::call_path;
 use crate::math::statistics::mean;
-use crate::measure::files::{FileTime, FileWatch, stack};
+use crate::measure::files::{FileTime, FileWatch, stack, usual_ns};
 use crate::measure::hotspots::is_main;
 use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
 use crate::rank_index::RankIndex;
-use crate::{CallPath, Evidence, FileCounts, Finding, Name};
+use crate::{CallPath, Evidence, FileCounts, Finding};
 
 /// How many ranks' stacks are looked at.
 const MOST_RANKS: usize = 16;
@@ -29,7 +29,7 @@ pub struct FileIo {
     pub time_ns: i64,
     /// The same on the other ranks; `None` if there are none.
     pub usual_ns: Option<i64>,
-    /// The larger of reading and writing; `None` where neither was counted.
+    /// The larger of reading and writing; `None` where neither was counted, or there was hardly any.
     pub traffic: Option<FileTraffic>,
     /// Where the program does it.
     pub path: Option<CallPath>,
@@ -87,7 +87,7 @@ impl Files<'_> {
     }
 
     fn time_ns(&self, rank: RankIndex) -> f64 {
-        self.sampled(rank, |it| it.time_ns) + self.in_calls_ns[rank] as f64
+        self.sampled(rank, FileTime::time_ns) + self.in_calls_ns[rank] as f64
     }
 
     /// Adds the finding, if there is one. It takes the place of any whose late ranks are late for their files.
@@ -131,25 +131,31 @@ impl Files<'_> {
             |ns_per_byte: f64| traffic.map_or(1.0, |it| (1.0 - it.bytes * ns_per_byte / time_ns).max(0.0));
         let count = self.times.len() as f64;
         let is_alone = |it: FileTraffic| {
-            heavy.len() == 1 && count > 1.0 && Some(it.bytes / ALONE) >= all_bytes.map(|it| it * count)
+            heavy.len() == 1
+                && count > 1.0
+                && it.bytes >= LEAST_FILE_BYTES
+                && Some(it.bytes / ALONE) >= all_bytes.map(|it| it * count)
         };
         let (cause, share) = match traffic {
-            Some(it) if it.are_calls_small() && part(|it| it.encoding_ns) < ALONE => {
+            Some(it) if it.are_calls_small() && part(|it| it.encoding.time_ns) < ALONE => {
                 (FileCause::SmallCalls, beyond(FILE_NS_PER_BYTE))
             }
             Some(it) if part(|it| it.blocked_ns) >= 0.5 && time_ns >= it.bytes * SLOW_FILE_NS_PER_BYTE => {
                 (FileCause::SlowFileSystem, beyond(FILE_NS_PER_BYTE))
             }
             Some(it) if is_alone(it) => (FileCause::OneForAll, 1.0 - 1.0 / count),
-            _ if part(|it| it.encoding_ns) >= 0.5 => (FileCause::Encoding, 1.0),
+            _ if part(|it| it.encoding.time_ns) >= 0.5 => (FileCause::Encoding, 1.0),
             _ => (FileCause::Volume, 1.0),
         };
         let relief = |&rank: &RankIndex| {
             let mut watch = FileWatch::new(self.timeline, self.times[rank].rank)?;
-            let is_marked = Box::new(move |sample: &_| watch.layer(sample).is_some());
+            let has_encoding = self.sampled(rank, |it| it.encoding.time_ns) > 0.0;
+            let is_marked = Box::new(move |sample: &_| {
+                watch.layer(sample).is_some_and(|layer| has_encoding || !layer.is_encoding())
+            });
             Ok(Relief {
                 rank,
-                sampled_ns: share * self.sampled(rank, |it| it.time_ns),
+                sampled_ns: share * self.sampled(rank, FileTime::time_ns),
                 is_marked,
                 file_call_share: share,
             })
@@ -160,12 +166,17 @@ impl Files<'_> {
         }
 
         let (path, library) = self.path(&heavy);
-        let place = path.as_ref().and_then(|it| it.functions.last()).cloned().map(Name::Given);
-        let functions = path.iter().flat_map(|it| it.functions.iter().chain(&it.callee)).cloned().collect();
-        let usual_ns =
+        let (place, functions) = path.as_ref().map(CallPath::names).unwrap_or_default();
+        let others_ns =
             (!others.is_empty()).then(|| mean(others.iter().map(|&rank| self.time_ns(rank))) as i64);
-        let evidence =
-            Evidence::FileIo(FileIo { cause, time_ns: time_ns as i64, usual_ns, traffic, path, library });
+        let evidence = Evidence::FileIo(FileIo {
+            cause,
+            time_ns: time_ns as i64,
+            usual_ns: others_ns,
+            traffic: traffic.filter(|it| it.bytes >= LEAST_FILE_BYTES || it.calls >= MANY_FILE_CALLS),
+            path,
+            library,
+        });
         // Where several ranks all do it, none is at fault.
         let blamed = || {
             heavy.iter().map(|&rank| self.times[rank].rank).filter(|_| !others.is_empty() || heavy.len() == 1)
@@ -197,7 +208,7 @@ impl Files<'_> {
             traffic(false, |it| it.read_bytes, |it| it.read_calls),
             traffic(true, |it| it.written_bytes, |it| it.write_calls),
         ];
-        let cost_ns = |it: &FileTraffic| it.bytes * KERNEL_NS_PER_BYTE + it.calls * KERNEL_NS_PER_CALL;
+        let cost_ns = |it: &FileTraffic| usual_ns(it.bytes, it.calls);
         Ok(both.into_iter().flatten().max_by(|a, b| cost_ns(a).total_cmp(&cost_ns(b))))
     }
 

@@ -4,24 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, RankReading, RunTime, StackId, State, Timeline};
+use rankscope_trace::{RankReading, RunTime, State, Timeline};
 use serde::{Deserialize, Serialize};
 
-use super::thresholds::{
-    FAR_OFF_NS, FAR_OFF_RUNS, LEAST_GROWTH_BYTES, LEAST_GROWTH_SHARE, LEAST_GROWTH_SPAN_NS, NOTABLE_REST,
-};
+use super::thresholds::*;
 use crate::cause::call_path;
 use crate::math::statistics::median;
-use crate::measure::counted::Counted;
-use crate::measure::hotspots::{self, is_language};
-use crate::measure::rank_time::RankTime;
 use crate::measure::window::Window;
-use crate::{CallPath, Evidence, Finding, Name};
+use crate::{CallPath, Evidence, Finding};
 
 /// A span is cut into this many parts. The first may still be start-up.
 const PARTS: i64 = 6;
-/// Fewer samples than this in the kernel or the allocator may be of anything.
-const LEAST_SAMPLES: usize = 5;
+/// Fewer samples of page faults than this may be of anything.
+const LEAST_SAMPLES: f64 = 4.0;
+/// The pages of x86-64. With larger ones, memory that comes and goes shows later.
+const PAGE_BYTES: f64 = 4096.0;
 
 /// The evidence of a rise, on the rank that comes to its limit first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,21 +33,30 @@ pub struct MemoryGrowth {
     pub memory_bytes: u64,
     /// The limit.
     pub limit_bytes: u64,
-    /// From the last reading to that, with all that rises under the same limit. `None` if the kernel has killed the rank.
+    /// From the last reading to that, with all that rises under the same limit. `None` if the kernel has killed for it.
     pub time_left_ns: Option<i64>,
-    /// Where it was while its memory rose.
+    /// Where it touched new pages meanwhile.
     pub path: Option<CallPath>,
+    /// Whether it gave up more of those again than it kept, so that the path may be that of scratch space.
+    pub has_turnover: bool,
 }
 
 struct Rise<'a> {
-    time: &'a RankTime<'a>,
+    rank: &'a Rank,
     /// When the steady part begins.
     from: RunTime,
     last: RankReading,
     bytes_per_ns: f64,
-    /// How fast what is left of the limit falls.
+    /// How fast what is left of the limit falls, and what that trend leaves at the last reading.
     fall_per_ns: f64,
+    left_bytes: f64,
+    has_turnover: bool,
+    /// Whether the kernel then killed a rank of its node for memory.
+    ends_in_kill: bool,
 }
+
+/// The medians of the time and of a value in each part of a span but the first.
+struct Levels(Vec<(i64, i64)>);
 
 impl MemoryGrowth {
     /// Whether the job has ended of it, or would before it has run as long again.
@@ -59,21 +65,29 @@ impl MemoryGrowth {
     }
 }
 
-pub(crate) fn find(timeline: &Timeline, times: &[RankTime], window: &Window) -> Result<Option<Finding>> {
+pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Option<Finding>> {
+    let mut kills: BTreeMap<&str, RunTime> = BTreeMap::new();
+    for rank in ranks.iter().filter(|rank| timeline.stretch().is_none_or(|(_, to)| to >= rank.end_ns)) {
+        if let Some(death) = rank.death.as_ref().filter(|death| death.out_of_memory == Some(true)) {
+            kills.entry(&rank.node).and_modify(|first| *first = death.by.min(*first)).or_insert(death.by);
+        }
+    }
     let mut rises = Vec::new();
-    for time in times {
-        rises.extend(Rise::of(timeline, time, window)?);
+    for rank in ranks {
+        rises.extend(Rise::of(timeline, rank, window, kills.get(&rank.node[..]).copied())?);
     }
     let mut together: BTreeMap<(&str, Option<u64>), f64> = BTreeMap::new();
     rises.iter().for_each(|it| *together.entry(it.limit()).or_default() += it.bytes_per_ns);
+    // Ranks with limits of one size may share it, or have one each.
     let time_left_ns = |it: &Rise| {
-        // Ranks with limits of one size may share it, or have one each.
-        let rate = it.fall_per_ns.clamp(it.bytes_per_ns, together[&it.limit()].max(it.bytes_per_ns));
-        (!was_killed(timeline, it.time.rank))
-            .then(|| (it.last.memory_left_bytes.unwrap_or(u64::MAX) as f64 / rate) as i64)
+        (it.left_bytes / it.fall_per_ns.clamp(it.bytes_per_ns, together[&it.limit()].max(it.bytes_per_ns)))
+            as i64
     };
     let far_off_ns = FAR_OFF_NS.max(FAR_OFF_RUNS.saturating_mul(window.length_ns()));
-    rises.retain(|it| time_left_ns(it) < Some(far_off_ns));
+    // A kill that came long before the rise could have brought it had another reason.
+    rises.retain(|it| {
+        time_left_ns(it) < if it.ends_in_kill { (it.last.time - it.from) / 2 } else { far_off_ns }
+    });
     let fastest = rises.iter().map(|it| it.bytes_per_ns).fold(0.0, f64::max);
     rises.retain(|it| it.bytes_per_ns >= NOTABLE_REST * fastest);
     let Some(first) = rises.iter().min_by_key(|it| (time_left_ns(it), -(it.bytes_per_ns * 1e9) as i64))
@@ -81,108 +95,121 @@ pub(crate) fn find(timeline: &Timeline, times: &[RankTime], window: &Window) -> 
         return Ok(None);
     };
 
-    let path = first.path(timeline)?;
-    let place = path.as_ref().and_then(|it| it.functions.last()).cloned().map(Name::Given);
-    let functions = path.iter().flat_map(|it| it.functions.iter().chain(&it.callee)).cloned().collect();
     let growth = MemoryGrowth {
-        rank: first.time.rank.rank,
+        rank: first.rank.rank,
         bytes_per_second: first.bytes_per_ns * 1e9,
         span_ns: first.last.time - first.from,
         memory_bytes: first.last.memory_bytes.unwrap_or(0),
         limit_bytes: first.last.memory_limit_bytes.unwrap_or(0),
-        time_left_ns: time_left_ns(first),
-        path,
+        time_left_ns: (!first.ends_in_kill).then(|| time_left_ns(first)),
+        path: first.path(timeline),
+        has_turnover: first.has_turnover,
     };
-    let ranks = || rises.iter().map(|it| it.time.rank);
-    Ok(Some(Finding {
-        path: functions,
-        nodes: Vec::from_iter(BTreeSet::from_iter(ranks().map(|rank| rank.node.clone()))),
-        ..Finding::new(Evidence::MemoryGrowth(growth), ranks().map(|rank| rank.rank).collect(), place, 0)
-    }))
-}
-
-fn was_killed(timeline: &Timeline, rank: &Rank) -> bool {
-    let is_seen = timeline.stretch().is_none_or(|(_, to)| to >= rank.end_ns);
-    is_seen && rank.death.as_ref().is_some_and(|death| death.out_of_memory == Some(true))
+    let (place, path) = growth.path.as_ref().map(CallPath::names).unwrap_or_default();
+    let nodes = Vec::from_iter(BTreeSet::from_iter(rises.iter().map(|it| it.rank.node.clone())));
+    let ranks = rises.iter().map(|it| it.rank.rank).collect();
+    Ok(Some(Finding { path, nodes, ..Finding::new(Evidence::MemoryGrowth(growth), ranks, place, 0) }))
 }
 
 impl<'a> Rise<'a> {
     fn limit(&self) -> (&'a str, Option<u64>) {
-        (&self.time.rank.node, self.last.memory_limit_bytes)
+        (&self.rank.node, self.last.memory_limit_bytes)
     }
 
     /// Over the whole window, or else its last half, quarter and so on. Those must be longer than a program takes
-    /// to fill its arrays, unless the kernel has settled the matter.
-    fn of(timeline: &Timeline, time: &'a RankTime, window: &Window) -> Result<Option<Rise<'a>>> {
-        let mut readings = timeline.rank_readings(time.rank)?;
-        readings.retain(|it| it.private_bytes.is_some() && (window.start..=window.done).contains(&it.time));
-        let Some((first, &last)) = readings.first().zip(readings.last()) else { return Ok(None) };
-        let [whole_ns, part_ns] = if was_killed(timeline, time.rank) { [1; 2] } else { LEAST_GROWTH_SPAN_NS };
-        let spans = std::iter::successors(Some(last.time - first.time).filter(|&ns| ns >= whole_ns), |ns| {
-            Some(ns / 2).filter(|&ns| ns >= part_ns)
+    /// to set itself up, unless the kernel has settled the matter.
+    fn of(
+        timeline: &Timeline,
+        rank: &'a Rank,
+        window: &Window,
+        kill: Option<RunTime>,
+    ) -> Result<Option<Rise<'a>>> {
+        let mut readings = timeline.rank_readings(rank)?;
+        readings.retain(|it| {
+            it.private_bytes.is_some() && (window.start..=kill.unwrap_or(window.done)).contains(&it.time)
         });
-        let levels = |span_ns: i64, value: fn(&RankReading) -> Option<u64>| {
-            let part_of = |it: &RankReading| {
-                PARTS - 1 - ((last.time - it.time) as i128 * PARTS as i128 / (span_ns as i128 + 1)) as i64
-            };
-            let level = |part: i64| {
-                let within = || readings.iter().filter(move |it| part_of(it) == part);
-                median(within().map(|it| it.time.0))
-                    .zip(median(within().filter_map(|it| Some(value(it)? as i64))))
-            };
-            (1..PARTS).map(level).collect::<Option<Vec<(i64, i64)>>>()
-        };
-        let slope = |levels: &[(i64, i64)]| {
-            let (first, last) = (levels[0], levels[levels.len() - 1]);
-            (last.1 - first.1) as f64 / (last.0 - first.0).max(1) as f64
-        };
+        let Some((first, &last)) = readings.first().zip(readings.last()) else { return Ok(None) };
+        let [whole_ns, part_ns] = if kill.is_some() { [1; 2] } else { LEAST_GROWTH_SPAN_NS };
+        let whole = Some(last.time - first.time).filter(|&ns| ns >= whole_ns);
+        let mut spans = std::iter::successors(whole, |ns| Some(ns / 2).filter(|&ns| ns >= part_ns));
         let rise = |span_ns: i64| {
-            let own = levels(span_ns, |it| it.private_bytes)?;
-            let (bytes_per_ns, risen) = (slope(&own), (own[own.len() - 1].1 - own[0].1) as f64);
-            let is_steady = own.windows(2).all(|pair| slope(pair) >= NOTABLE_REST * bytes_per_ns);
-            let is_large = risen >= LEAST_GROWTH_BYTES.max(LEAST_GROWTH_SHARE * own[0].1 as f64);
-            let fall_per_ns = levels(span_ns, |it| it.memory_left_bytes).map_or(0.0, |left| -slope(&left));
-            let from = RunTime(last.time.0 - span_ns);
-            (is_steady && is_large).then_some(Rise { time, from, last, bytes_per_ns, fall_per_ns })
+            let levels = |value| Levels::of(&readings, span_ns, value);
+            let (own, left) = (
+                levels(|it| it.private_bytes).filter(Levels::rise_steadily)?,
+                levels(|it| it.memory_left_bytes)?,
+            );
+            let (bytes_per_ns, left_bytes) = (own.slope(), left.at(last.time).max(0.0));
+            // A program that only fills what it has allocated stops when that is full.
+            let has_room_to_fill = levels(|it| it.allocated_bytes).is_some_and(|allocated| {
+                allocated.slope() < NOTABLE_REST * bytes_per_ns
+                    && allocated.at(last.time) - own.at(last.time) < left_bytes
+            });
+            (!has_room_to_fill).then(|| Rise {
+                rank,
+                from: RunTime(last.time.0 - span_ns),
+                last,
+                bytes_per_ns,
+                fall_per_ns: -left.slope(),
+                left_bytes,
+                has_turnover: levels(|it| it.page_faults)
+                    .is_some_and(|faults| faults.slope() * PAGE_BYTES > 2.0 * bytes_per_ns),
+                ends_in_kill: kill.is_some(),
+            })
         };
-        Ok(spans.into_iter().find_map(rise))
+        Ok(spans.find_map(rise))
     }
 
-    /// Each sample counts by how fast the memory rose at the time. A new page costs a fault, so samples in the kernel,
-    /// the allocator and the functions that fill memory say more than the rest.
-    fn path(&self, timeline: &Timeline) -> Result<Option<CallPath>> {
-        let risen =
-            Counted::of(timeline.rank_readings(self.time.rank)?.iter().map(|it| (it.time, it.private_bytes)));
-        let is_filling = |frame: Frame| {
-            is_language(&frame)
-                && ["alloc", "memset", "memcpy", "memmove", "operator new"]
-                    .iter()
-                    .any(|it| frame.function.contains(it))
-        };
-        let (mut all, mut telling) = (Vec::new(), Vec::new());
-        let mut stacks: BTreeMap<(StackId, State), (usize, f64)> = BTreeMap::new();
-        for sample in timeline.samples_between(self.time.rank, self.from, self.last.time) {
-            let sample = sample?;
-            if sample.state.is_on_cpu() && sample.stack != StackId(0) {
-                let (count, bytes) = stacks.entry((sample.stack, sample.state)).or_default();
-                *count += 1;
-                *bytes +=
-                    risen.between(RunTime(sample.time.0 - sample.weight_ns), sample.time).unwrap_or(0.0);
-            }
-        }
-        let mut telling_samples = 0;
-        for ((stack, state), (count, bytes)) in stacks {
-            let is_work = hotspots::waiting(timeline, stack).is_none();
-            if is_work && (state == State::Kernel || timeline.frames(stack).any(is_filling)) {
-                telling.push((stack, [bytes, 0.0]));
-                telling_samples += count;
-            }
-            all.extend(is_work.then_some((stack, [bytes, 0.0])));
-        }
-        Ok(call_path::of(
-            timeline,
-            if telling_samples >= LEAST_SAMPLES { telling } else { all },
-            State::Running,
-        ))
+    /// A stack's faults are taken to lie evenly between its first and its last.
+    fn path(&self, timeline: &Timeline) -> Option<CallPath> {
+        let steady_from = RunTime(self.from.0 + (self.last.time - self.from) / PARTS);
+        let stacks = Vec::from_iter(timeline.faults(self.rank).map(|(stack, faults)| {
+            let within_ns = faults.last.min(self.last.time) - faults.first.max(steady_from) + 1;
+            (
+                stack,
+                [
+                    faults.samples as f64 * within_ns.max(0) as f64 / (faults.last - faults.first + 1) as f64,
+                    0.0,
+                ],
+            )
+        }));
+        let is_enough = stacks.iter().map(|(_, [samples, _])| samples).sum::<f64>() >= LEAST_SAMPLES;
+        is_enough.then(|| call_path::of(timeline, stacks, State::Running)).flatten()
     }
+}
+
+impl Levels {
+    /// Of the span that ends with the last reading. `None` if a part has no value.
+    fn of(readings: &[RankReading], span_ns: i64, value: fn(&RankReading) -> Option<u64>) -> Option<Levels> {
+        let (end, part_ns) = (readings.last()?.time, span_ns / PARTS + 1);
+        let level = |parts_back: i64| {
+            let within = || readings.iter().filter(move |it| (end - it.time) / part_ns == parts_back);
+            median(within().map(|it| it.time.0))
+                .zip(median(within().filter_map(|it| Some(value(it)? as i64))))
+        };
+        (0..PARTS - 1).rev().map(level).collect::<Option<_>>().map(Levels)
+    }
+
+    /// For each nanosecond.
+    fn slope(&self) -> f64 {
+        slope(&self.0)
+    }
+
+    /// Where the trend leads.
+    fn at(&self, time: RunTime) -> f64 {
+        self.0.last().map_or(0.0, |&(last_ns, value)| value as f64 + self.slope() * (time.0 - last_ns) as f64)
+    }
+
+    fn rise_steadily(&self) -> bool {
+        let (first, last) = (self.0[0].1 as f64, self.0[self.0.len() - 1].1 as f64);
+        last - first >= LEAST_GROWTH_BYTES.max(LEAST_GROWTH_SHARE * first)
+            && self
+                .0
+                .windows(2)
+                .all(|pair| (NOTABLE_REST..=STEEPEST_STEP).contains(&(slope(pair) / self.slope())))
+    }
+}
+
+fn slope(levels: &[(i64, i64)]) -> f64 {
+    let (first, last) = (levels[0], levels[levels.len() - 1]);
+    (last.1 as f64 - first.1 as f64) / (last.0 - first.0).max(1) as f64
 }

@@ -33,21 +33,20 @@ pub(crate) fn find(
 ) -> Result<Vec<Finding>> {
     let least_ns = (LEAST_INSIDE_SHARE * window.length_ns() as f64).max(LEAST_SAVING_NS as f64);
     let mut suspects = Vec::from_iter(threads::by_region(times).into_iter().filter_map(|(key, all)| {
-        let most_ns = all.iter().map(|(.., region)| region.idle_ns).fold(0.0, f64::max);
-        let worst: Instances =
-            all.iter().copied().filter(|(.., region)| 2.0 * region.idle_ns >= most_ns).collect();
+        let known = || all.iter().copied().filter(|(.., region)| !region.is_guessed);
+        let most_ns = known().map(|(.., region)| region.idle_ns).reduce(f64::max)?;
+        let worst: Instances = known().filter(|(.., region)| 2.0 * region.idle_ns >= most_ns).collect();
         let (region, period_ns) = (OpenmpRegion::of(&worst), worst[0].1.period_ns);
         // Few samples differ by chance.
         let noise_ns = (region.time_ns as f64
             * (1.0 - region.time_ns as f64 / window.length_ns() as f64).max(0.25)
             * period_ns)
             .sqrt();
-        let is_clear =
-            (region.time_ns - region.mean_ns) as f64 >= STEADY_T * noise_ns / (worst.len() as f64).sqrt();
+        let is_clear = region.idle_ns as f64 >= STEADY_T * noise_ns / (worst.len() as f64).sqrt();
         (most_ns >= least_ns && region.balance <= 1.0 - CORE_SPEEDS && is_clear)
             .then_some((key, all, worst, region))
     }));
-    suspects.sort_by_key(|(.., region)| region.mean_ns - region.time_ns);
+    suspects.sort_by_key(|(.., region)| -region.idle_ns);
     let mut findings = Vec::new();
     for (key, all, worst, region) in suspects.into_iter().take(MOST_REGIONS) {
         // A change to the region's code holds on every rank.
@@ -61,7 +60,7 @@ pub(crate) fn find(
         if saving_ns as f64 >= least_ns {
             let ranks = || worst.iter().map(|&(rank, ..)| times[rank].rank);
             let place = Some(Name::Given(region.function.clone()));
-            let is_lasting = 2 * (region.max_ns - region.mean_ns) >= region.time_ns - region.mean_ns;
+            let is_lasting = 2 * (region.max_ns - region.mean_ns) >= region.idle_ns;
             let evidence = Evidence::ThreadImbalance(ThreadImbalance { region, is_lasting });
             findings.push(Finding {
                 path: worst[0].2.path.clone(),

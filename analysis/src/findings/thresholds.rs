@@ -134,13 +134,17 @@ pub const MAX_IDLE_UTILISATION: f64 = 5.0;
 
 // Files
 
-/// A library may hold data for this long before it writes, or after it has read.
-pub const BUFFERED_NS: i64 = 500_000_000;
-/// Formatting and compressing count as time on files while at least a byte moves in this many nanoseconds.
-pub const ENCODING_NS_PER_BYTE: f64 = 10_000.0;
-/// The kernel takes no longer than this over a call on a file, and this for each of its bytes.
-pub const KERNEL_NS_PER_CALL: f64 = 20_000.0;
-pub const KERNEL_NS_PER_BYTE: f64 = 3.0;
+/// Turning numbers into text takes no longer than this for each byte, and compressing no longer than that.
+pub const TEXT_NS_PER_BYTE: f64 = 300.0;
+pub const LIBRARY_NS_PER_BYTE: f64 = 5000.0;
+/// What the kernel usually needs for a call on a cached file, for each of its bytes, and for a page fault.
+pub const KERNEL_NS_PER_CALL: f64 = 1000.0;
+pub const KERNEL_NS_PER_BYTE: f64 = 0.3;
+pub const KERNEL_NS_PER_FAULT: f64 = 1000.0;
+/// A parallel file system's client may need so many times as much.
+pub const KERNEL_SLOWDOWN: f64 = 20.0;
+/// Libraries read fewer bytes than this by themselves, so those say nothing about the program.
+pub const LEAST_FILE_BYTES: f64 = 65536.0;
 /// From this many calls of under this many bytes on average, the calls cost more than their data.
 pub const MANY_FILE_CALLS: f64 = 1000.0;
 pub const SMALL_CALL_BYTES: f64 = 1024.0;
@@ -155,6 +159,8 @@ pub const LEAST_GROWTH_SPAN_NS: [i64; 2] = [1_000_000_000, 60_000_000_000];
 /// Allocators and MPI's buffers grow by less than this many bytes, or this share, on their way to a level.
 pub const LEAST_GROWTH_BYTES: f64 = (16 << 20) as f64;
 pub const LEAST_GROWTH_SHARE: f64 = 0.05;
+/// A step of over so many times the average is one large allocation.
+pub const STEEPEST_STEP: f64 = 2.0;
 /// A limit that is more than a day away, and so many times the window, will not be met.
 pub const FAR_OFF_NS: i64 = 86_400_000_000_000;
 pub const FAR_OFF_RUNS: i64 = 10;

@@ -11,13 +11,13 @@ use crate::ending::gpu_position::GpuPosition;
 use crate::math::union::Union;
 use crate::measure::call_times::{CallTimes, Histograms};
 use crate::measure::last_call::LastCall;
-use crate::measure::listeners;
 use crate::measure::main_thread::MainThread;
 use crate::measure::of_rank::OfRank;
 use crate::measure::polling::{Miss, Polling};
 use crate::measure::threads::Split;
 use crate::measure::threads::team::Team;
 use crate::measure::window::Window;
+use crate::measure::{files, listeners};
 use crate::{RankReport, Resources};
 
 /// Calls and time, within the window.
@@ -153,6 +153,24 @@ impl<'a> Pass<'a> {
     }
 }
 
+/// Takes formatting and compressing out of the time on files, unless the ranks have moved data enough for it.
+pub fn settle_files(timeline: &Timeline, times: &mut [RankTime], window: &Window) -> Result<()> {
+    let least_bytes =
+        times.iter().filter_map(|time| Some(time.main_thread.as_ref()?.files.encoding.least_bytes)).sum();
+    if !files::have_moved(
+        timeline,
+        times.iter().map(|time| time.rank),
+        (window.start, window.done),
+        least_bytes,
+    )? {
+        times
+            .iter_mut()
+            .filter_map(|time| time.figures.main_thread.as_mut())
+            .for_each(|main| main.files.forget_encoding(timeline));
+    }
+    Ok(())
+}
+
 impl RankTime<'_> {
     pub fn has_gpu(&self) -> bool {
         self.has_gpu
@@ -176,7 +194,7 @@ impl RankTime<'_> {
             waiting_for_gpu_ns: None,
             threads: self.team.as_ref().map(|team| team.threads),
             serial_share: self.team.as_ref().map(|_| Split::of(self, window).serial_share()),
-            file_io_ns: self.main_thread.as_ref().map(|main| main.files.time_ns),
+            file_io_ns: self.main_thread.as_ref().map(|main| main.files.time_ns()),
             resources: Resources::of(timeline, self.rank)?,
             gpus: Vec::new(),
         })

@@ -89,6 +89,31 @@ fn formatting_and_time_in_the_kernel_count_only_if_data_moves() {
 }
 
 #[test]
+fn formatting_counts_on_every_rank_though_one_writes_it_all_and_page_faults_take_their_part_of_the_kernel() {
+    let with = |state, stack: &[&str], writers: usize, page_faults| {
+        let program = program(state, stack, [40; 4]);
+        let report = report(program.sketch_as(&program.everybody(), |sketch, rank| {
+            let [written_bytes, write_calls] =
+                [40 * MB, 88_000].map(|count| Some(if rank < writers { count } else { 0 }));
+            let (time, read_bytes, read_calls) = (program.length(), Some(0), Some(0));
+            sketch.reading([RankReading {
+                time,
+                written_bytes,
+                write_calls,
+                read_bytes,
+                read_calls,
+                page_faults,
+                ..Default::default()
+            }])
+        }));
+        entry(&report, AccountKind::FileIo)
+    };
+    assert_eq!(with(Running, &PRINT, 1, None), 4 * 320);
+    // Those writes usually cost as much as 100,000 faults.
+    assert_eq!(with(Kernel, &[], 4, Some(300_000)), 320);
+}
+
+#[test]
 fn without_lines_the_outermost_function_that_only_writes_is_named() {
     let stack = ["deflate@/lib/libz.so.1", "Stream::put", "Field::write", "Time::write", "main"];
     let report = writing(Running, &stack, [40; 4], 40 * MB, 100);

@@ -2,8 +2,8 @@
 
 use rankscope_analysis::FindingKind::MemoryGrowth;
 use rankscope_analysis::{Evidence, Report, analyse};
-use rankscope_trace::State::{Kernel, Running};
-use rankscope_trace::{RankReading, RunTime, Timeline};
+use rankscope_trace::sketch::Sketch;
+use rankscope_trace::{Death, NodeTime, RankReading, RunTime, Timeline};
 
 use crate::program::Program;
 use crate::{blamed, given, report};
@@ -12,28 +12,48 @@ const MB: u64 = 1_000_000;
 const LIMIT: u64 = 2000 * MB;
 
 /// Six seconds, in which both ranks are under one limit and have so many megabytes at each millisecond.
-fn using(limit: u64, megabytes: impl Fn(usize, u64) -> u64) -> Timeline {
+fn sketch(
+    limit: u64,
+    megabytes: impl Fn(usize, u64) -> u64,
+    change: impl Fn(&mut RankReading<i64>),
+    killed: Option<usize>,
+) -> Timeline {
     let mut program = Program::new(2, 0);
     for _ in 0..60 {
-        for rank in 0..2 {
-            program.spend(rank, Running, &["solve app.c:3", "main"], 95);
-            program.spend(rank, Kernel, &["remember app.c:9", "main"], 5);
-        }
+        program.all_work(|_| 100);
         program.allreduce(1);
     }
-    let reading = |rank: usize, ms: u64| RankReading {
-        time: ms as i64,
-        memory_bytes: Some(MB * megabytes(rank, ms)),
-        private_bytes: Some(MB * megabytes(rank, ms)),
-        peak_memory_bytes: (0..=ms).step_by(10).map(|ms| MB * megabytes(rank, ms)).max(),
-        memory_limit_bytes: Some(limit),
-        memory_left_bytes: Some(limit - MB * (megabytes(0, ms) + megabytes(1, ms))),
-        ..Default::default()
+    let reading = |rank: usize, ms: u64| {
+        let own = Some(MB * megabytes(rank, ms));
+        let mut reading = RankReading {
+            time: ms as i64,
+            memory_bytes: own,
+            private_bytes: own,
+            allocated_bytes: own,
+            peak_memory_bytes: (0..=ms).step_by(10).map(|ms| MB * megabytes(rank, ms)).max(),
+            memory_limit_bytes: Some(limit),
+            memory_left_bytes: Some(limit - MB * (megabytes(0, ms) + megabytes(1, ms))),
+            ..Default::default()
+        };
+        change(&mut reading);
+        reading
     };
-    let sketch = program.sketch_as(&[0, 1], |sketch, rank| {
-        sketch.reading((0..=6000).step_by(100).map(|ms| reading(rank, ms)))
-    });
-    sketch.build().unwrap()
+    let finish = |sketch: Sketch, rank| {
+        let sketch = sketch.reading((0..=6000).step_by(100).map(|ms| reading(rank, ms)));
+        let sketch =
+            sketch.faulting("allocate app.c:2", 5000, 0, 900).faulting("remember app.c:9", 600, 0, 6000);
+        sketch.change(|process| {
+            let by = NodeTime(process.wall.raw.0 + 4_000_000_000);
+            let (signal, exit_code, is_alone) = (Some("SIGKILL".into()), None, None);
+            let death = Death { after: by, by, signal, exit_code, out_of_memory: Some(true), is_alone };
+            process.death = (killed == Some(rank)).then_some(death);
+        })
+    };
+    program.sketch_as(&[0, 1], finish).build().unwrap()
+}
+
+fn using(limit: u64, megabytes: impl Fn(usize, u64) -> u64) -> Timeline {
+    sketch(limit, megabytes, |_| (), None)
 }
 
 fn judged(limit: u64, megabytes: impl Fn(usize, u64) -> u64) -> Report {
@@ -77,6 +97,35 @@ fn memory_that_levels_off_or_comes_and_goes_or_will_never_run_out_is_no_finding(
         assert_eq!(blamed(&judged(LIMIT, |_, ms| 100 + shape(ms))), [], "{index}");
     }
     assert_eq!(blamed(&judged(1_000_000 * MB, |rank, ms| 100 + rank as u64 * ms / 100)), []);
+}
+
+#[test]
+fn filling_what_was_allocated_is_a_finding_only_if_it_will_not_fit() {
+    let filling = |allocated: u64| {
+        let timeline = sketch(
+            LIMIT,
+            |rank, ms| 100 + rank as u64 * ms / 20,
+            |it| it.allocated_bytes = Some(allocated * MB),
+            None,
+        );
+        blamed(&analyse(&timeline, None).unwrap())
+    };
+    assert_eq!([filling(500), filling(5000)], [vec![], vec![(MemoryGrowth, vec![1])]]);
+}
+
+#[test]
+fn a_kill_is_put_down_to_the_rank_that_rose_to_the_limit_and_to_no_other_rise() {
+    // Rank 1 stands still once rank 0 has been killed.
+    let with_limit = |megabytes: u64| {
+        let timeline =
+            sketch(megabytes * MB, |rank, ms| [500, 100 + ms.min(4000) / 20][rank], |_| (), Some(0));
+        analyse(&timeline, None).unwrap()
+    };
+    let reached = with_limit(800);
+    assert!(
+        matches!(&reached.findings[0].evidence, Evidence::MemoryGrowth(it) if (it.rank, it.time_left_ns) == (1, None))
+    );
+    assert_eq!(blamed(&with_limit(2000)), []);
 }
 
 #[test]

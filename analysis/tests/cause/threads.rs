@@ -115,18 +115,37 @@ fn even_threads_are_healthy_and_uneven_ones_cost_nothing_on_a_rank_that_waits_an
 }
 
 #[test]
-fn waiting_for_a_worker_that_has_no_core_is_no_imbalance() {
+fn waiting_at_the_end_of_a_region_goes_to_that_region_and_not_to_a_longer_one() {
     let mut program = Program::new(1, 0);
-    for _ in 0..20 {
-        let start = program.now[0];
+    for step in 0..20 {
+        region(&mut program, 0, "integrate", &[90, 90], SPINNING);
+        region(&mut program, 0, "forces", &[[40, 2], [2, 40]][step % 2], SPINNING);
+    }
+    let report = report(program.sketch());
+    assert_eq!((report.findings.len(), report.findings[0].place.clone()), (1, Some(given("forces"))));
+    assert_eq!((saving_ms(&report), report.openmp[0].balance), (380, 1.0));
+}
+
+#[test]
+fn waiting_for_workers_that_have_no_core_is_neither_imbalance_nor_serial_code() {
+    let mut program = Program::new(1, 0);
+    for step in 0..20 {
+        // One worker or the other gets its core only when the master has finished.
+        let (start, late) = (program.now[0], 2 + step % 2);
         program.spend(0, Running, &["forces", GOMP, "main"], 30);
         program.spend(0, Running, &[GOMP, "main"], 30);
-        program.add(0, sampled(Runnable, &[], start, start + 30).on_thread(2));
-        program.add(0, sampled(Running, &["forces", GOMP], start + 30, start + 60).on_thread(2));
+        for (thread, first, then) in [
+            (late, (Runnable, &[][..]), &["forces", GOMP][..]),
+            (5 - late, (Running, &["forces", GOMP]), &[GOMP]),
+        ] {
+            program.add(0, sampled(first.0, first.1, start, start + 30).on_thread(thread));
+            program.add(0, sampled(Running, then, start + 30, start + 60).on_thread(thread));
+        }
         program.allreduce(1);
     }
     let report = report(program.sketch());
-    assert_eq!((blamed(&report), entry(&report, AccountKind::IdleThreads)), (vec![], 0));
+    assert_eq!([AccountKind::IdleThreads, AccountKind::NoCore].map(|kind| entry(&report, kind)), [0, 600]);
+    assert_eq!((blamed(&report), report.ranks[0].serial_share), (vec![], Some(0.0)));
 }
 
 #[test]

@@ -69,3 +69,15 @@ fn workers_go_under_the_call_that_began_their_region() {
         ["main 600 0 0", "main>forces 600 400 0", "main>forces>[waiting in OpenMP] 200 200 0"]
     );
 }
+
+#[test]
+fn a_region_with_two_callers_is_split_between_them_and_a_cut_stack_says_so() {
+    let mut strokes = vec![running(&["deep"], 500, 600)];
+    for (caller, start, end) in [("a", 0, 300), ("b", 300, 500)] {
+        strokes.push(running(&["gemm", "x@/lib/libgomp.so.1", caller, "main"], start, end));
+        strokes.push(running(&["gemm", "x@/lib/libgomp.so.1"], start + 1, end).on_thread(2));
+    }
+    let rows = rows(&tree(Timeline::sketch().rank(0, strokes)));
+    let expected = ["main>a>gemm 599 599 0", "main>b>gemm 399 399 0", "[callers not seen]>deep 100 100 0"];
+    assert!(expected.iter().all(|row| rows.contains(&row.to_string())), "{rows:?}");
+}

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rankscope_spool::ProcessKey;
 use rankscope_trace::agent_frames::{Batch, Inside};
-use rankscope_trace::cpu::{Counts, Method, Sampling};
+use rankscope_trace::cpu::{Counts, Faults, Method, Sampling};
 use rankscope_trace::{Ending, FrameId, NodeTime, ProcessInfo, RankWriter, Sample, StackId};
 use rustc_hash::FxHashMap;
 
@@ -20,6 +20,8 @@ const NOT_FOUND: &str = "the rank did not reach the node's agent. They meet in /
                          which must have room, and which a container must share with the node";
 /// A rank may outlive its last batch by this much without anything being amiss.
 const SLACK_NS: i64 = 5_000_000_000;
+/// Of the stacks that have page faults, so many are kept: those that go on having them for longest.
+const MOST_FAULTING: usize = 64;
 
 /// The batches of one sampled process.
 pub struct Stream<'a> {
@@ -106,6 +108,7 @@ impl RankSamples<'_> {
         let mut tree: FxHashMap<StackId, (StackId, FrameId)> = FxHashMap::default();
         let mut weights: FxHashMap<StackId, i64> = FxHashMap::default();
         let (mut busiest_ns, mut counts) = (-1, BTreeMap::<StackId, Counts>::new());
+        let mut faults = BTreeMap::<StackId, Faults<NodeTime>>::new();
         for stream in &self.streams {
             let (mut codes, mut stacks) = (FxHashMap::default(), StackIds::default());
             let (mut reached, mut has_failed) = (NodeTime::from_ns(stream.key.created_ns), false);
@@ -144,6 +147,9 @@ impl RankSamples<'_> {
                 for (stack, [cycles, instructions]) in batch.counts {
                     *counts.entry(stacks.get(stack.into())).or_default() += Counts { cycles, instructions };
                 }
+                for (stack, new) in batch.faults {
+                    faults.entry(stacks.get(stack.into())).and_modify(|known| *known += new).or_insert(new);
+                }
                 sampling.lacks_counters |= batch.lacks_counters;
                 let missing_ns = (NodeTime::from_ns(batch.since_ns) - reached).max(0);
                 sampling.lost_ns += batch.lost_ns.min(1 << 48) as i64 + missing_ns;
@@ -166,6 +172,9 @@ impl RankSamples<'_> {
         }
         sampling.lacks_counters &= counts.is_empty();
         counts.into_iter().for_each(|(stack, counts)| writer.add_counts(stack, counts));
+        let mut faults = Vec::from_iter(faults);
+        faults.sort_by_key(|(_, it)| std::cmp::Reverse(it.last - it.first));
+        faults.into_iter().take(MOST_FAULTING).for_each(|(stack, faults)| writer.add_faults(stack, faults));
 
         let lines = weights.iter().flat_map(|(stack, &weight_ns)| {
             let nodes = std::iter::successors(tree.get(stack), |(caller, _)| tree.get(caller));

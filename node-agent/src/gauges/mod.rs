@@ -25,10 +25,13 @@ fn value(path: impl AsRef<std::path::Path>) -> Option<u64> {
 /// The unit of the times in `/proc`, which is the same on every architecture that we run on.
 const TICK_NS: u64 = 10_000_000;
 
-/// The CPU time of a process, with the children that it has waited for.
-fn cpu_ns(folder: &str) -> Option<u64> {
+/// The page faults and the CPU time of a process, with the children that it has waited for.
+fn faults_and_cpu_ns(folder: &str) -> Option<[u64; 2]> {
     let stat = text(format!("/proc/{folder}/stat"))?;
-    // The name may itself hold brackets and spaces. Fields 14 to 17 of proc(5) follow it as the 12th to 15th.
-    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4).map(|it| it.parse::<u64>().ok());
-    Some(ticks.sum::<Option<u64>>()? * TICK_NS)
+    // The name may itself hold brackets and spaces. proc(5) gives the field after it the number 3.
+    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let sum = |numbers: std::ops::RangeInclusive<usize>| {
+        numbers.map(|it| fields.get(it - 3)?.parse::<u64>().ok()).sum::<Option<u64>>()
+    };
+    Some([sum(10..=11)?, sum(14..=17)? * TICK_NS])
 }

@@ -12,7 +12,7 @@ use rankscope_spool::usage;
 use rankscope_trace::cpu::CpuSet;
 use rankscope_trace::{NodeReading, NodeTime};
 
-use super::{TICK_NS, cpu_ns, period_ns, text, value};
+use super::{TICK_NS, faults_and_cpu_ns, period_ns, text, value};
 
 const LEAST_PERIOD_NS: u64 = 250_000_000;
 const INFINIBAND_ERRORS: [&str; 5] =
@@ -36,7 +36,9 @@ impl NodeGauge {
             });
             let (mut meter, began_ns) = (Meter::new(Path::new("/"), cpus.unwrap_or_default()), now_ns());
             let mut is_running = true;
-            while taken.send(meter.read(cpu_ns("self").unwrap_or(0))).is_ok() && is_running {
+            while taken.send(meter.read(faults_and_cpu_ns("self").unwrap_or_default()[1])).is_ok()
+                && is_running
+            {
                 let rest = Duration::from_nanos(period_ns(now_ns() - began_ns, LEAST_PERIOD_NS));
                 is_running = stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout);
             }

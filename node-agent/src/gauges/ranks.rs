@@ -10,7 +10,7 @@ use rankscope_spool::{FLUSH_PERIOD_NS, Spool};
 use rankscope_trace::{NodeTime, RankReading};
 
 use super::memory_limit::{Limit, Rooms};
-use super::{cpu_ns, period_ns, text};
+use super::{faults_and_cpu_ns, period_ns, text};
 use crate::cgroup::Cgroups;
 
 const LEAST_PERIOD_NS: u64 = 50_000_000;
@@ -82,6 +82,8 @@ impl Gauge {
             files.map_or([None; 4], |it| it.0.map(Some));
         let statuses: Vec<String> = folders.iter().filter_map(|folder| usage::status(folder)).collect();
         let largest = statuses.iter().max_by_key(|status| usage::number(status, "VmRSS"))?;
+        let times: Vec<[u64; 2]> = folders.iter().filter_map(|folder| faults_and_cpu_ns(folder)).collect();
+        let [page_faults, cpu_ns] = [0, 1].map(|at| Some(times.iter().map(|it| it[at]).sum()));
         let room = rooms.least(&self.limits);
         Some(RankReading {
             time: NodeTime::from_ns(now_ns()),
@@ -94,7 +96,9 @@ impl Gauge {
             written_bytes,
             read_calls,
             write_calls,
-            cpu_ns: Some(folders.iter().filter_map(|folder| cpu_ns(folder)).sum()),
+            cpu_ns,
+            allocated_bytes: usage::number(largest, "VmData"),
+            page_faults,
         })
     }
 

@@ -63,7 +63,18 @@ impl LockedMemory {
     }
 
     pub fn close(&mut self, event: Event) {
-        self.used_bytes -= event.shape.ring_bytes + page_bytes();
+        self.give_back(event.shape.ring_bytes + page_bytes());
+    }
+
+    /// Takes memory for something that may be done without, as long as middling rings are still given out.
+    pub fn take_spare(&mut self, bytes: usize) -> bool {
+        let is_spare = self.used_bytes + bytes <= self.limit_bytes / 8 * 5;
+        self.used_bytes += if is_spare { bytes } else { 0 };
+        is_spare
+    }
+
+    pub fn give_back(&mut self, bytes: usize) {
+        self.used_bytes -= bytes;
     }
 }
 

@@ -8,6 +8,8 @@ mod blocked;
 mod budget;
 pub(crate) mod container;
 mod counters;
+mod extras;
+mod faults;
 mod locked_memory;
 mod node;
 mod perf;

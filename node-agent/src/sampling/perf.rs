@@ -9,6 +9,9 @@ use super::procfs::{self, Mapping};
 use super::registers;
 use super::ring::{Ring, open_event};
 
+/// What a sample holds.
+pub const SAMPLED: u32 = sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
+
 /// How a thread is sampled.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Shape {
@@ -86,8 +89,7 @@ fn open(thread: u32, shape: Shape, sees_kernel: bool) -> io::Result<OwnedFd> {
         type_: sys::PERF_TYPE_SOFTWARE,
         // Virtual machines often have no cycle counter.
         config: sys::PERF_COUNT_SW_TASK_CLOCK.into(),
-        sample_type: (sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER)
-            .into(),
+        sample_type: SAMPLED.into(),
         sample_regs_user: registers::SAMPLED,
         sample_stack_user: shape.stack_bytes as u32,
         clockid: libc::CLOCK_MONOTONIC_RAW,
@@ -122,7 +124,7 @@ fn refusal(error: io::Error) -> Refusal {
 }
 
 /// Every record but a sample ends with its time.
-fn parse(
+pub fn parse(
     perf_event_header { type_, misc, .. }: perf_event_header,
     body: &[u64],
 ) -> Option<(u64, Record<'_>)> {

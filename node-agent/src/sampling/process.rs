@@ -10,7 +10,7 @@ use rankscope_trace::cpu::{CpuSet, Placement, ThreadPlacement};
 
 use super::address_space::AddressSpace;
 use super::budget::Budget;
-use super::counters::{self, Counters};
+use super::extras::Extras;
 use super::node::Node;
 use super::perf::Refusal;
 use super::rate::SamplingRate;
@@ -35,8 +35,7 @@ pub struct Process {
     pub budget: Budget,
     space: AddressSpace,
     threads: BTreeMap<u32, Thread>,
-    /// On its main thread.
-    counters: Option<Counters>,
+    extras: Extras,
     ended: Vec<ThreadPlacement>,
     /// Each with the time at which it was first seen.
     children: BTreeMap<u32, u64>,
@@ -57,7 +56,7 @@ impl Process {
             budget,
             space: AddressSpace::new(key.pid),
             threads: BTreeMap::new(),
-            counters: None,
+            extras: Extras::default(),
             ended: Vec::new(),
             children: BTreeMap::new(),
             batch: Batch { since_ns: key.created_ns, inside: container::inside(key.pid), ..Batch::default() },
@@ -91,7 +90,7 @@ impl Process {
     /// Writes its last batch, and gives back its threads' rings.
     pub fn stop(&mut self, node: &mut Node) {
         self.flush(node, true);
-        self.counters = None;
+        self.extras.close(node);
         self.threads.values_mut().for_each(|thread| thread.detach(node));
     }
 
@@ -113,11 +112,7 @@ impl Process {
             }
             thread.reshape(period_ns, &mut self.space, node, &mut news);
         }
-        if let Some(counters) = &self.counters {
-            counters.read(&mut node.scratch, |address, counts| {
-                self.batch.count(self.space.place(address), counts)
-            });
-        }
+        self.extras.drain(&mut self.batch, &mut self.space, node);
         if node.owed_rings > 0 {
             self.give_up_a_ring(node, &mut news);
         }
@@ -157,6 +152,9 @@ impl Process {
             }
             self.flush(node, is_last || has_ended);
         }
+        if has_ended {
+            self.extras.close(node);
+        }
         !has_ended
     }
 
@@ -164,7 +162,7 @@ impl Process {
     fn survey(&mut self, news: &mut News) {
         let pid = self.key.pid;
         news.has_new_threads = true;
-        self.counters.take_if(|_| self.space.has_library(&counters::OTHER_USERS));
+        self.extras.survey(&self.space);
         for (&id, thread) in &mut self.threads {
             match procfs::name_and_state(pid, id) {
                 Some((name, _)) if !is_probes(pid, &name) => thread.survey(name),
@@ -203,8 +201,8 @@ impl Process {
         if was_empty {
             self.space.read_maps();
         }
-        if is_first && !self.is_forbidden && !self.space.has_library(&counters::OTHER_USERS) {
-            self.counters = Counters::open(pid).ok();
+        if is_first && !self.is_forbidden {
+            self.extras = Extras::open(pid, &self.space, node);
         }
     }
 
@@ -254,7 +252,6 @@ impl Process {
         let time_ns = now_ns();
         let mut batch = std::mem::replace(&mut self.batch, Batch { since_ns: time_ns, ..Batch::default() });
         (batch.codes, batch.stacks) = (self.space.codes.take(), self.space.stacks.take());
-        batch.lacks_counters = self.counters.is_none();
         batch.ancestors.clone_from(&self.ancestors);
         for thread in self.threads.values_mut() {
             batch.threads.extend(thread.time.samples.take());

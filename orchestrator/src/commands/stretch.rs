@@ -32,12 +32,10 @@ impl Stretch {
             refuse!("--from must be earlier than --to");
         }
         if !steps().any(|step| step.start_ns < to && step.end_ns > from) {
-            let start = steps().map(|step| step.start_ns).min().unwrap_or_default();
-            refuse!(
-                "no rank ran then: they ran from {} to {}. A bare number is seconds",
-                duration(start.0),
-                duration(end.0)
-            );
+            let nearest =
+                steps().min_by_key(|step| (step.start_ns - from).abs().min((step.end_ns - from).abs()));
+            let [start, end] = nearest.map_or([0; 2], |step| [step.start_ns.0, step.end_ns.0]).map(duration);
+            refuse!("no rank ran then: the nearest step ran from {start} to {end}. A bare number is seconds");
         }
         timeline.look_only_at(from, to);
         Ok(())

@@ -23,19 +23,34 @@ pub(super) fn threads(finding: &Finding, imbalance: &ThreadImbalance) -> Explana
         it.threads,
         percent(1.0 - it.balance),
     );
-    let (least, most) = (duration(it.min_ns), duration(it.max_ns));
+    let totals = format!(
+        "The busiest works for {}, and the least busy for {}.",
+        duration(it.max_ns),
+        duration(it.min_ns)
+    );
     match imbalance.is_lasting {
+        true if it.min_ns == 0 => Explanation::new(
+            format!("{text} Some of them never work in it."),
+            "See whether an if or num_threads clause, or a loop with too few turns, leaves them out.",
+        ),
         true => Explanation::new(
-            format!("{text} The busiest works for {most}, and the least busy for {least}."),
+            format!("{text} {totals}"),
             "Divide the loop by its cost, as with schedule(dynamic) or schedule(guided).",
         ),
         false => Explanation::new(
             format!(
-                "{text} Their totals are close, from {least} to {most}, so they wait for each other in turn."
+                "{text} {totals} That explains less than half, so they mostly wait for each other in turn."
             ),
-            "Look in the region for barriers, critical sections and loops that are too short, or try schedule(dynamic).",
+            "Look for critical sections, barriers and work that differs from step to step. If the region is short, try \
+             OMP_WAIT_POLICY=active.",
         ),
     }
+}
+
+/// Completes "… would save".
+pub(super) fn thread_remedy(imbalance: &ThreadImbalance) -> String {
+    let what = if imbalance.is_lasting { "Evening out the threads" } else { "Keeping all threads at work" };
+    format!("{what} in {}", region(&imbalance.region))
 }
 
 pub(super) fn files(finding: &Finding, files: &FileIo) -> Explanation {
@@ -59,7 +74,12 @@ pub(super) fn files(finding: &Finding, files: &FileIo) -> Explanation {
             "Gather the data into fewer and larger pieces, or use one collective call from all ranks.",
         ),
         FileCause::SlowFileSystem => (
-            format!(" That is mostly waiting for the file system, which moves {all} at {rate}/s."),
+            match files.traffic {
+                Some(_) => {
+                    format!(" That is mostly waiting for the file system, which moves {all} at {rate}/s.")
+                }
+                None => " That is mostly waiting for the file system, with hardly any data.".into(),
+            },
             "Open, flush and sync less often, or use a faster file system, such as the node's own disk. If it is not \
              always this slow, other jobs are loading it.",
         ),
@@ -76,8 +96,12 @@ pub(super) fn files(finding: &Finding, files: &FileIo) -> Explanation {
             },
             "Use a binary format with little or no compression, or do it less often. The saving is that of not doing it at all.",
         ),
+        FileCause::Volume if files.traffic.is_none() => (
+            String::new(),
+            "Open, check, read and write files less often. The saving is that of not doing it at all.",
+        ),
         FileCause::Volume => (
-            files.traffic.map(|_| format!(" That is {all} at {rate}/s.")).unwrap_or_default(),
+            format!(" That is {all} at {rate}/s."),
             "Move less data, do it less often, or do it in the background. The saving is that of not doing it at all.",
         ),
     };
@@ -92,16 +116,19 @@ pub(super) fn file_remedy(finding: &Finding, files: &FileIo) -> String {
         FileCause::SmallCalls => format!("Fewer and larger file calls{on}"),
         FileCause::SlowFileSystem => "A file system of the usual speed".into(),
         FileCause::OneForAll => format!("Sharing out the file work of {who}"),
-        FileCause::Encoding | FileCause::Volume => format!("Doing without that{on}"),
+        FileCause::Encoding | FileCause::Volume => "Doing without that".into(),
     }
 }
 
 pub(super) fn memory(finding: &Finding, growth: &MemoryGrowth) -> Explanation {
-    let place = growth.path.as_ref().map(|path| format!(", mostly while it was in {}", call_path(path)));
+    let place = growth.path.as_ref().map(|path| match growth.has_turnover {
+        true => format!(" Most new pages were touched in {}, but most were freed again, so the rise may come from elsewhere.", call_path(path)),
+        false => format!(" The new pages were touched in {}.", call_path(path)),
+    });
     let others = Vec::from_iter(finding.ranks.iter().copied().filter(|&rank| rank != growth.rank));
     let others = (!others.is_empty()).then(|| format!(" It rises on {} too.", numbered("rank", others)));
     let text = format!(
-        "The memory of rank {} rose steadily by {}/s for {}, to {}{}. {}{}",
+        "The memory of rank {} rose steadily by {}/s for {}, to {}.{} {}{}",
         growth.rank,
         size(growth.bytes_per_second),
         duration(growth.span_ns),
@@ -123,7 +150,7 @@ fn outlook(growth: &MemoryGrowth) -> String {
         Some(ns) => {
             format!("At that rate the limit of {limit} would be reached after {} more.", long_duration(ns))
         }
-        None => format!("The kernel killed it at the limit of {limit}."),
+        None => format!("It reached the limit of {limit}."),
     }
 }
 
@@ -131,10 +158,10 @@ fn outlook(growth: &MemoryGrowth) -> String {
 pub(super) fn memory_in_brief(growth: &MemoryGrowth) -> String {
     match growth.time_left_ns {
         Some(ns) => format!(
-            "The memory of rank {} is rising, and would run out after {} more.",
+            "The memory of rank {} rises steadily. If that went on, it would run out after {} more.",
             growth.rank,
             long_duration(ns)
         ),
-        None => "Its memory had been rising steadily.".into(),
+        None => format!("The memory of rank {} had been rising steadily.", growth.rank),
     }
 }

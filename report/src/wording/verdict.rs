@@ -129,9 +129,7 @@ fn on_a_fix(report: &Report, alike: &Alike) -> String {
             format!("Evening out {who} with the ranks that run other code")
         }
         (_, Evidence::FileIo(files)) => inside::file_remedy(finding, files),
-        (_, Evidence::ThreadImbalance(it)) => {
-            format!("Evening out the threads in {}", inside::region(&it.region))
-        }
+        (_, Evidence::ThreadImbalance(imbalance)) => inside::thread_remedy(imbalance),
         (FindingKind::SharedCores | FindingKind::NoCore, _) => match finding.ranks.len() {
             0 => "Giving each rank a core of its own".into(),
             1 => format!("Giving {who} a core of its own"),
@@ -198,6 +196,9 @@ fn why_not(report: &Report, reason: &Reason) -> String {
         )
         .trim()
         .into(),
+        Reason::NoCommonTime if report.stretch_ns.is_some() => {
+            "Cannot tell: all of this stretch is start-up or shut-down, or was not recorded.".into()
+        }
         Reason::NoCommonTime => format!("Cannot tell: no stretch of time was recorded on all ranks{so_far}."),
         Reason::Doubt(Doubt::PossibleHang) => "Cannot tell whether a GPU is stuck, or only busy.".into(),
         Reason::Doubt(Doubt::UnseenWaiting) => {
@@ -213,6 +214,10 @@ fn why_not(report: &Report, reason: &Reason) -> String {
             };
             format!("Rank {rank} causes {} of the waiting, but {but}.", percent(share))
         }
+        Reason::Account(AccountKind::IdleThreads) => format!(
+            "{}, but the samples show no region whose balance would shorten the run.",
+            spent(report, AccountKind::IdleThreads)
+        ),
         Reason::Account(AccountKind::NoCore) => format!(
             "{} {}. Look for other processes on the node, or run fewer threads.",
             crate::hotspots::verdict(report).unwrap_or_default(),
@@ -226,7 +231,6 @@ fn why_not(report: &Report, reason: &Reason) -> String {
         &Reason::Account(kind) => {
             let next = match kind {
                 AccountKind::Waiting => "No one change to the ranks' work would save much of it. The table of where it began may help.",
-                AccountKind::IdleThreads => "No one region has much of it. The table of regions may help.",
                 AccountKind::Unexplained => "The calls take longer than their data needs, as over a slow or busy network.",
                 _ => "The warnings say why.",
             };

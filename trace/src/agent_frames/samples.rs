@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cpu::Placement;
+use crate::cpu::{Faults, Placement};
 use crate::{NodeTime, Sample, StackId, State};
 
 /// The news since the last batch.
@@ -32,6 +32,9 @@ pub struct Batch {
     /// The main thread's cycles and instructions, by a stack of one frame.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<u32, [u64; 2]>,
+    /// Its page faults, by stack.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub faults: BTreeMap<u32, Faults<NodeTime>>,
     /// Whether it has no hardware counters.
     pub lacks_counters: bool,
     /// Where the process may run.
@@ -43,6 +46,12 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Adds a sample of a page fault.
+    pub fn note_fault(&mut self, stack: StackId, time_ns: u64) {
+        let new = Faults { samples: 1, first: NodeTime::from_ns(time_ns), last: NodeTime::from_ns(time_ns) };
+        self.faults.entry(stack.0).and_modify(|faults| *faults += new).or_insert(new);
+    }
+
     /// Adds cycles and instructions.
     pub fn count(&mut self, stack: StackId, counts: [u64; 2]) {
         self.counts.entry(stack.0).or_default().iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);

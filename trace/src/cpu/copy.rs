@@ -66,6 +66,7 @@ impl CpuMerge {
         });
         let renumbered = |own: StackId| stacks.get(own.0 as usize).copied().unwrap_or_default();
         row.counts.iter_mut().for_each(|(stack, _)| *stack = renumbered(*stack));
+        row.faults.iter_mut().for_each(|(stack, _)| *stack = renumbered(*stack));
         table::write(timeline, "cpu", [row])?;
         let mut insert = timeline.prepare_cached("INSERT INTO sample_blocks VALUES (?, ?, ?, ?)")?;
         for_each_block(rank, |first, last, data| {

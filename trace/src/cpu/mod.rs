@@ -9,11 +9,12 @@ pub(crate) mod sample_block;
 pub(crate) mod stacks;
 
 pub(crate) use copy::CpuMerge;
-pub use model::{Calls, Counts, Frame, FrameId, Method, Sample, Sampling, StackId, State};
+pub use model::{Calls, Counts, Faults, Frame, FrameId, Method, Sample, Sampling, StackId, State};
 pub use placement::{CpuSet, Placement, ThreadPlacement};
 
 pub(crate) const SCHEMA: &str = "
-    CREATE TABLE cpu (rank_id INT, sampling JSON_TEXT, placement JSON_TEXT, calls JSON_TEXT, counts JSON_TEXT);
+    CREATE TABLE cpu (rank_id INT, sampling JSON_TEXT, placement JSON_TEXT, calls JSON_TEXT, counts JSON_TEXT,
+        faults JSON_TEXT);
     CREATE TABLE sample_blocks (rank_id INT, first_ns INT, last_ns INT, data BLOB);
     CREATE TABLE frame_ids (id INTEGER PRIMARY KEY, function INT, file INT, line INT, module INT, inlined INT, named INT);
     CREATE TABLE stack_ids (id INTEGER PRIMARY KEY, caller INT, frame INT);
@@ -29,6 +30,8 @@ pub(crate) struct RankCpu {
     pub calls: Vec<Calls>,
     #[serde(default)]
     pub counts: Vec<(StackId, Counts)>,
+    #[serde(default)]
+    pub faults: Vec<(StackId, Faults<crate::NodeTime>)>,
 }
 
 /// A row of `source_lines`.

@@ -122,7 +122,7 @@ pub struct Sampling {
     pub lost_ns: i64,
     /// What makes the names less than complete.
     pub notes: Vec<String>,
-    /// Whether hardware counters were refused, or were left to the job.
+    /// Whether hardware counters were missing or refused, or were left to the job.
     pub lacks_counters: bool,
 }
 
@@ -149,6 +149,24 @@ impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Counts) {
         self.cycles = self.cycles.saturating_add(other.cycles);
         self.instructions = self.instructions.saturating_add(other.instructions);
+    }
+}
+
+/// The sampled page faults of one stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Faults<Time = RunTime> {
+    /// How many.
+    pub samples: u64,
+    /// The time of the first.
+    pub first: Time,
+    /// And of the last.
+    pub last: Time,
+}
+
+impl<Time: Ord + Copy> std::ops::AddAssign for Faults<Time> {
+    fn add_assign(&mut self, other: Faults<Time>) {
+        self.samples = self.samples.saturating_add(other.samples);
+        (self.first, self.last) = (self.first.min(other.first), self.last.max(other.last));
     }
 }
 

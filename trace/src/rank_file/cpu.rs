@@ -5,7 +5,7 @@ use rusqlite::Connection;
 
 use crate::cpu::stacks::{FrameRow, StackBuilder};
 use crate::cpu::{
-    Calls, Counts, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block,
+    Calls, Counts, Faults, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block,
 };
 use crate::storage::columns::MAX_ROWS;
 use crate::storage::table;
@@ -71,6 +71,11 @@ impl RankWriter {
     /// Adds what hardware counters counted in a function. Its stack has no callers.
     pub fn add_counts(&mut self, stack: StackId, counts: Counts) {
         self.cpu.row.counts.push((stack, counts));
+    }
+
+    /// Adds the page faults of a stack, which may lack its outer frames.
+    pub fn add_faults(&mut self, stack: StackId, faults: Faults<NodeTime>) {
+        self.cpu.row.faults.push((stack, faults));
     }
 
     /// Says where the rank ran.

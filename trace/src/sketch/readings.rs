@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Sketch, cpu, time};
-use crate::cpu::Counts;
+use crate::cpu::{Counts, Faults};
 use crate::{NodeFile, NodeReading, NodeWriter, ProcessInfo, RankReading, RankWriter, StackId};
 
 #[derive(Default)]
@@ -14,6 +14,7 @@ pub struct Readings {
     /// Each with a rank on the node.
     of_nodes: Vec<(ProcessInfo, Vec<NodeReading<i64>>)>,
     counts: Vec<(u32, String, Counts)>,
+    faults: Vec<(u32, String, Faults<i64>)>,
 }
 
 impl Sketch {
@@ -36,6 +37,12 @@ impl Sketch {
         self
     }
 
+    /// The same for the samples of its page faults, from one millisecond to another.
+    pub fn faulting(mut self, function: &str, samples: u64, first: i64, last: i64) -> Sketch {
+        self.readings.faults.push((self.last().rank, function.into(), Faults { samples, first, last }));
+        self
+    }
+
     pub(super) fn last(&self) -> ProcessInfo {
         self.ranks.last().map(|(process, _)| process.clone()).unwrap_or_default()
     }
@@ -43,10 +50,18 @@ impl Sketch {
 
 impl Readings {
     pub fn of_rank(&self, writer: &mut RankWriter, process: &ProcessInfo) -> Result<()> {
-        for (_, function, counts) in self.counts.iter().filter(|(rank, ..)| *rank == process.rank) {
+        let stack_of = |writer: &mut RankWriter, function: &str| {
             let frame = writer.frame(cpu::parse(function));
-            let stack = writer.stack(StackId(0), frame);
+            writer.stack(StackId(0), frame)
+        };
+        for (_, function, counts) in self.counts.iter().filter(|(rank, ..)| *rank == process.rank) {
+            let stack = stack_of(writer, function);
             writer.add_counts(stack, *counts);
+        }
+        for (_, function, it) in self.faults.iter().filter(|(rank, ..)| *rank == process.rank) {
+            let (stack, first, last) =
+                (stack_of(writer, function), time(process, it.first), time(process, it.last));
+            writer.add_faults(stack, Faults { samples: it.samples, first, last });
         }
         let own = self.of_ranks.iter().filter(|(rank, _)| *rank == process.rank);
         writer.set_readings(&Vec::from_iter(

@@ -7,7 +7,7 @@ use super::{EventStore, Rank};
 use crate::clock::ClockModel;
 use crate::cpu::stacks::Stacks;
 use crate::cpu::{
-    Calls, Counts, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block,
+    Calls, Counts, Faults, Frame, FrameId, Placement, RankCpu, Sample, Sampling, StackId, sample_block,
 };
 use crate::storage::table;
 use crate::{NodeTime, RunTime, StringId, Timeline};
@@ -60,6 +60,15 @@ impl Timeline {
     /// so there are none for a [stretch](Timeline::look_only_at).
     pub fn counts(&self, rank: &Rank) -> &[(StackId, Counts)] {
         if self.stretch.is_some() { &[] } else { &self.cpu.ranks[rank.id].0.counts }
+    }
+
+    /// Where a rank's main thread touched new pages. The stacks may lack their outer frames.
+    pub fn faults(&self, rank: &Rank) -> impl Iterator<Item = (StackId, Faults)> {
+        let (all, clock) = (&self.cpu.ranks[rank.id].0.faults, self.clock_of(rank));
+        let align = |time: NodeTime| clock.align(NodeTime::from_ns(time.0 as u64));
+        all.iter().map(move |&(stack, Faults { samples, first, last })| {
+            (stack, Faults { samples, first: align(first), last: align(last) })
+        })
     }
 
     /// The samples of all of a rank's threads, in order of time.

@@ -15,8 +15,8 @@ use crate::math::statistics::mean;
 use crate::measure::hotspots;
 use crate::rank_index::RankIndex;
 use crate::{
-    ActivityKind, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner, Name,
-    Peers, Pipeline, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
+    ActivityKind, CallPath, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner,
+    Name, Peers, Pipeline, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
 };
 
 /// How many ranks' hardware counts are added up on each side.
@@ -109,14 +109,13 @@ impl Suspect {
             .and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.ranks));
         let nodes: BTreeSet<&str> = self.ranks.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
 
-        let call_path = sampled.as_ref().and_then(|it| it.path.as_ref());
-        let path = call_path.iter().flat_map(|it| it.functions.iter().chain(&it.callee)).cloned().collect();
+        let (function, path) =
+            sampled.as_ref().and_then(|it| it.path.as_ref()).map(CallPath::names).unwrap_or_default();
         let is_telling = |it: &&Focus| {
             it.label.kind == ActivityKind::Range
                 && (it.late_ns >= TELLING_RANGE * it.usual_ns || !self.has_peers())
         };
         let range = focus.as_ref().filter(is_telling).map(|focus| focus.label.name.clone());
-        let function = call_path.and_then(|it| it.functions.last()).cloned().map(Name::Given);
         let place = range.or(function).or(focus.as_ref().map(|focus| focus.label.name.clone()));
         let state = match self.pattern {
             Pattern::NoCore(_) => Some(State::Runnable),
@@ -209,13 +208,13 @@ impl Suspect {
         }
     }
 
-    /// `None` without hardware counters, or if the extra time is not in extra cycles, or if they allow both answers.
+    /// By the counts in the program's own code. `None` without hardware counters, or if they allow both answers.
     fn by_counters(&self, subject: &Subject) -> Option<Workload> {
         let timeline = subject.timeline;
         let of_work = |&rank: &RankIndex| {
             let mut sum = Counts::default();
             let all = timeline.counts(&subject.ranks[rank]).iter();
-            all.filter(|(stack, _)| hotspots::waiting(timeline, *stack).is_none())
+            all.filter(|(stack, _)| hotspots::own_frames(timeline, *stack).next().is_some())
                 .for_each(|&(_, counts)| sum += counts);
             Some([sum.cycles as f64, sum.instructions as f64]).filter(|_| sum.cycles >= LEAST_CYCLES)
         };
@@ -226,13 +225,20 @@ impl Suspect {
         let ([cycles, instructions], [usual_cycles, usual_instructions]) =
             (average(&self.ranks)?, average(&self.others)?);
         let (longer, more) = (cycles / usual_cycles - 1.0, instructions / usual_instructions - 1.0);
-        match more / longer {
-            _ if 2.0 * longer * subject.times[self.others[0]].useful_ns? as f64 <= self.excess_ns() => None,
-            ..=NOTABLE_REST => Some(Workload::Slower {
+        // Counters that were lent out for a while, or cores with other clocks, give cycles that do not follow the time.
+        let useful_ns = |ranks: &[RankIndex]| {
+            mean(ranks.iter().filter_map(|&rank| Some(subject.times[rank].useful_ns? as f64)))
+        };
+        let in_time = useful_ns(&self.ranks) / useful_ns(&self.others) - 1.0;
+        if !(0.5..=2.0).contains(&(longer / in_time)) {
+            None
+        } else if (more / longer).abs() <= NOTABLE_REST {
+            Some(Workload::Slower {
                 per_cycle: instructions / cycles,
                 usual: usual_instructions / usual_cycles,
-            }),
-            share => (share >= 1.0 - NOTABLE_REST).then_some(Workload::MoreInstructions(1.0 + more)),
+            })
+        } else {
+            (more / longer >= 1.0 - NOTABLE_REST).then_some(Workload::MoreInstructions(1.0 + more))
         }
     }
 

@@ -1,5 +1,5 @@
-//! How long a rank's main thread spends on files, and where. Its samples say what it does, and its counters whether
-//! any data moved then. `docs/files.md` has the rules.
+//! How long a rank's main thread spends on files, and where. Its samples say what it does, and the counters whether
+//! enough data moved for that. `docs/files.md` has the rules.
 
 pub mod stack;
 
@@ -11,55 +11,111 @@ use serde::{Deserialize, Serialize};
 
 use self::stack::{FileStack, Layer};
 use super::counted::Counted;
-use crate::findings::thresholds::{
-    BUFFERED_NS, ENCODING_NS_PER_BYTE, KERNEL_NS_PER_BYTE, KERNEL_NS_PER_CALL,
-};
+use super::resources::FileCounts;
+use crate::findings::thresholds::*;
 
 const MOST_STACKS: usize = 32;
 
 /// Times are within the window.
 #[derive(Default, Serialize, Deserialize)]
 pub struct FileTime {
-    /// Outside MPI.
-    pub time_ns: i64,
-    /// The part of that on the CPU, outside system calls.
-    pub encoding_ns: i64,
+    /// In system calls outside MPI.
+    pub system_ns: i64,
+    pub encoding: Encoding,
     /// Off the CPU, in MPI's file calls too.
     pub blocked_ns: i64,
     /// The stacks that have most of the time, in MPI's file calls too.
     pub stacks: Vec<(StackId, i64)>,
 }
 
+/// Formatting and compressing, which may be for something else than a file.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Encoding {
+    pub time_ns: i64,
+    /// The least that would come of so much of it.
+    pub least_bytes: f64,
+}
+
+impl Encoding {
+    pub fn add(&mut self, layer: Layer, time_ns: i64) {
+        let ns_per_byte = match layer {
+            Layer::Text => TEXT_NS_PER_BYTE,
+            Layer::Library => LIBRARY_NS_PER_BYTE,
+            Layer::System | Layer::Mpi => return,
+        };
+        self.time_ns += time_ns;
+        self.least_bytes += time_ns as f64 / ns_per_byte;
+    }
+}
+
+/// Whether some ranks have moved so many bytes between two moments. They go together, since one may write what all have formatted.
+pub fn have_moved<'a>(
+    timeline: &Timeline,
+    ranks: impl Iterator<Item = &'a Rank>,
+    span: (RunTime, RunTime),
+    bytes: f64,
+) -> Result<bool> {
+    let mut moved = 0.0;
+    for rank in ranks {
+        let counts = FileCounts::between(rank, &timeline.rank_readings(rank)?, span);
+        moved += counts.read_bytes.unwrap_or(0) as f64 + counts.written_bytes.unwrap_or(0) as f64;
+        if moved >= bytes {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+impl FileTime {
+    /// Outside MPI.
+    pub fn time_ns(&self) -> i64 {
+        self.system_ns + self.encoding.time_ns
+    }
+
+    /// Its encoding has turned out to be for something else.
+    pub fn forget_encoding(&mut self, timeline: &Timeline) {
+        self.encoding = Encoding::default();
+        self.stacks.retain(|&(stack, _)| stack::of(timeline, stack).is_none_or(|it| !it.layer.is_encoding()));
+    }
+}
+
 /// Takes the samples of a rank's main thread in order.
 pub struct FileWatch<'a> {
     timeline: &'a Timeline,
-    bytes: Counted,
-    calls: Counted,
+    /// Bytes, calls and page faults.
+    counts: [Counted; 3],
     stacks: FxHashMap<StackId, Option<FileStack<'a>>>,
-    /// The next reading, and how much more time in the kernel the transfers before it can explain.
-    allowance: (RunTime, f64),
+    kernel: KernelTime,
     time: FileTime,
     weights: FxHashMap<StackId, i64>,
+}
+
+/// How to divide the time in the kernel until the next reading.
+#[derive(Default)]
+struct KernelTime {
+    until: Option<RunTime>,
+    /// The files' part of it, and how much more they can explain.
+    share: f64,
+    most_ns: f64,
+    /// Their part of the samples that have not been given to them.
+    owed: f64,
 }
 
 impl<'a> FileWatch<'a> {
     pub fn new(timeline: &'a Timeline, rank: &Rank) -> Result<FileWatch<'a>> {
         let readings = timeline.rank_readings(rank)?;
-        let counted = |values: fn(&RankReading) -> [Option<u64>; 2]| {
-            Counted::since(rank.start_ns, readings.iter().map(|it| (it.time, values(it).into_iter().sum())))
-        };
-        Ok(FileWatch {
-            timeline,
-            bytes: counted(|it| [it.read_bytes, it.written_bytes]),
-            calls: counted(|it| [it.read_calls, it.write_calls]),
-            stacks: FxHashMap::default(),
-            allowance: (RunTime(i64::MIN), 0.0),
-            time: FileTime::default(),
-            weights: FxHashMap::default(),
-        })
+        let values: [fn(&RankReading) -> Option<u64>; 3] = [
+            |it| Some(it.read_bytes?.saturating_add(it.written_bytes?)),
+            |it| Some(it.read_calls?.saturating_add(it.write_calls?)),
+            |it| it.page_faults,
+        ];
+        let counts =
+            values.map(|value| Counted::since(rank.start_ns, readings.iter().map(|it| (it.time, value(it)))));
+        let (stacks, kernel, time, weights) = Default::default();
+        Ok(FileWatch { timeline, counts, stacks, kernel, time, weights })
     }
 
-    /// `None` unless a sample outside MPI's other calls is of time on files.
+    /// `None` unless a sample outside MPI's other calls may be of time on files.
     pub fn layer(&mut self, sample: &Sample) -> Option<Layer> {
         let known =
             *self.stacks.entry(sample.stack).or_insert_with(|| stack::of(self.timeline, sample.stack));
@@ -68,63 +124,68 @@ impl<'a> FileWatch<'a> {
             (_, State::Io) => Some(Layer::System),
             // It waits for a pipe, a socket or a lock.
             (_, State::Asleep) => None,
-            (Some(Layer::System), _) => Some(Layer::System),
-            (Some(Layer::Library), _) => self.has_moved_data(sample).then_some(Layer::Library),
             (None, State::Kernel) if sample.stack == StackId(0) => {
-                self.is_within_allowance(sample).then_some(Layer::System)
+                self.is_files_turn(sample).then_some(Layer::System)
             }
-            (None, _) => None,
+            (layer, _) => layer,
         }
     }
 
     pub fn add(&mut self, sample: &Sample, is_in_mpi: bool) {
-        let layer = if is_in_mpi && sample.stack == StackId(0) && sample.state != State::Io {
-            None
-        } else {
-            self.layer(sample)
-        };
-        let Some(layer) = layer else { return };
-        let share = |is: bool| if is { sample.weight_ns } else { 0 };
-        self.time.time_ns += share(!is_in_mpi && layer != Layer::Mpi);
-        self.time.encoding_ns += share(!is_in_mpi && layer == Layer::Library);
-        self.time.blocked_ns += share(sample.state == State::Io);
+        if is_in_mpi && sample.stack == StackId(0) && sample.state != State::Io {
+            return;
+        }
+        let Some(layer) = self.layer(sample) else { return };
+        if !is_in_mpi {
+            self.time.system_ns += if layer == Layer::System { sample.weight_ns } else { 0 };
+            self.time.encoding.add(layer, sample.weight_ns);
+        }
+        self.time.blocked_ns += if sample.state == State::Io { sample.weight_ns } else { 0 };
         *self.weights.entry(sample.stack).or_default() += sample.weight_ns;
     }
 
     pub fn finish(self) -> FileTime {
         let mut stacks: Vec<(StackId, i64)> =
             self.weights.into_iter().filter(|it| it.0 != StackId(0)).collect();
-        // Those with one caller count together, and the heaviest of them stands for all.
-        let caller = |stack| self.stacks.get(&stack).copied().flatten().map_or(stack, |it| it.caller);
-        stacks.sort_by_key(|&(stack, ns)| (caller(stack), -ns, stack));
+        // Those of one layer under one caller count together, and the heaviest of them stands for all.
+        let group = |stack| {
+            self.stacks
+                .get(&stack)
+                .copied()
+                .flatten()
+                .map_or((stack, Layer::System), |it| (it.caller, it.layer))
+        };
+        stacks.sort_by_key(|&(stack, ns)| (group(stack), -ns, stack));
         let together = |alike: &[(StackId, i64)]| (alike[0].0, alike.iter().map(|it| it.1).sum());
         let mut stacks: Vec<(StackId, i64)> =
-            stacks.chunk_by(|a, b| caller(a.0) == caller(b.0)).map(together).collect();
+            stacks.chunk_by(|a, b| group(a.0) == group(b.0)).map(together).collect();
         stacks.sort_by_key(|&(stack, ns)| (-ns, stack));
         stacks.truncate(MOST_STACKS);
         FileTime { stacks, ..self.time }
     }
 
-    /// Text that is built for another purpose is not followed by a write, nor is text that is parsed preceded by a read.
-    fn has_moved_data(&self, sample: &Sample) -> bool {
-        let span =
-            self.bytes.around(RunTime(sample.time.0 - BUFFERED_NS), RunTime(sample.time.0 + BUFFERED_NS));
-        let rate =
-            span.and_then(|(from, to)| Some(self.bytes.between(from, to)? / (to - from).max(1) as f64));
-        rate.is_some_and(|bytes_per_ns| bytes_per_ns * ENCODING_NS_PER_BYTE >= 1.0)
-    }
-
-    /// An ordinary user's samples have no stacks in the kernel, and page faults look the same as writes.
-    fn is_within_allowance(&mut self, sample: &Sample) -> bool {
-        if sample.time > self.allowance.0
-            && let Some((from, to)) = self.bytes.around(sample.time, sample.time)
-        {
-            let [bytes, calls] = [&self.bytes, &self.calls].map(|it| it.between(from, to).unwrap_or(0.0));
-            let most_ns =
-                if sample.time <= to { bytes * KERNEL_NS_PER_BYTE + calls * KERNEL_NS_PER_CALL } else { 0.0 };
-            self.allowance = (to, most_ns);
+    /// An ordinary user's samples have no stacks in the kernel. They are shared between files and page faults by
+    /// what those that were counted meanwhile would usually cost.
+    fn is_files_turn(&mut self, sample: &Sample) -> bool {
+        let kernel = &mut self.kernel;
+        if kernel.until < Some(sample.time) {
+            let (from, to) = self.counts[0].around(sample.time, sample.time).unwrap_or_default();
+            let [bytes, calls, faults] = self.counts.each_ref().map(|it| it.between(from, to).unwrap_or(0.0));
+            let usual_ns = usual_ns(bytes, calls);
+            kernel.share = usual_ns / (usual_ns + faults * KERNEL_NS_PER_FAULT).max(1.0);
+            kernel.most_ns = if sample.time <= to { KERNEL_SLOWDOWN * usual_ns } else { 0.0 };
+            kernel.until = Some(to);
         }
-        self.allowance.1 -= sample.weight_ns as f64;
-        self.allowance.1 >= 0.0
+        kernel.owed = (kernel.owed + kernel.share).min(1.5);
+        let is_turn = kernel.owed >= 0.5 && kernel.most_ns >= sample.weight_ns as f64;
+        if is_turn {
+            (kernel.owed, kernel.most_ns) = (kernel.owed - 1.0, kernel.most_ns - sample.weight_ns as f64);
+        }
+        is_turn
     }
+}
+
+/// What the kernel needs for so many bytes in so many calls.
+pub fn usual_ns(bytes: f64, calls: f64) -> f64 {
+    bytes * KERNEL_NS_PER_BYTE + calls * KERNEL_NS_PER_CALL
 }

@@ -9,18 +9,26 @@ const SYSTEM_CALLS: &str = "read write pread pwrite readv writev preadv pwritev 
     sync_file_range msync ftruncate fallocate posix_fallocate lseek stat lstat fstat fstatat statx mkdir unlink rename getdents";
 /// How the functions of a language's runtime begin that turn data into text, or buffer it for a file.
 const STREAM_FUNCTIONS: &str = "fwrite fread fputs fgets fputc fgetc putc getc puts getline getdelim fflush fopen fclose fseek \
-    IO_ gfortran_st_ gfortran_transfer_ for_write for_read for_open for_close f90io_ FortranAio std::ostream std::istream \
+    IO_ gfortran_io gfortran_st_ gfortran_transfer_ for_write for_read for_open for_close f90io_ FortranAio std::ostream std::istream \
     std::basic_ostream std::basic_istream std::basic_filebuf std::basic_ofstream std::basic_ifstream std::operator<< std::operator>>";
 
 /// What a thread may do for a file.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Layer {
-    /// It formats, compresses or buffers data. It might do that for something else.
+    /// It is in a language's runtime, which formats or buffers data.
+    Text,
+    /// It is in a library of file formats or compression.
     Library,
     /// It is in a system call.
     System,
     /// It is in one of MPI's file calls.
     Mpi,
+}
+
+impl Layer {
+    pub fn is_encoding(self) -> bool {
+        self <= Layer::Library
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -46,8 +54,10 @@ pub fn of(timeline: &Timeline, stack: StackId) -> Option<FileStack<'_>> {
         return None;
     } else if frames.iter().any(is_system_call) {
         Layer::System
-    } else {
+    } else if frames.iter().any(hotspots::is_file_library) {
         Layer::Library
+    } else {
+        Layer::Text
     };
     let is_of_files =
         |it: &Frame| is_file_call(it) || is_system_call(it) || is_stream(it) || hotspots::is_file_library(it);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::folding::folded;
 use super::open_calls::{OpenCalls, WaitingCall};
 use super::role::{self, Wait};
-use crate::measure::files::FileWatch;
+use crate::measure::files::{Encoding, FileWatch};
 use crate::measure::threads::stack::in_runtime;
 
 /// The first is the whole, and the others are parts of it.
@@ -22,6 +22,7 @@ pub struct PathTime {
     pub mpi_ns: i64,
     pub gpu_wait_ns: i64,
     pub file_ns: i64,
+    pub encoding: Encoding,
 }
 
 impl std::ops::AddAssign for PathTime {
@@ -31,13 +32,16 @@ impl std::ops::AddAssign for PathTime {
         self.mpi_ns += other.mpi_ns;
         self.gpu_wait_ns += other.gpu_wait_ns;
         self.file_ns += other.file_ns;
+        self.encoding.time_ns += other.encoding.time_ns;
+        self.encoding.least_bytes += other.encoding.least_bytes;
     }
 }
 
 /// Where time was spent. Without a stack, that goes by the recorded call or else the state.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Spot {
-    Stack(StackId),
+    /// A worker's comes with the master's latest in the same region, if there was one.
+    Stack(StackId, StackId),
     Call(WaitingCall),
     State(State),
 }
@@ -48,12 +52,16 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
     let mut waits: FxHashMap<StackId, Option<Wait>> = FxHashMap::default();
     // A sample in a call that has no stack is given that of the last one which had.
     let mut latest: FxHashMap<WaitingCall, StackId> = FxHashMap::default();
+    let mut leaders = Leaders::default();
     for sample in timeline.samples(rank) {
         let (sample, is_bare) = sample.map(|it| (it, it.stack == StackId(0)))?;
         let call = calls.around(&sample)?;
         let by_stack = || *waits.entry(sample.stack).or_insert_with(|| role::waiting(timeline, sample.stack));
         let wait = call.map(|call| call.wait).or_else(by_stack);
-        let is_file = wait.is_none() && files.layer(&sample).is_some();
+        let (layer, mut encoding) =
+            (wait.is_none().then(|| files.layer(&sample)).flatten(), Encoding::default());
+        layer.inspect(|&layer| encoding.add(layer, sample.weight_ns));
+        let is_file = layer.is_some_and(|layer| !layer.is_encoding());
         // MPI's start and end are mostly sleep, which no call of the program's could spare.
         let is_in_work = |call: WaitingCall| {
             let name = timeline.string(call.name);
@@ -63,9 +71,11 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
             continue;
         }
         let spot = match call {
-            Some(call) if is_bare => latest.get(&call).map_or(Spot::Call(call), |&stack| Spot::Stack(stack)),
+            Some(call) if is_bare => {
+                latest.get(&call).map_or(Spot::Call(call), |&stack| Spot::Stack(stack, StackId(0)))
+            }
             None if is_bare => Spot::State(sample.state),
-            _ => Spot::Stack(sample.stack),
+            _ => Spot::Stack(sample.stack, leaders.note(timeline, sample.stack)),
         };
         latest.extend(call.filter(|_| !is_bare).map(|call| (call, sample.stack)));
         let share = |is: bool| if is { sample.weight_ns } else { 0 };
@@ -75,28 +85,35 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
             mpi_ns: share(wait == Some(Wait::Mpi)),
             gpu_wait_ns: share(wait == Some(Wait::Gpu)),
             file_ns: share(is_file),
+            encoding,
         };
     }
 
-    let callers = region_callers(timeline, &spots);
-    let of_stack = |stack: StackId| {
-        let mut path = folded(timeline, stack);
-        if let Some(place) = in_runtime(timeline, stack) {
-            // A worker has no callers of its own, and goes under the master's.
-            let of_master =
-                place.region.filter(|_| place.callers.is_empty()).and_then(|region| callers.get(&region));
-            path.splice(..0, of_master.into_iter().flat_map(|(_, path)| path).copied());
-            if place.wait == Some(Wait::OpenMp) {
-                path.truncate(path.iter().rposition(role::is_own).map_or(0, |last| last + 1));
-                path.push(Frame::named("[waiting in OpenMP]", ""));
+    let of_stack = |stack: StackId, leader: StackId| {
+        let (mut path, place) = (folded(timeline, stack), in_runtime(timeline, stack));
+        match &place {
+            Some(place) if place.callers.is_empty() => {
+                let leader = Some(leader)
+                    .filter(|&it| it != StackId(0))
+                    .or_else(|| leaders.latest.get(&place.region?).copied());
+                let callers = leader.and_then(|leader| in_runtime(timeline, leader)).map(|it| it.callers);
+                path.splice(..0, callers.into_iter().flatten().filter(|frame| frame.named));
             }
+            _ if is_cut_short(timeline, stack) => path.insert(0, Frame::named("[callers not seen]", "")),
+            _ => {}
+        }
+        if place.is_some_and(|place| place.wait == Some(Wait::OpenMp)) {
+            path.truncate(
+                path.iter().rposition(|it| role::is_own(it) && !it.inlined).map_or(0, |last| last + 1),
+            );
+            path.push(Frame::named("[waiting in OpenMP]", ""));
         }
         // Of a function's frames, the innermost has the line that runs.
         path.dedup_by(|inner, outer| (inner.function == outer.function).then(|| *outer = *inner).is_some());
         if path.is_empty() { vec![Frame::named("[unknown]", "")] } else { path }
     };
     let path = |spot: Spot| match spot {
-        Spot::Stack(stack) => of_stack(stack),
+        Spot::Stack(stack, leader) => of_stack(stack, leader),
         Spot::Call(call) => latest.get(&call).map_or_else(
             || {
                 timeline
@@ -105,7 +122,7 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
                     .chain([Frame::named(timeline.string(call.name), "")])
                     .collect()
             },
-            |&stack| of_stack(stack),
+            |&stack| of_stack(stack, StackId(0)),
         ),
         Spot::State(State::Io) => vec![Frame::named("[waiting for files]", "")],
         Spot::State(State::Kernel) => vec![Frame::named("[kernel]", "")],
@@ -114,22 +131,30 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
     Ok(spots.iter().map(|(&spot, &time)| (path(spot), time)).collect())
 }
 
-/// For each OpenMP region, the way to it on which the master has most time.
-fn region_callers<'a>(
-    timeline: &'a Timeline,
-    spots: &BTreeMap<Spot, PathTime>,
-) -> FxHashMap<Frame<'a>, (i64, Vec<Frame<'a>>)> {
-    let mut ways: FxHashMap<(Frame, Vec<Frame>), i64> = FxHashMap::default();
-    for (spot, time) in spots {
-        if let Spot::Stack(stack) = *spot
-            && let Some(mut place) = in_runtime(timeline, stack).filter(|place| !place.callers.is_empty())
-            && let Some(region) = place.region
-        {
-            place.callers.retain(|frame| frame.named);
-            *ways.entry((region, place.callers)).or_default() += time.all_ns;
+/// A whole stack begins in the C library, or at `main` where nothing calls that.
+fn is_cut_short(timeline: &Timeline, stack: StackId) -> bool {
+    let frames: Vec<Frame> = timeline.frames(stack).collect();
+    !frames.iter().rev().take(3).any(|frame| role::is_language(frame) || role::is_main(frame))
+}
+
+/// A worker has no callers of its own, and goes under those that the master had when it was last in the same region.
+#[derive(Default)]
+struct Leaders<'a> {
+    /// Each stack's region, and whether it is the master's.
+    regions: FxHashMap<StackId, Option<(Frame<'a>, bool)>>,
+    latest: FxHashMap<Frame<'a>, StackId>,
+}
+
+impl<'a> Leaders<'a> {
+    /// Stacks come in order of time. Returns the master's, for that of a worker.
+    fn note(&mut self, timeline: &'a Timeline, stack: StackId) -> StackId {
+        let region =
+            || in_runtime(timeline, stack).and_then(|place| Some((place.region?, !place.callers.is_empty())));
+        match *self.regions.entry(stack).or_insert_with(region) {
+            Some((region, false)) => return self.latest.get(&region).copied().unwrap_or_default(),
+            Some((region, true)) => _ = self.latest.insert(region, stack),
+            None => {}
         }
+        StackId(0)
     }
-    let mut ways = Vec::from_iter(ways);
-    ways.sort_by_key(|&(_, ns)| ns);
-    ways.into_iter().map(|((region, callers), ns)| (region, (ns, callers))).collect()
 }

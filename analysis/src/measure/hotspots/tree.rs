@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, Timeline};
+use rankscope_trace::{Frame, RunTime, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -13,6 +13,7 @@ use super::RANKS_AT_ONCE;
 use super::paths::{self, PathTime};
 use crate::OverRanks;
 use crate::math::spread_over_ranks::ByRank;
+use crate::measure::files;
 
 /// A function, as it is reached by one path. Times are sums over all ranks and threads.
 #[derive(Clone, Debug, Serialize)]
@@ -65,6 +66,10 @@ pub fn tree(timeline: &Timeline, ranks: &[Rank]) -> Result<Vec<TreeNode>> {
             numbers.push(rank.rank);
         }
     }
+    let span = timeline.within_stretch(RunTime(i64::MIN), RunTime(i64::MAX));
+    let of_step = ranks.first().map(|rank| timeline.ranks_of(rank.step)).unwrap_or_default();
+    let is_encoding_for_files =
+        files::have_moved(timeline, of_step.iter(), span, nodes[0].total.encoding.least_bytes)?;
     let (whole, mut rows, mut waiting) = (nodes[0].total, Vec::new(), vec![(0, Vec::<String>::new())]);
     while let Some((index, path)) = waiting.pop() {
         let Node { children, total, self_ns, by_rank, lines } = &nodes[index];
@@ -87,7 +92,7 @@ pub fn tree(timeline: &Timeline, ranks: &[Rank]) -> Result<Vec<TreeNode>> {
             cpu_share: total.cpu_ns as f64 / whole.cpu_ns.max(1) as f64,
             mpi_ns: total.mpi_ns,
             gpu_wait_ns: total.gpu_wait_ns,
-            file_io_ns: total.file_ns,
+            file_io_ns: total.file_ns + if is_encoding_for_files { total.encoding.time_ns } else { 0 },
             total_by_rank: by_rank.over(&numbers),
         });
     }

@@ -22,7 +22,7 @@ const IN_REPORT: usize = 20;
 pub struct OpenmpRegion {
     /// The function that it is in.
     pub function: String,
-    /// The file of its directive.
+    /// The file that it begins in.
     pub file: Option<String>,
     /// And the line.
     pub line: Option<u32>,
@@ -38,7 +38,9 @@ pub struct OpenmpRegion {
     pub mean_ns: i64,
     /// That of the thread that has most.
     pub max_ns: i64,
-    /// `mean_ns` over `time_ns`.
+    /// How long the average thread waits in it.
+    pub idle_ns: i64,
+    /// 1 − `idle_ns` / `time_ns`.
     pub balance: f64,
 }
 
@@ -59,8 +61,8 @@ impl OpenmpRegion {
     /// There is at least one instance.
     pub(crate) fn of(instances: &Instances) -> OpenmpRegion {
         let average = |ns: fn(&RegionTime) -> f64| mean(instances.iter().map(|(.., region)| ns(region)));
-        let (first, time_ns, mean_ns) =
-            (instances[0].2, average(|it| it.mean_ns + it.idle_ns), average(|it| it.mean_ns));
+        let (first, idle_ns) = (instances[0].2, average(|it| it.idle_ns));
+        let time_ns = average(|it| it.most_ns.max(it.mean_ns + it.idle_ns));
         OpenmpRegion {
             function: first.path.last().cloned().unwrap_or_default(),
             file: first.key.file.clone(),
@@ -69,9 +71,10 @@ impl OpenmpRegion {
             threads: instances.iter().map(|(_, team, _)| team.threads).max().unwrap_or(1),
             time_ns: time_ns as i64,
             min_ns: average(|it| it.least_ns) as i64,
-            mean_ns: mean_ns as i64,
-            max_ns: average(|it| it.most_ns).min(time_ns) as i64,
-            balance: mean_ns / time_ns.max(1.0),
+            mean_ns: average(|it| it.mean_ns) as i64,
+            max_ns: average(|it| it.most_ns) as i64,
+            idle_ns: idle_ns as i64,
+            balance: 1.0 - idle_ns / time_ns.max(1.0),
         }
     }
 }
@@ -101,7 +104,10 @@ impl Split {
             .team
             .as_ref()
             .map_or((0.0, 0.0, 1), |team| (team.parallel_ns(), team.idle_ns(), team.threads));
-        let serial_ns = ((useful_ns - lacked_ns) as f64 - parallel_ns).max(0.0);
+        let serial_ns = ((useful_ns - lacked_ns) as f64
+            - time.team.as_ref().map_or(0.0, |team| team.lacked_ns)
+            - parallel_ns)
+            .max(0.0);
         Split { serial_ns, parallel_ns, idle_ns, threads: threads.into() }
     }
 

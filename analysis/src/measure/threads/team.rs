@@ -23,6 +23,8 @@ pub struct Team {
     pub regions: Vec<RegionTime>,
     /// How many nanoseconds a sample stands for.
     pub period_ns: f64,
+    /// How long the master waited for workers that had no core.
+    pub lacked_ns: f64,
 }
 
 /// What tells a region from the others, on any rank.
@@ -45,14 +47,21 @@ pub struct RegionTime {
     pub most_ns: f64,
     /// How long the average thread waits in it.
     pub idle_ns: f64,
+    /// Whether most of that was only shared out to it.
+    pub is_guessed: bool,
 }
+
+/// The program's innermost function outside the runtime, and its line.
+type Call<'a> = (&'a str, Option<u32>);
 
 #[derive(Default)]
 struct ThreadSums<'a> {
     /// By region.
     work_ns: BTreeMap<RegionKey, f64>,
-    /// In the runtime, by the region if the stack shows one.
-    idle_ns: BTreeMap<Option<RegionKey>, f64>,
+    /// In the runtime, by the region if the stack shows one, and by the call that led there.
+    idle_ns: BTreeMap<(Option<RegionKey>, Call<'a>), f64>,
+    /// The work in each region, by the call that led there.
+    calls: BTreeMap<(Call<'a>, RegionKey), f64>,
     /// How much of those two is under the program's own code.
     leading_ns: f64,
     /// Asleep: in the runtime, elsewhere, and with no stack.
@@ -111,11 +120,11 @@ impl Team {
         // Several threads that lead have a team each, and nothing says which worker is whose.
         let has_one_master =
             matches!(&members[..], [master, next, ..] if next.leading_ns < HARDLY_ANY * master.leading_ns);
-        Ok(has_one_master.then(|| Team::new(&members, on_cpu.0 / f64::max(on_cpu.1, 1.0))))
+        Ok(has_one_master.then(|| Team::new(&members, on_cpu.0 / f64::max(on_cpu.1, 1.0), window)))
     }
 
     /// The master comes first.
-    fn new(members: &[ThreadSums], period_ns: f64) -> Team {
+    fn new(members: &[ThreadSums], period_ns: f64, window: &Window) -> Team {
         let (master, workers) = (&members[0], &members[1..]);
         // A runtime may end its workers and start others.
         let spans = || workers.iter().filter_map(|it| it.span);
@@ -138,6 +147,7 @@ impl Team {
                 mean_ns: all().sum::<f64>() / threads,
                 most_ns: all().fold(0.0, f64::max),
                 idle_ns: 0.0,
+                is_guessed: false,
             }
         }));
 
@@ -152,24 +162,28 @@ impl Team {
         let likely_ns = seen_ns + unseen_ns * in_runtime / (in_runtime + elsewhere).max(1.0);
         let waited_ns = likely_ns.max(needed_ns.min(seen_ns + unseen_ns));
 
-        // The barrier at a region's end does not show whose it is. What no total explains goes by the regions' lengths.
-        let lead_ns = |it: &RegionTime| (it.most_ns - work(master, &it.key)).max(0.0);
-        let within_ns = |it: &RegionTime| master.idle_ns.get(&Some(it.key.clone())).copied().unwrap_or(0.0);
-        let explained = |it: &RegionTime| lead_ns(it).max(within_ns(it));
-        let left_ns = (waited_ns - regions.iter().map(explained).sum::<f64>()).max(0.0);
-        let longest_ns = regions.iter().map(|it| it.most_ns).sum::<f64>().max(1.0);
-        let excess = |it: &RegionTime| {
-            (work(master, &it.key) + explained(it) + left_ns * it.most_ns / longest_ns - it.mean_ns).max(0.0)
+        // What neither the stacks nor the totals explain goes by the regions' lengths.
+        let explained = |it: &RegionTime| {
+            let seen_there_ns = master.idle_in(&it.key) * waited_ns / seen_ns.max(1.0);
+            seen_there_ns.max(it.most_ns - work(master, &it.key))
         };
+        let left_ns = (waited_ns - regions.iter().map(explained).sum::<f64>()).max(0.0);
+        let (longest_ns, count) = (regions.iter().map(|it| it.most_ns).sum::<f64>().max(1.0), regions.len());
+        let excess = |it: &RegionTime| {
+            [(work(master, &it.key) + explained(it) - it.mean_ns).max(0.0), left_ns * it.most_ns / longest_ns]
+        };
+        let excesses: Vec<[f64; 2]> = regions.iter().map(excess).collect();
         // Waiting for a worker that has no core is no imbalance.
-        let lacked_ns = workers.iter().map(|it| it.runnable_ns).fold(0.0, f64::max);
-        let idle_ns = master.work_ns.values().sum::<f64>() + waited_ns
-            - lacked_ns.min(waited_ns)
-            - regions.iter().map(|it| it.mean_ns).sum::<f64>();
-        let excesses: Vec<f64> = regions.iter().map(excess).collect();
-        let scale = idle_ns.max(0.0) / excesses.iter().sum::<f64>().max(1.0);
-        regions.iter_mut().zip(excesses).for_each(|(region, ns)| region.idle_ns = scale * ns);
-        Team { threads: threads as u32, regions, period_ns }
+        let lacked_ns = workers.iter().map(|it| it.runnable_ns).sum::<f64>().min(waited_ns);
+        let time_ns =
+            (master.work_ns.values().sum::<f64>() + waited_ns).min(window.length_ns() as f64) - lacked_ns;
+        let idle_ns = (time_ns - regions.iter().map(|it| it.mean_ns).sum::<f64>()).max(0.0);
+        let scale = idle_ns / excesses.as_flattened().iter().sum::<f64>().max(1.0);
+        for (region, [known_ns, guessed_ns]) in regions.iter_mut().zip(excesses) {
+            (region.idle_ns, region.is_guessed) =
+                (scale * (known_ns + guessed_ns), count > 1 && guessed_ns > known_ns);
+        }
+        Team { threads: threads as u32, regions, period_ns, lacked_ns }
     }
 
     /// How long its regions take.
@@ -200,11 +214,17 @@ impl<'a> ThreadSums<'a> {
                 .for_each(|(sum_ns, is)| *sum_ns += if is { ns } else { 0.0 });
         }
         let Some(InRuntime { callers, region, callee, wait }) = place else { return };
+        let call = callers.last().map_or(("", None), |frame| (frame.function, frame.line));
         match (wait, region) {
-            (Some(Wait::OpenMp), _) => *self.idle_ns.entry(region.map(RegionKey::of)).or_default() += ns,
+            (Some(Wait::OpenMp), _) => {
+                *self.idle_ns.entry((region.map(RegionKey::of), call)).or_default() += ns
+            }
             (None, &Some(region)) => {
                 *self.work_ns.entry(RegionKey::of(region)).or_default() += ns;
-                let named = callers.iter().chain(callee).filter(|frame| frame.named);
+                *self.calls.entry((call, RegionKey::of(region))).or_default() += ns;
+                // Without debug information, Clang's name for a region says nothing.
+                let named =
+                    callers.iter().chain(callee).filter(|it| it.named && !it.function.starts_with(".omp"));
                 let mut path: Vec<&str> = named.map(|frame| frame.function).collect();
                 path.dedup();
                 *self.paths.entry((RegionKey::of(region), path)).or_default() += ns;
@@ -212,6 +232,20 @@ impl<'a> ThreadSums<'a> {
             _ => return,
         }
         self.leading_ns += if callers.is_empty() { 0.0 } else { ns };
+    }
+
+    /// The barrier at a region's end is outside its body. It belongs to what the same line calls, or else the same function.
+    fn idle_in(&self, key: &RegionKey) -> f64 {
+        let share = |is_same: &dyn Fn(&Call) -> bool| {
+            let called = || self.calls.iter().filter(|((call, _), _)| is_same(call));
+            let own_ns: f64 = called().filter(|((_, region), _)| region == key).map(|(_, ns)| ns).sum();
+            called().map(|(_, &ns)| ns).reduce(|a, b| a + b).map(|all_ns| own_ns / all_ns.max(1.0))
+        };
+        let own = |((region, call), ns): (&(Option<RegionKey>, Call), &f64)| match region {
+            Some(region) => f64::from(region == key) * ns,
+            None => share(&|it| it == call).or_else(|| share(&|it| it.0 == call.0)).unwrap_or(0.0) * ns,
+        };
+        self.idle_ns.iter().map(own).sum()
     }
 }
 
