@@ -158,7 +158,7 @@ impl Binary {
                 named(demangle_fortran(&symbol.name, |module| table.nvhpc_modules.contains(module)))
             }
             Some(symbol) => named(demangle(&symbol.name)),
-            None if table.fortran_io.contains(&address) => named("_gfortran_io".into()),
+            None if table.fortran_io.contains(&address) => named("[Fortran I/O]".into()),
             None => {
                 let file = self.path.file_name().unwrap_or_default().to_string_lossy();
                 Location {

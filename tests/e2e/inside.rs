@@ -106,6 +106,23 @@ fn one_writer_for_all_and_small_writes_are_told_apart() {
 }
 
 #[test]
+fn fortrans_output_counts_though_its_runtime_is_stripped() {
+    require!(Program("gfortran"));
+    let lab = Lab::local();
+    lab.write(
+        "out.f90",
+        "real(8) :: a(1000) = 1\ndo i = 1, 12000\nwrite (10) (a(j) + i, j = 1, 1000)\nend do\nend\n",
+    );
+    lab.ok("gfortran -O2 -g -o out out.f90");
+    let report = lab.profile("./out").report;
+    let [file_ns, work_ns] =
+        [&report["ranks"][0]["file_io_ns"], &report["cpu"]["work_ns"]].map(|ns| ns.as_f64().unwrap());
+    assert!(file_ns > 0.7 * work_ns, "{report}");
+    // Each record has its length at both ends.
+    assert_eq!(report["ranks"][0]["written_bytes"], 12_000 * 8008);
+}
+
+#[test]
 fn an_uneven_loop_is_named_under_both_runtimes_whether_threads_spin_or_sleep() {
     let lab = Lab::local();
     lab.ok("mpicc -O2 -g -fopenmp -o hybrid \"$REPOSITORY/examples/hybrid.c\" -lm");

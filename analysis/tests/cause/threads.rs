@@ -3,6 +3,7 @@
 use rankscope_analysis::FindingKind::ThreadImbalance;
 use rankscope_analysis::{AccountKind, Evidence, Report, Verdict};
 use rankscope_trace::State::{self, Asleep, Runnable, Running};
+use rankscope_trace::cpu::{CpuSet, Placement};
 use rankscope_trace::sketch::sampled;
 
 use crate::program::Program;
@@ -146,6 +147,18 @@ fn waiting_for_workers_that_have_no_core_is_neither_imbalance_nor_serial_code() 
     let report = report(program.sketch());
     assert_eq!([AccountKind::IdleThreads, AccountKind::NoCore].map(|kind| entry(&report, kind)), [0, 600]);
     assert_eq!((blamed(&report), report.ranks[0].serial_share), (vec![], Some(0.0)));
+}
+
+#[test]
+fn more_threads_than_cpus_are_not_out_of_balance() {
+    let on = |cpus: &str| {
+        let placement = Placement { cpus: CpuSet::parse(cpus), node_cpus: 8, ..Placement::default() };
+        blamed(&report(
+            hybrid(2, SPINNING, |_, _| [10, 20, 30, 60])
+                .sketch_as(&[0, 1], |run, _| run.placed(placement.clone())),
+        ))
+    };
+    assert_eq!([on("0-7"), on("0-3")], [vec![(ThreadImbalance, vec![0, 1])], vec![]]);
 }
 
 #[test]

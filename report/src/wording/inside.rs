@@ -116,7 +116,7 @@ pub(super) fn file_remedy(finding: &Finding, files: &FileIo) -> String {
         FileCause::SmallCalls => format!("Fewer and larger file calls{on}"),
         FileCause::SlowFileSystem => "A file system of the usual speed".into(),
         FileCause::OneForAll => format!("Sharing out the file work of {who}"),
-        FileCause::Encoding | FileCause::Volume => "Doing without that".into(),
+        FileCause::Encoding | FileCause::Volume => "Doing without that work on files".into(),
     }
 }
 

@@ -9,7 +9,7 @@ const SYSTEM_CALLS: &str = "read write pread pwrite readv writev preadv pwritev 
     sync_file_range msync ftruncate fallocate posix_fallocate lseek stat lstat fstat fstatat statx mkdir unlink rename getdents";
 /// How the functions of a language's runtime begin that turn data into text, or buffer it for a file.
 const STREAM_FUNCTIONS: &str = "fwrite fread fputs fgets fputc fgetc putc getc puts getline getdelim fflush fopen fclose fseek \
-    IO_ gfortran_io gfortran_st_ gfortran_transfer_ for_write for_read for_open for_close f90io_ FortranAio std::ostream std::istream \
+    IO_ [Fortran gfortran_st_ gfortran_transfer_ for_write for_read for_open for_close f90io_ FortranAio std::ostream std::istream \
     std::basic_ostream std::basic_istream std::basic_filebuf std::basic_ofstream std::basic_ifstream std::operator<< std::operator>>";
 
 /// What a thread may do for a file.

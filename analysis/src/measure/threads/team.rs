@@ -3,7 +3,7 @@
 //! A region may be far shorter than the time between two samples, so nothing is compared from moment to moment. The
 //! master's time in regions is how long they take. What the average thread works less than that is idle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
@@ -60,8 +60,8 @@ struct ThreadSums<'a> {
     work_ns: BTreeMap<RegionKey, f64>,
     /// In the runtime, by the region if the stack shows one, and by the call that led there.
     idle_ns: BTreeMap<(Option<RegionKey>, Call<'a>), f64>,
-    /// The work in each region, by the call that led there.
-    calls: BTreeMap<(Call<'a>, RegionKey), f64>,
+    /// The calls that led to each region.
+    calls: BTreeSet<(Call<'a>, RegionKey)>,
     /// How much of those two is under the program's own code.
     leading_ns: f64,
     /// Asleep: in the runtime, elsewhere, and with no stack.
@@ -120,11 +120,13 @@ impl Team {
         // Several threads that lead have a team each, and nothing says which worker is whose.
         let has_one_master =
             matches!(&members[..], [master, next, ..] if next.leading_ns < HARDLY_ANY * master.leading_ns);
-        Ok(has_one_master.then(|| Team::new(&members, on_cpu.0 / f64::max(on_cpu.1, 1.0), window)))
+        Ok(has_one_master.then(|| {
+            Team::new(&members, on_cpu.0 / f64::max(on_cpu.1, 1.0), own_cpus(timeline, rank), window)
+        }))
     }
 
     /// The master comes first.
-    fn new(members: &[ThreadSums], period_ns: f64, window: &Window) -> Team {
+    fn new(members: &[ThreadSums], period_ns: f64, cpus: Option<f64>, window: &Window) -> Team {
         let (master, workers) = (&members[0], &members[1..]);
         // A runtime may end its workers and start others.
         let spans = || workers.iter().filter_map(|it| it.span);
@@ -136,7 +138,7 @@ impl Team {
         let at_once = workers.iter().map(|it| it.life_ns).sum::<f64>() / span_ns.max(1) as f64;
         let threads = 1.0 + at_once.round().clamp(1.0, workers.len() as f64);
 
-        let keys = std::collections::BTreeSet::from_iter(members.iter().flat_map(|it| it.work_ns.keys()));
+        let keys = BTreeSet::from_iter(members.iter().flat_map(|it| it.work_ns.keys()));
         let work = |thread: &ThreadSums, key: &RegionKey| thread.work_ns.get(key).copied().unwrap_or(0.0);
         let mut regions = Vec::from_iter(keys.into_iter().map(|key| {
             let all = || members.iter().map(|it| work(it, key));
@@ -173,8 +175,10 @@ impl Team {
             [(work(master, &it.key) + explained(it) - it.mean_ns).max(0.0), left_ns * it.most_ns / longest_ns]
         };
         let excesses: Vec<[f64; 2]> = regions.iter().map(excess).collect();
-        // Waiting for a worker that has no core is no imbalance.
-        let lacked_ns = workers.iter().map(|it| it.runnable_ns).sum::<f64>().min(waited_ns);
+        // Waiting for a worker that has no core is no imbalance. One that has just been woken still looks asleep.
+        let runnable_ns: f64 = workers.iter().map(|it| it.runnable_ns).sum();
+        let lacked_ns =
+            if cpus.is_some_and(|cpus| cpus < threads) { waited_ns } else { runnable_ns.min(waited_ns) };
         let time_ns =
             (master.work_ns.values().sum::<f64>() + waited_ns).min(window.length_ns() as f64) - lacked_ns;
         let idle_ns = (time_ns - regions.iter().map(|it| it.mean_ns).sum::<f64>()).max(0.0);
@@ -221,7 +225,7 @@ impl<'a> ThreadSums<'a> {
             }
             (None, &Some(region)) => {
                 *self.work_ns.entry(RegionKey::of(region)).or_default() += ns;
-                *self.calls.entry((call, RegionKey::of(region))).or_default() += ns;
+                self.calls.insert((call, RegionKey::of(region)));
                 // Without debug information, Clang's name for a region says nothing.
                 let named =
                     callers.iter().chain(callee).filter(|it| it.named && !it.function.starts_with(".omp"));
@@ -234,19 +238,28 @@ impl<'a> ThreadSums<'a> {
         self.leading_ns += if callers.is_empty() { 0.0 } else { ns };
     }
 
-    /// The barrier at a region's end is outside its body. It belongs to what the same line calls, or else the same function.
+    /// The barrier at a region's end is outside its body. It belongs to the one region that the same line calls, or else
+    /// the same function.
     fn idle_in(&self, key: &RegionKey) -> f64 {
-        let share = |is_same: &dyn Fn(&Call) -> bool| {
-            let called = || self.calls.iter().filter(|((call, _), _)| is_same(call));
-            let own_ns: f64 = called().filter(|((_, region), _)| region == key).map(|(_, ns)| ns).sum();
-            called().map(|(_, &ns)| ns).reduce(|a, b| a + b).map(|all_ns| own_ns / all_ns.max(1.0))
+        let is_only = |is_same: &dyn Fn(&Call) -> bool| {
+            let regions = self.calls.iter().filter(|(call, _)| is_same(call));
+            regions.map(|(_, region)| region == key).reduce(|a, b| a && b)
         };
-        let own = |((region, call), ns): (&(Option<RegionKey>, Call), &f64)| match region {
-            Some(region) => f64::from(region == key) * ns,
-            None => share(&|it| it == call).or_else(|| share(&|it| it.0 == call.0)).unwrap_or(0.0) * ns,
+        let is_own = |(region, call): &(Option<RegionKey>, Call)| match region {
+            Some(region) => region == key,
+            None => is_only(&|it| it == call).or_else(|| is_only(&|it| it.0 == call.0)) == Some(true),
         };
-        self.idle_ns.iter().map(own).sum()
+        self.idle_ns.iter().filter(|(place, _)| is_own(place)).map(|(_, ns)| ns).sum()
     }
+}
+
+/// How many CPUs a rank has to itself, if that is known.
+fn own_cpus(timeline: &Timeline, rank: &Rank) -> Option<f64> {
+    let cpus = &timeline.placement(rank)?.cpus;
+    let shares = |other: &&Rank| {
+        other.node == rank.node && timeline.placement(other).is_some_and(|it| it.cpus == *cpus)
+    };
+    Some(cpus.0.len() as f64 / timeline.ranks_of(rank.step).iter().filter(shares).count() as f64)
 }
 
 /// The master's most common way there, or else a worker's.
