@@ -1,6 +1,6 @@
 //! Like is compared with like.
 
-use rankscope_analysis::FindingKind::{Imbalance, Straggler};
+use rankscope_analysis::FindingKind::{Imbalance, LongTask, Straggler};
 use rankscope_analysis::{Peers, Report};
 use rankscope_trace::State;
 
@@ -73,4 +73,21 @@ fn the_middle_of_a_chain_of_three_is_no_master() {
     }
     let report = report(program.sketch());
     assert_eq!((roles(&report), blamed(&report)), (vec![0; 3], vec![(Straggler, vec![1])]));
+}
+
+#[test]
+fn a_master_of_two_is_known_by_either_worker_though_all_spend_long_on_starting() {
+    for busy in [1, 2] {
+        let mut program = Program::new(3, 0);
+        (0..3).for_each(|rank| program.spend(rank, State::Running, &["import"], 150));
+        for task in 0..10 {
+            (1..3).for_each(|worker| program.message(0, worker, 10));
+            for worker in 1..3 {
+                let ms = if worker == busy && task == 9 { 200 } else { 10 };
+                program.spend(worker, State::Running, &["task"], ms);
+            }
+            (1..3).for_each(|worker| program.message(worker, 0, 20));
+        }
+        assert_eq!(blamed(&report(program.sketch()))[0], (LongTask, vec![busy as u32]));
+    }
 }

@@ -12,8 +12,8 @@ def task(n):
     for _ in range(n): a = np.sin(a) + 1
     return n, MPI.COMM_WORLD.rank
 if __name__ == '__main__':
-    work = [250] * 20
-    work = work + [5000] if sys.argv[1] == 'uneven' else [5000] + work
+    work = [1500] * 20
+    work = work + [30000] if sys.argv[1] == 'uneven' else [30000] + work
     with MPIPoolExecutor() as pool:
         t = time.time(); done = list(pool.map(task, work)); print('farm %.3f s' % (time.time() - t))
     print('the long task ran on rank %d' % max(done)[1])

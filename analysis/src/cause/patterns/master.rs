@@ -33,7 +33,9 @@ pub fn find(subject: &Subject, work: &Work, states: &WaitStates, traffic: &Traff
         // The middle of a chain of three has other call sites than its ends, and yet runs their functions.
         let is_peer = || {
             workers.len() == 2
-                && roles::is_seen_to_run_code_of(&subject.times[hub], &subject.times[workers[0]])
+                && workers
+                    .iter()
+                    .all(|&end| roles::is_seen_to_run_code_of(&subject.times[hub], &subject.times[end]))
         };
         if is_star && (is_idle(hub) || is_two_way && has_own_code && !is_peer()) {
             return Some(hub);
