@@ -114,8 +114,8 @@ fn a_python_exception_is_named_under_torchrun() {
 #[test]
 fn ranks_that_answer_a_scripts_timeout_by_exiting_are_not_blamed() {
     let lab = compiled(Lab::local());
-    let script =
-        "mpirun -n 2 ./failing tidy & until [ -s ready.0 -a -s ready.1 ]; do sleep 0.05; done; kill $!; wait";
+    // If mpirun passed the signal on, it would kill the second rank as soon as the first had gone, answered or not.
+    let script = "mpirun -n 2 ./failing tidy & until [ -s ready.0 -a -s ready.1 ]; do sleep 0.05; done; kill $(cat ready.*); wait";
     assert_eq!(reports(&lab, [&format!("-- sh -c '{script}'")])[0]["ending"]["rank"], json!(null));
 }
 
