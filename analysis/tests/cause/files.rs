@@ -25,12 +25,10 @@ fn program(state: State, stack: &[&str], ms: [i64; 4]) -> Program {
     program
 }
 
-/// The ranks that spend any time write so many bytes in so many calls.
-fn writing(state: State, stack: &[&str], ms: [i64; 4], bytes: u64, calls: u64) -> Report {
-    let program = program(state, stack, ms);
+/// Each rank has written its bytes, in its calls, by the end.
+fn counted(program: Program, page_faults: Option<u64>, written: impl Fn(usize) -> [u64; 2]) -> Report {
     report(program.sketch_as(&program.everybody(), |sketch, rank| {
-        let [written_bytes, write_calls] =
-            [bytes, calls].map(|count| Some(if ms[rank] > 0 { count } else { 0 }));
+        let [written_bytes, write_calls] = written(rank).map(Some);
         let (time, read_bytes, read_calls) = (program.length(), Some(0), Some(0));
         sketch.reading([RankReading {
             time,
@@ -38,9 +36,15 @@ fn writing(state: State, stack: &[&str], ms: [i64; 4], bytes: u64, calls: u64) -
             write_calls,
             read_bytes,
             read_calls,
+            page_faults,
             ..Default::default()
         }])
     }))
+}
+
+/// The ranks that spend any time write so many bytes in so many calls.
+fn writing(state: State, stack: &[&str], ms: [i64; 4], bytes: u64, calls: u64) -> Report {
+    counted(program(state, stack, ms), None, |rank| if ms[rank] > 0 { [bytes, calls] } else { [0; 2] })
 }
 
 /// With the saving in milliseconds.
@@ -91,21 +95,8 @@ fn formatting_and_time_in_the_kernel_count_only_if_data_moves() {
 #[test]
 fn formatting_counts_on_every_rank_though_one_writes_it_all_and_page_faults_take_their_part_of_the_kernel() {
     let with = |state, stack: &[&str], writers: usize, page_faults| {
-        let program = program(state, stack, [40; 4]);
-        let report = report(program.sketch_as(&program.everybody(), |sketch, rank| {
-            let [written_bytes, write_calls] =
-                [40 * MB, 88_000].map(|count| Some(if rank < writers { count } else { 0 }));
-            let (time, read_bytes, read_calls) = (program.length(), Some(0), Some(0));
-            sketch.reading([RankReading {
-                time,
-                written_bytes,
-                write_calls,
-                read_bytes,
-                read_calls,
-                page_faults,
-                ..Default::default()
-            }])
-        }));
+        let written = |rank| if rank < writers { [40 * MB, 88_000] } else { [0; 2] };
+        let report = counted(program(state, stack, [40; 4]), page_faults, written);
         entry(&report, AccountKind::FileIo)
     };
     assert_eq!(with(Running, &PRINT, 1, None), 4 * 320);
