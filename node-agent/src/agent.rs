@@ -70,7 +70,7 @@ pub fn run(
     let gauge =
         NodeGauge::start().map_err(|error| log.warn(format!("no readings of the node: {error}"))).ok();
     keep_syncing(journal.file()?);
-    let collector = Collector::new(claim.as_ref().map(|_| &directory));
+    let collector = Collector::new(claim.as_ref().map(|_| &directory))?;
     ready();
     SpoolDirectory::remove_abandoned();
 
@@ -140,7 +140,7 @@ fn watch(
             collector.finish().for_each(|order| drop(orders.send(order)));
             return have_all_ended;
         }
-        thread::sleep(collector.rest());
+        collector.rest();
     }
 }
 

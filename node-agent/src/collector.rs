@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::Frame;
 use rankscope_spool::settings::host_name;
-use rankscope_spool::{Drain, ProcessKey, Reception, Spool, SpoolDirectory, journal};
+use rankscope_spool::{Bell, Drain, ProcessKey, Reception, Spool, SpoolDirectory, journal};
 
 use crate::gauges::RankGauges;
 use crate::pace::Pace;
@@ -57,6 +56,7 @@ impl Watched {
 struct Entry {
     watched: Arc<Watched>,
     ordered_ns: u64,
+    was_ending: bool,
 }
 
 pub struct Collector<'a> {
@@ -65,23 +65,26 @@ pub struct Collector<'a> {
     /// The files that have been opened, as of the last listing.
     opened: BTreeSet<PathBuf>,
     entries: Vec<Entry>,
+    bell: Arc<Bell>,
     pace: Pace,
     witness: Witness,
     gauges: RankGauges,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(directory: Option<&'a SpoolDirectory>) -> Collector<'a> {
+    pub fn new(directory: Option<&'a SpoolDirectory>) -> io::Result<Collector<'a>> {
         let reception = directory.and_then(|it| Reception::open(it.path()).ok());
-        Collector {
+        let bell = Arc::new(directory.and_then(|it| it.hang_bell().ok()).map_or_else(Bell::private, Ok)?);
+        Ok(Collector {
             directory,
             reception,
             opened: BTreeSet::new(),
             entries: Vec::new(),
             pace: Pace::default(),
-            witness: Witness::default(),
+            witness: Witness::new(bell.clone()),
             gauges: RankGauges::default(),
-        }
+            bell,
+        })
     }
 
     /// Finds new spools, picks those that are due, and lets go of those whose last records have been saved.
@@ -91,16 +94,18 @@ impl<'a> Collector<'a> {
         }
         self.entries.retain(|entry| !entry.watched.is_finished.load(Acquire));
         let mut orders = Vec::new();
-        for Entry { watched, ordered_ns } in &mut self.entries {
+        for Entry { watched, ordered_ns, was_ending } in &mut self.entries {
             let spool = &watched.spool;
             let (now_ns, is_alive) = (now_ns(), spool.owner_is_alive());
             if is_alive {
                 spool.beat(now_ns);
-            } else {
-                self.pace.expect_processes(now_ns);
+            }
+            // An end takes a moment, or in the case of a core file very long.
+            let is_ending = spool.exited_ns() > 0 || spool.has_lost_lifeline();
+            if !is_alive || is_ending && !std::mem::replace(was_ending, true) {
+                self.pace.stay_alert(now_ns);
             }
             orders.extend(spool.take_sampling_request().map(|bytes| Order::Sample(spool.key(), bytes)));
-            self.pace.observe(now_ns, spool.fill(), now_ns - *ordered_ns);
             if (!is_alive || Drain::is_due(spool, *ordered_ns, now_ns))
                 && !watched.is_ordered.swap(true, Acquire)
             {
@@ -109,7 +114,7 @@ impl<'a> Collector<'a> {
             }
         }
         if self.entries.is_empty() {
-            self.pace.expect_processes(now_ns());
+            self.pace.stay_alert(now_ns());
         }
         let news = self.witness.look().into_iter().chain(self.gauges.look());
         orders.extend(news.map(|(frame, json)| Order::Append(frame, json)));
@@ -130,7 +135,6 @@ impl<'a> Collector<'a> {
         let opened = std::mem::take(&mut self.opened);
         for path in self.directory.map(SpoolDirectory::spools).unwrap_or_default() {
             if !opened.contains(&path) {
-                self.pace.expect_processes(now_ns());
                 let Ok(spool) = Spool::open(&path) else { continue };
                 spools.push(spool);
             }
@@ -142,16 +146,15 @@ impl<'a> Collector<'a> {
                 self.witness.watch(pid, spool.clone());
                 self.gauges.watch(pid, spool.clone());
             }
-            self.pace.expect_processes(now_ns());
             let (is_ordered, is_finished, failures) = Default::default();
             let watched = Arc::new(Watched { spool, is_ordered, is_finished, failures });
-            self.entries.push(Entry { watched, ordered_ns: 0 });
+            self.entries.push(Entry { watched, ordered_ns: 0, was_ending: false });
         }
     }
 
     /// Makes sure that the next pass finds every spool.
     pub fn prepare_to_end(&mut self) {
-        self.pace.expect_processes(now_ns());
+        self.pace.stay_alert(now_ns());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -163,9 +166,9 @@ impl<'a> Collector<'a> {
         self.entries.iter().all(|entry| entry.watched.spool.owner_is_alive())
     }
 
-    /// How long the rings can be left alone.
-    pub fn rest(&self) -> Duration {
-        self.pace.rest(now_ns())
+    /// Sleeps until there is something to do.
+    pub fn rest(&mut self) {
+        self.pace.rest(&self.bell);
     }
 }
 
@@ -180,7 +183,7 @@ pub fn rescue(run_dir: &Path, run_id: &str) -> io::Result<()> {
     if !directory.spools().is_empty() {
         let path = journal::path(run_dir, &host_name(), &format!("rescue{}", std::process::id()));
         let (mut drain, mut journal) = (Drain::default(), journal::Writer::open(&path)?);
-        for order in Collector::new(Some(&directory)).pass() {
+        for order in Collector::new(Some(&directory))?.pass() {
             if let Order::Save(watched) = order {
                 watched.save(&mut drain, &mut journal)?;
             }

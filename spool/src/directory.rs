@@ -5,10 +5,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use crate::bell::Bell;
 use crate::mapping::is_locked;
 use crate::settings::{SPOOL_ROOT, file_name_part};
 
 const PREFIX: &str = "rankscope-";
+pub(crate) const BELL: &str = "bell";
 
 /// The agent makes this directory and holds a lock in it. A process puts its spool there only while
 /// that lock is held, so that no spool is left in memory with nobody to remove it.
@@ -69,6 +71,11 @@ impl SpoolDirectory {
         Err(io::Error::other("another agent has it"))
     }
 
+    /// What processes ring, for the agent that has claimed the directory.
+    pub fn hang_bell(&self) -> io::Result<Bell> {
+        Bell::hang(&self.path.join(BELL))
+    }
+
     /// Whether an agent is running.
     pub fn has_agent(&self) -> bool {
         self.is_private() && File::open(self.path.join("agent")).is_ok_and(|lock| is_locked(&lock))
@@ -83,8 +90,9 @@ impl SpoolDirectory {
     /// Removes the directory, unless spools remain in it.
     pub fn remove_if_empty(&self) {
         if self.spools().is_empty() {
-            let _ = fs::remove_file(self.path.join("agent"));
-            let _ = fs::remove_file(self.path.join(crate::spool::handover::SOCKET));
+            for name in ["agent", BELL, crate::spool::handover::SOCKET] {
+                let _ = fs::remove_file(self.path.join(name));
+            }
             let _ = fs::remove_dir(&self.path);
         }
     }

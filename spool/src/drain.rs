@@ -17,8 +17,8 @@ pub const FLUSH_PERIOD_NS: u64 = 500_000_000;
 pub const SUSPENSION_NS: u64 = 2_000_000_000;
 /// Past the size budget, totals are written this rarely, so that the journal all but stops growing.
 const TOTALS_PERIOD_NS: u64 = 30_000_000_000;
-const UNWATCHED_NS: u64 = 100_000_000;
-const DUE_FILL: f32 = 0.125;
+const UNWATCHED_NS: u64 = 200_000_000;
+pub(crate) const DUE_FILL: f32 = 0.125;
 /// A buffer that has grown past this for a backlog gives its memory back.
 const KEPT_BYTES: usize = 2 << 20;
 

@@ -6,6 +6,7 @@
 //! A [`Drain`] copies what is new into a [`journal`], and frees the space
 //! only once the write has succeeded.
 
+mod bell;
 pub mod budget;
 pub mod capture;
 pub mod clock;
@@ -35,6 +36,7 @@ pub mod stack_text;
 pub mod unseen;
 pub mod usage;
 
+pub use bell::Bell;
 pub use definition::{Communicator, Definition, Dependent, GpuDevice, Module, Process, RankRuns};
 pub use directory::SpoolDirectory;
 pub use drain::{Drain, FLUSH_PERIOD_NS, SUSPENSION_NS};

@@ -36,6 +36,7 @@ impl Spool {
                 self.lifeline().store(libc::syscall(libc::SYS_gettid) as u32, SeqCst);
             }
         }
+        self.call_agent();
     }
 
     /// Whether a thread holds the lifeline, or has died with it.

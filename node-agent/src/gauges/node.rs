@@ -15,6 +15,8 @@ use rankscope_trace::{NodeReading, NodeTime};
 use super::{TICK_NS, faults_and_cpu_ns, period_ns, text, value};
 
 const LEAST_PERIOD_NS: u64 = 250_000_000;
+/// A reading costs several times what a rank's does, so they thin out this much sooner.
+const SPARSENESS: u64 = 4;
 const INFINIBAND_ERRORS: [&str; 5] =
     ["symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors", "port_xmit_discards"];
 /// How long the agent waits for the last reading.
@@ -39,7 +41,8 @@ impl NodeGauge {
             while taken.send(meter.read(faults_and_cpu_ns("self").unwrap_or_default()[1])).is_ok()
                 && is_running
             {
-                let rest = Duration::from_nanos(period_ns(now_ns() - began_ns, LEAST_PERIOD_NS));
+                let rest =
+                    Duration::from_nanos(period_ns(SPARSENESS * (now_ns() - began_ns), LEAST_PERIOD_NS));
                 is_running = stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout);
             }
         })?;
@@ -60,6 +63,9 @@ struct Meter {
     root: PathBuf,
     /// Those that the job may use.
     cpus: CpuSet,
+    /// The folders with the counters of InfiniBand ports, and those of energy.
+    ports: Vec<PathBuf>,
+    zones: Vec<PathBuf>,
     /// By the name of each counter, what it last read and how far it has risen.
     counters: BTreeMap<PathBuf, (u64, u64)>,
     first_own_cpu_ns: Option<u64>,
@@ -67,15 +73,16 @@ struct Meter {
 
 impl Meter {
     fn new(root: &Path, cpus: CpuSet) -> Meter {
-        Meter { root: root.into(), cpus, counters: BTreeMap::new(), first_own_cpu_ns: None }
+        let ports = entries(&root.join("sys/class/infiniband")).flat_map(|card| entries(&card.join("ports")));
+        let ports = ports.map(|port| port.join("counters")).collect();
+        let zones = entries(&root.join("sys/class/powercap")).filter(|zone| is_counted(zone)).collect();
+        Meter { root: root.into(), cpus, ports, zones, counters: BTreeMap::new(), first_own_cpu_ns: None }
     }
 
     fn read(&mut self, own_cpu_ns: u64) -> NodeReading<NodeTime> {
         let own_cpu_ns = own_cpu_ns.saturating_sub(*self.first_own_cpu_ns.get_or_insert(own_cpu_ns));
         let [received_bytes, sent_bytes, network_errors] = self.interfaces();
-        let ports =
-            entries(&self.root.join("sys/class/infiniband")).flat_map(|card| entries(&card.join("ports")));
-        let ports: Vec<PathBuf> = ports.map(|port| port.join("counters")).collect();
+        let ports = self.ports.clone();
         let mut infiniband = |names: &[&str]| {
             let files = ports.iter().flat_map(|port| names.iter().map(|name| port.join(name)));
             files.filter_map(|file| Some(self.rise(&file, value(&file)?, None))).reduce(|a, b| a + b)
@@ -144,19 +151,20 @@ impl Meter {
         Some(self.rise("retransmissions", count.parse().ok()?, None))
     }
 
-    /// A package's zone covers its cores and not its memory. Most kernels let only root read them.
+    /// Most kernels let only root read it.
     fn energy_uj(&mut self) -> Option<u64> {
-        let is_counted = |zone: &PathBuf| {
-            zone.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"intel-rapl:"))
-                && text(zone.join("name"))
-                    .is_some_and(|name| name.starts_with("package") || name.starts_with("dram"))
-        };
-        let zones: Vec<PathBuf> = entries(&self.root.join("sys/class/powercap")).filter(is_counted).collect();
+        let zones = self.zones.clone();
         let of_zone = |zone: &PathBuf| {
             Some(self.rise(zone, value(zone.join("energy_uj"))?, value(zone.join("max_energy_range_uj"))))
         };
         zones.iter().filter_map(of_zone).reduce(|a, b| a + b)
     }
+}
+
+/// A package's zone covers its cores and not its memory.
+fn is_counted(zone: &Path) -> bool {
+    zone.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"intel-rapl:"))
+        && text(zone.join("name")).is_some_and(|name| name.starts_with("package") || name.starts_with("dram"))
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -200,8 +208,8 @@ mod tests {
                 write(&format!("sys/class/powercap/{zone}/max_energy_range_uj"), "10000".into());
             }
         };
-        let mut meter = Meter::new(root.path(), CpuSet::parse("1"));
         set(7, 9000);
+        let mut meter = Meter::new(root.path(), CpuSet::parse("1"));
         assert_eq!(meter.read(30_000_000).values(), [Some(0); 9]);
         set(8, 2000);
         assert_eq!(meter.read(40_000_000).values(), [30_000_000, 100, 200, 2, 3, 40, 80, 1, 6].map(Some));

@@ -22,7 +22,7 @@ const LATER: Stage = Stage { period_ns: 10_618_000, rest: Duration::from_millis(
 const ENOUGH_SAMPLES: u64 = 2_500;
 /// A process that has only computed for so long is read this many times less often.
 const CALM_AFTER_NS: u64 = 1_000_000_000;
-const CALM_FACTOR: u32 = 3;
+const CALM_FACTOR: u32 = 4;
 
 pub struct SamplingRate {
     samples: u64,

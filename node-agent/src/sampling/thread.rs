@@ -15,7 +15,7 @@ const FIRST_STACK_BYTES: usize = 16 << 10;
 /// A record holds less than 64 KiB.
 const MOST_STACK_BYTES: usize = 62 << 10;
 const MAIN_RING_BYTES: usize = 512 << 10;
-/// A ring that holds so many samples is less than a third full after the longest rest.
+/// A ring that holds so many samples is less than half full after the longest rest.
 const ROOMY_SAMPLES: usize = 28;
 /// So that the main thread's sleeps can be set against other clocks than its own events.
 const MAIN_PIECE_NS: u64 = 10_000_000;
@@ -160,7 +160,7 @@ impl Thread {
                 }
             }
         });
-        self.is_crowded |= unread_bytes > shape.ring_bytes / 3;
+        self.is_crowded |= unread_bytes > shape.ring_bytes / 2;
         let is_small = shape.ring_bytes < ROOMY_SAMPLES * shape.stack_bytes;
         news.needs_watching |= self.is_crowded || is_small && unread_bytes > shape.stack_bytes;
         // The kernel owns up to a loss only with its next record, and a sleeping thread has none.

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::{Content, Frame};
-use rankscope_spool::{ProcessKey, Spool};
+use rankscope_spool::{Bell, ProcessKey, Spool};
 use rankscope_trace::{Death, NodeTime};
 
 use self::memory::OomCounts;
@@ -39,6 +39,8 @@ pub struct Witness {
     ranks: Arc<Mutex<Vec<Identity>>>,
     channel: (Sender<Glimpse>, Receiver<Glimpse>),
     recounted_ns: u64,
+    /// Rung once a glimpse has been sent.
+    bell: Arc<Bell>,
 }
 
 struct Subject {
@@ -64,19 +66,18 @@ struct Glimpse {
     is_alone: Option<bool>,
 }
 
-impl Default for Witness {
-    fn default() -> Witness {
+impl Witness {
+    pub fn new(bell: Arc<Bell>) -> Witness {
         Witness {
             subjects: BTreeMap::new(),
             unheld: Vec::new(),
             ranks: Arc::default(),
             channel: mpsc::channel(),
             recounted_ns: now_ns(),
+            bell,
         }
     }
-}
 
-impl Witness {
     /// Watches the owner of a spool, which has this number here.
     pub fn watch(&mut self, pid: u32, spool: Arc<Spool>) {
         let key = spool.key();
@@ -157,11 +158,13 @@ impl Witness {
 
     fn follow_lifelines(&mut self) {
         for (process, spool, _) in self.unheld.extract_if(.., |(_, spool, _)| spool.has_lifeline()) {
-            let (ranks, seen) = (self.ranks.clone(), self.channel.0.clone());
+            let (ranks, seen, bell) = (self.ranks.clone(), self.channel.0.clone(), self.bell.clone());
             let Some(subject) = self.subjects.get_mut(&process) else { continue };
             subject.spool = Some(spool.clone());
-            let follow =
-                move || await_death(process, &spool, &ranks).into_iter().for_each(|it| drop(seen.send(it)));
+            let follow = move || {
+                await_death(process, &spool, &ranks).into_iter().for_each(|it| drop(seen.send(it)));
+                bell.ring();
+            };
             let thread = std::thread::Builder::new().name("witness".into()).stack_size(STACK_BYTES);
             lock(&self.ranks).push(process);
             subject.follower = thread.spawn(follow).ok();

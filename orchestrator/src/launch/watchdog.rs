@@ -16,6 +16,8 @@ use crate::run_dir::{self, RunDir};
 use crate::runtime;
 
 const PERIOD: Duration = Duration::from_millis(500);
+/// With only the size to watch. A rank may need this core.
+const SIZE_PERIOD: Duration = Duration::from_millis(1500);
 /// At the timeout, the probes of a job that is to be cancelled force their last GPU records out of CUPTI.
 /// This is the time that they get for it.
 const NOTICE_NS: u64 = 1_000_000_000;
@@ -29,8 +31,8 @@ pub async fn watch(dir: RunDir, profile: Profile, hangs: UnboundedSender<String>
     if !has_budget && limit_ns.is_none() {
         return;
     }
-    let mut asleep = Instant::now();
-    while tokio::time::timeout(PERIOD, hangs.closed()).await.is_err() {
+    let (period, mut asleep) = (if limit_ns.is_some() { PERIOD } else { SIZE_PERIOD }, Instant::now());
+    while tokio::time::timeout(period, hangs.closed()).await.is_err() {
         let (dir, mut hang_watch) = (dir.clone(), hang_watch.clone().lock_owned().await);
         hang_watch.iter_mut().for_each(|watch| watch.note_sleep(asleep.elapsed()));
         // A file system that stalls must not hold up the job's signals.

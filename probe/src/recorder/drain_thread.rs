@@ -45,12 +45,12 @@ impl DrainThread {
 
 fn run(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
     recorder.spool.hold_lifeline();
-    let (spool, mut saved_ns, mut is_busy) = (recorder.spool, clock::now_ns(), false);
+    let (spool, mut saved_ns, mut rest_ms) = (recorder.spool, clock::now_ns(), 50);
     let (mut next_look_ns, mut laps_told) = (0, 0);
     let mut stop_watch = StopWatch::start();
     loop {
         // Each waking interrupts the rank, whose core this thread shares.
-        let request = requests.recv_timeout(Duration::from_millis(if is_busy { 10 } else { 50 })).ok();
+        let request = requests.recv_timeout(Duration::from_millis(rest_ms)).ok();
         if let Some(stop) = stop_watch.end_round() {
             recorder.define(&Definition::Stop { start_ns: stop.start, end_ns: stop.end });
         }
@@ -61,7 +61,11 @@ fn run(recorder: &Recorder, requests: &Receiver<SyncSender<()>>) {
         }
         let now_ns = clock::now_ns();
         let is_alone = !recorder.is_attended(now_ns);
-        is_busy = is_alone && spool.fill() > 0.02;
+        rest_ms = match (is_alone, spool.fill() > 0.02) {
+            (true, true) => 10,
+            (false, false) => 125,
+            _ => 50,
+        };
         // An agent that serves many busy ranks can fall behind, so help before anything is lost.
         if request.is_some()
             || spool.backlog_fill() >= 0.5

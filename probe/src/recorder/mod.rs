@@ -140,6 +140,7 @@ impl Recorder {
         let start_ns = Some(LOADED_NS.load(Relaxed)).filter(|&ns| ns > 0).unwrap_or_else(clock::now_ns);
         recorder.define(&Definition::Process(identity::describe(start_ns, awake, wants_samples)));
         crate::on_new_recorder(recorder);
+        spool.call_agent();
         recorder.save_unless_attended();
         CURRENT.store(recorder, Release);
         Some(recorder)

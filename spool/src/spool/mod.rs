@@ -17,13 +17,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use self::backlog::{Backlog, Segments};
 use self::geometry::Geometry;
 use self::producer::Producer;
+use crate::bell::Bell;
 use crate::clock::now_ns;
 use crate::dropped::Dropped;
 use crate::mapping::{self, Mapping};
 use crate::process_key::ProcessKey;
 use crate::ring::{CONTROL_WORDS, Ring};
 use crate::usage::Transfers;
-use crate::{budget, room};
+use crate::{budget, directory, room};
 
 pub(crate) const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
 const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL2");
@@ -54,6 +55,8 @@ pub struct Spool {
     path: Option<PathBuf>,
     /// Only the agent keeps the file open; the application may close descriptors that it did not open.
     watched: Option<File>,
+    /// Only the owner has it.
+    bell: Option<Bell>,
     growing: Mutex<()>,
     pub(crate) segments: Mutex<Segments>,
     /// By ring. Whoever holds one may write to that ring while it is dropping records.
@@ -73,12 +76,13 @@ impl Spool {
     /// miss the room, because a file outlasts both. Otherwise it is memory that belongs to no file system.
     pub fn shared(directory: &Path, geometry: Geometry) -> io::Result<Spool> {
         mapping::check_file_size(geometry.words() as u64 * 8)?;
-        Spool::in_file(directory, geometry, room::is_ample).or_else(|_| {
+        let spool = Spool::in_file(directory, geometry, room::is_ample).or_else(|_| {
             let key = ProcessKey::of_new_spool();
             let file = handover::memory_file(&key.file_name())?;
             let spool = Spool::new(map(&file, geometry)?, geometry, None, None).begin(key, key.created_ns)?;
             handover::send(&file, directory).map(|()| spool)
-        })
+        })?;
+        Ok(Spool { bell: Bell::find(&directory.join(directory::BELL)), ..spool })
     }
 
     /// Makes this process's spool in a new file, if its directory `has_room` once it shows its full size there.
@@ -95,8 +99,8 @@ impl Spool {
 
     fn new(mapping: Mapping, geometry: Geometry, path: Option<PathBuf>, watched: Option<File>) -> Spool {
         let dropped = (0..geometry.rings()).map(|_| Mutex::default()).collect();
-        let (growing, segments, meanings) = Default::default();
-        Spool { mapping, geometry, path, watched, growing, segments, dropped, meanings }
+        let (bell, growing, segments, meanings) = Default::default();
+        Spool { mapping, geometry, path, watched, bell, growing, segments, dropped, meanings }
     }
 
     /// An agent has until `heartbeat_ns` goes stale to find the spool.
@@ -215,6 +219,11 @@ impl Spool {
         self.rings().map(|ring| ring.fill()).fold(0.0, f32::max)
     }
 
+    /// Has the agent look at this spool now.
+    pub fn call_agent(&self) {
+        self.bell.iter().for_each(Bell::ring);
+    }
+
     /// Tells the owner that an agent is looking after this spool.
     pub fn beat(&self, now_ns: u64) {
         self.field(HEARTBEAT).store(now_ns, Relaxed);
@@ -229,6 +238,7 @@ impl Spool {
     pub fn mark_exited(&self) {
         self.end_losses(true);
         self.field(EXITED).store(now_ns(), Release);
+        self.call_agent();
     }
 
     /// Whether the owner has exited since the last frame was written.

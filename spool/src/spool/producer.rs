@@ -6,6 +6,7 @@ use std::sync::{MutexGuard, PoisonError};
 
 use super::Spool;
 use super::backlog::Need;
+use crate::drain::DUE_FILL;
 use crate::dropped::Dropped;
 use crate::mpi::Part;
 use crate::pack::Chunk;
@@ -126,7 +127,15 @@ impl<'a> Producer<'a> {
         let may_record = dropped.is_none() || self.has_been_drained();
         let need = if self.index == 0 { Need::Vital } else { Need::Ordinary };
         let has_room = may_record && self.end_loss(&mut dropped) && self.free(words, need);
-        self.limit = if has_room { self.ring.tail() + self.ring.capacity() } else { 0 };
+        let (tail, capacity) = (self.ring.tail(), self.ring.capacity());
+        let due_words = (capacity as f32 * DUE_FILL) as u64;
+        let is_due = self.head >= tail + due_words;
+        if is_due {
+            self.spool.call_agent();
+        }
+        // A record that passes this mark makes the ring due, and the next one comes here.
+        let mark = if is_due { self.head } else { tail } + due_words;
+        self.limit = if has_room { mark.min(tail + capacity) } else { 0 };
         has_room
     }
 

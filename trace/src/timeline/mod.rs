@@ -47,6 +47,8 @@ pub struct Timeline {
     clocks: Vec<ClockModel>,
     /// Each rank's place in `nodes` and `clocks`.
     node_of_rank: Vec<usize>,
+    /// The reverse.
+    ranks_of_node: Vec<Vec<usize>>,
     pub(crate) store: EventStore,
     cpu: CpuStore,
     stretch: Option<(RunTime, RunTime)>,
@@ -70,6 +72,9 @@ impl Timeline {
             knots[place(&row.node)?].push(row.knot);
         }
         ensure!(ranks.iter().enumerate().all(|(id, rank)| rank.id == id), "its table `ranks` is damaged");
+        let node_of_rank: Vec<usize> = ranks.iter().map(|rank| place(&rank.node)).collect::<Result<_>>()?;
+        let mut ranks_of_node = vec![Vec::new(); nodes.len()];
+        node_of_rank.iter().enumerate().for_each(|(id, &node)| ranks_of_node[node].push(id));
         Ok(Timeline {
             job: table::read_meta(&connection)?,
             steps: table::read(&connection, "steps")?,
@@ -78,7 +83,8 @@ impl Timeline {
             pending: table::read(&connection, "pending")?,
             strings: Strings::read(&connection)?,
             clocks: knots.into_iter().map(ClockModel::new).collect(),
-            node_of_rank: ranks.iter().map(|rank| place(&rank.node)).collect::<Result<_>>()?,
+            node_of_rank,
+            ranks_of_node,
             cpu: CpuStore::load(&connection, ranks.len())?,
             store: EventStore::load(connection, ranks.len())?,
             nodes,
@@ -106,6 +112,12 @@ impl Timeline {
     pub fn ranks_of(&self, step: u32) -> &[Rank] {
         &self.ranks[self.ranks.partition_point(|it| it.step < step)
             ..self.ranks.partition_point(|it| it.step <= step)]
+    }
+
+    /// The ranks of the same step on the same node, itself among them.
+    pub fn ranks_beside(&self, rank: &Rank) -> impl Iterator<Item = &Rank> {
+        let (there, step) = (&self.ranks_of_node[self.node_of_rank[rank.id]], rank.step);
+        there.iter().map(|&id| &self.ranks[id]).filter(move |other| other.step == step)
     }
 
     /// The text of a name, a site or details; empty for none.

@@ -256,10 +256,8 @@ impl<'a> ThreadSums<'a> {
 /// How many CPUs a rank has to itself, if that is known.
 fn own_cpus(timeline: &Timeline, rank: &Rank) -> Option<f64> {
     let cpus = &timeline.placement(rank)?.cpus;
-    let shares = |other: &&Rank| {
-        other.node == rank.node && timeline.placement(other).is_some_and(|it| it.cpus == *cpus)
-    };
-    Some(cpus.0.len() as f64 / timeline.ranks_of(rank.step).iter().filter(shares).count() as f64)
+    let shares = |other: &&Rank| timeline.placement(other).is_some_and(|it| it.cpus == *cpus);
+    Some(cpus.0.len() as f64 / timeline.ranks_beside(rank).filter(shares).count() as f64)
 }
 
 /// The master's most common way there, or else a worker's.
