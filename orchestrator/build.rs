@@ -27,7 +27,9 @@ const QUICK: &str = "RANKSCOPE_QUICK_PROBE";
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("..");
-    for input in ["probe", "spool", "trace/src/communicating_kernel.rs", "Cargo.toml", "Cargo.lock"] {
+    for input in
+        ["probe", "spool", "cpython", "trace/src/communicating_kernel.rs", "Cargo.toml", "Cargo.lock"]
+    {
         println!("cargo::rerun-if-changed=../{input}");
     }
     println!("cargo::rerun-if-changed=../slurm/prolog-starter.c");

@@ -20,6 +20,7 @@ pub use cause::report::*;
 pub use ending::failure::*;
 pub use ending::wait::Site;
 pub use ending::whereabouts::*;
+pub use findings::data_loading::DataLoading;
 pub use findings::delay::*;
 pub use findings::file_io::{FileCause, FileIo, FileTraffic};
 pub use findings::gpu::*;

@@ -248,3 +248,11 @@ pub struct Spread {
     /// That rank.
     pub max_rank: u32,
 }
+
+impl Report {
+    /// What the figures about MPI are about: `gloo` if there were only calls to that.
+    pub fn library(&self) -> &'static str {
+        let is_gloos = |call: &Spread| call.name.starts_with(rankscope_trace::mpi_call::GLOO);
+        if !self.mpi_calls.is_empty() && self.mpi_calls.iter().all(is_gloos) { "gloo" } else { "MPI" }
+    }
+}

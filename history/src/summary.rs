@@ -266,7 +266,7 @@ fn add_events(timeline: &Timeline, rank: &Rank, totals: &mut Totals) -> Result<(
 /// Calls to CUDA and NCCL are left out: their time is that of the GPU work that they wait for.
 fn kind_of(kind: Kind, name: &str) -> Option<PartKind> {
     match kind {
-        Kind::Mpi => Some(PartKind::Mpi),
+        Kind::Mpi | Kind::Gloo => Some(PartKind::Mpi),
         Kind::Kernel if CommunicatingKernel::of(name).is_some() => Some(PartKind::Nccl),
         Kind::Kernel => Some(PartKind::Kernel),
         Kind::Memcpy | Kind::Memset => Some(PartKind::Copy),

@@ -7,6 +7,7 @@
 mod allocator;
 mod cupti;
 mod errno;
+mod gloo;
 mod gmon;
 mod identity;
 mod inheritance;
@@ -24,13 +25,14 @@ mod pool;
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 mod portability;
+mod python;
 mod quick_clock;
 mod recorder;
 mod source;
 mod threads;
 mod usage;
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -59,8 +61,13 @@ fn on_cuda_start() {
     contained(nccl::offer_plugin);
 }
 
+fn before_lookup(name: &CStr) {
+    gloo::before_lookup(name);
+}
+
 fn on_fork_in_child() {
     mpi::forget();
+    gloo::forget();
     threads::forget();
     usage::forget();
 }
@@ -79,6 +86,7 @@ static ON_LOAD: unsafe extern "C" fn(c_int, *mut *const c_char) = {
             contained(|| unsafe { inheritance::on_load(count as usize, arguments) });
             contained(recorder::on_load);
             contained(openacc::on_load);
+            contained(python::on_load);
         });
     }
     on_load

@@ -92,7 +92,7 @@ fn has_enough(cpu: &CpuTime) -> bool {
 fn summary(cpu: &CpuTime) -> String {
     let samples = cpu.samples.map(|count| format!(", from {}", counted(count, "sample"))).unwrap_or_default();
     let others = [
-        (cpu.mpi_ns, "in MPI"),
+        (cpu.mpi_ns, "communicating"),
         (cpu.gpu_wait_ns, "waiting for GPUs"),
         (cpu.openmp_wait_ns, "spinning in OpenMP"),
         (cpu.runnable_ns, "waiting for a core"),

@@ -30,7 +30,7 @@ pub fn render(report: &Report) -> String {
         crate::cause::section(report),
         crate::openacc::section(report),
         crate::inside::regions(report),
-        spreads("MPI call", &report.mpi_calls),
+        spreads(if report.library() == "MPI" { "MPI call" } else { "gloo call" }, &report.mpi_calls),
         crate::hotspots::section(report),
         crate::placement::section(report),
         late_totals(report),
@@ -134,7 +134,7 @@ fn ranks(report: &Report) -> String {
         ("useful █  the rest ░", Left),
         ("", Right),
         ("useful", Right),
-        ("in MPI", Right),
+        (if report.library() == "MPI" { "in MPI" } else { "in gloo" }, Right),
         ("waited", Right),
         ("caused", Right),
     ]);

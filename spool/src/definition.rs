@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Header, Kind};
 
+/// The sites of Python lines are numbered from here, where no code can lie.
+pub const PYTHON_SITES: u64 = 1 << 62;
+
 /// A fact about a process. It is in the journal no later than the records that refer to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,6 +47,26 @@ pub enum Definition {
         /// `None` if it was made by a call that was not seen.
         #[serde(rename = "seat")]
         membership: Option<crate::nccl::Membership>,
+    },
+    /// A handle stands for a process group of gloo's from now on.
+    GlooGroup {
+        /// Before its first operation.
+        time_ns: u64,
+        /// The handle.
+        handle: u64,
+        /// This process's place in it.
+        membership: crate::nccl::Membership,
+    },
+    /// A line of Python that records give as their site.
+    PythonSite {
+        /// What they have in place of an address.
+        site: u64,
+        /// The function.
+        function: String,
+        /// Its file.
+        file: String,
+        /// The line.
+        line: u32,
     },
     /// A loaded executable or library.
     Module(Module),

@@ -10,6 +10,7 @@ use crate::mapping::is_locked;
 use crate::settings::{SPOOL_ROOT, file_name_part};
 
 const PREFIX: &str = "rankscope-";
+const LOCK: &str = "agent";
 pub(crate) const BELL: &str = "bell";
 
 /// The agent makes this directory and holds a lock in it. A process puts its spool there only while
@@ -53,6 +54,11 @@ impl SpoolDirectory {
         &self.path
     }
 
+    /// The file that the agent keeps locked.
+    pub fn lock_path(&self) -> PathBuf {
+        self.path.join(LOCK)
+    }
+
     /// Becomes the run's agent on this node for as long as the returned file is open.
     pub fn claim(&self) -> io::Result<File> {
         match DirBuilder::new().mode(0o700).create(&self.path) {
@@ -60,10 +66,12 @@ impl SpoolDirectory {
             _ if !self.is_private() => return Err(io::Error::other("it belongs to another user")),
             _ => {}
         }
-        let lock = File::create(self.path.join("agent"))?;
+        let lock = File::options().write(true).create(true).truncate(false).open(self.lock_path())?;
         // A process that checks for an agent holds the lock for an instant.
         for _ in 0..50 {
             if lock.try_lock().is_ok() {
+                // Without it only stacks are lost, and only on some systems.
+                let _ = crate::mapping::check_file_size(16).and_then(|()| crate::tracer::introduce(&lock));
                 return Ok(lock);
             }
             std::thread::sleep(std::time::Duration::from_millis(2));
@@ -78,7 +86,7 @@ impl SpoolDirectory {
 
     /// Whether an agent is running.
     pub fn has_agent(&self) -> bool {
-        self.is_private() && File::open(self.path.join("agent")).is_ok_and(|lock| is_locked(&lock))
+        self.is_private() && File::open(self.lock_path()).is_ok_and(|lock| is_locked(&lock))
     }
 
     /// The spools in it.
@@ -90,7 +98,7 @@ impl SpoolDirectory {
     /// Removes the directory, unless spools remain in it.
     pub fn remove_if_empty(&self) {
         if self.spools().is_empty() {
-            for name in ["agent", BELL, crate::spool::handover::SOCKET] {
+            for name in [LOCK, BELL, crate::spool::handover::SOCKET] {
                 let _ = fs::remove_file(self.path.join(name));
             }
             let _ = fs::remove_dir(&self.path);

@@ -14,6 +14,7 @@ mod definition;
 mod directory;
 mod drain;
 pub mod dropped;
+pub mod gloo;
 pub mod gmon;
 pub mod gpu;
 pub mod journal;
@@ -33,11 +34,14 @@ mod room;
 pub mod settings;
 mod spool;
 pub mod stack_text;
+pub mod tracer;
 pub mod unseen;
 pub mod usage;
 
 pub use bell::Bell;
-pub use definition::{Communicator, Definition, Dependent, GpuDevice, Module, Process, RankRuns};
+pub use definition::{
+    Communicator, Definition, Dependent, GpuDevice, Module, PYTHON_SITES, Process, RankRuns,
+};
 pub use directory::SpoolDirectory;
 pub use drain::{Drain, FLUSH_PERIOD_NS, SUSPENSION_NS};
 pub use pack::{Chunk, Unpacker};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use object::read::elf::ElfFile64;
-use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment};
+use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 /// The most that a compressed section may grow to.
 const MAX_SECTION_BYTES: u64 = 4 << 30;
@@ -138,6 +138,13 @@ impl Elf {
             _ => return None,
         };
         Some((section.address()..section.address().saturating_add(section.size()), content))
+    }
+
+    /// The addresses of a function or a variable that it exports.
+    pub fn export(&self, name: &str) -> Option<Range<u64>> {
+        let file = self.file()?;
+        let symbol = file.dynamic_symbols().find(|it| it.is_definition() && it.name() == Ok(name))?;
+        Some(symbol.address()..symbol.address().saturating_add(symbol.size()))
     }
 
     pub(crate) fn has_section(&self, name: &str) -> bool {

@@ -33,12 +33,20 @@ pub enum Kind {
     Range,
     /// An OpenACC region.
     Openacc,
+    /// A call to PyTorch's gloo backend.
+    Gloo,
 }
 
 impl Kind {
     /// As it is spelled in SQL and in exports.
     pub fn name(self) -> &'static str {
-        ["mpi", "nccl", "cuda_api", "kernel", "memcpy", "memset", "range", "openacc"][self as usize]
+        ["mpi", "nccl", "cuda_api", "kernel", "memcpy", "memset", "range", "openacc", "gloo"][self as usize]
+    }
+
+    /// Whether a thread communicates in it by itself. What the analysis says of MPI holds for both.
+    #[inline]
+    pub fn is_message_passing(self) -> bool {
+        matches!(self, Kind::Mpi | Kind::Gloo)
     }
 
     /// Whether it happens on a GPU stream and not on a thread.

@@ -1,7 +1,9 @@
-//! Tells from its name what an MPI call does.
+//! Tells from its name what a call to MPI or gloo does.
 
 use crate::Role;
 
+/// What the names of gloo's calls begin with.
+pub const GLOO: &str = "gloo:";
 /// The name of [`MpiCall::Finalize`], to look it up by.
 pub const FINALIZE: &str = "MPI_Finalize";
 /// That of [`MpiCall::Abort`].
@@ -70,8 +72,18 @@ pub enum MpiCall {
 }
 
 impl MpiCall {
-    /// `None` for a name that is not MPI's.
+    /// `None` for a name that is neither MPI's nor gloo's.
     pub fn of(name: &str) -> Option<MpiCall> {
+        if let Some(name) = name.strip_prefix(GLOO) {
+            return Some(match name {
+                "init" => MpiCall::Init,
+                "wait" | "done" => MpiCall::WaitAll,
+                "send" => MpiCall::Immediate(Role::Send),
+                "recv" => MpiCall::Immediate(Role::Receive),
+                "all_reduce" | "all_gather" | "barrier" => MpiCall::Immediate(Role::AllToAll),
+                _ => MpiCall::Immediate(Role::Collective),
+            });
+        }
         const OF_COMMUNICATORS: [&str; 6] = ["comm_", "cart_", "graph_", "dist_graph_", "intercomm_", "win_"];
         let name = name.strip_prefix("MPI_")?.trim_end_matches("_c").to_ascii_lowercase();
         let immediate = || name.strip_prefix('i').and_then(role).map(MpiCall::Immediate);
@@ -119,7 +131,7 @@ pub fn of_function(function: &str) -> Option<&str> {
 
 /// Whether a collective synchronises although it moves nothing.
 pub fn is_barrier(name: &str) -> bool {
-    matches!(name, "MPI_Barrier" | "MPI_Ibarrier")
+    matches!(name, "MPI_Barrier" | "MPI_Ibarrier" | "gloo:barrier")
 }
 
 /// Whether a call gives up a lock on a window.

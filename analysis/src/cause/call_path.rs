@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::CallPath;
 use crate::findings::thresholds::{LEAST_PATH_SHARES, RARER};
 use crate::measure::hotspots::{is_main, own_frames};
+use crate::measure::python;
 
 /// A function, with all that it calls.
 #[derive(Default)]
@@ -137,16 +138,33 @@ fn innermost<'f, 'a>(
     chain().rfind(|function| function.commonness() <= rarest + RARER)
 }
 
+/// Garbage collection, or a wait for the GIL.
+fn is_state(frame: &Frame) -> bool {
+    python::is_python(frame) && frame.file.is_none()
+}
+
+/// What packages put between a call and its function: a decorator's wrapper, or PyTorch's way to a module's `forward`.
+fn is_plumbing(frame: &Frame) -> bool {
+    python::is_installed(frame)
+        && (frame.function.contains("<locals>") || frame.function.ends_with("_call_impl"))
+}
+
 /// The user's own code has lines, and the libraries that it calls mostly have none.
 fn describe(functions: &FxHashMap<&str, Function>, found: &Function, extra_ns: f64) -> CallPath {
-    let own = found.path.iter().rposition(|frame| frame.line.is_some() && !is_main(frame));
+    let has_line = |frame: &Frame| frame.line.is_some() && !is_main(frame);
+    let own = found.path.iter().rposition(|frame| has_line(frame) && !python::is_installed(frame));
+    let own = own.or_else(|| found.path.iter().rposition(has_line));
     let (path, callees) = found.path.split_at(own.map_or(found.path.len(), |depth| depth + 1));
     let function = path.last().map_or(found, |frame| &functions[frame.function]);
     let line = function.lines.iter().max_by(|a, b| a.1.total_cmp(b.1).then(a.0.line.cmp(&b.0.line)));
     CallPath {
         functions: path.iter().map(|frame| frame.function.into()).collect(),
         line: line.and_then(|(frame, _)| frame.location()),
-        callee: callees.first().map(|frame| frame.function.into()),
+        callee: callees
+            .last()
+            .filter(|it| is_state(it))
+            .or(callees.iter().find(|it| !is_plumbing(it)))
+            .map(|frame| frame.function.into()),
         share: (function.extra_ns() / extra_ns).min(1.0),
         late_ns: function.late_ns,
         usual_ns: function.usual_ns,

@@ -5,18 +5,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::cpu::Method;
-use rankscope_trace::{StackId, State, Timeline};
+use rankscope_trace::{State, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::python::Weights;
 use super::{Subject, call_path, sampled_nodes};
 use crate::Sampled;
-use crate::findings::thresholds::{MOST_OF_THE_EXCESS, TRACE_OF_THE_EXCESS};
+use crate::findings::thresholds::{MOST_OF_THE_EXCESS, MOST_RANKS_READ, TRACE_OF_THE_EXCESS};
 use crate::graph::ActivityId;
 use crate::measure::hotspots::user_frame;
 use crate::rank_index::RankIndex;
-
-/// How many ranks on each side of a comparison are read.
-const MOST_RANKS: usize = 16;
 
 /// Some activities, on the late ranks and on others.
 pub struct Question {
@@ -26,7 +24,7 @@ pub struct Question {
 
 /// The mean weight of each state and stack on a late rank, and on another.
 #[derive(Default)]
-pub struct Pool(FxHashMap<(State, StackId), [f64; 2]>);
+pub struct Pool(pub Weights);
 
 /// A rank's part in a question.
 struct Part {
@@ -48,7 +46,7 @@ pub fn pool(subject: &Subject, questions: &[Question]) -> Result<Vec<Pool>> {
             let chosen: Vec<RankIndex> = indices
                 .iter()
                 .filter(is_sampled)
-                .step_by(indices.len().div_ceil(MOST_RANKS).max(1))
+                .step_by(indices.len().div_ceil(MOST_RANKS_READ).max(1))
                 .copied()
                 .collect();
             for &rank in &chosen {

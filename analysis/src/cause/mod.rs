@@ -10,6 +10,7 @@ mod functions;
 mod label;
 mod lateness;
 mod patterns;
+pub mod python;
 mod replay;
 pub mod report;
 mod roles;
@@ -38,7 +39,7 @@ use crate::account::Blocked;
 use crate::findings::file_io::Files;
 use crate::findings::relief::{Price, Relief};
 use crate::findings::thresholds::MOST_UNMEASURED;
-use crate::findings::{gpu, shared_cores, thread_imbalance};
+use crate::findings::{data_loading, gpu, shared_cores, thread_imbalance};
 use crate::graph::{Activity, ActivityId, Graph, Observer, ends_apart_ns};
 use crate::math::statistics::mean;
 use crate::measure::gpu::RankUsage;
@@ -280,6 +281,7 @@ pub fn trace(
 
 fn find_within_ranks(files: &Files, price: Price, findings: &mut Vec<Finding>) -> Result<()> {
     findings.extend(thread_imbalance::find(files.timeline, files.times, files.window, price)?);
+    findings.extend(data_loading::find(files.timeline, files.times, files.window, price)?);
     files.judge(price, findings)
 }
 
@@ -323,7 +325,7 @@ fn explain(
     causes.iter_mut().zip(&pools).for_each(|(cause, pool)| causes::split(subject, cause, pool));
     let findings =
         suspects.iter().zip(&pools[causes.len()..]).map(|(it, pool)| it.explain(subject, observed, pool));
-    let mut findings: Vec<Finding> = findings.collect();
+    let mut findings: Vec<Finding> = findings.collect::<Result<_>>()?;
     // A rank that is late only for lack of a core has one finding, which says so.
     let is_of_cores = |it: &Finding| matches!(it.evidence, Evidence::NoCore(_) | Evidence::SharedCores(_));
     let lacking: BTreeSet<u32> =

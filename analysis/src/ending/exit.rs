@@ -147,7 +147,9 @@ fn latest_end(timeline: &Timeline, rank: &Rank) -> RunTime {
 
 fn last_call(timeline: &Timeline, rank: &Rank) -> Result<Option<Event>> {
     let mut last: Option<Event> = None;
-    for event in timeline.final_events(rank, |track| matches!(track.kind, Kind::Mpi | Kind::Nccl)) {
+    for event in
+        timeline.final_events(rank, |track| matches!(track.kind, Kind::Mpi | Kind::Gloo | Kind::Nccl))
+    {
         let (_, event) = event?;
         // One thread may sit in a call for the whole run, so it is the latest news that counts.
         let news = |call: &Event| if call.unfinished { call.start } else { call.end };

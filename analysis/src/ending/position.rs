@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rankscope_trace::mpi_call::{self, MpiCall};
 use rankscope_trace::timeline::{Outcome, Pending};
-use rankscope_trace::{Ending, Event, Role, RunTime, Timeline};
+use rankscope_trace::{Ending, Event, Kind, Role, RunTime, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::ending::gpu_position::GpuPosition;
@@ -85,9 +85,11 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
         let last_nccl = gpu.last_call.as_ref().map(|call| (call.name, call.end));
         let returned = time.last_call.returned.into_iter().chain(last_nccl).max_by_key(|&(_, end)| end);
         let after = || returned.map(|(name, _)| timeline.string(name).to_string());
+        let uses_gloo = timeline.tracks(rank).iter().any(|track| track.kind == Kind::Gloo);
         let outside = |after| {
             Whereabouts::Outside(Outside {
-                uses_mpi: time.mpi_ns.is_some(),
+                uses_mpi: time.mpi_ns.is_some() && (rank.mpi_library.is_some() || !uses_gloo),
+                uses_gloo,
                 uses_nccl: last_nccl.is_some(),
                 after,
             })

@@ -44,6 +44,9 @@ pub struct Outside {
     pub uses_mpi: bool,
     /// And NCCL.
     pub uses_nccl: bool,
+    /// And gloo.
+    #[serde(default)]
+    pub uses_gloo: bool,
     /// Its last call.
     pub after: Option<String>,
 }

@@ -12,6 +12,8 @@ pub struct Delay {
     pub excess: Option<Excess>,
     /// What samples say about that.
     pub sampled: Option<Sampled>,
+    /// And what Python stacks do.
+    pub python: Option<PythonReason>,
     /// Whether they have more to do.
     pub workload: Workload,
     /// Whom they are compared with.
@@ -48,6 +50,34 @@ pub struct Sampled {
     pub state: State,
     /// Where, if that is known.
     pub path: Option<CallPath>,
+}
+
+/// What extra time is, in the terms of a PyTorch user.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PythonReason {
+    /// Which.
+    pub cause: PythonCause,
+    /// What the loader's workers are doing, or the thread that holds the GIL.
+    pub behind: Option<CallPath>,
+}
+
+/// The usual reasons why a rank of a training job is late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+pub enum PythonCause {
+    /// It waits for a batch, or makes one.
+    DataLoader,
+    /// Python collects garbage.
+    GarbageCollection,
+    /// Another thread holds the GIL.
+    Gil,
+    /// It saves the model.
+    Checkpoint,
+    /// It compiles the model or a kernel.
+    Compilation,
+    /// Both passes of the model take longer.
+    LargerBatch,
 }
 
 /// A function with its callers.

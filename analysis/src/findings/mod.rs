@@ -1,6 +1,7 @@
 //! What is wrong with a job: a file for each kind with its evidence, and `thresholds` for what counts as wrong.
 //! The kinds that are about late ranks are found by `cause::patterns`, which needs the graph.
 
+pub(crate) mod data_loading;
 pub(crate) mod delay;
 pub(crate) mod file_io;
 pub(crate) mod gpu;
@@ -23,9 +24,9 @@ use rankscope_trace::State;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockingCopies, Delay, ExposedCommunication, FileIo, GrowingImbalance, Hang, LaunchBound, LongTask,
-    MemoryGrowth, Name, NoCore, NodeSign, Pipeline, SharedCores, SharedGpu, SlowCore, SlowGpu, SlowLink,
-    Straggler, Synchronisation, ThreadImbalance,
+    BlockingCopies, DataLoading, Delay, ExposedCommunication, FileIo, GrowingImbalance, Hang, LaunchBound,
+    LongTask, MemoryGrowth, Name, NoCore, NodeSign, Pipeline, PythonCause, SharedCores, SharedGpu, SlowCore,
+    SlowGpu, SlowLink, Straggler, Synchronisation, ThreadImbalance,
 };
 
 /// Something that is wrong.
@@ -122,6 +123,20 @@ impl Finding {
         delay.excess.as_ref().map(|it| it.late_ns - it.usual_ns + it.elsewhere_ns.unwrap_or(0.0))
     }
 
+    /// What its ranks' extra time is, in the terms of a PyTorch user.
+    pub fn python_cause(&self) -> Option<PythonCause> {
+        match &self.evidence {
+            Evidence::Straggler(Straggler { delay, .. })
+            | Evidence::GrowingImbalance(GrowingImbalance { delay, .. })
+            | Evidence::Imbalance(delay)
+            | Evidence::Jitter(delay)
+            | Evidence::Serial(delay)
+            | Evidence::SlowNode(delay) => Some(delay.python.as_ref()?.cause),
+            Evidence::DataLoading(_) => Some(PythonCause::DataLoader),
+            _ => None,
+        }
+    }
+
     /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.
     pub fn is_deadlock(&self) -> bool {
         matches!(&self.evidence, Evidence::Hang(hang) if !hang.cycle.is_empty())
@@ -177,6 +192,8 @@ pub enum Evidence {
     FileIo(FileIo),
     /// See [`FindingKind::MemoryGrowth`].
     MemoryGrowth(MemoryGrowth),
+    /// See [`FindingKind::DataLoading`].
+    DataLoading(DataLoading),
 }
 
 impl Evidence {
@@ -205,6 +222,7 @@ impl Evidence {
             Evidence::ThreadImbalance(_) => FindingKind::ThreadImbalance,
             Evidence::FileIo(_) => FindingKind::FileIo,
             Evidence::MemoryGrowth(_) => FindingKind::MemoryGrowth,
+            Evidence::DataLoading(_) => FindingKind::DataLoading,
         }
     }
 }
@@ -260,6 +278,8 @@ pub enum FindingKind {
     FileIo,
     /// Memory rises steadily toward a limit.
     MemoryGrowth,
+    /// Every rank spends much of its time on getting batches.
+    DataLoading,
 }
 
 /// The largest saving first, each with its share of the window.

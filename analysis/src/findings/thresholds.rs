@@ -187,3 +187,8 @@ pub const BUSY: f64 = 0.25;
 pub const CONTENDED: f64 = 0.15;
 /// In a shorter life, starting up is most of what threads do.
 pub const SHORTEST_LIFE_NS: i64 = 200_000_000;
+
+/// Loading that takes less of the window than this is what any training needs.
+pub const LEAST_LOADING_SHARE: f64 = 0.1;
+/// Samples are read from only so many ranks, evenly spread, where those stand for the rest.
+pub const MOST_RANKS_READ: usize = 16;

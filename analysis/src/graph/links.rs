@@ -3,7 +3,7 @@
 use rankscope_trace::matching::{Instance, Library, Match, Matched, Matcher, Participant};
 use rankscope_trace::mpi_call::{self, MpiCall};
 use rankscope_trace::vocabulary::Meaning;
-use rankscope_trace::{Event, Kind, Phase, Role, RunTime, Timeline, Track};
+use rankscope_trace::{Event, Phase, Role, RunTime, Timeline, Track};
 use rustc_hash::FxHashMap;
 
 use super::NodeId;
@@ -130,7 +130,7 @@ impl<'a> Links<'a> {
         expected.sends.clear();
         (expected.unmatched, expected.is_blind) = (None, None);
         expected.is_probe = meaning == Meaning::Mpi(MpiCall::Probe);
-        expected.is_finalize = meaning == Meaning::Mpi(MpiCall::Finalize) && track.kind == Kind::Mpi;
+        expected.is_finalize = meaning == Meaning::Mpi(MpiCall::Finalize) && track.kind.is_message_passing();
         let Some(library) = Library::of(track) else { return };
         if meaning == Meaning::CommunicatingKernel && event.operations.is_empty() {
             expected.is_blind = Some(WaitKind::Collective);

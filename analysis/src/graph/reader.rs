@@ -171,10 +171,12 @@ impl<'a> Reader<'a> {
                 self.host.push_range(thread, name);
                 (start, ActivityId(0), 0, What::Range(name))
             }
-            Kind::Mpi if self.listeners.contains(&thread) && meaning != Meaning::Mpi(MpiCall::Finalize) => {
+            Kind::Mpi | Kind::Gloo
+                if self.listeners.contains(&thread) && meaning != Meaning::Mpi(MpiCall::Finalize) =>
+            {
                 (Point { time: event.start, ..self.host.latest }, ActivityId(0), 0, What::Parked)
             }
-            Kind::Mpi => {
+            Kind::Mpi | Kind::Gloo => {
                 if !matches!(meaning, Meaning::Mpi(MpiCall::Init | MpiCall::Finalize | MpiCall::Abort)) {
                     let is_file = meaning == Meaning::Mpi(MpiCall::File);
                     slow = SlowCall::of(event, call_times, is_file, self.calls.polling.watches_window(event));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Event, Kind, RunTime, State, Timeline};
+use rankscope_trace::{Event, RunTime, State, Timeline};
 
 use crate::measure::polling::Polling;
 use crate::measure::window::Window;
@@ -32,12 +32,13 @@ pub fn find(
     polling: &Polling,
     main: u32,
 ) -> Result<Vec<u32>> {
-    if timeline.tracks(rank).iter().filter(|track| track.kind == Kind::Mpi).count() < 2 {
+    if timeline.tracks(rank).iter().filter(|track| track.kind.is_message_passing()).count() < 2 {
         return Ok(Vec::new());
     }
     let part = |time| window.part(time, 64);
     let mut callers: BTreeMap<u32, Caller> = BTreeMap::new();
-    let (mut calls, mut call) = (timeline.cursor(rank, |track| track.kind == Kind::Mpi), Event::default());
+    let (mut calls, mut call) =
+        (timeline.cursor(rank, |track| track.kind.is_message_passing()), Event::default());
     while let Some(track) = calls.read(&mut call)? {
         let (thread, Event { start, end, .. }) = (track.thread.unwrap_or_default(), &call);
         let fresh = Caller { first: *start, last: *start, parked_ns: 0, has_missed: false, parts: 0 };

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::measure::files::{FileTime, FileWatch};
 use crate::measure::hotspots::own_frames;
 use crate::measure::polling::Polling;
+use crate::measure::python::{self, Doing};
 use crate::measure::window::Window;
 
 /// How many parts the window is cut into, since a rank may lack a core for only some of it.
@@ -24,6 +25,8 @@ const MOST_FUNCTIONS: usize = 96;
 pub struct MainThread {
     pub parts: [CoreTime; PARTS],
     pub files: FileTime,
+    /// In a data loader of PyTorch's.
+    pub loading_ns: i64,
     /// The functions that hold most of its time outside MPI, with all that they call: a hash of the name, and a share.
     pub functions: Vec<(u64, f64)>,
     /// How many samples those rest on.
@@ -96,6 +99,11 @@ impl MainThread {
                     main.stacks += 1;
                 }
             }
+        }
+        if python::is_used(timeline) {
+            let is_loading =
+                |stack| matches!(python::doing(timeline, stack), Some(Doing::Loading | Doing::Fetch));
+            main.loading_ns = stacks.iter().filter(|(stack, _)| is_loading(**stack)).map(|(_, ns)| ns).sum();
         }
         (main.functions, main.files) = (functions(timeline, &stacks), files.finish());
         Ok(Some(main))

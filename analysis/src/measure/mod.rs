@@ -19,6 +19,7 @@ pub mod of_rank;
 pub mod openacc;
 pub mod placement;
 pub mod polling;
+pub mod python;
 pub mod rank_pass;
 pub mod rank_report;
 pub mod rank_time;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rankscope_trace::mpi_call::POLLS;
 use rankscope_trace::timeline::{Cursor, Rank};
-use rankscope_trace::{Event, Kind, RunTime, State, StringId, Timeline, Track};
+use rankscope_trace::{Event, RunTime, State, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -69,7 +69,7 @@ impl Polling {
         let (mut loops, mut last) = (FxHashMap::<(StringId, StringId), Loop>::default(), None::<Miss>);
         let mut samples = timeline.samples(rank).peekable();
         let (mut calls, mut call) =
-            (timeline.cursor(rank, |track| track.kind == Kind::Mpi), Event::default());
+            (timeline.cursor(rank, |track| track.kind.is_message_passing()), Event::default());
         while let Some(track) = calls.read(&mut call)? {
             let miss = std::mem::replace(&mut last, polling.miss(&track, &call));
             let Some(miss) = miss.filter(|miss| polling.is_again(miss, &track, &call)) else { continue };
@@ -146,7 +146,11 @@ impl Polling {
 
     /// A rank's MPI calls, with each run of misses made part of the poll that ends it.
     pub fn calls<'a>(&'a self, timeline: &Timeline, rank: &Rank) -> Calls<'a> {
-        Calls { polling: self, events: timeline.cursor(rank, |track| track.kind == Kind::Mpi), next: None }
+        Calls {
+            polling: self,
+            events: timeline.cursor(rank, |track| track.kind.is_message_passing()),
+            next: None,
+        }
     }
 }
 

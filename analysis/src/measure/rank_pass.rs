@@ -24,7 +24,7 @@ impl RankFigures {
             (rank_time::Pass::new(timeline, rank, window)?, gpu::Pass::new(timeline, rank, window));
         let is_wanted = |kind: Kind| match kind {
             Kind::Range | Kind::CudaApi => has_gpus,
-            kind => kind == Kind::Mpi || kind.is_on_gpu(),
+            kind => kind.is_message_passing() || kind.is_on_gpu(),
         };
         let mut events = timeline.cursor(rank, |track| is_wanted(track.kind));
         let (mut event, mut words) = (Event::default(), Vocabulary::new(timeline));

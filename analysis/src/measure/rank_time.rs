@@ -34,7 +34,7 @@ pub struct Times {
     /// `None` if the rank's waiting cannot be seen.
     pub useful_ns: Option<i64>,
     pub mpi_ns: Option<i64>,
-    /// For MPI calls and kernels.
+    /// For kernels, and for MPI calls with those to gloo.
     pub by_name: FxHashMap<(Kind, StringId), Sum>,
     pub polling: Polling,
     /// Its threads that are parked in MPI while it works.
@@ -78,11 +78,11 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(timeline: &'a Timeline, rank: &'a Rank, window: &'a Window) -> Result<Pass<'a>> {
         let polling = Polling::of(timeline, rank)?;
-        let first = timeline.events(rank, |track| track.kind == Kind::Mpi).next().transpose()?;
+        let first = timeline.events(rank, |track| track.kind.is_message_passing()).next().transpose()?;
         let main = first.and_then(|(track, _)| track.thread).unwrap_or(rank.pid);
         let listeners = listeners::find(timeline, rank, window, &polling, main)?;
         let mut callers =
-            timeline.tracks(rank).iter().filter(|it| it.kind == Kind::Mpi).filter_map(|it| it.thread);
+            timeline.tracks(rank).iter().filter(|it| it.kind.is_message_passing()).filter_map(|it| it.thread);
         let worker = callers.find(|thread| listeners.contains(&main) && !listeners.contains(thread));
         let main_thread = MainThread::of(timeline, rank, window, &polling, worker.unwrap_or(main))?;
         let team = if main_thread.is_some() { Team::of(timeline, rank, window)? } else { None };
@@ -99,10 +99,12 @@ impl<'a> Pass<'a> {
         let while_working = |from: RunTime, to: RunTime| window.measure(from.max(began), to.min(stopped));
         let Event { start, end, name, .. } = *event;
         match track.kind {
-            Kind::Mpi if track.thread.is_some_and(|thread| times.listeners.contains(&thread)) => {
+            Kind::Mpi | Kind::Gloo
+                if track.thread.is_some_and(|thread| times.listeners.contains(&thread)) =>
+            {
                 times.last_call.observe(&times.polling, track.thread, event);
             }
-            Kind::Mpi => {
+            Kind::Mpi | Kind::Gloo => {
                 self.histograms.add(event);
                 times.uses_windows |= event.operations.first().is_some_and(|it| it.role == Role::Remote);
                 let start = match std::mem::replace(&mut self.miss, times.polling.miss(track, event)) {
@@ -131,7 +133,10 @@ impl<'a> Pass<'a> {
             kind => return times.has_gpu |= kind.is_on_gpu(),
         }
         if end > window.start && start <= window.end {
-            let sum = times.by_name.entry((track.kind, name)).or_default();
+            let sum = times
+                .by_name
+                .entry((if track.kind == Kind::Gloo { Kind::Mpi } else { track.kind }, name))
+                .or_default();
             *sum = Sum {
                 count: sum.count.saturating_add(event.count()),
                 time_ns: sum.time_ns + in_window(start, end),

@@ -5,13 +5,15 @@ use anyhow::Result;
 use rankscope_trace::mpi_call::{FINALIZE, MpiCall};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::vocabulary::Vocabulary;
-use rankscope_trace::{Ending, Event, Kind, Loss, RunTime, Timeline};
+use rankscope_trace::{Ending, Event, Kind, Loss, RunTime, Timeline, Track};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::findings::thresholds::MOST_RANKS_READ;
 use crate::math::statistics::scaled;
 use crate::measure::excerpt::{self, is_excerpt};
+use crate::measure::python::{self, life};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Window {
@@ -43,19 +45,32 @@ struct Marks {
 
 impl Window {
     pub fn of(timeline: &Timeline, ranks: &[Rank]) -> Result<Window> {
-        let has_mpi = |rank: &Rank| timeline.tracks(rank).iter().any(|track| track.kind == Kind::Mpi);
-        let has_gpu = |rank: &Rank| uses_gpu(timeline, rank);
-        let is_mpi_job = ranks.iter().any(has_mpi);
-        let seen: Vec<&Rank> =
-            ranks.iter().filter(|rank| if is_mpi_job { has_mpi(rank) } else { has_gpu(rank) }).collect();
-        let mark =
-            |rank: &&Rank| if is_mpi_job { mpi_marks(timeline, rank) } else { gpu_marks(timeline, rank) };
+        let has = |rank: &Rank, kind| timeline.tracks(rank).iter().any(|track| track.kind == kind);
+        let is_mpi_job = ranks.iter().any(|rank| has(rank, Kind::Mpi));
+        let is_seen = |rank: &&Rank| match is_mpi_job {
+            true => has(rank, Kind::Mpi),
+            false => uses_gpu(timeline, rank) || has(rank, Kind::Gloo),
+        };
+        let seen: Vec<&Rank> = ranks.iter().filter(is_seen).collect();
+        let mark = |rank: &&Rank| match () {
+            () if is_mpi_job => mpi_marks(timeline, rank),
+            () if uses_gpu(timeline, rank) => gpu_marks(timeline, rank),
+            () => gloo_marks(timeline, rank),
+        };
         let marks: Vec<Marks> = seen.par_iter().map(mark).collect::<Result<_>>()?;
 
         let first_start = ranks.iter().map(|rank| rank.start_ns).min().unwrap_or_default();
         let readies = marks.iter().filter_map(|marks| marks.ready);
         let start = if is_mpi_job || !is_excerpt(timeline) { readies.max() } else { readies.min() }
             .unwrap_or(first_start);
+        let importers = ranks
+            .iter()
+            .step_by(ranks.len().div_ceil(MOST_RANKS_READ).max(1))
+            .filter(|_| python::is_used(timeline));
+        let imports: Vec<RunTime> =
+            importers.map(|rank| life::end_of_imports(timeline, rank, start)).collect::<Result<_>>()?;
+        // Nobody waits for what all ranks import. What only some do may hold the others up.
+        let start = imports.into_iter().min().unwrap_or(start);
         let cuts = seen
             .iter()
             .zip(&marks)
@@ -186,6 +201,22 @@ fn mpi_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
         ready: first.map(|(_, event)| if is_init(event.name) { event.end } else { event.start }),
         done,
     })
+}
+
+/// Ranks begin to make their first group when each is ready, and leave that together.
+fn gloo_marks(timeline: &Timeline, rank: &Rank) -> Result<Marks> {
+    let is_gloo = |track: &Track| track.kind == Kind::Gloo;
+    let first = timeline.events(rank, is_gloo).next().transpose()?;
+    let is_init = |name| MpiCall::of(timeline.string(name)) == Some(MpiCall::Init);
+    let ready = first.map(|(_, event)| if is_init(event.name) { event.end } else { event.start });
+    if rank.ending != Ending::Exited {
+        return Ok(Marks { ready, done: None });
+    }
+    let mut done = life::end_of_script(timeline, rank)?.unwrap_or(rank.end_ns);
+    for event in timeline.final_events(rank, is_gloo) {
+        done = done.max(event?.1.end);
+    }
+    Ok(Marks { ready, done: Some(done) })
 }
 
 /// The first collective of an excerpt is no start-up.

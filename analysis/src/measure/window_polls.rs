@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rankscope_trace::mpi_call::WINDOW_POLLS;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Event, Kind, Peer, RunTime, StringId, Timeline};
+use rankscope_trace::{Event, Peer, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::measure::call_times::bytes_of;
@@ -36,7 +36,8 @@ pub fn sites(timeline: &Timeline, rank: &Rank) -> Result<Vec<StringId>> {
         return Ok(Vec::new());
     }
     let (mut sites, mut run) = (FxHashMap::<StringId, Counts>::default(), Run::default());
-    let (mut calls, mut call) = (timeline.cursor(rank, |track| track.kind == Kind::Mpi), Event::default());
+    let (mut calls, mut call) =
+        (timeline.cursor(rank, |track| track.kind.is_message_passing()), Event::default());
     while calls.read(&mut call)?.is_some() {
         let is_on_window = names.contains(&call.name) && call.site != StringId(0);
         let is_look = is_on_window && bytes_of(&call) <= MOST_BYTES;

@@ -71,7 +71,7 @@ impl Family {
                 }
             } else if works_for(process, &above.process) || employer.is_some() {
                 let (rank, uses) = (employer.unwrap_or(above), member.uses());
-                // gloo and a static NCCL are not seen, so the kernels have to show who does the job.
+                // A static NCCL may not be seen, so the kernels have to show who does the job.
                 let is_rank = uses.communicates || uses.ran_kernels && !rank.uses().ran_kernels;
                 if !is_rank {
                     employers.insert(member.life(), rank);

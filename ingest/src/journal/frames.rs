@@ -42,7 +42,7 @@ impl Namer {
             Code::Unreadable { path } => {
                 (None, Some(format!("{path} could not be read, so its functions show as offsets")))
             }
-            Code::Generated { .. } => (None, None),
+            Code::Generated { .. } | Code::Python { .. } => (None, None),
         };
         self.notes.extend(hint);
         self.codes.push((code, binary));
@@ -63,6 +63,7 @@ impl Namer {
         self.known.entry((code, address)).or_insert_with(|| {
             let (module, locations) = match &self.codes[code] {
                 (Code::Generated { name }, _) => generated(name),
+                (Code::Python { name, file }, _) => (Frame::PYTHON, vec![python(name, file, address as u32)]),
                 (Code::File { path, .. }, Some(binary)) => (path.as_str(), locate(binary, path, address)),
                 (Code::File { path, .. } | Code::Unreadable { path }, _) => {
                     let function = format!("{}+{address:#x}", file_name(path));
@@ -110,16 +111,34 @@ fn locate(binary: &Binary, path: &str, address: u64) -> Vec<Location> {
 
 /// CPython writes `py::Class.method:/path/file.py`.
 fn generated(name: &str) -> (&'static str, Vec<Location>) {
-    let (module, function, file) = match name.strip_prefix("py::").and_then(|it| it.split_once(':')) {
-        // Every file's top level has this name.
-        Some(("<module>", file)) => {
-            (Frame::PYTHON, format!("<module {}>", file_name(file)), Some(file.into()))
-        }
-        Some((function, file)) => (Frame::PYTHON, function.into(), Some(file.into())),
-        None if name.is_empty() => ("[generated]", "[generated code]".into(), None),
-        None => ("[generated]", rankscope_symbols::demangle(name), None),
+    let (module, function) = match name.strip_prefix("py::").and_then(|it| it.split_once(':')) {
+        Some((function, file)) => return (Frame::PYTHON, vec![python(function, file, 0)]),
+        None if name.is_empty() => ("[generated]", "[generated code]".into()),
+        None => ("[generated]", rankscope_symbols::demangle(name)),
     };
-    (module, vec![Location { function, file, named: !name.is_empty(), ..Location::default() }])
+    (module, vec![Location { function, named: !name.is_empty(), ..Location::default() }])
+}
+
+fn python(function: &str, file: &str, line: u32) -> Location {
+    Location {
+        // Every file's top level has this name.
+        function: if function == "<module>" {
+            format!("<module {}>", file_name(file))
+        } else {
+            function.into()
+        },
+        file: Some(file.into()).filter(|_| !file.is_empty()),
+        line: Some(line).filter(|&line| line > 0),
+        named: true,
+        inlined: false,
+    }
+}
+
+/// Names a call site by its line of Python.
+pub fn name_python_site(writer: &mut RankWriter, id: StringId, function: &str, file: &str, line: u32) {
+    writer.set_string(id, format!("{file}:{line}"));
+    let frame = writer.frame(frame_at(&python(function, file, line), Frame::PYTHON));
+    writer.set_site(id, frame);
 }
 
 fn file_name(path: &str) -> &str {

@@ -22,6 +22,8 @@ pub struct Handles {
     pub requests: Requests,
     /// In order of number. NCCL's have the numbers between.
     communicators: Vec<Communicator>,
+    /// Those of gloo, whose members only the merge can tell.
+    groups: Vec<CommunicatorId>,
     /// Of communicators and their dependents.
     meanings: HandleHistory<CommunicatorId>,
 }
@@ -47,6 +49,11 @@ impl Handles {
         self.meanings.define(definition.handle, time, communicator.id);
         self.communicators.push(communicator);
         Ok(())
+    }
+
+    pub fn define_group(&mut self, handle: u64, time: NodeTime, id: CommunicatorId) {
+        self.groups.push(id);
+        self.meanings.define(handle, time, id);
     }
 
     /// Gives it a communicator of its own, unless it has nobody to be matched with. Each rank may open thousands of
@@ -190,6 +197,9 @@ impl Handles {
 
     fn peer(&self, communicator: CommunicatorId, peer: i32) -> Peer {
         let world_rank = || {
+            if self.groups.contains(&communicator) {
+                return peer.try_into().ok();
+            }
             let Communicator { members, remote, .. } = self.communicator(communicator)?;
             if remote.is_empty() { members } else { remote }.get(peer.try_into().ok()?)
         };

@@ -38,7 +38,7 @@ pub fn launch(variables: &BTreeMap<String, String>) -> String {
 }
 
 /// Ranks that a program starts by itself, as `torch.multiprocessing.spawn` does, have no launcher's
-/// variables or only their parent's. Their largest NCCL communicator then says who they are.
+/// variables or only their parent's. Their largest communicator of NCCL or gloo then says who they are.
 pub fn take_from_nccl(info: &mut ProcessInfo, process: &Process, member: Option<&Membership>) {
     let is_unnamed = info.mpi_library.is_none() && (info.ranks == 1 || process.is_offshoot);
     if let Some(member) = member.filter(|member| is_unnamed && member.size > info.ranks) {

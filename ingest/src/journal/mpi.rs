@@ -1,14 +1,18 @@
-//! Turns MPI records into events.
+//! Turns the records of MPI and gloo into events.
 
 use anyhow::Result;
+use rankscope_spool::gloo;
 use rankscope_spool::mpi::Part;
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::{Module, dropped};
 use rankscope_trace::{Event, NodeTime, RankWriter, Skipped, StringId, Track};
 use rustc_hash::FxHashMap;
 
-use super::frames::Builds;
+use super::frames::{self, Builds};
 use super::handles::Handles;
+
+/// How long Python may take to print an exception and exit.
+const FAILING_NS: i64 = 5_000_000_000;
 
 #[derive(Default)]
 pub struct MpiEvents {
@@ -16,6 +20,10 @@ pub struct MpiEvents {
     /// Each name, and its number once an event has used it.
     functions: Vec<(String, Option<StringId>)>,
     sites: FxHashMap<u64, StringId>,
+    /// The function, file and line of those that are not addresses.
+    pub python_sites: FxHashMap<u64, (String, String, u32)>,
+    /// A wait that ended in an error, with its thread and record, until it is known whether the rank went on.
+    failed: Option<(u32, Vec<u64>)>,
     first_thread: Option<u32>,
     /// By thread, the parts that came ahead of their call.
     early_parts: FxHashMap<u32, Vec<u64>>,
@@ -28,10 +36,13 @@ impl MpiEvents {
         self.functions = names.into_iter().map(|name| (name, None)).collect();
     }
 
-    pub fn function_name(&self, function: usize) -> String {
-        self.functions
-            .get(function)
-            .map_or_else(|| format!("MPI function {function}"), |(name, _)| name.clone())
+    pub fn function(&self, number: usize) -> (rankscope_trace::Kind, String) {
+        let mpi = || {
+            self.functions
+                .get(number)
+                .map_or_else(|| format!("MPI function {number}"), |(name, _)| name.clone())
+        };
+        (kind_of(number), gloo::Function::of(number).map_or_else(mpi, |it| it.name().into()))
     }
 
     pub fn add_dropped(&mut self, thread: u32, record: &[u64]) {
@@ -61,11 +72,39 @@ impl MpiEvents {
         record: &[u64],
         unfinished: bool,
     ) -> Result<()> {
-        let &[header, start, end, site, ref parts @ ..] = record else { return Ok(()) };
+        let &[header, _, _, _, ref parts @ ..] = record else { return Ok(()) };
         if Header(header).kind() == Some(Kind::MpiParts) {
             self.early_parts.entry(thread).or_default().extend(parts);
             return Ok(());
         }
+        let has_failed = Header(header).detail() == gloo::Function::FailedWait.number();
+        if self.failed.as_ref().is_some_and(|(own, _)| *own == thread || has_failed) {
+            self.end_failure(writer, None)?;
+        }
+        if has_failed {
+            self.failed = Some((thread, record.into()));
+            return Ok(());
+        }
+        self.write_call(writer, thread, record, unfinished)
+    }
+
+    /// A rank that ends soon after a wait has failed, as at gloo's timeout, is taken to have ended in that wait.
+    pub fn end_failure(&mut self, writer: &mut RankWriter, rank_end: Option<NodeTime>) -> Result<()> {
+        let Some((thread, record)) = self.failed.take() else { return Ok(()) };
+        let is_last = rank_end.is_some_and(|end| end - NodeTime::from_ns(record[2]) < FAILING_NS);
+        self.write_call(writer, thread, if is_last { &record } else { &record[..4] }, is_last)
+    }
+
+    fn write_call(
+        &mut self,
+        writer: &mut RankWriter,
+        thread: u32,
+        record: &[u64],
+        unfinished: bool,
+    ) -> Result<()> {
+        let &[header, start, end, site, ref parts @ ..] = record else { return Ok(()) };
+        let is_done = Header(header).detail() == gloo::Function::Done.number();
+        let (owner, site) = if is_done { (site as u32, 0) } else { (thread, site) };
         self.handles.requests.is_threaded |= *self.first_thread.get_or_insert(thread) != thread;
         let (start, end) = (NodeTime::from_ns(start), NodeTime::from_ns(end));
         let mut event =
@@ -76,7 +115,7 @@ impl MpiEvents {
                 self.handles.apply(part, &mut event);
             }
         }
-        writer.add(Track::on_thread(rankscope_trace::Kind::Mpi, thread), event)
+        writer.add(Track::on_thread(kind_of(Header(header).detail().into()), owner), event)
     }
 
     /// A run that mixes functions becomes one event for each, which share its time by their counts.
@@ -108,7 +147,7 @@ impl MpiEvents {
     fn event(&mut self, writer: &mut RankWriter, function: usize, site: u64) -> Event<NodeTime> {
         let name = match self.functions.get_mut(function) {
             Some((name, id)) => *id.get_or_insert_with(|| writer.intern(name)),
-            None => writer.intern(&self.function_name(function)),
+            None => writer.intern(&self.function(function).1),
         };
         Event { name, site: self.site(writer, site), ..Event::default() }
     }
@@ -123,8 +162,19 @@ impl MpiEvents {
     }
 
     pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module], builds: &Builds) {
-        self.sites
-            .iter()
-            .for_each(|(&address, &id)| super::frames::name_site(writer, id, address, modules, builds));
+        for (address, &id) in &self.sites {
+            match self.python_sites.get(address) {
+                Some((function, file, line)) => frames::name_python_site(writer, id, function, file, *line),
+                None => frames::name_site(writer, id, *address, modules, builds),
+            }
+        }
+    }
+}
+
+fn kind_of(function: usize) -> rankscope_trace::Kind {
+    if gloo::Function::of(function).is_some() {
+        rankscope_trace::Kind::Gloo
+    } else {
+        rankscope_trace::Kind::Mpi
     }
 }

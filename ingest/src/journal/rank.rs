@@ -94,9 +94,10 @@ pub fn build(
     let last =
         frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
 
-    let Builder { mut writer, mut info, mpi, gpu, nvtx, modules, own_readings, .. } = builder;
+    let Builder { mut writer, mut info, mut mpi, gpu, nvtx, modules, own_readings, .. } = builder;
     writer.set_readings(&super::readings::join(readings, own_readings))?;
     info.end = info.end.max(end_of(&last, death));
+    mpi.end_failure(&mut writer, Some(info.end))?;
     info.ending = match last {
         Frame { exited_ns: 1.., .. } => Ending::Exited,
         Frame { content: Content::LastRecords, .. } => Ending::Killed,
@@ -223,7 +224,7 @@ impl Builder {
     }
 
     fn add_totals(&mut self, detail_end: NodeTime, slots: &[u64]) {
-        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Mpi, Nccl, Openacc, Range};
+        use rankscope_trace::Kind::{CudaApi, Kernel, Memcpy, Memset, Nccl, Openacc, Range};
         const OTHERS: [(rankscope_trace::Kind, &str); 7] = [
             (Kernel, "all kernels"),
             (Memcpy, "all copies"),
@@ -238,7 +239,7 @@ impl Builder {
         {
             let named = match slot.checked_sub(budget::GPU_WORK_SLOT) {
                 Some(index) => OTHERS.get(index).map(|&(kind, name)| (kind, name.into())),
-                None => Some((Mpi, self.mpi.function_name(slot))),
+                None => Some(self.mpi.function(slot)),
             };
             match named {
                 Some((kind, name)) => self.info.late_totals.push(Total { kind, name, count, time_ns }),
@@ -283,6 +284,14 @@ impl Builder {
             Definition::NcclCommunicator { time_ns, handle, membership } => {
                 let time = NodeTime::from_ns(time_ns);
                 self.gpu.nccl.communicators.define(&mut self.writer, time, handle, membership)?
+            }
+            Definition::GlooGroup { time_ns, handle, membership } => {
+                if let Some(member) = self.gpu.nccl.communicators.join(&mut self.writer, membership)? {
+                    self.mpi.handles.define_group(handle, NodeTime::from_ns(time_ns), member.id);
+                }
+            }
+            Definition::PythonSite { site, function, file, line } => {
+                self.mpi.python_sites.insert(site, (function, file, line));
             }
             Definition::Module(module) => self.modules.push(module),
             Definition::Text { id, text } => self.gpu.define_text(id, text),

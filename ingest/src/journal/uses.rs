@@ -8,7 +8,7 @@ use super::records::Frames;
 
 #[derive(Clone, Copy, Default)]
 pub struct Uses {
-    /// It used MPI or NCCL.
+    /// It used MPI, NCCL or gloo.
     pub communicates: bool,
     /// It did so as one of several ranks. That settles its part, and the fields below may be false for it.
     pub has_peers: bool,
@@ -38,6 +38,10 @@ impl Uses {
                 Some(Definition::NcclCommunicator { membership: member, .. }) => {
                     self.communicates = true;
                     self.has_peers |= member.is_some_and(|member| member.size > 1);
+                }
+                Some(Definition::GlooGroup { membership, .. }) => {
+                    self.communicates = true;
+                    self.has_peers |= membership.size > 1;
                 }
                 _ => {}
             },

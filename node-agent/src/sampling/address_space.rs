@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
+use rankscope_cpython::Remote;
 use rankscope_spool::clock::now_ns;
 use rankscope_symbols::binaries::{self, Opened};
 use rankscope_symbols::{Bytes, Elf};
-use rankscope_trace::StackId;
 use rankscope_trace::agent_frames::{Code, Numbered};
-use rustc_hash::FxHashMap;
+use rankscope_trace::{Frame, StackId};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::perf_map::PerfMap;
 use super::procfs::{self, Mapping};
+use super::python::{Place, Python, PythonThread};
 use super::registers::{self, Cache, Registers, Unwinder};
 
 const MAX_FRAMES: usize = 1024;
@@ -22,12 +24,29 @@ const REREAD_PERIOD_NS: u64 = 200_000_000;
 const MOST_DOUBLINGS: u32 = 7;
 /// Past this many, known stacks and addresses are forgotten. One that comes again gets a new number.
 const MOST_REMEMBERED: usize = 100_000;
+const FORBIDDEN: &str = "the agent may not read the job's memory, as where kernel.yama.ptrace_scope is 2 or more, or 1 in a \
+                         container with pids of its own";
 
 /// What all processes' unwinding shares.
 #[derive(Default)]
 pub struct Unwinding {
     cache: Cache,
-    frames: Vec<(u32, u64)>,
+    frames: Vec<Place>,
+    memory: Remote,
+}
+
+/// When a native stack was taken, as seen from the latest reading of its thread's Python frames.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// Just before.
+    Running,
+    /// In the same sleep.
+    Blocked {
+        futex: Option<u64>,
+    },
+    /// Since the reading before.
+    Earlier,
+    Unread,
 }
 
 /// What a mapping turned out to hold, once a stack had led into it.
@@ -48,9 +67,16 @@ pub struct AddressSpace {
     files: BTreeMap<u64, Arc<Opened>>,
     unwinder: Unwinder<Bytes>,
     perf_map: PerfMap,
+    python: Option<Python>,
+    /// The mappings that may hold an interpreter, and have not been looked into.
+    maybe_python: Vec<u64>,
+    /// Why Python functions have no names, until the journal has been told.
+    pub python_failure: Option<String>,
     code_numbers: FxHashMap<Code, u32>,
-    /// By address: the number of its code, and whether it is a Python function.
-    generated: FxHashMap<u64, (u32, bool)>,
+    /// By address, the number of its code.
+    generated: FxHashMap<u64, u32>,
+    /// Those of them that stand for a Python function.
+    trampolines: FxHashSet<u32>,
     stack_numbers: FxHashMap<(u32, u32, u64), u32>,
     pub codes: Numbered<Code>,
     pub stacks: Numbered<(u32, u32, u64)>,
@@ -87,6 +113,9 @@ impl AddressSpace {
             self.files.remove(&start);
             self.unwinder.remove_module(start);
         }
+        let file = mapping.path.rsplit('/').next().unwrap_or_default();
+        self.maybe_python
+            .extend(file.trim_start_matches("lib").starts_with("python").then_some(mapping.start));
         self.mappings.insert(mapping.start, (mapping, None));
     }
 
@@ -94,6 +123,66 @@ impl AddressSpace {
     pub fn exec(&mut self) {
         (self.mappings, self.files, self.unwinder, self.generated, self.read_ns, self.vain_reads) =
             Default::default();
+        (self.python, self.maybe_python) = Default::default();
+    }
+
+    /// Whether the process has an interpreter whose stacks can be read.
+    pub fn find_python(&mut self, Unwinding { memory, .. }: &mut Unwinding) -> bool {
+        while let Some(start) = self.maybe_python.pop().filter(|_| self.python.is_none()) {
+            let Some((Content::File(code, bias), file)) = self.content_at(start).zip(self.files.get(&start))
+            else {
+                continue;
+            };
+            match Python::find(&file.elf, code, bias, memory.of(self.pid)) {
+                Some(Ok(python)) => self.python = Some(python),
+                Some(Err(why)) => self.give_up_python(why),
+                None if memory.is_forbidden => self.give_up_python(FORBIDDEN),
+                None => {}
+            }
+        }
+        self.python.is_some()
+    }
+
+    fn give_up_python(&mut self, why: impl std::fmt::Display) {
+        (self.python, self.python_failure) = (None, Some(format!("Python's functions have no names: {why}")));
+    }
+
+    /// Reads the frames of the thread that has this number in its own namespace.
+    pub fn read_python(
+        &mut self,
+        thread: (u32, &mut PythonThread),
+        Unwinding { memory, .. }: &mut Unwinding,
+    ) {
+        let Some(mut python) = self.python.take() else { return };
+        python.read(thread, memory.of(self.pid), |code| {
+            self.number(Code::Python { name: code.name.clone(), file: code.file.clone() })
+        });
+        if memory.is_forbidden { self.give_up_python(FORBIDDEN) } else { self.python = Some(python) }
+    }
+
+    fn add_python(&mut self, frames: &mut Vec<Place>, thread: &mut PythonThread, moment: Moment) {
+        let Some(python) = &self.python else { return };
+        let (is_in_loop, is_fresh) = (frames.iter().any(|it| python.is_loop(it)), moment != Moment::Earlier);
+        thread.runs_python |= is_in_loop;
+        if moment == Moment::Unread || !thread.has_frames(is_fresh) {
+            return;
+        }
+        // A perf map's names would double the frames.
+        frames.retain(|(code, _)| !self.trampolines.contains(code));
+        let state = match moment {
+            Moment::Blocked { futex: Some(address) } if python.runtime.contains(&address) => Some(Frame::GIL),
+            Moment::Running if thread.is_collecting && python.is_within(frames) => {
+                Some(Frame::GARBAGE_COLLECTION)
+            }
+            _ => None,
+        };
+        if state.is_some() {
+            frames.drain(..frames.iter().position(|it| python.is_loop(it)).unwrap_or(frames.len()));
+        }
+        *frames = python.weave(frames, thread, is_fresh);
+        if let Some(name) = state {
+            frames.insert(0, (self.number(Code::Python { name: name.into(), file: String::new() }), 0));
+        }
     }
 
     /// Follows a stack for as far as `read` and the unwind tables reach.
@@ -102,7 +191,8 @@ impl AddressSpace {
         pc: u64,
         mut registers: Registers,
         read: &mut impl FnMut(u64) -> Result<u64, ()>,
-        Unwinding { cache, frames }: &mut Unwinding,
+        python: Option<(&mut PythonThread, Moment)>,
+        Unwinding { cache, frames, .. }: &mut Unwinding,
     ) -> StackId {
         frames.clear();
         let mut next = Some(FrameAddress::InstructionPointer(pc));
@@ -111,8 +201,8 @@ impl AddressSpace {
             let (code, place, is_trampoline) = match self.content_at(address) {
                 Some(Content::File(code, bias)) => (code, address.wrapping_sub(bias), false),
                 Some(Content::Generated) => {
-                    let (code, is_python) = self.generated_at(address);
-                    (code, 0, is_python && frame.is_return_address())
+                    let code = self.generated_at(address);
+                    (code, 0, self.trampolines.contains(&code) && frame.is_return_address())
                 }
                 None => break,
             };
@@ -122,6 +212,9 @@ impl AddressSpace {
                 false => self.unwinder.unwind_frame(frame, &mut registers, cache, read).ok().flatten(),
             };
             next = caller.and_then(FrameAddress::from_return_address);
+        }
+        if let Some((thread, moment)) = python {
+            self.add_python(frames, thread, moment);
         }
         self.number_stack(frames)
     }
@@ -188,12 +281,13 @@ impl AddressSpace {
         Content::File(self.number(Code::File { path: name, build }), bias)
     }
 
-    fn generated_at(&mut self, address: u64) -> (u32, bool) {
+    fn generated_at(&mut self, address: u64) -> u32 {
         self.generated.get(&address).copied().unwrap_or_else(|| {
             let name = self.perf_map.name(self.pid, address).unwrap_or_default().to_owned();
             let is_python = name.starts_with("py::");
-            let found = (self.number(Code::Generated { name }), is_python);
-            *self.generated.entry(address).or_insert(found)
+            let code = self.number(Code::Generated { name });
+            self.trampolines.extend(is_python.then_some(code));
+            *self.generated.entry(address).or_insert(code)
         })
     }
 

@@ -5,7 +5,8 @@ use std::os::unix::fs::FileExt;
 
 use rankscope_trace::{StackId, State};
 
-use super::address_space::{AddressSpace, Unwinding};
+use super::address_space::{AddressSpace, Moment, Unwinding};
+use super::python::PythonThread;
 use super::{procfs, registers};
 
 const PAGE_BYTES: usize = 4096;
@@ -36,6 +37,7 @@ const ON_FILES: [libc::c_long; 8] = [
 pub fn look(
     pid: u32,
     thread: u32,
+    (own_id, python): (u32, &mut PythonThread),
     space: &mut AddressSpace,
     unwinding: &mut Unwinding,
 ) -> Option<(State, StackId)> {
@@ -56,7 +58,15 @@ pub fn look(
         || ON_DESCRIPTOR.contains(&number) && words.first().is_some_and(is_file);
     let stack = match (&words[..], File::open(format!("/proc/{pid}/mem"))) {
         (&[.., sp, pc], Ok(memory)) => {
-            space.unwind(pc, registers::from_blocked(pc, sp), &mut reader(&memory), unwinding)
+            space.read_python((own_id, python), unwinding);
+            let moment = Moment::Blocked { futex: Some(words[0]).filter(|_| number == libc::SYS_futex) };
+            space.unwind(
+                pc,
+                registers::from_blocked(pc, sp),
+                &mut reader(&memory),
+                Some((python, moment)),
+                unwinding,
+            )
         }
         _ => StackId(0),
     };

@@ -49,7 +49,7 @@ impl Extras {
                 let mut read = |address: u64| {
                     stack.get(address.checked_sub(sp).ok_or(())? as usize / 8).copied().ok_or(())
                 };
-                let stack = space.unwind(pc, registers, &mut read, &mut node.unwinding);
+                let stack = space.unwind(pc, registers, &mut read, None, &mut node.unwinding);
                 batch.note_fault(stack, time_ns.wrapping_add_signed(node.clock_offset_ns));
             }
         });

@@ -4,6 +4,7 @@
 //! rank's rings last.
 
 mod address_space;
+mod alarm;
 mod blocked;
 mod budget;
 pub(crate) mod container;
@@ -16,6 +17,7 @@ mod perf;
 mod perf_map;
 mod process;
 mod procfs;
+mod python;
 mod rate;
 mod registers;
 mod ring;
@@ -23,13 +25,16 @@ mod thread;
 mod thread_time;
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::io::{PipeWriter, Write};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use rankscope_spool::ProcessKey;
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::{Frame, Writer};
 
+use self::alarm::Alarm;
 use self::budget::Budget;
 use self::node::Node;
 use self::process::Process;
@@ -38,6 +43,8 @@ use self::process::Process;
 pub struct Sampler {
     /// Processes that have registered, each with how many bytes its samples may take.
     requests: Sender<(ProcessKey, u64)>,
+    /// Gets a byte after each request.
+    alarm: PipeWriter,
     batches: Receiver<(Frame, Vec<u8>)>,
     thread: JoinHandle<()>,
 }
@@ -45,14 +52,20 @@ pub struct Sampler {
 impl Sampler {
     pub fn start() -> std::io::Result<Sampler> {
         let ((requests, requested), (finished, batches)) = (mpsc::channel(), mpsc::channel());
-        let thread =
-            std::thread::Builder::new().name("sampler".into()).spawn(move || run(&requested, finished))?;
-        Ok(Sampler { requests, batches, thread })
+        let (own_alarm, alarm) = Alarm::new()?;
+        let work = move || run(&requested, Node::new(finished, own_alarm));
+        Ok(Sampler {
+            requests,
+            alarm,
+            batches,
+            thread: std::thread::Builder::new().name("sampler".into()).spawn(work)?,
+        })
     }
 
     /// Samples a process and those that it starts, until they end.
     pub fn watch(&self, process: ProcessKey, allowance_bytes: u64) {
         let _ = self.requests.send((process, allowance_bytes));
+        let _ = (&self.alarm).write(&[0]);
     }
 
     /// Writes what has been sampled. A batch that cannot be written is dropped, and shows as lost.
@@ -62,24 +75,32 @@ impl Sampler {
 
     /// Stops, and writes the rest. Returns false if the sampler had failed.
     pub fn finish(self, journal: &mut Writer) -> bool {
-        drop(self.requests);
+        drop((self.requests, self.alarm));
         self.batches.iter().for_each(|(frame, payload)| drop(journal.append(&frame, &payload)));
         self.thread.join().is_ok()
     }
 }
 
-fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>) {
-    let mut node = Node::new(batches);
-    let mut processes: BTreeMap<u32, Process> = BTreeMap::new();
+fn run(requests: &Receiver<(ProcessKey, u64)>, mut node: Node) {
+    alarm::ask_for_short_slices();
+    let (mut processes, mut ticked) = (BTreeMap::<u32, Process>::new(), Instant::now());
+    let mut rest = None::<std::time::Duration>;
     loop {
-        let first = match processes.values().map(|process| process.rate.rest()).min() {
-            None => requests.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            Some(rest) => requests.recv_timeout(rest),
-        };
+        let sampled = node.alarm.sleep(rest.map(|rest| rest.saturating_sub(ticked.elapsed())));
+        for &(pid, thread) in &sampled {
+            processes.get_mut(&pid).into_iter().for_each(|process| process.drain(thread, &mut node));
+        }
+        let first = requests.try_recv();
+        // A tick that is nearly due costs less now than with a waking of its own.
+        let is_due =
+            rest.is_some_and(|rest| ticked.elapsed() >= if sampled.is_empty() { rest } else { rest * 3 / 4 });
+        if first == Err(TryRecvError::Empty) && !is_due {
+            continue;
+        }
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
             add_rank(&mut processes, key, Budget::new(allowance_bytes), &mut node);
         }
-        let is_last = first == Err(RecvTimeoutError::Disconnected);
+        let is_last = first == Err(TryRecvError::Disconnected);
         node.process_count = processes.len();
         let mut children = Vec::new();
         processes.retain(|_, process| process.tick(&mut node, &mut children, is_last));
@@ -92,6 +113,7 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, batches: Sender<(Frame, Vec<u8>)>
                 processes.insert(pid, child);
             }
         }
+        (rest, ticked) = (processes.values().map(|process| process.rate.rest()).min(), Instant::now());
     }
 }
 

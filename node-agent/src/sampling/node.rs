@@ -7,10 +7,12 @@ use rankscope_spool::journal::Frame;
 use rankscope_trace::cpu::CpuSet;
 
 use super::address_space::Unwinding;
+use super::alarm::Alarm;
 use super::locked_memory::LockedMemory;
 use super::procfs;
 
 pub struct Node {
+    pub alarm: Alarm,
     pub memory: LockedMemory,
     pub unwinding: Unwinding,
     pub scratch: Vec<u64>,
@@ -26,9 +28,10 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(batches: Sender<(Frame, Vec<u8>)>) -> Node {
+    pub fn new(batches: Sender<(Frame, Vec<u8>)>, alarm: Alarm) -> Node {
         let cpus = procfs::online_cpus();
         Node {
+            alarm,
             memory: LockedMemory::of_user(cpus),
             unwinding: Unwinding::default(),
             scratch: Vec::new(),

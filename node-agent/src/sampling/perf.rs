@@ -20,6 +20,8 @@ pub struct Shape {
     pub stack_bytes: usize,
     /// A power of two, and at least a page.
     pub ring_bytes: usize,
+    /// Whether each sample wakes the agent.
+    pub is_urgent: bool,
 }
 
 /// What the kernel reports.
@@ -47,6 +49,8 @@ pub struct Event {
     pub shape: Shape,
     pub sees_kernel: bool,
     ring: Ring,
+    /// Kept only for an urgent one, since a node may have more threads than the agent may have descriptors.
+    pub file: Option<OwnedFd>,
 }
 
 /// What kept an event from opening.
@@ -63,12 +67,29 @@ impl Event {
         let opened = open(thread, shape, true).map(|file| (file, true));
         let (file, sees_kernel) =
             opened.or_else(|_| open(thread, shape, false).map(|file| (file, false))).map_err(refusal)?;
-        Ok(Event { shape, sees_kernel, ring: Ring::map(&file, shape.ring_bytes).or(Err(Refusal::NoMemory))? })
+        let ring = Ring::map(&file, shape.ring_bytes).or(Err(Refusal::NoMemory))?;
+        Ok(Event { shape, sees_kernel, ring, file: shape.is_urgent.then_some(file) })
     }
 
     /// How many bytes wait to be read.
     pub fn unread_bytes(&self) -> usize {
         self.ring.unread_bytes()
+    }
+
+    /// The time of the latest unread sample, and for how long the thread has run between that and `now_ns`.
+    pub fn latest_sample(&self, scratch: &mut Vec<u64>, now_ns: u64) -> Option<(u64, u64)> {
+        let (mut latest, mut ran_ns, mut running_since) = (None, 0, None);
+        self.ring.peek(scratch, |header, words| match parse(header, words) {
+            Some((time_ns, Record::Sample { .. })) => {
+                (latest, ran_ns, running_since) = (Some(time_ns), 0, Some(time_ns))
+            }
+            Some((time_ns, Record::SwitchIn)) => running_since = Some(time_ns),
+            Some((time_ns, Record::SwitchOut { .. })) => {
+                ran_ns += running_since.take().map_or(0, |since_ns| time_ns.saturating_sub(since_ns))
+            }
+            _ => {}
+        });
+        Some((latest?, ran_ns + running_since.map_or(0, |since_ns| now_ns.saturating_sub(since_ns))))
     }
 
     /// Hands over each new record with its time on the kernel's own raw clock.
@@ -96,6 +117,7 @@ fn open(thread: u32, shape: Shape, sees_kernel: bool) -> io::Result<OwnedFd> {
         ..perf_event_attr::default()
     };
     attributes.sample_period = shape.period_ns;
+    attributes.wakeup_events = shape.is_urgent.into();
     attributes.set_exclude_kernel((!sees_kernel).into());
     attributes.set_exclude_hv(1);
     attributes.set_mmap(1);

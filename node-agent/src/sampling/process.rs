@@ -44,6 +44,8 @@ pub struct Process {
     sequence: u64,
     next_survey_ns: u64,
     next_placement_ns: u64,
+    /// What was found between two ticks.
+    news: News,
     is_forbidden: bool,
     has_stopped: bool,
 }
@@ -64,6 +66,7 @@ impl Process {
             sequence: 0,
             next_survey_ns: 0,
             next_placement_ns: 0,
+            news: News::default(),
             is_forbidden: false,
             has_stopped: false,
         }
@@ -94,16 +97,22 @@ impl Process {
         self.threads.values_mut().for_each(|thread| thread.detach(node));
     }
 
+    /// Reads one thread's new samples, between two ticks.
+    pub fn drain(&mut self, thread: u32, node: &mut Node) {
+        self.threads.get_mut(&thread).map(|thread| thread.drain(&mut self.space, node, &mut self.news));
+    }
+
     /// Does what is due, and adds the process's new children to `found`. Returns whether there is more to come.
     pub fn tick(&mut self, node: &mut Node, found: &mut Vec<(u32, u32)>, is_last: bool) -> bool {
         let (now_ns, slowdown) = (now_ns(), self.budget.slowdown());
-        let period_ns = self.rate.period_ns() * slowdown.unwrap_or(1);
+        let period_ns =
+            self.rate.period_ns(self.space.find_python(&mut node.unwinding)) * slowdown.unwrap_or(1);
         let is_due =
             is_last || now_ns - self.batch.since_ns >= FLUSH_PERIOD_NS * slowdown.unwrap_or(1).min(8);
         // Looking costs the agent more than a sample does, so on a full node each process has to wait longer.
         let spacing_ns = 5_000_000 * node.process_count.div_ceil(4) as u64;
 
-        let mut news = News::default();
+        let mut news = std::mem::take(&mut self.news);
         for thread in self.threads.values_mut() {
             let complete_ns = thread.drain(&mut self.space, node, &mut news);
             thread.look(spacing_ns, &mut self.space, node, &mut news);
@@ -252,6 +261,7 @@ impl Process {
         let time_ns = now_ns();
         let mut batch = std::mem::replace(&mut self.batch, Batch { since_ns: time_ns, ..Batch::default() });
         (batch.codes, batch.stacks) = (self.space.codes.take(), self.space.stacks.take());
+        batch.notes.extend(self.space.python_failure.take());
         batch.ancestors.clone_from(&self.ancestors);
         for thread in self.threads.values_mut() {
             batch.threads.extend(thread.time.samples.take());

@@ -43,8 +43,9 @@ impl SamplingRate {
         self.is_calm = now_ns - self.stirred_ns >= CALM_AFTER_NS;
     }
 
-    pub fn period_ns(&self) -> u64 {
-        self.stage().period_ns
+    /// A sample of Python wakes the agent, so those are never taken densely.
+    pub fn period_ns(&self, is_python: bool) -> u64 {
+        if is_python { LATER } else { self.stage() }.period_ns
     }
 
     pub fn rest(&self) -> Duration {
@@ -73,7 +74,7 @@ mod tests {
             let mut rate = SamplingRate::new(0);
             let mut is_close_after = |now_ms: u64, news: &News| {
                 rate.observe(now_ms * MS, news);
-                rate.rest().as_nanos() < u128::from(3 * rate.period_ns())
+                rate.rest().as_nanos() < u128::from(3 * rate.period_ns(false))
             };
             let computing = News { samples, ..News::default() };
             assert!(is_close_after(999, &computing) && !is_close_after(1000, &computing));

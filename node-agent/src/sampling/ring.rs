@@ -50,7 +50,12 @@ impl Ring {
     }
 
     /// Hands over each new record, as its header and the words after that.
-    pub fn read(&self, scratch: &mut Vec<u64>, mut visit: impl FnMut(perf_event_header, &[u64])) {
+    pub fn read(&self, scratch: &mut Vec<u64>, visit: impl FnMut(perf_event_header, &[u64])) {
+        self.tail().store(self.peek(scratch, visit), Release);
+    }
+
+    /// The same, but they stay in the ring. Returns where they end.
+    pub fn peek(&self, scratch: &mut Vec<u64>, mut visit: impl FnMut(perf_event_header, &[u64])) -> u64 {
         let (head, mut tail) = (self.head().load(Acquire) / 8, self.tail().load(Relaxed) / 8);
         let ring_words = (self.memory.len() - self.page_bytes) / 8;
         // SAFETY: these words lie in the ring between tail and head, which the kernel leaves alone.
@@ -75,7 +80,7 @@ impl Ring {
             visit(header, &record[1..]);
             tail += words as u64;
         }
-        self.tail().store(head * 8, Release);
+        head * 8
     }
 
     /// How many bytes the kernel has written.

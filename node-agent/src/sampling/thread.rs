@@ -4,10 +4,11 @@ use rankscope_spool::clock::now_ns;
 use rankscope_trace::cpu::{CpuSet, ThreadPlacement};
 use rankscope_trace::{StackId, State};
 
-use super::address_space::AddressSpace;
+use super::address_space::{AddressSpace, Moment};
 use super::locked_memory::SMALLEST_RING;
 use super::node::Node;
 use super::perf::{Event, Record, Refusal, Shape};
+use super::python::PythonThread;
 use super::thread_time::{RunState, ThreadTime};
 use super::{blocked, container, procfs, registers};
 
@@ -19,11 +20,14 @@ const MAIN_RING_BYTES: usize = 512 << 10;
 const ROOMY_SAMPLES: usize = 28;
 /// So that the main thread's sleeps can be set against other clocks than its own events.
 const MAIN_PIECE_NS: u64 = 10_000_000;
+/// Python frames that are read after the thread has run on for longer than this are not taken for the sample's.
+const FRESH_NS: u64 = 1_000_000;
 
 pub struct Thread {
     pid: u32,
     id: u32,
     event: Option<Event>,
+    python: PythonThread,
     pub time: ThreadTime,
     pub has_ended: bool,
     /// It was refused a ring, or had to give its own up.
@@ -57,6 +61,7 @@ impl Thread {
             pid,
             id,
             event: None,
+            python: PythonThread::default(),
             time: ThreadTime::new(own_id, run_state_of(state), now_ns, longest_ns),
             has_ended: false,
             lacks_memory: false,
@@ -89,7 +94,7 @@ impl Thread {
     pub fn attach(&mut self, period_ns: u64, node: &mut Node) -> Result<(), Refusal> {
         let is_main = self.id == self.pid;
         let ring_bytes = node.memory.affordable(if is_main { MAIN_RING_BYTES } else { SMALLEST_RING });
-        let shape = Shape { period_ns, stack_bytes: FIRST_STACK_BYTES, ring_bytes };
+        let shape = Shape { period_ns, stack_bytes: FIRST_STACK_BYTES, ring_bytes, is_urgent: false };
         let has_turn = is_main || !node.is_starving();
         let opened = if has_turn { node.memory.open(self.id, shape) } else { Err(Refusal::NoMemory) };
         self.lacks_memory = matches!(opened, Err(Refusal::NoMemory));
@@ -125,11 +130,24 @@ impl Thread {
         let began_ns = now_ns();
         let Some(event) = &self.event else { return began_ns };
         let (unread_bytes, shape) = (event.unread_bytes(), event.shape);
+        // Before anything else, since the thread runs on.
+        let raw_ns = began_ns.wrapping_add_signed(-node.clock_offset_ns);
+        let latest =
+            self.python.runs_python.then(|| event.latest_sample(&mut node.scratch, raw_ns)).flatten();
+        if latest.is_some() {
+            space.read_python((self.placement.thread, &mut self.python), &mut node.unwinding);
+        }
         event.read(&mut node.scratch, |time_ns, record| {
+            let moment = latest.filter(|&(latest_ns, _)| time_ns <= latest_ns).map(|(latest_ns, ran_ns)| {
+                if time_ns == latest_ns && ran_ns <= FRESH_NS { Moment::Running } else { Moment::Earlier }
+            });
             let time_ns = time_ns.wrapping_add_signed(node.clock_offset_ns);
             match record {
                 Record::Map(mapping) => space.map(mapping),
-                Record::Exec => space.exec(),
+                Record::Exec => {
+                    space.exec();
+                    self.python = PythonThread::default();
+                }
                 Record::Fork { pid } if pid == self.pid => news.has_new_threads = true,
                 Record::Fork { pid } => news.children.push(pid),
                 Record::Exit => {
@@ -150,7 +168,8 @@ impl Thread {
                             is_cut_short |= word.is_none() && address - sp < MOST_STACK_BYTES as u64;
                             word.copied().ok_or(())
                         };
-                        space.unwind(pc, registers, &mut read, &mut node.unwinding)
+                        let python = Some((&mut self.python, moment.unwrap_or(Moment::Unread)));
+                        space.unwind(pc, registers, &mut read, python, &mut node.unwinding)
                     });
                     let is_cut_short = is_cut_short && stack.len() * 8 == shape.stack_bytes;
                     self.cut_short =
@@ -175,7 +194,7 @@ impl Thread {
         let Some(old) = self.event.as_ref().map(|event| event.shape).filter(|_| !self.has_ended) else {
             return;
         };
-        let mut shape = Shape { period_ns, ..old };
+        let mut shape = Shape { period_ns, is_urgent: self.python.runs_python, ..old };
         let is_shallow = self.cut_short >= 24 && old.stack_bytes < MOST_STACK_BYTES;
         if std::mem::take(&mut self.is_crowded) || is_shallow {
             shape.ring_bytes = node.memory.affordable(4 * old.ring_bytes).max(old.ring_bytes);
@@ -190,6 +209,7 @@ impl Thread {
         }
         let Ok(new) = node.memory.open(self.id, shape) else { return };
         self.drain_and_detach(space, node, news);
+        new.file.iter().for_each(|file| node.alarm.watch(file, self.pid, self.id));
         self.time.restart(period_ns, new.sees_kernel);
         self.event = Some(new);
     }
@@ -201,7 +221,13 @@ impl Thread {
         let Some(event) = &self.event else { return };
         if self.time.wants_look() && !self.has_ended && now_ns - self.looked_ns >= spacing_ns {
             self.looked_ns = now_ns;
-            let found = blocked::look(self.pid, self.id, space, &mut node.unwinding);
+            let found = blocked::look(
+                self.pid,
+                self.id,
+                (self.placement.thread, &mut self.python),
+                space,
+                &mut node.unwinding,
+            );
             news.needs_watching |= self.id == self.pid && found.is_some();
             // A new record means that it has moved meanwhile.
             if let Some((reason, stack)) = found.filter(|_| event.unread_bytes() == 0) {
@@ -212,8 +238,14 @@ impl Thread {
 
     /// Without an event nothing can be timed, but a blocked thread's stack still shows where a job hangs.
     pub fn glance(&mut self, space: &mut AddressSpace, node: &mut Node) {
-        let (state, stack) = blocked::look(self.pid, self.id, space, &mut node.unwinding)
-            .unwrap_or((State::Running, StackId(0)));
+        let (state, stack) = blocked::look(
+            self.pid,
+            self.id,
+            (self.placement.thread, &mut self.python),
+            space,
+            &mut node.unwinding,
+        )
+        .unwrap_or((State::Running, StackId(0)));
         self.time.samples.push(now_ns(), 0, state, stack);
     }
 

@@ -50,6 +50,8 @@ profile! {
     gpu: Detail => gpu: GpuDetail = GpuDetail::All(true), arg(long, value_name = "DETAIL");
     /// Record NCCL calls. On by default.
     nccl: Switch => nccl: bool = true, arg(skip);
+    /// Record PyTorch's calls to gloo. On by default.
+    gloo: Switch => gloo: bool = true, arg(skip);
     /// Record NVTX ranges. On by default.
     nvtx: Switch => nvtx: bool = true, arg(skip);
     /// Record OpenACC regions. On by default.
@@ -63,7 +65,7 @@ profile! {
         arg(long = "no-agent", num_args = 0, default_missing_value = "false", help = "Start no agents; each rank saves its own data");
     /// About the most that the run may write, as in 2G [default: 1G a rank]
     size_budget: Size => size_budget_bytes: Option<u64> = None, arg(long, value_name = "SIZE");
-    /// Warn when a rank has waited in MPI or NCCL, or a kernel has run, for this long, as in 90s or 10m
+    /// Warn when a rank has waited in MPI, NCCL or gloo, or a kernel has run, for this long, as in 90s or 10m
     hang_timeout: Seconds => hang_timeout_s: Option<f64> = None, arg(long, value_name = "TIME");
     /// Also cancel the job then
     cancel_on_hang: Switch => cancel_on_hang: bool = false, arg(long, num_args = 0, default_missing_value = "true");

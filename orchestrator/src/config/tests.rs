@@ -77,6 +77,7 @@ sweep: {matrix: {steps: [200, 400]}, repeats: 5}
             mpi: false,
             gpu: GpuDetail::All(false),
             nccl: false,
+            gloo: true,
             nvtx: false,
             openacc: false,
             cpu: false,

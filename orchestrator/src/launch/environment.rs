@@ -27,6 +27,7 @@ pub fn variables(
         ("gpu", profile.records_gpus()),
         (settings::ALL_GPU_WORK, profile.gpu == GpuDetail::All(true)),
         ("nccl", profile.nccl),
+        ("gloo", profile.gloo),
         ("nvtx", profile.nvtx),
         ("openacc", profile.openacc),
         ("cpu", profile.cpu),

@@ -76,5 +76,6 @@ unsafe extern "C" fn before_dlsym(handle: *mut c_void, name: *const c_char) -> D
     // SAFETY: the application passes a string.
     let name = unsafe { CStr::from_ptr(name) };
     errno::kept(|| contained(|| visibility::before_lookup(name)));
+    errno::kept(|| contained(|| crate::before_lookup(name)));
     if by_handle::is_wanted(handle, name) { by_handle::look_up } else { real_dlsym() }
 }

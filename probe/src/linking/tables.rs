@@ -11,11 +11,13 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use libc::Elf64_Sym;
 
 const END: isize = 0;
+const CALL_RELOCATION_BYTES: isize = 2;
 const HASH: isize = 4;
 const STRINGS: isize = 5;
 const SYMBOLS: isize = 6;
 const RELOCATIONS: isize = 7;
 const RELOCATION_BYTES: isize = 8;
+const CALL_RELOCATIONS: isize = 23;
 const GNU_HASH: isize = 0x6fff_fef5;
 const VERSIONS: isize = 0x6fff_fff0;
 const RELATIVE_COUNT: isize = 0x6fff_fff9;
@@ -98,6 +100,8 @@ impl Module {
                 VERSIONS => tables.versions = self.address(value),
                 RELOCATIONS => tables.relocations = self.address(value),
                 RELOCATION_BYTES => tables.relocation_bytes = value,
+                CALL_RELOCATIONS => tables.call_relocations = self.address(value),
+                CALL_RELOCATION_BYTES => tables.call_relocation_bytes = value,
                 RELATIVE_COUNT => tables.relative_count = value,
                 _ => {}
             }
@@ -146,6 +150,8 @@ pub struct Tables {
     versions: usize,
     relocations: usize,
     relocation_bytes: usize,
+    call_relocations: usize,
+    call_relocation_bytes: usize,
     relative_count: usize,
 }
 
@@ -174,6 +180,12 @@ impl Tables {
     pub fn relocations(&self) -> impl Iterator<Item = &'static Relocation> {
         (self.relative_count..self.relocation_bytes / size_of::<Relocation>())
             .map(|index| item(self.relocations, index))
+    }
+
+    /// The calls' own.
+    pub fn call_relocations(&self) -> impl Iterator<Item = &'static Relocation> {
+        (0..self.call_relocation_bytes / size_of::<Relocation>())
+            .map(|index| item(self.call_relocations, index))
     }
 
     /// The address of the plain function that the module has at an index.

@@ -105,6 +105,15 @@ pub fn function_from_the_start(name: &CStr) -> Option<usize> {
     later.skip(1).map(Module::tables).find_map(|tables| Some(tables.function(tables.find(name)?)))?
 }
 
+/// The first definition of a function or a variable in the program, or in a library that it began with.
+pub fn symbol_from_the_start(name: &CStr) -> Option<usize> {
+    let name = Name::new(name);
+    modules().take(AT_START.load(Relaxed)).find_map(|module| {
+        let tables = module.tables();
+        Some(module.bias.wrapping_add(tables.symbol(tables.find(name)?).st_value as usize))
+    })
+}
+
 /// Whether a library has the function.
 pub fn is_defined_elsewhere(name: &CStr) -> bool {
     crate::loader::while_nothing_unloads(|| is_defined_later(Name::new(name)))

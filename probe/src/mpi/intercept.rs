@@ -116,6 +116,7 @@ unsafe fn record<const COPY: usize>(
     let shape = &FUNCTIONS[row::<COPY>(export)].shape;
     // SAFETY: every wrapper keeps its arguments in its own frame.
     let site = unsafe { lane.bindings.site(site, std::ptr::from_ref(arguments).addr()) };
+    let site = crate::python::site_for(site);
     let mut call = Call::new(library, arguments, lane);
     // SAFETY: as for `intercept`.
     let prepared = contained(

@@ -14,7 +14,7 @@ mod observe;
 mod shape;
 mod table;
 mod target;
-mod thread;
+pub mod thread;
 
 pub use export::call_site;
 pub use intercept::forget;

@@ -98,7 +98,10 @@ pub fn intercept<Forward: FnOnce() -> c_int>(
     }
     let _inside = Inside;
     let Some(recorder) = SOURCE.recorder() else { return forward() };
-    let entry = Entry { is_grouped: LOCAL.with(|local| local.depth.get() > 0), ..Entry::of(function, site) };
+    let entry = Entry {
+        is_grouped: LOCAL.with(|local| local.depth.get() > 0),
+        ..Entry::of(function, crate::python::site_for(site))
+    };
     record(Call { recorder, binding, entry, forward })
 }
 

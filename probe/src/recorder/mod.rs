@@ -38,6 +38,7 @@ pub struct Recorder {
     pub lanes: Pool<Lane>,
     /// Whether the report has been told why this process shows no GPU work.
     pub has_explained_gpus: AtomicBool,
+    pub python_sites: Mutex<crate::python::Sites>,
     awake: bool,
     directory: SpoolDirectory,
     definitions: Mutex<Producer<'static>>,
@@ -125,6 +126,7 @@ impl Recorder {
         let recorder = Box::leak(Box::new(Recorder {
             definitions: Mutex::new(spool.add_ring()?),
             known_modules: Mutex::default(),
+            python_sites: Mutex::default(),
             drain: Mutex::default(),
             drain_thread: DrainThread::default(),
             lanes: Pool::new(),

@@ -1,10 +1,12 @@
 //! A finding with its words.
 
-use rankscope_analysis::{Evidence, FileCause, Finding, FindingKind, Name, Report, WorstInstance, brief};
+use rankscope_analysis::{
+    Evidence, FileCause, Finding, FindingKind, Name, PythonCause, Report, WorstInstance, brief,
+};
 use rankscope_trace::State;
 use serde::Serialize;
 
-use super::{Explanation, gpu, hang, inside, lateness, names, no_core, node_signs, shared_cores};
+use super::{Explanation, gpu, hang, inside, lateness, names, no_core, node_signs, python, shared_cores};
 use crate::words::{duration, numbered, percent};
 
 /// A [`Finding`] as `report.json` gives it.
@@ -32,6 +34,8 @@ pub struct WordedFinding<'a> {
     state: Option<State>,
     below_clock_bound: bool,
     worst: Option<&'a WorstInstance>,
+    /// What Python stacks show the time to be.
+    cause: Option<PythonCause>,
     /// For `file_io`.
     file_cause: Option<FileCause>,
     /// For `memory_growth`, unless the limit was reached.
@@ -65,6 +69,7 @@ impl WordedFinding<'_> {
             Evidence::ThreadImbalance(imbalance) => inside::threads(finding, imbalance),
             Evidence::FileIo(files) => inside::files(finding, files),
             Evidence::MemoryGrowth(growth) => inside::memory(finding, growth),
+            Evidence::DataLoading(loading) => python::data_loading(loading),
         };
         text.extend(finding.node_signs.iter().map(node_signs::sentence));
         let (file_cause, time_left_ns) = match &finding.evidence {
@@ -95,6 +100,7 @@ impl WordedFinding<'_> {
             state: finding.state,
             below_clock_bound: finding.below_clock_bound,
             worst: finding.worst.as_ref(),
+            cause: finding.python_cause(),
             file_cause,
             time_left_ns,
         }

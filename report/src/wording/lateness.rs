@@ -6,7 +6,7 @@ use rankscope_analysis::{
 };
 use rankscope_trace::State;
 
-use super::{Explanation, names};
+use super::{Explanation, names, python};
 use crate::words::{capitalised, counted, duration, numbered, percent};
 
 pub(super) fn explain(finding: &Finding, delay: &Delay) -> Explanation {
@@ -14,7 +14,8 @@ pub(super) fn explain(finding: &Finding, delay: &Delay) -> Explanation {
     if let Some(ns) = delay.excess.as_ref().and_then(|excess| excess.elsewhere_ns) {
         sentences.push(format!("Another {} of the difference lies elsewhere.", duration(ns as i64)));
     }
-    sentences.extend(delay.sampled.as_ref().and_then(off_the_cpu));
+    sentences
+        .extend(delay.python.as_ref().map(python::sentence).or_else(|| off_the_cpu(delay.sampled.as_ref()?)));
     sentences.extend(match delay.workload {
         Workload::MoreOften(ratio) => Some(format!("It goes through that code {ratio:.1}x as often.")),
         Workload::MoreInstructions(ratio) => Some(format!("It runs {ratio:.2}x as many instructions.")),
@@ -211,6 +212,9 @@ fn off_the_cpu(sampled: &Sampled) -> Option<String> {
 }
 
 fn next_step(finding: &Finding, delay: &Delay) -> String {
+    if let Some(cause) = finding.python_cause().filter(|_| finding.kind != FindingKind::SlowNode) {
+        return python::next_step(cause).into();
+    }
     let excess = delay.excess.as_ref();
     match (finding.kind, finding.state, delay.workload) {
         (FindingKind::SlowNode, ..) => {

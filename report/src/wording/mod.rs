@@ -11,6 +11,7 @@ pub mod names;
 mod no_core;
 mod node_signs;
 pub mod positions;
+mod python;
 mod shared_cores;
 #[cfg(test)]
 mod tests;

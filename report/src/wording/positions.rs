@@ -45,17 +45,21 @@ fn phrase(whereabouts: &Whereabouts) -> (String, String) {
     match whereabouts {
         Whereabouts::Exited(call) => (format!("gone (exited{})", after(call)), String::new()),
         Whereabouts::Killed(call) => (format!("gone (killed{})", after(call)), String::new()),
-        Whereabouts::Outside(Outside { uses_mpi, uses_nccl, after: call }) => {
-            let place = match (uses_mpi, uses_nccl) {
-                (true, false) => "outside MPI",
-                (true, true) => "outside MPI and NCCL",
-                (false, true) => "outside NCCL",
-                (false, false) => "on the host",
+        &Whereabouts::Outside(Outside { uses_mpi, uses_nccl, uses_gloo, after: ref call }) => {
+            let used = [(uses_mpi, "MPI"), (uses_nccl, "NCCL"), (uses_gloo, "gloo")];
+            let names =
+                Vec::from_iter(used.into_iter().filter_map(|(is_used, name)| is_used.then_some(name)));
+            let place = if names.is_empty() {
+                "on the host".into()
+            } else {
+                format!("outside {}", names.join(" and "))
             };
-            (place.into(), after(call))
+            (place, after(call))
         }
         Whereabouts::Call(InCall { call, started_by, awaited }) => {
-            let request = started_by.as_ref().map(|first| format!(" on an {first}")).unwrap_or_default();
+            let article = if call.starts_with("MPI") { "an" } else { "a" };
+            let request =
+                started_by.as_ref().map(|first| format!(" on {article} {first}")).unwrap_or_default();
             let reason = awaited.as_ref().map(|awaited| format!(", waiting for {}", whom(awaited)));
             (format!("in {call}{request}"), reason.unwrap_or_default())
         }

@@ -168,8 +168,7 @@ pub fn sampling_notes(profile: &CpuProfile) -> Vec<String> {
         SamplingNote::Recorded(_, text) => Some(text.clone()),
         _ => None,
     };
-    let word = |note: &SamplingNote| {
-        match note {
+    let word = |note: &SamplingNote| match note {
         SamplingNote::Failed(ranks, _) | SamplingNote::Recorded(ranks, _) => {
             let text = recorded(note).unwrap_or_default();
             ranks.as_ref().map(|ranks| about(ranks, &text)).unwrap_or(text)
@@ -179,17 +178,14 @@ pub fn sampling_notes(profile: &CpuProfile) -> Vec<String> {
             numbered("rank", ranks.clone()),
             duration(*ns)
         ),
-        SamplingNote::NoPythonMap => {
-            "to see Python functions, set PYTHONPERFSUPPORT=1 with CPython 3.12 or later. It makes Python calls \
-             slower".into()
-        }
         SamplingNote::Stripped(module, share) => format!(
             "{module} is stripped, so {} of the work shows as offsets. Use a copy that is not, or install its \
              debug file",
             percent(*share)
         ),
-        SamplingNote::NoLines(module) => format!("{module} has no line numbers. Build it with -g, or install its debug file"),
-    }
+        SamplingNote::NoLines(module) => {
+            format!("{module} has no line numbers. Build it with -g, or install its debug file")
+        }
     };
     // Those of the agents come first, in the order of their words.
     let mut notes: Vec<&SamplingNote> = profile.sampling_notes.iter().collect();

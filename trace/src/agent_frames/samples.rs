@@ -109,6 +109,8 @@ pub enum Code {
     Unreadable { path: String },
     /// A function that the program made while it ran, as its perf map names it. Empty if that does not.
     Generated { name: String },
+    /// A Python function, whose addresses are lines. One without a file is a state of the interpreter.
+    Python { name: String, file: String },
 }
 
 /// One thread's samples as columns, which compress better than rows.

@@ -33,6 +33,11 @@ impl<'a> Frame<'a> {
     /// The module of a Python function.
     pub const PYTHON: &'static str = "[python]";
 
+    /// The innermost frame of a thread that is collecting garbage.
+    pub const GARBAGE_COLLECTION: &'static str = "[garbage collection]";
+    /// That of one which another thread keeps from running Python.
+    pub const GIL: &'static str = "[waiting for the GIL]";
+
     /// A function with a name and no source.
     pub fn named(function: &'a str, module: &'a str) -> Frame<'a> {
         Frame { function, module, named: true, ..Frame::default() }

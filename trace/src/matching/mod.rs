@@ -48,7 +48,7 @@ impl Library {
     #[inline]
     pub fn of(track: &Track) -> Option<Library> {
         match track.kind {
-            Kind::Mpi => Some(Library::Mpi),
+            Kind::Mpi | Kind::Gloo => Some(Library::Mpi),
             Kind::Kernel => Some(Library::Nccl),
             _ => None,
         }

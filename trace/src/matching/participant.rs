@@ -49,7 +49,7 @@ impl Participant {
             tracks.iter().filter(|it| it.kind == Kind::Kernel).map(|it| it.device).collect();
         Participant {
             rank,
-            has_mpi,
+            has_mpi: has_mpi || tracks.iter().any(|track| track.kind == Kind::Gloo),
             gpus: gpus.len(),
             trusted_until: [
                 first(Library::Mpi, |cause| !cause.is_of_gpu() && !cause.keeps_order()),

@@ -1,7 +1,6 @@
 //! One pass over a rank's events, which makes its levels of detail. It is the costly part of an index.
 
 use anyhow::Result;
-use rankscope_trace::Kind;
 use rankscope_trace::index_file::IndexFile;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +32,7 @@ pub fn read(
         if let Some(kind) = lane.track().map(|place| tracks[place].kind) {
             totals.add(Some(kind), rank.rank, slice, slice.busy);
             if let Some(line) =
-                communication.as_mut().filter(|_| kind == Kind::Mpi || lane.is_communication())
+                communication.as_mut().filter(|_| kind.is_message_passing() || lane.is_communication())
             {
                 line.add(slice.start, slice.end);
             }

@@ -24,7 +24,7 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     pub fn shows(&self, track: &Track) -> bool {
-        !self.is_summary || track.kind == Kind::Mpi || track.kind.is_on_gpu()
+        !self.is_summary || track.kind.is_message_passing() || track.kind.is_on_gpu()
     }
 
     /// Visits the slices that touch the time from `from` to `to`, for as long as `visit` answers true.

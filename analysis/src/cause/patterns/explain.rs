@@ -2,25 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
 use rankscope_trace::State;
 use rankscope_trace::cpu::Counts;
 
 use super::super::functions::{Pool, Question};
 use super::super::label::Label;
+use super::super::python::{self, Sides};
 use super::super::{Observations, Subject};
 use super::{Pattern, Suspect};
-use crate::findings::thresholds::{HARDLY_ANY, LEAST_CYCLES, MORE_OFTEN, NOTABLE_REST, TELLING_RANGE};
+use crate::findings::thresholds::{
+    HARDLY_ANY, LEAST_CYCLES, MORE_OFTEN, MOST_RANKS_READ, NOTABLE_REST, TELLING_RANGE,
+};
 use crate::graph::ActivityId;
 use crate::math::statistics::mean;
 use crate::measure::hotspots;
 use crate::rank_index::RankIndex;
 use crate::{
     ActivityKind, CallPath, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner,
-    Name, Peers, Pipeline, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
+    Name, Peers, Pipeline, PythonCause, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
 };
-
-/// How many ranks' hardware counts are added up on each side.
-const MOST_COUNTED: usize = 16;
 
 /// What the late ranks spend most of their extra time on.
 struct Focus {
@@ -97,7 +98,7 @@ impl Suspect {
         Question { activities, sides: [self.workers().into(), others] }
     }
 
-    pub fn explain(&self, subject: &Subject, observed: &Observations, pool: &Pool) -> Finding {
+    pub fn explain(&self, subject: &Subject, observed: &Observations, pool: &Pool) -> Result<Finding> {
         let focus = self.focus(subject, observed);
         let extra_ns = |it: &Focus| if self.has_peers() { it.late_ns - it.usual_ns } else { it.usual_ns };
         let sampled = focus.as_ref().and_then(|it| pool.answer(subject.timeline, extra_ns(it)));
@@ -109,8 +110,18 @@ impl Suspect {
             .and_then(|(iterations, lateness)| lateness.median_ns(subject, iterations, &self.ranks));
         let nodes: BTreeSet<&str> = self.ranks.iter().map(|&rank| &subject.ranks[rank].node[..]).collect();
 
-        let (function, path) =
-            sampled.as_ref().and_then(|it| it.path.as_ref()).map(CallPath::names).unwrap_or_default();
+        let some = |ranks: &[RankIndex]| {
+            ranks.iter().take(MOST_RANKS_READ).map(|&rank| &subject.ranks[rank]).collect()
+        };
+        let ranks = [some(self.workers()), some(if self.has_peers() { &self.others } else { &[] })];
+        let python =
+            python::reason(&Sides { timeline: subject.timeline, window: subject.window, ranks }, &pool.0)?;
+        // Without peers the samples show all of the work, and not what is extra. Stages have different layers.
+        let is_comparable = self.has_peers() && !matches!(self.pattern, Pattern::BetweenRoles);
+        let python = python.filter(|it| is_comparable || it.cause != PythonCause::LargerBatch);
+        let behind = python.as_ref().and_then(|it| it.behind.as_ref());
+        let own = sampled.as_ref().and_then(|it| it.path.as_ref());
+        let (function, path) = behind.or(own).map(CallPath::names).unwrap_or_default();
         let is_telling = |it: &&Focus| {
             it.label.kind == ActivityKind::Range
                 && (it.late_ns >= TELLING_RANGE * it.usual_ns || !self.has_peers())
@@ -127,6 +138,7 @@ impl Suspect {
         let delay = Delay {
             excess: focus.map(|focus| self.excess(focus)),
             sampled,
+            python,
             workload,
             peers: self.peers(subject, observed),
             iterations: iterations
@@ -138,9 +150,9 @@ impl Suspect {
         let nodes = nodes.into_iter().map(String::from).collect();
         if let Some(slow) = self.slow_core(subject).filter(|slow| slow.explains(&delay)) {
             let finding = Finding::new(Evidence::SlowCore(slow), Vec::new(), None, self.saving_if_removed_ns);
-            return Finding { nodes, state, ..finding };
+            return Ok(Finding { nodes, state, ..finding });
         }
-        Finding {
+        Ok(Finding {
             path,
             saving_if_removed_ns: Some(self.saving_if_removed_ns),
             nodes,
@@ -149,7 +161,7 @@ impl Suspect {
             below_clock_bound: self.is_below_clock_bound(subject, late_ns),
             worst: self.worst(subject, observed),
             ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, self.saving_ns)
-        }
+        })
     }
 
     /// `None` unless its ranks take longer over the same code as others, and the speed of all their cores is known.
@@ -219,7 +231,8 @@ impl Suspect {
             Some([sum.cycles as f64, sum.instructions as f64]).filter(|_| sum.cycles >= LEAST_CYCLES)
         };
         let average = |ranks: &[RankIndex]| {
-            let all: Vec<[f64; 2]> = ranks.iter().take(MOST_COUNTED).map(of_work).collect::<Option<_>>()?;
+            let all: Vec<[f64; 2]> =
+                ranks.iter().take(MOST_RANKS_READ).map(of_work).collect::<Option<_>>()?;
             Some([0, 1].map(|at| mean(all.iter().map(|it| it[at]))))
         };
         let ([cycles, instructions], [usual_cycles, usual_instructions]) =

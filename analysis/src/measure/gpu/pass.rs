@@ -92,7 +92,7 @@ impl<'a> Pass<'a> {
         let window = self.window;
         match track.kind {
             Kind::Range => self.open_ranges.add(track.thread, event),
-            Kind::Mpi => {
+            Kind::Mpi | Kind::Gloo => {
                 self.host.advance(event.start, window);
                 self.host.add_mpi(event);
             }

@@ -28,8 +28,6 @@ pub enum SamplingNote {
     Recorded(Option<Vec<u32>>, String),
     /// So much of these ranks' threads' time has no samples.
     Lost(Vec<u32>, i64),
-    /// Python's functions have no names.
-    NoPythonMap,
     /// This module has no symbols, for this share of the work.
     Stripped(String, f64),
     /// This module has no line numbers.

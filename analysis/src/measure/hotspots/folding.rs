@@ -4,6 +4,7 @@ use rankscope_trace::{Frame, StackId, Timeline};
 
 use super::places::PYTHON_CODE;
 use super::role::{self, is_own};
+use crate::measure::python;
 
 /// From the outermost frame inward.
 pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
@@ -18,14 +19,20 @@ pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
     // The user's code has lines, and the libraries that it calls mostly have none. A program that is all in a library
     // may have a `main` of its own.
     let is_users = |frame: &Frame| {
-        let has_source =
-            frame.module == Frame::PYTHON || frame.file.is_some_and(|file| !file.starts_with("/usr/"));
+        let has_source = match python::is_python(frame) {
+            true => !python::is_installed(frame),
+            false => frame.file.is_some_and(|file| !file.starts_with("/usr/")),
+        };
         is_kept(frame) && has_source && !role::is_main(frame)
     };
     let last = frames.iter().rposition(is_users).or_else(|| frames.iter().rposition(is_kept));
     let (own, library) = frames.split_at(last.map_or(0, |at| at + 1));
     let mut path: Vec<Frame> = own.iter().copied().filter(is_kept).collect();
     path.extend(entry(library, path.last()));
+    // Garbage collection and the GIL are nobody's call.
+    path.extend(
+        library.last().filter(|it| python::is_python(it) && it.file.is_none() && path.last() != Some(*it)),
+    );
     path
 }
 

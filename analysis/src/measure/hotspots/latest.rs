@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rankscope_trace::mpi_call;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, Kind, RunTime, Sample, StackId, State, Timeline};
+use rankscope_trace::{Frame, RunTime, Sample, StackId, State, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -50,7 +50,7 @@ pub fn latest_stacks(timeline: &Timeline, ranks: &[Rank]) -> Result<Vec<StackGro
 
 fn of_rank(timeline: &Timeline, rank: &Rank) -> Result<StackGroup> {
     let mut in_call = None;
-    for event in timeline.final_events(rank, |track| track.kind == Kind::Mpi) {
+    for event in timeline.final_events(rank, |track| track.kind.is_message_passing()) {
         let (track, event) = event?;
         in_call = track.thread.filter(|_| event.unfinished && in_call != Some(rank.pid)).or(in_call);
     }

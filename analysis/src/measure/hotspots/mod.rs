@@ -56,7 +56,7 @@ pub fn profile(timeline: &Timeline, ranks: &[Rank]) -> Result<CpuProfile> {
     let is_timed = sampled.iter().all(|rank| timeline.sampling(rank).method == Some(Method::Perf));
     let lacks_counters = sampled.iter().any(|rank| timeline.sampling(rank).lacks_counters).then_some(false);
     let hotspots = tally.functions();
-    let names = notes::on_names(&tally.own_functions(), &hotspots);
+    let names = notes::on_names(&tally.own_functions());
     Ok(CpuProfile {
         cpu: (!sampled.is_empty()).then(|| CpuTime {
             ranks: tally.ranks.len() as u32,

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, Timeline};
 
-use super::figures::{Hotspot, SamplingNote};
-use super::places::PYTHON_CODE;
+use super::figures::SamplingNote;
 
 /// A smaller share of the work is not worth a note.
 const NOTABLE: f64 = 0.1;
@@ -38,11 +37,13 @@ pub fn on_ranks(timeline: &Timeline, ranks: &[Rank]) -> Vec<SamplingNote> {
     notes.into_iter().map(recorded).chain(loss).collect()
 }
 
-/// `own` has the user's functions with their shares.
-pub fn on_names(own: &[(Frame, f64)], hotspots: &[Hotspot]) -> Vec<SamplingNote> {
+/// `own` has the user's functions with their shares. Nobody rebuilds a Python package for its lines.
+pub fn on_names(own: &[(Frame, f64)]) -> Vec<SamplingNote> {
     // By module: the share without a name, and that without a line.
     let mut modules: BTreeMap<&str, (f64, f64)> = BTreeMap::new();
-    for (frame, share) in own.iter().filter(|(frame, _)| !frame.module.starts_with('[')) {
+    for (frame, share) in
+        own.iter().filter(|(frame, _)| !frame.module.starts_with('[') && !is_of_package(frame.module))
+    {
         let (nameless, lineless) = modules.entry(frame.module_name()).or_default();
         *nameless += if frame.named { 0.0 } else { *share };
         *lineless += if frame.line.is_some() { 0.0 } else { *share };
@@ -52,8 +53,9 @@ pub fn on_names(own: &[(Frame, f64)], hotspots: &[Hotspot]) -> Vec<SamplingNote>
         () if lineless >= NOTABLE => Some(SamplingNote::NoLines(module.into())),
         () => None,
     };
-    let has_map = hotspots.iter().any(|it| it.module == Frame::PYTHON && it.function != PYTHON_CODE);
-    let is_python = hotspots.iter().any(|it| it.function == PYTHON_CODE && it.times.self_share >= NOTABLE);
-    let python = (is_python && !has_map).then_some(SamplingNote::NoPythonMap);
-    python.into_iter().chain(modules.into_iter().filter_map(hint)).collect()
+    modules.into_iter().filter_map(hint).collect()
+}
+
+fn is_of_package(module: &str) -> bool {
+    rankscope_cpython::is_installed(module) || module.contains("/libtorch") || module.contains("/libc10")
 }

@@ -27,7 +27,8 @@ pub struct OpenCalls<'a> {
 
 impl<'a> OpenCalls<'a> {
     pub fn of(timeline: &'a Timeline, rank: &Rank) -> OpenCalls<'a> {
-        let calls = timeline.cursor(rank, |track| matches!(track.kind, Kind::Mpi | Kind::CudaApi));
+        let calls =
+            timeline.cursor(rank, |track| matches!(track.kind, Kind::Mpi | Kind::Gloo | Kind::CudaApi));
         let (call, open, gpu_waits) = Default::default();
         OpenCalls { timeline, calls, call, open, gpu_waits }
     }
@@ -40,9 +41,10 @@ impl<'a> OpenCalls<'a> {
             let Event { name, site, end, .. } = self.call;
             let is_gpu_wait = || role::is_gpu_wait(self.timeline.string(name));
             if end >= sample.time
-                && (track.kind == Kind::Mpi || *self.gpu_waits.entry(name).or_insert_with(is_gpu_wait))
+                && (track.kind.is_message_passing()
+                    || *self.gpu_waits.entry(name).or_insert_with(is_gpu_wait))
             {
-                let wait = if track.kind == Kind::Mpi { Wait::Mpi } else { Wait::Gpu };
+                let wait = if track.kind.is_message_passing() { Wait::Mpi } else { Wait::Gpu };
                 let call = (end, WaitingCall { wait, name, site });
                 self.open.entry(track.thread).and_modify(|it| *it = call.max(*it)).or_insert(call);
             }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::role;
 
-/// Stands in for the interpreter where no perf map names the Python function.
+/// Stands in for the interpreter where the Python function is not known.
 pub const PYTHON_CODE: &str = "[Python code]";
 
 /// A function has a frame without a line here.

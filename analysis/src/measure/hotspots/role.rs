@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wait {
-    /// It is inside MPI or NCCL, or on a thread of a communication library.
+    /// It is inside MPI, NCCL or gloo, or on a thread of a communication library.
     Mpi,
     /// It waits for a GPU.
     Gpu,
@@ -98,7 +98,12 @@ pub(crate) fn is_own(frame: &Frame) -> bool {
 }
 
 pub(crate) fn is_glue(frame: &Frame) -> bool {
-    matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame)
+    matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame) || is_comprehension(frame)
+}
+
+/// Python makes a function of each, which is part of a line of its caller's.
+fn is_comprehension(frame: &Frame) -> bool {
+    frame.module == Frame::PYTHON && ["<genexpr>", "comp>"].iter().any(|end| frame.function.ends_with(end))
 }
 
 pub(crate) fn is_main(frame: &Frame) -> bool {
@@ -130,7 +135,11 @@ pub(crate) fn is_interpreter(frame: &Frame) -> bool {
 
 /// A stack that is cut short may not reach the call, so the libraries count too.
 pub(crate) fn is_mpi(frame: &Frame) -> bool {
-    is_in(frame, Library::Communication) || mpi_call::of_function(frame.function).is_some()
+    is_in(frame, Library::Communication)
+        || mpi_call::of_function(frame.function).is_some()
+        || ["gloo::", "c10d::ProcessGroupGloo::", "c10d::Work::wait"]
+            .iter()
+            .any(|it| frame.function.starts_with(it))
 }
 
 pub(crate) fn is_openmp(frame: &Frame) -> bool {

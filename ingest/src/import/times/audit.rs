@@ -116,7 +116,7 @@ fn cannot_hold((outer, communicates): (Seen, bool), inner: Seen, writer: &RankWr
     let [outer_name, inner_name] = [outer.name, inner.name].map(|name| writer.string(name));
     match outer.track.kind {
         // Freeing a communicator runs callbacks, which may call MPI.
-        Kind::Mpi => Some(if communicates { Proof::Enough } else { Proof::IfGross }),
+        Kind::Mpi | Kind::Gloo => Some(if communicates { Proof::Enough } else { Proof::IfGross }),
         // The runtime calls the driver, and a call may be recorded twice.
         Kind::CudaApi
             if inner.correlation == outer.correlation

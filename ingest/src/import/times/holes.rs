@@ -60,7 +60,7 @@ pub fn leave(
     let mut gaps = Vec::new();
     for Hole { set_aside: SetAside { track, event, .. }, communicates, from, until, after, .. } in holes {
         let (start, end) = match from {
-            Some(from) if track.kind == Kind::Mpi => {
+            Some(from) if track.kind.is_message_passing() => {
                 (after.unwrap_or(from).min(from), until.unwrap_or(last).max(from))
             }
             Some(from) => {
@@ -72,8 +72,8 @@ pub fn leave(
         match from {
             Some(from) if communicates => writer.add(track, Event { start: from, end: from, ..event })?,
             // An MPI call's communicator goes by its time, so it may only seem not to communicate.
-            None if communicates || track.kind == Kind::Mpi => {
-                let cause = if track.kind == Kind::Mpi { Loss::Truncated } else { Loss::Cupti };
+            None if communicates || track.kind.is_message_passing() => {
+                let cause = if track.kind.is_message_passing() { Loss::Truncated } else { Loss::Cupti };
                 checked.gaps.push(Gap::at(after.unwrap_or(first), 0, cause));
                 checked.warnings.push(UNPLACED.into());
             }
@@ -105,7 +105,7 @@ impl Hole {
         let own = (fits && !fault.is_of_start()).then_some(start);
         match track.kind {
             // Of a call that runs over others within the trace, either end may be the wrong one.
-            Kind::Mpi => own.filter(|_| fault != Fault::RunsOver || end > last),
+            Kind::Mpi | Kind::Gloo => own.filter(|_| fault != Fault::RunsOver || end > last),
             kind if !kind.is_on_gpu() => None,
             _ => {
                 let is_ordered = self.key().1 != 0 && !(self.has_rival && self.communicates);
@@ -166,7 +166,7 @@ fn find_ends(holes: &mut [Hole], writer: &RankWriter, blocks: &[&BlockSpan]) -> 
     writer.reread(blocks.iter().copied(), |_, track, event| {
         while let Some(hole) = holes.get_mut(unopened).filter(|hole| hole.from <= Some(event.start)) {
             let own = hole.key().0;
-            if own.kind == Kind::Mpi {
+            if own.kind.is_message_passing() {
                 hole.after = mpi_ends.get(&own).copied();
             } else if hole.from < Some(waited_until) {
                 end_by(hole, waited_until);
@@ -178,7 +178,7 @@ fn find_ends(holes: &mut [Hole], writer: &RankWriter, blocks: &[&BlockSpan]) -> 
             .into_iter()
             .flatten()
             .for_each(|index| end_by(&mut holes[index], event.start));
-        if track.kind == Kind::Mpi {
+        if track.kind.is_message_passing() {
             mpi_ends.insert(track, event.end);
         } else if track.kind == Kind::CudaApi && Scope::of(writer.string(event.name)) == Some(Scope::Gpu) {
             waited_until = event.end;

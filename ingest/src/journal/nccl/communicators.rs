@@ -36,17 +36,19 @@ impl Communicators {
         handle: u64,
         member: Option<Membership>,
     ) -> Result<()> {
-        let member =
-            member.filter(|member| member.rank < member.size && member.size as usize <= Members::LIMIT);
-        let membership = member.map(|member| self.membership(writer, member)).transpose()?;
+        let membership = member.map(|member| self.join(writer, member)).transpose()?.flatten();
         if handle != 0 {
             self.meanings.define(handle, time, membership);
         }
         Ok(())
     }
 
-    fn membership(&mut self, writer: &mut RankWriter, member: Membership) -> Result<CommunicatorRank> {
+    /// Also for gloo's groups. `None` for a membership that cannot be.
+    pub fn join(&mut self, writer: &mut RankWriter, member: Membership) -> Result<Option<CommunicatorRank>> {
         let Membership { ref label, rank, size, device, launch_order } = member;
+        if rank >= size || size as usize > Members::LIMIT {
+            return Ok(None);
+        }
         let id = match self.ids.get(&(label.clone(), rank)) {
             Some(&id) => id,
             None => writer.add_nccl_rank(label, rank, size)?,
@@ -55,7 +57,7 @@ impl Communicators {
         if size > self.largest.as_ref().map_or(1, |it| it.size) {
             self.largest = Some(member);
         }
-        Ok(CommunicatorRank { id, rank, size, device, launch_order })
+        Ok(Some(CommunicatorRank { id, rank, size, device, launch_order }))
     }
 
     /// What a handle meant to a call that began at `time`.

@@ -32,7 +32,7 @@ export function eventLane(rank: Rank, lane: number): EventLane | undefined {
     kind,
     depth,
     isOnGpu: device !== null,
-    isCommunication: kind === "mpi" || group % 2 === 1,
+    isCommunication: isMessagePassing(kind) || group % 2 === 1,
   };
 }
 
@@ -40,7 +40,12 @@ export function eventLanes(rank: Rank): EventLane[] {
   return rank.lanes.flatMap((lane) => eventLane(rank, lane) ?? []);
 }
 
+export function isMessagePassing(kind: Kind): boolean {
+  return kind === "mpi" || kind === "gloo";
+}
+
 export const KIND_NAMES: Record<Kind, string> = {
+  gloo: "gloo call",
   range: "range",
   openacc: "OpenACC",
   mpi: "MPI",

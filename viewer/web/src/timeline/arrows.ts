@@ -1,6 +1,6 @@
 // Arrows for messages, from a launch to its GPU work, and from a late rank to the one that waits.
 
-import { type EventLane, eventLanes } from "../data/lanes";
+import { type EventLane, eventLanes, isMessagePassing } from "../data/lanes";
 import { eachSlice } from "../data/run";
 import { type Hue, colour } from "../theme";
 import type { Hit, Scene } from "./scene";
@@ -65,7 +65,7 @@ function messages(scene: Scene, from: number, to: number, own?: Hit): Arrow[] | 
   const arrows: Arrow[] = [];
   const endOn = (rank: number, time: number): End => {
     // A rank with no MPI calls got its messages through NCCL.
-    const isOnGpu = !scene.run.rank(rank)?.tracks.some(([kind]) => kind === "mpi");
+    const isOnGpu = !scene.run.rank(rank)?.tracks.some(([kind]) => isMessagePassing(kind));
     return { rank, time, has: (lane) => lane.isCommunication && lane.isOnGpu === isOnGpu, isOnGpu };
   };
   for (const { rank } of scene.shown()) {

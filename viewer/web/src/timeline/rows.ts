@@ -1,7 +1,7 @@
 // The timeline's rows: nodes, their ranks, and in an open rank its threads, streams and counters.
 
 import type { Kind, Rank } from "../data/content";
-import { type EventLane, KIND_NAMES, eventLanes } from "../data/lanes";
+import { type EventLane, KIND_NAMES, eventLanes, isMessagePassing } from "../data/lanes";
 import type { Run } from "../data/run";
 import { bytes } from "../words";
 
@@ -15,7 +15,7 @@ export const COUNTERS = [
 ];
 
 /** From the outside in, as calls nest. */
-const KIND_ORDER: Kind[] = ["range", "openacc", "mpi", "nccl", "cuda_api"];
+const KIND_ORDER: Kind[] = ["range", "openacc", "mpi", "gloo", "nccl", "cuda_api"];
 const HEIGHTS = { node: 16, rank: 18, rankWithGpu: 24, lanes: 17, counter: 19 };
 /** Up to so many ranks leave room for higher rows. */
 const FEW = 12;
@@ -50,7 +50,7 @@ export class Rows {
     for (const rank of view.only?.flatMap((it) => run.rank(it) ?? []) ?? byNode(run.content.ranks)) {
       if (rank.node !== node) this.add(rank, (node = rank.node), HEIGHTS.node, { type: "node" });
       const lanes = eventLanes(rank);
-      const [host, gpu] = [lanes.filter((it) => it.kind === "mpi"), lanes.filter((it) => it.isOnGpu)];
+      const [host, gpu] = [lanes.filter((it) => isMessagePassing(it.kind)), lanes.filter((it) => it.isOnGpu)];
       this.places.set(rank.rank, this.all.length);
       this.add(rank, `rank ${rank.rank}`, heights[gpu.length ? "rankWithGpu" : "rank"], {
         type: "rank",

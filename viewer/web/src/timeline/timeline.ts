@@ -1,6 +1,6 @@
 // The timeline panel: it holds the view, draws it, and fetches what that needs.
 
-import { eventLanes } from "../data/lanes";
+import { eventLanes, isMessagePassing } from "../data/lanes";
 import type { Run } from "../data/run";
 import { type Child, button, el, fill, surface } from "../dom";
 import type { Hue } from "../theme";
@@ -300,7 +300,7 @@ export class Timeline implements Controls {
       return el("label", "", input, label);
     };
     const hues = new Set<Hue>(["useful", "waiting", ...ranks.flatMap((rank) => eventLanes(rank).map(hueOf))]);
-    const hasMpi = ranks.some(({ tracks }) => tracks.some(([kind]) => kind === "mpi"));
+    const hasMpi = ranks.some(({ tracks }) => tracks.some(([kind]) => isMessagePassing(kind)));
     const meanings: [Hue, string][] = [["useful", hasMpi ? "outside MPI" : "on the host"], ...MEANINGS];
     return el(
       "div",
