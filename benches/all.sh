@@ -1,5 +1,5 @@
 #!/bin/bash
-# all.sh RANKSCOPE: runs every benchmark, in an hour and a half, and exits with 1 if any missed a target.
+# all.sh RANKSCOPE: runs every benchmark, in two hours, and exits with 1 if any missed a target.
 # Those on the test cluster need root, and those of the import need HTA_TRACE: see docs/import.md.
 set -uo pipefail
 rankscope=$(realpath "$1")
@@ -13,10 +13,11 @@ bench() {
     "$@" || status=1
 }
 bench ./overhead.py "$rankscope"
-for case in lammps sampling; do bench ./slowdown.py "$case" "$rankscope"; done
+for case in lammps sampling python training; do bench ./slowdown.py "$case" "$rankscope"; done
 for case in lammps sampling control pair hpcc; do bench ./slowdown.py "$case" "$rankscope" --steps 500 --rounds 24; done
 for case in start sustained; do bench ./costs.py "$case" "$rankscope"; done
 for case in wait memory; do bench ./gpu.py "$case" "$rankscope"; done
+bench ./pytorch.py "$rankscope"
 bench ./scale.py "$rankscope" --keep "$work/halo"
 RUN=$work/halo bench ./viewer.sh "$rankscope"
 bench cargo test --release --locked --quiet -p rankscope-trace --lib among_4096_nodes -- --nocapture
@@ -28,6 +29,7 @@ fi
 if ((EUID == 0)); then
     bench ./on_cluster.sh costs.py short "$rankscope"
     bench ./on_cluster.sh root_cause.py "$rankscope"
+    bench ./on_cluster.sh pytorch.py "$rankscope" --slurm
 else
     echo "Skipped the test cluster: it needs root."
 fi

@@ -4,6 +4,7 @@
 lammps: LAMMPS on one rank, bare and with default settings.
 sampling: the same, with and without CPU samples.
 control: the same, bare on both sides, which shows what the method adds by itself.
+python, training: a loop in pure Python and a training step with DDP, bare and with default settings.
 pair, hpcc: LAMMPS or hpcc on two ranks, bare and with default settings.
 
 There is a CPU for each rank and none for the agent, as on a full node. In a round, jobs of one rank run side
@@ -26,6 +27,7 @@ from side_by_side import side_by_side
 HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 SLAB = REPOSITORY / "examples" / "slab-balanced.in"
 LAMMPS = ["lmp", "-in", str(SLAB), "-log", "none", "-var", "steps"]
+PYTHON = [str(REPOSITORY / "target/tools/pytorch/bin/python"), str(REPOSITORY / "benches/python_loop.py")]
 MPIRUN = ["mpirun", "--bind-to", "none", "-n"]
 
 # The job file's key of that name, or `None` for a bare run.
@@ -47,6 +49,8 @@ CASES = {
     "lammps": Case("LAMMPS with default settings", 1, 1, [*MPIRUN, "1", *LAMMPS]),
     "sampling": Case("LAMMPS with sampling", 1, 1, [*MPIRUN, "1", *LAMMPS], ({}, {"cpu": False})),
     "control": Case("LAMMPS beside itself", 1, 1, [*MPIRUN, "1", *LAMMPS], (None, None)),
+    "python": Case("A Python loop with default settings", 2, 1, [*PYTHON, "loop"]),
+    "training": Case("A training step with default settings", 2, 1, [*PYTHON, "training"]),
     "pair": Case("LAMMPS on two ranks with default settings", 1, 2, [*MPIRUN, "2", *LAMMPS]),
     "hpcc": Case("hpcc with default settings", 3, 2, HPCC),
 }
@@ -86,7 +90,7 @@ def main() -> None:
     parser.add_argument("case", choices=CASES)
     parser.add_argument("rankscope", type=Path)
     parser.add_argument("--rounds", type=int, default=8, help="at least 2")
-    parser.add_argument("--steps", type=int, default=6000, help="of LAMMPS. A short run is sampled more densely")
+    parser.add_argument("--steps", type=int, default=6000, help="A short run is sampled more densely")
     options = parser.parse_args()
     case, cpus = CASES[options.case], sorted(os.sched_getaffinity(0))[:2]
     if len(cpus) < 2:

@@ -58,7 +58,8 @@ def write_checkpoint(model: torch.nn.Module, history: list[torch.Tensor]) -> Non
 
 def log_forever() -> None:
     while True:
-        count_words(10_000)
+        count_words(1_000_000)
+        time.sleep(0.05)
 
 
 def smooth(loss: torch.Tensor, step: int) -> torch.Tensor:

@@ -211,14 +211,14 @@ if [[ $1 == sites ]]; then
     conda_environment apptainer apptainer
     intel_mpi
 fi
+if [[ $1 == test || $1 == bench ]]; then pytorch_environment; fi
 if [[ $1 == test ]]; then
     nvidia_libraries
-    pytorch_environment
     # Debian's MPICH 4.0 hangs across the test cluster's nodes.
     conda_environment mpich mpich=4.3
     conda_environment mpich5 mpich=5
-    # The first Python that writes a perf map.
-    conda_environment python312 python=3.12
+    # Each lays out its frames in its own way. Debian's is 3.11.
+    for minor in 9 10 12 13 14 15; do conda_environment "python3$minor" "python=3.$minor"; done
     # Debian's Lmod cannot be installed beside its Environment Modules.
     conda_environment lmod lmod=8
     other_loaders

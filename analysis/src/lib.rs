@@ -16,6 +16,7 @@ mod verdict;
 
 pub use account::{Account, AccountKind};
 use anyhow::{Result, bail};
+pub use cause::parallel::{ParallelPlace, Parallelism};
 pub use cause::report::*;
 pub use ending::failure::*;
 pub use ending::wait::Site;
@@ -122,7 +123,7 @@ fn standstill_of(timeline: &Timeline, ranks: &[Rank], timeout_ns: i64) -> Result
     let positions = position::describe(timeline, &times)?;
     let is_in_doubt = times.iter().any(|time| time.last_call.may_work_between_polls());
     let hang = hang::standstill(hang::limit_ns(timeline, &times, &positions)?, timeout_ns, &positions);
-    Ok(hang.filter(|_| !is_in_doubt))
+    hang.filter(|_| !is_in_doubt).map(|it| hang::with_last_line(timeline, ranks, it)).transpose()
 }
 
 /// Whether any of a step lies in the stretch that was asked for.

@@ -76,6 +76,8 @@ pub struct Report {
     pub iterations: Option<Iterations>,
     /// Messages by sender and receiver, and by size; `None` if there were none.
     pub communication: Option<Communication>,
+    /// How a training job divides its model and data; `None` if it has only one kind of group.
+    pub parallelism: Option<crate::Parallelism>,
     /// NCCL's collectives, those that take the most time first.
     pub nccl: Vec<NcclCollective>,
     /// MPI functions, those that differ most between ranks first.

@@ -56,7 +56,9 @@ pub fn analyse(
     let positions = position::describe(timeline, if is_end_seen { &times } else { &[] })?;
     let limit_ns = hang::limit_ns(timeline, &times, &positions)?;
     position::complete(&positions, limit_ns, &mut rank_reports);
-    let hang = hang::find(limit_ns, &positions);
+    let hang =
+        hang::find(limit_ns, &positions).map(|it| hang::with_last_line(timeline, ranks, it)).transpose()?;
+    let hang = hang.or(hang::in_dumps(&ending::dump::positions(timeline, ranks)?));
     let account =
         step.map(|step| Account::of(timeline, step, &window, (&times, &usages), &causes)).unwrap_or_default();
     // Ranks that are stuck do no useful work, which would read as an imbalance.
@@ -123,6 +125,7 @@ pub fn analyse(
         critical_path: causes.critical_path,
         iterations,
         communication: causes.communication,
+        parallelism: causes.parallelism,
         nccl: causes.nccl,
         mpi_calls: differences::between_ranks(timeline, &times, Kind::Mpi),
         kernels: differences::between_ranks(timeline, &times, Kind::Kernel),

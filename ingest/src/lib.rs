@@ -3,6 +3,7 @@
 //! [`journal`] reads rankscope's own recordings. [`import`] reads other tools' files, and has what their
 //! readers share.
 
+mod flight_recorder;
 mod gmon;
 mod handle_history;
 pub mod import;

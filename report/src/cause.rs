@@ -1,6 +1,6 @@
 //! Where the waiting is and where it began, the critical path, the iterations and NCCL's bandwidth.
 
-use rankscope_analysis::{Iterations, NcclCollective, Report};
+use rankscope_analysis::{Iterations, NcclCollective, Parallelism, Report};
 
 use crate::Align::{Left, Right};
 use crate::Table;
@@ -12,7 +12,12 @@ const TOP_ROWS: usize = 3;
 
 /// A line each for the iterations, the waits and the critical path, where there are any.
 pub(crate) fn summary(report: &Report) -> String {
-    let lines = [report.iterations.as_ref().map(iterations), waits(report), critical_path(report)];
+    let lines = [
+        report.iterations.as_ref().map(iterations),
+        parallelism(report),
+        waits(report),
+        critical_path(report),
+    ];
     lines.iter().flatten().map(|line| paragraph(INDENT, line)).collect()
 }
 
@@ -69,6 +74,18 @@ fn iterations(iterations: &Iterations) -> String {
     let (count, name) = (counted((each.len() - warmup) * stride, "iteration"), shortened(name, 40));
     let warmup = if *warmup > 0 { format!(", after {} of warm-up", warmup * stride) } else { String::new() };
     format!("{count} by {name} take a median of {}{warmup}.", duration(median_ns / *stride as i64))
+}
+
+fn parallelism(report: &Report) -> Option<String> {
+    let Parallelism { stages, data, tensor } = report.parallelism?;
+    let parts = [
+        (Some(stages), "pipeline stages"),
+        (data, "data-parallel copies"),
+        (tensor, "tensor-parallel ranks"),
+    ];
+    let parts =
+        parts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", count.filter(|&it| it > 1)?)));
+    Some(format!("The ranks form {}.", parts.collect::<Vec<_>>().join(" x ")))
 }
 
 fn waits(report: &Report) -> Option<String> {

@@ -199,7 +199,7 @@ fn the_finding_for_lammps_slab_names_the_pair_computation() {
 }
 
 #[test]
-fn python_functions_come_from_the_perf_map_and_the_interpreter_never_shows() {
+fn the_interpreter_never_shows_and_a_perf_map_doubles_no_function() {
     require!(Tool("python312"));
     let lab = Lab::local();
     lab.write(
@@ -216,10 +216,12 @@ fn python_functions_come_from_the_perf_map_and_the_interpreter_never_shows() {
     assert!(functions[0]["file"].as_str().unwrap().ends_with("app.py"));
     assert_near(&named(&functions, "<module app.py>")["total_share"], 1.0, 0.25);
     assert!(functions.iter().all(|row| !row["function"].as_str().unwrap().contains("PyEval")));
+    assert!(
+        !lab.ok("rankscope export mapped --format folded -o folded && cat folded").contains("train;train")
+    );
 
     let plain = lab.profile(&format!("'{}' app.py", python.display())).report;
-    assert_eq!(plain["hotspots"][0]["function"], "[Python code]");
-    assert!(plain["sampling_notes"][0].as_str().unwrap().contains("PYTHONPERFSUPPORT=1"));
+    assert_eq!(plain["hotspots"][0]["function"], "crunch");
 }
 
 #[test]

@@ -33,6 +33,8 @@ mod openacc;
 mod other_launchers;
 mod portability;
 mod progress;
+mod python;
+mod pytorch;
 mod root_cause;
 mod sites;
 mod stops;

@@ -1,9 +1,8 @@
 //! Real PyTorch on CPUs, and processes that ranks start.
 
+use crate::pytorch::WITH_PYTORCH;
 use crate::support::Need::{Cluster, Tool};
 use crate::support::{Lab, require};
-
-const WITH_PYTORCH: &str = r#"export PATH=$PATH:$REPOSITORY/target/tools/pytorch/bin OMP_NUM_THREADS=1;"#;
 
 #[test]
 fn under_srun_the_ranks_are_torchruns_and_neither_it_nor_a_loaders_worker_is_one() {
@@ -42,7 +41,10 @@ fn the_example_trains_under_the_torchrun_launcher() {
     lab.ok(&format!("{WITH_PYTORCH} rankscope run job.yaml -o run"));
     let run = lab.run("run");
     run.assert_whole(2);
-    assert_eq!(run.rows("SELECT name, count(*) FROM events GROUP BY 1"), ["load 8", "step 8", "train 8"]);
+    assert_eq!(
+        run.rows("SELECT name, count(*) FROM events WHERE kind = 'range' GROUP BY 1"),
+        ["load 8", "step 8", "train 8"]
+    );
     assert!(
         run.number("SELECT min(end_ns - start_ns) FROM events WHERE name = 'load' AND rank = 1")
             >= 34_000_000

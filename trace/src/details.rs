@@ -209,6 +209,42 @@ impl RangeDetails {
     }
 }
 
+/// Of the mark that ends a rank which was imported from a Flight Recorder dump.
+#[derive(Serialize, Deserialize)]
+pub struct DumpDetails {
+    /// As for any range.
+    pub domain: String,
+    /// Likewise.
+    pub mark: bool,
+    /// The oldest operation that has not ended.
+    #[serde(default)]
+    pub open: Option<OpenOperation>,
+}
+
+impl DumpDetails {
+    /// That of the mark.
+    pub const NAME: &str = "Flight Recorder dump";
+}
+
+/// An operation that has not ended, beside what the other ranks' dumps say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OpenOperation {
+    /// As `nccl:all_reduce`.
+    pub name: String,
+    /// The description of its process group, or else the name.
+    pub group: String,
+    /// The file and line of Python that began it.
+    pub line: Option<String>,
+    /// Whether the whole group takes part.
+    pub is_collective: bool,
+    /// The ranks that have not got to it.
+    pub awaited: Vec<u32>,
+    /// Those that are past it.
+    pub finished: Vec<u32>,
+    /// Whether at least as many ranks have another operation, or another size, in its place.
+    pub differs: bool,
+}
+
 /// Of an OpenACC event.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

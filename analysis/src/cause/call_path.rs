@@ -138,33 +138,30 @@ fn innermost<'f, 'a>(
     chain().rfind(|function| function.commonness() <= rarest + RARER)
 }
 
-/// Garbage collection, or a wait for the GIL.
-fn is_state(frame: &Frame) -> bool {
-    python::is_python(frame) && frame.file.is_none()
-}
-
-/// What packages put between a call and its function: a decorator's wrapper, or PyTorch's way to a module's `forward`.
-fn is_plumbing(frame: &Frame) -> bool {
-    python::is_installed(frame)
-        && (frame.function.contains("<locals>") || frame.function.ends_with("_call_impl"))
-}
-
 /// The user's own code has lines, and the libraries that it calls mostly have none.
 fn describe(functions: &FxHashMap<&str, Function>, found: &Function, extra_ns: f64) -> CallPath {
-    let has_line = |frame: &Frame| frame.line.is_some() && !is_main(frame);
-    let own = found.path.iter().rposition(|frame| has_line(frame) && !python::is_installed(frame));
-    let own = own.or_else(|| found.path.iter().rposition(has_line));
-    let (path, callees) = found.path.split_at(own.map_or(found.path.len(), |depth| depth + 1));
+    let is_own = |frame: &Frame| {
+        frame.line.is_some() && !python::is_installed(frame) && (python::is_python(frame) || !is_main(frame))
+    };
+    let (path, callees) =
+        found.path.split_at(found.path.iter().rposition(is_own).map_or(found.path.len(), |depth| depth + 1));
+    let callee = callees
+        .last()
+        .filter(|it| python::is_state(it))
+        .or(callees.iter().find(|it| !python::is_plumbing(it)));
+    // A script that only starts a library's work says less than the function in there does.
+    let inner = callees.last().filter(|_| path.last().is_some_and(is_main));
     let function = path.last().map_or(found, |frame| &functions[frame.function]);
     let line = function.lines.iter().max_by(|a, b| a.1.total_cmp(b.1).then(a.0.line.cmp(&b.0.line)));
     CallPath {
-        functions: path.iter().map(|frame| frame.function.into()).collect(),
+        functions: path
+            .iter()
+            .filter(|it| !python::is_plumbing(it) || Some(*it) == path.last())
+            .map(|frame| frame.function.into())
+            .collect(),
         line: line.and_then(|(frame, _)| frame.location()),
-        callee: callees
-            .last()
-            .filter(|it| is_state(it))
-            .or(callees.iter().find(|it| !is_plumbing(it)))
-            .map(|frame| frame.function.into()),
+        callee: callee.map(|frame| frame.function.into()),
+        inner: inner.map(|frame| frame.function.into()),
         share: (function.extra_ns() / extra_ns).min(1.0),
         late_ns: function.late_ns,
         usual_ns: function.usual_ns,

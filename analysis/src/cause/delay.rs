@@ -163,7 +163,8 @@ impl Delays {
             let meetings = self.meetings[rank].iter().filter(|&&(id, _)| is_shared(id)).map(|&(_, ns)| ns);
             let mut since_ns = meetings
                 .chain(self.pairs.get(&pair).copied())
-                .map(|ns| ns.min(released_ns))
+                // A wait on one stream or thread may span a meeting on another.
+                .map(|ns| ns.min(node.at_ns - node.span_ns))
                 .max()
                 .unwrap_or(0);
             // Both must cover the same time, however little of it is remembered.
@@ -173,7 +174,19 @@ impl Delays {
                 self.late.trace(&self.recent, cause, reached_ns);
             }
             let (late, early, (excesses, waits)) = (&self.late, &self.early, &mut self.weights);
-            let excess = |&it: &ActivityId| (it, late.time_ns(it) - early.time_ns(it));
+            let excess = |&it: &ActivityId| {
+                let ns = late.time_ns(it) - early.time_ns(it);
+                // A stream's pause is mostly another stream's work, which the other rank's history may pass through.
+                let shortfall = |&it: &ActivityId| (early.time_ns(it) - late.time_ns(it)).max(0);
+                (
+                    it,
+                    if it == ActivityId(0) {
+                        ns - early.touched.iter().map(shortfall).sum::<i64>()
+                    } else {
+                        ns
+                    },
+                )
+            };
             excesses.clear();
             excesses.extend(late.touched.iter().map(excess).filter(|&(_, ns)| ns > 0));
             waits.clone_from(&late.waits);

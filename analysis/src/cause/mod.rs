@@ -9,6 +9,7 @@ mod delay;
 mod functions;
 mod label;
 mod lateness;
+pub mod parallel;
 mod patterns;
 pub mod python;
 mod replay;
@@ -30,6 +31,7 @@ use self::bandwidth::Bandwidth;
 use self::delay::{Costs, Delays};
 use self::label::Label;
 use self::lateness::Lateness;
+use self::parallel::{Exchanges, Layout, Parallelism};
 use self::patterns::Flights;
 use self::replay::Replay;
 use self::traffic::Traffic;
@@ -105,6 +107,8 @@ struct Observations<'a> {
     master: Option<RankIndex>,
     /// The ranks of each role, without the master.
     roles: &'a [Vec<RankIndex>],
+    /// Whether those are the stages of a pipeline, in its order.
+    has_stages: bool,
 }
 
 /// All that is empty if no rank's waiting can be seen.
@@ -114,6 +118,7 @@ pub struct Causes {
     pub causes: Vec<Cause>,
     pub critical_path: Option<CriticalPath>,
     pub communication: Option<Communication>,
+    pub parallelism: Option<Parallelism>,
     pub nccl: Vec<NcclCollective>,
     /// The window's length over an instant network; `None` if too many partners have no data.
     pub instant_network_ns: Option<i64>,
@@ -132,6 +137,7 @@ pub struct Causes {
 struct Matches<'a> {
     window: &'a Window,
     traffic: Traffic,
+    exchanges: Exchanges,
     flights: Flights,
     bandwidth: Bandwidth,
     ends_apart_ns: i64,
@@ -140,11 +146,13 @@ struct Matches<'a> {
 impl Observer for Matches<'_> {
     fn message(&mut self, message: &Matched, is_awaited: bool) {
         self.traffic.add_message(message, self.window);
+        self.exchanges.add_message(message);
         self.flights.add(message, is_awaited);
     }
 
     fn collective(&mut self, library: Library, instance: &Instance) {
         self.traffic.add_collective(instance);
+        self.exchanges.add_collective(instance);
         if library == Library::Nccl {
             self.bandwidth.add(instance, self.window);
             self.ends_apart_ns += ends_apart_ns(instance, self.window);
@@ -173,6 +181,7 @@ pub fn trace(
     let mut matches = Matches {
         window,
         traffic: Traffic::new(size),
+        exchanges: Exchanges::new(timeline, size),
         flights: Flights::new(ranks),
         bandwidth: Bandwidth::default(),
         ends_apart_ns: 0,
@@ -206,7 +215,7 @@ pub fn trace(
     })?;
     let instant_saving_ns = instant.savings()[0];
     drop(instant);
-    let (Matches { mut traffic, flights, bandwidth, ends_apart_ns, .. }, subject) =
+    let (Matches { mut traffic, exchanges, flights, bandwidth, ends_apart_ns, .. }, subject) =
         (matches, Subject { timeline, ranks, seen, times, window, graph: &graph });
     traffic.add_waits_of(&waited_for);
 
@@ -215,11 +224,14 @@ pub fn trace(
         delays.finish(|rank, time, ns| iterations.iter().for_each(|it| lateness.add(it, rank, time, ns)))?;
     iterations.iter_mut().for_each(|it| lateness.finish(&subject, it));
     let (critical_path, path_by_rank) = critical_path::follow(&subject, &work, spans)?;
-    let master = patterns::master::find(&subject, &work, &states, &traffic);
-    let roles = roles::of(times, &subject.others(master.as_slice()));
+    let Layout { shape, places, stages } = exchanges.layout(timeline, ranks);
+    reports.iter_mut().zip(places).for_each(|(report, place)| report.parallel = Some(place));
+    let has_stages = !stages.is_empty() && subject.seen.len() == ranks.len();
+    let master = patterns::master::find(&subject, &work, &states, &traffic).filter(|_| !has_stages);
+    let roles = if has_stages { stages } else { roles::of(times, &subject.others(master.as_slice())) };
     let mut numbered: Vec<&[RankIndex]> =
         roles.iter().map(Vec::as_slice).chain([master.as_slice()]).collect();
-    numbered.sort_by_key(|role| (role.is_empty(), role.first()));
+    numbered.sort_by_key(|role| (role.is_empty(), role.first().filter(|_| !has_stages)));
     for (number, role) in (0..).zip(numbered) {
         role.iter().for_each(|&rank| reports[rank].role = number);
     }
@@ -241,6 +253,7 @@ pub fn trace(
         iterations: iterations.as_deref().map(|it| (it, &lateness)),
         master,
         roles: &roles,
+        has_stages,
     };
     let (suspects, unproven) = patterns::find(&subject, &observed)?;
     let (causes, mut findings) = explain(&subject, &observed, &suspects)?;
@@ -268,6 +281,7 @@ pub fn trace(
         causes,
         critical_path: Some(critical_path),
         communication: traffic.report(),
+        parallelism: shape,
         warnings: unpaired.chain(inferred).collect(),
         nccl,
         instant_network_ns: is_known.then(|| window.length_ns() - instant_saving_ns),

@@ -1,5 +1,6 @@
 //! How a job ended: the first rank to fail in any of its steps, or else a stop from outside.
 
+pub mod dump;
 mod exit;
 pub mod failure;
 pub mod gpu_position;

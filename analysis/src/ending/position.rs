@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::mpi_call::{self, MpiCall};
-use rankscope_trace::timeline::{Outcome, Pending};
+use rankscope_trace::timeline::{Outcome, Pending, Rank};
 use rankscope_trace::{Ending, Event, Kind, Role, RunTime, Timeline};
 use rustc_hash::FxHashMap;
 
@@ -33,6 +33,21 @@ pub struct Position {
 }
 
 impl Position {
+    /// Where nothing says for how long.
+    pub fn untimed(rank: &Rank, state: State, whereabouts: Whereabouts) -> Position {
+        let (for_ns, progressed, end) = (None, None, rank.end_ns);
+        Position {
+            rank: rank.rank,
+            state,
+            whereabouts,
+            for_ns,
+            progressed,
+            longest_pause_ns: 0,
+            end,
+            is_live: false,
+        }
+    }
+
     /// What it waits in, and for how long it is known to have got nowhere. A piece of work that does end
     /// takes at most `limit_ns`.
     pub fn stuck(&self, limit_ns: i64) -> Option<(&Wait, i64)> {

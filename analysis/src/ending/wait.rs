@@ -34,4 +34,6 @@ pub enum Site {
     GpuWork,
     /// Either of the last two.
     GpuQueue,
+    /// An operation in a Flight Recorder dump.
+    Dump,
 }

@@ -28,12 +28,14 @@ pub enum Whereabouts {
     Call(InCall),
     /// Held up by GPU work that does not end.
     Gpu(OnGpu),
+    /// As its Flight Recorder dump says: in an operation, or with none open.
+    Dumped(Option<rankscope_trace::details::OpenOperation>),
 }
 
 impl Whereabouts {
     /// Whether a call or its GPU holds the rank up.
     pub fn is_waiting(&self) -> bool {
-        matches!(self, Whereabouts::Call(_) | Whereabouts::Gpu(_))
+        matches!(self, Whereabouts::Call(_) | Whereabouts::Gpu(_) | Whereabouts::Dumped(Some(_)))
     }
 }
 

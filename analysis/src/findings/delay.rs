@@ -16,6 +16,8 @@ pub struct Delay {
     pub python: Option<PythonReason>,
     /// Whether they have more to do.
     pub workload: Workload,
+    /// Their stage of a pipeline.
+    pub stage: Option<Stage>,
     /// Whom they are compared with.
     pub peers: Peers,
     /// How many iterations the finding's `late_ns` is the median of, if it is above zero.
@@ -24,6 +26,17 @@ pub struct Delay {
     pub most_waiting: Option<CallSite>,
     /// Whether a fix saves time only together with the other findings'.
     pub needs_other_fixes: bool,
+}
+
+/// One stage of a pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    /// From zero.
+    pub number: u32,
+    /// How many there are.
+    pub stages: u32,
+    /// How many ranks each has.
+    pub ranks: u32,
 }
 
 /// An activity that takes longer on the late ranks.
@@ -89,6 +102,8 @@ pub struct CallPath {
     pub line: Option<String>,
     /// The library function under which that time is spent.
     pub callee: Option<String>,
+    /// The function with that time, if the user's own is only the top level of a script. It may be the callee.
+    pub inner: Option<String>,
     /// Its part of the extra time.
     pub share: f64,
     /// Its time on a late rank.
@@ -98,11 +113,16 @@ pub struct CallPath {
 }
 
 impl CallPath {
+    /// The library's functions that are worth naming, from the outer inward.
+    pub fn callees(&self) -> impl Iterator<Item = &String> {
+        self.callee.iter().chain(self.inner.iter().filter(|&inner| Some(inner) != self.callee.as_ref()))
+    }
+
     /// A finding's place and its path.
     pub(crate) fn names(&self) -> (Option<Name>, Vec<String>) {
         (
-            self.functions.last().cloned().map(Name::Given),
-            self.functions.iter().chain(&self.callee).cloned().collect(),
+            self.inner.as_ref().or(self.functions.last()).cloned().map(Name::Given),
+            self.functions.iter().chain(self.callees()).cloned().collect(),
         )
     }
 }

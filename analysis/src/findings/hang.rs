@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rankscope_trace::Timeline;
+use rankscope_trace::timeline::Rank;
 use serde::{Deserialize, Serialize};
 
 use crate::ending::gpu_position::longest_ended_ns;
@@ -11,8 +12,9 @@ use crate::ending::position::{Position, State, summarise};
 use crate::ending::progress::Progress;
 use crate::ending::wait::{Site, Wait};
 use crate::findings::thresholds::LEAST_HANG_NS;
+use crate::measure::python::{self, life};
 use crate::measure::rank_time::RankTime;
-use crate::{Evidence, Finding, Name, PositionGroup};
+use crate::{Evidence, Finding, Name, PositionGroup, Whereabouts};
 
 /// The evidence of a hang, whose length is the saving.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,8 @@ pub struct Hang {
     pub cycle: Vec<u32>,
     /// What those that cause it are stuck in.
     pub site: Site,
+    /// A rank that causes it, and the line of Python that it was last seen at.
+    pub last_seen: Option<(u32, String)>,
 }
 
 type Waits<'a> = BTreeMap<u32, &'a Wait>;
@@ -84,27 +88,68 @@ fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &
         .filter(|rank| rank.for_ns >= least_ns.min(LEAST_HANG_NS) / 4)
         .map(|rank| (rank.position.rank, rank.wait))
         .collect();
-    let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
-    let mut causes: BTreeSet<u32> =
-        awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
+    let (mut causes, cycle) = causes(&waits);
     let by_itself = inside().filter(|rank| rank.wait.site == Site::GpuWork && is_stuck(rank));
     causes.extend(by_itself.map(|rank| rank.position.rank));
-    let cycles = cycles(&waits);
-    for cycle in &cycles {
-        // Those who are in a collective are where they should be, if anybody is somewhere else.
-        let astray: Vec<u32> = cycle.iter().copied().filter(|rank| !waits[rank].is_collective).collect();
-        causes.extend(if astray.is_empty() { cycle } else { &astray });
-    }
     let own_call = causes.iter().find_map(|rank| waits.get(rank).filter(|wait| wait.site != Site::GpuQueue));
     let Wait { call, site, .. } = own_call.map_or(longest.wait, |wait| wait);
     let is_open_question = causes.is_empty() && !in_doubt(limit_ns, positions).is_empty();
     let evidence = Evidence::Hang(Hang {
         positions: summarise(positions),
-        cycle: cycles.into_iter().next().unwrap_or_default(),
+        cycle,
+        last_seen: None,
         site: if is_open_question { Site::GpuQueue } else { *site },
     });
     let place = (!call.is_empty()).then(|| Name::Given(call.clone()));
     Some(Finding::new(evidence, causes.into_iter().collect(), place, length_ns))
+}
+
+/// A dump is of a job that has stopped, so whatever is open is stuck.
+pub fn in_dumps(positions: &[Position]) -> Option<Finding> {
+    let waits: Waits = positions
+        .iter()
+        .filter_map(|it| if let State::Inside(wait) = &it.state { Some((it.rank, wait)) } else { None })
+        .collect();
+    let (mut causes, cycle) = causes(&waits);
+    let is_astray = |it: &&Position| matches!(&it.whereabouts, Whereabouts::Dumped(Some(open)) if open.differs || open.awaited.is_empty() && !open.finished.is_empty());
+    causes.extend(positions.iter().filter(is_astray).map(|it| it.rank));
+    // What most ranks wait in is often only the far end of a chain.
+    let is_next_to_cause = |wait: &&&Wait| wait.awaited.iter().any(|rank| causes.contains(rank));
+    let own = causes.iter().find_map(|rank| waits.get(rank));
+    let place =
+        Name::Given(own.or(waits.values().find(is_next_to_cause)).or(waits.values().next())?.call.clone());
+    let hang = Hang { positions: summarise(positions), cycle, site: Site::Dump, last_seen: None };
+    Some(Finding::new(Evidence::Hang(hang), causes.into_iter().collect(), Some(place), 0))
+}
+
+/// Adds the line of Python that the first rank to blame was last seen at, unless it waits too.
+pub fn with_last_line(timeline: &Timeline, ranks: &[Rank], mut finding: Finding) -> Result<Finding> {
+    let Evidence::Hang(hang) = &mut finding.evidence else { return Ok(finding) };
+    let is_outside = |rank: &&Rank| {
+        let mut outside =
+            hang.positions.iter().filter(|it| matches!(it.whereabouts, Whereabouts::Outside(_)));
+        finding.ranks.contains(&rank.rank) && outside.any(|it| it.ranks.contains(&rank.rank))
+    };
+    if let Some(rank) = ranks.iter().find(is_outside).filter(|_| python::is_used(timeline)) {
+        let frames = life::last_own_frames(timeline, rank)?;
+        hang.last_seen = frames.last().map(|frame| (rank.rank, frame.to_string()));
+        finding.path = frames.iter().map(|frame| frame.function.into()).collect();
+    }
+    Ok(finding)
+}
+
+/// The ranks at the ends of the chains of waiting, or in their cycles, and the first of those cycles.
+fn causes(waits: &Waits) -> (BTreeSet<u32>, Vec<u32>) {
+    let awaited: BTreeSet<u32> = waits.values().flat_map(|wait| &wait.awaited).copied().collect();
+    let mut causes: BTreeSet<u32> =
+        awaited.into_iter().filter(|rank| waits.get(rank).is_none_or(|it| it.awaited.is_empty())).collect();
+    let cycles = cycles(waits);
+    for cycle in &cycles {
+        // Those who are in a collective are where they should be, if anybody is somewhere else.
+        let astray: Vec<u32> = cycle.iter().copied().filter(|rank| !waits[rank].is_collective).collect();
+        causes.extend(if astray.is_empty() { cycle } else { &astray });
+    }
+    (causes, cycles.into_iter().next().unwrap_or_default())
 }
 
 /// Cycles of ranks that could not go on even if everybody else did their part.

@@ -88,6 +88,15 @@ pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Resu
     rises.retain(|it| {
         time_left_ns(it) < if it.ends_in_kill { (it.last.time - it.from) / 2 } else { far_off_ns }
     });
+    // An allocator that settles, as under PyTorch, adds a few percent for some seconds.
+    rises.retain(|it| {
+        let span_ns = it.last.time - it.from;
+        let is_large =
+            it.bytes_per_ns * span_ns as f64 >= NOTABLE_REST * it.last.memory_bytes.unwrap_or(0) as f64;
+        is_large
+            || span_ns >= LEAST_GROWTH_SPAN_NS[1]
+            || time_left_ns(it) < FAR_OFF_RUNS.pow(2).saturating_mul(span_ns)
+    });
     let fastest = rises.iter().map(|it| it.bytes_per_ns).fold(0.0, f64::max);
     rises.retain(|it| it.bytes_per_ns >= NOTABLE_REST * fastest);
     let Some(first) = rises.iter().min_by_key(|it| (time_left_ns(it), -(it.bytes_per_ns * 1e9) as i64))

@@ -123,18 +123,23 @@ impl Finding {
         delay.excess.as_ref().map(|it| it.late_ns - it.usual_ns + it.elsewhere_ns.unwrap_or(0.0))
     }
 
-    /// What its ranks' extra time is, in the terms of a PyTorch user.
-    pub fn python_cause(&self) -> Option<PythonCause> {
+    /// The evidence, if it is that some ranks are late.
+    pub fn delay(&self) -> Option<&Delay> {
         match &self.evidence {
             Evidence::Straggler(Straggler { delay, .. })
             | Evidence::GrowingImbalance(GrowingImbalance { delay, .. })
             | Evidence::Imbalance(delay)
             | Evidence::Jitter(delay)
             | Evidence::Serial(delay)
-            | Evidence::SlowNode(delay) => Some(delay.python.as_ref()?.cause),
-            Evidence::DataLoading(_) => Some(PythonCause::DataLoader),
+            | Evidence::SlowNode(delay) => Some(delay),
             _ => None,
         }
+    }
+
+    /// What its time is, in the terms of a PyTorch user.
+    pub fn python_cause(&self) -> Option<PythonCause> {
+        let of_delay = || Some(self.delay()?.python.as_ref()?.cause);
+        (self.kind == FindingKind::DataLoading).then_some(PythonCause::DataLoader).or_else(of_delay)
     }
 
     /// Whether ranks wait for each other in a circle. Any other hang may yet end by itself.

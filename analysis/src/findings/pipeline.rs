@@ -11,4 +11,6 @@ pub struct Pipeline {
     pub delay: Delay,
     /// How many ranks take part.
     pub ranks: usize,
+    /// Into how many stages, if they divide a model.
+    pub stages: Option<usize>,
 }

@@ -1,7 +1,7 @@
 //! What a rank's GPU work follows from.
 //!
 //! Launches and the order within a stream are known, and so are a stream's waits for events where they were
-//! recorded. Where they were not, work is guessed to need the last to end on another stream, if that was
+//! recorded. Where they were not, work is guessed to need the last to end on another stream, of what was
 //! launched earlier.
 
 use rankscope_trace::stream_wait::StreamWait;
@@ -153,7 +153,16 @@ impl Gpus {
         };
         let mut last_ends = self.devices.get(&work.device).into_iter().flatten().flatten();
         let last_other = last_ends.find(|(_, other)| other.stream != work.stream);
-        if let Some(&(end, other)) = last_other.filter(|(_, other)| other.correlation <= work.correlation) {
+        let is_earlier = |(_, other): &&(Point, Work)| other.correlation <= work.correlation;
+        // What was launched later, as a receive that is posted ahead, may have ended meanwhile.
+        let latest_earlier = || {
+            let others =
+                self.streams.values().filter(|(_, it)| it.device == work.device && it.stream != work.stream);
+            others.filter(is_earlier).max_by_key(|(end, it)| (end.time, it.stream))
+        };
+        if let Some(&(end, other)) =
+            last_other.and_then(|last| Some(last).filter(is_earlier).or_else(latest_earlier))
+        {
             let is_unknown = is_incomplete || !work.has_launch || work.is_in_graph || other.is_in_graph;
             // The legacy default stream waits for other streams, and they for it, without any event. Traces do
             // not say which streams those are, but work that they hold up starts as theirs ends. So does work

@@ -12,8 +12,10 @@ pub struct RankReport {
     pub rank: u32,
     /// Its node.
     pub node: String,
-    /// The same for the ranks that run like code, numbered from zero.
+    /// The same for the ranks that run like code, numbered from zero. In a pipeline it is the stage.
     pub role: u32,
+    /// Its place in the report's `parallelism`.
+    pub parallel: Option<crate::ParallelPlace>,
     /// Time in the window outside MPI and not blocked in a kernel that communicates.
     pub useful_ns: Option<i64>,
     /// Time in the window inside MPI.

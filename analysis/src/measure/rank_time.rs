@@ -187,6 +187,7 @@ impl RankTime<'_> {
             rank: self.rank.rank,
             node: self.rank.node.clone(),
             role: 0,
+            parallel: None,
             useful_ns: self.useful_ns,
             mpi_ns: self.mpi_ns,
             waited_ns: None,

@@ -39,7 +39,9 @@ pub fn ranks(traces: &[Trace]) -> Result<(World<'_>, Vec<Assigned<'_>>)> {
             // Files that are numbered from zero may be the windows of one process.
             let is_window = || all_processes(traces).any(|other| are_windows(process, other));
             let by_name = marked.or_else(|| counted.filter(|_| !is_window()));
-            let by_metadata = process.rank.map(|rank| (rank, RankSource::Metadata));
+            let by_metadata = process.rank.map(|rank| {
+                (rank, if process.is_rank_from_name { RankSource::Name } else { RankSource::Metadata })
+            });
             match by_metadata.or(by_name.map(|rank| (rank, RankSource::Name))) {
                 Some((rank, source)) => {
                     taken.insert(rank);

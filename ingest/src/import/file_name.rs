@@ -48,6 +48,11 @@ pub fn marked_rank(text: &str) -> Option<u32> {
     })
 }
 
+/// The last number in a name, as in `_dump_12.gz`.
+pub fn last_number(text: &str) -> Option<u32> {
+    fields(text).into_iter().rev().find_map(|(_, number)| as_rank(number))
+}
+
 /// The ranks of files whose names have a field that tells them apart and counts from zero, as in
 /// `report.0`, `report.1` and `report.5`. Pids and the numbers of successive runs do not start there.
 pub fn counted_ranks(names: &[String]) -> Option<Vec<u32>> {

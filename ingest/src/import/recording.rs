@@ -46,7 +46,7 @@ pub struct Recording {
     text_bytes: usize,
     tracks: FxHashSet<Track>,
     /// The latest of each kind, which saves most look-ups.
-    latest_tracks: [Option<Track>; 8],
+    latest_tracks: [Option<Track>; 9],
     communicators: FxHashMap<(String, Members), CommunicatorId>,
     events: u64,
     windows: Vec<Window>,

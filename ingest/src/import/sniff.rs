@@ -10,10 +10,10 @@ use super::database::{self, Database};
 use super::source::Source;
 use super::trace::{Foreign, Trace};
 use crate::gmon::{self, Program};
-use crate::{kineto, nsys, nvprof};
+use crate::{flight_recorder, kineto, nsys, nvprof};
 
 /// Ends a message about a file that is none of these.
-pub const KNOWN: &str = "rankscope imports PyTorch profiler JSON, Nsight Systems reports and their SQLite exports, \
+pub const KNOWN: &str = "rankscope imports PyTorch profiler JSON and Flight Recorder dumps, Nsight Systems reports and their SQLite exports, \
                          nvprof databases and gmon.out, plain or compressed with gzip or zstd";
 
 /// Fails with [`Foreign`] for a file that is no trace.
@@ -22,6 +22,8 @@ pub fn survey(path: &Path, scratch: &Path, program: Option<&Arc<Program>>) -> Re
     let length = source.fill(&mut head);
     match (&head[..length], source.failure) {
         ([], Some(error)) => bail!(Foreign(format!("cut off or damaged at its very start ({error})"))),
+        ([0x80, 2..=5, ..], _) => flight_recorder::survey(path),
+        (head, _) if begins_json(head) && flight_recorder::is_in_json(head) => flight_recorder::survey(path),
         (head, _) if begins_json(head) => kineto::survey(path),
         (head, _)
             if head.starts_with(database::SIGNATURE)
@@ -98,7 +100,6 @@ fn guess(head: &[u8]) -> &'static str {
         _ if head.get(257..262) == Some(b"ustar") => "a tar archive, which must be unpacked first",
         [b'<', ..] if is_text => "HTML or XML",
         _ if is_text => "text",
-        _ if matches!(head, [0x80, 2..=5, ..]) => "a Python pickle",
         _ if head[0] == b'\n' => "a protocol buffer, such as a Perfetto or TensorFlow trace",
         _ => "binary data of no known kind",
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use rankscope_trace::Members;
 
 use super::recording::Recording;
+use crate::flight_recorder::{Job, Standing};
 
 /// What a file seems to be, if it is nothing that can be imported.
 #[derive(Debug)]
@@ -67,11 +68,15 @@ pub struct Process {
     /// Whether it has only totals, so that there is nothing to align.
     pub has_no_clock: bool,
     pub rank: Option<u32>,
+    /// Whether the tool puts that in the name of the file.
+    pub is_rank_from_name: bool,
     /// How many ranks its job had.
     pub ranks: Option<u32>,
     /// How many it must have had, going by its communication.
     pub least_ranks: u32,
     pub memberships: Vec<Membership>,
+    /// For a Flight Recorder dump.
+    pub standing: Option<Standing>,
     /// Its first and last time, on a clock that all files of one process share.
     pub span: Option<(i64, i64)>,
 }
@@ -107,11 +112,21 @@ pub struct World<'a> {
     pub groups: BTreeMap<GroupKey, Members>,
     traces: &'a [Trace],
     epoch_ns: OnceLock<Option<i64>>,
+    dumps: OnceLock<(Job<'a>, i64)>,
 }
 
 impl<'a> World<'a> {
     pub fn new(size: u32, groups: BTreeMap<GroupKey, Members>, traces: &'a [Trace]) -> World<'a> {
-        World { size, groups, traces, epoch_ns: OnceLock::new() }
+        World { size, groups, traces, epoch_ns: OnceLock::new(), dumps: OnceLock::new() }
+    }
+
+    /// All Flight Recorder dumps, and the time of the last entry in any.
+    pub fn dumps(&self) -> &(Job<'a>, i64) {
+        self.dumps.get_or_init(|| {
+            let processes = || self.traces.iter().flat_map(|trace| &trace.processes);
+            let ranks = processes().filter_map(|it| it.rank.zip(it.standing.as_ref())).collect();
+            (Job::new(ranks, self.size), processes().filter_map(|it| Some(it.span?.1)).max().unwrap_or(0))
+        })
     }
 
     /// What the other files' times count from, for one that was cut off before it said so.

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::collective::Groups;
 use super::entry::{Class, Entry, Field};
+use super::gloo::GlooCalls;
 use super::grids::Grids;
 use super::header::Header;
 use super::json;
@@ -27,6 +28,7 @@ pub struct Converter<'a> {
     names: [FxHashMap<Box<[u8]>, Named>; Class::COUNT],
     groups: Groups,
     stream_waits: HeldCalls,
+    gloo: GlooCalls,
     /// What is added to a time that counts from a base, since it may be negative and a node's is not.
     shift_ns: i64,
     /// How many more times count from a base than from the Unix epoch.
@@ -58,6 +60,7 @@ impl<'a> Converter<'a> {
             names,
             groups,
             stream_waits,
+            gloo: GlooCalls::default(),
             shift_ns,
             relative_lead,
             rocm_grids,
@@ -86,6 +89,7 @@ impl<'a> Converter<'a> {
         if self.out.window.pid.is_none() {
             self.out.window.pid = entry.identifier(Field::Pid);
         }
+        self.gloo.add(entry);
         let kind = if class == Class::Call { Kind::CudaApi } else { Kind::Range };
         if class == Class::Call {
             event.correlation = entry.number(Field::Correlation).unwrap_or(0);
@@ -109,7 +113,10 @@ impl<'a> Converter<'a> {
     }
 
     /// Comes after the last entry.
-    pub fn add_held_calls(&mut self) -> Result<()> {
+    pub fn add_held_calls(&mut self, whole_header: &Header) -> Result<()> {
+        let shift_ns = self.shift_ns;
+        let shift = |ns: i64| NodeTime(if ns < RELATIVE_NS { ns + shift_ns } else { ns });
+        std::mem::take(&mut self.gloo).finish((self.path, whole_header, self.world_size), shift, self.out)?;
         self.stream_waits.finish(self.out)
     }
 

@@ -35,6 +35,8 @@ pub struct Header {
     pub base_ns: Option<i64>,
     /// The world ranks of each process group, by its name.
     pub groups: BTreeMap<String, Vec<u32>>,
+    /// The names of those that have gloo for a backend.
+    pub gloo_groups: Vec<String>,
     pub gpus: Vec<Gpu>,
 }
 
@@ -58,6 +60,11 @@ impl Header {
                     ))
                 };
                 self.groups = items(&info["pg_config"]).filter_map(group).collect();
+                let has_gloo =
+                    |group: &&Value| group["backend_config"].as_str().is_some_and(|it| it.contains("gloo"));
+                let names =
+                    items(&info["pg_config"]).filter(has_gloo).filter_map(|it| it["pg_name"].as_str());
+                self.gloo_groups = names.map(String::from).collect();
             }
             _ => return,
         }

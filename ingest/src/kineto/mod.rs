@@ -3,6 +3,7 @@
 mod collective;
 mod convert;
 mod entry;
+mod gloo;
 mod grids;
 mod header;
 mod host;
@@ -76,7 +77,7 @@ impl Reader for Kineto {
             stream.check_end()
         })();
         let cut = read.err().map(|error| error.downcast::<Cut>()).transpose()?;
-        converter.add_held_calls()?;
+        converter.add_held_calls(&header)?;
         let lacks_events = cut.is_some() && !stream.has_read_events;
         let lacks_base = cut.is_some() && header.base_ns.is_none() && converter.is_relative();
         let missing_from =

@@ -134,9 +134,11 @@ impl Python {
             // The rarely run parts of the loop lie elsewhere, and have no name.
             woven.truncate(woven.iter().position(|it| it.0 == self.code).map_or(woven.len(), |at| at + 1));
         }
-        for part in parts.filter(|_| fits) {
+        let is_whole = loops == calls.clone().count();
+        for (nth, part) in (1..).zip(parts).filter(|_| fits) {
             woven.extend(calls.next().map(places).unwrap_or_default());
-            woven.extend(part.iter().filter(|(code, _)| *code != self.code));
+            // Nothing says where the outermost part belongs among the calls that are left.
+            woven.extend(part.iter().filter(|(code, _)| *code != self.code && (nth < loops || is_whole)));
         }
         woven.extend(calls.flat_map(places));
         woven

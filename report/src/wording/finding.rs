@@ -36,6 +36,8 @@ pub struct WordedFinding<'a> {
     worst: Option<&'a WorstInstance>,
     /// What Python stacks show the time to be.
     cause: Option<PythonCause>,
+    /// The stage of a pipeline that its ranks are in.
+    stage: Option<u32>,
     /// For `file_io`.
     file_cause: Option<FileCause>,
     /// For `memory_growth`, unless the limit was reached.
@@ -101,6 +103,7 @@ impl WordedFinding<'_> {
             below_clock_bound: finding.below_clock_bound,
             worst: finding.worst.as_ref(),
             cause: finding.python_cause(),
+            stage: finding.delay().and_then(|delay| Some(delay.stage?.number)),
             file_cause,
             time_left_ns,
         }

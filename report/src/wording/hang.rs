@@ -8,14 +8,24 @@ use crate::words::capitalised;
 /// The most ranks of a deadlock that are spelled out.
 const MAX_CHAIN: usize = 8;
 
-pub(super) fn explain(finding: &Finding, Hang { positions, cycle, site }: &Hang) -> Explanation {
+pub(super) fn explain(finding: &Finding, Hang { positions, cycle, site, last_seen }: &Hang) -> Explanation {
     let mut text = capitalised(&positions::clauses(positions).join("; ")) + ".";
     if let Some(first) = cycle.first() {
         let chain: String = cycle.iter().take(MAX_CHAIN).map(|rank| format!("{rank} → ")).collect();
         let more = if cycle.len() > MAX_CHAIN { "… → " } else { "" };
         text += &format!(" This is a deadlock: ranks {chain}{more}{first} each wait for the next.");
     }
+    if let Some((rank, line)) = last_seen {
+        text += &format!(" Rank {rank} was last seen in {line}.");
+    }
     let next_step = match site {
+        Site::Dump if finding.ranks.is_empty() => {
+            "Every rank had got to its operation. NCCL_DEBUG=WARN shows faults of the network."
+        }
+        Site::Dump => {
+            "Read those ranks' logs. One with nothing open is stuck on its host or has skipped a call. One that others have \
+             passed has a fault in its GPU or its link."
+        }
         Site::Mpi => return Explanation { text, next_step: None },
         Site::GpuWork => {
             "Look for a loop or a barrier that the kernel cannot leave. cuda-gdb -p PID shows where its threads are."

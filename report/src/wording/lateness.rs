@@ -2,7 +2,7 @@
 
 use rankscope_analysis::{
     ActivityKind, CallPath, CallSite, Delay, Evidence, Excess, Finding, FindingKind, Location, LongTask,
-    Manner, Name, Peers, Sampled, SlowCore, SlowLink, Straggler, Workload, brief,
+    Manner, Name, Peers, Pipeline, Sampled, SlowCore, SlowLink, Straggler, Workload, brief,
 };
 use rankscope_trace::State;
 
@@ -98,9 +98,10 @@ fn reservations(finding: &Finding, needs_other_fixes: bool) -> String {
 /// `KSPSolve > MatMult (matrix.c:31) > dgemm_`.
 pub(super) fn call_path(path: &CallPath) -> String {
     let shown = &path.functions[path.functions.len().saturating_sub(3)..];
-    let shown = shown.strip_prefix(&["main".to_string()]).filter(|rest| !rest.is_empty()).unwrap_or(shown);
+    let is_start = |function: &&String| *function == "main" || function.starts_with("<module ");
+    let shown = &shown[shown.iter().take_while(is_start).count().min(shown.len().saturating_sub(1))..];
     let line = path.line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
-    let callee = path.callee.as_ref().map(|callee| format!(" > {}", brief(callee))).unwrap_or_default();
+    let callee: String = path.callees().map(|callee| format!(" > {}", brief(callee))).collect();
     format!("{}{line}{callee}", Vec::from_iter(shown.iter().map(|function| brief(function))).join(" > "))
 }
 
@@ -110,6 +111,11 @@ fn comparison(finding: &Finding, delay: &Delay, excess: &Excess) -> String {
     let who = numbered("rank", finding.ranks.clone());
     let (spends, works) = if finding.ranks.len() == 1 { ("spends", "works") } else { ("each spend", "work") };
     let others = match &delay.peers {
+        Peers::OwnRole(ranks) if delay.stage.is_some() => &format!(
+            "{}, also in pipeline stage {},",
+            numbered("rank", ranks.clone()),
+            delay.stage.map_or(0, |it| it.number)
+        ),
         Peers::OwnRole(ranks) => &format!("{}, with the same code,", numbered("rank", ranks.clone())),
         Peers::OtherRoles(ranks) => &numbered("rank", ranks.clone()),
         Peers::All if excess.other_ranks == 1 => "the other rank",
@@ -148,6 +154,10 @@ fn comparison(finding: &Finding, delay: &Delay, excess: &Excess) -> String {
             "Lateness moves between {who}, so their totals look even. They wait for each other's time {what}."
         ),
         Evidence::Turns(_) => format!("{subject} take turns {what}: one works while the others wait for it."),
+        Evidence::Pipeline(Pipeline { stages: Some(stages), .. }) => format!(
+            "The {stages} stages of the pipeline wait while it fills and drains in each step. A rank works for an average of {usual}, \
+             mostly {what}."
+        ),
         Evidence::Pipeline(pipeline) => format!(
             "{} pass their work along a chain, with an average of {usual} {what}. Each waits while the chain fills and drains.",
             counted(pipeline.ranks, "rank")
@@ -170,6 +180,10 @@ fn comparison(finding: &Finding, delay: &Delay, excess: &Excess) -> String {
             time(excess.late_ns / f64::from(tasks)),
             time(excess.usual_ns / f64::from(tasks)),
         ),
+        _ if matches!(delay.peers, Peers::OtherRoles(_)) && delay.stage.is_some() => {
+            let (number, last) = delay.stage.map_or((0, 0), |it| (it.number, it.stages - 1));
+            format!("Stage {number} is the longest of the pipeline's stages 0-{last}. {comparison}")
+        }
         _ if matches!(delay.peers, Peers::OtherRoles(_)) => format!(
             "The ranks have roles with different code, and the roles are out of balance. {subject} {works} for {late}, mostly {what}, \
              and {others} for {usual} on other things."
@@ -223,12 +237,25 @@ fn next_step(finding: &Finding, delay: &Delay) -> String {
                 finding.nodes.join(",")
             );
         }
+        _ if matches!(finding.evidence, Evidence::Pipeline(Pipeline { stages: Some(_), .. })) => {
+            "Use more micro-batches in a step, or a schedule that interleaves the stages."
+        }
         (FindingKind::Pipeline, ..) => "Pass the work on in more and smaller pieces, or begin the next sweep before the last has drained.",
         (FindingKind::Turns, ..) => "Remove what keeps them in order, such as a token, a lock or a barrier in a loop over the ranks.",
         (.., Workload::Slower { .. }) => "It has no more to do. See whether its memory is on another NUMA node, or it shares a cache or a core.",
         (_, Some(State::Runnable), _) => {
             "Give each rank cores of its own, as with srun --cpus-per-task=N --cpu-bind=cores, and see what else \
              runs on its node."
+        }
+        _ if delay.stage.is_some_and(|it| it.ranks == 1) => {
+            "Move layers from this stage to the others. With one rank in a stage, a slow processor would look the same: \
+             run the stages on other nodes to tell."
+        }
+        _ if delay.stage.is_some() && matches!(delay.peers, Peers::OtherRoles(_)) => {
+            "All the ranks of the stage are late alike, so move layers from it to the others."
+        }
+        (FindingKind::Straggler, Some(State::Running) | None, Workload::More | Workload::Unknown) if delay.stage.is_some() => {
+            "Its stage is not too long, since the others there keep up. Try the job without its node, or see whether its batches are larger."
         }
         (FindingKind::Jitter, ..) => {
             "Look for work that differs from step to step, such as uneven batches or garbage collection, or \

@@ -2,6 +2,8 @@
 
 use rankscope_analysis::{Awaited, Holdup, InCall, OnGpu, Outside, PositionGroup, Whereabouts};
 
+use rankscope_trace::details::OpenOperation;
+
 use crate::words::{counted, duration, numbered};
 
 /// The most clauses about ranks that wait.
@@ -64,7 +66,20 @@ fn phrase(whereabouts: &Whereabouts) -> (String, String) {
             (format!("in {call}{request}"), reason.unwrap_or_default())
         }
         Whereabouts::Gpu(work) => on_gpu(work),
+        Whereabouts::Dumped(None) => ("on the host, with no operation open".into(), String::new()),
+        Whereabouts::Dumped(Some(open)) => dumped(open),
     }
+}
+
+fn dumped(open: &OpenOperation) -> (String, String) {
+    let line = open.line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
+    let reason = match (&open.awaited[..], &open.finished[..]) {
+        _ if open.differs => ", where others have another operation or size".into(),
+        ([], []) => String::new(),
+        ([], finished) => format!(", which {} had finished", numbered("rank", finished.to_vec())),
+        (awaited, _) => format!(", waiting for {}", numbered("rank", awaited.to_vec())),
+    };
+    (format!("in {}{line} of the group {}", open.name, open.group), reason)
 }
 
 fn whom(awaited: &Awaited) -> String {

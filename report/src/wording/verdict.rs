@@ -1,7 +1,7 @@
 //! The answer that a report leads with.
 
 use rankscope_analysis::{
-    AccountKind, Doubt, Evidence, Finding, FindingKind, Peers, Reason, Report, Verdict,
+    AccountKind, Delay, Doubt, Evidence, Finding, FindingKind, Peers, Reason, Report, Verdict,
 };
 use rankscope_trace::timeline::Outcome;
 
@@ -100,6 +100,7 @@ fn largest_loss(report: &Report) -> String {
         Some(FindingKind::SlowLink | FindingKind::ExposedCommunication) => &[Transfer, Unexplained, Waiting],
         Some(FindingKind::ThreadImbalance) => &[IdleThreads],
         Some(FindingKind::FileIo) => &[FileIo],
+        Some(FindingKind::DataLoading) => &[],
         Some(_) => &[Waiting],
         None => &[Waiting, ByDesign, Transfer, FileIo, NoCore, IdleThreads, Unexplained],
     };
@@ -119,12 +120,22 @@ fn on_a_hang(report: &Report, hang: &Finding) -> String {
     } else {
         format!(" by {}", numbered("rank", hang.ranks.clone()))
     };
-    format!("{subject} {verb} {state}{cause} for {}.", duration(hang.saving_ns))
+    // A Flight Recorder dump gives no length.
+    let length =
+        if hang.saving_ns > 0 { format!(" for {}", duration(hang.saving_ns)) } else { String::new() };
+    format!("{subject} {verb} {state}{cause}{length}.")
 }
 
 fn on_a_fix(report: &Report, alike: &Alike) -> String {
     let (finding, who) = (alike.first, numbered("rank", alike.first.ranks.clone()));
     let remedy = match (finding.kind, &finding.evidence) {
+        (_, Evidence::Imbalance(Delay { stage: Some(stage), peers: Peers::OtherRoles(_), .. })) => {
+            format!("Evening out pipeline stage {}, on {who}, with the others", stage.number)
+        }
+        (_, Evidence::Straggler(straggler)) if straggler.delay.stage.is_some() => {
+            format!("Making {who} as quick as the rest of the stage")
+        }
+        (_, Evidence::DataLoading(_)) => "A data loader that keeps up".into(),
         (_, Evidence::Imbalance(delay)) if matches!(delay.peers, Peers::OtherRoles(_)) => {
             format!("Evening out {who} with the ranks that run other code")
         }

@@ -40,8 +40,15 @@ fn without_metadata(mut traces: Vec<Trace>) -> Vec<Trace> {
     traces
 }
 
-/// `messages` is how many sends the Parquet file has, and `late` the ranks that its authors blame.
-fn assert_pipeline_is_left_alone(name: &str, ranks: u64, messages: i64, late: &[u32]) {
+/// `messages` is how many sends the Parquet file has, `late` the ranks that its authors blame, and
+/// `saving` what their simulator gains by evening it out.
+fn assert_pipeline_is_left_alone(
+    name: &str,
+    ranks: u64,
+    messages: i64,
+    (late, stage): (&[u32], u32),
+    saving: f64,
+) {
     let lab = Lab::without_jobs();
     let (python, trace) =
         (tools().join("python/bin/python"), data().join(format!("whatif/trace-{name}.parquet")));
@@ -55,19 +62,30 @@ fn assert_pipeline_is_left_alone(name: &str, ranks: u64, messages: i64, late: &[
     assert_eq!((furthest_move_ns(&run), run.number(BACKWARD)), (0, 0));
     assert_eq!(run.number("SELECT count(*) FROM messages"), messages);
     assert!(run.report["trust"]["clock_bound_ns"].is_i64());
-    assert_eq!(items(&run.report["findings"][0]["ranks"]), late);
+    let (first, waits) = (&run.report["findings"][0], &run.report["waits"]);
+    assert_eq!(items(&first["ranks"]), late);
+    assert_eq!(
+        (first["stage"].as_u64(), run.report["parallelism"]["data"].as_u64()),
+        (Some(stage.into()), Some(ranks / 4))
+    );
+    assert!((first["saving_share"].as_f64().unwrap() / saving - 1.0).abs() <= 0.2, "{first}");
+    let of_ranks =
+        |key: &'static str| items(&run.report["ranks"]).iter().map(move |rank| rank[key].as_i64().unwrap());
+    assert!(10 * waits["unexplained_ns"].as_i64().unwrap() < of_ranks("waited_ns").sum(), "{waits}");
+    let of_culprits: i64 = late.iter().filter_map(|&rank| of_ranks("caused_ns").nth(rank as usize)).sum();
+    assert!(2 * of_culprits > of_ranks("caused_ns").sum());
 }
 
 #[test]
 fn a_real_pipeline_with_a_long_stage_keeps_its_clocks() {
     require!(Need::Data("whatif"), Need::Tool("python"));
-    assert_pipeline_is_left_alone("ST", 8, 1536, &[6, 7]);
+    assert_pipeline_is_left_alone("ST", 8, 1536, (&[6, 7], 3), 0.15);
 }
 
 #[test]
 fn a_real_pipeline_with_a_slow_worker_keeps_its_clocks() {
     require!(Need::Data("whatif"), Need::Tool("python"));
-    assert_pipeline_is_left_alone("AR", 16, 33_792, &[0]);
+    assert_pipeline_is_left_alone("AR", 16, 33_792, (&[0], 0), 0.49);
 }
 
 /// Its ranks shared one GPU, so their collectives end up to 6 ms apart.

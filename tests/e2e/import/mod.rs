@@ -9,6 +9,7 @@ mod gmon;
 mod kernel_families;
 mod kineto;
 mod made_up;
+mod pytorch_records;
 mod stream_waits;
 mod times;
 mod training;

@@ -20,7 +20,7 @@ use crate::measure::hotspots;
 use crate::rank_index::RankIndex;
 use crate::{
     ActivityKind, CallPath, CallSite, Delay, Evidence, Excess, Finding, GrowingImbalance, LongTask, Manner,
-    Name, Peers, Pipeline, PythonCause, SlowCore, SlowLink, Straggler, Workload, WorstInstance,
+    Name, Peers, Pipeline, PythonCause, SlowCore, SlowLink, Stage, Straggler, Workload, WorstInstance,
 };
 
 /// What the late ranks spend most of their extra time on.
@@ -118,9 +118,13 @@ impl Suspect {
             python::reason(&Sides { timeline: subject.timeline, window: subject.window, ranks }, &pool.0)?;
         // Without peers the samples show all of the work, and not what is extra. Stages have different layers.
         let is_comparable = self.has_peers() && !matches!(self.pattern, Pattern::BetweenRoles);
-        let python = python.filter(|it| is_comparable || it.cause != PythonCause::LargerBatch);
+        let python = python.filter(|(it, _)| is_comparable || it.cause != PythonCause::LargerBatch);
+        let (python, of_cause) = python.unzip();
+        let sampled = of_cause.flatten().or(sampled);
         let behind = python.as_ref().and_then(|it| it.behind.as_ref());
         let own = sampled.as_ref().and_then(|it| it.path.as_ref());
+        let own_duty =
+            own.is_some_and(|it| it.usual_ns < HARDLY_ANY * it.late_ns && it.share >= 1.0 - NOTABLE_REST);
         let (function, path) = behind.or(own).map(CallPath::names).unwrap_or_default();
         let is_telling = |it: &&Focus| {
             it.label.kind == ActivityKind::Range
@@ -134,12 +138,16 @@ impl Suspect {
         };
         let site = observed.waits.sites.first();
         let workload =
-            focus.as_ref().map_or(Workload::Unknown, |focus| self.workload(subject, observed, focus));
+            match focus.as_ref().map_or(Workload::Unknown, |focus| self.workload(subject, observed, focus)) {
+                Workload::More | Workload::Unknown if self.has_peers() && own_duty => Workload::OwnDuty,
+                workload => workload,
+            };
         let delay = Delay {
             excess: focus.map(|focus| self.excess(focus)),
             sampled,
             python,
             workload,
+            stage: self.stage(observed),
             peers: self.peers(subject, observed),
             iterations: iterations
                 .filter(|_| late_ns > Some(0))
@@ -160,7 +168,12 @@ impl Suspect {
             state,
             below_clock_bound: self.is_below_clock_bound(subject, late_ns),
             worst: self.worst(subject, observed),
-            ..Finding::new(self.evidence(delay), subject.ranks_at(&self.ranks), place, self.saving_ns)
+            ..Finding::new(
+                self.evidence(delay, observed.has_stages.then_some(observed.roles.len())),
+                subject.ranks_at(&self.ranks),
+                place,
+                self.saving_ns,
+            )
         })
     }
 
@@ -255,6 +268,21 @@ impl Suspect {
         }
     }
 
+    /// `None` unless its ranks are all of one stage.
+    fn stage(&self, observed: &Observations) -> Option<Stage> {
+        let holds = |stage: &Vec<RankIndex>| self.ranks.iter().all(|rank| stage.binary_search(rank).is_ok());
+        let number = observed
+            .roles
+            .iter()
+            .position(holds)
+            .filter(|_| observed.has_stages && !self.ranks.is_empty())?;
+        Some(Stage {
+            number: number as u32,
+            stages: observed.roles.len() as u32,
+            ranks: observed.roles[number].len() as u32,
+        })
+    }
+
     fn peers(&self, subject: &Subject, observed: &Observations) -> Peers {
         match self.pattern {
             Pattern::BetweenRoles => Peers::OtherRoles(subject.ranks_at(&self.others)),
@@ -265,7 +293,7 @@ impl Suspect {
         }
     }
 
-    fn evidence(&self, delay: Delay) -> Evidence {
+    fn evidence(&self, delay: Delay, stages: Option<usize>) -> Evidence {
         let straggler = |delay, manner| Evidence::Straggler(Straggler { delay, manner });
         match &self.pattern {
             Pattern::Straggler => straggler(delay, Manner::Throughout),
@@ -279,7 +307,7 @@ impl Suspect {
             Pattern::Serial => Evidence::Serial(delay),
             Pattern::Jitter => Evidence::Jitter(delay),
             Pattern::Turns => Evidence::Turns(delay),
-            Pattern::Pipeline => Evidence::Pipeline(Pipeline { delay, ranks: self.others.len() }),
+            Pattern::Pipeline => Evidence::Pipeline(Pipeline { delay, ranks: self.others.len(), stages }),
             Pattern::LongTask(task) => {
                 Evidence::LongTask(LongTask { path: delay.sampled.and_then(|it| it.path), ..task.clone() })
             }

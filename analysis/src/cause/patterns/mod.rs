@@ -40,6 +40,8 @@ use crate::{LongTask, NoCore, SharedCores, SlowLink};
 
 /// Of more roles than this, only the largest are searched for uneven work.
 const MOST_ROLES: usize = 4;
+/// Of more stages than this, only those whose ranks differ most.
+const MOST_STAGES: usize = 16;
 
 enum Pattern {
     Straggler,
@@ -166,8 +168,16 @@ pub fn find(subject: &Subject, observed: &Observations) -> Result<(Vec<Suspect>,
     if caused_ns >= least_ns(subject) {
         let farm = farm::find(subject, observed);
         let mut roles: Vec<&Vec<RankIndex>> = observed.roles.iter().filter(|role| role.len() > 1).collect();
-        roles.sort_by_key(|role| Reverse(role.len()));
-        for &role in roles.iter().take(MOST_ROLES).filter(|_| farm.is_none()) {
+        let spread_ns = |role: &[RankIndex]| {
+            let useful = || role.iter().filter_map(|&rank| subject.times[rank].useful_ns);
+            useful().max().zip(useful().min()).map(|(most, least)| most - least)
+        };
+        roles.sort_by_key(|role| Reverse((role.len(), spread_ns(role).filter(|_| observed.has_stages))));
+        for &role in roles
+            .iter()
+            .take(if observed.has_stages { MOST_STAGES } else { MOST_ROLES })
+            .filter(|_| farm.is_none())
+        {
             let table = Table::new(subject, observed, role.clone())?;
             trials.extend(uneven::within(subject, observed, (tables.len(), &table))?);
             tables.push(table);

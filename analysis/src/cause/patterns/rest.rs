@@ -165,7 +165,8 @@ fn chain(subject: &Subject, observed: &Observations, roles: &[Table]) -> Result<
     let is_regular = roles.iter().any(is_in_step)
         || effort.longest_ns <= REGULAR * effort.time_ns / i64::from(effort.count.max(1));
     let late = foremost(subject.seen.iter().map(|&rank| (rank, observed.costs.of_rank(rank))));
-    let mut suspect = match (is_one_at_a_time(subject, observed)?, is_regular) {
+    let is_in_turn = !observed.has_stages && is_one_at_a_time(subject, observed)?;
+    let mut suspect = match (is_in_turn, is_regular || observed.has_stages) {
         (true, _) => Suspect::new(Pattern::Turns, subject.seen.clone(), Vec::new()),
         (false, true) => Suspect::new(Pattern::Pipeline, Vec::new(), subject.seen.clone()),
         (false, false) => Suspect::new(Pattern::Jitter, late, Vec::new()),

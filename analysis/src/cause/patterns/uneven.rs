@@ -86,7 +86,12 @@ pub fn within(
         let Some(suspect) = judge(subject, observed, table, &columns, split)? else { continue };
         columns.iter().for_each(|&index| is_used[index] = true);
         let is_everybody = is_everybody && !matches!(suspect.pattern, Pattern::SlowNode);
-        trials.push(trial((number, table), &columns, suspect, is_everybody));
+        let mut trial = trial((number, table), &columns, suspect, is_everybody);
+        // A stage's ranks have the same layers, so one that is slower has no work to hand to the others.
+        if observed.has_stages && !is_everybody {
+            trial.mend = trial.remove.take().unwrap_or(trial.mend);
+        }
+        trials.push(trial);
     }
     Ok(trials)
 }
@@ -99,7 +104,20 @@ pub fn between(
 ) -> Result<Option<Trial>> {
     let mean_ns =
         |ranks: &[RankIndex]| table.columns.iter().map(|column| column.mean_ns(ranks)).sum::<f64>() as i64;
-    let Some(late) = observed.roles.iter().max_by_key(|role| mean_ns(role)).cloned() else { return Ok(None) };
+    // One slow rank does not make its stage long.
+    let usual_ns = |role: &[RankIndex]| {
+        let mut each = Vec::from_iter(role.chunks(1).map(mean_ns));
+        each.sort_unstable();
+        if observed.has_stages { each[(each.len() - 1) / 2] } else { mean_ns(role) }
+    };
+    let Some(late) = observed.roles.iter().max_by_key(|role| usual_ns(role)).cloned() else {
+        return Ok(None);
+    };
+    let others_ns =
+        mean(observed.roles.iter().filter(|role| **role != late).map(|role| usual_ns(role) as f64));
+    if observed.has_stages && (usual_ns(&late) as f64) < (1.0 + CORE_SPEEDS) * others_ns {
+        return Ok(None);
+    }
     let rest: Vec<RankIndex> =
         table.members.iter().copied().filter(|rank| late.binary_search(rank).is_err()).collect();
     let mut columns = Vec::from_iter(0..table.columns.len());

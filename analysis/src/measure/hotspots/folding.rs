@@ -21,18 +21,21 @@ pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
     let is_users = |frame: &Frame| {
         let has_source = match python::is_python(frame) {
             true => !python::is_installed(frame),
-            false => frame.file.is_some_and(|file| !file.starts_with("/usr/")),
+            false => {
+                frame.file.is_some_and(|file| !file.starts_with("/usr/"))
+                    && !python::is_installed(frame)
+                    && !role::is_main(frame)
+            }
         };
-        is_kept(frame) && has_source && !role::is_main(frame)
+        is_kept(frame) && has_source
     };
     let last = frames.iter().rposition(is_users).or_else(|| frames.iter().rposition(is_kept));
     let (own, library) = frames.split_at(last.map_or(0, |at| at + 1));
-    let mut path: Vec<Frame> = own.iter().copied().filter(is_kept).collect();
+    let mut path: Vec<Frame> =
+        own.iter().copied().filter(|it| is_kept(it) && !python::is_plumbing(it)).collect();
     path.extend(entry(library, path.last()));
     // Garbage collection and the GIL are nobody's call.
-    path.extend(
-        library.last().filter(|it| python::is_python(it) && it.file.is_none() && path.last() != Some(*it)),
-    );
+    path.extend(library.last().filter(|it| python::is_state(it) && path.last() != Some(*it)));
     path
 }
 
@@ -40,7 +43,11 @@ pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
 fn entry<'a>(library: &[Frame<'a>], caller: Option<&Frame>) -> Option<Frame<'a>> {
     let is_apart = |frame: &&Frame| {
         let is_callers = !frame.named && caller.is_some_and(|caller| caller.module == frame.module);
-        !(is_callers || frame.inlined || role::is_glue(frame) || role::is_openmp(frame))
+        !(is_callers
+            || frame.inlined
+            || role::is_glue(frame)
+            || role::is_openmp(frame)
+            || python::is_plumbing(frame))
     };
     // Under a thread's first function or a program's, the C library only starts it.
     let mut frames =

@@ -6,6 +6,7 @@ use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, Timeline};
 
 use super::figures::SamplingNote;
+use crate::measure::python;
 
 /// A smaller share of the work is not worth a note.
 const NOTABLE: f64 = 0.1;
@@ -42,7 +43,7 @@ pub fn on_names(own: &[(Frame, f64)]) -> Vec<SamplingNote> {
     // By module: the share without a name, and that without a line.
     let mut modules: BTreeMap<&str, (f64, f64)> = BTreeMap::new();
     for (frame, share) in
-        own.iter().filter(|(frame, _)| !frame.module.starts_with('[') && !is_of_package(frame.module))
+        own.iter().filter(|(frame, _)| !frame.module.starts_with('[') && !python::is_installed(frame))
     {
         let (nameless, lineless) = modules.entry(frame.module_name()).or_default();
         *nameless += if frame.named { 0.0 } else { *share };
@@ -54,8 +55,4 @@ pub fn on_names(own: &[(Frame, f64)]) -> Vec<SamplingNote> {
         () => None,
     };
     modules.into_iter().filter_map(hint).collect()
-}
-
-fn is_of_package(module: &str) -> bool {
-    rankscope_cpython::is_installed(module) || module.contains("/libtorch") || module.contains("/libc10")
 }

@@ -98,7 +98,10 @@ pub(crate) fn is_own(frame: &Frame) -> bool {
 }
 
 pub(crate) fn is_glue(frame: &Frame) -> bool {
-    matches!(frame.function, "_start" | "[plt]") || is_standard_template(frame) || is_comprehension(frame)
+    matches!(frame.function, "_start" | "[plt]")
+        || is_standard_template(frame)
+        || is_comprehension(frame)
+        || frame.function.starts_with("pybind11::")
 }
 
 /// Python makes a function of each, which is part of a line of its caller's.
@@ -107,7 +110,7 @@ fn is_comprehension(frame: &Frame) -> bool {
 }
 
 pub(crate) fn is_main(frame: &Frame) -> bool {
-    matches!(frame.function, "main" | "MAIN__")
+    matches!(frame.function, "main" | "MAIN__") || frame.function.starts_with("<module ")
 }
 
 pub(crate) fn is_language(frame: &Frame) -> bool {
@@ -157,14 +160,17 @@ fn is_in(frame: &Frame, library: Library) -> bool {
     thread_local!(static KNOWN: RefCell<FxHashMap<String, Option<Library>>> = RefCell::default());
     let known = KNOWN.with_borrow_mut(|known| match known.get(frame.module) {
         Some(&library) => library,
-        None => *known.entry(frame.module.into()).or_insert(library_of(frame.module_name())),
+        None => *known.entry(frame.module.into()).or_insert(library_of(frame.module)),
     });
     known == Some(library)
 }
 
-fn library_of(file: &str) -> Option<Library> {
+fn library_of(path: &str) -> Option<Library> {
+    let file = path.rsplit('/').next()?;
     let rest = file.trim_start_matches("lib").strip_prefix("python");
-    if rest.is_some_and(|rest| rest.chars().next().is_none_or(|it| it.is_ascii_digit())) {
+    if rest.is_some_and(|rest| rest.chars().next().is_none_or(|it| it.is_ascii_digit()))
+        || path.contains("/lib-dynload/")
+    {
         return Some(Library::Python);
     }
     // Wheels add a hash after a dash, and old glibc its version.

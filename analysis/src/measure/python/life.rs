@@ -9,6 +9,7 @@ use super::{is_installed, is_python};
 
 /// Once other work is this far ahead of the imports, later ones are part of the run.
 const LEAD_NS: i64 = 2_000_000_000;
+const LAST_STRETCH_NS: i64 = 2_000_000_000;
 const LONGEST_EXIT_NS: i64 = 10_000_000_000;
 
 /// The latest moment up to which imports have taken most of the main thread's time since `from`.
@@ -47,4 +48,22 @@ pub fn end_of_script(timeline: &Timeline, rank: &Rank) -> Result<Option<RunTime>
         }
     }
     Ok(last)
+}
+
+/// The user's own functions where the main thread mostly was as its data ends, from the outermost inward.
+pub fn last_own_frames<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<Frame<'a>>> {
+    let (mut weights, from) =
+        (FxHashMap::<StackId, i64>::default(), RunTime(rank.end_ns.0 - LAST_STRETCH_NS));
+    for sample in timeline.samples_between(rank, from, rank.end_ns) {
+        let sample = sample?;
+        if sample.thread == rank.pid && sample.stack != StackId(0) {
+            *weights.entry(sample.stack).or_default() += sample.weight_ns;
+        }
+    }
+    let stack =
+        weights.into_iter().max_by_key(|&(stack, ns)| (ns, stack)).map_or(StackId(0), |(stack, _)| stack);
+    let mut frames: Vec<Frame> =
+        timeline.frames(stack).filter(|it| is_python(it) && !is_installed(it)).collect();
+    frames.reverse();
+    Ok(frames)
 }

@@ -21,10 +21,9 @@ pub enum Doing {
     Forward,
 }
 
-/// A part of a file's path and the end of a function's name. The first row that any frame fits counts, so what may
-/// happen within something else comes before it. Classes are left out, since Python before 3.11 does not name them.
+/// A part of a file's path and the end of a function's name. The first row that any frame fits counts, so garbage
+/// collection is part of a checkpoint, and no part of a forward pass. Classes are left out, since Python before 3.11 does not name them.
 const SIGNS: [(Doing, &str, &str); 19] = [
-    (Doing::GarbageCollection, "", Frame::GARBAGE_COLLECTION),
     (Doing::Gil, "", Frame::GIL),
     (Doing::Compilation, "/torch/_dynamo/convert_frame.py", ""),
     (Doing::Compilation, "/torch/_inductor/compile_fx.py", ""),
@@ -32,14 +31,15 @@ const SIGNS: [(Doing, &str, &str); 19] = [
     (Doing::Compilation, "/triton/compiler/", ""),
     (Doing::Compilation, "/triton/runtime/autotuner.py", "_bench"),
     (Doing::Compilation, "/jax/_src/compiler.py", ""),
-    (Doing::Fetch, "/torch/utils/data/_utils/fetch.py", "fetch"),
-    (Doing::WorkerUpkeep, "/torch/utils/data/_utils/worker.py", "_worker_loop"),
-    (Doing::Loading, "/torch/utils/data/dataloader.py", ""),
     (Doing::Checkpoint, "/torch/serialization.py", "save"),
     (Doing::Checkpoint, "/torch/distributed/checkpoint/", "save"),
     (Doing::Checkpoint, "/safetensors/", "save_file"),
     (Doing::Checkpoint, "", "save_checkpoint"),
     (Doing::Checkpoint, "", "save_pretrained"),
+    (Doing::Fetch, "/torch/utils/data/_utils/fetch.py", "fetch"),
+    (Doing::GarbageCollection, "", Frame::GARBAGE_COLLECTION),
+    (Doing::WorkerUpkeep, "/torch/utils/data/_utils/worker.py", "_worker_loop"),
+    (Doing::Loading, "/torch/utils/data/dataloader.py", ""),
     (Doing::Backward, "/torch/autograd/", "backward"),
     (Doing::Forward, "/torch/nn/modules/module.py", "_call_impl"),
     (Doing::Forward, "/torch/nn/functional.py", ""),
@@ -59,9 +59,27 @@ pub fn is_python(frame: &Frame) -> bool {
     frame.module == Frame::PYTHON
 }
 
-/// Whether it came with Python or with a package.
+/// Whether it came with Python or with a package. Conda puts PyTorch's libraries among the system's.
 pub fn is_installed(frame: &Frame) -> bool {
-    is_python(frame) && frame.file.is_none_or(rankscope_cpython::is_installed)
+    match is_python(frame) {
+        true => frame.file.is_none_or(rankscope_cpython::is_installed),
+        false => {
+            rankscope_cpython::is_installed(frame.module)
+                || ["libtorch", "libc10"].iter().any(|it| frame.module_name().starts_with(it))
+        }
+    }
+}
+
+/// Garbage collection, or a wait for the GIL.
+pub fn is_state(frame: &Frame) -> bool {
+    is_python(frame) && frame.file.is_none()
+}
+
+/// What packages put between a call and its function: a decorator's wrapper, or PyTorch's way to a module's `forward`.
+pub fn is_plumbing(frame: &Frame) -> bool {
+    is_python(frame)
+        && is_installed(frame)
+        && (frame.function.contains("<locals>") || frame.function.ends_with("_call_impl"))
 }
 
 /// Whether any stack of the run has a Python function.

@@ -1,0 +1,187 @@
+//! How a training job divides its model and data: pipeline stages from its messages, and groups from its collectives.
+//!
+//! In a pipeline, each stage sends its first activations only once it has those of the stage before. In a halo exchange,
+//! which has the same neighbours, a rank sends without having received.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rankscope_trace::matching::{Instance, Matched};
+use rankscope_trace::timeline::Rank;
+use rankscope_trace::{CommunicatorId, Timeline};
+use serde::{Deserialize, Serialize};
+
+use crate::findings::thresholds::{MOST_GREETING_BYTES, TENSOR_COLLECTIVES};
+use crate::rank_index::RankIndex;
+
+/// The shape of a job that has a pipeline, or both other kinds of group.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+pub struct Parallelism {
+    /// One without a pipeline.
+    pub stages: u32,
+    /// How many copies of each stage get different data. `None` if that cannot be told from the next.
+    pub data: Option<u32>,
+    /// How many ranks share each copy's layers.
+    pub tensor: Option<u32>,
+}
+
+/// A rank's place in that shape, each counted from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+pub struct ParallelPlace {
+    /// In the order of the forward pass.
+    pub stage: u32,
+    /// Which copy.
+    pub data: Option<u32>,
+    /// Which part of that.
+    pub tensor: Option<u32>,
+}
+
+#[derive(Clone, Default)]
+struct Firsts {
+    sent_ns: Option<i64>,
+    /// With the sender.
+    received: Option<(i64, u32)>,
+    /// Up to three.
+    receivers: BTreeSet<u32>,
+    sends: u64,
+}
+
+/// What the matches show, by world rank and by communicator.
+pub struct Exchanges {
+    ranks: Vec<Firsts>,
+    collectives: BTreeMap<CommunicatorId, u64>,
+    /// By communicator, whether it is NCCL's or gloo's.
+    is_of_training: Vec<bool>,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    pub shape: Option<Parallelism>,
+    /// By rank. Empty without a shape.
+    pub places: Vec<ParallelPlace>,
+    /// The ranks of each stage, in order. Empty without a pipeline.
+    pub stages: Vec<Vec<RankIndex>>,
+}
+
+impl Exchanges {
+    pub fn new(timeline: &Timeline, size: u32) -> Exchanges {
+        let is_of_training = |label: &str| ["nccl ", "gloo "].iter().any(|start| label.starts_with(start));
+        let is_of_training =
+            Vec::from_iter(timeline.communicators.iter().map(|it| is_of_training(&it.label)));
+        let size = if is_of_training.contains(&true) { size as usize } else { 0 };
+        Exchanges { ranks: vec![Firsts::default(); size], collectives: BTreeMap::new(), is_of_training }
+    }
+
+    fn counts(&self, communicator: CommunicatorId) -> bool {
+        self.is_of_training.get((communicator.0 as usize).wrapping_sub(1)) == Some(&true)
+    }
+
+    #[inline]
+    pub fn add_message(&mut self, Matched { channel, bytes, sent, received, .. }: &Matched) {
+        let is_greeting = bytes.is_some_and(|bytes| bytes <= MOST_GREETING_BYTES);
+        if channel.sender.max(channel.receiver) as usize >= self.ranks.len()
+            || is_greeting
+            || !self.counts(channel.communicator)
+        {
+            return;
+        }
+        let sender = &mut self.ranks[channel.sender as usize];
+        (sender.sent_ns, sender.sends) =
+            (sender.sent_ns.into_iter().chain([sent.ns]).min(), sender.sends + 1);
+        if sender.receivers.len() < 3 {
+            sender.receivers.insert(channel.receiver);
+        }
+        let receiver = &mut self.ranks[channel.receiver as usize];
+        receiver.received = receiver.received.into_iter().chain([(received.ns, channel.sender)]).min();
+    }
+
+    pub fn add_collective(&mut self, instance: &Instance) {
+        if let Some(communicator) = instance.communicator.filter(|&it| self.counts(it)) {
+            *self.collectives.entry(communicator).or_default() += 1;
+        }
+    }
+
+    /// There is none unless every rank was captured.
+    pub fn layout(&self, timeline: &Timeline, ranks: &[Rank]) -> Layout {
+        if ranks.len() != self.ranks.len() || ranks.is_empty() {
+            return Layout::default();
+        }
+        let stage_of = self.stages().unwrap_or_else(|| vec![0; ranks.len()]);
+        let mut stages = vec![Vec::new(); stage_of.iter().max().map_or(1, |last| *last as usize + 1)];
+        RankIndex::up_to(ranks.len()).for_each(|rank| stages[stage_of[rank] as usize].push(rank));
+        let copies: Option<Vec<Vec<Vec<u32>>>> =
+            stages.iter().map(|stage| self.copies(timeline, stage)).collect();
+        let copies = copies.filter(|all| all.iter().all(|it| it.len() == all[0].len()));
+        let (data, tensor) = copies.as_ref().map(|all| (all[0].len() as u32, all[0][0].len() as u32)).unzip();
+        if stages.len() == 1 && (data <= Some(1) || tensor <= Some(1)) {
+            return Layout::default();
+        }
+        let mut places = Vec::from_iter(stage_of.into_iter().map(|stage| ParallelPlace {
+            stage,
+            data: None,
+            tensor: None,
+        }));
+        for (copy, members) in copies.iter().flatten().flat_map(|stage| (0..).zip(stage)) {
+            for (part, &rank) in (0..).zip(members) {
+                (places[rank as usize].data, places[rank as usize].tensor) = (Some(copy), Some(part));
+            }
+        }
+        let shape = Parallelism { stages: stages.len() as u32, data, tensor };
+        Layout { shape: Some(shape), places, stages: if stages.len() > 1 { stages } else { Vec::new() } }
+    }
+
+    /// Each rank's, if they form chains of one length.
+    fn stages(&self) -> Option<Vec<u32>> {
+        let (mut next, mut heads) = (BTreeMap::new(), Vec::new());
+        for (rank, own) in (0..).zip(&self.ranks) {
+            match own.received.filter(|&(ns, _)| own.sent_ns.is_none_or(|sent_ns| ns <= sent_ns)) {
+                _ if own.receivers.len() > 2 => return None,
+                Some((_, before)) => next.insert(before, rank).is_none().then_some(())?,
+                None => heads.push(rank),
+            }
+        }
+        let (length, mut stages) = (self.ranks.len().checked_div(heads.len())?, vec![0; self.ranks.len()]);
+        for &head in &heads {
+            let chain = std::iter::successors(Some(head), |rank| next.get(rank).copied());
+            let count = chain.zip(0..).map(|(rank, stage)| stages[rank as usize] = stage).count();
+            (count == length).then_some(())?;
+        }
+        (length > 1 && length * heads.len() == self.ranks.len()).then_some(stages)
+    }
+
+    /// The ranks of each copy of a stage. Those that share layers meet in every layer, and the copies once a step, or
+    /// as often as that if the parameters are sharded.
+    fn copies(&self, timeline: &Timeline, stage: &[RankIndex]) -> Option<Vec<Vec<u32>>> {
+        let ranks: BTreeSet<u32> = stage.iter().map(|rank| rank.get() as u32).collect();
+        let mut groups: BTreeMap<Vec<u32>, u64> = BTreeMap::new();
+        for (id, count) in &self.collectives {
+            let members = &timeline.communicators[id.0 as usize - 1].members;
+            if members.len() > 1 && members.iter().all(|rank| ranks.contains(&rank)) {
+                *groups.entry(Vec::from_iter(BTreeSet::from_iter(members.iter()))).or_default() += count;
+            }
+        }
+        let first = *ranks.first()?;
+        let mut own = Vec::from_iter(groups.iter().filter(|(members, _)| members[0] == first));
+        own.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let Some(&(busiest, &most)) = own.first() else {
+            return (ranks.len() == 1).then(|| vec![vec![first]]);
+        };
+        if busiest.len() == ranks.len() {
+            // Fewer meetings than micro-batches leave none for the layers.
+            return (most < self.ranks[first as usize].sends)
+                .then(|| ranks.iter().map(|&rank| vec![rank]).collect());
+        }
+        let is_across = |other: &[u32]| {
+            other.len() * busiest.len() == ranks.len()
+                && other[1..].iter().all(|rank| !busiest.contains(rank))
+        };
+        own.iter().find(|(other, count)| is_across(other) && most >= TENSOR_COLLECTIVES * **count)?;
+        let is_like =
+            |(members, count): &(&Vec<u32>, &u64)| members.len() == busiest.len() && 2 * **count > most;
+        let copies = Vec::from_iter(groups.iter().filter(is_like).map(|(members, _)| members.clone()));
+        let is_partition =
+            copies.len() * busiest.len() == ranks.len() && BTreeSet::from_iter(copies.concat()) == ranks;
+        is_partition.then_some(copies)
+    }
+}

@@ -1,0 +1,109 @@
+//! Faults in real PyTorch jobs on CPUs that have no annotations, and the calls to gloo that show them.
+
+use serde_json::{Value, json};
+
+use crate::support::Need::Tool;
+use crate::support::{Lab, require};
+
+pub const WITH_PYTORCH: &str = r#"export PATH=$PATH:$REPOSITORY/target/tools/pytorch/bin OMP_NUM_THREADS=1;"#;
+const TOUR: &str =
+    r#""$REPOSITORY/target/tools/pytorch/bin/python" "$REPOSITORY/tests/programs/gloo_tour.py""#;
+
+fn report(options: &str, ranks: u32, example: &str) -> Value {
+    let lab = Lab::local();
+    lab.sh(&format!(
+        "{WITH_PYTORCH} rankscope run -o run {options} -- torchrun --standalone --nproc-per-node {ranks} \"$REPOSITORY\"/examples/{example}"
+    ));
+    lab.run("run").report
+}
+
+#[track_caller]
+fn assert_first(report: &Value, expected: Value) {
+    let first = &report["findings"][0];
+    assert!(
+        expected.as_object().unwrap().iter().all(|(key, value)| first[key] == *value),
+        "{:#}",
+        report["findings"]
+    );
+}
+
+macro_rules! faults {
+    ($($name:ident: $arguments:literal => $expected:tt)*) => {$(
+        #[test]
+        fn $name() {
+            require!(Tool("pytorch"));
+            assert_first(&report("", 2, concat!("slow_rank.py --steps 40 ", $arguments)), json!($expected));
+        }
+    )*};
+}
+
+faults! {
+    a_slow_dataset_is_found_in_the_worker: "loader" => {"ranks": [1], "cause": "data_loader", "where": "Texts.__getitem__"}
+    so_it_is_on_all_ranks: "loader --rank -1" => {"kind": "data_loading", "ranks": [], "where": "Texts.__getitem__"}
+    garbage_collection_is_named: "garbage" => {"ranks": [1], "cause": "garbage_collection", "where": "tidy_up"}
+    a_checkpoint_is_named: "checkpoint --rank 0" => {"ranks": [0], "cause": "checkpoint", "where": "write_checkpoint"}
+    a_slow_function_has_no_other_cause: "function" => {"ranks": [1], "cause": null, "where": "count_words"}
+    longer_sequences_lengthen_both_passes: "length" => {"ranks": [1], "cause": "larger_batch"}
+    the_gil_is_laid_on_the_thread_that_holds_it: "gil" => {"ranks": [1], "cause": "gil", "where": "count_words"}
+    compiling_again_and_again_is_named: "compile" => {"ranks": [1], "cause": "compilation"}
+}
+
+#[test]
+fn a_skipped_collective_is_cancelled_with_the_rank_and_its_line() {
+    require!(Tool("pytorch"));
+    let report = report("--hang-timeout 2s --cancel-on-hang", 2, "slow_rank.py hang");
+    assert_first(&report, json!({"kind": "hang", "ranks": [1], "path": ["<module slow_rank.py>", "main"]}));
+    let source = include_str!("../../examples/slow_rank.py");
+    let line = 1 + source.lines().position(|line| line.contains("time.sleep(600)")).unwrap();
+    assert!(
+        report["findings"][0]["text"].as_str().unwrap().ends_with(&format!("in main (slow_rank.py:{line})."))
+    );
+}
+
+#[test]
+fn a_long_stage_is_told_from_a_slow_rank() {
+    require!(Tool("pytorch"));
+    let [long, slow] =
+        ["stage", "rank"].map(|fault| report("", 4, &format!("pipeline.py --steps 12 {fault}")));
+    assert_first(&long, json!({"kind": "imbalance", "ranks": [2, 3], "stage": 1}));
+    assert_first(&slow, json!({"kind": "straggler", "ranks": [3], "stage": 1}));
+    assert_eq!(slow["parallelism"], json!({"stages": 2, "data": 2, "tensor": 1}));
+    assert_eq!(slow["ranks"][2]["parallel"], json!({"stage": 1, "data": 0, "tensor": 0}));
+    assert_eq!(slow["iterations"]["each"].as_array().unwrap().len(), 12);
+}
+
+#[test]
+fn each_call_to_gloo_is_recorded_once_and_matched_and_a_wait_is_seen_however_it_is_made() {
+    require!(Tool("pytorch"));
+    let lab = Lab::local();
+    let said = lab.ok(&format!("{WITH_PYTORCH} rankscope run -o run -- {TOUR} tour \"$PWD/store\" | sort"));
+    assert_eq!(said, "0 True\n1 True\n2 True\n");
+    let run = lab.run("run");
+    run.assert_whole(3);
+    assert_eq!(run.rows("SELECT collectives, messages, unmatched FROM steps"), ["8 1 0"]);
+    let posts = "SELECT substr(name, 6), bytes FROM events WHERE rank = 2 AND name NOT IN ('gloo:wait', 'gloo:done', 'gloo:init') \
+                 AND bytes IS NOT NULL ORDER BY start_ns";
+    let sizes = ["all_reduce", "broadcast", "all_gather", "reduce", "all_to_all", "all_reduce"]
+        .map(|name| format!("{name} 24"));
+    assert_eq!(run.rows(posts), [&sizes[..], &["send 400".into(), "all_reduce 24".into()]].concat());
+    assert_eq!(run.rows("SELECT sender, receiver, tag FROM messages"), ["2 1 5"]);
+
+    let source = include_str!("../programs/gloo_tour.py");
+    let line = |comment: &str| 1 + source.lines().position(|line| line.ends_with(comment)).unwrap();
+    let long = "SELECT rank, substr(site, instr(site, '.py:') + 4) FROM events \
+                WHERE name = 'gloo:wait' AND end_ns - start_ns > 200000000 ORDER BY 1, start_ns";
+    let (future, anybody) = (line("# through a future"), line("# from anybody"));
+    assert_eq!(run.rows(long), [format!("0 {future}"), format!("1 {future}"), format!("1 {anybody}")]);
+}
+
+#[test]
+fn ranks_that_end_at_gloos_own_timeout_hung_on_the_one_that_never_came() {
+    require!(Tool("pytorch"));
+    let lab = Lab::local();
+    assert!(
+        !lab.sh(&format!("{WITH_PYTORCH} rankscope run -o run -- {TOUR} skip \"$PWD/store\""))
+            .status
+            .success()
+    );
+    assert_first(&lab.run("run").report, json!({"kind": "hang", "ranks": [1]}));
+}

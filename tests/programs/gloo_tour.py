@@ -1,0 +1,49 @@
+"""Makes each kind of gloo call on three ranks, which it starts itself. Rank 2 is 300 ms late for two of them."""
+
+import datetime
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+
+def tour(rank):
+    row = torch.ones(6)
+    odd_ones_out = dist.new_group([1, 2])
+    dist.all_reduce(row)
+    dist.broadcast(row, 1)
+    dist.all_gather([torch.ones(6) for _ in range(3)], row)
+    dist.reduce(row, 2)
+    dist.all_to_all_single(torch.ones(6), row)
+    if rank == 2:
+        time.sleep(0.3)
+    dist.all_reduce(row, async_op=True).get_future().wait()  # through a future
+    if rank == 2:
+        time.sleep(0.3)
+        dist.send(torch.ones(100), 1, group=odd_ones_out, tag=5)
+    if rank == 1:
+        assert dist.recv(torch.ones(100), group=odd_ones_out, tag=5) == 2  # from anybody
+    unheeded = dist.all_reduce(row, async_op=True)
+    while not unheeded.is_completed():
+        time.sleep(0.01)
+    dist.barrier()
+    print(rank, row[0].item() > 0)
+
+
+def skip(rank):
+    for step in range(6):
+        if rank == 1 and step == 3:
+            time.sleep(60)
+        dist.all_reduce(torch.ones(4))
+
+
+def start(rank, mode):
+    timeout = datetime.timedelta(seconds=60 if mode == "tour" else 4)
+    dist.init_process_group("gloo", "file://" + sys.argv[2], timeout, 3, rank)
+    {"tour": tour, "skip": skip}[mode](rank)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(start, (sys.argv[1],), 3, start_method="fork")
