@@ -67,7 +67,7 @@ fn a_torn_read_makes_up_no_function_and_never_harms_the_job() {
         python("python313")
     ));
     assert_eq!(said, "whole\n");
-    let own = "SELECT DISTINCT function FROM frames WHERE file LIKE '%churn.py' OR file = 'made.py'";
+    let own = "SELECT DISTINCT function FROM stacks WHERE file LIKE '%churn.py' OR file = 'made.py'";
     let names = BTreeSet::from_iter(lab.run("run").rows(own));
     let known =
         ["<module churn.py>", "<module made.py>", "churn", "dive", "made", "make"].map(String::from).into();

@@ -26,6 +26,7 @@ if sys.argv[1] == "trace":
     profiler.export_chrome_trace(f"records/rank{rank}.json")
 else:
     dist.all_reduce(torch.ones(8))
+    time.sleep(0.2)
     if rank == 0:
         with contextlib.suppress(RuntimeError):
             dist.all_reduce(torch.ones(8), async_op=True).wait(datetime.timedelta(seconds=1))

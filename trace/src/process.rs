@@ -216,3 +216,10 @@ pub struct Communicator {
     /// The other group, if it is an intercommunicator.
     pub remote: Members,
 }
+
+impl Communicator {
+    /// Whether it is NCCL's or gloo's, and not MPI's.
+    pub fn is_of_training(&self) -> bool {
+        ["nccl ", "gloo "].iter().any(|start| self.label.starts_with(start))
+    }
+}

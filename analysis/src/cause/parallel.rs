@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rankscope_trace::matching::{Instance, Matched};
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{CommunicatorId, Timeline};
+use rankscope_trace::{Communicator, CommunicatorId, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::findings::thresholds::{MOST_GREETING_BYTES, TENSOR_COLLECTIVES};
@@ -66,9 +66,7 @@ pub struct Layout {
 
 impl Exchanges {
     pub fn new(timeline: &Timeline, size: u32) -> Exchanges {
-        let is_of_training = |label: &str| ["nccl ", "gloo "].iter().any(|start| label.starts_with(start));
-        let is_of_training =
-            Vec::from_iter(timeline.communicators.iter().map(|it| is_of_training(&it.label)));
+        let is_of_training = Vec::from_iter(timeline.communicators.iter().map(Communicator::is_of_training));
         let size = if is_of_training.contains(&true) { size as usize } else { 0 };
         Exchanges { ranks: vec![Firsts::default(); size], collectives: BTreeMap::new(), is_of_training }
     }

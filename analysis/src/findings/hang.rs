@@ -118,7 +118,10 @@ pub fn in_dumps(positions: &[Position]) -> Option<Finding> {
     let own = causes.iter().find_map(|rank| waits.get(rank));
     let place =
         Name::Given(own.or(waits.values().find(is_next_to_cause)).or(waits.values().next())?.call.clone());
-    let hang = Hang { positions: summarise(positions), cycle, site: Site::Dump, last_seen: None };
+    let mut groups = summarise(positions);
+    let is_beside_cause = |rank: &u32| waits.get(rank).is_some_and(|wait| is_next_to_cause(&wait));
+    groups.sort_by_key(|group| (!causes.contains(&group.ranks[0]), !is_beside_cause(&group.ranks[0])));
+    let hang = Hang { positions: groups, cycle, site: Site::Dump, last_seen: None };
     Some(Finding::new(Evidence::Hang(hang), causes.into_iter().collect(), Some(place), 0))
 }
 

@@ -1,11 +1,11 @@
-//! Cuts a step into iterations, by a range that repeats or else a collective that does.
+//! Cuts a step into iterations, by a range that repeats, or else by a collective or a pipeline's messages.
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 use rankscope_trace::timeline::{Collective, Rank};
 use rankscope_trace::vocabulary::{Vocabulary, stem};
-use rankscope_trace::{Kind, RunTime, StringId, Timeline};
+use rankscope_trace::{Communicator, Kind, RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ const SLOW: f64 = 1.5;
 pub struct Iterations {
     /// The range, or the collective that ends each.
     pub name: String,
-    /// Which of the two it is.
+    /// Which sort it is.
     pub source: IterationSource,
     /// How many of them each entry stands for. It is 1 unless there are over 10,000.
     pub stride: usize,
@@ -49,6 +49,8 @@ pub enum IterationSource {
     Range,
     /// A collective.
     Collective,
+    /// The micro-batches that a pipeline passes on.
+    Message,
 }
 
 /// One iteration.
@@ -67,8 +69,9 @@ pub struct Iteration {
 
 impl Iterations {
     pub(crate) fn find(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Option<Iterations>> {
-        let in_ranges =
-            |least_share| Ok(by_range(timeline, ranks, window, least_share)?.and_then(Iterations::new));
+        let in_ranges = |least_share| {
+            anyhow::Ok(by_range(timeline, ranks, window, least_share)?.and_then(Iterations::new))
+        };
         let span = |it: &Iterations| it.each[it.warmup..].iter().map(|it| it.duration_ns).sum::<i64>();
         match (in_ranges(0.5)?, by_collective(timeline, ranks, window)?.and_then(Iterations::new)) {
             // A short loop with ranges, such as an evaluation, may follow a long one without.
@@ -77,7 +80,10 @@ impl Iterations {
             }
             (Some(found), _) | (None, Some(found)) => Ok(Some(found)),
             // A range that is a small part of each iteration marks them too, but not where they begin.
-            (None, None) => in_ranges(0.0),
+            (None, None) => match in_ranges(0.0)? {
+                None => Ok(by_message(timeline, ranks, window)?.and_then(Iterations::new)),
+                found => Ok(found),
+            },
         }
     }
 
@@ -258,6 +264,27 @@ fn by_collective(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result
         edges.push(end?.max(edges[edges.len() - 1]));
     }
     Ok(Some((timeline.string(chosen.2).into(), IterationSource::Collective, stride, edges)))
+}
+
+/// A pipeline's first stage sends a step's micro-batches in a rhythm, and then waits for the last to come back.
+fn by_message(timeline: &Timeline, ranks: &[Rank], window: &Window) -> Result<Option<Candidate>> {
+    let has_training = timeline.communicators.iter().any(Communicator::is_of_training);
+    let Some(first) = ranks.first().filter(|_| has_training) else { return Ok(None) };
+    let mut sends = Vec::new();
+    for message in timeline.messages(first.step)? {
+        let message = message?;
+        if message.sender == first.rank
+            && window.contains(message.sent)
+            && sends.len() < MOST * LONGEST_PERIOD
+        {
+            sends.push(message.sent);
+        }
+    }
+    sends.sort_unstable();
+    let middle = &sends[sends.len() / 4..];
+    let (period, last_of_period) = period(&middle[..middle.len().min(64 * LONGEST_PERIOD)]);
+    let edges = sends.iter().copied().skip((sends.len() / 4 + last_of_period + 1) % period).step_by(period);
+    Ok((period > 1).then(|| ("micro-batches".into(), IterationSource::Message, 1, edges.collect())))
 }
 
 /// How many of these moments make an iteration, and which of the first so many ends one. A training

@@ -123,7 +123,6 @@ impl Entry {
 }
 
 impl Dump {
-    /// A pickle is read as data. One that names a class or a function is refused, and nothing in it is run.
     pub fn read(path: &Path) -> Result<Dump> {
         let mut bytes = Vec::new();
         Source::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
@@ -133,7 +132,7 @@ impl Dump {
             MOST_BYTES >> 20
         );
         let parsed: Result<Dump> = match bytes.first() {
-            Some(0x80) => serde_pickle::from_slice(&bytes, Default::default()).map_err(Into::into),
+            Some(0x80) => super::pickle::parse(&bytes).and_then(|value| Ok(serde_json::from_value(value)?)),
             _ => serde_json::from_slice(&bytes).map_err(Into::into),
         };
         match parsed {

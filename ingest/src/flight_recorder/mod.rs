@@ -2,6 +2,7 @@
 //! whether it has ended, which explains a hang and times nothing.
 
 mod dump;
+mod pickle;
 mod standing;
 
 use std::path::{Path, PathBuf};
@@ -37,6 +38,7 @@ pub fn survey(path: &Path) -> Result<Trace> {
             rank.context("a Flight Recorder dump has its rank only in its name, which must end with it")?,
         ),
         is_rank_from_name: true,
+        has_no_clock: true,
         least_ranks: standing.least_ranks(),
         standing: Some(standing),
         ..Process::default()
@@ -60,9 +62,7 @@ impl Reader for FlightRecorder {
         }
         let (job, last_ns) = world.dumps();
         let open = job.open_operation(out.rank());
-        if open.is_some() {
-            out.warn(UNTIMED);
-        }
+        out.warn(UNTIMED);
         let details = out.details(&DumpDetails { domain: DOMAIN.into(), mark: true, open });
         let name = out.name(DumpDetails::NAME);
         out.add(track, Event { name, details, ..at(*last_ns) })

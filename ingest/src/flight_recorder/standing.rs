@@ -149,7 +149,10 @@ impl<'a> Job<'a> {
     fn members(&self, own: &Standing, operation: &Operation) -> Vec<u32> {
         let listed = own.members.get(&operation.group.0).filter(|ranks| !ranks.is_empty());
         let is_world = operation.group.1 == "default_pg" || own.members.contains_key(&operation.group.0);
-        listed.cloned().unwrap_or_else(|| (0..if is_world { self.size } else { 0 }).collect())
+        // Gloo's dumps do not list their groups by name.
+        let has_used =
+            |rank: &u32| self.ranks.get(rank).is_some_and(|it| it.counts.contains_key(&operation.group.0));
+        listed.cloned().unwrap_or_else(|| (0..self.size).filter(|rank| is_world || has_used(rank)).collect())
     }
 
     /// `None` if all that the rank has begun has ended.

@@ -65,7 +65,7 @@ pub struct Process {
     pub host: Option<String>,
     /// Whether its times count from a moment that the file does not give, so that no other shares its clock.
     pub has_own_epoch: bool,
-    /// Whether it has only totals, so that there is nothing to align.
+    /// Whether it has only totals or marks, so that there is nothing to align.
     pub has_no_clock: bool,
     pub rank: Option<u32>,
     /// Whether the tool puts that in the name of the file.

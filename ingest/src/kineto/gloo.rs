@@ -115,6 +115,8 @@ impl GlooCalls {
                 )
             };
             events.push(event(name, start, start, Phase::Post));
+            // Of two events that start together, the longer would seem to hold the other.
+            let (idle_from, end) = (idle_from.max(start + 1), end.max(start + 1));
             events.push(event(
                 if idle_from < end { wait } else { done },
                 idle_from.min(end),

@@ -228,6 +228,7 @@ impl Thread {
                 space,
                 &mut node.unwinding,
             );
+            self.time.prefers_seen = self.python.runs_python;
             news.needs_watching |= self.id == self.pid && found.is_some();
             // A new record means that it has moved meanwhile.
             if let Some((reason, stack)) = found.filter(|_| event.unread_bytes() == 0) {

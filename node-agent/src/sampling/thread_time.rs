@@ -6,6 +6,9 @@
 use rankscope_trace::agent_frames::ThreadSamples;
 use rankscope_trace::{StackId, State};
 
+/// For how many periods of sleep it waits.
+const MOST_OWED: u64 = 3;
+
 /// Whether a thread is running, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RunState {
@@ -17,6 +20,8 @@ pub enum RunState {
 pub struct ThreadTime {
     pub samples: ThreadSamples,
     pub lost_ns: u64,
+    /// Whether a sample of short sleeps waits for one whose stack was seen.
+    pub prefers_seen: bool,
     period_ns: u64,
     /// What a tick without a sample means.
     silence: State,
@@ -41,6 +46,7 @@ impl ThreadTime {
         ThreadTime {
             samples: ThreadSamples::new(thread),
             lost_ns: 0,
+            prefers_seen: false,
             period_ns: u64::MAX / 2,
             silence: State::Kernel,
             longest_ns,
@@ -138,9 +144,14 @@ impl ThreadTime {
         }
         let owed_ns = &mut self.owed_ns[usize::from(self.run_state == RunState::Blocked)];
         *owed_ns += length_ns;
-        if *owed_ns >= self.period_ns {
-            *owed_ns -= self.period_ns;
-            self.samples.push(from_ns + length_ns / 2, self.period_ns, state, stack);
+        // Looks fall evenly in time too, so a spell that was seen can stand for those that were not.
+        let is_choosy = self.prefers_seen && state == State::Asleep;
+        let least_ns =
+            if is_choosy && self.seen.is_none() { MOST_OWED * self.period_ns } else { self.period_ns };
+        if *owed_ns >= least_ns {
+            let weight_ns = if is_choosy && self.seen.is_some() { *owed_ns } else { self.period_ns };
+            *owed_ns -= weight_ns;
+            self.samples.push(from_ns + length_ns / 2, weight_ns, state, stack);
         }
     }
 }
@@ -202,6 +213,23 @@ mod tests {
                 assert!((share - length as f64 / 1000.0).abs() < 0.01, "{shares:?} at {scale}");
             }
         }
+    }
+
+    #[test]
+    fn short_sleeps_that_were_seen_stand_for_the_others() {
+        let mut time = ThreadTime::new(1, RunState::OnCpu, 0, u64::MAX);
+        time.restart(10_000 * US, false);
+        time.prefers_seen = true;
+        for nth in 0..1000 {
+            time.switch(nth * 4000 * US, RunState::Blocked);
+            if nth % 5 == 0 {
+                time.looked(State::Asleep, StackId(1));
+            }
+            time.switch((nth + 1) * 4000 * US, RunState::OnCpu);
+        }
+        let seen_ns: i64 =
+            time.samples.iter().filter(|it| it.stack == StackId(1)).map(|it| it.weight_ns).sum();
+        assert!((seen_ns as f64 / 4e9 - 1.0).abs() < 0.01, "{seen_ns}");
     }
 
     #[test]

@@ -20,7 +20,7 @@ pub(super) fn explain(finding: &Finding, Hang { positions, cycle, site, last_see
     }
     let next_step = match site {
         Site::Dump if finding.ranks.is_empty() => {
-            "Every rank had got to its operation. NCCL_DEBUG=WARN shows faults of the network."
+            "No rank is known to be missing from these operations. NCCL_DEBUG=WARN shows faults of the network."
         }
         Site::Dump => {
             "Read those ranks' logs. One with nothing open is stuck on its host or has skipped a call. One that others have \

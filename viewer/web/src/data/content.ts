@@ -2,7 +2,8 @@
 
 import type { Report } from "./report";
 
-export type Kind = "mpi" | "nccl" | "cuda_api" | "kernel" | "memcpy" | "memset" | "range" | "openacc" | "gloo";
+export type Kind =
+  "mpi" | "nccl" | "cuda_api" | "kernel" | "memcpy" | "memset" | "range" | "openacc" | "gloo";
 
 export type Track = [kind: Kind, thread: number | null, device: number | null, stream: number | null];
 
