@@ -267,7 +267,11 @@ fn a_small_dev_shm_is_left_to_the_job_which_is_still_profiled_in_full() {
     let output = lab.ok(&format!(
         "unshare --mount sh -c 'mount -t tmpfs -o size=32m tmpfs /dev/shm && {job}; ls /dev/shm'"
     ));
-    assert_eq!(output, "done\n0\n");
+    // The agent's lock and its bell have a page each.
+    assert_eq!(
+        output,
+        format!("done\n{}\n", 2 * lab.ok("getconf PAGESIZE").trim().parse::<u32>().unwrap() / 1024)
+    );
     let run = lab.run("run");
     run.assert_whole(6);
     assert_eq!(run.number("SELECT count(*) FROM messages"), 3600);

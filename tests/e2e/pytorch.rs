@@ -73,6 +73,14 @@ fn a_long_stage_is_told_from_a_slow_rank() {
 }
 
 #[test]
+fn the_group_that_meets_in_each_layer_is_tensor_parallel_and_a_halo_exchange_is_no_pipeline() {
+    require!(Tool("pytorch"));
+    let report = report("", 4, "../tests/programs/gloo_grid.py");
+    assert_eq!(report["parallelism"], json!({"stages": 1, "data": 2, "tensor": 2}));
+    assert_eq!(report["ranks"][2]["parallel"], json!({"stage": 0, "data": 0, "tensor": 1}));
+}
+
+#[test]
 fn each_call_to_gloo_is_recorded_once_and_matched_and_a_wait_is_seen_however_it_is_made() {
     require!(Tool("pytorch"));
     let lab = Lab::local();
