@@ -4,7 +4,9 @@ use rankscope_trace::timeline::Outcome;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::is_much;
-use crate::findings::thresholds::{LEAST_SAVING_NS, LEAST_SHARE, MOST_UNCLEAR, MOST_UNPROVEN};
+use crate::findings::thresholds::{
+    LEAST_GLOO_CALLS, LEAST_SAVING_NS, LEAST_SHARE, MOST_NS_PER_GLOO_CALL, MOST_UNCLEAR, MOST_UNPROVEN,
+};
 use crate::{AccountKind, Doubt, Failure, FindingKind, Report};
 
 /// The answer about a job.
@@ -80,6 +82,7 @@ pub fn doubt(report: &Report) -> Option<Reason> {
     }
     let is_measured = report.ranks.iter().any(|rank| rank.useful_ns.is_some());
     let has_met = report.ranks.iter().any(|rank| rank.mpi_ns.is_some()) || report.waits.has_partners;
+    let has_met = has_met && !is_gloo_aside(report);
     if is_measured && report.window_ns == Some(0) {
         return Some(Reason::NoCommonTime);
     } else if !has_met && (expected > 1 || !is_measured && report.profile.cpu.is_none()) {
@@ -102,6 +105,14 @@ pub fn doubt(report: &Report) -> Option<Reason> {
         .or(idle_threads.filter(|&share| share > MOST_UNCLEAR).map(Reason::IdleThreads))
         .or(lacks_cores.then_some(Reason::Account(AccountKind::NoCore)))
         .or(report.warmup_ns.filter(is_long).map(Reason::LongWarmup))
+}
+
+/// Jobs keep a gloo group for a few barriers, beside the library that carries their traffic.
+fn is_gloo_aside(report: &Report) -> bool {
+    let calls = report.mpi_calls.iter().map(|it| it.count).sum::<u64>() / report.ranks.len().max(1) as u64;
+    let is_rare =
+        calls < LEAST_GLOO_CALLS || calls < (report.window_ns.unwrap_or(0) / MOST_NS_PER_GLOO_CALL) as u64;
+    (report.library() == "gloo" || report.mpi_calls.is_empty()) && report.kernels.is_empty() && is_rare
 }
 
 /// The share of the ranks' time that lies in calls and kernels whose waiting was not measured, if that is too

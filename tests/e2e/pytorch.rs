@@ -75,16 +75,46 @@ fn a_long_stage_is_told_from_a_slow_rank() {
 #[test]
 fn the_group_that_meets_in_each_layer_is_tensor_parallel_and_a_halo_exchange_is_no_pipeline() {
     require!(Tool("pytorch"));
-    let report = report("", 4, "../tests/programs/gloo_grid.py");
+    let report = report("", 4, "../tests/programs/gloo_grid.py tensor");
     assert_eq!(report["parallelism"], json!({"stages": 1, "data": 2, "tensor": 2}));
     assert_eq!(report["ranks"][2]["parallel"], json!({"stage": 0, "data": 0, "tensor": 1}));
+}
+
+#[test]
+fn sharded_parameters_a_ring_and_a_rank_that_feeds_another_have_no_layout() {
+    require!(Tool("pytorch"));
+    for (kind, ranks) in [("sharded", 4), ("ring", 2), ("feed", 2)] {
+        let report = report("", ranks, &format!("../tests/programs/gloo_grid.py {kind}"));
+        assert_eq!(
+            (&report["job"]["outcome"], &report["parallelism"]),
+            (&json!("completed"), &Value::Null),
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn a_child_that_makes_a_group_of_its_own_is_a_worker_and_a_few_barriers_clear_nobody() {
+    require!(Tool("pytorch"));
+    let lab = Lab::local();
+    lab.ok(&format!("{WITH_PYTORCH} rankscope run -o run -- {TOUR} aside \"$PWD/store\""));
+    let run = lab.run("run");
+    run.assert_whole(3);
+    assert!(
+        run.report["verdict"]["text"].as_str().unwrap().contains("another library"),
+        "{}",
+        run.report["verdict"]
+    );
 }
 
 #[test]
 fn each_call_to_gloo_is_recorded_once_and_matched_and_a_wait_is_seen_however_it_is_made() {
     require!(Tool("pytorch"));
     let lab = Lab::local();
-    let said = lab.ok(&format!("{WITH_PYTORCH} rankscope run -o run -- {TOUR} tour \"$PWD/store\" | sort"));
+    // With this, PyTorch's functions are bound at their first call.
+    let said = lab.ok(&format!(
+        "{WITH_PYTORCH} TORCH_USE_RTLD_GLOBAL=1 rankscope run -o run -- {TOUR} tour \"$PWD/store\" | sort"
+    ));
     assert_eq!(said, "0 True\n1 True\n2 True\n");
     let run = lab.run("run");
     run.assert_whole(3);

@@ -1,16 +1,43 @@
-"""Four ranks in two tensor-parallel pairs, whose neighbours also exchange halos as no pipeline does."""
+"""Jobs that look like pipelines and are none: gloo_grid.py tensor|sharded|ring|feed.
+
+The first two have four ranks in two pairs, which share layers or shard their parameters.
+"""
+
+import sys
 
 import torch
 import torch.distributed as dist
 
 dist.init_process_group("gloo")
-rank, mesh = dist.get_rank(), dist.device_mesh.init_device_mesh("cpu", (2, 2), mesh_dim_names=("tensor", "data"))
-neighbours = [other for other in (rank - 1, rank + 1) if 0 <= other < 4]
-for _ in range(5):
+kind, rank, size = sys.argv[1], dist.get_rank(), dist.get_world_size()
+row = torch.ones(100)
+
+
+def grid():
     for _ in range(4):
-        dist.all_reduce(torch.ones(8), group=mesh.get_group("tensor"))
-    dist.all_reduce(torch.ones(8), group=mesh.get_group("data"))
-    for work in [post(torch.ones(100), other) for post in (dist.isend, dist.irecv) for other in neighbours]:
+        if kind == "sharded":
+            dist.all_gather([row.clone(), row.clone()], row, group=mesh.get_group("inner"))
+        dist.all_reduce(row, group=mesh.get_group("inner"))
+    dist.all_reduce(row, group=mesh.get_group("outer"))
+    neighbours = [other for other in (rank - 1, rank + 1) if 0 <= other < size]
+    for work in [post(row.clone(), other) for post in (dist.isend, dist.irecv) for other in neighbours]:
         work.wait()
+
+
+def ring():
+    calls = [(dist.send, (rank + 1) % size), (dist.recv, (rank - 1) % size)]
+    for call, other in calls[:: -1 if rank % 2 else 1]:
+        call(row, other)
+
+
+def feed():
+    (dist.recv if rank else dist.send)(row, 1 - rank)
+    dist.all_reduce(row)
+
+
+if kind in ("tensor", "sharded"):
+    mesh = dist.device_mesh.init_device_mesh("cpu", (2, 2), mesh_dim_names=("inner", "outer"))
+for _ in range(5):
+    {"ring": ring, "feed": feed}.get(kind, grid)()
 dist.barrier()
 dist.destroy_process_group()

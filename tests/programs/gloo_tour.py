@@ -1,6 +1,7 @@
 """Makes each kind of gloo call on three ranks, which it starts itself. Rank 2 is 300 ms late for two of them."""
 
 import datetime
+import multiprocessing
 import sys
 import time
 
@@ -38,10 +39,25 @@ def skip(rank):
         dist.all_reduce(torch.ones(4))
 
 
+def save(rank):
+    dist.init_process_group("gloo", f"file://{sys.argv[2]}.savers", world_size=3, rank=rank)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def aside(rank):
+    """Starts a process as asynchronous checkpoints do."""
+    saver = multiprocessing.get_context("spawn").Process(target=save, args=(rank,))
+    saver.start()
+    saver.join()
+    assert saver.exitcode == 0
+    dist.barrier()
+
+
 def start(rank, mode):
-    timeout = datetime.timedelta(seconds=60 if mode == "tour" else 4)
+    timeout = datetime.timedelta(seconds=4 if mode == "skip" else 60)
     dist.init_process_group("gloo", "file://" + sys.argv[2], timeout, 3, rank)
-    {"tour": tour, "skip": skip}[mode](rank)
+    {"tour": tour, "skip": skip, "aside": aside}[mode](rank)
     dist.destroy_process_group()
 
 

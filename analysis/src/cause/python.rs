@@ -47,7 +47,8 @@ pub fn reason(sides: &Sides, weights: &Weights) -> Result<Option<(PythonReason, 
     if passes.into_iter().all(is_longer) && passes.map(share).iter().sum::<f64>() >= 1.0 - NOTABLE_REST {
         return Ok(Some((PythonReason { cause: PythonCause::LargerBatch, behind: None }, None)));
     }
-    let Some((&doing, own)) = stacks.iter().find(|(doing, _)| share(**doing) >= MOST_OF_THE_EXCESS) else {
+    let largest = stacks.iter().max_by(|a, b| share(*a.0).total_cmp(&share(*b.0)));
+    let Some((&doing, own)) = largest.filter(|(doing, _)| share(**doing) >= MOST_OF_THE_EXCESS) else {
         return Ok(None);
     };
     let (cause, behind) = match doing {

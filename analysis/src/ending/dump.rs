@@ -25,7 +25,16 @@ pub fn positions(timeline: &Timeline, ranks: &[Rank]) -> Result<Vec<Position>> {
             let state = open.as_ref().map_or(State::Outside, |open| {
                 let (call, awaited, is_collective) =
                     (open.name.clone(), open.awaited.clone(), open.is_collective);
-                State::Inside(Wait { call, awaited, is_collective, site: Site::Dump, ..Wait::default() })
+                // Some messages of a batch may have got through, so it is no deadlock while one peer is free.
+                let needs_only_one = !is_collective;
+                State::Inside(Wait {
+                    call,
+                    awaited,
+                    is_collective,
+                    needs_only_one,
+                    site: Site::Dump,
+                    ..Wait::default()
+                })
             });
             positions.push(Position::untimed(rank, state, Whereabouts::Dumped(open)));
         }

@@ -128,7 +128,11 @@ pub fn describe(timeline: &Timeline, times: &[RankTime]) -> Result<Vec<Position>
             Some((call, since)) => {
                 let (wait, whereabouts) = wait(timeline, call, pending, &unfinalized);
                 let is_partly_known = wait.is_partly_known || rank.detail_end_ns.is_some();
-                (State::Inside(Wait { is_partly_known, ..wait }), whereabouts, Some(since))
+                // Any sleep in PyTorch looks like a wait for gloo if it begins while a collective is under way.
+                match wait.call.starts_with("gloo:") && wait.awaited.is_empty() && stalled.is_some() {
+                    true => on_gpu(),
+                    false => (State::Inside(Wait { is_partly_known, ..wait }), whereabouts, Some(since)),
+                }
             }
             None if stalled.is_some() && until == rank.end_ns => on_gpu(),
             None if rank.ending == Ending::Exited => (State::Gone, Whereabouts::Exited(after()), None),

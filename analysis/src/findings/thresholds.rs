@@ -192,6 +192,10 @@ pub const SHORTEST_LIFE_NS: i64 = 200_000_000;
 pub const LEAST_LOADING_SHARE: f64 = 0.1;
 /// Samples are read from only so many ranks, evenly spread, where those stand for the rest.
 pub const MOST_RANKS_READ: usize = 16;
+/// A job's traffic goes through gloo if each rank has at least so many of its calls and waits.
+pub const LEAST_GLOO_CALLS: u64 = 20;
+/// And one in this time, on average.
+pub const MOST_NS_PER_GLOO_CALL: i64 = 5_000_000_000;
 /// Stages open their connections with messages of no more than this, in both directions at once.
 pub const MOST_GREETING_BYTES: u64 = 64;
 /// Ranks that share layers meet at least this many times as often as those that share only gradients.

@@ -31,7 +31,9 @@ pub fn is_in_json(head: &[u8]) -> bool {
 
 pub fn survey(path: &Path) -> Result<Trace> {
     let (dump, name) = (Dump::read(path)?, path.file_name().unwrap_or_default().to_string_lossy());
-    let rank = file_name::marked_rank(&name).or_else(|| file_name::last_number(&name));
+    // PyTorch puts the rank after a prefix of the user's, which may name a worker or a task.
+    let marked = file_name::marked_rank(&name).filter(|_| name.to_lowercase().contains("rank"));
+    let rank = marked.or_else(|| file_name::last_number(&name));
     let standing = Standing::of(&dump);
     let mut process = Process {
         rank: Some(

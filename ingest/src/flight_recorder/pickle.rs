@@ -19,6 +19,8 @@ enum Node {
     Dictionary(Vec<usize>),
 }
 
+type Needless = fn(&str, &str) -> bool;
+
 #[derive(Default)]
 struct Machine<'a> {
     rest: &'a [u8],
@@ -28,20 +30,18 @@ struct Machine<'a> {
     memo: FxHashMap<usize, usize>,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Value> {
-    let mut machine = Machine { rest: bytes, ..Machine::default() };
-    while machine.step()? {
-        ensure!(
-            machine.nodes.len().max(machine.stack.len()) <= MOST_VALUES,
-            "it has over {MOST_VALUES} values"
-        );
+/// A list loses each dictionary that has a key and a text which `is_needless`.
+pub fn parse(bytes: &[u8], is_needless: Needless) -> Result<Value> {
+    let (mut machine, mut steps) = (Machine { rest: bytes, ..Machine::default() }, 0..MOST_VALUES);
+    while machine.step(is_needless)? {
+        steps.next().with_context(|| format!("it has over {MOST_VALUES} values"))?;
     }
     machine.expand(machine.top()?, 0, &mut { MOST_VALUES })
 }
 
 impl<'a> Machine<'a> {
     /// Returns whether there is more.
-    fn step(&mut self) -> Result<bool> {
+    fn step(&mut self, is_needless: Needless) -> Result<bool> {
         let node = match self.take(1)?[0] {
             b'.' => return Ok(false),
             0x80 => return self.take(1).map(|_| true),
@@ -65,7 +65,9 @@ impl<'a> Machine<'a> {
                 return Ok(true);
             }
             code @ (b'a' | b's' | b'e' | b'u') => {
-                let items = self.pop([(b'a', 1), (b's', 2)].iter().find(|it| it.0 == code).map(|it| it.1))?;
+                let mut items =
+                    self.pop([(b'a', 1), (b's', 2)].iter().find(|it| it.0 == code).map(|it| it.1))?;
+                items.retain(|&item| matches!(code, b's' | b'u') || !self.has(item, is_needless));
                 let top = self.top()?;
                 let (Node::List(own) | Node::Dictionary(own)) = &mut self.nodes[top] else {
                     bail!("it adds to no container")
@@ -96,6 +98,16 @@ impl<'a> Machine<'a> {
         self.stack.push(self.nodes.len());
         self.nodes.push(node);
         Ok(true)
+    }
+
+    /// Whether it is a small dictionary with such a key and text.
+    fn has(&self, node: usize, is_it: Needless) -> bool {
+        let Node::Dictionary(items) = &self.nodes[node] else { return false };
+        let text =
+            |node: usize| if let Node::Plain(value) = &self.nodes[node] { value.as_str() } else { None };
+        let short = |node| text(node).filter(|it| it.len() < 4096);
+        let mut pairs = items.as_chunks().0.iter().take(4);
+        pairs.any(|&[key, value]| short(key).zip(short(value)).is_some_and(|(key, value)| is_it(key, value)))
     }
 
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
@@ -144,7 +156,9 @@ impl<'a> Machine<'a> {
 mod tests {
     use serde_json::json;
 
-    use super::*;
+    fn parse(bytes: &[u8]) -> anyhow::Result<serde_json::Value> {
+        super::parse(bytes, |key, text| (key, text) == ("k", "no"))
+    }
 
     /// What CPython's `pickle.dumps` makes of `{"a": [f, f], "n": (-2, 1 << 40, None, True, 0.5)}`, with `f = {"x": 300}`.
     const SHARED: &[u8] = b"\x80\x02}q\x00(X\x01\x00\x00\x00aq\x01]q\x02(}q\x03X\x01\x00\x00\x00xq\x04M,\x01sh\x03eX\x01\x00\x00\x00nq\x05\
@@ -157,6 +171,12 @@ mod tests {
             json!({"a": [{"x": 300}, {"x": 300}], "n": [-2, 1i64 << 40, null, true, 0.5]})
         );
         assert!((0..SHARED.len()).all(|length| parse(&SHARED[..length]).is_err()));
+    }
+
+    #[test]
+    fn needless_items_are_left_out_and_marks_count_as_values() {
+        assert_eq!(parse(b"](}\x8c\x01k\x8c\x02nos}\x8c\x01k\x8c\x02okse.").unwrap(), json!([{"k": "ok"}]));
+        assert!(parse(&vec![b'('; super::MOST_VALUES + 2]).unwrap_err().to_string().contains("values"));
     }
 
     #[test]

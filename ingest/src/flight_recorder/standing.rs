@@ -1,10 +1,10 @@
 //! How far each rank has got in each group, and from that, who keeps its oldest open operation from ending.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rankscope_trace::details::OpenOperation;
 
-use super::dump::{Dump, Entry};
+use super::dump::{COMPLETED, Dump, Entry};
 
 /// A group's counters on another rank are not taken for this one's if they are further off than this.
 const FURTHEST: i64 = 10_000;
@@ -28,8 +28,11 @@ struct Operation {
     own_group_number: u64,
     /// `None` for a message.
     sequence: Option<i64>,
-    peer: Option<usize>,
+    batch: (u64, i64, i64),
+    /// The other ends of the batch's messages.
+    peers: BTreeSet<usize>,
     is_meeting: bool,
+    /// Whether it is over, and may have ended or failed.
     is_retired: bool,
     /// How many elements, where every rank must give as many.
     elements: Option<i64>,
@@ -54,21 +57,22 @@ impl Standing {
         }
         for entry in &dump.entries {
             statuses.remove(&entry.pg_id);
-            let has_ended = entry.state == "completed";
+            let has_ended = entry.state == COMPLETED;
+            let is_retired = entry.retired && !entry.has_state();
             if entry.is_collective() {
                 let number = entry.collective_seq_id;
                 let [begun, ended] = standing
                     .counts
                     .entry(entry.process_group.0.clone())
                     .or_insert([number, number.saturating_sub(1)]);
-                (*begun, *ended) = (
-                    number.max(*begun),
-                    if has_ended || entry.retired { number.max(*ended) } else { *ended },
-                );
+                (*begun, *ended) =
+                    (number.max(*begun), if has_ended || is_retired { number.max(*ended) } else { *ended });
             }
             if !has_ended && standing.doubtful.last().is_none_or(|it| it.is_retired) {
-                standing.doubtful.push(Operation::of(entry));
+                standing.doubtful.push(Operation::of(entry, is_retired));
             }
+            let batch = standing.doubtful.last_mut().filter(|it| !has_ended && it.batch == entry.batch());
+            batch.into_iter().for_each(|it| it.peers.extend(entry.peer()));
         }
         Standing { unnamed: statuses.into_iter().collect(), ..standing }
     }
@@ -94,7 +98,7 @@ impl Standing {
 }
 
 impl Operation {
-    fn of(entry: &Entry) -> Operation {
+    fn of(entry: &Entry, is_retired: bool) -> Operation {
         let elements = || {
             entry
                 .input_sizes
@@ -107,9 +111,10 @@ impl Operation {
             group: entry.process_group.clone(),
             own_group_number: entry.pg_id,
             sequence: entry.is_collective().then_some(entry.collective_seq_id),
-            peer: entry.peer(),
+            batch: entry.batch(),
+            peers: BTreeSet::new(),
             is_meeting: entry.is_meeting(),
-            is_retired: entry.retired,
+            is_retired,
             elements: entry.name().ends_with("all_reduce").then(elements),
             line: entry.line(),
         }
@@ -131,14 +136,14 @@ impl<'a> Job<'a> {
         job
     }
 
-    /// One that was let go of has failed, and not ended, if a rank that it needs never began it.
+    /// One that was let go of has failed, and not ended, if a rank that it needs never began it or is still in it.
     fn oldest_open(&self, own: &'a Standing) -> Option<&'a Operation> {
         let has_failed = |operation: &Operation| {
             operation.sequence.filter(|_| operation.is_meeting).is_some_and(|sequence| {
                 let members = self.members(own, operation);
                 let mut counts =
                     members.iter().filter_map(|rank| self.ranks.get(rank)?.counts.get(&operation.group.0));
-                counts.any(|&[begun, _]| begun < sequence)
+                counts.any(|&[_, ended]| ended < sequence)
             })
         };
         // Only the last few can have failed, and a group may be large.
@@ -167,7 +172,7 @@ impl<'a> Job<'a> {
             ..OpenOperation::default()
         };
         let Some(sequence) = operation.sequence else {
-            open.awaited.extend(operation.peer.and_then(|peer| members.get(peer)));
+            open.awaited.extend(operation.peers.iter().filter_map(|&peer| members.get(peer)));
             return Some(open);
         };
         let (mut missing, mut kinds) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new());

@@ -71,8 +71,10 @@ impl Family {
                 }
             } else if works_for(process, &above.process) || employer.is_some() {
                 let (rank, uses) = (employer.unwrap_or(above), member.uses());
+                // Those that write checkpoints for the ranks make a gloo group of their own.
+                let has_own_job = uses.has_more_than_gloo || uses.communicates && !rank.uses().has_peers;
                 // A static NCCL may not be seen, so the kernels have to show who does the job.
-                let is_rank = uses.communicates || uses.ran_kernels && !rank.uses().ran_kernels;
+                let is_rank = has_own_job || uses.ran_kernels && !rank.uses().ran_kernels;
                 if !is_rank {
                     employers.insert(member.life(), rank);
                     // A forked worker may leave before CUPTI has named its GPU, but NVTX cannot have woken it.
@@ -170,7 +172,8 @@ mod tests {
         let member = |(pid, entry): (u32, &(u32, &str))| {
             let [has_gpu, ran_kernels, communicates, has_peers] =
                 ['g', 'k', 'c', 'p'].map(|letter| entry.1.contains(letter));
-            let uses = Uses { has_gpu, ran_kernels, communicates, has_peers }.into();
+            let uses =
+                Uses { has_more_than_gloo: true, has_gpu, ran_kernels, communicates, has_peers }.into();
             let key = ProcessKey { created_ns: pid.into(), pid };
             Member { uses, ..Member::new(key, describe((pid, entry)), &frames) }
         };

@@ -10,8 +10,10 @@ use super::records::Frames;
 pub struct Uses {
     /// It used MPI, NCCL or gloo.
     pub communicates: bool,
-    /// It did so as one of several ranks. That settles its part, and the fields below may be false for it.
+    /// It did so as one of several ranks.
     pub has_peers: bool,
+    /// It used MPI or NCCL. With peers, that settles its part, and the fields below may be false for it.
+    pub has_more_than_gloo: bool,
     /// It started CUDA.
     pub has_gpu: bool,
     pub ran_kernels: bool,
@@ -22,7 +24,7 @@ impl Uses {
         let mut uses = Uses::default();
         for words in frames.chunks() {
             record::split(&words).for_each(|record| uses.add(record));
-            if uses.has_peers {
+            if uses.has_peers && uses.has_more_than_gloo {
                 break;
             }
         }
@@ -33,10 +35,12 @@ impl Uses {
         match Header(record[0]).kind() {
             Some(Kind::Definition) => match Definition::from_record(record) {
                 Some(Definition::Gpu(_)) => self.has_gpu = true,
-                Some(Definition::MpiFunctions(_)) => self.communicates = true,
+                Some(Definition::MpiFunctions(_)) => {
+                    (self.communicates, self.has_more_than_gloo) = (true, true)
+                }
                 Some(Definition::MpiWorld { size, .. }) => self.has_peers |= size > 1,
                 Some(Definition::NcclCommunicator { membership: member, .. }) => {
-                    self.communicates = true;
+                    (self.communicates, self.has_more_than_gloo) = (true, true);
                     self.has_peers |= member.is_some_and(|member| member.size > 1);
                 }
                 Some(Definition::GlooGroup { membership, .. }) => {

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const REQUESTS: u64 = 0;
 /// The shortest slice that the kernel grants.
@@ -18,6 +19,9 @@ pub struct Alarm {
 impl Alarm {
     /// It rings for each byte that is written to the pipe, and when that is closed.
     pub fn new() -> io::Result<(Alarm, PipeWriter)> {
+        // Each thread that it watches takes a descriptor.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let (all, (requests, writer)) = (epoll::create(CreateFlags::CLOEXEC)?, io::pipe()?);
         epoll::add(&all, &requests, EventData::new_u64(REQUESTS), EventFlags::IN)?;
         rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::NONBLOCK)?;

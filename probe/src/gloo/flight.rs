@@ -18,7 +18,7 @@ use crate::{lock, python};
 /// Messages that are never waited for must not fill the memory.
 const MOST_IN_FLIGHT: usize = 1 << 14;
 
-static FLIGHT: Mutex<Flight> = Mutex::new(Flight { operations: Vec::new(), waiters: Vec::new(), count: 0 });
+static FLIGHT: Mutex<Flight> = Mutex::new(Flight::NONE);
 /// Spares all other sleeps in PyTorch the lock.
 static HAS_COLLECTIVES: AtomicBool = AtomicBool::new(false);
 
@@ -57,12 +57,13 @@ pub enum Awaited {
 /// For a forked child, which has none of gloo's threads.
 pub fn forget() {
     HAS_COLLECTIVES.store(false, Relaxed);
-    if let Ok(mut flight) = FLIGHT.try_lock() {
-        flight.operations.clear();
-    }
+    // SAFETY: no other thread is left, though one may have held the lock. All of a mutex is in cells.
+    unsafe { (&raw const FLIGHT).cast_mut().write(Mutex::new(Flight::NONE)) };
 }
 
 impl Flight {
+    const NONE: Flight = Flight { operations: Vec::new(), waiters: Vec::new(), count: 0 };
+
     fn take(&mut self, is_it: impl Fn(&Operation) -> bool) -> Option<Operation> {
         let taken = self.operations.remove(self.operations.iter().position(is_it)?);
         HAS_COLLECTIVES.store(self.operations.iter().any(|it| it.is_collective && !it.has_failed), Relaxed);

@@ -124,8 +124,8 @@ pub fn install() {
             |name: &CStr| modules().map(Module::tables).find_map(|it| it.function(it.find(Name::new(name))?));
         let row =
             |name: &CStr| HOOKS.iter().position(|(start, _)| name.to_bytes().starts_with(start.as_bytes()));
-        let slots: Vec<(usize, usize)> = modules().flat_map(|module| linking::slots(module, row)).collect();
-        let has = |row| slots.iter().any(|&(_, found)| found == row);
+        let slots: Vec<_> = modules().flat_map(|module| linking::slots(module, row)).collect();
+        let has = |row| slots.iter().any(|(_, found)| *found == row);
         if !(0..NEEDED).all(has) {
             // It may have been built without gloo.
             return !has(0);

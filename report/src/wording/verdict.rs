@@ -201,7 +201,7 @@ fn why_not(report: &Report, reason: &Reason) -> String {
             format!("There is no MPI or GPU activity to judge{so_far}.")
         }
         Reason::NoCommunication => format!(
-            "{UNSURE} No MPI, NCCL or gloo traffic was seen between the ranks{so_far}. They may use another library, or be linked \
+            "{UNSURE} No MPI or NCCL traffic, and little or none of gloo, was seen between the ranks{so_far}. They may use another library, or be linked \
              statically. {}",
             crate::hotspots::verdict(report).unwrap_or_default()
         )

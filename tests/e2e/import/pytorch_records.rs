@@ -55,7 +55,7 @@ fn dumps(ranks: [Option<Option<(&str, u32)>>; 4]) -> Lab {
             .into_iter()
             .chain(open.map(|it| entry(2, it, "started")));
         let dump = json!({"entries": Vec::from_iter(entries), "pg_config": {"0": {"ranks": "[0, 1, 2, 3]"}}, "version": "2.4"});
-        lab.write(&format!("dump_{rank}"), &dump.to_string());
+        lab.write(&format!("dump_worker0_{rank}"), &dump.to_string());
     }
     lab
 }
@@ -74,6 +74,54 @@ fn the_rank_that_differs_is_blamed_and_one_without_a_dump_only_if_nobody_else_ca
     }
     let report = import(&dumps([Some(None); 4]), "dump_*").0.report;
     assert_eq!((&report["findings"], &report["verdict"]["kind"]), (&json!([]), &json!("cannot_tell")));
+}
+
+/// Writes the dumps of one group. An entry is a name, its numbers as a collective and as a message, and its state.
+fn sketch(ranks: &[Vec<(&str, u32, u32, &str)>], last_ended: u32) -> Lab {
+    let lab = Lab::without_jobs();
+    for (rank, entries) in ranks.iter().enumerate() {
+        let entries = entries.iter().map(|(name, collective, message, state)| {
+            json!({"process_group": ["0", "default_pg"], "collective_seq_id": collective, "p2p_seq_id": message,
+                   "profiling_name": name, "state": state.trim_end_matches(" retired"), "retired": state.ends_with("retired"),
+                   "time_created_ns": 1_700_000_000_000_000_000u64})
+        });
+        let status = json!({"0": {"last_enqueued_collective": 9, "last_completed_collective": last_ended}});
+        let dump = json!({"entries": Vec::from_iter(entries), "pg_config": {"0": {"ranks": "[0, 1, 2]"}}, "pg_status": status, "version": "2.4"});
+        lab.write(&format!("dump_{rank}"), &dump.to_string());
+    }
+    lab
+}
+
+/// The states are those that PyTorch's `test_batched_send_recv` expects.
+#[test]
+fn a_batch_of_messages_has_the_state_of_the_entry_that_closes_it() {
+    for is_whole in [true, false] {
+        let batch = |names: &[&'static str], number: u32| {
+            let state = if number == 1 { "completed retired" } else { "scheduled" };
+            let closer = (number == 2 || is_whole).then_some(("nccl:coalesced", 0, number, state));
+            Vec::from_iter(names.iter().map(|&name| (name, 0, number, "scheduled")).chain(closer))
+        };
+        let ranks = [
+            [batch(&["nccl:send 0->1"], 1), batch(&["nccl:recv 0<-1"], 2)].concat(),
+            [
+                batch(&["nccl:recv 1<-0", "nccl:send 1->2"], 1),
+                batch(&["nccl:recv 1<-0", "nccl:recv 1<-2"], 2),
+            ]
+            .concat(),
+            batch(&["nccl:recv 2<-1"], 1),
+        ];
+        assert_eq!(hang(&sketch(&ranks, 1), "dump_*")["ranks"], json!([2]), "{is_whole}");
+    }
+}
+
+#[test]
+fn an_operation_that_one_rank_gave_up_has_not_ended_there() {
+    for name in ["nccl:all_reduce", "gloo:all_reduce"] {
+        let ranks = ["scheduled retired", "scheduled", "scheduled"].map(|state| vec![(name, 1, 0, state)]);
+        assert_eq!(hang(&sketch(&ranks, 0), "dump_*")["ranks"], json!([]), "{name}");
+    }
+    let survivors = [0, 1].map(|_| vec![("nccl:all_reduce", 1, 0, "scheduled retired")]);
+    assert_eq!(hang(&sketch(&survivors, 0), "dump_*")["ranks"], json!([2]));
 }
 
 #[test]

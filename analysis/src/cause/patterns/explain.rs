@@ -142,6 +142,8 @@ impl Suspect {
                 Workload::More | Workload::Unknown if self.has_peers() && own_duty => Workload::OwnDuty,
                 workload => workload,
             };
+        let is_slower = matches!(workload, Workload::Slower { .. });
+        let python = python.filter(|it| !is_slower || it.cause != crate::PythonCause::LargerBatch);
         let delay = Delay {
             excess: focus.map(|focus| self.excess(focus)),
             sampled,

@@ -23,10 +23,12 @@ pub enum Doing {
 
 /// A part of a file's path and the end of a function's name. The first row that any frame fits counts, so garbage
 /// collection is part of a checkpoint, and no part of a forward pass. Classes are left out, since Python before 3.11 does not name them.
-const SIGNS: [(Doing, &str, &str); 19] = [
+const SIGNS: [(Doing, &str, &str); 20] = [
     (Doing::Gil, "", Frame::GIL),
     (Doing::Compilation, "/torch/_dynamo/convert_frame.py", ""),
-    (Doing::Compilation, "/torch/_inductor/compile_fx.py", ""),
+    // That file also has the wrappers through which compiled code runs.
+    (Doing::Compilation, "/torch/_inductor/compile_fx.py", "compile_fx"),
+    (Doing::Compilation, "/torch/_inductor/compile_fx.py", "compile_fx_inner"),
     (Doing::Compilation, "/torch/_inductor/async_compile.py", ""),
     (Doing::Compilation, "/triton/compiler/", ""),
     (Doing::Compilation, "/triton/runtime/autotuner.py", "_bench"),
