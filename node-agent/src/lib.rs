@@ -5,6 +5,7 @@ mod agent;
 mod cgroup;
 mod collector;
 mod gauges;
+mod kernel_file;
 mod node_log;
 mod nvml;
 mod pace;

@@ -7,14 +7,12 @@ mod ranks;
 pub use node::NodeGauge;
 pub use ranks::RankGauges;
 
+use crate::kernel_file::text;
+
 /// The time until the next reading of something that has been watched for so long. A short job gets enough of
 /// them, and a long one not too many.
 fn period_ns(age_ns: u64, least_ns: u64) -> u64 {
-    (age_ns / 32).min(5_000_000_000).max(least_ns)
-}
-
-fn text(path: impl AsRef<std::path::Path>) -> Option<String> {
-    std::fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into())
+    (age_ns / 20).min(5_000_000_000).max(least_ns)
 }
 
 /// The one number that a file holds.

@@ -4,6 +4,8 @@ use std::fs;
 
 use rankscope_trace::cpu::CpuSet;
 
+use crate::kernel_file::text;
+
 /// Executable memory.
 #[derive(Clone, PartialEq)]
 pub struct Mapping {
@@ -12,10 +14,6 @@ pub struct Mapping {
     /// Where in the file it begins.
     pub offset: u64,
     pub path: String,
-}
-
-fn text(path: String) -> Option<String> {
-    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into())
 }
 
 /// One of a thread's files.
@@ -64,12 +62,12 @@ pub fn allowed_cpus(pid: u32, thread: u32) -> Option<CpuSet> {
 }
 
 pub fn online_cpus() -> usize {
-    text("/sys/devices/system/cpu/online".into()).map_or(1, |list| CpuSet::parse(&list).0.len())
+    text("/sys/devices/system/cpu/online").map_or(1, |list| CpuSet::parse(&list).0.len())
 }
 
 /// Each NUMA node with its CPUs.
 pub fn numa_nodes() -> Vec<(u32, CpuSet)> {
-    let nodes = CpuSet::parse(&text("/sys/devices/system/node/online".into()).unwrap_or_default());
+    let nodes = CpuSet::parse(&text("/sys/devices/system/node/online").unwrap_or_default());
     let cpus =
         |node| Some((node, CpuSet::parse(&text(format!("/sys/devices/system/node/node{node}/cpulist"))?)));
     nodes.0.into_iter().filter_map(cpus).collect()
@@ -93,7 +91,7 @@ pub fn code_in(maps: &str) -> impl Iterator<Item = Mapping> + '_ {
 
 /// What a time namespace adds to our raw clock. The kernel does not add it to perf's times.
 pub fn clock_offset_ns() -> i64 {
-    let offsets = text("/proc/self/timens_offsets".into()).unwrap_or_default();
+    let offsets = text("/proc/self/timens_offsets").unwrap_or_default();
     let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
     line.split_whitespace().zip([1_000_000_000, 1]).map(|(count, ns)| count.parse().unwrap_or(0) * ns).sum()
 }

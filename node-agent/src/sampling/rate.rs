@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::thread::News;
 
+#[derive(Clone, Copy)]
 struct Stage {
     period_ns: u64,
     /// The time between two readings.
@@ -20,6 +21,10 @@ const FIRST: Stage = Stage { period_ns: 3_820_000, rest: Duration::from_millis(1
 const LATER: Stage = Stage { period_ns: 10_618_000, rest: Duration::from_millis(20) };
 /// With so many, three standard errors of any share are at most three points.
 const ENOUGH_SAMPLES: u64 = 2_500;
+/// A sample of Python wakes the agent, and costs five times as much as another.
+const PYTHON: [Stage; 2] =
+    [Stage { period_ns: LATER.period_ns, ..FIRST }, Stage { period_ns: 38_197_000, ..LATER }];
+const ENOUGH_OF_PYTHON: u64 = 700;
 /// A process that has only computed for so long is read this many times less often.
 const CALM_AFTER_NS: u64 = 1_000_000_000;
 const CALM_FACTOR: u32 = 4;
@@ -28,11 +33,12 @@ pub struct SamplingRate {
     samples: u64,
     stirred_ns: u64,
     is_calm: bool,
+    pub is_python: bool,
 }
 
 impl SamplingRate {
     pub fn new(now_ns: u64) -> SamplingRate {
-        SamplingRate { samples: 0, stirred_ns: now_ns, is_calm: false }
+        SamplingRate { samples: 0, stirred_ns: now_ns, is_calm: false, is_python: false }
     }
 
     pub fn observe(&mut self, now_ns: u64, news: &News) {
@@ -43,9 +49,8 @@ impl SamplingRate {
         self.is_calm = now_ns - self.stirred_ns >= CALM_AFTER_NS;
     }
 
-    /// A sample of Python wakes the agent, so those are never taken densely.
-    pub fn period_ns(&self, is_python: bool) -> u64 {
-        if is_python { LATER } else { self.stage() }.period_ns
+    pub fn period_ns(&self) -> u64 {
+        self.stage().period_ns
     }
 
     pub fn rest(&self) -> Duration {
@@ -53,7 +58,10 @@ impl SamplingRate {
     }
 
     fn stage(&self) -> Stage {
-        if self.samples < ENOUGH_SAMPLES { FIRST } else { LATER }
+        match self.is_python {
+            true => PYTHON[usize::from(self.samples >= ENOUGH_OF_PYTHON)],
+            false => [FIRST, LATER][usize::from(self.samples >= ENOUGH_SAMPLES)],
+        }
     }
 }
 
@@ -74,7 +82,7 @@ mod tests {
             let mut rate = SamplingRate::new(0);
             let mut is_close_after = |now_ms: u64, news: &News| {
                 rate.observe(now_ms * MS, news);
-                rate.rest().as_nanos() < u128::from(3 * rate.period_ns(false))
+                rate.rest().as_nanos() < u128::from(3 * rate.period_ns())
             };
             let computing = News { samples, ..News::default() };
             assert!(is_close_after(999, &computing) && !is_close_after(1000, &computing));

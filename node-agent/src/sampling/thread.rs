@@ -217,8 +217,11 @@ impl Thread {
     /// Finds out where the thread is blocked, if it is and that has not been done too lately.
     pub fn look(&mut self, spacing_ns: u64, space: &mut AddressSpace, node: &mut Node, news: &mut News) {
         let now_ns = now_ns();
-        let spacing_ns = if self.id == self.pid { spacing_ns } else { 10 * spacing_ns };
         let Some(event) = &self.event else { return };
+        let spacing_ns = match self.id == self.pid {
+            true => spacing_ns,
+            false => (10 * spacing_ns).max(5 * event.shape.period_ns),
+        };
         if self.time.wants_look() && !self.has_ended && now_ns - self.looked_ns >= spacing_ns {
             self.looked_ns = now_ns;
             let found = blocked::look(
