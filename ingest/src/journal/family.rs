@@ -78,7 +78,7 @@ impl Family {
                 if !is_rank {
                     employers.insert(member.life(), rank);
                     // A forked worker may leave before CUPTI has named its GPU, but NVTX cannot have woken it.
-                    let has_gpu = uses.has_gpu || process.awake && process.is_offshoot;
+                    let has_gpu = uses.has_gpu || process.awake && process.is_offshoot && !uses.communicates;
                     family.with_gpu_workers.extend(has_gpu.then_some(rank.life()));
                     continue;
                 }
@@ -173,7 +173,8 @@ mod tests {
             let [has_gpu, ran_kernels, communicates, has_peers] =
                 ['g', 'k', 'c', 'p'].map(|letter| entry.1.contains(letter));
             let uses =
-                Uses { has_more_than_gloo: true, has_gpu, ran_kernels, communicates, has_peers }.into();
+                Uses { has_more_than_gloo: communicates, has_gpu, ran_kernels, communicates, has_peers }
+                    .into();
             let key = ProcessKey { created_ns: pid.into(), pid };
             Member { uses, ..Member::new(key, describe((pid, entry)), &frames) }
         };
