@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Plants each fault of examples/slow_rank.py and examples/pipeline.py in a real torchrun job, and scores the first finding.
+"""Plants the faults of examples/slow_rank.py and examples/pipeline.py in torchrun jobs, and scores the first finding.
 
 Exits with 1 unless each is right in 9 runs of 10. With --slurm the ranks are on two nodes: see on_cluster.sh.
 """
@@ -7,6 +7,7 @@ Exits with 1 unless each is right in 9 runs of 10. With --slurm the ranks are on
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -31,7 +32,8 @@ ON_NODE = """export GLOO_SOCKET_IFNAME=$(ip -o -4 address show scope global | aw
 exec "$0" --nnodes 2 --node-rank "$SLURM_NODEID" --master-addr "$(scontrol show hostnames | head -n 1)" "$@" """
 
 
-def findings(rankscope: Path, name: str, uses_slurm: bool) -> list[dict[str, object]]:
+def is_run_right(rankscope: Path, name: str, uses_slurm: bool) -> bool:
+    """A run that is judged wrongly is kept."""
     ranks, example, _ = CASES[name]
     script, *arguments = example.split()
     torchrun = str(REPOSITORY / "target/tools/pytorch/bin/torchrun")
@@ -40,10 +42,15 @@ def findings(rankscope: Path, name: str, uses_slurm: bool) -> list[dict[str, obj
     timeout = ["--hang-timeout", "2s", "--cancel-on-hang"] if name == "hang" else []
     with tempfile.TemporaryDirectory(dir="." if uses_slurm else None) as work:
         command = [str(rankscope), "run", "-o", "run", *timeout, "--", *launcher, *arguments]
-        job = subprocess.run(command, cwd=work, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=False)
+        variables = os.environ | {"OMP_NUM_THREADS": "1"}
+        job = subprocess.run(command, cwd=work, env=variables, capture_output=True, check=False)
         if job.returncode != 0 and not timeout:
             sys.exit(f"{name} failed:\n{job.stderr.decode(errors='replace')[-2000:]}")
-        return json.loads(Path(work, "run/report.json").read_text())["findings"]
+        found = json.loads(Path(work, "run/report.json").read_text())["findings"]
+        if not is_right(name, found):
+            kept = shutil.move(Path(work, "run"), tempfile.mkdtemp(prefix=f"{name}-"))
+            print(f"  wrong in {kept}:", [(it["kind"], it["ranks"], it["where"]) for it in found], flush=True)
+        return is_right(name, found)
 
 
 def is_right(name: str, found: list[dict[str, object]]) -> bool:
@@ -62,11 +69,7 @@ def main() -> None:
     options = parser.parse_args()
     are_met = []
     for name in options.only:
-        runs = [findings(options.rankscope.resolve(), name, options.slurm) for _ in range(options.runs)]
-        wrong = [found for found in runs if not is_right(name, found)]
-        for found in wrong:
-            print("  wrong:", [(it["kind"], it["ranks"], it["where"], it["saving_share"]) for it in found], flush=True)
-        right = options.runs - len(wrong)
+        right = sum(is_run_right(options.rankscope.resolve(), name, options.slurm) for _ in range(options.runs))
         are_met.append(judge(name, f"right in {right} of {options.runs}", "9 of 10", right >= 0.9 * options.runs))
     sys.exit(not all(are_met))
 

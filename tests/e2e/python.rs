@@ -75,6 +75,16 @@ fn a_torn_read_makes_up_no_function_and_never_harms_the_job() {
 }
 
 #[test]
+fn freeing_what_a_script_leaves_is_named_as_the_exit() {
+    require!(Tool("python"));
+    let lab = Lab::local();
+    lab.write("job.py", "kept = [[number] for number in range(3_000_000)]\n");
+    let report = lab.profile(&format!("{} job.py", python("python"))).report;
+    let functions = Vec::from_iter(report["hotspots"].as_array().unwrap().iter().map(|it| &it["function"]));
+    assert!(functions.contains(&&"[Python's exit]".into()), "{functions:?}");
+}
+
+#[test]
 fn a_call_through_mpi4py_has_its_python_line_and_the_late_rank_its_function() {
     require!(Tool("python"), Program("mpirun"));
     let lab = Lab::local();

@@ -108,6 +108,17 @@ fn a_child_that_makes_a_group_of_its_own_is_a_worker_and_a_few_barriers_clear_no
 }
 
 #[test]
+fn a_wait_that_had_nothing_left_to_wait_for_does_not_shift_the_steps() {
+    require!(Tool("pytorch"));
+    let lab = Lab::local();
+    lab.ok(&format!("{WITH_PYTORCH} rankscope run -o run -- {TOUR} race \"$PWD/store\""));
+    let report = lab.run("run").report;
+    assert_first(&report, json!({"ranks": [2]}));
+    // Sharing 16 delays of 78 ms among three saves 0.83 s.
+    assert!(report["findings"][0]["saving_ns"].as_i64() > Some(740_000_000), "{}", report["findings"][0]);
+}
+
+#[test]
 fn each_call_to_gloo_is_recorded_once_and_matched_and_a_wait_is_seen_however_it_is_made() {
     require!(Tool("pytorch"));
     let lab = Lab::local();

@@ -10,7 +10,7 @@ def dive(depth):
 
 def make(number):
     scope = {"dive": dive}
-    exec(compile(f"def made(): return dive({number % 200})", "made.py", "exec"), scope)
+    exec(compile(f"def made(): return dive({number % 200})", "made.py", "exec"), scope)  # noqa: S102
     return scope["made"]()
 
 

@@ -39,6 +39,16 @@ def skip(rank):
         dist.all_reduce(torch.ones(4))
 
 
+def race(rank):
+    """Rank 2 is late in every fourth step. Once, the others find an operation over before they wait for it."""
+    for step in range(64):
+        time.sleep(0.08 if rank == 2 and step % 4 == 0 else 0.002)
+        work = dist.all_reduce(torch.ones(4), async_op=True)
+        if rank != 2 and step == 2:
+            time.sleep(0.05)
+        work.wait()
+
+
 def save(rank):
     dist.init_process_group("gloo", f"file://{sys.argv[2]}.savers", world_size=3, rank=rank)
     dist.barrier()
@@ -57,7 +67,7 @@ def aside(rank):
 def start(rank, mode):
     timeout = datetime.timedelta(seconds=4 if mode == "skip" else 60)
     dist.init_process_group("gloo", "file://" + sys.argv[2], timeout, 3, rank)
-    {"tour": tour, "skip": skip, "aside": aside}[mode](rank)
+    {"tour": tour, "skip": skip, "aside": aside, "race": race}[mode](rank)
     dist.destroy_process_group()
 
 

@@ -4,6 +4,8 @@ use crate::Role;
 
 /// What the names of gloo's calls begin with.
 pub const GLOO: &str = "gloo:";
+/// Marks the end of an operation that nobody was waiting for.
+pub const GLOO_DONE: &str = "gloo:done";
 /// The name of [`MpiCall::Finalize`], to look it up by.
 pub const FINALIZE: &str = "MPI_Finalize";
 /// That of [`MpiCall::Abort`].

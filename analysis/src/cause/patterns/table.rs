@@ -8,14 +8,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rankscope_trace::StringId;
+use rankscope_trace::{StringId, mpi_call};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::{Observations, Subject};
 use super::column::{Cells, Column, Layout, SLICES};
 use super::cursor::Cursor;
-use crate::graph::{Activity, ActivityId, Node};
+use crate::graph::{Activity, ActivityId, Landmark, Node};
 use crate::rank_index::RankIndex;
 
 /// The most totals, and the most cells besides.
@@ -181,15 +181,17 @@ fn columns(subject: &Subject, observed: &Observations, members: &[RankIndex]) ->
         (seen.fewest, seen.most) = (seen.fewest.min(effort.count), seen.most.max(effort.count));
         seen.longest_ns = seen.longest_ns.max(effort.time_ns);
     }
+    let shifting = shifting(subject, activities.keys().copied());
     // A rank's first instance may follow another call, or lie before the window.
-    let is_in_step = |seen: &Seen| {
-        seen.ranks == members.len() && seen.most - seen.fewest <= u32::from(seen.most >= 8) + seen.most / 50
+    let is_in_step = |id: ActivityId| {
+        let Seen { ranks, fewest, most, .. } = activities[&id];
+        ranks == members.len() && most - fewest <= u32::from(most >= 8) + most / 50 && !shifting.contains(&id)
     };
     let mut groups: BTreeMap<Key, Vec<ActivityId>> = BTreeMap::new();
-    for (&id, seen) in activities.iter().filter(|(_, seen)| seen.longest_ns > 0) {
+    for (&id, _) in activities.iter().filter(|(_, seen)| seen.longest_ns > 0) {
         let key = match subject.graph.activities.get(id) {
-            Activity::Code { range, .. } if !is_in_step(seen) => Key::Pool(range),
-            Activity::File { .. } if !is_in_step(seen) => Key::Pool(StringId(0)),
+            Activity::Code { range, .. } if !is_in_step(id) => Key::Pool(range),
+            Activity::File { .. } if !is_in_step(id) => Key::Pool(StringId(0)),
             _ => Key::Activity(id),
         };
         groups.entry(key).or_default().push(id);
@@ -201,10 +203,24 @@ fn columns(subject: &Subject, observed: &Observations, members: &[RankIndex]) ->
     });
     groups.truncate(MOST_CELLS / subject.graph.rank_count / 2);
     let column = |(key, ids): (Key, Vec<ActivityId>)| {
-        let is_in_step = matches!(key, Key::Activity(id) if is_in_step(&activities[&id]));
+        let is_in_step = matches!(key, Key::Activity(id) if is_in_step(id));
         Column::new(observed, members, ids, is_in_step, matches!(key, Key::Pool(_)))
     };
     groups.into_iter().map(column).collect()
+}
+
+/// An operation of gloo's that ends before its wait begins leaves another mark in its place. The code on both sides
+/// then misses an instance in the middle of the run, and its later ones are not those of the same steps.
+fn shifting(subject: &Subject, ids: impl Iterator<Item = ActivityId> + Clone) -> FxHashSet<ActivityId> {
+    let Some(done) = subject.timeline.find_string(mpi_call::GLOO_DONE) else { return FxHashSet::default() };
+    let is_done = |landmark| matches!(landmark, Landmark::Call { name, .. } if name == done);
+    let code = ids.filter_map(|id| match subject.graph.activities.get(id) {
+        Activity::Code { after, before, .. } => Some((id, after, before)),
+        _ => None,
+    });
+    let starts = FxHashSet::from_iter(code.clone().filter(|it| is_done(it.2)).map(|it| it.1));
+    let ends = FxHashSet::from_iter(code.clone().filter(|it| is_done(it.1)).map(|it| it.2));
+    code.filter(|(_, after, before)| starts.contains(after) || ends.contains(before)).map(|it| it.0).collect()
 }
 
 fn weigh(subject: &Subject, observed: &Observations, rank: RankIndex) -> FxHashMap<ActivityId, Weights> {

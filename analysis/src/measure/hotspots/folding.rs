@@ -2,7 +2,7 @@
 
 use rankscope_trace::{Frame, StackId, Timeline};
 
-use super::places::PYTHON_CODE;
+use super::places::interpreter;
 use super::role::{self, is_own};
 use crate::measure::python;
 
@@ -33,14 +33,18 @@ pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
     let (own, library) = frames.split_at(last.map_or(0, |at| at + 1));
     let mut path: Vec<Frame> =
         own.iter().copied().filter(|it| is_kept(it) && !python::is_plumbing(it)).collect();
-    path.extend(entry(library, path.last()));
+    path.extend(entry(library, path.last(), || interpreter(timeline, stack)));
     // Garbage collection and the GIL are nobody's call.
     path.extend(library.last().filter(|it| python::is_state(it) && path.last() != Some(*it)));
     path
 }
 
 /// What stands for the frames under the program's last. `None` if they are part of that function.
-fn entry<'a>(library: &[Frame<'a>], caller: Option<&Frame>) -> Option<Frame<'a>> {
+fn entry<'a>(
+    library: &[Frame<'a>],
+    caller: Option<&Frame>,
+    interpreter: impl FnOnce() -> Frame<'a>,
+) -> Option<Frame<'a>> {
     let is_apart = |frame: &&Frame| {
         let is_callers = !frame.named && caller.is_some_and(|caller| caller.module == frame.module);
         !(is_callers
@@ -54,9 +58,7 @@ fn entry<'a>(library: &[Frame<'a>], caller: Option<&Frame>) -> Option<Frame<'a>>
         library.iter().skip_while(|it| caller.is_none() && (role::is_language(it) || role::is_glue(it)));
     let first = frames.find(is_apart)?;
     match (role::is_interpreter(first), first.named) {
-        (true, _) => caller
-            .is_none_or(|it| it.module != Frame::PYTHON)
-            .then(|| Frame::named(PYTHON_CODE, Frame::PYTHON)),
+        (true, _) => caller.is_none_or(|it| it.module != Frame::PYTHON).then(interpreter),
         (false, true) => Some(Frame::named(first.function, first.module)),
         (false, false) => Some(Frame::named(first.module_name(), first.module)),
     }

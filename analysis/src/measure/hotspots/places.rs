@@ -7,8 +7,11 @@ use rustc_hash::FxHashMap;
 
 use super::role;
 
-/// Stands in for the interpreter where the Python function is not known.
-pub const PYTHON_CODE: &str = "[Python code]";
+/// Stands in for the interpreter in a stack whose Python function is not known. Freeing PyTorch can take a second.
+pub fn interpreter(timeline: &Timeline, stack: StackId) -> Frame<'static> {
+    let is_exit = timeline.frames(stack).any(|frame| frame.function.contains("Py_Finalize"));
+    Frame::named(if is_exit { "[Python's exit]" } else { "[Python code]" }, Frame::PYTHON)
+}
 
 /// A function has a frame without a line here.
 #[derive(Default)]
@@ -84,7 +87,7 @@ fn leaf(timeline: &Timeline, stack: StackId) -> Option<Frame<'_>> {
     let inner = || timeline.frames(stack).take_while(|frame| !role::is_own(frame));
     let has_own = role::own_frames(timeline, stack).next().is_some();
     if inner().any(|frame| role::is_interpreter(&frame)) {
-        return (!has_own).then(|| Frame::named(PYTHON_CODE, Frame::PYTHON));
+        return (!has_own).then(|| interpreter(timeline, stack));
     }
     let functions = || inner().filter(|frame| !frame.inlined && frame.function != "[plt]");
     // Most of a system library's functions have no name, but the one that the program called has.
