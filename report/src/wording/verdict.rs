@@ -34,11 +34,11 @@ pub fn on_the_time(report: &Report) -> String {
         (Some(Alike { first: Finding { evidence: Evidence::MemoryGrowth(growth), .. }, .. }), _) => {
             inside::memory_in_brief(growth)
         }
-        (Some(first), _) => format!("{} {}", largest_loss(report), on_a_fix(report, first)).trim().into(),
-        (None, Verdict::CannotTell(reason)) => why_not(report, reason),
-        (None, _) if report.trust.doubts.contains(&Doubt::PossibleHang) => {
+        _ if report.trust.doubts.contains(&Doubt::PossibleHang) => {
             why_not(report, &Reason::Doubt(Doubt::PossibleHang))
         }
+        (Some(first), _) => format!("{} {}", largest_loss(report), on_a_fix(report, first)).trim().into(),
+        (None, Verdict::CannotTell(reason)) => why_not(report, reason),
         (None, Verdict::Healthy) => healthy(report),
         (None, _) => largest_loss(report),
     };
