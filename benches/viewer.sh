@@ -9,7 +9,7 @@ trap 'rm -rf "$work"' EXIT
 run=${RUN:-$work/run}
 
 if [[ ! -e $run ]]; then
-    echo "the straggler is rank $("${rankscope%/*}/examples/halo" "$run" "${2:-1024}" "${3:-1e8}")"
+    echo "the straggler is rank $("${rankscope%/*}/examples/halo" "$run" "${2:-1024}" "${3:-1e8}" sampled)"
     TIMEFORMAT="merge, analysis, index and report.html: %R s, of which %U s + %S s on a CPU"
     time "$rankscope" merge "$run" >"$work/report" 2>&1 || { cat "$work/report" >&2; exit 1; }
     sed -n 1,4p "$work/report"

@@ -115,7 +115,44 @@ pub struct JobReport {
     /// Whether, of its GPUs' work, only the kernels that communicate were recorded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gpu_light: bool,
+    /// The wall clock at time zero, in nanoseconds since the Unix epoch.
+    pub start_wall_ns: Option<i64>,
+    /// Slurm's id for it.
+    pub slurm_job: Option<String>,
+    /// The night of the sweep that it is part of.
+    pub night: Option<u32>,
+    /// That night's commit.
+    pub commit: Option<String>,
 }
+
+/// The most rows in each of a report's tables. Those with the most time are kept.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+#[expect(missing_docs, reason = "each has its table's name")]
+pub struct RowLimits {
+    pub causes: usize,
+    pub wait_sites: usize,
+    pub critical_path: usize,
+    pub mpi_calls: usize,
+    pub nccl: usize,
+    pub gpu: usize,
+    pub openacc: usize,
+    pub openmp: usize,
+    pub hotspots: usize,
+}
+
+/// Whoever shows a table that is full says so.
+pub const MOST_ROWS: RowLimits = RowLimits {
+    causes: 20,
+    wait_sites: 50,
+    critical_path: 50,
+    mpi_calls: 100,
+    nccl: 50,
+    gpu: 100,
+    openacc: 1000,
+    openmp: 20,
+    hotspots: 20,
+};
 
 /// One launch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -252,6 +289,20 @@ pub struct Spread {
 }
 
 impl Report {
+    /// When the window begins and ends.
+    pub fn window(&self) -> Option<(i64, i64)> {
+        let step = self.steps.iter().find(|step| Some(step.step) == self.step)?;
+        let after_ns = self.shutdown_ns.unwrap_or(0) + self.not_recorded_ns.unwrap_or(0);
+        let step_end_ns = step.start_ns + step.duration_ns;
+        let end_ns = self.stretch_ns.map_or(step_end_ns, |[_, end_ns]| end_ns.min(step_end_ns));
+        Some((self.window_start_ns?, end_ns - after_ns))
+    }
+
+    /// The functions on its findings' paths.
+    pub fn named_functions(&self) -> Vec<&str> {
+        self.findings.iter().flat_map(|finding| &finding.path).map(String::as_str).collect()
+    }
+
     /// What the figures about MPI are about: `gloo` if there were only calls to that.
     pub fn library(&self) -> &'static str {
         let is_gloos = |call: &Spread| call.name.starts_with(rankscope_trace::mpi_call::GLOO);

@@ -20,6 +20,9 @@ use crate::{
     StepReport, Stop, Verdict, cause, ending, findings, trust,
 };
 
+/// The year 2001. A file whose clock reads less than that counts from some machine's start.
+const EARLIEST_WALL_NS: i64 = 1_000_000_000_000_000_000;
+
 /// The report's account and findings are this step's alone, and its verdict is still to be made.
 pub fn analyse(
     timeline: &Timeline,
@@ -43,7 +46,7 @@ pub fn analyse(
 
     let mut rank_reports: Vec<RankReport> =
         times.iter().map(|time| time.report(timeline, &window)).collect::<Result<_>>()?;
-    let causes = cause::trace(
+    let mut causes = cause::trace(
         timeline,
         (size, ranks),
         (&window, &times, &usages),
@@ -58,7 +61,10 @@ pub fn analyse(
     position::complete(&positions, limit_ns, &mut rank_reports);
     let hang =
         hang::find(limit_ns, &positions).map(|it| hang::with_last_line(timeline, ranks, it)).transpose()?;
-    let hang = hang.or(hang::in_dumps(&ending::dump::positions(timeline, ranks)?));
+    let mut hang = hang.or(hang::in_dumps(&ending::dump::positions(timeline, ranks)?));
+    if let Some(hang) = &mut hang {
+        cause::standstill::charge(hang, &positions, &window, &mut causes, &mut rank_reports);
+    }
     let account =
         step.map(|step| Account::of(timeline, step, &window, (&times, &usages), &causes)).unwrap_or_default();
     // Ranks that are stuck do no useful work, which would read as an imbalance.
@@ -93,6 +99,10 @@ pub fn analyse(
             outcome: ending::outcome(timeline, ending.as_ref()),
             exit_code: job.exit_code,
             gpu_light: job.is_gpu_light && gpu::is_used(timeline, ranks),
+            start_wall_ns: Some(job.start_wall_ns).filter(|&ns| ns >= EARLIEST_WALL_NS),
+            slurm_job: job.slurm_job.clone(),
+            night: job.night,
+            commit: job.commit.clone(),
         },
         verdict: Verdict::Healthy,
         account,

@@ -9,9 +9,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use rankscope_trace::clock::ping_parent;
+use rankscope_trace::cpu::{Method, Sampling};
 use rankscope_trace::{
     Communicator, CommunicatorId, Event, Gpu, GpuReading, Kind, Members, NodeFile, NodeGpu,
 };
+use rankscope_trace::{Frame, RankReading, Sample, StackId, State};
 use rankscope_trace::{
     NodeTime, NodeWriter, Operation, Peer, Phase, Ping, ProcessInfo, RankWriter, Role, Track, WallAnchor,
 };
@@ -32,9 +34,13 @@ const INIT_NS: i64 = 5000 * US;
 const READING_NS: usize = 100_000_000;
 const PING_NS: usize = 250_000_000;
 const PID: u32 = 4000;
+/// That of a real agent in a long job.
+const SAMPLE_NS: i64 = 10_618 * US;
 
 pub struct Halo {
     pub straggler: u32,
+    /// Whether ranks have CPU samples and readings too.
+    pub is_sampled: bool,
     ranks: u32,
     /// When each step begins, and when the last one ends, on the true clock.
     starts: Vec<i64>,
@@ -43,7 +49,12 @@ pub struct Halo {
 impl Halo {
     /// With about so many events in all, but at least twenty steps: a saving under 10 ms is no finding.
     pub fn new(ranks: u32, events: u64) -> Halo {
-        let mut halo = Halo { straggler: ranks / 8 * 5 + ranks % 8 / 2, ranks, starts: vec![INIT_NS] };
+        let mut halo = Halo {
+            straggler: ranks / 8 * 5 + ranks % 8 / 2,
+            is_sampled: false,
+            ranks,
+            starts: vec![INIT_NS],
+        };
         for step in 0..(events / EVENTS_PER_STEP / u64::from(ranks)).max(20) as usize {
             let last = (0..ranks).map(|rank| halo.exchanged(rank, step)).max().unwrap_or(0);
             halo.starts.push(last + 2 * CALL_NS + SUM_NS);
@@ -115,6 +126,9 @@ impl Halo {
             self.end(),
             Event::default(),
         )?;
+        if self.is_sampled {
+            self.write_samples(&mut pen, rank)?;
+        }
         let process = ProcessInfo {
             host: host(node),
             pid: PID,
@@ -178,6 +192,44 @@ impl Halo {
         pen.call(Kind::Mpi, "MPI_Waitall", computed + 17 * CALL_NS, exchanged, completions)?;
         let sum = Event { operations: [operation(Role::AllToAll, 8)].into(), ..Event::default() };
         pen.call(Kind::Mpi, "MPI_Allreduce", exchanged + CALL_NS, end - CALL_NS, sum)
+    }
+
+    fn write_samples(&self, Pen { writer, node }: &mut Pen, rank: u32) -> Result<()> {
+        writer.set_sampling(Sampling { method: Some(Method::Perf), ..Sampling::default() });
+        let calls = [
+            ("compute", "cudaStreamSynchronize"),
+            ("exchange", "MPI_Waitall"),
+            ("residual", "MPI_Allreduce"),
+        ];
+        let stacks = calls.map(|(function, call)| {
+            let own = ["main", "solve", "cycle", "smooth", "step", function]
+                .map(|it| Frame::named(it, "halo").at("halo.cu", 7));
+            own.into_iter().chain([Frame::named(call, "library.so")]).fold(StackId(0), |caller, frame| {
+                let frame = writer.frame(frame);
+                writer.stack(caller, frame)
+            })
+        });
+        let first = INIT_NS + i64::from(rank) * 37 * US % SAMPLE_NS;
+        for time in (first..self.starts[self.starts.len() - 1]).step_by(SAMPLE_NS as usize) {
+            let step = self.starts.partition_point(|&start| start <= time) - 1;
+            let part =
+                [self.computed(rank, step), self.exchanged(rank, step)].partition_point(|&end| end <= time);
+            let time = raw(*node, time);
+            writer.add_sample(Sample {
+                thread: PID,
+                time,
+                weight_ns: SAMPLE_NS,
+                state: State::Running,
+                stack: stacks[part],
+            })?;
+        }
+        let reading = |time: i64| RankReading {
+            time: raw(*node, time),
+            memory_bytes: Some(3 << 30),
+            written_bytes: Some(time as u64 / 100),
+            ..RankReading::default()
+        };
+        writer.set_readings(&Vec::from_iter((0..self.end()).step_by(2 * READING_NS).map(reading)))
     }
 
     fn write_node(&self, folder: &Path, node: u32) -> Result<()> {

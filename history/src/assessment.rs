@@ -4,7 +4,10 @@ use anyhow::Result;
 
 use crate::point::Source;
 use crate::statistics::{self, Doubt, Judgement, Series, Verdict};
-use crate::{Better, Curve, History, Measure, MeasuredRun, Night, Point, PointAssessment, Run, SlowNode};
+use crate::{
+    Better, Curve, FailedBuild, FailedRun, History, Measure, MeasuredRun, Night, Point, PointAssessment, Run,
+    SlowNode,
+};
 use crate::{PEAK_MEMORY, StoredPoint, StoredRun, TIME, explanation, scaling, slow_node};
 
 /// Trends show this many nights, or as many as have about `MAX_TREND_VALUES` values.
@@ -26,6 +29,8 @@ pub struct Assessment {
     pub scaling: Vec<Curve>,
     /// The nights that trends show, in order.
     pub recent: Vec<Night>,
+    /// The builds that have failed since the first of those, up to the next night.
+    pub failed_builds: Vec<FailedBuild>,
 }
 
 impl Assessment {
@@ -74,15 +79,20 @@ impl Assessment {
         for point in &mut points {
             explanation::explain(history, &nights, point)?;
         }
-        let shown =
-            points.iter().flat_map(|it| &it.measures).filter_map(|it| Some(it.trend.first()?.0)).min();
-        nights.retain(|it| it.number >= shown.unwrap_or(night.number));
+        let measured = points.iter().flat_map(|point| point.measures.iter().map(|measure| &measure.runs));
+        let lapsed = points.iter().flat_map(|point| point.lapsed.iter().map(|(_, runs)| runs));
+        let first_shown =
+            measured.chain(lapsed).filter_map(|runs| Some(runs.first()?.night)).fold(night.number, u32::min);
+        nights.retain(|it| it.number >= first_shown);
+        let mut failed_builds = history.failed_builds(&night.sweep)?;
+        failed_builds.retain(|build| (first_shown..=night.number).contains(&build.after_night));
         Ok(Assessment {
             night: night.clone(),
             scaling: scaling::curves(&points, night.criteria.scaling),
             points,
             slow_nodes,
             recent: nights,
+            failed_builds,
         })
     }
 
@@ -135,7 +145,11 @@ impl Draft {
         let runs = history.runs(point.id, night.number)?;
         let tonight = &runs[runs.partition_point(|run| run.night < night.number)..];
         let has = |source: &Source| tonight.iter().any(|run| source.value(run).is_some());
-        let time = Some(Source::Profile(night.criteria.time)).filter(has).unwrap_or(Source::Launch);
+        let is_launch_alone = has(&Source::Launch)
+            || runs.iter().all(|run| Source::Profile(night.criteria.time).value(run).is_none());
+        let time = Some(Source::Profile(night.criteria.time))
+            .filter(|source| has(source) || !is_launch_alone)
+            .unwrap_or(Source::Launch);
         let figures = night
             .criteria
             .figures
@@ -149,16 +163,23 @@ impl Draft {
         let memory = Some(Source::PeakMemory)
             .filter(|source| has(source) && is_free)
             .map(|source| (PEAK_MEMORY, Better::Lower, source));
-        let (mut measures, mut unmeasured) = (Vec::new(), Vec::new());
+        let (mut measures, mut unmeasured, mut lapsed) = (Vec::new(), Vec::new(), Vec::new());
         for (at, (name, better, source)) in
             [(TIME, Better::Lower, time)].into_iter().chain(figures).chain(memory).enumerate()
         {
-            if !has(&source) {
-                unmeasured.push(name.to_owned());
-                continue;
-            }
             let values: Vec<(&StoredRun, f64)> =
                 runs.iter().filter_map(|run| Some((run, source.value(run)?))).collect();
+            let recent = values.iter().filter(|it| it.0.night >= first_shown);
+            let recent = Vec::from_iter(recent.map(|(run, value)| MeasuredRun {
+                night: run.night,
+                value: *value,
+                path: run.path.clone(),
+            }));
+            if !has(&source) {
+                unmeasured.push(name.to_owned());
+                lapsed.extend((!recent.is_empty()).then(|| (name.to_owned(), recent)));
+                continue;
+            }
             let by_night = values.chunk_by(|a, b| a.0.night == b.0.night);
             let (series, measure) =
                 if source == Source::PeakMemory { (&mut series.memory, 0) } else { (&mut series.others, at) };
@@ -170,12 +191,11 @@ impl Draft {
                     .collect(),
                 baseline_from: history.baseline_from(point.id, name, night.number)?,
             });
-            let recent = values.iter().filter(|it| it.0.night >= first_shown);
-            let runs = recent
-                .map(|(run, value)| MeasuredRun { night: run.night, value: *value, path: run.path.clone() })
-                .collect();
-            measures.push(Unjudged { name: name.into(), better, source, runs });
+            measures.push(Unjudged { name: name.into(), better, source, runs: recent });
         }
+        let failed = |run: &StoredRun| {
+            Some(FailedRun { night: run.night, failure: run.failure.clone()?, path: run.path.clone() })
+        };
         let failures: Vec<String> = tonight.iter().filter_map(|run| run.failure.clone()).collect();
         let point = PointAssessment {
             label: point.label.clone(),
@@ -187,6 +207,8 @@ impl Draft {
             slow_node: None,
             measures: Vec::new(),
             unmeasured,
+            lapsed,
+            failed_runs: runs.iter().filter(|run| run.night >= first_shown).filter_map(failed).collect(),
             runs_completed: tonight.len() - failures.len(),
             failures,
             disturbances: tonight.iter().filter_map(|run| run.disturbance).collect(),

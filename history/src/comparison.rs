@@ -1,9 +1,10 @@
 //! One run against another.
 
+use rankscope_analysis::JobReport;
 use rankscope_trace::timeline::Outcome;
 use serde::Serialize;
 
-use crate::{Circumstance, Commit, Difference, Efficiencies, Inside, Summary};
+use crate::{Circumstance, Commit, Difference, Efficiencies, Inside, RankSummary, Summary};
 
 /// How the second of two runs differs from the first.
 #[derive(Clone, Debug)]
@@ -36,6 +37,12 @@ pub struct RunFacts {
     /// Its memory, files and threads.
     #[serde(flatten)]
     pub inside: Inside,
+    /// Which job it was, if its report is still there.
+    #[serde(skip)]
+    pub job: Option<JobReport>,
+    /// Its ranks.
+    #[serde(skip)]
+    pub each_rank: Vec<RankSummary>,
 }
 
 impl RunFacts {
@@ -51,6 +58,8 @@ impl RunFacts {
             nodes: summary.nodes.clone(),
             efficiency,
             inside,
+            job: None,
+            each_rank: summary.ranks.clone(),
         }
     }
 }

@@ -34,6 +34,10 @@ pub struct PointAssessment {
     pub measures: Vec<Measure>,
     /// The measures for which no run gave a value above zero.
     pub unmeasured: Vec<String>,
+    /// Those of them that recent nights had, each with its runs.
+    pub lapsed: Vec<(String, Vec<MeasuredRun>)>,
+    /// The runs of recent nights that failed.
+    pub failed_runs: Vec<FailedRun>,
     /// How many of tonight's runs completed.
     pub runs_completed: usize,
     /// Why each of the others did not.
@@ -101,6 +105,17 @@ pub struct MeasuredRun {
     pub night: u32,
     /// The value.
     pub value: f64,
+    /// Its run directory, relative to the history's.
+    pub path: Option<String>,
+}
+
+/// A run that gave no values.
+#[derive(Clone, Debug)]
+pub struct FailedRun {
+    /// The number of its night.
+    pub night: u32,
+    /// Why.
+    pub failure: String,
     /// Its run directory, relative to the history's.
     pub path: Option<String>,
 }

@@ -28,6 +28,19 @@ impl Night {
     }
 }
 
+/// A night that never began, since its `build` failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailedBuild {
+    /// As for a night.
+    pub started: String,
+    /// What was checked out afterward.
+    pub commit: Option<Commit>,
+    /// How it failed.
+    pub failure: String,
+    /// The last night before it.
+    pub after_night: u32,
+}
+
 /// The state of a git checkout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {

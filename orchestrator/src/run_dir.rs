@@ -60,6 +60,10 @@ pub struct Manifest {
     pub stop_wall_ns: Option<i64>,
     pub slurm_job_id: Option<String>,
     pub slurm_cluster: Cluster,
+    /// The night of the sweep that it is part of.
+    pub night: Option<u32>,
+    /// That night's commit.
+    pub commit: Option<String>,
     /// The host and pid of the process that watches the job.
     pub supervisor: Option<(String, u32)>,
     /// Whether the job's first process is itself a rank.

@@ -25,4 +25,4 @@ pub use wording::account::name as account_name;
 pub use wording::ending::failure as failure_text;
 pub use wording::finding::WordedFinding;
 pub use wording::verdict::on_the_time as verdict_on_time;
-pub use wording::warnings::sampling_notes;
+pub use wording::warnings::{absences, sampling_notes};

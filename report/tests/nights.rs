@@ -440,7 +440,7 @@ fn a_value_stays_text_in_every_format() {
         last_of(2, Criteria::default(), |night| vec![run(odd, 1, &["n1"], &[400 * i64::from(night).pow(4)])]);
     let markdown = sweep::markdown(&assessment);
     assert!(markdown.contains("- p=\\<b\\>\\|@\u{200b}all\\&\\\\u{1b}\\[2J\\` **regressed**"), "{markdown}");
-    for text in [sweep::junit(&assessment), sweep::html(std::slice::from_ref(&assessment))] {
+    for text in [sweep::junit(&assessment), sweep::html(std::slice::from_ref(&assessment), &[])] {
         assert!(text.contains("p=&lt;b&gt;|@all&amp;\\u{1b}[2J`") && !text.contains('\x1b'));
     }
     assert!(!(sweep::terminal(&assessment, ".") + &sweep::verdicts_csv(&assessment)).contains('\x1b'));

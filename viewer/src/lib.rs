@@ -6,4 +6,4 @@ mod server;
 
 pub use html::{MAX_HTML_BYTES, html};
 pub use index::{Index, Indexer, Spans};
-pub use server::Server;
+pub use server::{Parting, Server, serve_on_stdio};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rankscope_analysis::{AccountKind, OverRanks, Report};
+use rankscope_analysis::{AccountKind, OverRanks, Report, RowLimits, hotspots::Surplus};
 use rankscope_report::WordedFinding;
 use ts_rs::{Config, TS, TypeVisitor};
 
@@ -28,6 +28,8 @@ fn the_page_has_the_types_of_the_report() {
     declarations.visit::<WordedFinding>();
     declarations.visit::<OverRanks>();
     declarations.visit::<AccountKind>();
+    declarations.visit::<RowLimits>();
+    declarations.visit::<Surplus>();
     let mut source =
         "// Made from the Rust types by `make web-types`. `docs/report.md` defines each field.\n".to_owned();
     for declaration in declarations.0.values() {

@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 use crate::NcclCollective;
 use crate::measure::window::Window;
 
-const MOST_ROWS: usize = 50;
 /// Past this many kinds, those of a new size are counted without it.
 const MOST_KINDS: usize = 1 << 14;
 
@@ -76,7 +75,7 @@ impl Bandwidth {
                 bus_gb_per_s: algorithm_gb_per_s.zip(factor).map(|(rate, factor)| rate * factor),
             }
         };
-        sums.into_iter().take(MOST_ROWS).map(row).collect()
+        sums.into_iter().take(crate::MOST_ROWS.nccl).map(row).collect()
     }
 }
 

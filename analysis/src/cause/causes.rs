@@ -13,8 +13,7 @@ use crate::graph::ActivityId;
 use crate::rank_index::RankIndex;
 use crate::{ActivityKind, Cause, FunctionCost};
 
-const MOST_CAUSES: usize = 20;
-/// How many of them are split among functions, and among how many.
+/// How many causes are split among functions, and among how many.
 const MOST_SPLIT: usize = 5;
 
 /// The waiting that the activities of one label caused.
@@ -41,7 +40,9 @@ pub fn list(subject: &Subject, costs: &Costs) -> (Vec<Cause>, Vec<Question>) {
     let mut all: Vec<(Label, Caused)> = by_label.into_iter().collect();
     all.sort_by_cached_key(|(_, caused)| Reverse(caused.by_rank.values().sum::<i64>()));
     let (mut causes, mut questions) = (Vec::new(), Vec::new());
-    for (Label { kind, name }, Caused { mut activities, by_rank }) in all.into_iter().take(MOST_CAUSES) {
+    for (Label { kind, name }, Caused { mut activities, by_rank }) in
+        all.into_iter().take(crate::MOST_ROWS.causes)
+    {
         if causes.len() >= MOST_SPLIT || !matches!(kind, ActivityKind::Code | ActivityKind::Range) {
             activities.clear();
         }

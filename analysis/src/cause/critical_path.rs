@@ -12,8 +12,6 @@ use super::work::Work;
 use crate::graph::{ActivityId, Side};
 use crate::{CriticalPath, PathActivity, Span, SpanKind};
 
-const MOST_ACTIVITIES: usize = 50;
-
 /// The path, and the time that it spends on each rank.
 pub fn follow(
     subject: &Subject,
@@ -68,6 +66,6 @@ pub fn follow(
     let mut activities: Vec<PathActivity> =
         sums.into_iter().filter(|(_, sum)| sum.0 > 0).map(activity).collect();
     activities.sort_by_key(|it| Reverse(it.time_ns));
-    activities.truncate(MOST_ACTIVITIES);
+    activities.truncate(crate::MOST_ROWS.critical_path);
     Ok((CriticalPath { length_ns, activities }, by_rank))
 }

@@ -261,7 +261,9 @@ fn note(worst: &mut Option<Worst>, blame: &Blame, caused_ns: i64) {
     match worst {
         Some(known) if known.until == blame.until => {
             (known.caused_ns, known.began) = (known.caused_ns.max(caused_ns), known.began.min(blame.began));
-            known.waiting.extend((known.waiting.len() < 8).then_some(blame.wait.rank()));
+            known.waiting.extend(
+                (known.waiting.len() < crate::WorstInstance::MOST_WAITING).then_some(blame.wait.rank()),
+            );
         }
         Some(known) if known.caused_ns >= caused_ns => {}
         _ => {

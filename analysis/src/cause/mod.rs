@@ -16,6 +16,7 @@ mod replay;
 pub mod report;
 mod roles;
 mod sampled_nodes;
+pub mod standstill;
 mod traffic;
 mod waits;
 mod work;

@@ -94,6 +94,8 @@ pub enum ActivityKind {
     Transfer,
     /// A GPU's pause before it starts on work that is ready.
     LaunchLatency,
+    /// Whatever it is stuck in, while others wait for it.
+    Hang,
 }
 
 /// An activity that made ranks wait.

@@ -14,8 +14,6 @@ use crate::names::Location;
 use crate::rank_index::RankIndex;
 use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
 
-const MOST_SITES: usize = 50;
-
 pub struct WaitStates {
     /// By rank and kind.
     by_rank: Vec<[i64; 3]>,
@@ -94,7 +92,7 @@ impl WaitStates {
         };
         let mut sites: Vec<WaitSite> = sums.into_iter().map(site).collect();
         sites.sort_by_key(|site| Reverse(site.waited_ns));
-        sites.truncate(MOST_SITES);
+        sites.truncate(crate::MOST_ROWS.wait_sites);
         let [late_sender_ns, late_receiver_ns, collective_ns] =
             [0, 1, 2].map(|kind| Some(self.by_rank.iter().map(|rank| rank[kind]).sum()));
         Waits {

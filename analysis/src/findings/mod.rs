@@ -24,9 +24,9 @@ use rankscope_trace::State;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockingCopies, DataLoading, Delay, ExposedCommunication, FileIo, GrowingImbalance, Hang, LaunchBound,
-    LongTask, MemoryGrowth, Name, NoCore, NodeSign, Pipeline, PythonCause, SharedCores, SharedGpu, SlowCore,
-    SlowGpu, SlowLink, Straggler, Synchronisation, ThreadImbalance,
+    AccountKind, BlockingCopies, DataLoading, Delay, ExposedCommunication, FileIo, GrowingImbalance, Hang,
+    LaunchBound, LongTask, MemoryGrowth, Name, NoCore, NodeSign, Pipeline, PythonCause, SharedCores,
+    SharedGpu, SlowCore, SlowGpu, SlowLink, Straggler, Synchronisation, ThreadImbalance,
 };
 
 /// Something that is wrong.
@@ -74,8 +74,13 @@ pub struct WorstInstance {
     pub end_ns: i64,
     /// The late one.
     pub rank: u32,
-    /// Up to 8 of those that waited.
+    /// Some of those that waited.
     pub waiting: Vec<u32>,
+}
+
+impl WorstInstance {
+    /// How many at most.
+    pub const MOST_WAITING: usize = 8;
 }
 
 impl Finding {
@@ -285,6 +290,22 @@ pub enum FindingKind {
     MemoryGrowth,
     /// Every rank spends much of its time on getting batches.
     DataLoading,
+}
+
+impl FindingKind {
+    /// The entries of the account that hold its loss.
+    pub fn entries(self) -> &'static [AccountKind] {
+        use AccountKind::*;
+        match self {
+            FindingKind::NoCore | FindingKind::SharedCores => &[NoCore, Waiting],
+            FindingKind::Pipeline => &[ByDesign],
+            FindingKind::SlowLink | FindingKind::ExposedCommunication => &[Transfer, Unexplained, Waiting],
+            FindingKind::ThreadImbalance => &[IdleThreads],
+            FindingKind::FileIo => &[FileIo],
+            FindingKind::DataLoading | FindingKind::MemoryGrowth => &[],
+            _ => &[Waiting],
+        }
+    }
 }
 
 /// The largest saving first, each with its share of the window.

@@ -9,9 +9,6 @@ use rankscope_trace::{Kind, StringId, Timeline, Total};
 use crate::Spread;
 use crate::measure::rank_time::RankTime;
 
-/// The most rows in a table.
-const MAX_ROWS: usize = 100;
-
 /// Compares the ranks that have any event of this kind. One that never makes a call has no time in it.
 pub fn between_ranks(timeline: &Timeline, times: &[RankTime], kind: Kind) -> Vec<Spread> {
     let takes_part =
@@ -43,7 +40,7 @@ pub fn between_ranks(timeline: &Timeline, times: &[RankTime], kind: Kind) -> Vec
     };
     let mut spreads: Vec<Spread> = names.into_iter().filter_map(spread).collect();
     spreads.sort_by_key(|spread| Reverse((spread.max_ns - spread.min_ns, spread.max_ns)));
-    spreads.truncate(MAX_ROWS);
+    spreads.truncate(crate::MOST_ROWS.mpi_calls);
     spreads
 }
 

@@ -16,9 +16,6 @@ use crate::OverRanks;
 use crate::math::spread_over_ranks::ByRank;
 use crate::measure::launches::Launches;
 
-/// The most rows in the table.
-const MAX_ROWS: usize = 1000;
-
 /// One directive, with all that the runtime did within it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
@@ -101,7 +98,7 @@ pub fn regions(timeline: &Timeline, ranks: &[Rank]) -> Result<Vec<OpenaccRegion>
     let mut regions: Vec<OpenaccRegion> = rows.into_iter().map(region).collect();
     // An asynchronous region takes the host no time at all.
     regions.sort_by_key(|it| Reverse(it.over_ranks.mean_ns.max(it.kernel_ns.unwrap_or(0))));
-    regions.truncate(MAX_ROWS);
+    regions.truncate(crate::MOST_ROWS.openacc);
     Ok(regions)
 }
 

@@ -17,7 +17,8 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use self::noise::Noise;
 use self::segments::Level;
-pub(crate) use self::spread::{lower_median, median};
+pub(crate) use self::spread::lower_median;
+pub use self::spread::median;
 use crate::Better;
 
 /// The chance that a healthy night raises an alarm by itself, shared among all series.

@@ -93,9 +93,12 @@ impl History {
 
     /// A file that lacks them is read as if they were empty, and is not written to.
     fn with_empty_additions(self) -> Result<History> {
-        if !self.connection.table_exists(Some("main"), "accounts")? {
-            self.connection.pragma_update(None, "temp_store", "memory")?;
-            self.connection.execute_batch(&ADDITIONS.replace("CREATE TABLE", "CREATE TEMP TABLE"))?;
+        self.connection.pragma_update(None, "temp_store", "memory")?;
+        for definition in ADDITIONS.split("CREATE TABLE IF NOT EXISTS ").skip(1) {
+            let name = definition.split(' ').next().unwrap_or_default();
+            if !self.connection.table_exists(Some("main"), name)? {
+                self.connection.execute_batch(&format!("CREATE TEMP TABLE {definition}"))?;
+            }
         }
         Ok(self)
     }

@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use serde::de::DeserializeOwned;
 
 use super::History;
-use crate::{Commit, Efficiencies, Inside, Load, Night, Part, Point, Run, StoredRun, Summary};
+use crate::{Commit, Efficiencies, FailedBuild, Inside, Load, Night, Part, Point, Run, StoredRun, Summary};
 
 /// A point's usual load is that of so many nights. A lack of cores that has lasted for most of them is usual.
 const NIGHTS_OF_LOAD: usize = 5;
@@ -31,13 +31,24 @@ impl History {
     /// A sweep's nights, in order.
     pub fn nights(&self, sweep: &str) -> Result<Vec<Night>> {
         self.all("SELECT * FROM nights WHERE sweep = ? ORDER BY number", [sweep], |row| {
-            let (id, dirty): (Option<String>, Option<bool>) = (row.get("git_commit")?, row.get("dirty")?);
             Ok(Night {
                 sweep: sweep.into(),
                 number: row.get("number")?,
                 started: row.get("started")?,
-                commit: id.map(|id| Commit { id, dirty: dirty.unwrap_or(false) }),
+                commit: commit(row)?,
                 criteria: parsed(row, "criteria")?,
+            })
+        })
+    }
+
+    /// Those of a sweep, in order.
+    pub(crate) fn failed_builds(&self, sweep: &str) -> Result<Vec<FailedBuild>> {
+        self.all("SELECT * FROM failed_builds WHERE sweep = ? ORDER BY rowid", [sweep], |row| {
+            Ok(FailedBuild {
+                started: row.get("started")?,
+                commit: commit(row)?,
+                failure: row.get("failure")?,
+                after_night: row.get("after_night")?,
             })
         })
     }
@@ -188,4 +199,9 @@ fn optional<T: DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>> {
 
 fn parsed<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
+}
+
+fn commit(row: &Row) -> Result<Option<Commit>> {
+    let (id, dirty): (Option<String>, Option<bool>) = (row.get("git_commit")?, row.get("dirty")?);
+    Ok(id.map(|id| Commit { id, dirty: dirty.unwrap_or(false) }))
 }

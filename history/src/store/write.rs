@@ -7,7 +7,7 @@ use serde_json::to_string as json;
 
 use super::History;
 use crate::statistics::Verdict;
-use crate::{Night, Point, PointAssessment, Run};
+use crate::{FailedBuild, Night, Point, PointAssessment, Run};
 
 impl History {
     /// Adds a night with its runs, one at a time, and returns its id. The points keep the order of their first runs.
@@ -34,6 +34,23 @@ impl History {
             self.add_run(night, night_id, &point, &run)?;
         }
         Ok(night_id)
+    }
+
+    /// Notes that a sweep could not run.
+    pub fn add_failed_build(&self, sweep: &str, build: &FailedBuild) -> Result<()> {
+        let commit = build.commit.as_ref();
+        self.connection.execute(
+            "INSERT INTO failed_builds VALUES (?, ?, ?, ?, ?, ?)",
+            params![
+                sweep,
+                build.after_night,
+                build.started,
+                commit.map(|it| &it.id),
+                commit.map(|it| it.dirty),
+                build.failure
+            ],
+        )?;
+        Ok(())
     }
 
     pub(crate) fn add_verdicts(

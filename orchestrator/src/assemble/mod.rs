@@ -269,6 +269,9 @@ fn job(dir: &RunDir, manifest: Manifest, life: &Life) -> Job {
         is_gpu_light,
         warnings,
         unseen: rankscope_spool::unseen::read(dir.path()).into_iter().map(unseen).collect(),
+        slurm_job: manifest.slurm_job_id,
+        night: manifest.night,
+        commit: manifest.commit,
         ..Job::default()
     }
 }

@@ -60,7 +60,11 @@ pub fn here(night: &Path, place: usize) -> Result<Exit> {
 
 fn execute(night: &NightDir, dir: &RunDir, schedule: &Schedule, run: RunId) -> Result<Exit> {
     let point = &schedule.points[run.point];
-    let manifest = Manifest::queued(&point.name, point.profile.clone(), point.is_bare);
+    let manifest = Manifest {
+        night: Some(schedule.night.number),
+        commit: schedule.night.commit.as_ref().map(ToString::to_string),
+        ..Manifest::queued(&point.name, point.profile.clone(), point.is_bare)
+    };
     // When sbatch times out, a batch may be queued twice. Only one of the two tasks gets the directory.
     if !dir.claim(&manifest)? {
         return Ok(Exit::SUCCESS);

@@ -27,7 +27,7 @@ pub use environment::leave_allocation;
 use folders::NightDir;
 pub use folders::SweepDir;
 pub use outputs::{Outputs, text, write_trends};
-use rankscope_history::{Assessment, History, Lease};
+use rankscope_history::{Assessment, FailedBuild, History, Lease};
 use rankscope_report::words::counted;
 pub use request::Request;
 pub use schedule::Schedule;
@@ -65,7 +65,7 @@ pub fn conduct(request: Request, dir: &SweepDir, outputs: &Outputs) -> Result<As
                 if let Some((night, schedule)) = other.filter(|(night, _)| !night.is_done()) {
                     abandon(dir, &night, &schedule)?;
                 }
-                hooks::build(&request.sweep)?;
+                build(&request.sweep, dir)?;
                 let Request { sweep, draft, .. } = request.refreshed()?;
                 let (night, schedule) = begin(&sweep, draft, dir)?;
                 (sweep, night, schedule)
@@ -92,6 +92,24 @@ pub fn conduct(request: Request, dir: &SweepDir, outputs: &Outputs) -> Result<As
         messages::note(format!("cannot prune old nights: {error:#}"));
     }
     delivered.map(|()| assessment)
+}
+
+/// A failure goes into the history, so that the trend page does not pass an earlier night off as the latest.
+fn build(sweep: &Sweep, dir: &SweepDir) -> Result<()> {
+    let started = schedule::now();
+    let Err(failure) = hooks::build(sweep) else { return Ok(()) };
+    let record = || -> Result<()> {
+        let nights = History::open(dir.path())?.map(|history| history.nights(&sweep.name)).transpose()?;
+        let Some(last) = nights.and_then(|mut nights| nights.pop()) else { return Ok(()) };
+        let (commit, failure) = (environment::commit(&sweep.folder), format!("{failure:#}"));
+        let build = FailedBuild { started, commit, failure, after_night: last.number };
+        History::update(dir.path(), |history| history.add_failed_build(&sweep.name, &build))?;
+        write_trends(dir.path())
+    };
+    if let Err(error) = record() {
+        messages::note(format!("the trend page does not show this failure: {error:#}"));
+    }
+    Err(failure)
 }
 
 fn begin(sweep: &Sweep, draft: Schedule, dir: &SweepDir) -> Result<(NightDir, Schedule)> {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rankscope_history::statistics::Verdict;
-use rankscope_history::{Assessment, History, Lease};
+use rankscope_history::{Assessment, Comparison, History, Lease, PointAssessment};
 use rankscope_report::{printable, sweep as render};
 
 use super::folders::{NightDir, SweepDir};
-use crate::commands::print;
+use crate::commands::{compare, print};
 use crate::exit::{is_broken_pipe, refuse};
 use crate::{run_dir, shell};
 
@@ -109,5 +109,25 @@ pub fn write_trends(dir: &Path) -> Result<()> {
     // So that of two sweeps, the one that read the history later also writes later.
     let _lease = Lease::acquire(&dir.join(".locks/trends"), |_| ())?;
     let history = History::open(dir)?.context("the history is gone")?;
-    run_dir::replace(&dir.join(TRENDS), render::html(&Assessment::latest(&history)?).as_bytes())
+    let sweeps = Assessment::latest(&history)?;
+    let points = sweeps.iter().flat_map(|assessment| &assessment.points);
+    let compared = Vec::from_iter(points.filter_map(|point| write_comparison(dir, point)));
+    run_dir::replace(&dir.join(TRENDS), render::html(&sweeps, &compared).as_bytes())
+}
+
+/// Sets a point's typical run beside one of its baseline, and returns the first. `None` if the point has not changed,
+/// or its owner has removed either run.
+fn write_comparison<'a>(dir: &Path, point: &'a PointAssessment) -> Option<&'a str> {
+    let (before, after) = (point.baseline_run.as_deref()?, point.run.as_deref()?);
+    let read = |run: &str| {
+        let (mut facts, summary) = compare::read(&dir.join(run)).ok()?;
+        facts.run = run.into();
+        Some((facts, summary))
+    };
+    let (comparison, runs) =
+        (Comparison::of(read(before)?, read(after)?), [before, after].map(|run| dir.join(run)));
+    let page = runs[1].join(render::COMPARISON_PAGE);
+    compare::write_page(&comparison, [&runs[0], &runs[1]], render::explanation(point).as_deref(), &page)
+        .ok()?;
+    Some(after)
 }

@@ -155,7 +155,7 @@ impl Schedule {
             };
             self.usual_loads = self.points.iter().map(usual).collect::<Result<_>>()?;
         }
-        let started = jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z").to_string();
+        let started = now();
         self.night = Night { number, started, commit, ..self.night };
         Ok(self)
     }
@@ -201,4 +201,9 @@ fn planned(point: &Point, job: &Job, plan: Plan) -> PlannedPoint {
         sbatch_options: plan.sbatch_options.into_iter().filter(|option| !is_own(option)).collect(),
         definition: format!("{:08x}", crc32fast::hash(definition.as_bytes())),
     }
+}
+
+/// As a night's `started` has it.
+pub fn now() -> String {
+    jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
 }

@@ -1,10 +1,11 @@
 //! The trend page's charts, as SVG that needs no script.
 
 use maud::{Markup, html};
-use rankscope_history::{Curve, CurvePoint, Factor, Measure, Night};
+use rankscope_history::statistics::{Judgement, Verdict, median};
+use rankscope_history::{Assessment, Curve, CurvePoint, Factor, MeasuredRun, Night, PointAssessment};
 
 use super::markup::{report_link, text};
-use super::wording;
+use super::{sentences, wording};
 use crate::words::percent;
 
 const WIDTH: f64 = 520.0;
@@ -49,6 +50,13 @@ impl Chart {
         LEFT + (column as f64 + 0.5) * self.column_width()
     }
 
+    /// Side by side in a column, so that runs with one value can each be clicked.
+    fn spread<'a, Run>(&self, column: usize, runs: &'a [Run]) -> impl Iterator<Item = (f64, &'a Run)> {
+        let step = (self.column_width() * 0.8 / runs.len() as f64).min(8.0);
+        let first = self.x(column) - step * (runs.len() - 1) as f64 / 2.0;
+        runs.iter().enumerate().map(move |(nth, run)| (first + step * nth as f64, run))
+    }
+
     fn y(&self, value: f64) -> f64 {
         BOTTOM - (value - self.low) / (self.high - self.low) * (BOTTOM - TOP)
     }
@@ -76,46 +84,97 @@ fn pixels(coordinate: f64) -> String {
     format!("{coordinate:.1}")
 }
 
-/// Each run as a dot that links to its report, the nightly median, the baseline and the change points.
-pub fn trend(title: &str, measure: &Measure, nights: &[Night]) -> Markup {
-    let judgement = &measure.judgement;
-    let values = || measure.runs.iter().map(|run| run.value).chain(judgement.baseline);
-    let (low, high) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
-    let margin = ((high - low) * 0.1).max(high * 0.03);
-    let columns = nights.iter().map(|night| format!("night {}", night.number)).collect();
-    let chart = Chart { columns, low: (low - margin).max(0.0), high: high + margin };
-    let column = |number: u32| nights.binary_search_by_key(&number, |night| night.number).ok();
-    let commit = |at: usize| nights[at].commit.as_ref().map(|commit| commit.to_string());
-    let shown = |value| wording::value(&measure.name, value);
+/// One measure of one point, over the recent nights.
+pub struct Trend<'a> {
+    point: &'a PointAssessment,
+    name: &'a str,
+    runs: &'a [MeasuredRun],
+    /// `None` if no run gave a value tonight.
+    judgement: Option<&'a Judgement>,
+}
 
-    let mut dots = Vec::new();
-    for runs in measure.runs.chunk_by(|a, b| a.night == b.night) {
-        let Some(at) = column(runs[0].night) else { continue };
-        let class = match judgement.change_points.first() {
-            Some(&first) if runs[0].night >= first => judgement.verdict.name(),
-            _ => "run",
-        };
-        let facts = [chart.columns[at].clone(), nights[at].date().into()].into_iter().chain(commit(at));
-        let facts = Vec::from_iter(facts).join(" · ");
-        // Side by side, so that runs with one value can each be clicked.
-        let step = (chart.column_width() * 0.8 / runs.len() as f64).min(8.0);
-        for (index, run) in runs.iter().enumerate() {
-            let x = chart.x(at) + (index as f64 - (runs.len() - 1) as f64 / 2.0) * step;
-            let dot = chart.dot(class, x, run.value, &format!("{facts}: {}", shown(run.value)));
-            dots.push(report_link(run.path.as_deref(), dot));
-        }
+impl<'a> Trend<'a> {
+    pub fn all_of(point: &'a PointAssessment) -> impl Iterator<Item = Trend<'a>> {
+        let judged =
+            point.measures.iter().map(|measure| (&measure.name, &measure.runs, Some(&measure.judgement)));
+        let lapsed = point.lapsed.iter().map(|(name, runs)| (name, runs, None));
+        judged.chain(lapsed).map(move |(name, runs, judgement)| Trend { point, name, runs, judgement })
     }
-    let marks = html! {
-        @if let Some(baseline) = judgement.baseline { (chart.rule("reference", baseline)) }
-        @for at in judgement.change_points.iter().filter_map(|&night| column(night)) {
-            @let x = chart.x(at) - chart.column_width() / 2.0;
-            line.change x1=(pixels(x)) x2=(pixels(x)) y1=(TOP) y2=(BOTTOM) {}
-            (label("middle", x.min(WIDTH - 44.0), TOP - 6.0, &commit(at).unwrap_or(nights[at].date().into())))
-        }
-        (chart.line("median", measure.trend.iter().filter_map(|&(night, value)| Some((column(night)?, value)))))
-        @for dot in dots { (dot) }
-    };
-    chart.draw(title, shown, marks)
+
+    pub fn title(&self) -> String {
+        format!("{} · {}", self.point.label, self.name)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let unjudged =
+            if self.point.verdict == Verdict::Failed { Verdict::Failed } else { Verdict::Inconclusive };
+        self.judgement.map_or(unjudged, |judgement| judgement.verdict)
+    }
+
+    /// Each run as a mark that links to its report, the nightly median, the baseline, the changes and the failed builds.
+    pub fn draw(&self, Assessment { recent: nights, failed_builds, .. }: &Assessment) -> Markup {
+        let baseline = self.judgement.and_then(|judgement| judgement.baseline);
+        let changes = self.judgement.map_or(&[][..], |judgement| &judgement.change_points);
+        let values = || self.runs.iter().map(|run| run.value).chain(baseline);
+        let (low, high) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
+        let margin = ((high - low) * 0.1).max(high * 0.03);
+        let columns = nights.iter().map(|night| format!("night {}", night.number)).collect();
+        let chart = Chart { columns, low: (low - margin).max(0.0), high: high + margin };
+        let column = |number: u32| nights.binary_search_by_key(&number, |night| night.number).ok();
+        let shown = |value| wording::value(self.name, value);
+        let nightly = || {
+            self.runs
+                .chunk_by(|a, b| a.night == b.night)
+                .filter_map(|runs| Some((column(runs[0].night)?, runs)))
+        };
+
+        let marks = html! {
+            @if let Some(baseline) = baseline { (chart.rule("reference", baseline)) }
+            @for at in changes.iter().filter_map(|&night| column(night)) {
+                @let before = nightly().map(|(earlier, _)| earlier).take_while(|&earlier| earlier < at).last();
+                @let x = chart.x(at) - chart.column_width() / 2.0;
+                line.change x1=(pixels(x)) x2=(pixels(x)) y1=(TOP) y2=(BOTTOM) {}
+                (label("middle", x.min(WIDTH - 44.0), TOP - 6.0, &step_label(before.map(|it| &nights[it]), &nights[at])))
+            }
+            @for (at, build) in failed_builds.iter().filter_map(|build| Some((column(build.after_night)?, build))) {
+                @let x = pixels(chart.x(at) + chart.column_width() * 0.45);
+                line.failed x1=(x) x2=(x) y1=(TOP) y2=(BOTTOM) { title { (text(&sentences::failed_build(build))) } }
+            }
+            (chart.line("median", nightly().filter_map(|(at, runs)| Some((at, median(runs.iter().map(|run| run.value))?)))))
+            @for (at, runs) in nightly() {
+                @let is_changed = changes.first().is_some_and(|&first| runs[0].night >= first);
+                @for (x, run) in chart.spread(at, runs) {
+                    @let title = format!("{}: {}", facts(&nights[at]), shown(run.value));
+                    (report_link(run.path.as_deref(), chart.dot(if is_changed { self.verdict().name() } else { "run" }, x, run.value, &title)))
+                }
+            }
+            @for runs in self.point.failed_runs.chunk_by(|a, b| a.night == b.night) {
+                @if let Some(at) = column(runs[0].night) { @for (x, run) in chart.spread(at, runs) {
+                    (report_link(run.path.as_deref(), html! {
+                        text.failed text-anchor="middle" x=(pixels(x)) y=(BOTTOM - 2.0) {
+                            "×" title { (text(&format!("{}: {}", facts(&nights[at]), run.failure))) }
+                        }
+                    }))
+                } }
+            }
+        };
+        chart.draw(&self.title(), shown, marks)
+    }
+}
+
+fn facts(night: &Night) -> String {
+    let commit = night.commit.as_ref().map(|commit| format!(" · {commit}")).unwrap_or_default();
+    format!("night {} · {}{commit}", night.number, night.date())
+}
+
+/// The commit, unless the night before had the same one and it cannot be to blame.
+fn step_label(before: Option<&Night>, night: &Night) -> String {
+    let is_new = |commit: &&_| before.is_none_or(|before| before.commit.as_ref() != Some(*commit));
+    night
+        .commit
+        .as_ref()
+        .filter(|commit| commit.dirty || is_new(commit))
+        .map_or(night.date().into(), ToString::to_string)
 }
 
 /// The speed-up beside the ideal one.

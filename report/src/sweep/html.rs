@@ -1,10 +1,11 @@
-//! The trend page: one file with no script, which loads nothing.
+//! The trend page.
 
-use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+use maud::{Markup, Render, html};
 use rankscope_history::statistics::Verdict;
 use rankscope_history::{Assessment, Curve, PointAssessment};
 
-use super::markup::{report_link, text};
+use super::chart::Trend;
+use super::markup::{link, page, report_link, sentence, text};
 use super::rows::{COLUMNS, CURVE_COLUMNS, Row, curve_rows, rows};
 use super::{chart, sentences, wording};
 use crate::table::Align;
@@ -14,52 +15,48 @@ use crate::words::capitalised;
 const MAX_CHARTS: usize = 400;
 const MAX_CURVES: usize = 100;
 
-/// The page for the latest night of each sweep. Its links are relative to the history's directory.
-pub fn html(sweeps: &[Assessment]) -> String {
+/// In the directory of a point's typical run, the page that sets it beside one of the baseline.
+pub const COMPARISON_PAGE: &str = "comparison.html";
+
+/// The page for the latest night of each sweep. Its links are relative to the history's directory. `compared` are the
+/// runs that have a [`COMPARISON_PAGE`].
+pub fn html(sweeps: &[Assessment], compared: &[&str]) -> String {
     let names: Vec<String> = sweeps.iter().map(|assessment| assessment.night.sweep.clone()).collect();
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            meta charset="utf-8";
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-            title { (text(&wording::list(&names))) " · rankscope trends" }
-            style { (PreEscaped(include_str!("trends.css"))) }
-            main { @for assessment in sweeps { section { (sweep(assessment)) } } }
-        }
-    };
-    page.into_string()
+    let content = html! { @for assessment in sweeps { section { (sweep(assessment, compared)) } } };
+    page(&format!("{} · rankscope trends", wording::list(&names)), content)
 }
 
-fn sweep(assessment: &Assessment) -> Markup {
+fn sweep(assessment: &Assessment, compared: &[&str]) -> Markup {
     let mut points: Vec<_> = assessment.points.iter().collect();
     points.sort_by_key(|point| point.verdict);
-    let measures: Vec<_> =
-        points.iter().flat_map(|point| point.measures.iter().map(move |measure| (point, measure))).collect();
+    let trends = Vec::from_iter(points.iter().copied().flat_map(Trend::all_of));
+    // The verdict comes first, where no long name can push it out of sight.
+    let mut columns = COLUMNS;
+    columns.rotate_right(1);
     html! {
         h1 { (text(&wording::title(assessment))) }
+        @if let Some(words) = sentences::failing_build(assessment) { p.alarm { (sentence(&words)) } }
         p.headline { (sentences::headline(assessment)) "." }
         ul.remarks {
-            @for (point, words) in sentences::remarks(assessment) { li { (remark(point, &words)) } }
+            @for (point, words) in sentences::remarks(assessment) { li { (remark(point, &words, compared)) } }
             @for node in &assessment.slow_nodes { li { (text(&capitalised(&sentences::slow_node(node)))) } }
         }
-        (table("verdicts", &COLUMNS, points.iter().copied().flat_map(rows).map(cells)))
+        (table("verdicts", &columns, points.iter().copied().flat_map(rows).map(cells)))
         @for scaling in assessment.scaling.iter().take(MAX_CURVES) { div.scaling { (curve(scaling)) } }
         h2 { "Trends" }
         p {
             "A dot is a run, and opens its report. The line joins the nightly medians, and the dashed one is "
-            "the baseline. An upright line marks a change."
+            "the baseline. An upright line marks a change, a cross a run that failed, and a dotted line a build that did."
         }
         div.charts {
-            @for (point, measure) in measures.iter().take(MAX_CHARTS) {
-                @let title = format!("{} · {}", point.label, measure.name);
+            @for trend in trends.iter().take(MAX_CHARTS) {
                 figure.trend {
-                    figcaption { (text(&title)) " " (verdict(measure.judgement.verdict)) }
-                    (chart::trend(&title, measure, &assessment.recent))
+                    figcaption { (verdict(trend.verdict())) " " (text(&trend.title())) }
+                    (trend.draw(assessment))
                 }
             }
         }
-        @if measures.len() > MAX_CHARTS || assessment.scaling.len() > MAX_CURVES {
+        @if trends.len() > MAX_CHARTS || assessment.scaling.len() > MAX_CURVES {
             p {
                 "Only " (MAX_CHARTS) " trends and " (MAX_CURVES) " curves are drawn. "
                 code { "rankscope history --json" } " has all."
@@ -68,18 +65,16 @@ fn sweep(assessment: &Assessment) -> Markup {
     }
 }
 
-/// Our own sentences have names between backticks.
-fn remark(point: &PointAssessment, words: &str) -> Markup {
-    let is_paired = words.matches('`').count().is_multiple_of(2);
+fn remark(point: &PointAssessment, words: &str, compared: &[&str]) -> Markup {
+    let last_good = point.lapsed.first().and_then(|(_, runs)| runs.last()?.path.as_deref());
     html! {
-        b { (text(&point.label)) } " " (verdict(point.verdict)) ": "
-        @for (at, piece) in words.split(|letter| is_paired && letter == '`').enumerate() {
-            @if at % 2 == 1 { code { (text(piece)) } } @else { (text(piece)) }
-        }
+        b { (text(&point.label)) } " " (verdict(point.verdict)) ": " (sentence(words))
         @if let Some(range) = wording::suspects(point) { " (commits " code { (text(&range)) } ")" }
-        @if point.baseline_run.is_some() && point.run.is_some() {
-            ". Reports: " (report_link(point.baseline_run.as_deref(), "before"))
-            ", " (report_link(point.run.as_deref(), "after"))
+        @if let Some(run) = point.run.as_deref() {
+            @if compared.contains(&run) { ". " (link(&format!("{run}/{COMPARISON_PAGE}"), "Compare side by side")) }
+            @if let Some(before) = point.baseline_run.as_deref().or(last_good) {
+                ". Reports: " (report_link(Some(before), "before")) ", " (report_link(Some(run), "after"))
+            }
         }
     }
 }
@@ -92,6 +87,8 @@ fn cells(row: Row) -> [Markup; 8] {
     let mut cells = row.cells().map(|cell| text(&cell).render());
     cells[0] = report_link(row.point.run.as_deref(), &cells[0]);
     cells[7] = verdict(row.verdict);
+    cells[..2].iter_mut().for_each(|cell| *cell = html! { div.words { (cell) } });
+    cells.rotate_right(1);
     cells
 }
 

@@ -3,6 +3,7 @@
 
 mod chart;
 mod comparison;
+mod comparison_page;
 mod csv;
 mod html;
 mod json;
@@ -15,8 +16,9 @@ mod terminal;
 mod wording;
 
 pub use comparison::comparison;
+pub use comparison_page::comparison_page;
 pub use csv::{runs_csv, verdicts_csv};
-pub use html::html;
+pub use html::{COMPARISON_PAGE, html};
 pub use json::{comparison_json, verdict_json};
 pub use junit::junit;
 pub use markdown::markdown;

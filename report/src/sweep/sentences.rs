@@ -6,13 +6,13 @@ use rankscope_analysis::{AccountKind, FindingKind};
 use rankscope_history::statistics::{Doubt, Verdict};
 use rankscope_history::{Assessment, Better, Circumstance, Comparison, Curve, Difference, Fact, Measure};
 use rankscope_history::{
-    Disturbance, PEAK_MEMORY, PartChange, PartKind, PointAssessment, Since, SlowNode, TIME,
+    Disturbance, FailedBuild, PEAK_MEMORY, PartChange, PartKind, PointAssessment, Since, SlowNode, TIME,
 };
 
 use super::wording::{self, amount, list, signed_percent};
 use crate::account_name;
 use crate::text::shortened;
-use crate::words::{counted, duration, numbered, percent, size};
+use crate::words::{capitalised, counted, duration, numbered, percent, size};
 
 /// The most characters of a name or a version in a sentence.
 const MAX_NAME: usize = 81;
@@ -36,6 +36,20 @@ pub fn headline(assessment: &Assessment) -> String {
         line += &format!("; the machine disturbed {}", counted(assessment.disturbed_runs(), "run"));
     }
     line
+}
+
+/// What has kept the next night from running, if anything has.
+pub fn failing_build(Assessment { night, failed_builds, .. }: &Assessment) -> Option<String> {
+    let mut since = failed_builds.iter().filter(|build| build.after_night == night.number);
+    let (first, more) = (since.next()?, since.count());
+    let again = if more > 0 { format!(", and {} since", counted(more, "time")) } else { String::new() };
+    Some(format!("{}{again}. What follows is from before that.", capitalised(&failed_build(first))))
+}
+
+/// `on 2026-03-01 at a1b2c3d, the build failed with exit status: 2`.
+pub fn failed_build(FailedBuild { started, commit, failure, .. }: &FailedBuild) -> String {
+    let commit = commit.as_ref().map(|commit| format!(" at {commit}")).unwrap_or_default();
+    format!("on {}{commit}, {failure}", started.get(..10).unwrap_or(started))
 }
 
 /// The points that have something to say, worst first, each with what that is.

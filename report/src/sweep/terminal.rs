@@ -14,8 +14,9 @@ const SPARK_NIGHTS: usize = 20;
 /// The text for a terminal or a mail. `dir` is the history's directory, as the reader would type it.
 pub fn terminal(assessment: &Assessment, dir: &str) -> String {
     let line = |text: &str| printable(text) + "\n";
-    let mut text =
-        line(&wording::title(assessment)) + "\n" + &line(&format!("  {}.", sentences::headline(assessment)));
+    let mut text = line(&wording::title(assessment)) + "\n";
+    text.extend(sentences::failing_build(assessment).map(|words| line(&format!("  {words}"))));
+    text += &line(&format!("  {}.", sentences::headline(assessment)));
     let remarks = sentences::remarks(assessment);
     for (point, remark) in remarks.iter().take(MAX_REMARKS) {
         text += "\n";

@@ -94,16 +94,8 @@ fn spent(report: &Report, kind: AccountKind) -> String {
 /// Empty if it rounds to nothing.
 fn largest_loss(report: &Report) -> String {
     use AccountKind::*;
-    let own = match report.findings.first().map(|finding| finding.kind) {
-        Some(FindingKind::NoCore | FindingKind::SharedCores) => &[NoCore, Waiting][..],
-        Some(FindingKind::Pipeline) => &[ByDesign],
-        Some(FindingKind::SlowLink | FindingKind::ExposedCommunication) => &[Transfer, Unexplained, Waiting],
-        Some(FindingKind::ThreadImbalance) => &[IdleThreads],
-        Some(FindingKind::FileIo) => &[FileIo],
-        Some(FindingKind::DataLoading) => &[],
-        Some(_) => &[Waiting],
-        None => &[Waiting, ByDesign, Transfer, FileIo, NoCore, IdleThreads, Unexplained],
-    };
+    let any = [Waiting, ByDesign, Transfer, FileIo, NoCore, IdleThreads, Unexplained];
+    let own = report.findings.first().map_or(&any[..], |finding| finding.kind.entries());
     let largest = own.iter().copied().max_by(|a, b| report.account[*a].total_cmp(&report.account[*b]));
     largest
         .filter(|&kind| report.account.judged_share(kind) >= 0.005)

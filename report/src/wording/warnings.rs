@@ -1,7 +1,7 @@
 //! What is missing or doubtful, and why.
 
 use rankscope_analysis::hotspots::{CpuProfile, SamplingNote};
-use rankscope_analysis::{NoCalls, Obstacle, RankNote, Trust, Warning};
+use rankscope_analysis::{NoCalls, Obstacle, RankNote, Report, Trust, Warning};
 use rankscope_trace::Loss;
 use rankscope_trace::matching::Unpairable;
 
@@ -16,6 +16,17 @@ pub fn warnings(trust: &Trust) -> Vec<String> {
         notes.sort_by_cached_key(note);
     }
     all.into_iter().map(warning).collect()
+}
+
+/// The ranks that have no data, and those that have no samples, each with the reason.
+pub fn absences(report: &Report) -> Vec<String> {
+    let is_absence = |warning: &&Warning| {
+        matches!(warning, Warning::NoRank(_) | Warning::Ranks(_, RankNote::NoData(_) | RankNote::NotImported))
+    };
+    let failures =
+        report.profile.sampling_notes.iter().filter(|note| matches!(note, SamplingNote::Failed(..)));
+    let unsampled = CpuProfile { sampling_notes: failures.cloned().collect(), ..CpuProfile::default() };
+    report.trust.warnings.iter().filter(is_absence).map(warning).chain(sampling_notes(&unsampled)).collect()
 }
 
 fn about(ranks: &[u32], text: &str) -> String {

@@ -57,6 +57,12 @@ pub struct Job {
     /// Why the probe was not in some of its programs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unseen: Vec<Unseen>,
+    /// Slurm's id for it.
+    pub slurm_job: Option<String>,
+    /// The night of the sweep that it is part of.
+    pub night: Option<u32>,
+    /// That night's commit, as people write it.
+    pub commit: Option<String>,
 }
 
 /// Why the probe was not in a program.

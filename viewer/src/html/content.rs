@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rankscope_report::{printable, shortened};
 use serde_json::{Value, json};
 
+use super::text::fit_all;
 use crate::index::Index;
 
 /// A longer text in the report is cut.
@@ -27,7 +27,7 @@ pub enum Extent {
 pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> Result<Value> {
     let (overview, timeline) = (&index.overview, &index.timeline);
     let mut devices = BTreeSet::new();
-    let describe = |(&place, lanes): (&usize, Vec<u32>)| {
+    let describe = |(&place, layout): (&usize, _)| {
         let rank = &index.ranks()[place];
         let tracks = timeline.tracks(rank).iter().map(|it| json!([it.kind, it.thread, it.device, it.stream]));
         let own_devices = index.devices(place);
@@ -36,11 +36,11 @@ pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> 
         let unsaved = rank.detail_end_ns.map(|start| json!([start, rank.end_ns, "size_budget", false]));
         json!({
             "rank": rank.rank, "node": rank.node, "pid": rank.pid, "start": rank.start_ns, "end": rank.end_ns,
-            "tracks": tracks.collect::<Value>(), "lanes": lanes, "devices": own_devices,
+            "tracks": tracks.collect::<Value>(), "layout": layout, "devices": own_devices,
             "gaps": gaps.take(most).chain(unsaved).collect::<Value>(),
         })
     };
-    let ranks: Value = places.iter().zip(index.lanes(places)).map(describe).collect();
+    let ranks: Value = places.iter().zip(index.layouts(places)).map(describe).collect();
     let describe = |device: u32| {
         let gpu = timeline.gpu(device)?;
         let has_readings = timeline.gpu_readings(device).next().is_some();
@@ -64,17 +64,19 @@ pub fn content(index: &Index, places: &[usize], most: usize, extent: Extent) -> 
         "are_lists_cut": is_cut,
         "from": overview.from,
         "to": overview.to,
-        "start_wall_ms": timeline.job.start_wall_ns / 1_000_000,
         "verdict": overview.verdict,
+        "absences": overview.absences,
+        "entries": overview.entries,
+        "most_rows": rankscope_analysis::MOST_ROWS,
         "ranks_captured": index.ranks().len(),
         "ranks_named": overview.ranks.iter().flatten().count(),
         "gpus": devices.into_iter().filter_map(describe).collect::<Value>(),
         "span_names": overview.span_names,
-        "flames": overview.flames,
+        "cpu": overview.cpu,
     });
     // Within the macro, these would be copied.
     (content["report"], content["ranks"]) = (report, ranks);
-    make_printable(&mut content);
+    fit_all(&mut content, MAX_CHARACTERS);
     content["heat"] = serde_json::to_value(&overview.heat)?;
     Ok(content)
 }
@@ -89,14 +91,5 @@ fn cut(value: &mut Value, most: usize) -> bool {
         }
         Value::Object(fields) => fields.values_mut().fold(false, |is_cut, field| cut(field, most) | is_cut),
         _ => false,
-    }
-}
-
-fn make_printable(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = shortened(&printable(text), MAX_CHARACTERS),
-        Value::Array(items) => items.iter_mut().for_each(make_printable),
-        Value::Object(fields) => fields.values_mut().for_each(make_printable),
-        _ => {}
     }
 }

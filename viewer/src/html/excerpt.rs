@@ -51,7 +51,8 @@ fn attempt(index: &Index, budget: usize) -> Result<Vec<u8>> {
 
     let mut chunks = index.chunks(&around_findings(index, budget / 3)?)?;
     let left = (budget * 7 / 8).saturating_sub(chunks.iter().map(Chunk::size).sum());
-    let lanes = read.iter().map(|(_, it)| it.lanes.len()).sum::<usize>().div_ceil(read.len().max(1)).max(1);
+    let lanes =
+        read.iter().map(|(_, it)| it.layout.lanes.len()).sum::<usize>().div_ceil(read.len().max(1)).max(1);
     // A rank with few events needs less than an overview would.
     let needed = (MIN_BUCKETS * lanes * FOLD_BYTES).min(slices * EVENT_BYTES / read.len().max(1));
     let chosen = chosen(index, &read, (left / (needed + RANK_BYTES)).max(1));
@@ -60,7 +61,7 @@ fn attempt(index: &Index, budget: usize) -> Result<Vec<u8>> {
         if outline.slices as usize * EVENT_BYTES <= per_rank {
             return whole(place);
         }
-        let buckets = (per_rank / FOLD_BYTES / outline.lanes.len().max(1)).max(1);
+        let buckets = (per_rank / FOLD_BYTES / outline.layout.lanes.len().max(1)).max(1);
         Request { resolution: (to - from) / buckets as i64 + 1, most_messages: 0, ..whole(place) }
     };
     chunks.extend(index.chunks(&chosen.iter().map(folded).collect::<Vec<_>>())?);
@@ -108,7 +109,7 @@ fn around_findings(index: &Index, budget: usize) -> Result<Vec<Request>> {
                 return Ok(request);
             }
         }
-        let lanes = index.overview.ranks[place].as_ref().map_or(0, |it| it.lanes.len());
+        let lanes = index.overview.ranks[place].as_ref().map_or(0, |it| it.layout.lanes.len());
         let buckets = most / lanes.max(1) + 1;
         Ok(Request { resolution: 2 * length / buckets as i64 + 1, ..around(length / 2) })
     };

@@ -3,10 +3,12 @@
 mod content;
 mod excerpt;
 mod packet;
+mod text;
 
 use anyhow::Result;
 use base64::Engine;
 pub(crate) use packet::packet;
+pub(crate) use text::fit_all;
 
 use self::content::{Extent, content};
 use crate::Index;

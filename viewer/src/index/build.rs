@@ -8,9 +8,11 @@ use rankscope_trace::{RunTime, Timeline};
 use rayon::prelude::*;
 
 use super::heat::{Grid, HeatMap};
+use super::labels::Labels;
 use super::outline::{self, RankOutline};
 use super::slice::Lane;
 use super::source::{Source, SpanRow};
+use super::stacks::Stacks;
 use super::totals::{MAX_NAMES, Totals};
 use super::{Key, Overview, instances};
 
@@ -38,6 +40,10 @@ pub fn build(
     let mut shown = for_the_page(report.clone());
     read_waits(file, ranks, (&waiting, &caused), &mut shown.findings)?;
 
+    let (labels, kept) = (Labels::default(), report.named_functions());
+    let stacks = Stacks { timeline, labels: &labels, kept: &kept };
+    let source =
+        |place: usize| Source { timeline, spans: file, stacks: file, rank: &ranks[place], is_summary: false };
     let mut outlines: Vec<Option<RankOutline>> = ranks.iter().map(|_| None).collect();
     let (order, needed) = reading_order(ranks, &shown.findings);
     let (mut totals, mut count, mut slices) = (Totals::default(), 0, 0);
@@ -46,8 +52,12 @@ pub fn build(
             break;
         }
         let read = |&place: &usize| {
-            let source = Source { timeline, file, rank: &ranks[place], is_summary: false };
-            outline::read(source, file, Some(communication.line(place)))
+            outline::read(
+                source(place),
+                stacks.file(&ranks[place], file)?,
+                file,
+                Some(communication.line(place)),
+            )
         };
         for (&place, (outline, own)) in
             batch.iter().zip(batch.par_iter().map(read).collect::<Result<Vec<_>>>()?)
@@ -59,9 +69,9 @@ pub fn build(
     // Ranks that were not read would seem never to communicate.
     let communication = if count == ranks.len() { communication } else { Grid::new(ranks.len(), from, to) };
 
-    let names = totals.longest(MAX_NAMES);
     for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none() && Some(it.step) == report.step) {
-        finding.worst = instances::longest_event(timeline, finding, &names);
+        let read = (0..ranks.len()).filter(|&place| outlines[place].is_some()).map(source);
+        finding.worst = instances::longest_event(finding, read, report.window().unwrap_or((from, to)))?;
     }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
     Ok(Overview {
@@ -69,12 +79,16 @@ pub fn build(
         from,
         to,
         verdict: rankscope_report::verdict_on_time(report),
+        absences: rankscope_report::absences(report),
+        entries: report.findings.iter().map(|finding| finding.kind.entries().into()).collect(),
+        named_functions: kept.into_iter().map(String::from).collect(),
+        labels,
         report: rankscope_report::json(&shown)?,
         ranks: outlines,
         heat: HeatMap::new(&numbers, &waiting, &caused, &communication),
-        names,
+        names: totals.longest(MAX_NAMES),
         span_names: span_kinds.into_iter().map(span_name).collect(),
-        flames: super::flame::of(timeline, ranks, report)?,
+        cpu: super::cpu::Cpu::of(timeline, ranks, report)?,
     })
 }
 

@@ -9,15 +9,16 @@ use rankscope_trace::StringId;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::counters::{self, Counters};
+use super::counters::{self, Counters, Owner};
 use super::messages::MessageRow;
+use super::outline::Layout;
 use super::slice::Slice;
 use super::{Index, Request, pyramid};
 
 /// Folded times are rounded to this fraction of the resolution, which halves their size.
 const UNITS_PER_RESOLUTION: i64 = 16;
 /// Larger numbers would lose digits in JavaScript. A correlation only has to differ from its neighbours.
-const CORRELATION_MASK: u64 = (1 << 48) - 1;
+pub const CORRELATION_MASK: u64 = (1 << 48) - 1;
 
 #[derive(Serialize)]
 pub struct Chunk {
@@ -29,16 +30,19 @@ pub struct Chunk {
     is_summary: bool,
     has_messages: bool,
     counters: Vec<Counters>,
-    /// The rank's lanes, if the page has only a guess at them.
+    /// The rank's, if the page has only a guess at it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    lanes: Option<Vec<u32>>,
+    layout: Option<Layout>,
     /// The length of `data`.
     bytes: usize,
     #[serde(skip)]
     pub data: Vec<u8>,
-    /// The names and details that it refers to.
+    /// The names that it refers to.
     #[serde(skip)]
-    pub strings: Vec<StringId>,
+    pub names: Vec<StringId>,
+    /// The details that it refers to.
+    #[serde(skip)]
+    pub details: Vec<StringId>,
     /// The call sites that it refers to.
     #[serde(skip)]
     pub sites: Vec<StringId>,
@@ -70,15 +74,21 @@ impl Index {
         slices.sort_by_key(|slice| slice.lane);
         let (has_messages, messages) = (messages.is_some(), messages.unwrap_or_default());
 
-        let devices = if is_summary { Vec::new() } else { self.devices(place) };
+        let mut owners = Vec::new();
+        if !is_summary {
+            owners.extend(outline.layout.counters.iter().map(|&(owner, _)| owner));
+            owners.dedup();
+            owners.extend(self.devices(place).into_iter().map(Owner::Gpu));
+        }
         let coarsest = resolution.max((to - from) / 4096);
-        let counters =
-            devices.into_iter().map(|it| counters::between(&self.timeline, it, from, to, coarsest));
+        let counters = owners
+            .into_iter()
+            .map(|owner| counters::between(&self.timeline, rank, owner, (from, to), coarsest));
         let mut counters: Vec<Counters> = counters.collect::<Result<_>>()?;
         counters.retain(|it| !it.times.is_empty());
 
         let data = zstd::bulk::compress(&encode(&slices, &messages, resolution), 3)?;
-        let events = || slices.iter().filter(|slice| slice.lane.track().is_some());
+        let events = || slices.iter().filter(|slice| slice.lane.has_names());
         Ok(Chunk {
             rank: rank.rank,
             from,
@@ -87,16 +97,17 @@ impl Index {
             is_summary,
             has_messages,
             counters,
-            lanes: self.overview.ranks[place].is_none().then(|| outline.lanes.clone()),
+            layout: self.overview.ranks[place].is_none().then(|| outline.layout.clone()),
             bytes: data.len(),
             data,
-            strings: distinct(events().flat_map(|it| [StringId(it.name), it.details])),
+            names: distinct(events().map(|it| StringId(it.name))),
+            details: distinct(events().map(|it| it.details)),
             sites: distinct(events().map(|it| it.site)),
         })
     }
 
     pub(super) fn slices(&self, request: Request) -> Result<Vec<Slice>> {
-        let source = self.source(request.place, request.is_summary);
+        let source = self.source(request.place, request.is_summary)?;
         pyramid::read(source, self.outline(request.place)?.1, request.from, request.to, request.resolution)
     }
 

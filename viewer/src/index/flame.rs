@@ -1,9 +1,9 @@
-//! CPU samples as trees of stacks, for the flame graph.
+//! Trees of stacks, for the flame graphs.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rankscope_analysis::Report;
 use rankscope_report::shortened;
-use rankscope_report::words::{capitalised, numbered};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Frame, StackId, Timeline};
 use rayon::prelude::*;
@@ -15,51 +15,49 @@ const MAX_FRAMES: usize = 4000;
 const MAX_CHARACTERS: usize = 200;
 const PROBE: &str = "librankscope.so";
 
-/// The CPU time of some ranks.
+/// Depth, function, its file or module, and the time on the mean rank of each of two sides. Each frame comes after its
+/// caller and that caller's earlier callees. The first is the root.
 #[derive(Serialize, Deserialize)]
-pub struct Flame {
-    title: String,
-    /// Depth, function, its file or module, and time. Each comes after its caller and that caller's
-    /// earlier callees. The first is the root.
-    frames: Vec<(usize, String, String, i64)>,
+pub struct Flame(Vec<(usize, String, String, [i64; 2])>);
+
+/// CPU time by stack, over some ranks.
+#[derive(Clone, Default)]
+pub struct Weights {
+    by_stack: FxHashMap<StackId, i64>,
+    /// Those that have any.
+    pub ranks: Vec<u32>,
 }
 
-type Weights = FxHashMap<StackId, i64>;
-
-/// One for all ranks, and if the step's first finding blames some, one for them and one for the rest.
-pub fn of(timeline: &Timeline, ranks: &[Rank], report: &Report) -> Result<Vec<Flame>> {
-    let mut blamed = report
-        .findings
-        .iter()
-        .find(|it| Some(it.step) == report.step)
-        .map(|it| it.ranks.clone())
-        .unwrap_or_default();
-    blamed.sort_unstable();
-    let weigh = |is_blamed: bool| {
+impl Weights {
+    pub fn of<'a>(timeline: &Timeline, ranks: impl ParallelIterator<Item = &'a Rank>) -> Result<Weights> {
         let add = |mut weights: Weights, rank: &Rank| {
             for sample in timeline.samples(rank) {
                 let sample = sample?;
-                if sample.state.is_on_cpu() {
-                    *weights.entry(sample.stack).or_default() += sample.weight_ns;
+                if sample.state.is_on_cpu() && sample.weight_ns > 0 {
+                    *weights.by_stack.entry(sample.stack).or_default() += sample.weight_ns;
+                    weights.ranks.extend(Some(rank.rank).filter(|it| weights.ranks.last() != Some(it)));
                 }
             }
-            anyhow::Ok(weights)
+            Ok(weights)
         };
-        let chosen = ranks.par_iter().filter(|it| blamed.binary_search(&it.rank).is_ok() == is_blamed);
-        chosen.try_fold(Weights::default, add).try_reduce(Weights::default, |a, b| Ok(joined(a, &b)))
-    };
-    let (theirs, others) = (weigh(true)?, weigh(false)?);
-    let mut all = vec![("All ranks".into(), joined(theirs.clone(), &others))];
-    if !theirs.is_empty() && !others.is_empty() {
-        all.extend([(capitalised(&numbered("rank", blamed.clone())), theirs), ("The others".into(), others)]);
+        ranks.try_fold(Weights::default, add).try_reduce(Weights::default, |a, b| Ok(a.joined(&b)))
     }
-    all.retain(|(_, weights)| !weights.is_empty());
-    Ok(all.into_iter().map(|(title, weights)| flame(timeline, title, weights)).collect())
-}
 
-fn joined(mut weights: Weights, more: &Weights) -> Weights {
-    more.iter().for_each(|(&stack, ns)| *weights.entry(stack).or_default() += ns);
-    weights
+    pub fn joined(mut self, more: &Weights) -> Weights {
+        more.by_stack.iter().for_each(|(&stack, ns)| *self.by_stack.entry(stack).or_default() += ns);
+        self.ranks.extend(&more.ranks);
+        self
+    }
+
+    /// With whole stacks, and only one side.
+    pub fn flame(&self, timeline: &Timeline) -> Flame {
+        Flame::of(self.by_stack.iter().map(|(&stack, ns)| {
+            let mut path = without_wrappers(timeline.frames(stack));
+            path.reverse();
+            path.extend(path.is_empty().then(|| Frame::named("[kernel, or no stack]", "")));
+            (path, [ns / self.ranks.len() as i64, 0])
+        }))
+    }
 }
 
 /// Frames, the innermost first. Of a stretch within the probe only the function that was called stays, and
@@ -82,41 +80,54 @@ fn without_wrappers<'a>(frames: impl Iterator<Item = Frame<'a>>) -> Vec<Frame<'a
 #[derive(Default)]
 struct Node<'a> {
     place: &'a str,
-    ns: i64,
-    callees: std::collections::BTreeMap<&'a str, usize>,
+    times_ns: [i64; 2],
+    callees: BTreeMap<&'a str, usize>,
 }
 
-fn flame(timeline: &Timeline, title: String, weights: Weights) -> Flame {
-    let mut nodes = vec![Node::default()];
-    for (stack, ns) in weights {
-        let mut frames: Vec<(&str, &str)> = (without_wrappers(timeline.frames(stack)).into_iter())
-            .map(|it| (it.function, it.file.unwrap_or(it.module)))
-            .collect();
-        if frames.is_empty() {
-            frames.push(("[kernel, or no stack]", ""));
-        }
-        let mut at = 0;
-        nodes[at].ns += ns;
-        for (function, path) in frames.into_iter().rev() {
-            let new = nodes.len();
-            at = *nodes[at].callees.entry(function).or_insert(new);
-            if at == new {
-                nodes.push(Node { place: path.rsplit('/').next().unwrap_or_default(), ..Node::default() });
+impl Node<'_> {
+    fn add(&mut self, times_ns: [i64; 2]) {
+        self.times_ns = [0, 1].map(|side| self.times_ns[side] + times_ns[side]);
+    }
+
+    fn width_ns(&self) -> i64 {
+        self.times_ns[0].max(self.times_ns[1])
+    }
+}
+
+impl Flame {
+    /// Paths run from the outermost frame inward.
+    pub fn of<'a>(paths: impl IntoIterator<Item = (Vec<Frame<'a>>, [i64; 2])>) -> Flame {
+        let mut nodes = vec![Node::default()];
+        for (path, times_ns) in paths {
+            let mut at = 0;
+            nodes[at].add(times_ns);
+            for frame in path {
+                let new = nodes.len();
+                at = *nodes[at].callees.entry(frame.function).or_insert(new);
+                if at == new {
+                    let place = frame.file.unwrap_or(frame.module).rsplit('/').next().unwrap_or_default();
+                    nodes.push(Node { place, ..Node::default() });
+                }
+                nodes[at].add(times_ns);
             }
-            nodes[at].ns += ns;
         }
+        let mut widths: Vec<i64> = nodes.iter().map(Node::width_ns).collect();
+        widths.sort_unstable_by(|a, b| b.cmp(a));
+        let too_narrow = widths.get(MAX_FRAMES).copied().unwrap_or(0);
+        let (mut frames, mut to_do) = (Vec::new(), vec![(0, "all", 0)]);
+        while let Some((depth, function, at)) = to_do.pop() {
+            let Node { place, times_ns, callees } = &nodes[at];
+            frames.push((
+                depth,
+                shortened(function, MAX_CHARACTERS),
+                shortened(place, MAX_CHARACTERS),
+                *times_ns,
+            ));
+            let wide = callees.iter().rev().filter(|&(_, &at)| nodes[at].width_ns() > too_narrow);
+            to_do.extend(wide.map(|(&function, &at)| (depth + 1, function, at)));
+        }
+        Flame(frames)
     }
-    let mut widths: Vec<i64> = nodes.iter().map(|it| it.ns).collect();
-    widths.sort_unstable_by(|a, b| b.cmp(a));
-    let too_narrow = widths.get(MAX_FRAMES).copied().unwrap_or(0);
-    let (mut frames, mut to_do) = (Vec::new(), vec![(0, "all", 0)]);
-    while let Some((depth, function, at)) = to_do.pop() {
-        let Node { place, ns, callees } = &nodes[at];
-        frames.push((depth, shortened(function, MAX_CHARACTERS), shortened(place, MAX_CHARACTERS), *ns));
-        let wide = callees.iter().rev().filter(|&(_, &at)| nodes[at].ns > too_narrow);
-        to_do.extend(wide.map(|(&function, &at)| (depth + 1, function, at)));
-    }
-    Flame { title, frames }
 }
 
 #[cfg(test)]

@@ -1,10 +1,9 @@
 //! Where a click on each finding leads.
 
+use anyhow::Result;
 use rankscope_analysis::{Finding, WorstInstance};
-use rankscope_trace::Timeline;
 
-use super::source::SpanRow;
-use super::totals::NameTotal;
+use super::source::{Source, SpanRow};
 
 /// Of those that wait for a late rank. The page shows as many.
 pub const MAX_WAITING: usize = 7;
@@ -35,11 +34,42 @@ pub fn ranks(finding: &Finding) -> Vec<u32> {
     }
 }
 
-/// Something to look at for a finding that is not about one rank's lateness: the longest of the kernels,
-/// copies or calls that it names.
-pub fn longest_event(timeline: &Timeline, finding: &Finding, names: &[NameTotal]) -> Option<WorstInstance> {
-    let name = timeline.find_string(finding.place.as_ref()?.given()?)?;
-    let (length, start_ns, rank) = names.iter().find(|it| it.name == name.0)?.longest;
-    let is_blamed = finding.ranks.is_empty() || finding.ranks.contains(&rank);
-    is_blamed.then(|| WorstInstance { start_ns, end_ns: start_ns + length, rank, waiting: Vec::new() })
+/// Something to look at for a finding that is not about one rank's lateness: of the kernels, copies or calls that it
+/// names, the longest on some ranks within a time. The part of one that waits for another rank does not count.
+pub fn longest_event<'a>(
+    finding: &Finding,
+    sources: impl Iterator<Item = Source<'a>>,
+    (from, to): (i64, i64),
+) -> Result<Option<WorstInstance>> {
+    let mut longest: Option<WorstInstance> = None;
+    let is_blamed = |source: &Source| finding.ranks.is_empty() || finding.ranks.contains(&source.rank.rank);
+    for source in sources.filter(is_blamed).take(MAX_BLAMED) {
+        let name = finding.place.as_ref().and_then(|place| source.timeline.find_string(place.given()?));
+        let Some(name) = name else { break };
+        // On the host and on the GPU. A wait comes before the event that begins with it.
+        let mut waited_until = [i64::MIN; 2];
+        source.read(from, to, |slice| {
+            if slice.lane.is_wait() {
+                waited_until[slice.lane.0 as usize] = slice.end;
+            } else if slice.name == name.0
+                && slice.start >= from
+                && let Some(place) = slice.lane.track()
+            {
+                let is_call = source.timeline.tracks(source.rank)[place].kind.is_message_passing();
+                let may_wait = is_call || slice.lane.is_communication();
+                let start_ns =
+                    slice.start.max(if may_wait { waited_until[usize::from(!is_call)] } else { i64::MIN });
+                if slice.end - start_ns > longest.as_ref().map_or(0, |it| it.end_ns - it.start_ns) {
+                    longest = Some(WorstInstance {
+                        start_ns,
+                        end_ns: slice.end,
+                        rank: source.rank.rank,
+                        waiting: Vec::new(),
+                    });
+                }
+            }
+            Ok(true)
+        })?;
+    }
+    Ok(longest)
 }

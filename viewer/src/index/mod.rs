@@ -5,10 +5,13 @@
 mod build;
 mod chunk;
 mod counters;
+mod cpu;
+mod find;
 mod flame;
 mod fold;
 mod heat;
 mod instances;
+mod labels;
 mod messages;
 mod outline;
 mod pyramid;
@@ -18,23 +21,25 @@ mod rest;
 mod slice;
 mod source;
 mod spans;
+mod stacks;
 mod totals;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 pub(crate) use chunk::Chunk;
+pub(crate) use find::Wanted;
 pub(crate) use instances::{MAX_FINDINGS, MAX_WAITING};
 pub(crate) use outline::RankOutline;
-use rankscope_analysis::Report;
-use rankscope_trace::Timeline;
+use rankscope_analysis::{AccountKind, Report};
 use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
+use rankscope_trace::{StringId, Timeline};
 pub(crate) use request::Request;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 pub use spans::Spans;
-pub(crate) use totals::NameTotal;
+pub(crate) use totals::{NameTotal, Sort};
 
 /// The keys of the two items that belong to no rank.
 const STAMP: i64 = -1;
@@ -57,6 +62,12 @@ pub(crate) struct Overview {
     pub from: i64,
     pub to: i64,
     pub verdict: String,
+    /// The ranks that have no data or no samples, and why.
+    pub absences: Vec<String>,
+    /// For each finding, the entries of the account that hold its loss.
+    pub entries: Vec<Vec<AccountKind>>,
+    named_functions: Vec<String>,
+    labels: labels::Labels,
     /// As in `report.json`.
     pub report: serde_json::Value,
     /// In the order of the step's ranks. Of a large run, only some have been read.
@@ -66,7 +77,7 @@ pub(crate) struct Overview {
     pub names: Vec<NameTotal>,
     /// What the names of slices on the analysis's lanes stand for.
     pub span_names: Vec<String>,
-    pub flames: Vec<flame::Flame>,
+    pub cpu: cpu::Cpu,
 }
 
 /// What a rank has in the file.
@@ -75,6 +86,7 @@ enum Key {
     Pages,
     Spans,
     Messages,
+    Stacks,
     Page(u32),
 }
 
@@ -84,7 +96,8 @@ impl Key {
             Key::Pages => 0,
             Key::Spans => 1,
             Key::Messages => 2,
-            Key::Page(number) => 3 + i64::from(number),
+            Key::Stacks => 3,
+            Key::Page(number) => 4 + i64::from(number),
         };
         (rank.id as i64) << 33 | part
     }
@@ -128,7 +141,7 @@ impl Indexer {
 }
 
 impl Index {
-    /// The index at `cache`, if it was made from this timeline for this step by this version.
+    /// The index at `cache`, if it was made from this timeline for this step by this release.
     pub fn cached(timeline_path: &Path, step: Option<u32>, cache: &Path) -> Option<Index> {
         let file = IndexFile::open(cache).ok()?;
         if file.get(STAMP).ok()? != stamp(timeline_path, step).ok()?.as_bytes() {
@@ -159,14 +172,22 @@ impl Index {
         build::place(self.ranks(), rank)
     }
 
-    fn source(&self, place: usize, is_summary: bool) -> source::Source<'_> {
-        source::Source { timeline: &self.timeline, file: &self.file, rank: &self.ranks()[place], is_summary }
+    /// What the number of a name or a site stands for.
+    pub(crate) fn text(&self, id: StringId) -> String {
+        self.overview.labels.text(&self.timeline, id)
+    }
+
+    fn source(&self, place: usize, is_summary: bool) -> Result<source::Source<'_>> {
+        let (timeline, rank) = (&self.timeline, &self.ranks()[place]);
+        Ok(source::Source { timeline, spans: &self.file, stacks: self.stacks(place)?.1, rank, is_summary })
     }
 }
 
 fn stamp(timeline: &Path, step: Option<u32>) -> Result<String> {
     let file = timeline.metadata().with_context(|| format!("cannot read {}", timeline.display()))?;
-    Ok(format!("{} {} {:?} {step:?}", env!("CARGO_PKG_VERSION"), file.len(), file.modified()?))
+    // Releases may share a version number, but hardly a size.
+    let program = std::fs::metadata("/proc/self/exe")?;
+    Ok(format!("{} {} {:?} {step:?}", program.len(), file.len(), file.modified()?))
 }
 
 #[cfg(test)]

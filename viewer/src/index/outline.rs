@@ -4,38 +4,50 @@ use anyhow::Result;
 use rankscope_trace::index_file::IndexFile;
 use serde::{Deserialize, Serialize};
 
+use super::counters::{self, Owner};
 use super::heat::Line;
 use super::pyramid;
 use super::source::Source;
-use super::totals::Totals;
+use super::stacks::Threads;
+use super::totals::{RankTotals, Totals};
 
 /// What a rank that has been read holds.
 #[derive(Serialize, Deserialize)]
 pub struct RankOutline {
+    pub layout: Layout,
+    /// How many there are, on all lanes.
+    pub slices: u64,
+}
+
+/// What the page needs to give a rank its rows.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Layout {
     /// Those that hold anything.
     pub lanes: Vec<u32>,
-    /// How many events and spans there are.
-    pub slices: u64,
+    pub threads: Threads,
+    /// Its own and its node's that have anything to show, each with its place among its owner's values.
+    pub counters: Vec<(Owner, usize)>,
 }
 
 /// Puts the rank's pages in `file`, and its time in MPI and NCCL on `communication`.
 pub fn read(
     source: Source,
+    threads: Threads,
     file: &IndexFile,
     mut communication: Option<Line>,
 ) -> Result<(RankOutline, Totals)> {
     let (rank, tracks) = (source.rank, source.timeline.tracks(source.rank));
-    let (mut pages, mut totals) = (pyramid::Builder::new(rank, file), Totals::default());
+    let mut pages = pyramid::Builder::new(rank, file);
+    let mut names = RankTotals::new(rank.rank, tracks, (i64::MIN, i64::MAX));
     let (mut is_used, mut slices) = (Vec::new(), 0);
     source.read(i64::MIN, i64::MAX, |slice| {
         let lane = slice.lane;
-        if let Some(kind) = lane.track().map(|place| tracks[place].kind) {
-            totals.add(Some(kind), rank.rank, slice, slice.busy);
-            if let Some(line) =
-                communication.as_mut().filter(|_| kind.is_message_passing() || lane.is_communication())
-            {
-                line.add(slice.start, slice.end);
-            }
+        if lane.has_names() {
+            names.add(slice);
+        }
+        let is_call = || lane.track().is_some_and(|place| tracks[place].kind.is_message_passing());
+        if let Some(line) = communication.as_mut().filter(|_| is_call() || lane.is_communication()) {
+            line.add(slice.start, slice.end);
         }
         if is_used.len() <= lane.0 as usize {
             is_used.resize(lane.0 as usize + 1, false);
@@ -46,5 +58,6 @@ pub fn read(
     })?;
     pages.finish()?;
     let lanes = (0..).zip(is_used).filter_map(|(lane, is_used)| is_used.then_some(lane)).collect();
-    Ok((RankOutline { lanes, slices }, totals))
+    let layout = Layout { lanes, threads, counters: counters::notable(source.timeline, rank)? };
+    Ok((RankOutline { layout, slices }, names.totals))
 }

@@ -120,15 +120,14 @@ pub fn read(source: Source, file: &IndexFile, from: i64, to: i64, resolution: i6
     let pages: Vec<Page> = serde_json::from_slice(&file.get(Key::Pages.of(source.rank))?)?;
     let mut parts = Vec::new();
     plan(&pages, from, to, resolution, &mut parts);
-    let (mut folder, tracks) = (Folder::new(resolution), source.timeline.tracks(source.rank));
+    let mut folder = Folder::new(resolution);
     for part in parts {
         match part {
             Part::Page(number) => {
                 let key = Key::Page(number).of(source.rank);
                 for row in file.rows::<COLUMNS>(key, RunTime(from), RunTime(to))? {
                     let slice = Slice::from_row(row?);
-                    let track = slice.lane.track().map(|place| tracks.get(place));
-                    if track.is_none_or(|track| track.is_some_and(|it| source.shows(it))) {
+                    if source.shows(slice.lane) {
                         folder.add(&slice);
                     }
                 }

@@ -12,8 +12,9 @@ use rankscope_trace::index_file::IndexFile;
 use rustc_hash::FxHashMap;
 
 use super::messages::MessageRow;
-use super::outline::{self, RankOutline};
+use super::outline::{self, Layout, RankOutline};
 use super::slice::Lane;
+use super::stacks::{Stacks, Threads};
 use super::totals::{MAX_NAMES, NameTotal, Totals};
 use super::{Index, Key, Overview, Request};
 
@@ -27,6 +28,8 @@ pub struct Rest {
     file: Once<IndexFile>,
     /// By place.
     outlines: Vec<Once<RankOutline>>,
+    /// Likewise. A search needs these of every rank, and they cost far less.
+    stacks: Vec<Once<Threads>>,
     /// Over all ranks that have been read, with their number.
     totals: Mutex<(Totals, usize)>,
     has_messages: AtomicBool,
@@ -39,6 +42,7 @@ impl Rest {
         Rest {
             file: Once::new(),
             outlines: overview.ranks.iter().map(|_| Once::new()).collect(),
+            stacks: overview.ranks.iter().map(|_| Once::new()).collect(),
             totals: Mutex::new((totals, overview.ranks.iter().flatten().count())),
             has_messages: AtomicBool::new(false),
         }
@@ -97,12 +101,26 @@ impl Index {
         }
         let file = self.rest.file()?;
         let read = || {
-            let (outline, own) = outline::read(self.source(place, false), file, None)?;
+            let (outline, own) =
+                outline::read(self.source(place, false)?, self.stacks(place)?.0.clone(), file, None)?;
             let (totals, ranks) = &mut *self.rest.totals();
             (*totals, *ranks) = (std::mem::take(totals).merged(own), *ranks + 1);
             Ok(outline)
         };
         Ok((once(&self.rest.outlines[place], read)?, file))
+    }
+
+    /// A rank's sampled threads, and where their slices are. They are made now if they have not been.
+    pub(super) fn stacks(&self, place: usize) -> Result<(&Threads, &IndexFile)> {
+        if let Some(outline) = &self.overview.ranks[place] {
+            return Ok((&outline.layout.threads, &self.file));
+        }
+        let (file, Overview { labels, named_functions, .. }) = (self.rest.file()?, &self.overview);
+        let make = || {
+            let kept = Vec::from_iter(named_functions.iter().map(String::as_str));
+            Stacks { timeline: &self.timeline, labels, kept: &kept }.file(&self.ranks()[place], file)
+        };
+        Ok((once(&self.rest.stacks[place], make)?, file))
     }
 
     /// `None` if there are too many, or they are still being filed.
@@ -122,24 +140,26 @@ impl Index {
         (totals.longest(MAX_NAMES), ranks)
     }
 
-    /// Each rank's lanes. For an unread one they are a guess, which its first chunk corrects: those of a
-    /// rank with the same kinds of track, or else one for each track.
-    pub(crate) fn lanes(&self, places: &[usize]) -> Vec<Vec<u32>> {
+    /// For an unread rank it is a guess, which its first chunk corrects: that of a rank with the same kinds of
+    /// track, or else a lane for each track.
+    pub(crate) fn layouts(&self, places: &[usize]) -> Vec<Layout> {
         let kinds = |place: usize| -> Vec<_> {
             self.timeline.tracks(&self.ranks()[place]).iter().map(|it| it.kind).collect()
         };
-        let read = |place: usize| Some(&self.overview.ranks[place].as_ref()?.lanes);
+        let read = |place: usize| Some(&self.overview.ranks[place].as_ref()?.layout);
         let mut like = FxHashMap::default();
         for &place in places {
-            if let Some(lanes) = read(place) {
-                like.entry(kinds(place)).or_insert(lanes);
+            if let Some(layout) = read(place) {
+                like.entry(kinds(place)).or_insert(layout);
             }
         }
-        let lanes = |&place: &usize| {
-            let one_each =
-                || (0..kinds(place).len()).map(|track| Lane::of_event(track, false, 0).0).collect();
+        let layout = |&place: &usize| {
+            let one_each = || Layout {
+                lanes: (0..kinds(place).len()).map(|track| Lane::of_event(track, false, 0).0).collect(),
+                ..Layout::default()
+            };
             read(place).or_else(|| like.get(&kinds(place)).copied()).cloned().unwrap_or_else(one_each)
         };
-        places.iter().map(lanes).collect()
+        places.iter().map(layout).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! What the timeline draws: an event, a wait, or several that are too short to tell apart.
+//! What the timeline draws: an event, a wait, a sampled function, or several that are too short to tell apart.
 
 use rankscope_trace::{Event, StringId};
 
@@ -8,9 +8,26 @@ pub struct Lane(pub u32);
 
 impl Lane {
     /// Lanes below this are the analysis's: waits on the host and the GPU, then the critical path on each.
-    const FIRST_OF_EVENTS: u32 = 4;
+    const FIRST_OF_STACKS: u32 = 4;
+    /// How many of a rank's threads have their stacks drawn. The main one comes first.
+    pub const THREADS: usize = 8;
+    /// Each has a lane for its top function, and then one for each of so many frames.
+    pub const FRAMES: usize = 24;
+    const FIRST_OF_EVENTS: u32 = Lane::FIRST_OF_STACKS + (Lane::THREADS * (1 + Lane::FRAMES)) as u32;
     /// Events that are nested deeper share the last lane.
     pub const DEPTHS: u32 = 16;
+
+    /// `thread` is its place among those that are drawn. With no depth it is the lane of the top function.
+    pub fn of_stack(thread: usize, depth: Option<usize>) -> Lane {
+        Lane(Lane::FIRST_OF_STACKS + (thread * (1 + Lane::FRAMES) + depth.map_or(0, |it| it + 1)) as u32)
+    }
+
+    /// The reverse of that.
+    pub fn stack(self) -> Option<(usize, Option<usize>)> {
+        let nth =
+            self.0.checked_sub(Lane::FIRST_OF_STACKS).filter(|_| self.0 < Lane::FIRST_OF_EVENTS)? as usize;
+        Some((nth / (1 + Lane::FRAMES), (nth % (1 + Lane::FRAMES)).checked_sub(1)))
+    }
 
     pub fn of_span(is_critical_path: bool, on_gpu: bool) -> Lane {
         Lane(2 * u32::from(is_critical_path) + u32::from(on_gpu))
@@ -35,6 +52,15 @@ impl Lane {
     pub fn is_wait(self) -> bool {
         self.0 < 2
     }
+
+    pub fn is_critical_path(self) -> bool {
+        !self.is_wait() && self.0 < Lane::FIRST_OF_STACKS
+    }
+
+    /// Whether its slices are named by strings.
+    pub fn has_names(self) -> bool {
+        self.0 >= Lane::FIRST_OF_STACKS
+    }
 }
 
 /// The number of integers in a stored slice.
@@ -52,6 +78,7 @@ pub struct Slice {
     pub folded: u64,
     /// The sum of their lengths.
     pub busy: i64,
+    /// How many more than one call, or sample, it is made of.
     pub repeats: u64,
     pub bytes: Option<u64>,
     /// For a wait, the rank that is waited for.

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::Indexer;
 use super::slice::Slice;
-use super::{Index, Request};
+use super::{Index, Request, Sort};
 
 const ZERO: i64 = 1_000_000_000;
 const LENGTH: i64 = 100_000_000_000;
@@ -137,7 +137,7 @@ fn a_large_run_is_read_in_part_and_the_rest_when_it_is_shown() {
 
     index.read_the_rest().unwrap();
     let (names, ranks) = index.names();
-    let kernels = names.iter().find(|it| it.kind == Some(Kind::Kernel)).unwrap();
+    let kernels = names.iter().find(|it| it.kind == Sort::Event(Kind::Kernel)).unwrap();
     assert_eq!((ranks, kernels.count, kernels.time_ns), (200, 200, (199 * 100 + 900) * 1_000_000));
 }
 

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::html::packet;
-use crate::index::{Index, Request};
+use crate::html::{fit_all, packet};
+use crate::index::{Index, Request, Wanted};
 
 /// More than fit on any screen.
 const MAX_RANKS: usize = 512;
@@ -22,6 +22,8 @@ const MAX_BUCKETS: i64 = 16_384;
 /// More arrows than this to one rank would hide what is behind them.
 const MAX_MESSAGES: usize = 400;
 const MAX_THREADS: usize = 8;
+/// Of the name of what was found.
+const MAX_CHARACTERS: usize = 200;
 /// Any two times within this can be subtracted.
 const MAX_TIME: i64 = 1 << 60;
 
@@ -43,6 +45,8 @@ pub fn routes() -> Router<Arc<Index>> {
         .route("/totals", endpoint(totals))
         .route("/names", endpoint(names))
         .route("/find", endpoint(find))
+        .route("/path", endpoint(path))
+        .route("/alive", get(""))
 }
 
 /// An answer reads files and computes, so it is made on a thread that may block.
@@ -96,9 +100,7 @@ struct Totals {
 fn totals(index: &Index, query: Totals) -> Result<Vec<u8>> {
     let (from, to) = window(query.from, query.to)?;
     let places = places(index, &query.ranks)?;
-    // This may read every event of the run, and on the shared threads no chunk would be made meanwhile.
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
-    let totals = threads.build()?.install(|| index.totals(&places, from, to))?;
+    let totals = apart(|| index.totals(&places, from, to))?;
     packet(index, Value::Null, &totals, &[])
 }
 
@@ -112,16 +114,44 @@ fn names(index: &Index, _: Names) -> Result<Vec<u8>> {
 
 #[derive(Deserialize)]
 struct Find {
-    rank: u32,
-    text: String,
-    time: i64,
+    ranks: String,
+    text: Option<String>,
+    launch: Option<u64>,
+    work: Option<u64>,
+    start: i64,
+    rank: i64,
+    lane: i64,
     backward: bool,
 }
 
-fn find(index: &Index, Find { rank, text, time, backward }: Find) -> Result<Vec<u8>> {
-    let place = index.place(rank).ok_or_else(|| Bad(format!("rank {rank} was not captured")))?;
-    let found = index.find(place, &text, time.clamp(-MAX_TIME, MAX_TIME), backward)?;
-    packet(index, serde_json::to_value(found)?, &[], &[])
+fn find(index: &Index, query: Find) -> Result<Vec<u8>> {
+    let wanted =
+        query.text.map(Wanted::Name).or(query.launch.map(Wanted::Launch)).or(query.work.map(Wanted::Work));
+    let wanted = wanted.ok_or_else(|| Bad("give `text`, `launch` or `work`".into()))?;
+    let (places, from) =
+        (places(index, &query.ranks)?, (query.start.clamp(-MAX_TIME, MAX_TIME), query.rank, query.lane));
+    let mut found = serde_json::to_value(apart(|| index.find(&places, &wanted, from, query.backward))?)?;
+    fit_all(&mut found, MAX_CHARACTERS);
+    packet(index, found, &[], &[])
+}
+
+#[derive(Deserialize)]
+struct Path {
+    from: i64,
+    to: i64,
+}
+
+fn path(index: &Index, query: Path) -> Result<Vec<u8>> {
+    let (from, to) = window(query.from, query.to)?;
+    packet(index, index.holder_of_path(from, to)?.into(), &[], &[])
+}
+
+/// For work that may read every event of the run. On the shared threads, no chunk would be made meanwhile.
+fn apart<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(rayon::current_num_threads().min(MAX_THREADS))
+        .build()?
+        .install(work)
 }
 
 fn window(from: i64, to: i64) -> Result<(i64, i64)> {

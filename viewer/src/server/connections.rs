@@ -23,7 +23,7 @@ pub const LIMITS: Limits =
     Limits { connections: 128, request_bytes: 64 << 10, patience: Duration::from_secs(30) };
 
 /// Returns only if it cannot start.
-pub fn serve(listener: std::net::TcpListener, router: Router, limits: Limits) -> std::io::Result<()> {
+pub async fn serve(listener: std::net::TcpListener, router: Router, limits: Limits) -> std::io::Result<()> {
     listener.set_nonblocking(true)?;
     // Each connection inherits these.
     let socket = socket2::SockRef::from(&listener);
@@ -34,24 +34,22 @@ pub fn serve(listener: std::net::TcpListener, router: Router, limits: Limits) ->
     http.max_buf_size(limits.request_bytes).half_close(true);
     let free = Arc::new(Semaphore::new(limits.connections));
 
-    tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?.block_on(async {
-        let listener = TcpListener::from_std(listener)?;
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                // Out of files, most likely, until a connection ends.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let Ok(permit) = free.clone().try_acquire_owned() else { continue };
-            let connection =
-                http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-            tokio::spawn(async move {
-                // A browser that has gone away needs no answer.
-                let _ = connection.await;
-                drop(permit);
-            });
-        }
-    })
+    let listener = TcpListener::from_std(listener)?;
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of files, most likely, until a connection ends.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let Ok(permit) = free.clone().try_acquire_owned() else { continue };
+        let connection =
+            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move {
+            // A browser that has gone away needs no answer.
+            let _ = connection.await;
+            drop(permit);
+        });
+    }
 }
 
 #[cfg(test)]
@@ -66,7 +64,9 @@ mod tests {
     fn start(limits: Limits) -> SocketAddr {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        std::thread::spawn(move || serve(listener, Router::new().fallback("answer"), limits));
+        std::thread::spawn(move || {
+            super::super::run(serve(listener, Router::new().fallback("answer"), limits))
+        });
         address
     }
 

@@ -58,14 +58,31 @@ export function contextOf(canvas: HTMLCanvasElement): CanvasRenderingContext2D {
   return context;
 }
 
+const undrawn = new Set<() => void>();
+
 /** Calls `draw` whenever the element is shown at a new width. */
 export function onWidth(element: HTMLElement, draw: (width: number) => void): void {
   let drawn = 0;
-  new ResizeObserver(() => {
+  const check = () => {
+    undrawn.delete(check);
     const width = element.clientWidth;
-    if (width === 0 || width === drawn) return;
-    drawn = width;
-    // Drawing changes the element's height, which must not happen inside its own observer.
-    requestAnimationFrame(() => draw(width));
-  }).observe(element);
+    if (width !== 0 && width !== drawn) draw((drawn = width));
+  };
+  undrawn.add(check);
+  // Drawing changes the element's height, which must not happen inside its own observer.
+  new ResizeObserver(() => requestAnimationFrame(check)).observe(element);
+}
+
+/** Draws at once what has just been put on the page, so that the page has its final height. */
+export function drawNow(): void {
+  for (const check of undrawn) check();
+}
+
+/** Fills an element anew. If one of its controls had the focus, the new one of the same name gets it. */
+export function refill(element: Element, ...children: Child[]): void {
+  const focused = document.activeElement;
+  const name = element.contains(focused) ? focused?.getAttribute("name") : null;
+  fill(element, ...children);
+  const successor = [...element.querySelectorAll("button")].find((it) => it.name === name);
+  successor?.focus({ preventScroll: true });
 }

@@ -5,7 +5,9 @@ import { EmbeddedRun } from "./data/embedded";
 import { fromBase64, readPacket } from "./data/packet";
 import type { Run } from "./data/run";
 import { ServedRun } from "./data/served";
-import { type Child, button, el, fill } from "./dom";
+import { type Child, button, drawNow, el, fill } from "./dom";
+import { alarm, title } from "./header";
+import { recall, remember, save } from "./memory";
 import { causes } from "./panels/causes";
 import { communication } from "./panels/communication";
 import { cpu } from "./panels/cpu";
@@ -17,7 +19,6 @@ import { followTheme } from "./theme";
 import { Timeline } from "./timeline/timeline";
 import { fromAddress, toAddress } from "./timeline/view";
 import { hideTip } from "./widgets/tooltip";
-import { counted, duration } from "./words";
 
 interface Tab {
   name: string;
@@ -27,7 +28,7 @@ interface Tab {
 }
 
 /** Those that have something to show. */
-function tabsOf({ report, flames }: Content): Tab[] {
+function tabsOf({ report, cpu: { flames } }: Content): Tab[] {
   const tabs: [Tab, boolean][] = [
     [{ name: "summary", title: "Summary", panel: summary }, true],
     [{ name: "timeline", title: "Timeline" }, true],
@@ -47,35 +48,30 @@ function tabsOf({ report, flames }: Content): Tab[] {
   return tabs.filter(([, isShown]) => isShown).map(([tab]) => tab);
 }
 
-function title({ report }: Content): HTMLElement {
-  const { name, outcome, exit_code } = report.job;
-  const step = report.steps.find((it) => it.step === report.step);
-  const facts = [
-    ...(step && report.steps.length > 1 ? [`step ${step.step}`] : []),
-    ...(step ? [counted(step.ranks, "rank"), duration(step.duration_ns)] : []),
-    exit_code ? `${outcome} (exit code ${exit_code})` : outcome,
-  ];
-  return el("h1", "", el("b", { title: name }, name || "rankscope"), el("span", "", facts.join(" · ")));
-}
-
 function start(): void {
   const packet = readPacket(fromBase64(document.getElementById("packet")?.textContent ?? ""));
   const run =
     (packet.content as Content).extent === "served" ? new ServedRun(packet) : new EmbeddedRun(packet);
   const [tabs, place] = [tabsOf(run.content), el("div", "place")];
   const links = tabs.map((tab) => el("a", { href: `#${tab.name}` }, tab.title));
+  const headline = alarm(run.content);
   let timeline: Timeline | undefined;
+  let shown: Tab | undefined;
 
   const route = () => {
     const [name, query] = location.hash.slice(1).split("?");
-    const chosen = Math.max(
-      0,
-      tabs.findIndex((it) => it.name === name),
-    );
-    const panel = tabs[chosen]?.panel;
-    for (const [nth, link] of links.entries()) link.ariaCurrent = nth === chosen ? "page" : null;
+    shown = tabs.find((it) => it.name === name) ?? tabs[0];
+    for (const [nth, link] of links.entries()) link.ariaCurrent = tabs[nth] === shown ? "page" : null;
+    if (headline) headline.hidden = shown === tabs[0];
+    document.body.className = shown?.panel ? "" : "fills-window";
     hideTip();
-    if (panel) return fill(place, el("main", "report", el("div", "", ...panel(run))));
+    save();
+    if (shown?.panel) {
+      const scroll = Number(recall(`scroll ${shown.name}`) ?? 0);
+      fill(place, el("main", "report", ...shown.panel(run)));
+      drawNow();
+      return scrollTo(0, scroll);
+    }
     timeline ??= new Timeline(run);
     fill(place, timeline.element);
     // The tab's own link goes back to whatever was last in view.
@@ -83,12 +79,17 @@ function start(): void {
       fromAddress(run, new URLSearchParams(query ?? toAddress(run, timeline.view).split("?")[1])),
     );
   };
-  const flipTheme = followTheme(() => (timeline?.element.isConnected ? timeline.redraw() : route()));
+  const flipTheme = followTheme(() => (timeline?.element.isConnected ? timeline.draw() : route()));
   document.title = `${run.content.report.job.name} · rankscope`;
-  document.body.append(
-    el("header", "", title(run.content), el("nav", "", ...links), button("◐", flipTheme, "Light or dark")),
-    place,
-  );
+  document
+    .getElementById("unready")
+    ?.replaceWith(
+      el("header", "", title(run.content), button("◐", flipTheme, "Light or dark"), el("nav", "", ...links)),
+      headline ?? "",
+      place,
+    );
+  history.scrollRestoration = "manual";
+  addEventListener("scroll", () => remember(`scroll ${shown?.name ?? ""}`, scrollY));
   addEventListener("hashchange", route);
   route();
 }
@@ -98,7 +99,7 @@ try {
 } catch (error) {
   fill(
     document.body,
-    el("p", "", `This report cannot be shown: ${String(error)}. If the file was cut short, copy it again.`),
+    el("p", "", `This report cannot be shown: ${String(error)}. If the file was damaged, copy it again.`),
   );
   throw error;
 }

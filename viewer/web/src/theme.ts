@@ -1,6 +1,8 @@
 // Light and dark colours. The hues are Okabe and Ito's, which all common kinds of colour blindness
 // tell apart, and waiting is also hatched.
 
+import { recall, remember } from "./memory";
+
 const LIGHT = {
   page: "#f4f5f7",
   surface: "#ffffff",
@@ -16,6 +18,7 @@ const LIGHT = {
   copy: "#cc79a7",
   launch: "#7cc5ef",
   range: "#cfc9bb",
+  code: "#c4bce6",
   path: "#1b1f24",
 };
 
@@ -36,6 +39,7 @@ const DARK: Record<Hue, string> = {
   copy: "#cc79a7",
   launch: "#7fb0cc",
   range: "#625d52",
+  code: "#58508a",
   path: "#f0e442",
 };
 
@@ -43,10 +47,11 @@ const DARK: Record<Hue, string> = {
 export type Pixel = number;
 
 const system = matchMedia("(prefers-color-scheme: dark)");
-let isFlipped = false;
+let isFlipped = recall("is theme flipped") === true;
+let isPrinting = false;
 
 export function isDark(): boolean {
-  return system.matches !== isFlipped;
+  return !isPrinting && system.matches !== isFlipped;
 }
 
 export function colour(hue: Hue): string {
@@ -84,19 +89,24 @@ export function ink(on: Pixel): string {
   return 0.2126 * light(0) + 0.7152 * light(8) + 0.0722 * light(16) > 0.179 ? "#000" : "#fff";
 }
 
-/** Applies the system's theme, now and when it changes. Returns what switches to the other one. */
+/** Applies the system's theme, now and when it changes, and on paper the light one. Returns what switches to the other one. */
 export function followTheme(onChange: () => void): () => void {
   const apply = () => {
     const { style } = document.documentElement;
     for (const hue of Object.keys(LIGHT) as Hue[]) style.setProperty(`--${hue}`, colour(hue));
     style.colorScheme = isDark() ? "dark" : "light";
   };
-  const change = (flipped: boolean) => {
-    isFlipped = flipped;
+  const change = (flipped: boolean, printing = isPrinting) => {
+    const wasDark = document.documentElement.style.colorScheme === "dark";
+    [isFlipped, isPrinting] = [flipped, printing];
+    remember("is theme flipped", flipped);
     apply();
-    onChange();
+    if (isDark() !== wasDark) onChange();
   };
   apply();
-  system.addEventListener("change", () => change(false));
+  // While it prints, a browser says that the system is light.
+  system.addEventListener("change", () => change(isFlipped));
+  addEventListener("beforeprint", () => change(isFlipped, true));
+  addEventListener("afterprint", () => change(isFlipped, false));
   return () => change(!isFlipped);
 }

@@ -105,6 +105,38 @@ export function fitted(name: string, letters: number): string {
   return rest.length <= letters ? rest : `${rest.slice(0, letters - 1)}…`;
 }
 
+/**
+ * For each of some names, a short form that tells it from the others. Where two begin alike, it skips to
+ * where they differ.
+ */
+export function toldApart(names: string[], letters: number): Map<string, string> {
+  const sorted = [...new Set(names)].map((name) => ({ name, text: unscoped(name, letters) }));
+  sorted.sort((a, b) => (a.text < b.text ? -1 : 1));
+  const shared = (a: string, b = "") => {
+    let length = 0;
+    while (length < a.length && a[length] === b[length]) length++;
+    return length;
+  };
+  const uses = new Map<string, number>();
+  const shorten = ({ name, text }: (typeof sorted)[number], nth: number): [string, string] => {
+    const alike = Math.max(shared(text, sorted[nth - 1]?.text), shared(text, sorted[nth + 1]?.text));
+    const word = alike - (/\w{0,12}$/.exec(text.slice(0, alike))?.[0].length ?? 0);
+    const half = letters >> 1;
+    const isApart = text.length <= letters || alike < letters - 8;
+    const short = isApart
+      ? fitted(text, letters)
+      : `${text.slice(0, half)}…${fitted(text.slice(word), half)}`;
+    uses.set(short, (uses.get(short) ?? 0) + 1);
+    return [name, uses.get(short) === 1 ? short : `${short} (${uses.get(short) ?? 0})`];
+  };
+  return new Map(sorted.map(shorten));
+}
+
+/** With a capital. */
+export function capitalised(text: string): string {
+  return text.replace(/^./, (it) => it.toUpperCase());
+}
+
 export function clamp(value: number, least: number, most: number): number {
   return Math.max(least, Math.min(most, value));
 }

@@ -9,10 +9,8 @@ use crate::{DeviceEfficiency, DeviceTime, IdleCauses};
 pub fn of(ranks: &[&RankUsage], window: &Window) -> (DeviceEfficiency, DeviceTime) {
     let pairs: Vec<&Usage> = ranks.iter().flat_map(|rank| rank.working_gpus()).map(|(_, it)| it).collect();
     let most = |part: fn(&Usage) -> i64| pairs.iter().map(|it| part(it)).max().unwrap_or(0) as f64;
-    let mean = |part: &dyn Fn(&Usage) -> i64| {
-        (pairs.iter().map(|it| i128::from(part(it))).sum::<i128>() / pairs.len() as i128) as i64
-    };
-    let (compute_ns, length) = (mean(&Usage::compute_ns), window.length_ns() as f64);
+    let (time, length) = (time(&pairs, window), window.length_ns() as f64);
+    let compute_ns = time.compute_ns;
     let (most_compute, most_busy) = (most(Usage::compute_ns), most(Usage::busy_ns));
     let efficiency = DeviceEfficiency {
         parallel: compute_ns as f64 / length,
@@ -20,7 +18,15 @@ pub fn of(ranks: &[&RankUsage], window: &Window) -> (DeviceEfficiency, DeviceTim
         communication: most_compute / most_busy,
         orchestration: most_busy / length,
     };
+    (efficiency, time)
+}
 
+/// The mean over some pairs of rank and GPU.
+pub fn time(pairs: &[&Usage], window: &Window) -> DeviceTime {
+    let mean = |part: &dyn Fn(&Usage) -> i64| {
+        (pairs.iter().map(|it| i128::from(part(it))).sum::<i128>() / pairs.len() as i128) as i64
+    };
+    let compute_ns = mean(&Usage::compute_ns);
     let (communication_ns, busy_ns) = (mean(&Usage::exposed_communication_ns), mean(&Usage::busy_ns));
     let idle_ns = window.length_ns() - busy_ns;
     // Before its first work and after its last, a GPU has been asked for nothing.
@@ -34,12 +40,11 @@ pub fn of(ranks: &[&RankUsage], window: &Window) -> (DeviceEfficiency, DeviceTim
         launch_ns: mean(&|usage| usage.idle.launch_ns),
         unknown_ns: 0,
     };
-    let time = DeviceTime {
+    DeviceTime {
         compute_ns,
         exposed_communication_ns: communication_ns,
         exposed_memory_ns: busy_ns - compute_ns - communication_ns,
         idle_ns,
         idle_causes: pairs.iter().any(|usage| usage.figures.idle.is_some()).then(|| causes.out_of(idle_ns)),
-    };
-    (efficiency, time)
+    }
 }

@@ -6,7 +6,7 @@ use rankscope_trace::{Event, Gpu, Kind, RunTime};
 use serde::{Deserialize, Serialize};
 
 use crate::math::union::Union;
-use crate::{GpuReport, IdleCauses};
+use crate::{DeviceTime, GpuReport, IdleCauses};
 
 /// What a piece of GPU work is for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -56,13 +56,15 @@ impl Figures {
         Some((self.first?, self.all.covered_until()))
     }
 
-    pub fn report(&self, gpu: &Gpu) -> GpuReport {
+    pub fn report(&self, gpu: &Gpu, in_window: Option<DeviceTime>) -> GpuReport {
         let span_ns = self.span().map_or(0, |(first, last)| last - first) - self.unrecorded_ns;
         let [compute_ns, communication_ns, memory_ns] = self.by_class.map(|union| union.length_ns);
         let hidden_ns = compute_ns + communication_ns - self.kernels.length_ns;
         let idle_ns = span_ns - self.all.length_ns;
         GpuReport {
             uuid: gpu.uuid.clone(),
+            device: gpu.device,
+            in_window,
             name: gpu.name.clone(),
             span_ns,
             idle_ns,

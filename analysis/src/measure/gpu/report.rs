@@ -34,8 +34,8 @@ pub struct DeviceEfficiency {
     pub orchestration: f64,
 }
 
-/// Means over pairs of rank and GPU, which add up to the window.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// The times of one pair of rank and GPU, or the means over all. They add up to the window.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct DeviceTime {
     /// In compute.
@@ -148,6 +148,8 @@ pub struct RangeRow {
 pub struct GpuReport {
     /// What tells the GPU from every other.
     pub uuid: String,
+    /// Its number in the timeline and in SQL.
+    pub device: u32,
     /// Its model.
     pub name: String,
     /// From the start of the first work to the end of the last.
@@ -164,4 +166,6 @@ pub struct GpuReport {
     pub memory_ns: i64,
     /// The share of communication that compute hides; `None` without communication.
     pub overlap: Option<f64>,
+    /// How it spent the window; `None` if it had no work then. The other figures are of its span.
+    pub in_window: Option<DeviceTime>,
 }

@@ -10,10 +10,7 @@ use super::occupancy;
 use super::pass::{RangeSum, RankUsage};
 use super::shape::{Kernel, Shapes};
 use crate::math::spread_over_ranks::ByRank;
-use crate::{KernelRow, RangeRow};
-
-/// The most rows in a table.
-const MAX_ROWS: usize = 100;
+use crate::{KernelRow, MOST_ROWS, RangeRow};
 
 /// `ranks` are those with GPU work in the window.
 pub fn kernels(timeline: &Timeline, ranks: &[&RankUsage]) -> Vec<KernelRow> {
@@ -54,7 +51,7 @@ pub fn kernels(timeline: &Timeline, ranks: &[&RankUsage]) -> Vec<KernelRow> {
             .zip(timeline.gpu(sum.longest.1.0))
             .and_then(|(shape, gpu)| occupancy::of(&shape, gpu)),
     };
-    sums.into_iter().take(MAX_ROWS).map(row).collect()
+    sums.into_iter().take(MOST_ROWS.gpu).map(row).collect()
 }
 
 /// Empty if no range launched anything.
@@ -81,7 +78,7 @@ pub fn ranges(timeline: &Timeline, ranks: &[&RankUsage]) -> Vec<RangeRow> {
         let over_ranks = time.over(&numbers);
         RangeRow { name, launches: sum.launches, compute_ns, communication_ns, memory_ns, over_ranks }
     };
-    sums.into_iter().take(MAX_ROWS).map(row).collect()
+    sums.into_iter().take(MOST_ROWS.gpu).map(row).collect()
 }
 
 fn numbers(ranks: &[&RankUsage]) -> Vec<u32> {

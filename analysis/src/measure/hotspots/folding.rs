@@ -1,13 +1,76 @@
 //! A stack as the call tree shows it: the program's own functions, and then the one call into a library.
 
-use rankscope_trace::{Frame, StackId, Timeline};
+use rankscope_trace::{Frame, StackId, State, Timeline};
 
 use super::places::interpreter;
-use super::role::{self, is_own};
+use super::role::{self, Wait, is_own};
 use crate::measure::python;
+use crate::measure::threads::stack::in_runtime;
 
-/// From the outermost frame inward.
-pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
+/// One sample's path, which off the CPU ends in what the thread waits for. A library's functions are left out unless
+/// they are among `kept`.
+pub fn sampled_path<'a>(
+    timeline: &'a Timeline,
+    stack: StackId,
+    state: State,
+    kept: &[&str],
+) -> Vec<Frame<'a>> {
+    let is_bare = stack == StackId(0);
+    let mut path = if is_bare { Vec::new() } else { call_path(timeline, stack, kept, |_| Vec::new()) };
+    path.extend((is_bare || !state.is_on_cpu()).then(|| of_state(state)));
+    path
+}
+
+/// The place in a path of the function to name it by: the innermost of the user's own, or else the innermost.
+pub fn top_of(path: &[Frame]) -> usize {
+    let is_function = |frame: &Frame| !frame.function.starts_with('[');
+    let is_users = |frame: &Frame| {
+        is_function(frame) && is_own(frame) && !python::is_installed(frame) && !role::is_main(frame)
+    };
+    path.iter().rposition(is_users).or_else(|| path.iter().rposition(is_function)).unwrap_or(path.len() - 1)
+}
+
+/// What stands for a thread's state, where its stack does not say it.
+pub fn of_state(state: State) -> Frame<'static> {
+    let name = match state {
+        State::Running => "[unknown]",
+        State::Kernel => "[kernel]",
+        State::Runnable => "[no core]",
+        State::Asleep => "[asleep]",
+        State::Io => "[waiting for files]",
+    };
+    Frame::named(name, "")
+}
+
+/// From the outermost frame inward. An OpenMP worker has no callers of its own, and `callers` gives some for its region.
+pub fn call_path<'a>(
+    timeline: &'a Timeline,
+    stack: StackId,
+    kept: &[&str],
+    callers: impl FnOnce(Option<Frame<'a>>) -> Vec<Frame<'a>>,
+) -> Vec<Frame<'a>> {
+    let (mut path, place) = (folded(timeline, stack, kept), in_runtime(timeline, stack));
+    match &place {
+        Some(place) if place.callers.is_empty() => drop(path.splice(..0, callers(place.region))),
+        _ if is_cut_short(timeline, stack) => path.insert(0, Frame::named("[callers not seen]", "")),
+        _ => {}
+    }
+    if place.is_some_and(|place| place.wait == Some(Wait::OpenMp)) {
+        path.truncate(path.iter().rposition(|it| is_own(it) && !it.inlined).map_or(0, |last| last + 1));
+        path.push(Frame::named("[waiting in OpenMP]", ""));
+    }
+    // Of a function's frames, the innermost has the line that runs.
+    path.dedup_by(|inner, outer| (inner.function == outer.function).then(|| *outer = *inner).is_some());
+    if path.is_empty() { vec![of_state(State::Running)] } else { path }
+}
+
+/// A whole stack begins in the C library, or at `main` where nothing calls that.
+fn is_cut_short(timeline: &Timeline, stack: StackId) -> bool {
+    let frames: Vec<Frame> = timeline.frames(stack).collect();
+    !frames.iter().rev().take(3).any(|frame| role::is_language(frame) || role::is_main(frame))
+}
+
+fn folded<'a>(timeline: &'a Timeline, stack: StackId, kept: &[&str]) -> Vec<Frame<'a>> {
     let mut frames: Vec<Frame> = timeline.frames(stack).collect();
     frames.reverse();
     // Whatever these call is theirs, even if it is the program's own callback.
@@ -34,6 +97,7 @@ pub fn folded(timeline: &Timeline, stack: StackId) -> Vec<Frame<'_>> {
     let mut path: Vec<Frame> =
         own.iter().copied().filter(|it| is_kept(it) && !python::is_plumbing(it)).collect();
     path.extend(entry(library, path.last(), || interpreter(timeline, stack)));
+    path.extend(library.iter().filter(|it| kept.contains(&it.function) && !python::is_state(it)));
     // Garbage collection and the GIL are nobody's call.
     path.extend(library.last().filter(|it| python::is_state(it) && path.last() != Some(*it)));
     path

@@ -1,6 +1,7 @@
 //! Where CPU time goes, by function and by line. `docs/hotspots.md` defines the figures.
 
 mod call_graph;
+mod contrast;
 mod figures;
 mod folding;
 mod latest;
@@ -11,10 +12,13 @@ mod places;
 mod rank_work;
 mod role;
 mod tally;
+mod threads;
 mod tree;
 
 use anyhow::Result;
+pub use contrast::{Contrast, Surplus};
 pub use figures::*;
+pub use folding::{sampled_path, top_of};
 pub(crate) use latest::last_own_stack;
 pub use latest::{StackGroup, latest_stacks};
 use rankscope_trace::Timeline;
@@ -23,6 +27,7 @@ use rankscope_trace::timeline::Rank;
 use rayon::prelude::*;
 pub use role::{Wait, own_frames, user_frame, waiting};
 pub(crate) use role::{is_file_library, is_language, is_main, is_openmp, is_own};
+pub use threads::{is_busy, main_thread};
 pub use tree::{TreeNode, tree};
 
 use self::rank_work::RankWork;
@@ -30,8 +35,6 @@ use self::tally::Tally;
 
 /// How many ranks' stacks are in memory at once.
 const RANKS_AT_ONCE: usize = 64;
-/// How many functions, and lines, a report keeps.
-const IN_REPORT: usize = 20;
 
 /// The ranks of a step, or else of the one that a report would be about.
 pub fn ranks_of(timeline: &Timeline, step: Option<u32>) -> Result<&[Rank]> {
@@ -83,7 +86,7 @@ pub fn profile(timeline: &Timeline, ranks: &[Rank]) -> Result<CpuProfile> {
 /// The hottest of them.
 pub(crate) fn for_report(timeline: &Timeline, ranks: &[Rank]) -> Result<CpuProfile> {
     let mut profile = profile(timeline, ranks)?;
-    profile.hotspots.truncate(IN_REPORT);
-    profile.hot_lines.truncate(IN_REPORT);
+    profile.hotspots.truncate(crate::MOST_ROWS.hotspots);
+    profile.hot_lines.truncate(crate::MOST_ROWS.hotspots);
     Ok(profile)
 }

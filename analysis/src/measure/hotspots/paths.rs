@@ -1,16 +1,17 @@
-//! One rank's time by call path, for the tree.
+//! One rank's time by call path.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::mpi_call::{FINALIZE, MpiCall};
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, StackId, State, Timeline};
+use rankscope_trace::{Frame, RunTime, StackId, State, Timeline};
 use rustc_hash::FxHashMap;
 
-use super::folding::folded;
+use super::folding::{call_path, of_state};
 use super::open_calls::{OpenCalls, WaitingCall};
 use super::role::{self, Wait};
+use super::threads::{is_busy, main_thread};
 use crate::measure::files::{Encoding, FileWatch};
 use crate::measure::threads::stack::in_runtime;
 
@@ -46,14 +47,28 @@ enum Spot {
     State(State),
 }
 
-pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>, PathTime)>> {
+/// Which of a rank's time counts.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// All that any thread spends on a CPU, on files and in calls that wait.
+    Active,
+    /// Between two moments, all of the main thread's and the work of the others. These functions are not folded away.
+    Elapsed { from: RunTime, to: RunTime, kept: &'a [&'a str] },
+}
+
+pub fn of<'a>(timeline: &'a Timeline, rank: &Rank, scope: Scope) -> Result<Vec<(Vec<Frame<'a>>, PathTime)>> {
+    let (samples, kept) = match scope {
+        Scope::Active => (timeline.samples(rank), &[][..]),
+        Scope::Elapsed { from, to, kept } => (timeline.samples_between(rank, from, to), kept),
+    };
+    let (main, mut busy) = (main_thread(timeline, rank), FxHashMap::default());
     let (mut calls, mut files) = (OpenCalls::of(timeline, rank), FileWatch::new(timeline, rank)?);
     let mut spots: BTreeMap<Spot, PathTime> = BTreeMap::new();
     let mut waits: FxHashMap<StackId, Option<Wait>> = FxHashMap::default();
     // A sample in a call that has no stack is given that of the last one which had.
     let mut latest: FxHashMap<WaitingCall, StackId> = FxHashMap::default();
     let mut leaders = Leaders::default();
-    for sample in timeline.samples(rank) {
+    for sample in samples {
         let (sample, is_bare) = sample.map(|it| (it, it.stack == StackId(0)))?;
         let call = calls.around(&sample)?;
         let by_stack = || *waits.entry(sample.stack).or_insert_with(|| role::waiting(timeline, sample.stack));
@@ -67,7 +82,14 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
             let name = timeline.string(call.name);
             name != FINALIZE && MpiCall::of(name) != Some(MpiCall::Init)
         };
-        if !(sample.state.is_on_cpu() || is_file || call.is_some_and(is_in_work)) {
+        let counts = match scope {
+            Scope::Active => sample.state.is_on_cpu() || is_file || call.is_some_and(is_in_work),
+            Scope::Elapsed { .. } => {
+                let is_busy = || is_busy(timeline, sample.stack, sample.state);
+                sample.thread == main || *busy.entry((sample.stack, sample.state)).or_insert_with(is_busy)
+            }
+        };
+        if !counts {
             continue;
         }
         let spot = match call {
@@ -90,27 +112,12 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
     }
 
     let of_stack = |stack: StackId, leader: StackId| {
-        let (mut path, place) = (folded(timeline, stack), in_runtime(timeline, stack));
-        match &place {
-            Some(place) if place.callers.is_empty() => {
-                let leader = Some(leader)
-                    .filter(|&it| it != StackId(0))
-                    .or_else(|| leaders.latest.get(&place.region?).copied());
-                let callers = leader.and_then(|leader| in_runtime(timeline, leader)).map(|it| it.callers);
-                path.splice(..0, callers.into_iter().flatten().filter(|frame| frame.named));
-            }
-            _ if is_cut_short(timeline, stack) => path.insert(0, Frame::named("[callers not seen]", "")),
-            _ => {}
-        }
-        if place.is_some_and(|place| place.wait == Some(Wait::OpenMp)) {
-            path.truncate(
-                path.iter().rposition(|it| role::is_own(it) && !it.inlined).map_or(0, |last| last + 1),
-            );
-            path.push(Frame::named("[waiting in OpenMP]", ""));
-        }
-        // Of a function's frames, the innermost has the line that runs.
-        path.dedup_by(|inner, outer| (inner.function == outer.function).then(|| *outer = *inner).is_some());
-        if path.is_empty() { vec![Frame::named("[unknown]", "")] } else { path }
+        call_path(timeline, stack, kept, |region| {
+            let leader =
+                Some(leader).filter(|&it| it != StackId(0)).or_else(|| leaders.latest.get(&region?).copied());
+            let callers = leader.and_then(|leader| in_runtime(timeline, leader)).map(|it| it.callers);
+            callers.into_iter().flatten().filter(|frame| frame.named).collect()
+        })
     };
     let path = |spot: Spot| match spot {
         Spot::Stack(stack, leader) => of_stack(stack, leader),
@@ -124,17 +131,9 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank) -> Result<Vec<(Vec<Frame<'a>>
             },
             |&stack| of_stack(stack, StackId(0)),
         ),
-        Spot::State(State::Io) => vec![Frame::named("[waiting for files]", "")],
-        Spot::State(State::Kernel) => vec![Frame::named("[kernel]", "")],
-        Spot::State(_) => vec![Frame::named("[unknown]", "")],
+        Spot::State(state) => vec![of_state(state)],
     };
     Ok(spots.iter().map(|(&spot, &time)| (path(spot), time)).collect())
-}
-
-/// A whole stack begins in the C library, or at `main` where nothing calls that.
-fn is_cut_short(timeline: &Timeline, stack: StackId) -> bool {
-    let frames: Vec<Frame> = timeline.frames(stack).collect();
-    !frames.iter().rev().take(3).any(|frame| role::is_language(frame) || role::is_main(frame))
 }
 
 /// A worker has no callers of its own, and goes under those that the master had when it was last in the same region.

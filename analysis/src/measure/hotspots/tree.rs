@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::RANKS_AT_ONCE;
-use super::paths::{self, PathTime};
+use super::paths::{self, PathTime, Scope};
 use crate::OverRanks;
 use crate::math::spread_over_ranks::ByRank;
 use crate::measure::files;
@@ -60,7 +60,8 @@ pub fn tree(timeline: &Timeline, ranks: &[Rank]) -> Result<Vec<TreeNode>> {
     let sampled: Vec<&Rank> = ranks.iter().filter(|rank| timeline.sampling(rank).method.is_some()).collect();
     let (mut nodes, mut numbers) = (vec![Node::default()], Vec::new());
     for some in sampled.chunks(RANKS_AT_ONCE) {
-        let all: Vec<_> = some.par_iter().map(|rank| paths::of(timeline, rank)).collect::<Result<_>>()?;
+        let all: Vec<_> =
+            some.par_iter().map(|rank| paths::of(timeline, rank, Scope::Active)).collect::<Result<_>>()?;
         for (rank, paths) in some.iter().zip(all) {
             paths.iter().for_each(|(path, time)| add(&mut nodes, numbers.len(), path, *time));
             numbers.push(rank.rank);

@@ -13,9 +13,6 @@ use super::window::Window;
 use crate::math::statistics::mean;
 use crate::rank_index::RankIndex;
 
-/// How many regions a report keeps.
-const IN_REPORT: usize = 20;
-
 /// A parallel region. Times are means over the ranks that ran it, within the window.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
@@ -83,7 +80,7 @@ impl OpenmpRegion {
 pub fn regions(times: &[RankTime]) -> Vec<OpenmpRegion> {
     let mut regions: Vec<OpenmpRegion> = by_region(times).values().map(OpenmpRegion::of).collect();
     regions.sort_by_key(|region| std::cmp::Reverse(i128::from(region.time_ns) * i128::from(region.ranks)));
-    regions.truncate(IN_REPORT);
+    regions.truncate(crate::MOST_ROWS.openmp);
     regions
 }
 

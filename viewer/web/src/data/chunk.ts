@@ -1,9 +1,10 @@
 // A stretch of one rank. `viewer/src/index/chunk.rs` writes it.
 
 import { decompress } from "fzstd";
+import type { Layout, Owner } from "./content";
 
 export interface Counters {
-  device: number;
+  owner: Owner;
   times: number[];
   values: (number | null)[][];
 }
@@ -17,12 +18,12 @@ export interface ChunkHeader {
   is_summary: boolean;
   has_messages: boolean;
   counters: Counters[];
-  /** The rank's lanes, if the page began with a guess at them. */
-  lanes?: number[];
+  /** The rank's, if the page began with a guess at it. */
+  layout?: Layout;
   bytes: number;
 }
 
-/** An event, a wait, or a fold of several. */
+/** An event, a wait, a function on the stack, or a fold of several. */
 export interface Slice {
   start: number;
   end: number;
@@ -31,6 +32,7 @@ export interface Slice {
   folded: number;
   /** The part of its length that is busy. */
   share: number;
+  /** Or samples. */
   calls: number;
   isUnfinished: boolean;
   bytes: number | null;

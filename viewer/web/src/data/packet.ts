@@ -9,6 +9,7 @@ export interface Packet {
   names: NameTotal[];
   /** By their numbers. */
   strings: Record<string, string>;
+  details: Record<string, object | null>;
   chunks: Chunk[];
 }
 

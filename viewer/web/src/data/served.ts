@@ -4,7 +4,7 @@ import { ranges } from "../words";
 import type { Chunk } from "./chunk";
 import type { NameTotal } from "./content";
 import { type Packet, readPacket } from "./packet";
-import { type Found, Run, type Shown } from "./run";
+import { type Found, type Position, Run, type Shown, type Wanted } from "./run";
 
 /** How much more than the view is fetched on either side, so that a short drag needs nothing new. */
 const MARGIN = 0.15;
@@ -13,6 +13,8 @@ const PIXELS_PER_BUCKET = 2;
 const MAX_BUCKETS = 16_384;
 const KEPT_CHUNKS_PER_RANK = 3;
 const KEPT_RANKS = 512;
+/** A tunnel that has lost its other end refuses nothing. While an answer takes this long, the server is asked whether it lives. */
+const PATIENCE_MS = 5000;
 
 export class ServedRun extends Run {
   load(shown: Shown[], from: number, to: number, width: number): Promise<void> | undefined {
@@ -37,6 +39,10 @@ export class ServedRun extends Run {
     }).then(() => this.forgetOldChunks());
   }
 
+  loadMoment(rank: number, time: number): Promise<unknown> {
+    return this.ask("chunks", { open: rank, closed: "", from: time, to: time, buckets: 1 });
+  }
+
   loadNames(): Promise<void> | undefined {
     if (this.ranksNamed === this.content.ranks_captured) return undefined;
     return this.ask("names", {}).then(({ names, content }) => {
@@ -48,18 +54,24 @@ export class ServedRun extends Run {
     return (await this.ask("totals", { ranks: ranges(ranks), from, to })).names;
   }
 
-  async find(rank: number, text: string, time: number, backward: boolean): Promise<Found | null> {
-    return (await this.ask("find", { rank, text, time: Math.round(time), backward })).content as Found | null;
+  async find(ranks: number[], wanted: Wanted, from: Position, backward: boolean): Promise<Found | null> {
+    const { rank, lane, start } = from;
+    const query = { ranks: ranges(ranks), ...wanted, start, rank, lane, backward };
+    return (await this.ask("find", query)).content as Found | null;
+  }
+
+  async holderOfPath(from: number, to: number): Promise<number | null> {
+    return (await this.ask("path", { from, to })).content as number | null;
   }
 
   private async ask(what: string, parameters: Record<string, string | number | boolean>): Promise<Packet> {
     const query = new URLSearchParams(location.search);
     for (const [name, value] of Object.entries(parameters)) query.set(name, String(value));
-    const response = await fetch(`${what}?${query.toString()}`).catch(() => {
-      throw new Error("The server does not answer. Are “rankscope view” and the ssh tunnel still running?");
-    });
-    if (!response.ok) throw new Error(await response.text());
-    const packet = readPacket(new Uint8Array(await response.arrayBuffer()));
+    const answer = await get(`${what}?${query.toString()}`).catch(() => undefined);
+    // Another server on the same port has another token.
+    this.isCutOff = !answer || [403, 502].includes(answer.status);
+    if (answer?.status !== 200) throw new Error(new TextDecoder().decode(answer?.bytes));
+    const packet = readPacket(answer.bytes);
     this.take(packet);
     return packet;
   }
@@ -73,5 +85,25 @@ export class ServedRun extends Run {
       if (this.chunks.size > KEPT_RANKS) this.chunks.delete(rank);
       else this.chunks.set(rank, kept);
     }
+  }
+}
+
+/** Waits for as long as the server shows signs of life. */
+async function get(address: string): Promise<{ status: number; bytes: Uint8Array }> {
+  const controller = new AbortController();
+  const { signal } = controller;
+  let silences = 0;
+  const watch = setInterval(() => {
+    if (++silences > 3) controller.abort();
+    fetch(`alive${location.search}`, { signal }).then(
+      () => (silences = 0),
+      () => undefined,
+    );
+  }, PATIENCE_MS);
+  try {
+    const response = await fetch(address, { signal });
+    return { status: response.status, bytes: new Uint8Array(await response.arrayBuffer()) };
+  } finally {
+    clearInterval(watch);
   }
 }

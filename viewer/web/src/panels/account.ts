@@ -1,8 +1,10 @@
 // Where the time of all ranks goes.
 
-import type { AccountKind, Report } from "../data/report";
+import type { AccountKind } from "../data/report";
+import type { Run } from "../data/run";
 import { type Child, el } from "../dom";
 import type { Hue } from "../theme";
+import { ofFinding, toAddress } from "../timeline/view";
 import { card } from "../widgets/card";
 import { percent } from "../words";
 
@@ -22,7 +24,25 @@ const ENTRIES: Record<Exclude<AccountKind, "startup">, [name: string, hue: Hue]>
   not_recorded: ["Not recorded", "faint"],
 };
 
-export function account(report: Report): Child {
+/** An entry's name, as a link to the first finding of this step whose loss it holds. */
+function linked(run: Run, kind: AccountKind, name: string): Child[] {
+  const { report, entries } = run.content;
+  const nth = report.findings.findIndex((it, nth) => it.step === report.step && entries[nth]?.includes(kind));
+  const finding = report.findings[nth];
+  return finding
+    ? [
+        el(
+          "a",
+          { href: toAddress(run, ofFinding(run, finding)) },
+          name,
+          el("small", "", `finding ${nth + 1} →`),
+        ),
+      ]
+    : [name];
+}
+
+export function account(run: Run): Child {
+  const { report } = run.content;
   const entries = report.account.flatMap(({ kind, share }) => (kind === "startup" ? [] : { kind, share }));
   const judged = entries.reduce((sum, it) => sum + it.share, 0);
   if (judged === 0) return null;
@@ -33,7 +53,7 @@ export function account(report: Report): Child {
       const [name, hue] = ENTRIES[kind];
       const style = { width: `${(100 * share) / judged}%`, backgroundColor: `var(--${hue})` };
       return [
-        el("div", "", name),
+        el("div", "", ...linked(run, kind, name)),
         el("div", "meter", el("i", { style })),
         el("b", "", percent(share / judged)),
       ];

@@ -14,29 +14,34 @@ function someRanks(ranks: number[]): string {
 }
 
 export function causes(run: Run): Child[] {
-  const { causes, critical_path, waits } = run.content.report;
-  const lit = toAddress(run, { ...wholeRun(run), path: true });
+  const { report, most_rows } = run.content;
+  const { causes, critical_path, waits } = report;
+  const holder = [...report.ranks].sort((a, b) => (b.critical_path_ns ?? 0) - (a.critical_path_ns ?? 0))[0];
+  const lit = toAddress(run, { ...wholeRun(run), path: true, top: holder?.rank ?? null });
+  const unknown = waits.unexplained_ns
+    ? ` ${duration(waits.unexplained_ns)} of waiting has no known cause.`
+    : "";
   return [
     causes.length > 0 &&
       card(
         "What made ranks wait",
-        "Each wait is followed back, through other ranks' waits, to the work that was late.",
+        `Each wait in the measured window is followed back, through other ranks' waits, to the work that was late.${unknown}`,
         table(
           causes,
           [
-            { title: "Activity", value: (it) => it.name, wraps: true },
+            { title: "Activity", value: (it) => it.name },
             { title: "Kind", value: (it) => spaced(it.kind) },
             { title: "Mostly in", value: (it) => it.functions[0]?.function },
             { title: "On ranks", value: (it) => someRanks(it.ranks) },
             { title: "Waiting caused", value: (it) => it.caused_ns, write: duration, bar: "caused" },
           ],
-          8,
+          { firstRows: 8, mostRows: most_rows.causes },
         ),
       ),
     waits.sites.length > 0 &&
       card(
         "Where they waited",
-        "Summed over all ranks.",
+        "Summed over all ranks, within the measured window.",
         table(
           waits.sites,
           [
@@ -46,7 +51,7 @@ export function causes(run: Run): Child[] {
             { title: "Waits", value: (it) => it.count, write: count },
             { title: "Time", value: (it) => it.waited_ns, write: duration, bar: "waiting" },
           ],
-          8,
+          { firstRows: 8, mostRows: most_rows.wait_sites },
         ),
       ),
     critical_path &&
@@ -56,7 +61,7 @@ export function causes(run: Run): Child[] {
         table(
           critical_path.activities,
           [
-            { title: "Activity", value: (it) => it.name, wraps: true },
+            { title: "Activity", value: (it) => it.name },
             { title: "Kind", value: (it) => spaced(it.kind) },
             { title: "On the path", value: (it) => it.time_ns, write: duration, bar: "useful" },
             { title: "Share", value: (it) => it.share, write: percent },
@@ -68,7 +73,7 @@ export function causes(run: Run): Child[] {
               bar: "caused",
             },
           ],
-          8,
+          { firstRows: 8, mostRows: most_rows.critical_path },
         ),
         el("p", "", el("a", { href: lit }, "Light it up in the timeline →")),
       ),

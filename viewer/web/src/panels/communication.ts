@@ -22,7 +22,8 @@ const MEASURES = [
 ] as const;
 
 export function communication(run: Run): Child[] {
-  const { communication, mpi_calls, nccl, trust } = run.content.report;
+  const { report, most_rows } = run.content;
+  const { communication, mpi_calls, nccl, trust } = report;
   return [
     !!communication?.matrix.length &&
       beside(matrix(communication, trust.ranks_expected ?? 0), sizes(communication)),
@@ -33,29 +34,43 @@ export function communication(run: Run): Child[] {
         table(
           [...mpi_calls].sort((a, b) => b.mean_ns - a.mean_ns),
           [
-            nameColumn(run, "Function", (it) => it.name),
+            nameColumn(run, "Function", mpi_calls),
             { title: "Calls", value: (it) => it.count, write: count },
             ...spreadColumns(run),
           ],
+          { mostRows: most_rows.mpi_calls },
         ),
       ),
     nccl.length > 0 &&
       card(
         "NCCL collectives",
-        "Means for one collective on one rank. Bus bandwidth is as in nccl-tests, and leaves waiting out.",
-        table(nccl, [
-          { title: "Operation", value: (it) => it.operation },
-          { title: "Ranks", value: (it) => it.ranks, write: count },
-          { title: "Size", value: (it) => it.bytes, write: bytes },
-          { title: "Count", value: (it) => it.count, write: count },
-          { title: "Waiting", value: (it) => it.wait_ns, write: duration, bar: "waiting" },
-          { title: "Transfer", value: (it) => it.transfer_ns, write: duration, bar: "transfer" },
-          {
-            title: "Bus bandwidth",
-            value: (it) => it.bus_gb_per_s,
-            write: (it) => `${Number(it.toPrecision(3))} GB/s`,
-          },
-        ]),
+        "Means for one collective on one rank, within the measured window. Bus bandwidth is as in nccl-tests, and leaves waiting out.",
+        table(
+          nccl,
+          [
+            { title: "Operation", value: (it) => `${it.operation}${it.inferred ? " (inferred)" : ""}` },
+            { title: "Ranks", value: (it) => it.ranks, write: count },
+            {
+              title: "Size",
+              value: (it) => it.bytes,
+              write: bytes,
+              lacking: "A size is known only where the calls to NCCL were seen.",
+            },
+            { title: "Count", value: (it) => it.count, write: count },
+            { title: "Waiting", value: (it) => it.wait_ns, write: duration, bar: "waiting" },
+            { title: "Transfer", value: (it) => it.transfer_ns, write: duration, bar: "transfer" },
+            {
+              title: "Bus bandwidth",
+              value: (it) => it.bus_gb_per_s,
+              write: (it) => `${Number(it.toPrecision(3))} GB/s`,
+              lacking:
+                "There is no bandwidth without a size, or for a group of operations that share one kernel.",
+            },
+          ],
+          { mostRows: most_rows.nccl },
+        ),
+        nccl.some((it) => it.inferred) &&
+          el("p", "about", "An inferred collective's kernels were matched by their names and order alone."),
       ),
   ];
 }

@@ -18,7 +18,7 @@ const METHODS: Partial<Record<string, string>> = {
 const MANY_NODES = 8;
 
 export function quality(run: Run): Child[] {
-  const { trust, nodes, steps, step } = run.content.report;
+  const { trust, nodes, steps, step, sampling_notes } = run.content.report;
   const figure = (name: string, value: string) => el("div", "", el("b", "", value), name);
   const chart = () =>
     bars({
@@ -45,7 +45,7 @@ export function quality(run: Run): Child[] {
           trust.clock_bound_ns === null ? "unknown" : `≤ ${duration(trust.clock_bound_ns)}`,
         ),
       ),
-      ...trust.warnings.map((it) => el("p", "warning", it)),
+      ...[...trust.warnings, ...sampling_notes].map((it) => el("p", "warning", it)),
     ),
     nodes.length > 0 &&
       card(
@@ -61,7 +61,7 @@ export function quality(run: Run): Child[] {
             { title: "Offset", value: (it) => it.clock.offset_ns, write: duration },
             { title: "Drift", value: (it) => it.clock.drift_ppm, write: (it) => `${it.toFixed(2)} ppm` },
           ],
-          8,
+          { firstRows: 8 },
         ),
       ),
     steps.length > 1 &&

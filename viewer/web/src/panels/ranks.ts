@@ -91,7 +91,7 @@ export function rankTable(run: Run): Child {
         value: (it) => it.last_call,
       },
     ],
-    8,
+    { firstRows: 8 },
   );
   return (
     ranks.length > 0 &&

@@ -5,39 +5,49 @@ import type { Run } from "../data/run";
 import { type Child, el } from "../dom";
 import { ofFinding, toAddress } from "../timeline/view";
 import { beside, card } from "../widgets/card";
-import { count, counted, duration, percent, spaced } from "../words";
+import { capitalised, count, counted, duration, percent, spaced } from "../words";
 import { account } from "./account";
 import { efficiency } from "./efficiency";
 import { heatMap } from "./heat";
 import { iterations } from "./iterations";
 import { openmp } from "./openmp";
 import { rankBars, rankTable } from "./ranks";
+import { roles } from "./roles";
+
+/** More would push the findings off the first screen. */
+const MOST_WARNINGS = 3;
 
 export function summary(run: Run): Child[] {
   const { verdict, report } = run.content;
-  const { warnings } = report.trust;
   const isStuck = report.findings.some((it) => it.kind === "hang");
   return [
     report.ending && el("p", "ending", report.ending.text),
     report.stopped && el("p", "ending", report.stopped.text),
     el("p", "verdict", verdict),
-    warnings.length > 0 &&
-      el(
-        "a",
-        { className: "warning", href: "#quality" },
-        `${counted(warnings.length, "warning")} about the data: ${warnings[0] ?? ""}`,
-      ),
-    account(report),
+    ...warnings(run),
+    account(run),
     report.findings.length > 0 && el("ol", "findings", ...report.findings.map((it) => finding(run, it))),
     !isStuck &&
       report.positions.length > 0 &&
       card("Where the ranks were", "", ...report.positions.map((it) => el("p", "", it))),
     beside(efficiency(report), rankBars(run)),
-    openmp(report),
+    roles(run),
+    openmp(run.content),
     heatMap(run),
     iterations(run),
     rankTable(run),
     extent(run),
+  ];
+}
+
+/** What is missing altogether comes first, and all of it. */
+function warnings({ content: { absences, report } }: Run): Child[] {
+  const others = report.trust.warnings.filter((it) => !absences.includes(it));
+  const shown = [...absences, ...others.slice(0, Math.max(MOST_WARNINGS - absences.length, 0))];
+  const left = absences.length + others.length - shown.length;
+  const more = left > 0 && el("a", { href: "#quality" }, `${counted(left, "more warning")} about the data →`);
+  return [
+    shown.length > 0 && el("div", "warning", ...shown.map((it) => el("p", "", `${capitalised(it)}.`)), more),
   ];
 }
 
@@ -47,28 +57,27 @@ function finding(run: Run, it: Finding): HTMLElement {
       ? `for ${duration(it.saving_ns)}`
       : `a fix saves about ${duration(it.saving_ns)} (${percent(it.saving_share)})`;
   const isShown = it.step === run.content.report.step;
-  const link = el(
+  const elsewhere = [
+    `in step ${it.step}, which `,
+    el("code", "", `rankscope view --step ${it.step}`),
+    " shows",
+  ];
+  const heading = el(
     "a",
-    isShown ? { href: toAddress(run, ofFinding(run, it)) } : "",
-    el(
-      "div",
-      "heading",
-      el("b", "", spaced(it.kind).replace("gpu", "GPU")),
-      it.saving_ns > 0 && el("span", "", saving),
-      isShown
-        ? el("span", "go", it.worst ? "See the worst instance →" : "See the timeline →")
-        : el(
-            "span",
-            "",
-            `in step ${it.step}, which `,
-            el("code", "", `rankscope view --step ${it.step}`),
-            " shows",
-          ),
-    ),
+    { className: "heading", ...(isShown && { href: toAddress(run, ofFinding(run, it)) }) },
+    el("b", "", spaced(it.kind).replace("gpu", "GPU")),
+    it.saving_ns > 0 && el("span", "", saving),
+    isShown
+      ? el("span", "go", it.worst ? "See the worst instance →" : "See the timeline →")
+      : el("span", "", ...elsewhere),
+  );
+  return el(
+    "li",
+    "",
+    heading,
     el("p", "", it.text),
     it.next_step && el("p", "next", el("b", "", "Next: "), it.next_step),
   );
-  return el("li", "", link);
 }
 
 /** What the file leaves out of a large run. */

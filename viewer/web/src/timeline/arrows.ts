@@ -1,8 +1,9 @@
 // Arrows for messages, from a launch to its GPU work, and from a late rank to the one that waits.
 
-import { type EventLane, eventLanes, isMessagePassing } from "../data/lanes";
-import { eachSlice } from "../data/run";
+import { type EventLane, eventLanes, eventLane, isLaunch, isMessagePassing } from "../data/lanes";
+import { type Found, eachSlice } from "../data/run";
 import { type Hue, colour } from "../theme";
+import { clamp } from "../words";
 import type { Hit, Scene } from "./scene";
 
 /** More of one sort than this would hide the events, and only the selected event's are drawn. */
@@ -19,11 +20,12 @@ interface End {
 
 type Arrow = [from: End, to: End];
 
-/** Returns whether some were left out for being too many. */
+/** `partner` is the other end of the selected event's launch. Returns whether some were left out for being too many. */
 export function paintArrows(
   context: CanvasRenderingContext2D,
   scene: Scene,
   selected: Hit | undefined,
+  partner: Found | null,
 ): boolean {
   const isOwn = (end: End) =>
     end.rank === selected?.rank.rank &&
@@ -41,9 +43,15 @@ export function paintArrows(
     const distinct = new Map(all?.map((arrow) => [place(arrow), arrow]));
     for (const arrow of distinct.values()) paint(context, scene, arrow, "text", 1);
     context.globalAlpha = 1;
-    const near =
-      selected?.slice.folded === 0 ? sort(scene, selected.slice.start, selected.slice.end, selected) : [];
-    for (const arrow of near?.filter((it) => it.some(isOwn)) ?? []) paint(context, scene, arrow, "text", 2);
+  }
+  const near = selected ? messages(scene, selected.slice.start, selected.slice.end, selected) : [];
+  for (const arrow of near?.filter((it) => it.some(isOwn)) ?? []) paint(context, scene, arrow, "text", 2);
+  if (selected && partner) {
+    const [own, other] = [{ ...selected.slice, lane: selected.lane.lane }, partner].map(({ lane, start }) => {
+      const isOnGpu = eventLane(selected.rank, lane)?.isOnGpu ?? false;
+      return { rank: partner.rank, time: start, has: (it: EventLane) => it.lane === lane, isOnGpu };
+    }) as Arrow;
+    paint(context, scene, own.isOnGpu ? [other, own] : [own, other], "text", 2);
   }
   for (const { peer, end } of selected ? scene.waitsIn(selected) : []) {
     if (!selected || peer === null) continue;
@@ -84,32 +92,25 @@ function messages(scene: Scene, from: number, to: number, own?: Hit): Arrow[] | 
   return arrows;
 }
 
-function launches(scene: Scene, from: number, to: number, own?: Hit): Arrow[] | null {
+function launches(scene: Scene, from: number, to: number): Arrow[] | null {
   const arrows: Arrow[] = [];
-  if (own?.slice.correlation === 0) return arrows;
   for (const { rank, isOpen } of scene.shown()) {
-    const lanes =
-      isOpen && (!own || own.rank.rank === rank)
-        ? [scene.run.rank(rank) ?? []].flat().flatMap(eventLanes)
-        : [];
-    // The other end may lie out of view.
-    const reach = 10 * (scene.view.to - scene.view.from);
+    const lanes = isOpen ? [scene.run.rank(rank) ?? []].flat().flatMap(eventLanes) : [];
     const [calls, work] = [new Map<number, End>(), new Array<[number, End]>()];
-    const gather = (lane: EventLane, from: number, to: number) => {
+    const gather = (lane: EventLane) => {
       const has = (it: EventLane) => it.lane === lane.lane;
       eachSlice(scene.between(rank, from, to), lane.lane, (slices, row, time) => {
         const correlation = slices.correlations[row] ?? 0;
-        if (correlation === 0 || (own && correlation !== own.slice.correlation)) return;
+        if (correlation === 0) return;
         if (!lane.isOnGpu && !calls.has(correlation))
           calls.set(correlation, { rank, time, has, isOnGpu: false });
         if (lane.isOnGpu && work.length <= MAX_ARROWS)
           work.push([correlation, { rank, time, has, isOnGpu: true }]);
       });
     };
-    for (const lane of lanes.filter((it) => it.isOnGpu)) gather(lane, from, own ? to + reach : to);
+    for (const lane of lanes.filter((it) => it.isOnGpu)) gather(lane);
     if (arrows.length + work.length > MAX_ARROWS) return null;
-    const isCall = ({ kind }: EventLane) => work.length > 0 && (kind === "cuda_api" || kind === "nccl");
-    for (const lane of lanes.filter(isCall)) gather(lane, own ? from - reach : from, to);
+    for (const lane of work.length > 0 ? lanes.filter(isLaunch) : []) gather(lane);
     for (const [correlation, end] of work) {
       const call = calls.get(correlation);
       if (call) arrows.push([call, end]);
@@ -123,8 +124,10 @@ function paint(context: CanvasRenderingContext2D, scene: Scene, arrow: Arrow, hu
   if (!source || !target) return;
   // Near the edges that face each other, so that it does not strike the names out.
   const side = 0.4 * Math.sign(target[0] - source[0]);
-  const from = { x: scene.x(arrow[0].time), y: source[0] + source[1] * (0.5 + side) };
-  const to = { x: scene.x(arrow[1].time), y: target[0] + target[1] * (0.5 - side) };
+  // A canvas draws nothing that is millions of pixels long.
+  const x = (time: number) => clamp(scene.x(time), -20 * scene.width, 20 * scene.width);
+  const from = { x: x(arrow[0].time), y: source[0] + source[1] * (0.5 + side) };
+  const to = { x: x(arrow[1].time), y: target[0] + target[1] * (0.5 - side) };
   const angle = Math.atan2(to.y - from.y, to.x - from.x);
   Object.assign(context, { strokeStyle: colour(hue), fillStyle: colour(hue), lineWidth: width });
   context.beginPath();

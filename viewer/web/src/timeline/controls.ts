@@ -1,6 +1,6 @@
 // What the pointer, the keyboard and the search box can do with the timeline.
 
-import type { Run } from "../data/run";
+import type { Found, Run } from "../data/run";
 import type { Scene } from "./scene";
 import type { View } from "./view";
 
@@ -11,7 +11,10 @@ export interface Controls {
   isSelecting: boolean;
   scene(): Scene;
   change(part: Partial<View>): void;
+  scrollTo(rank: number, lane?: number): void;
   reveal(rank: number, lane?: number): void;
+  select(found: Found): void;
+  zoom(factor: number, x?: number): void;
   zoomToSelection(): void;
   say(message: string): void;
   during(task: Promise<unknown>): void;

@@ -1,13 +1,13 @@
 // What is said about the event under the pointer, the selected one, and a selected span.
 
 import type { NameTotal } from "../data/content";
-import { KIND_NAMES } from "../data/lanes";
+import { KIND_NAMES, isSampled } from "../data/lanes";
 import type { Run } from "../data/run";
 import { type Child, el } from "../dom";
 import { table } from "../widgets/table";
-import { bytes, count, counted, duration, exactly, percent, ranges, spaced } from "../words";
-import { readings } from "./paint";
-import { COUNTERS, laneLabel } from "./rows";
+import { bytes, capitalised, count, counted, duration, exactly, percent, ranges, spaced } from "../words";
+import { readings } from "./counters";
+import { laneLabel } from "./rows";
 import type { Hit, Scene } from "./scene";
 import type { Span } from "./view";
 
@@ -18,20 +18,19 @@ export function hint(scene: Scene, x: number, y: number): string[] {
     const value = readings(scene, row)
       .filter(([time]) => time <= scene.time(x))
       .at(-1)?.[1];
-    return value == null ? [] : [row.label, COUNTERS[row.counter]?.write(value) ?? ""];
+    return value == null ? [] : [row.label, row.counter.write(value)];
   }
   const hit = scene.hit(x, y);
   if (!hit) return [];
-  const { name, start, end, folded, share } = hit.slice;
+  const { name, start, end, folded, share, calls, site } = hit.slice;
   if (folded > 0) {
-    const busy = `${percent(share)} of ${duration(end - start)}`;
-    return [`${count(folded + 1)} events, such as ${scene.run.string(name)}`, busy];
+    const which = hit.lane.stack ? "Short stays in functions" : `${count(folded + 1)} events`;
+    return [`${which}, such as ${scene.run.string(name)}`, `${percent(share)} of ${duration(end - start)}`];
   }
-  return [
-    scene.run.string(name),
-    duration(end - start),
-    ...waits(scene, hit).map((it) => `waiting ${it.words}`),
-  ];
+  const figures = hit.lane.stack
+    ? [scene.run.string(site), `about ${duration(end - start)}, from ${counted(calls, "sample")}`]
+    : [duration(end - start), ...waits(scene, hit).map((it) => `waiting ${it.words}`)];
+  return [scene.run.string(name), ...figures.filter(Boolean)];
 }
 
 function waits(scene: Scene, hit: Hit): { ns: number; words: string }[] {
@@ -42,25 +41,39 @@ function waits(scene: Scene, hit: Hit): { ns: number; words: string }[] {
   });
 }
 
+type Field = [name: string, value: string | null | undefined];
+
 export function describeEvent(scene: Scene, hit: Hit): Child[] {
   const [{ rank, lane, slice }, { run }] = [hit, scene];
   const length = slice.end - slice.start;
   const own = waits(scene, hit);
-  const gpu = run.content.gpus.find((it) => it.device === lane.track[2]);
-  const fields: [string, string | null | undefined][] = [
-    ["Duration", exactly(length) + (slice.isUnfinished ? ", and still going when the data ends" : "")],
-    ["Start", exactly(slice.start)],
-    ["Where", `rank ${rank.rank} on ${rank.node}, ${laneLabel(rank, lane)}`],
-    ["Kind", KIND_NAMES[lane.kind]],
-    ...own.slice(0, 4).map((it): [string, string] => ["Waiting", it.words]),
-    ["Transfer", own.length > 0 ? duration(length - own.reduce((sum, it) => sum + it.ns, 0)) : null],
+  const ofFunction: Field[] = [
+    ["Samples", `${count(slice.calls)}. Each end is known to within one, and it may be several calls.`],
+    ["Mostly at", run.string(slice.site)],
+    ["Called from", lane.stack && scene.callersOf(hit).join(" > ")],
+  ];
+  const ofEvent: Field[] = [
+    ...own.slice(0, 4).map((it): Field => ["Waiting", it.words]),
+    [
+      "Transfer",
+      own.length > 0 && !slice.isUnfinished
+        ? duration(length - own.reduce((sum, it) => sum + it.ns, 0))
+        : null,
+    ],
     ["Calls", slice.calls > 1 ? `${count(slice.calls)} polls` : null],
     ["Size", slice.bytes === null ? null : bytes(slice.bytes)],
     ["Peer", slice.peer === null ? null : `rank ${slice.peer}`],
     ["Tag", slice.tag?.toString()],
     ["Called from", run.string(slice.site)],
-    ["GPU", gpu?.name],
-    ...extras(run.string(slice.details)),
+    ["GPU", run.gpu(lane.device)?.name],
+    ...extras(run.detailsOf(slice.details)),
+  ];
+  const fields: Field[] = [
+    ["Duration", exactly(length) + (slice.isUnfinished ? ", and still going when the data ends" : "")],
+    ["Start", exactly(slice.start)],
+    ["Where", `rank ${rank.rank} on ${rank.node}, ${laneLabel(rank, lane)}`],
+    ["Kind", KIND_NAMES[lane.kind]],
+    ...(lane.stack ? ofFunction : ofEvent),
   ];
   const given = fields.filter(([, value]) => value);
   const list = el(
@@ -71,25 +84,20 @@ export function describeEvent(scene: Scene, hit: Hit): Child[] {
   return [el("h3", "name", run.string(slice.name)), list];
 }
 
-function extras(json: string): [string, string][] {
-  try {
-    const write = (name: string, value: unknown) => {
-      if (typeof value === "number" && /bytes|memory/.test(name)) return bytes(value);
-      if (typeof value === "number" && name.endsWith("_ns")) return duration(value);
-      if (Array.isArray(value) && value.every(Number.isFinite) && /^(grid|block|cluster)/.test(name))
-        return value.join(" × ");
-      return typeof value === "string" ? value : JSON.stringify(value);
-    };
-    const label = (name: string) =>
-      spaced(name.replace(/_(bytes|ns)$/, "")).replace(/^./, (it) => it.toUpperCase());
-    return Object.entries(JSON.parse(json) as object).map(([name, value]) => [
-      label(name),
-      write(name, value),
-    ]);
-  } catch {
-    // It is empty, or was cut for its length.
-    return [["Details", json]];
-  }
+/** An event's details, whatever fields they have. */
+function extras(fields: object): Field[] {
+  const label = (name: string) => spaced(name.replace(/_(bytes|ns)$/, "")).replace("nccl", "NCCL");
+  const write = (name: string, value: unknown): string => {
+    if (typeof value === "number")
+      return /bytes|memory/.test(name) ? bytes(value) : name.endsWith("_ns") ? duration(value) : `${value}`;
+    if (typeof value === "string") return value;
+    if (Array.isArray(value))
+      return value.map((it) => write("", it)).join(/^(grid|block|cluster)/.test(name) ? " × " : ", ");
+    if (typeof value !== "object" || value === null) return value ? "yes" : "";
+    const parts = extras(value).filter(([, words]) => words);
+    return parts.map((field) => field.join(": ")).join("; ");
+  };
+  return Object.entries(fields).map(([name, value]) => [capitalised(label(name)), write(name, value)]);
 }
 
 export function spanTitle({ from, to, ranks }: Span): Child {
@@ -103,10 +111,16 @@ export function describeTotals(run: Run, span: Span, totals: NameTotal[] | null)
   const all = (span.to - span.from) * span.ranks.length;
   return table(totals, [
     { title: "Name", value: (it) => run.nameOf(it) },
-    { title: "Kind", value: (it) => (it.kind ? KIND_NAMES[it.kind] : "wait") },
-    { title: "Count", value: (it) => it.count, write: count },
+    { title: "Kind", value: (it) => KIND_NAMES[it.kind] },
+    {
+      title: "Count",
+      value: (it) => (isSampled(it.kind) ? null : it.count),
+      write: count,
+      lacking:
+        "Functions are sampled, so they have no count, and their times are estimates that include their callees.",
+    },
     { title: "Time within the span", value: (it) => it.time_ns, write: duration, bar: "useful" },
     { title: "Share of the ranks' time", value: (it) => it.time_ns / all, write: percent },
-    { title: "Longest", value: (it) => it.longest[0], write: duration },
+    { title: "Longest within it", value: (it) => it.longest[0], write: duration },
   ]);
 }

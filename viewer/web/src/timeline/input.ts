@@ -10,12 +10,6 @@ import { around, wholeRun, within } from "./view";
 /** A pointer that moves less than this many pixels has clicked. */
 const SLOP = 4;
 
-function zoom(timeline: Controls, factor: number, x: number): void {
-  const { from, to } = timeline.view;
-  const pivot = from + ((to - from) * x) / timeline.scene().width;
-  timeline.change(within(timeline.run, pivot - (pivot - from) * factor, pivot + (to - pivot) * factor));
-}
-
 function pan(timeline: Controls, pixels: number): void {
   const shift = pixels * timeline.scene().nsPerPixel;
   timeline.change(within(timeline.run, timeline.view.from + shift, timeline.view.to + shift));
@@ -50,10 +44,11 @@ export function listen(
     if (event.shiftKey) pan(timeline, (event.deltaX + event.deltaY) * pixels);
     else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(timeline, event.deltaX * pixels);
     else
-      zoom(timeline, 2 ** clamp((event.deltaY * pixels) / (event.ctrlKey ? 60 : 200), -2, 2), event.offsetX);
+      timeline.zoom(2 ** clamp((event.deltaY * pixels) / (event.ctrlKey ? 60 : 200), -2, 2), event.offsetX);
   };
   for (const element of [canvas, axis]) element.addEventListener("wheel", onWheel, { passive: false });
   canvas.addEventListener("pointermove", (event) => {
+    if (event.pointerType === "touch") return;
     pointerX = event.offsetX;
     showTip(event, event.buttons ? [] : hint(timeline.scene(), event.offsetX, event.offsetY));
   });
@@ -65,26 +60,41 @@ export function listen(
     const slice = timeline.scene().hit(event.offsetX, event.offsetY)?.slice;
     if (slice) timeline.change(around(timeline.run, slice.start, slice.end, 0.5));
   };
-  onDrag(canvas, (down) =>
-    down.shiftKey ? selecting(timeline, down, false) : panning(timeline, down, scroller),
-  );
+  const isPinching = listenForPinch(timeline, canvas);
+  onDrag(canvas, (down) => {
+    const follow = down.shiftKey ? selecting(timeline, down, false) : panning(timeline, down, scroller);
+    return (event, isOver) => (isPinching() ? undefined : follow(event, isOver));
+  });
+  // An event's figures come with its selection. A counter has none, and a finger does not hover.
+  canvas.onclick = (event) => {
+    const scene = timeline.scene();
+    if (scene.rowAt(event.offsetY)?.type === "counter")
+      showTip(event, hint(scene, event.offsetX, event.offsetY));
+  };
   onDrag(axis, (down) => (down.offsetY < MAP_HEIGHT ? moving(timeline) : selecting(timeline, down, true)));
 
   document.addEventListener("keydown", (event) => {
-    const isTyping = event.target instanceof HTMLInputElement && event.target.type === "search";
-    if (!timeline.element.isConnected || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-    const { width } = timeline.scene();
+    const isOwn = (selector: string) => event.target instanceof Element && event.target.closest(selector);
+    const isTaken = isOwn(".search input, .suggestions") ?? (event.key === " " && isOwn("button, input"));
+    if (!timeline.element.isConnected || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
+    const { width, height } = timeline.scene();
+    const turn = (pages: number) => () => scroller.scrollBy(0, pages * (height - 40));
     const { from, to } = wholeRun(timeline.run);
     const actions: Partial<Record<string, () => void>> = {
       // By their place on the keyboard, whatever its layout.
-      KeyW: () => zoom(timeline, 2 / 3, pointerX ?? width / 2),
-      KeyS: () => zoom(timeline, 3 / 2, pointerX ?? width / 2),
+      KeyW: () => timeline.zoom(2 / 3, pointerX),
+      KeyS: () => timeline.zoom(3 / 2, pointerX),
       KeyA: () => pan(timeline, -width / 8),
       KeyD: () => pan(timeline, width / 8),
       ArrowLeft: () => pan(timeline, -width / 8),
       ArrowRight: () => pan(timeline, width / 8),
       ArrowUp: () => scroller.scrollBy(0, -60),
       ArrowDown: () => scroller.scrollBy(0, 60),
+      PageUp: turn(-1),
+      PageDown: turn(1),
+      Space: turn(event.shiftKey ? -1 : 1),
+      Home: () => scroller.scrollTo(0, 0),
+      End: () => scroller.scrollTo(0, scroller.scrollHeight),
       f: () => timeline.zoomToSelection(),
       "0": () => timeline.change({ from, to }),
       "/": () => timeline.element.querySelector("input")?.focus(),
@@ -96,6 +106,25 @@ export function listen(
     hideTip();
     action();
   });
+}
+
+/** Two fingers zoom. Returns what tells whether a gesture has had two. */
+function listenForPinch(timeline: Controls, canvas: HTMLElement): () => boolean {
+  const fingers = new Map<number, number>();
+  let hasHadTwo = false;
+  canvas.addEventListener("pointerdown", (event) => {
+    if (event.isPrimary) fingers.clear();
+    hasHadTwo = fingers.set(event.pointerId, event.offsetX).size > 1;
+  });
+  canvas.addEventListener("pointermove", ({ pointerId, offsetX }) => {
+    const [was, other] = [fingers.get(pointerId), [...fingers].find(([id]) => id !== pointerId)?.[1]];
+    if (was === undefined) return;
+    fingers.set(pointerId, offsetX);
+    if (other !== undefined)
+      timeline.zoom((Math.abs(was - other) + SLOP) / (Math.abs(offsetX - other) + SLOP), other);
+  });
+  canvas.addEventListener("pointerup", (event) => fingers.delete(event.pointerId));
+  return () => hasHadTwo;
 }
 
 /** Drags the picture, or else selects what was clicked. */

@@ -4,6 +4,7 @@
 import { contextOf } from "../dom";
 import { type EventLane, GPU_PATH, GPU_WAITS, HOST_PATH, HOST_WAITS } from "../data/lanes";
 import { type Hue, type Pixel, mix, pixel, shade } from "../theme";
+import { Cover } from "./cover";
 import type { Row } from "./rows";
 import type { Scene } from "./scene";
 
@@ -15,7 +16,8 @@ const PATH_PIXELS = 3;
 /** From one stripe to the next. */
 const HATCH = 6;
 
-export function hueOf({ kind, isCommunication }: EventLane): Hue {
+export function hueOf({ kind, isCommunication, stack }: EventLane): Hue {
+  if (stack) return "code";
   if (isCommunication || kind === "nccl") return "transfer";
   if (kind === "kernel" || kind === "openacc") return "compute";
   if (kind === "memcpy" || kind === "memset") return "copy";
@@ -30,7 +32,13 @@ export function colourer(
 ): (name: number) => Pixel {
   const [base, known] = [pixel(hueOf(lane)), new Map<number, Pixel>()];
   const choose = (name: number) => {
-    const own = isShaded && !lane.isCommunication ? shade(base, run.string(name)) : base;
+    // A name in brackets is a state, such as sleep, and no function.
+    const isState = lane.stack && run.string(name).startsWith("[");
+    const own = isState
+      ? pixel("useful")
+      : isShaded && !lane.isCommunication
+        ? shade(base, run.string(name))
+        : base;
     return isMatch?.(name) === false ? mix(pixel("surface"), own, DIMMED) : own;
   };
   if (!isShaded && !isMatch) return () => base;
@@ -39,60 +47,6 @@ export function colourer(
     if (own === undefined) known.set(name, (own = choose(name)));
     return own;
   };
-}
-
-/** For each column: how much of it one sort of activity covers, and the colour of its largest part. */
-class Cover {
-  readonly shares: Float32Array;
-  readonly colours: Uint32Array;
-  private readonly largest: Float32Array;
-  isEmpty = true;
-
-  constructor(private readonly scene: Scene) {
-    this.shares = new Float32Array(scene.width);
-    this.colours = new Uint32Array(scene.width);
-    this.largest = new Float32Array(scene.width);
-  }
-
-  clear(): void {
-    if (this.isEmpty) return;
-    this.shares.fill(0);
-    this.largest.fill(0);
-    this.isEmpty = true;
-  }
-
-  addLane(
-    rank: number,
-    lane: number,
-    colourOf: (name: number) => Pixel,
-    isMatch?: (name: number) => boolean,
-  ): void {
-    for (const { chunk, from, to } of this.scene.segments(rank)) {
-      const slices = chunk.lane(lane);
-      slices?.each(from, to, (row, start, end) => {
-        const name = slices.names[row] ?? 0;
-        // What is searched for shows even where something longer shares its column.
-        const weight = isMatch?.(name) ? 1e12 : 1;
-        this.add(Math.max(start, from), Math.min(end, to), slices.shares[row] ?? 0, colourOf(name), weight);
-      });
-    }
-  }
-
-  add(start: number, end: number, share: number, colour: Pixel, weight = 1): void {
-    const { scene, shares, largest } = this;
-    const left = Math.max(scene.x(start), 0);
-    const right = Math.min(scene.x(end), scene.width);
-    this.isEmpty = false;
-    for (let x = Math.floor(left); x <= right && x < scene.width; x++) {
-      // An event of no length still leaves a trace.
-      const part = (Math.min(right, x + 1) - Math.max(left, x)) * share + 1e-9;
-      shares[x] = (shares[x] ?? 0) + part;
-      if (part * weight > (largest[x] ?? 0)) {
-        largest[x] = part * weight;
-        this.colours[x] = colour;
-      }
-    }
-  }
 }
 
 export class Raster {
@@ -158,14 +112,16 @@ class Painter {
       const useful = mix(this.hues.surface, pixel("useful"), scene.isMatch ? DIMMED : 1);
       for (const { from, to } of scene.segments(rank)) {
         const [start, end] = [Math.max(from, row.rank.start), Math.min(to, row.rank.end)];
-        if (start < end) covers.rest.add(start, end, 1, useful);
+        if (start < end) covers.rest.add(start, end, 1, useful, 1e-6);
       }
+      if (row.type === "rank" && row.top)
+        covers.rest.addLane(rank, row.top.lane, colourer(scene, row.top, true), scene.isMatch);
     }
     const [top, height] = scene.bandOf(row, isOnGpu);
     for (let x = 0; x < scene.width; x++) this.column(x, top, height, isSummary);
   }
 
-  /** From the bottom: waiting, transfer, work, copies, and the host's time outside MPI. */
+  /** From the bottom: waiting, transfer, work, copies, and the host's time outside MPI in its top function's colour. */
   private column(x: number, top: number, height: number, isSummary: boolean): void {
     const { waits, path, transfer, work, copy, rest } = this.covers;
     const communication = transfer.shares[x] ?? 0;
@@ -181,12 +137,12 @@ class Painter {
     const strength = this.scene.view.path ? DIMMED + (1 - DIMMED) * onPath : 1;
 
     const bottom = top + height;
-    const waitingColour = this.scene.isMatch ? (transfer.colours[x] ?? 0) : this.hues.waiting;
+    const waitingColour = this.scene.isMatch ? (transfer.marks[x] ?? 0) : this.hues.waiting;
     let y = this.fill(x, bottom, bottom - waiting * scale * height, waitingColour, strength, true);
-    y = this.fill(x, y, bottom - communication * scale * height, transfer.colours[x] ?? 0, strength);
-    y = this.fill(x, y, bottom - (communication + working) * scale * height, work.colours[x] ?? 0, strength);
-    y = this.fill(x, y, bottom - busy * scale * height, copy.colours[x] ?? 0, strength);
-    this.fill(x, y, bottom - alive * height, rest.colours[x] ?? 0, strength);
+    y = this.fill(x, y, bottom - communication * scale * height, transfer.marks[x] ?? 0, strength);
+    y = this.fill(x, y, bottom - (communication + working) * scale * height, work.marks[x] ?? 0, strength);
+    y = this.fill(x, y, bottom - busy * scale * height, copy.marks[x] ?? 0, strength);
+    this.fill(x, y, bottom - alive * height, rest.marks[x] ?? 0, strength);
     if (isSummary && onPath > 0.01) this.fill(x, top + PATH_PIXELS, top, this.hues.path, 0.3 + 0.7 * onPath);
   }
 

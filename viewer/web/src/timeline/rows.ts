@@ -1,31 +1,35 @@
-// The timeline's rows: nodes, their ranks, and in an open rank its threads, streams and counters.
+// The timeline's rows: nodes, their ranks, and in an open rank its stacks, threads, streams and counters.
 
-import type { Kind, Rank } from "../data/content";
+import type { Rank, Sort } from "../data/content";
 import { type EventLane, KIND_NAMES, eventLanes, isMessagePassing } from "../data/lanes";
 import type { Run } from "../data/run";
-import { bytes } from "../words";
-
-/** In the order of a chunk's values. `limit` is the GPU's property that is the top of the scale. */
-export const COUNTERS = [
-  { name: "utilisation", limit: "", least: 100, write: (it: number) => `${it}%` },
-  { name: "memory", limit: "memory_bytes", least: 1, write: bytes },
-  { name: "power", limit: "power_limit_mw", least: 1, write: (it: number) => `${Math.round(it / 1000)} W` },
-  { name: "clock", limit: "max_clock_mhz", least: 1, write: (it: number) => `${it} MHz` },
-  { name: "temperature", limit: "", least: 100, write: (it: number) => `${it} °C` },
-];
+import { counted } from "../words";
+import { type Counter, countersOf } from "./counters";
 
 /** From the outside in, as calls nest. */
-const KIND_ORDER: Kind[] = ["range", "openacc", "mpi", "gloo", "nccl", "cuda_api"];
-const HEIGHTS = { node: 16, rank: 18, rankWithGpu: 24, lanes: 17, counter: 19 };
+const KIND_ORDER: Sort[] = [
+  "function",
+  "thread_function",
+  "range",
+  "openacc",
+  "mpi",
+  "gloo",
+  "nccl",
+  "cuda_api",
+];
+const HEIGHTS = { node: 16, rank: 18, rankWithGpu: 24, lanes: 17, frame: 16, counter: 19 };
 /** Up to so many ranks leave room for higher rows. */
 const FEW = 12;
 const ROOMY = { ...HEIGHTS, rank: 32, rankWithGpu: 32 };
 
 type What =
   | { type: "node" }
-  | { type: "rank"; host: EventLane[]; gpu: EventLane[] }
-  | { type: "lanes"; lanes: EventLane[] }
-  | { type: "counter"; device: number; counter: number };
+  /** `top` is the lane of the main thread's top function. */
+  | { type: "rank"; host: EventLane[]; gpu: EventLane[]; top: EventLane | undefined }
+  /** A thread's first row of functions has the key by which its stack is opened. */
+  | { type: "lanes"; lanes: EventLane[]; stack?: { key: string; isOpen: boolean } }
+  | { type: "counter"; counter: Counter }
+  | { type: "note" };
 
 export type Row = What & { rank: Rank; label: string; y: number; height: number };
 
@@ -34,7 +38,17 @@ export interface RowChoice {
   /** Only these ranks, in this order. */
   only: number[] | null;
   open: Set<number>;
+  /** The threads whose stacks are not as they start: the main one's open, and the others' closed. */
+  flipped: Set<string>;
   counters: boolean;
+}
+
+export function stackKey(rank: number, thread: number): string {
+  return `${rank}_${thread}`;
+}
+
+export function isStackOpen({ flipped }: RowChoice, rank: number, thread: number): boolean {
+  return (thread === 0) !== flipped.has(stackKey(rank, thread));
 }
 
 export class Rows {
@@ -44,7 +58,6 @@ export class Rows {
   private readonly places = new Map<number, number>();
 
   constructor(run: Run, view: RowChoice) {
-    const hasReadings = new Set(run.content.gpus.filter((it) => it.has_readings).map((it) => it.device));
     const heights = (view.only ?? run.content.ranks).length <= FEW ? ROOMY : HEIGHTS;
     let node: string | undefined;
     for (const rank of view.only?.flatMap((it) => run.rank(it) ?? []) ?? byNode(run.content.ranks)) {
@@ -56,14 +69,15 @@ export class Rows {
         type: "rank",
         host,
         gpu,
+        top: lanes.find(({ stack }) => stack?.isTop && stack.thread === 0),
       });
       if (!view.open.has(rank.rank)) continue;
-      this.addLanes(rank, lanes);
-      for (const device of view.counters ? rank.devices.filter((it) => hasReadings.has(it)) : []) {
-        for (const [counter, { name }] of COUNTERS.entries()) {
-          this.add(rank, `GPU ${device} ${name}`, HEIGHTS.counter, { type: "counter", device, counter });
-        }
-      }
+      this.addLanes(rank, lanes, view);
+      const { left_out } = rank.layout.threads;
+      if (left_out > 0)
+        this.add(rank, `${counted(left_out, "thread")} not shown`, HEIGHTS.frame, { type: "note" });
+      for (const counter of view.counters ? countersOf(run, rank) : [])
+        this.add(rank, counter.label, HEIGHTS.counter, { type: "counter", counter });
       this.height += 5;
     }
   }
@@ -96,10 +110,13 @@ export class Rows {
     return this.all[place];
   }
 
-  private addLanes(rank: Rank, lanes: EventLane[]): void {
-    const order = ({ track: [kind, thread, device, stream], depth }: EventLane) =>
+  private addLanes(rank: Rank, all: EventLane[], view: RowChoice): void {
+    const lanes = all.filter(
+      ({ stack }) => !stack || stack.isTop !== isStackOpen(view, rank.rank, stack.thread),
+    );
+    const order = ({ kind, thread, device, stream, depth }: EventLane) =>
       device === null
-        ? [0, thread === rank.pid ? -1 : (thread ?? 0), KIND_ORDER.indexOf(kind), depth]
+        ? [0, thread === mainThread(rank) ? -1 : (thread ?? 0), KIND_ORDER.indexOf(kind), depth]
         : [1, device, stream ?? 0, depth];
     const compare = (a: EventLane, b: EventLane) => {
       const theirs = order(b);
@@ -109,14 +126,20 @@ export class Rows {
           .find((it) => it !== 0) ?? 0
       );
     };
-    const threads = new Set(lanes.filter((it) => !it.isOnGpu).map((it) => it.track[1]));
+    const threads = new Set(lanes.filter((it) => !it.isOnGpu).map((it) => it.thread));
     for (const lane of [...lanes].sort(compare)) {
       const last = this.all.at(-1);
       if (last?.type === "lanes" && last.lanes[0] && compare(last.lanes[0], lane) === 0) {
         last.lanes.push(lane);
       } else {
         const label = lane.depth > 0 ? "" : laneLabel(rank, lane, threads.size > 1);
-        this.add(rank, label, HEIGHTS.lanes, { type: "lanes", lanes: [lane] });
+        const stack = label &&
+          lane.stack && { key: stackKey(rank.rank, lane.stack.thread), isOpen: !lane.stack.isTop };
+        this.add(rank, label, HEIGHTS[lane.stack ? "frame" : "lanes"], {
+          type: "lanes",
+          lanes: [lane],
+          ...(stack && { stack }),
+        });
       }
     }
   }
@@ -127,11 +150,24 @@ export class Rows {
   }
 }
 
-export function laneLabel(rank: Rank, { track }: EventLane, hasThreads = true): string {
-  const [kind, thread, device, stream] = track;
+function mainThread(rank: Rank): number {
+  return rank.layout.threads.drawn[0]?.[0] ?? rank.pid;
+}
+
+export function laneLabel(
+  rank: Rank,
+  { kind, thread, device, stream, stack }: EventLane,
+  hasThreads = true,
+): string {
   if (device !== null) return `GPU ${device} stream ${stream ?? 0}`;
-  const what = kind === "mpi" || kind === "openacc" ? KIND_NAMES[kind] : `${KIND_NAMES[kind]}s`;
-  return hasThreads ? `${what}, ${thread === rank.pid ? "main thread" : `thread ${thread ?? 0}`}` : what;
+  const what = stack
+    ? "stack"
+    : kind === "mpi" || kind === "openacc"
+      ? KIND_NAMES[kind]
+      : `${KIND_NAMES[kind]}s`;
+  const name = rank.layout.threads.drawn.find(([id]) => id === thread)?.[1] ?? "";
+  const which = thread === mainThread(rank) ? "main thread" : `${name || "thread"} ${thread ?? 0}`;
+  return hasThreads ? `${what}, ${which}` : what;
 }
 
 /** Nodes in the order of their first ranks, which keeps a node together under a cyclic distribution. */

@@ -3,10 +3,10 @@
 import type { Slice } from "../data/chunk";
 import type { Rank } from "../data/content";
 import { matcher } from "../data/embedded";
-import { type EventLane, GPU_WAITS, HOST_WAITS, eventLane } from "../data/lanes";
-import { type Run, type Segment, type Shown, eachSlice } from "../data/run";
+import { type EventLane, GPU_WAITS, HOST_WAITS, eventLane, eventLanes } from "../data/lanes";
+import { type Position, type Run, type Segment, type Shown, eachSlice } from "../data/run";
 import type { Row, Rows } from "./rows";
-import type { Selected, View } from "./view";
+import type { View } from "./view";
 
 /** How many pixels beside an event still count as on it. */
 const REACH = 3;
@@ -68,33 +68,55 @@ export class Scene {
     return this.rows.between(this.scroll + y, this.scroll + y)[0];
   }
 
-  /** The slice at a point, or else the nearest within reach. */
+  /** The slice at a point, or else the nearest within reach. Between a rank's calls, that is its top function. */
   hit(x: number, y: number): Hit | undefined {
     const row = this.rowAt(y);
     if (row?.type !== "rank" && row?.type !== "lanes") return undefined;
     const isLower = y + this.scroll >= row.y + row.height / 2;
     const lanes = row.type === "lanes" ? row.lanes : isLower && row.gpu.length > 0 ? row.gpu : row.host;
-    const [time, reach] = [this.time(x), REACH * this.nsPerPixel];
-    const segments = this.between(row.rank.rank, time - reach, time + reach);
+    const [time, top] = [this.time(x), row.type === "rank" && lanes === row.host ? row.top : undefined];
+    const found = this.nearest(row.rank, lanes, time);
+    const isOnIt = found && found.slice.start <= time && time <= found.slice.end && found.slice.share > 0.5;
+    return top && !isOnIt ? (this.nearest(row.rank, [top], time) ?? found) : found;
+  }
+
+  /** The functions that have called a sampled one, the outermost first. Empty unless the whole stack is at hand. */
+  callersOf({ rank, lane, slice }: Hit): string[] {
+    const frames = eventLanes(rank).filter(
+      ({ stack }) => stack && stack.thread === lane.stack?.thread && !stack.isTop,
+    );
+    const names = frames.map(
+      (it) => this.nearest(rank, [it], (slice.start + slice.end) / 2)?.slice.name ?? 0,
+    );
+    const depth = lane.stack?.isTop ? Math.max(names.lastIndexOf(slice.name), 0) : lane.depth;
+    return names
+      .slice(0, depth)
+      .map((name) => this.run.string(name))
+      .filter(Boolean);
+  }
+
+  private nearest(rank: Rank, lanes: EventLane[], time: number): Hit | undefined {
+    const reach = REACH * this.nsPerPixel;
+    const segments = this.between(rank.rank, time - reach, time + reach);
     let [best, nearest]: [Hit | undefined, number] = [undefined, Infinity];
     for (const lane of lanes) {
       eachSlice(segments, lane.lane, (slices, at, start, end) => {
         const distance = Math.max(start - time, time - end, 0);
-        if (distance < nearest)
-          [best, nearest] = [{ rank: row.rank, lane, slice: slices.slice(at) }, distance];
+        if (distance < nearest) [best, nearest] = [{ rank, lane, slice: slices.slice(at) }, distance];
       });
     }
     return best;
   }
 
   /** What a selection stands for, if its data is at hand. */
-  resolve(selected: Selected): Hit | undefined {
+  resolve(selected: Position): Hit | undefined {
     const rank = this.run.rank(selected.rank);
     const lane = rank && eventLane(rank, selected.lane);
     if (!lane) return undefined;
     let found: Hit | undefined;
     eachSlice(this.between(rank.rank, selected.start, selected.start), lane.lane, (slices, at, start) => {
-      if (start === selected.start) found = { rank, lane, slice: slices.slice(at) };
+      if (start === selected.start && slices.folded[at] === 0)
+        found = { rank, lane, slice: slices.slice(at) };
     });
     return found;
   }

@@ -1,36 +1,27 @@
 // The timeline panel: it holds the view, draws it, and fetches what that needs.
 
-import { eventLanes, isMessagePassing } from "../data/lanes";
-import type { Run } from "../data/run";
-import { type Child, button, el, fill, surface } from "../dom";
-import type { Hue } from "../theme";
-import { legend } from "../widgets/legend";
+import { eventLane } from "../data/lanes";
+import type { Found, Run } from "../data/run";
+import { el, fill, refill, surface } from "../dom";
+import { replaceAddress } from "../memory";
 import { count, counted, duration, tick } from "../words";
 import { paintArrows } from "./arrows";
 import { AXIS_HEIGHT, MAP_HEIGHT, origin, paintAxis, waitingOverTime } from "./axis";
 import type { Controls } from "./controls";
-import { describeEvent, describeTotals, spanTitle } from "./details";
 import { listen } from "./input";
 import { labels } from "./labels";
 import { paintBackground, paintForeground, paintMarks } from "./paint";
-import { Raster, hueOf } from "./raster";
-import { Rows } from "./rows";
-import { type Hit, Scene } from "./scene";
-import { Search } from "./search";
-import { type View, around, toAddress, wholeRun } from "./view";
+import { Raster } from "./raster";
+import { Rows, isStackOpen, stackKey } from "./rows";
+import { Scene } from "./scene";
+import { Selection } from "./selection";
+import { Toolbar } from "./toolbar";
+import { type View, around, toAddress, wholeRun, within } from "./view";
 
 const HELP =
   "Wheel or W S: zoom · drag or A D: pan · Shift+drag: totals · F: fit the selection · 0: whole run · click a rank to open it";
-const MEANINGS: [Hue, string][] = [
-  ["compute", "compute"],
-  ["waiting", "waiting"],
-  ["transfer", "transfer"],
-  ["copy", "copy"],
-  ["launch", "CUDA call"],
-  ["range", "range"],
-];
-/** Browsers refuse to change the address many times a second. */
-const ADDRESS_DELAY_MS = 150;
+const CUT_OFF =
+  "The server does not answer, so nothing new can be shown. Start “rankscope view” again, and open the address that it prints.";
 const RETRY_MS = 2000;
 
 export class Timeline implements Controls {
@@ -44,89 +35,105 @@ export class Timeline implements Controls {
   private layout = 0;
   private readonly waiting: number[];
   private readonly raster = new Raster();
-  private readonly search = new Search(this);
-  private readonly canvas = el("canvas", { className: "slices", ariaLabel: "Timeline" });
+  private readonly selection = new Selection(this);
+  private readonly toolbar: Toolbar;
+  private readonly canvas = el("canvas", { className: "slices", ariaLabel: "Timeline", tabIndex: 0 });
   private readonly axis = el("canvas", "axis");
   private readonly corner = el("div", "corner");
   private readonly labels = el("div", "labels");
   /** As high as all the rows. The canvas is only as high as the screen, and stays on it. */
   private readonly track = el("div", "track", this.canvas);
   private readonly scroller = el("div", "scroller", this.labels, this.track);
-  private readonly banner = el("div", "banner");
-  private readonly details = el("section", { className: "details", ariaLabel: "Selection" });
+  private readonly outage = el("p", { className: "alarm", role: "alert", hidden: true }, CUT_OFF);
   private readonly status = el("span", { className: "notice", role: "status" });
-  private readonly switches = new Map<"path" | "arrows" | "counters", HTMLInputElement>();
 
   private isFrameDue = false;
   private isLoading = false;
   private tasks = 0;
   private message = "";
-  private addressTimer = 0;
-  /** Where to scroll once the rows have their height. */
-  private pendingScroll: number | undefined;
-  /** What the parts that are elements were last made from. */
-  private made: { labels?: string; details?: unknown } = {};
-  /** The selected event stays described when its chunk is no longer at hand. */
-  private selection: { of: View["selected"]; hit: Hit | undefined } = { of: null, hit: undefined };
+  /**
+   * Where to scroll. Until all that was asked for has come, rows may be corrected and the details may grow, so it
+   * is asked at every frame. It ends sooner if the reader scrolls.
+   */
+  private goal: (() => number) | undefined;
+  private scrolledTo: number | undefined;
+  /** What the labels were last made from. */
+  private labelled = "";
 
   constructor(readonly run: Run) {
     this.view = wholeRun(run);
     this.rows = new Rows(run, this.view);
     this.waiting = waitingOverTime(run.content);
+    this.toolbar = new Toolbar(this);
     const head = el("div", "head", this.corner, this.axis);
     const foot = el("div", "foot", this.status, el("span", "help", HELP));
     this.element = el(
       "main",
       "timeline",
-      this.toolbar(),
-      this.banner,
+      this.outage,
+      this.toolbar.element,
+      this.toolbar.banner,
       head,
       this.scroller,
-      this.details,
+      this.selection.element,
       foot,
     );
     listen(this, this.canvas, this.axis, this.scroller);
     new ResizeObserver(() => this.redraw()).observe(this.scroller);
-    this.scroller.onscroll = () => {
-      const { scrollTop } = this.scroller;
-      this.change({
-        top: scrollTop > 0 ? (this.rows.between(scrollTop, scrollTop + 50)[0]?.rank.rank ?? null) : null,
-      });
-    };
+    this.scroller.onscroll = () => this.noteScroll();
   }
 
   /** Shows a view that came from the address. */
   show(view: View): void {
-    this.made = {};
     this.change(view);
-    this.pendingScroll = Math.max(0, (this.rows.of(view.top ?? -1)?.y ?? 0) - 16);
+    this.aim(() => (view.top === null ? 0 : (this.rows.of(view.top)?.y ?? 0) + view.above));
   }
 
   change(part: Partial<View>): void {
     this.view = { ...this.view, ...part };
     this.message = "";
-    if ("open" in part || "only" in part || "counters" in part) {
-      this.rows = new Rows(this.run, this.view);
-      delete this.made.labels;
-      this.fillBanner();
-    }
-    if ("search" in part) this.search.show(this.view.search);
-    for (const [name, input] of this.switches) input.checked = this.view[name];
-    clearTimeout(this.addressTimer);
-    const [address, { hash }] = [toAddress(this.run, this.view), location];
-    this.addressTimer = setTimeout(() => {
-      if (location.hash === hash && this.element.isConnected) history.replaceState(null, "", address);
-    }, ADDRESS_DELAY_MS);
-    this.redraw();
+    if (["open", "only", "flipped", "counters"].some((it) => it in part)) this.layOut();
+    this.toolbar.update();
+    this.publish();
   }
 
-  /** Opens a rank, and scrolls to it or to one of its lanes. */
+  /** Brings a rank, or one of its lanes, into sight. */
+  scrollTo(rank: number, lane?: number): void {
+    const { only } = this.view;
+    if (only && !only.includes(rank)) this.change({ only: [...only, rank] });
+    this.aim(() => {
+      const { y = 0, height = 0 } = this.rows.of(rank, (it) => it.lane === lane) ?? {};
+      const { scrollTop, clientHeight } = this.scroller;
+      return y < scrollTop || y + height > scrollTop + clientHeight * 0.8 ? y - clientHeight / 3 : scrollTop;
+    });
+  }
+
+  /** The same, and opens it. */
   reveal(rank: number, lane?: number): void {
-    const { only, open } = this.view;
-    this.change({ open: new Set([...open, rank]), only: only && [...new Set([...only, rank])] });
-    const { y = 0 } = this.rows.of(rank, (it) => it.lane === lane) ?? {};
-    const { scroll, height } = this.scene();
-    if (y < scroll || y > scroll + height * 0.6) this.pendingScroll = Math.max(0, y - height / 3);
+    const [own, flipped] = [this.run.rank(rank), new Set(this.view.flipped)];
+    const stack = own && lane !== undefined ? eventLane(own, lane)?.stack : undefined;
+    if (stack && !isStackOpen(this.view, rank, stack.thread) && !flipped.delete(stackKey(rank, stack.thread)))
+      flipped.add(stackKey(rank, stack.thread));
+    this.change({ open: new Set([...this.view.open, rank]), flipped });
+    this.scrollTo(rank, lane);
+  }
+
+  /** Keeps the zoom if the event can be seen at it. */
+  select({ rank, lane, start, end }: Found): void {
+    const [length, middle] = [this.view.to - this.view.from, (start + end) / 2];
+    const fits = end - start > length / 100 && end - start < length;
+    const time = fits
+      ? within(this.run, middle - length / 2, middle + length / 2)
+      : around(this.run, start, end, 2);
+    this.change({ ...time, selected: { rank, lane, start }, span: null });
+    this.reveal(rank, lane);
+  }
+
+  /** Multiplies the time in view, around a pixel or else the middle. */
+  zoom(factor: number, x?: number): void {
+    const { from, to } = this.view;
+    const pivot = x === undefined ? (from + to) / 2 : this.scene().time(x);
+    this.change(within(this.run, pivot - (pivot - from) * factor, pivot + (to - pivot) * factor));
   }
 
   zoomToSelection(): void {
@@ -146,7 +153,9 @@ export class Timeline implements Controls {
     this.tasks++;
     this.element.ariaBusy = "true";
     void task
-      .catch((error: unknown) => (this.message = error instanceof Error ? error.message : String(error)))
+      .catch((error: unknown) => {
+        if (!this.run.isCutOff) this.message = error instanceof Error ? error.message : String(error);
+      })
       .then(() => {
         this.tasks--;
         this.redraw();
@@ -165,38 +174,62 @@ export class Timeline implements Controls {
     this.isFrameDue = true;
     requestAnimationFrame(() => {
       this.isFrameDue = false;
-      if (this.element.isConnected) this.frame();
+      if (this.element.isConnected) this.draw();
       this.element.ariaBusy = String(this.tasks > 0);
     });
   }
 
-  private frame(): void {
-    if (this.layout !== this.run.layout) {
-      [this.rows, this.layout] = [new Rows(this.run, this.view), this.run.layout];
-      delete this.made.labels;
-    }
+  /** At once. */
+  draw(): void {
+    if (this.layout !== this.run.layout) this.layOut();
     this.labels.style.height = this.track.style.height = `${this.rows.height}px`;
-    if (this.pendingScroll !== undefined) this.scroller.scrollTop = this.pendingScroll;
-    this.pendingScroll = undefined;
-    // This may change the height that is left for the rows.
-    this.fillDetails(this.scene());
+    // These may change the height that is left for the rows.
+    this.outage.hidden = !this.run.isCutOff;
+    this.selection.update(this.scene());
+    if (this.goal) {
+      this.scroller.scrollTop = this.goal();
+      this.scrolledTo = this.scroller.scrollTop;
+    }
     const scene = this.scene();
     const hasAsked = this.load(scene);
+    if (this.tasks === 0) this.goal = undefined;
     paintAxis(surface(this.axis, scene.width, MAP_HEIGHT + AXIS_HEIGHT), scene, this.waiting);
     const context = surface(this.canvas, scene.width, scene.height);
     paintBackground(context, scene);
     context.drawImage(this.raster.draw(scene), 0, 0);
     paintForeground(context, scene);
-    const isCrowded = paintArrows(context, scene, this.selection.hit);
+    const isCrowded = paintArrows(context, scene, this.selection.hit, this.selection.partner);
     paintMarks(context, scene, this.selection.hit);
 
     const zero = origin(this.view);
     const scale = zero ? `from ${tick(zero)}` : `${duration(this.view.to - this.view.from)} in view`;
     fill(this.corner, el("div", "", "waiting over the whole run"), el("div", "", scale));
-    this.status.textContent = this.message || (hasAsked ? "Loading…" : this.notice(scene, isCrowded));
+    this.status.textContent = this.message || this.notice(scene, hasAsked, isCrowded);
     const key = `${scene.scroll} ${scene.height}`;
-    if (this.made.labels !== key) fill(this.labels, ...labels(scene, (rank) => this.toggle(rank)));
-    this.made.labels = key;
+    if (this.labelled !== key) refill(this.labels, ...labels(this, scene));
+    this.labelled = key;
+  }
+
+  private layOut(): void {
+    [this.rows, this.layout, this.labelled] = [new Rows(this.run, this.view), this.run.layout, ""];
+  }
+
+  private aim(goal: () => number): void {
+    [this.goal, this.scrolledTo] = [goal, undefined];
+    this.redraw();
+  }
+
+  private noteScroll(): void {
+    const { scrollTop } = this.scroller;
+    if (this.scrolledTo !== undefined && scrollTop !== this.scrolledTo) this.goal = undefined;
+    const top = scrollTop > 0 ? (this.rows.between(scrollTop, scrollTop + 50)[0]?.rank.rank ?? null) : null;
+    this.view = { ...this.view, top, above: Math.round(scrollTop) - (this.rows.of(top ?? -1)?.y ?? 0) };
+    this.publish();
+  }
+
+  private publish(): void {
+    if (this.element.isConnected) replaceAddress(toAddress(this.run, this.view));
+    this.redraw();
   }
 
   /** One request at a time: its answer brings another frame, which asks for what is in view by then. */
@@ -211,7 +244,7 @@ export class Timeline implements Controls {
     const fail = (error: unknown) => {
       setTimeout(() => {
         this.isLoading = false;
-        this.say("");
+        this.redraw();
       }, RETRY_MS);
       throw error;
     };
@@ -219,7 +252,10 @@ export class Timeline implements Controls {
     return true;
   }
 
-  private notice(scene: Scene, isCrowded: boolean): string {
+  private notice(scene: Scene, hasAsked: boolean, isCrowded: boolean): string {
+    const { span } = this.view;
+    if (this.isSelecting && span) return `${duration(span.to - span.from)} selected`;
+    if (hasAsked) return this.run.isCutOff ? "" : "Loading…";
     const segments = scene.shown().flatMap(({ rank }) => scene.segments(rank));
     const coarsest = Math.max(0, ...segments.map(({ chunk }) => chunk.header.resolution));
     const { extent, ranks, ranks_captured } = this.run.content;
@@ -232,86 +268,5 @@ export class Timeline implements Controls {
       return `This file ${limits.join(" and ")}. “rankscope view” shows all.`;
     if (this.rows.all.length === 0) return "No rank was captured.";
     return isCrowded ? "Zoom in for arrows." : "";
-  }
-
-  private fillDetails(scene: Scene): void {
-    const { selected, span } = this.view;
-    if (this.selection.of !== selected || !this.selection.hit) {
-      this.selection = { of: selected, hit: selected ? scene.resolve(selected) : undefined };
-    }
-    const subject = this.isSelecting ? undefined : (span ?? this.selection.hit);
-    if (this.isSelecting && span) this.message = `${duration(span.to - span.from)} selected`;
-    if (subject === this.made.details && "details" in this.made) return;
-    this.made.details = subject;
-    const show = (...content: Child[]) => {
-      const close = button("×", () => this.change({ selected: null, span: null }), "Close (Esc)");
-      fill(
-        this.details,
-        el(
-          "div",
-          "actions",
-          button("Zoom to it", () => this.zoomToSelection(), "F"),
-          close,
-        ),
-        ...content,
-      );
-    };
-    if (!subject) {
-      fill(this.details);
-    } else if ("slice" in subject) {
-      show(...describeEvent(scene, subject));
-    } else {
-      show(spanTitle(subject), el("p", "", "Adding up…"));
-      const totals = this.run.totals(subject.ranks, subject.from, subject.to).then((totals) => {
-        if (this.made.details === subject)
-          show(spanTitle(subject), describeTotals(this.run, subject, totals));
-      });
-      this.during(totals);
-    }
-  }
-
-  private fillBanner(): void {
-    const { only, finding } = this.view;
-    const text = this.run.content.report.findings[(finding ?? 0) - 1]?.text;
-    const showAll = () => {
-      this.change({ only: null });
-      if (only?.[0] !== undefined) this.reveal(only[0]);
-    };
-    fill(
-      this.banner,
-      text !== undefined &&
-        el("p", { className: "lines", title: text }, el("b", "", `Finding ${finding ?? 0}. `), text),
-      only &&
-        button(only.length < this.run.content.ranks.length ? "Show all ranks" : "Order by node", showAll),
-    );
-  }
-
-  private toggle(rank: number): void {
-    const open = new Set(this.view.open);
-    if (!open.delete(rank)) open.add(rank);
-    this.change({ open });
-  }
-
-  private toolbar(): HTMLElement {
-    const { ranks, gpus, span_names } = this.run.content;
-    const toggle = (name: "path" | "arrows" | "counters", label: string) => {
-      const input = el("input", { type: "checkbox", onchange: () => this.change({ [name]: input.checked }) });
-      this.switches.set(name, input);
-      return el("label", "", input, label);
-    };
-    const hues = new Set<Hue>(["useful", "waiting", ...ranks.flatMap((rank) => eventLanes(rank).map(hueOf))]);
-    const hasMpi = ranks.some(({ tracks }) => tracks.some(([kind]) => isMessagePassing(kind)));
-    const meanings: [Hue, string][] = [["useful", hasMpi ? "outside MPI" : "on the host"], ...MEANINGS];
-    return el(
-      "div",
-      "toolbar",
-      this.search.element,
-      button("Open all", () => this.change({ open: new Set(this.view.only ?? ranks.map((it) => it.rank)) })),
-      button("Close all", () => this.change({ open: new Set() })),
-      span_names.includes("critical path") && toggle("path", "Critical path"),
-      toggle("arrows", "Arrows"),
-      gpus.some((it) => it.has_readings) && toggle("counters", "Counters"),
-      legend(meanings.filter(([hue]) => hues.has(hue))),
-    );
   }
 }

@@ -1,9 +1,9 @@
 // What the timeline shows, and the address that says the same.
 
-import type { Finding } from "../data/report";
-import type { Run } from "../data/run";
+import type { Finding, FindingKind } from "../data/report";
+import type { Position, Run } from "../data/run";
 import { clamp, ranges } from "../words";
-import { type RowChoice, Rows } from "./rows";
+import { type RowChoice, Rows, stackKey } from "./rows";
 
 /** A run with no more ranks than this starts with all of them open. */
 const FEW_RANKS = 4;
@@ -12,12 +12,10 @@ const MAX_WAITING = 7;
 /** The pixels that a small screen has for rows. */
 const ROOM = 600;
 const SHORTEST_NS = 50;
-
-export interface Selected {
-  rank: number;
-  lane: number;
-  start: number;
-}
+/** The top rank is this many pixels down, so that its node's name shows. */
+const HEADROOM = 16;
+/** The findings that counters bear on. */
+const OF_COUNTERS: FindingKind[] = ["slow_gpu", "slow_link", "slow_node", "file_io", "memory_growth"];
 
 export interface Span {
   from: number;
@@ -30,7 +28,9 @@ export interface View extends RowChoice {
   to: number;
   /** The rank at the top of the screen. */
   top: number | null;
-  selected: Selected | null;
+  /** How many pixels of it are above the screen. */
+  above: number;
+  selected: Position | null;
   span: Span | null;
   search: string;
   /** Counted from 1. */
@@ -42,7 +42,15 @@ export interface View extends RowChoice {
 export function wholeRun({ content }: Run): View {
   const open = new Set(content.ranks.length <= FEW_RANKS ? content.ranks.map((it) => it.rank) : []);
   const [from, to] = [content.from, Math.max(content.to, content.from + SHORTEST_NS)];
-  const nothingChosen = { only: null, top: null, selected: null, span: null, finding: null };
+  const nothingChosen = {
+    only: null,
+    top: null,
+    above: -HEADROOM,
+    flipped: new Set<string>(),
+    selected: null,
+    span: null,
+    finding: null,
+  };
   return { from, to, open, ...nothingChosen, search: "", path: false, arrows: true, counters: true };
 }
 
@@ -92,14 +100,17 @@ export function ofFinding(run: Run, finding: Finding): View {
     ...time,
     only,
     open: new Set(only.slice(0, 2)),
-    counters: finding.kind === "slow_gpu",
+    counters: OF_COUNTERS.includes(finding.kind),
   };
-  // With deeply nested ranges, a second open rank would push those that wait off the screen.
-  return new Rows(run, both).height <= ROOM ? both : { ...both, open: new Set(only.slice(0, 1)) };
+  // Deep stacks or ranges would push the ranks that wait off the screen. A closed stack still has its top function.
+  const first = { ...both, open: new Set(only.slice(0, 1)) };
+  const flat = { ...first, flipped: new Set([stackKey(only[0] ?? 0, 0)]) };
+  const isNextInSight = (it: View) => (new Rows(run, it).of(only[1] ?? -1)?.y ?? 0) < ROOM - 150;
+  return new Rows(run, both).height <= ROOM ? both : isNextInSight(first) ? first : flat;
 }
 
 export function toAddress(run: Run, view: View): string {
-  const { from, to, only, open, top, selected, span, search, finding } = view;
+  const { from, to, only, open, flipped, top, above, selected, span, search, finding } = view;
   const plain = wholeRun(run);
   const sorted = (ranks: Set<number>) => ranges([...ranks].sort((a, b) => a - b));
   const flag = (name: "path" | "arrows" | "counters") =>
@@ -109,7 +120,9 @@ export function toAddress(run: Run, view: View): string {
     to,
     ranks: only && ranges(only),
     open: sorted(open) === sorted(plain.open) ? null : sorted(open),
+    stacks: flipped.size > 0 ? [...flipped].join() : null,
     top,
+    above: top === null || above === plain.above ? null : above,
     event: selected && `${selected.rank}_${selected.lane}_${selected.start}`,
     span: span && `${span.from}_${span.to}_${ranges(span.ranks)}`,
     find: search || null,
@@ -147,7 +160,9 @@ export function fromAddress(run: Run, query: URLSearchParams): View {
     ...(from < to ? within(run, from, to) : view),
     only: only.length > 0 ? only : null,
     open: open === null ? view.open : new Set(ranks(open)),
+    flipped: new Set(query.get("stacks")?.split(",")),
     top: number(query.get("top")),
+    above: number(query.get("above")) ?? view.above,
     selected: rank != null && lane != null && start != null ? { rank, lane, start } : null,
     span:
       spanFrom !== null && spanTo !== null && spanFrom < spanTo

@@ -1,15 +1,18 @@
 // The frame around each chart and table.
 
-import { type Child, el } from "../dom";
+import { type Child, drawNow, el } from "../dom";
+import { recall, remember } from "../memory";
 
-/** `about` says how to read it. */
+const isChoice = (child: Child) => child instanceof Element && child.className === "choice";
+
+/** `about` says how to read it. A choice among its content goes beside the title. */
 export function card(title: string, about: string, ...content: Child[]): HTMLElement {
   return el(
     "section",
     { className: "card", ariaLabel: title },
-    el("h2", "", title),
+    el("div", "top", el("h2", "", title), ...content.filter(isChoice)),
     about && el("p", "about", about),
-    ...content,
+    ...content.filter((it) => !isChoice(it)),
   );
 }
 
@@ -18,20 +21,26 @@ export function beside(...cards: Child[]): HTMLElement {
   return el("div", "beside", ...cards);
 }
 
-/** Buttons of which one is pressed. The first is chosen at once. */
+/** Buttons of which one is pressed. The one that was pressed last, or else the first, is chosen at once. */
 export function choice<Item>(
   items: Item[],
   label: (item: Item) => string,
   choose: (item: Item) => void,
 ): Child {
-  const buttons = items.map((item) => {
+  const key = `choice ${items.map(label).join()}`;
+  const press = (chosen: number) => {
+    for (const [nth, it] of buttons.entries()) it.ariaPressed = String(nth === chosen);
+    const item = items[chosen];
+    if (item !== undefined) choose(item);
+  };
+  const buttons = items.map((item, nth) => {
     const onclick = () => {
-      for (const other of buttons) other.ariaPressed = String(other === own);
-      choose(item);
+      remember(key, nth);
+      press(nth);
+      drawNow();
     };
-    const own: HTMLElement = el("button", { onclick }, label(item));
-    return own;
+    return el("button", { onclick }, label(item));
   });
-  buttons[0]?.click();
+  press(Number(recall(key) ?? 0));
   return buttons.length > 1 && el("div", "choice", ...buttons);
 }

@@ -3,7 +3,7 @@
 import uPlot from "uplot";
 import { button, el, onWidth } from "../dom";
 import { type Hue, colour } from "../theme";
-import { withTip } from "./tooltip";
+import { explorable } from "./explore";
 
 export interface Chart {
   /** What is along the bottom. */
@@ -101,12 +101,18 @@ export function bars(chart: Chart): HTMLElement {
       Array.from({ length }, (_, nth) => nth),
       ...chart.series.map((it) => it.values),
     ];
-    const { over, cursor } = (plot = new uPlot(options(width), data, element));
-    withTip(over, () => (cursor.idx == null ? [] : chart.tip(cursor.idx)));
-    if (chart.onClick) over.style.cursor = "pointer";
-    over.onclick = () => {
-      if (cursor.idx != null) chart.onClick?.(cursor.idx);
-    };
+    const drawn = (plot = new uPlot(options(width), data, element));
+    const isShown = (nth: number) =>
+      nth > (drawn.scales.x?.min ?? -1) && nth < (drawn.scales.x?.max ?? length);
+    explorable(drawn.over, {
+      label: `A bar for each ${chart.across}`,
+      at: (x) => drawn.posToIdx(x),
+      place: (nth) => [drawn.valToPos(nth, "x"), 0],
+      first: () => chart.marked?.find(isShown) ?? drawn.posToIdx(0),
+      beside: (nth, across) => (isShown(nth + across) ? nth + across : undefined),
+      tip: chart.tip,
+      ...(chart.onClick && { open: chart.onClick }),
+    });
   });
   return element;
 }

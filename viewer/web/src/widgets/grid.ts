@@ -1,8 +1,9 @@
-// A grid of cells whose colour is their value, for the heat map and the communication matrix.
+// A grid of cells whose colour is their value, for the heat map, the communication matrix and the roles.
 
 import { contextOf, el, onWidth, surface } from "../dom";
-import { type Hue, colour, mix, pixel } from "../theme";
-import { withTip } from "./tooltip";
+import { type Hue, colour, ink, mix, pixel } from "../theme";
+import { clamp } from "../words";
+import { explorable } from "./explore";
 
 export interface Grid {
   rows: number;
@@ -18,6 +19,8 @@ export interface Grid {
   /** Labels along the bottom, each with its place from 0 to 1. */
   columnLabels: (width: number) => [number, string][];
   titles: { rows: string; columns: string };
+  /** What is written in a cell, if there is room. */
+  text?: (row: number, column: number) => string;
   tip: (row: number, column: number) => string[];
   onClick?: (row: number, column: number) => void;
 }
@@ -38,11 +41,32 @@ export function grid(given: Grid): HTMLElement {
   });
   const element = el("div", "grid", canvas, el("div", "legend ramp", given.scale[0], ramp, given.scale[1]));
   const usual = medians(given);
+  let [width, height, lines] = [1, 1, 1];
+  explorable<[row: number, column: number]>(canvas, {
+    label: `A cell for each ${given.titles.rows} and ${given.titles.columns}`,
+    at: (x, y) => {
+      const [across, down] = [(x - LEFT) / width, (y - TOP) / height];
+      if (across < 0 || across >= 1 || down < 0 || down >= 1) return undefined;
+      const column = Math.floor(across * given.columns);
+      return [oddest(given, Math.floor(down * lines), lines, column, usual), column];
+    },
+    place: ([row, column]) => [
+      LEFT + ((column + 0.5) * width) / given.columns,
+      TOP + ((row + 0.5) * height) / given.rows,
+    ],
+    first: () => [0, 0],
+    beside: ([row, column], across, down) => [
+      clamp(row + down, 0, given.rows - 1),
+      clamp(column + across, 0, given.columns - 1),
+    ],
+    tip: (cell) => given.tip(...cell),
+    ...(given.onClick && { open: (cell) => given.onClick?.(...cell) }),
+  });
   onWidth(element, (room) => {
-    const [width, height] = given.size(room - LEFT - 2);
+    [width, height] = given.size(room - LEFT - 2);
+    lines = Math.min(given.rows, Math.floor(height / THINNEST));
     const context = surface(canvas, LEFT + width + 2, TOP + height + BOTTOM);
-    const picture = cells(given, Math.min(given.rows, Math.floor(height / THINNEST)), usual);
-    context.drawImage(picture, LEFT, TOP, width, height);
+    context.drawImage(cells(given, lines, usual), LEFT, TOP, width, height);
     context.fillStyle = colour("surface");
     for (let row = 1; row < given.rows && height / given.rows >= 8; row++) {
       context.fillRect(LEFT, TOP + Math.round((row * height) / given.rows), width, 1);
@@ -51,22 +75,7 @@ export function grid(given: Grid): HTMLElement {
       context.fillRect(LEFT + Math.round((column * width) / given.columns), TOP, 1, height);
     }
     label(context, given, width, height);
-
-    const cellAt = ({ offsetX, offsetY }: MouseEvent): [number, number] | undefined => {
-      const [across, down] = [(offsetX - LEFT) / width, (offsetY - TOP) / height];
-      if (across < 0 || across >= 1 || down < 0 || down >= 1) return undefined;
-      const column = Math.floor(across * given.columns);
-      return [oddest(given, Math.floor(down * picture.height), picture.height, column, usual), column];
-    };
-    withTip(canvas, (event) => {
-      const cell = cellAt(event);
-      canvas.style.cursor = cell && given.onClick ? "pointer" : "";
-      return cell ? given.tip(...cell) : [];
-    });
-    canvas.onclick = (event) => {
-      const cell = cellAt(event);
-      if (cell) given.onClick?.(...cell);
-    };
+    write(context, given, width / given.columns, height / given.rows);
   });
   return element;
 }
@@ -103,6 +112,16 @@ function cells(given: Grid, lines: number, usual: number[]): HTMLCanvasElement {
   const canvas = el("canvas", { width: given.columns, height: lines });
   contextOf(canvas).putImageData(image, 0, 0);
   return canvas;
+}
+
+function write(context: CanvasRenderingContext2D, given: Grid, width: number, height: number): void {
+  for (let cell = 0; given.text && height >= 14 && cell < given.rows * given.columns; cell++) {
+    const [row, column] = [Math.floor(cell / given.columns), cell % given.columns];
+    const text = given.text(row, column);
+    context.fillStyle = ink(mix(pixel("page"), pixel(given.hue), given.value(row, column)));
+    if (context.measureText(text).width + 2 < width)
+      context.fillText(text, LEFT + (column + 0.5) * width, TOP + (row + 0.5) * height);
+  }
 }
 
 function label(context: CanvasRenderingContext2D, given: Grid, width: number, height: number): void {

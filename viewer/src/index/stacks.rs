@@ -1,0 +1,265 @@
+//! A rank's samples as slices: for each thread, how long each function stays on its stack.
+//!
+//! Two samples that follow each other share the time between them by their weights, so each lies within its own slice.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use anyhow::Result;
+use rankscope_analysis::hotspots::{is_busy, main_thread, sampled_path, top_of};
+use rankscope_trace::cpu::Method;
+use rankscope_trace::index_file::{IndexFile, Sorter};
+use rankscope_trace::timeline::Rank;
+use rankscope_trace::{Frame, Sample, StackId, State, StringId, Timeline};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use super::labels::Labels;
+use super::slice::Lane;
+
+/// Start, end, lane, function, its line with the most time, and the number of samples.
+pub type StackRow = [i64; 6];
+
+/// Another thread than the main one is drawn if it works for this share of the rank's time.
+const LEAST_SHARE: f64 = 0.005;
+/// Samples follow each other unless so many more would fit between them.
+const MOST_MISSING: i64 = 3;
+
+/// The threads whose stacks are drawn.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Threads {
+    /// Each one's id and name, in the order of their lanes.
+    drawn: Vec<(u32, String)>,
+    /// How many more would deserve it.
+    left_out: usize,
+}
+
+/// Makes slices of the samples of any rank.
+#[derive(Clone, Copy)]
+pub struct Stacks<'a> {
+    pub timeline: &'a Timeline,
+    pub labels: &'a Labels,
+    /// The functions that findings name, which show even within a library.
+    pub kept: &'a [&'a str],
+}
+
+impl Stacks<'_> {
+    pub fn file(&self, rank: &Rank, file: &IndexFile) -> Result<Threads> {
+        if self.timeline.sampling(rank).method != Some(Method::Perf) {
+            return Ok(Threads::default());
+        }
+        let threads = self.threads(rank)?;
+        let mut charts = Vec::from_iter((0..threads.drawn.len()).map(|thread| Chart::new(thread, rank)));
+        let (mut paths, mut sorter) = (FxHashMap::<(StackId, State), Rc<Path>>::default(), Sorter::new(file));
+        let mut save = |chart: &mut Chart| {
+            chart.done.drain(..).try_for_each(|row| sorter.add(Key::Stacks.of(rank), row))
+        };
+        for sample in self.timeline.samples(rank) {
+            let sample = sample?;
+            let thread = threads.drawn.iter().position(|&(id, _)| id == sample.thread);
+            if let Some(chart) = thread.filter(|_| sample.weight_ns > 0).map(|thread| &mut charts[thread]) {
+                let path =
+                    paths.entry((sample.stack, sample.state)).or_insert_with(|| Rc::new(self.path(&sample)));
+                chart.add(sample, path.clone());
+                save(chart)?;
+            }
+        }
+        for chart in &mut charts {
+            chart.interrupt();
+            save(chart)?;
+        }
+        sorter.flush().map(|()| threads)
+    }
+
+    /// The main one, and then those that work most.
+    fn threads(&self, rank: &Rank) -> Result<Threads> {
+        let (timeline, main) = (self.timeline, main_thread(self.timeline, rank));
+        let (mut work_ns, mut known) = (FxHashMap::<u32, i64>::default(), FxHashMap::default());
+        for sample in timeline.samples(rank) {
+            let Sample { thread, stack, state, weight_ns, .. } = sample?;
+            if thread != main
+                && *known.entry((stack, state)).or_insert_with(|| is_busy(timeline, stack, state))
+            {
+                *work_ns.entry(thread).or_default() += weight_ns;
+            }
+        }
+        let mut others = Vec::from_iter(work_ns);
+        others.retain(|&(_, ns)| ns as f64 >= LEAST_SHARE * (rank.end_ns - rank.start_ns) as f64);
+        others.sort_unstable_by_key(|&(thread, ns)| (Reverse(ns), thread));
+        let left_out = others.len().saturating_sub(Lane::THREADS - 1);
+        others.truncate(Lane::THREADS - 1);
+        others.sort_unstable();
+        let placed = || timeline.placement(rank).into_iter().flat_map(|placement| &placement.threads);
+        let named = |thread: u32| {
+            let name =
+                rank.thread_names.get(&thread).or(placed().find(|it| it.thread == thread).map(|it| &it.name));
+            (thread, name.cloned().unwrap_or_default())
+        };
+        let drawn =
+            [main].into_iter().chain(others.into_iter().map(|(thread, _)| thread)).map(named).collect();
+        Ok(Threads { drawn, left_out })
+    }
+
+    /// A path that is too deep loses frames before its top one.
+    fn path(&self, sample: &Sample) -> Path {
+        let mut frames = sampled_path(self.timeline, sample.stack, sample.state, self.kept);
+        let mut top = top_of(&frames);
+        let surplus = frames.len().saturating_sub(Lane::FRAMES).min(top);
+        frames.drain(top - surplus..top);
+        frames.truncate(Lane::FRAMES);
+        top -= surplus;
+        let number = |text: &str| self.labels.number(self.timeline, text);
+        let step = |frame: &Frame| Step {
+            name: number(frame.function),
+            line: number(&frame.location().unwrap_or_default()),
+        };
+        Path { steps: frames.iter().map(step).collect(), top: step(&frames[top]) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Step {
+    name: StringId,
+    line: StringId,
+}
+
+/// From the outermost frame inward.
+struct Path {
+    steps: Vec<Step>,
+    top: Step,
+}
+
+/// A stretch of one thread that some samples stand for.
+#[derive(Clone, Copy)]
+struct Piece {
+    start: i64,
+    end: i64,
+    samples: i64,
+}
+
+/// A slice that may still grow.
+struct Open {
+    step: Step,
+    piece: Piece,
+    /// By how much its line leads the others, in a weighted majority vote.
+    lead_ns: i64,
+}
+
+impl Open {
+    fn new(step: Step, piece: Piece) -> Open {
+        Open { step, piece, lead_ns: piece.end - piece.start }
+    }
+
+    fn extend(&mut self, line: StringId, piece: Piece) {
+        (self.piece.end, self.piece.samples) = (piece.end, self.piece.samples + piece.samples);
+        self.lead_ns += (piece.end - piece.start) * if line == self.step.line { 1 } else { -1 };
+        if self.lead_ns < 0 {
+            (self.step.line, self.lead_ns) = (line, -self.lead_ns);
+        }
+    }
+
+    fn row(&self, lane: Lane) -> StackRow {
+        let Piece { start, end, samples } = self.piece;
+        [start, end, lane.0.into(), self.step.name.0.into(), self.step.line.0.into(), samples]
+    }
+}
+
+/// One thread's slices, from its samples in order.
+struct Chart {
+    thread: usize,
+    life: (i64, i64),
+    /// The last sample, whose end depends on the next, with its start.
+    latest: Option<(Sample, Rc<Path>, i64)>,
+    /// Time without a core, whose stack depends on the next sample.
+    preempted: Option<(Piece, Step)>,
+    top: Option<Open>,
+    frames: Vec<Open>,
+    done: Vec<StackRow>,
+}
+
+impl Chart {
+    fn new(thread: usize, rank: &Rank) -> Chart {
+        let (latest, preempted, top, frames, done) = Default::default();
+        Chart { thread, life: (rank.start_ns.0, rank.end_ns.0), latest, preempted, top, frames, done }
+    }
+
+    fn add(&mut self, sample: Sample, path: Rc<Path>) {
+        let border = self.latest.as_ref().and_then(|(last, ..)| border(last, &sample));
+        match border {
+            Some(border) => self.end_latest(border),
+            None => self.interrupt(),
+        }
+        self.latest = Some((sample, path, border.unwrap_or(sample.time.0 - sample.weight_ns / 2)));
+    }
+
+    /// Nothing is known about what comes next.
+    fn interrupt(&mut self) {
+        if let Some((last, ..)) = &self.latest {
+            self.end_latest(last.time.0 + last.weight_ns / 2);
+        }
+        self.end_preemption(&[]);
+        self.close_frames(0);
+        self.close_top();
+    }
+
+    fn end_latest(&mut self, end: i64) {
+        let Some((sample, path, start)) = self.latest.take() else { return };
+        let piece = Piece { start: start.max(self.life.0), end: end.min(self.life.1), samples: 1 };
+        match &mut self.preempted {
+            _ if piece.start >= piece.end => {}
+            Some((earlier, _)) if sample.state == State::Runnable => earlier.end = piece.end,
+            None if sample.state == State::Runnable => {
+                self.preempted = Some((Piece { samples: 0, ..piece }, path.top))
+            }
+            _ => {
+                self.end_preemption(&path.steps);
+                self.draw(&path.steps, path.top, piece);
+            }
+        }
+    }
+
+    /// A thread without a core stays in the functions that it is in both before and after.
+    fn end_preemption(&mut self, next: &[Step]) {
+        let Some((piece, state)) = self.preempted.take() else { return };
+        let callers =
+            self.frames[..self.shared_with(next).min(Lane::FRAMES - 1)].iter().map(|open| open.step);
+        self.draw(&Vec::from_iter(callers.chain([state])), state, piece);
+    }
+
+    fn draw(&mut self, steps: &[Step], top: Step, piece: Piece) {
+        let shared = self.shared_with(steps);
+        self.close_frames(shared);
+        self.frames.iter_mut().zip(steps).for_each(|(open, step)| open.extend(step.line, piece));
+        self.frames.extend(steps[shared..].iter().map(|&step| Open::new(step, piece)));
+        match self.top.as_mut().filter(|open| open.step.name == top.name) {
+            Some(open) => open.extend(top.line, piece),
+            None => {
+                self.close_top();
+                self.top = Some(Open::new(top, piece));
+            }
+        }
+    }
+
+    fn shared_with(&self, steps: &[Step]) -> usize {
+        self.frames.iter().zip(steps).take_while(|(open, step)| open.step.name == step.name).count()
+    }
+
+    fn close_frames(&mut self, kept: usize) {
+        let closed = self.frames.drain(kept..).zip(kept..);
+        self.done.extend(closed.map(|(open, depth)| open.row(Lane::of_stack(self.thread, Some(depth)))));
+    }
+
+    fn close_top(&mut self) {
+        self.done.extend(self.top.take().map(|open| open.row(Lane::of_stack(self.thread, None))));
+    }
+}
+
+/// Where one sample ends and the next begins. `None` if time was lost between them.
+fn border(last: &Sample, next: &Sample) -> Option<i64> {
+    let (apart_ns, both_ns) = (next.time - last.time, last.weight_ns + next.weight_ns);
+    let follows = apart_ns <= both_ns / 2 + MOST_MISSING * last.weight_ns.min(next.weight_ns);
+    follows.then(|| {
+        last.time.0 + (i128::from(apart_ns) * i128::from(last.weight_ns) / i128::from(both_ns)) as i64
+    })
+}
