@@ -14,6 +14,7 @@ case ${1:-} in
     test)
         packages+=(slurm-wlm munge iproute2 procps nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
         packages+=(git man-db patchelf libomp5)
+        command -v firefox firefox-esr >/dev/null || packages+=(firefox-esr)
         # It would remove a Lmod that is installed.
         [[ -e /usr/share/lmod ]] || packages+=(environment-modules)
         python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
@@ -221,6 +222,8 @@ if [[ $1 == test ]]; then
     for minor in 9 10 12 13 14 15; do conda_environment "python3$minor" "python=3.$minor"; done
     # Debian's Lmod cannot be installed beside its Environment Modules.
     conda_environment lmod lmod=8
+    # Debian's would start a server on this machine.
+    conda_environment openssh openssh
     other_loaders
     old_glibc
 fi

@@ -49,6 +49,12 @@ fn bytes_and_peak_memory_are_those_that_the_program_counts_though_its_messages_g
     lab.ok(
         "rankscope export run0 --format chrome -o trace.json && grep -q 'rank 1 written (MiB)' trace.json",
     );
+    if crate::support::is_met(crate::support::Need::Tool("browser")) {
+        let rows = lab.browse("counters.js", &["run0/report.html", "1"]);
+        for (name, unit) in [("memory", "MiB"), ("node's network out", "iB/s")] {
+            assert!(rows.lines().any(|row| row.starts_with(name) && row.ends_with(unit)), "{rows}");
+        }
+    }
 }
 
 #[test]

@@ -3,18 +3,21 @@
 use serde_json::{Value, json};
 
 use crate::support::Need::Tool;
-use crate::support::{Lab, require};
+use crate::support::{Lab, Run, require};
 
 pub const WITH_PYTORCH: &str = r#"export PATH=$PATH:$REPOSITORY/target/tools/pytorch/bin OMP_NUM_THREADS=1;"#;
 const TOUR: &str =
     r#""$REPOSITORY/target/tools/pytorch/bin/python" "$REPOSITORY/tests/programs/gloo_tour.py""#;
 
 fn report(options: &str, ranks: u32, example: &str) -> Value {
-    let lab = Lab::local();
+    profile(&Lab::local(), options, ranks, example).report
+}
+
+fn profile<'a>(lab: &'a Lab, options: &str, ranks: u32, example: &str) -> Run<'a> {
     lab.sh(&format!(
         "{WITH_PYTORCH} rankscope run -o run {options} -- torchrun --standalone --nproc-per-node {ranks} \"$REPOSITORY\"/examples/{example}"
     ));
-    lab.run("run").report
+    lab.run("run")
 }
 
 #[track_caller]
@@ -37,9 +40,17 @@ macro_rules! faults {
     )*};
 }
 
+#[test]
+fn a_slow_dataset_is_found_in_the_worker_and_read_on_the_timeline() {
+    require!(Tool("pytorch"));
+    let lab = Lab::local();
+    let run = profile(&lab, "", 2, "slow_rank.py --steps 40 loader");
+    assert_first(&run.report, json!({"ranks": [1], "cause": "data_loader", "where": "Texts.__getitem__"}));
+    crate::viewer::read_culprit(&lab, &run);
+}
+
 faults! {
-    a_slow_dataset_is_found_in_the_worker: "loader" => {"ranks": [1], "cause": "data_loader", "where": "Texts.__getitem__"}
-    so_it_is_on_all_ranks: "loader --rank -1" => {"kind": "data_loading", "ranks": [], "where": "Texts.__getitem__"}
+    a_dataset_that_is_slow_on_all_ranks_blames_none: "loader --rank -1" => {"kind": "data_loading", "ranks": [], "where": "Texts.__getitem__"}
     garbage_collection_is_named: "garbage" => {"ranks": [1], "cause": "garbage_collection", "where": "tidy_up"}
     a_checkpoint_is_named: "checkpoint --rank 0" => {"ranks": [0], "cause": "checkpoint", "where": "write_checkpoint"}
     a_slow_function_has_no_other_cause: "function" => {"ranks": [1], "cause": null, "where": "count_words"}

@@ -1,7 +1,11 @@
-//! `report.html` and `rankscope view`, in Chromium. The scripts are in `tests/e2e/browser`.
+//! `report.html` and `rankscope view`, in Chromium and Firefox. The scripts are in `tests/e2e/browser`.
 
+mod comparisons;
 #[path = "../../benches/halo/model.rs"]
 pub mod halo;
+mod on_cpus;
+mod on_gpus;
+mod over_ssh;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -11,6 +15,7 @@ use rankscope_trace::sketch::{Sketch, barrier, kernel, on, running};
 use rankscope_trace::{Kind, Timeline, Track};
 use serde_json::{Value, json};
 
+pub use self::on_cpus::read_culprit;
 use crate::support::Need::{Program, Tool};
 use crate::support::{Lab, Run, Started, eventually, is_met, require};
 
@@ -65,7 +70,8 @@ fn serve(lab: &Lab, arguments: &str) -> (Started, String) {
 fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
     require!(Tool("browser"), Program("node"));
     let lab = Lab::local();
-    let halo = halo::Halo::new(16, 200_000);
+    let mut halo = halo::Halo::new(16, 200_000);
+    halo.is_sampled = true;
     halo.write(&lab.path("run")).unwrap();
     // The page gets a sixteenth of a size budget, so this run is too large for it and still quick to make.
     let mut manifest: Value = serde_json::from_str(&lab.read("run/run.json")).unwrap();
@@ -86,9 +92,9 @@ fn a_large_run_has_an_overview_in_its_file_and_every_event_on_the_server() {
     });
     let shown: Vec<u64> = shown.by_ref().filter_map(Value::as_u64).collect();
     let other = (3..16).rfind(|rank| !shown.contains(rank)).unwrap();
-    let stencils = format!("{EVENT} WHERE rank = {straggler} AND kind = 'kernel' AND name LIKE 'stencil%'");
+    let stencils = format!("{EVENT} WHERE kind = 'kernel' AND name LIKE 'stencil%'");
     let longest = run.sql(&format!(
-        "WITH s AS MATERIALIZED (SELECT *, row_number() OVER (ORDER BY start_ns) AS n FROM ({stencils}))
+        "WITH s AS MATERIALIZED (SELECT *, row_number() OVER (ORDER BY start_ns, rank) AS n FROM ({stencils}))
          SELECT * FROM s WHERE abs(n - (SELECT n FROM s ORDER BY end_ns - start_ns DESC, n DESC)) <= 1"
     ));
     // Rank 0 is no neighbour of the straggler, so it waits in the sum and not in the exchange.
@@ -148,6 +154,31 @@ fn one_late_rank_among_hundreds_shows_in_every_panel() {
 }
 
 #[test]
+fn the_last_of_hundreds_of_ranks_is_reached_and_a_server_that_stops_is_missed() {
+    require!(Tool("browser"), Program("node"));
+    let (lab, length) = (Lab::without_jobs(), |rank| if rank == 299 { 20 } else { 2 });
+    let rank = |run: Sketch, rank| {
+        run.rank(
+            rank,
+            [
+                running(&["main"], 0, length(rank)),
+                kernel("solve", 7, 0, length(rank)),
+                barrier(length(rank), 21),
+            ],
+        )
+    };
+    (0..300).fold(Timeline::sketch(), rank).build_at(&lab.path("timeline.db")).unwrap();
+    let mut indexer = rankscope_viewer::Indexer::open(&lab.path("timeline.db"), None, None).unwrap();
+    let report =
+        rankscope_analysis::analyse_with(&indexer.timeline, None, None, &mut |span| indexer.spans.add(span));
+    let index = indexer.finish(&report.unwrap()).unwrap();
+    let whole = rankscope_viewer::html(&index, usize::MAX).unwrap();
+    lab.write("part.html", &rankscope_viewer::html(&index, whole.len() + 20_000).unwrap());
+    let (server, address) = serve(&lab, "timeline.db");
+    lab.browse("many_ranks.js", &["part.html", &address, &server.id().to_string()]);
+}
+
+#[test]
 fn the_server_answers_only_its_own_user_and_says_how_to_reach_it() {
     let lab = Lab::local();
     halo::Halo::new(2, 0).write(&lab.path("run")).unwrap();
@@ -169,6 +200,7 @@ fn the_server_answers_only_its_own_user_and_says_how_to_reach_it() {
     };
     let (own, page) = (format!("Host: localhost:{port}\r\n"), format!("/?token={token}"));
     let chunks = "/chunks?from=0&to=9000000&buckets=9&open=0&closed=1";
+    let find = format!("/find?ranks=0-1&rank=0&lane=0&backward=true&token={token}");
     let wrong = format!("/?token={}", token.chars().rev().collect::<String>());
     for (target, headers, expected) in [
         (&*page, &*own, 200),
@@ -188,9 +220,9 @@ fn the_server_answers_only_its_own_user_and_says_how_to_reach_it() {
         (&format!("/../timeline.db?token={token}"), &own, 404),
         (&format!("{}&token={token}", chunks.replace("buckets=9", "buckets=0")), &own, 400),
         (&format!("/totals?from=5&to=1&ranks=0&token={token}"), &own, 400),
-        (&format!("/find?rank=7&text=a&time=0&backward=true&token={token}"), &own, 400),
-        (&format!("/find?rank=0&text=%FF&time=0&backward=true&token={token}"), &own, 400),
-        (&format!("/find?rank=0&text=none&time={}&backward=true&token={token}", i64::MAX), &own, 200),
+        (&format!("{find}&start=0"), &own, 400),
+        (&format!("{find}&text=%FF&start=0"), &own, 400),
+        (&format!("{find}&text=none&start={}", i64::MAX), &own, 200),
     ] {
         assert_eq!(status("GET", target, headers), expected, "{target} with {headers}");
     }

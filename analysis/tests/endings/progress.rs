@@ -1,6 +1,6 @@
 //! A job hangs only where those that a rank waits for get nowhere.
 
-use rankscope_analysis::{FindingKind, analyse, standstill};
+use rankscope_analysis::{AccountKind, ActivityKind, FindingKind, analyse, standstill};
 use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, kernel, mpi, on, recv, running, sampled, send};
 use rankscope_trace::{Ending, Kind, NodeTime, Peer, Phase, Role, State, Timeline, Total, Track};
 
@@ -36,6 +36,20 @@ fn pair([a, b]: [u32; 2], period: i64, until: i64) -> [Vec<Stroke>; 2] {
         let meeting = |start: i64| barrier(start + work, start + period).among(&[a, b]);
         (0..until / period).map(|turn| meeting(turn * period)).collect()
     })
+}
+
+#[test]
+fn all_waiting_in_a_hang_is_laid_on_the_rank_at_the_end_of_its_chain() {
+    let run = killed([stuck(recv(1, 1000, END)), stuck(recv(2, 2000, END)), vec![mpi("MPI_Wtime", 10, 11)]]);
+    let report = analyse(&run.build().unwrap(), None).unwrap();
+    let (cause, waited_ns) = (&report.causes[0], (7000 + 6000) * MS);
+    assert_eq!((cause.kind, &cause.ranks[..], cause.caused_ns), (ActivityKind::Hang, &[2][..], waited_ns));
+    assert_eq!(Vec::from_iter(report.ranks.iter().map(|it| it.caused_ns)), [0, 0, waited_ns].map(Some));
+    assert_eq!(
+        [AccountKind::Waiting, AccountKind::Unexplained].map(|it| report.account[it]),
+        [waited_ns as f64, 0.0]
+    );
+    assert!(report.critical_path.is_none() && report.waits.unexplained_ns == Some(0));
 }
 
 #[test]

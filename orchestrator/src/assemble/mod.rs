@@ -31,7 +31,7 @@ use crate::messages::{Progress, note};
 use crate::run_dir::{self, Manifest, RunDir, Stage};
 
 /// Under any size budget, `report.html` may take this much. Its script alone takes over half of it.
-const MIN_HTML_BYTES: usize = 256 << 10;
+const MIN_HTML_BYTES: usize = 320 << 10;
 
 /// A timeline that is up to date. One of a running job is a temporary file.
 pub struct Current {

@@ -18,7 +18,12 @@ export function fileUrl(path) {
   return pathToFileURL(resolve(path)).href;
 }
 
-export const IS_FIREFOX = process.env.BROWSER === "firefox";
+const IS_FIREFOX = process.env.BROWSER === "firefox";
+
+/** A file's path as an address. A server's stays as it is. */
+export function addressOf(place) {
+  return place.startsWith("http:") ? place : fileUrl(place);
+}
 
 /** The program in a variable, or else the first of some that is on the path. */
 function executable(variable, names) {
@@ -29,7 +34,7 @@ function executable(variable, names) {
 }
 
 function launch() {
-  // This channel drives an ordinary Firefox, through WebDriver BiDi.
+  // This channel drives an ordinary Firefox, through WebDriver BiDi. Playwright 1.66 needs a later one than Debian has.
   if (IS_FIREFOX) return firefox.launch({ channel: "moz-firefox", executablePath: executable("FIREFOX", ["firefox", "firefox-esr"]) });
   const executablePath = executable("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]);
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });

@@ -2,15 +2,10 @@
 // in the file and from `rankscope view`.
 import assert from "node:assert/strict";
 import { fileUrl, withPage } from "./harness.js";
-import { assertSelected, hueAt, pointAt, rankLabels, settled, view, zoomToAndClick } from "./timeline.js";
+import { assertSelected, hueAt, ns, open, pointAt, rankLabels, settled, view, zoomToAndClick } from "./timeline.js";
 
 const [file, served] = [fileUrl(process.argv[2]), process.argv[3]];
 const { straggler, nth, near, far, longest, sum, span, totals } = JSON.parse(process.argv[4]);
-
-async function open(page, address) {
-  await page.goto(address);
-  await settled(page);
-}
 
 async function totalsShown(page) {
   await settled(page);
@@ -72,7 +67,7 @@ async function checkMoving(page) {
 }
 
 async function checkEvents(page) {
-  await open(page, `${served}#timeline?open=${far.rank}`);
+  await open(page, `${served}#timeline?open=${far.rank}&top=${far.rank}`);
   await zoomToAndClick(page, far);
   await assertSelected(page, far);
 
@@ -118,8 +113,7 @@ await withPage(
       shown.push((await totalsShown(page)).sort());
     }
     assert.deepEqual(shown[0], shown[1]);
-    const ns = (text) => parseFloat(text) * { ns: 1, µs: 1e3, ms: 1e6, s: 1e9 }[text.split(" ")[1]];
-    const events = shown[0].filter(([, kind]) => kind !== "wait");
+    const events = shown[0].filter(([, kind]) => kind !== "wait" && kind !== "function");
     assert.equal(events.length, totals.length);
     for (const { name, count, time_ns } of totals) {
       const [, , shownCount, time] = events.find(([it]) => it === name);

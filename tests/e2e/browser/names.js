@@ -17,7 +17,7 @@ await withPage(
 
     await page.getByRole("link", { name: "Timeline" }).click();
     await page.getByRole("searchbox").fill("</script>");
-    await page.locator(".suggestions button").first().click();
+    await page.locator(".suggestions button", { hasText: "kernel" }).click();
     await settled(page);
     assert.equal(await page.innerText(".details h3"), shown);
 

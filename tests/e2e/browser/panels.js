@@ -40,8 +40,8 @@ await withPage(async (page) => {
   assert.match(await tipAt(page, heat.x + heat.width / 2, line), new RegExp(`^rank ${late} at .*\\s0% waiting$`, "s"));
 
   await page.getByRole("link", { name: "CPU" }).click();
-  await page.getByRole("button", { name: `Rank ${late}`, exact: true }).click();
-  const flame = await boxOf(page.getByRole("region", { name: "Flame graph" }));
+  await page.getByRole("region", { name: "Flame graph", exact: true }).getByRole("button", { name: `Rank ${late}`, exact: true }).click();
+  const flame = await boxOf(page.getByRole("region", { name: "Flame graph", exact: true }));
   assert.match(await tipAt(page, flame.x + 300, flame.y + flame.height - 8), /^app::physics::solve.*20.0 ms of CPU time \(100%\)$/s);
 
   await page.goto(`${fileUrl(process.argv[2])}#timeline?top=${late - 1}`);

@@ -1,13 +1,13 @@
 // screenshots.js REPORT.html|ADDRESS PREFIX [light|dark] [WIDTH]: a picture of each panel, and of the first
 // finding in the timeline, to look at after a change.
-import { fileUrl, withPage } from "./harness.js";
+import { addressOf, withPage } from "./harness.js";
 import { settled, visitTabs } from "./timeline.js";
 
 const [place, prefix, colorScheme = "light", width = "1280"] = process.argv.slice(2);
 
 await withPage(
   async (page) => {
-    await page.goto(place.startsWith("http:") ? place : fileUrl(place));
+    await page.goto(addressOf(place));
     const shoot = async (name) => {
       if (await page.locator(".timeline").count()) await settled(page);
       await page.screenshot({ path: `${prefix}-${name.toLowerCase().replace(" ", "-")}.png`, fullPage: true });

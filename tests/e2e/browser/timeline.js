@@ -95,3 +95,56 @@ export async function visitTabs(page, each = async () => {}) {
   }
   return titles;
 }
+
+/** Loads an address afresh, even if only its part after `#` is new, and waits for its timeline. */
+export async function open(page, address) {
+  await page.goto("about:blank");
+  await page.goto(address);
+  await settled(page);
+}
+
+/** Goes to a tab, and waits until it is there. */
+export async function openTab(page, name) {
+  await page.locator("nav").getByRole("link", { name, exact: true }).click();
+  await page.locator("nav [aria-current]", { hasText: name }).waitFor();
+}
+
+/** The rows of the first table within something, each by its columns' titles. */
+export function rowsOf(within) {
+  const read = (rows) => rows.map((row) => Object.fromEntries([...row.cells].map((it) => [it.dataset.title, it.innerText.trim()])));
+  return within.locator("table").first().locator("tbody tr").evaluateAll(read);
+}
+
+export function card(page, name) {
+  return page.getByRole("region", { name, exact: true });
+}
+
+/** `1.50 ms` as 1500000. */
+export function ns(text) {
+  const [number, unit] = text.split(/\s/);
+  return number * { ns: 1, µs: 1e3, ms: 1e6, s: 1e9 }[unit];
+}
+
+/** Each text that the timeline paints in its next frame, with its middle's place on the page. */
+export async function painted(page) {
+  await settled(page);
+  await page.evaluate(() => {
+    const canvas = document.querySelector("canvas.slices");
+    const context = canvas.getContext("2d");
+    window.texts = [];
+    context.fillText = (text, x, y, ...rest) => {
+      const { left, top } = canvas.getBoundingClientRect();
+      window.texts.push({ text, x: left + x + context.measureText(text).width / 2, y: top + y });
+      CanvasRenderingContext2D.prototype.fillText.call(context, text, x, y, ...rest);
+    };
+    document.querySelector(".scroller").dispatchEvent(new Event("scroll"));
+  });
+  await settled(page);
+  return page.evaluate(() => window.texts);
+}
+
+/** Whether all of an element is within the window, and within whatever scrolls or cuts it. */
+export function isInSight(element) {
+  const watch = (it) => new Promise((seen) => new IntersectionObserver(([entry]) => seen(entry.intersectionRatio > 0.99)).observe(it));
+  return element.evaluate(watch);
+}

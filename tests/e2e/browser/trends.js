@@ -28,11 +28,14 @@ await withPage(async (page) => {
   // Each dot leads to the report of its own run.
   await page.setViewportSize({ width: 1280, height: 720 });
   await lammps.locator("figure.trend", { hasText: "ranks=2 · timesteps/s" }).locator("a circle").click();
-  await page.getByRole("heading", { name: "slab-scaling ranks=2" }).waitFor();
+  assert.match(await page.getByRole("heading", { name: "slab-scaling ranks=2" }).innerText(), /job \d+.*night 1/s);
   await page.goBack();
 
-  // So does the regression's link to a run from before it.
-  await rates.getByRole("link", { name: "before" }).click();
-  await page.getByRole("heading", { name: "rates tag=" }).waitFor();
+  // The regression leads to both runs side by side, and that to each one's report.
+  await rates.getByRole("link", { name: "Compare side by side" }).click();
+  assert.match(await page.innerText(".aside"), /Over all of the sweep's runs: rate 99% lower since night 2/);
+  assert.match(await page.getByRole("region", { name: "after" }).innerText(), /Night\s+2/);
+  await page.getByRole("region", { name: "before" }).getByRole("link", { name: "Its report" }).click();
+  assert.match(await page.getByRole("heading", { name: "rates tag=" }).innerText(), /night 1$/);
   assert.match(page.url(), /\/nights\/rates\/0001\/runs\/p2-r[12]\.1\/report\.html/);
 });

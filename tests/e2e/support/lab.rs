@@ -119,7 +119,11 @@ impl Lab {
             .env("HOME", self.folder.path())
             .env("SLURM_CONF", conf);
         bash.envs(self.cluster.as_ref().map(|cluster| ("CLUSTER_DIR", cluster)));
-        bash.envs(std::env::var_os("CHROMIUM").map(|it| ("CHROMIUM", it)));
+        bash.envs(
+            ["CHROMIUM", "FIREFOX", "PATIENCE_MS"]
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         bash.env("REPOSITORY", repository()).env("PMI", if mpich.is_some() { "pmi2" } else { "pmix" });
         bash.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++"), ("MPICH_FC", "gfortran")]);
         // Over the test cluster's TCP, MPICH's default transport, UCX, now and then hangs by itself.
@@ -160,8 +164,16 @@ impl Lab {
 
     /// Runs a script of `tests/e2e/browser` that must succeed, and returns its stdout. Needs the tool `browser`.
     pub fn browse(&self, script: &str, arguments: &[&str]) -> String {
+        self.browse_in("chromium", script, arguments)
+    }
+
+    /// The same in `chromium` or `firefox`.
+    pub fn browse_in(&self, browser: &str, script: &str, arguments: &[&str]) -> String {
         let quoted = arguments.iter().map(|it| format!(" '{}'", it.replace('\'', r"'\''")));
-        self.ok(&format!("node \"$REPOSITORY/tests/e2e/browser/{script}\"{}", quoted.collect::<String>()))
+        self.ok(&format!(
+            "BROWSER={browser} node \"$REPOSITORY/tests/e2e/browser/{script}\"{}",
+            quoted.collect::<String>()
+        ))
     }
 
     /// Runs a command line on a node of the cluster, outside Slurm.
@@ -245,6 +257,10 @@ impl Started {
 
     pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&self, signal: i32) {

@@ -1,7 +1,7 @@
 //! Makes a step's index from its report and its spans, and one pass over as many ranks as a file can show.
 
 use anyhow::Result;
-use rankscope_analysis::{Finding, Report, SpanKind};
+use rankscope_analysis::{Finding, FindingKind, Report, SpanKind};
 use rankscope_trace::index_file::IndexFile;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{RunTime, Timeline};
@@ -12,7 +12,7 @@ use super::labels::Labels;
 use super::outline::{self, RankOutline};
 use super::slice::Lane;
 use super::source::{Source, SpanRow};
-use super::stacks::Stacks;
+use super::stacks::{Focus, Stacks};
 use super::totals::{MAX_NAMES, Totals};
 use super::{Key, Overview, instances};
 
@@ -40,8 +40,10 @@ pub fn build(
     let mut shown = for_the_page(report.clone());
     read_waits(file, ranks, (&waiting, &caused), &mut shown.findings)?;
 
-    let (labels, kept) = (Labels::default(), report.named_functions());
-    let stacks = Stacks { timeline, labels: &labels, kept: &kept };
+    let functions = report.named_functions().into_iter().map(String::from).collect();
+    let (labels, focus) =
+        (Labels::default(), Focus { functions, window: report.window().unwrap_or((from, to)) });
+    let stacks = Stacks { timeline, labels: &labels, focus: &focus };
     let source =
         |place: usize| Source { timeline, spans: file, stacks: file, rank: &ranks[place], is_summary: false };
     let mut outlines: Vec<Option<RankOutline>> = ranks.iter().map(|_| None).collect();
@@ -71,7 +73,7 @@ pub fn build(
 
     for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none() && Some(it.step) == report.step) {
         let read = (0..ranks.len()).filter(|&place| outlines[place].is_some()).map(source);
-        finding.worst = instances::longest_event(finding, read, report.window().unwrap_or((from, to)))?;
+        finding.worst = instances::longest_event(finding, read, focus.window)?;
     }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
     Ok(Overview {
@@ -81,7 +83,7 @@ pub fn build(
         verdict: rankscope_report::verdict_on_time(report),
         absences: rankscope_report::absences(report),
         entries: report.findings.iter().map(|finding| finding.kind.entries().into()).collect(),
-        named_functions: kept.into_iter().map(String::from).collect(),
+        focus,
         labels,
         report: rankscope_report::json(&shown)?,
         ranks: outlines,
@@ -116,6 +118,9 @@ fn read_waits(
     (waiting, caused): (&Grid, &Grid),
     findings: &mut [Finding],
 ) -> Result<()> {
+    // A call that never returned has no match to say whom it waits for.
+    let hang = findings.iter().find(|it| it.kind == FindingKind::Hang).and_then(|it| it.worst.clone());
+    let in_hang = |start: i64| hang.as_ref().filter(|hang| start >= hang.start_ns).map(|hang| hang.rank);
     let mut all: Vec<_> = findings.iter_mut().filter_map(|it| it.worst.as_mut()).collect();
     let read = |(own, rank): (usize, &Rank)| {
         let (mut line, mut joined) = (waiting.line(own), Vec::new());
@@ -125,7 +130,9 @@ fn read_waits(
                 continue;
             }
             line.add(start, end);
-            if let Some(cause) = cause.try_into().ok().and_then(|cause| place(ranks, cause)) {
+            if let Some(cause) =
+                cause.try_into().ok().or_else(|| in_hang(start)).and_then(|cause| place(ranks, cause))
+            {
                 caused.add(cause, start, end);
             }
             joined.extend((0..all.len()).filter(|&nth| instances::is_part_of(all[nth], &row)));

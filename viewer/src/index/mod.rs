@@ -66,7 +66,7 @@ pub(crate) struct Overview {
     pub absences: Vec<String>,
     /// For each finding, the entries of the account that hold its loss.
     pub entries: Vec<Vec<AccountKind>>,
-    named_functions: Vec<String>,
+    focus: stacks::Focus,
     labels: labels::Labels,
     /// As in `report.json`.
     pub report: serde_json::Value,

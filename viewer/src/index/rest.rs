@@ -115,11 +115,8 @@ impl Index {
         if let Some(outline) = &self.overview.ranks[place] {
             return Ok((&outline.layout.threads, &self.file));
         }
-        let (file, Overview { labels, named_functions, .. }) = (self.rest.file()?, &self.overview);
-        let make = || {
-            let kept = Vec::from_iter(named_functions.iter().map(String::as_str));
-            Stacks { timeline: &self.timeline, labels, kept: &kept }.file(&self.ranks()[place], file)
-        };
+        let (file, Overview { labels, focus, .. }) = (self.rest.file()?, &self.overview);
+        let make = || Stacks { timeline: &self.timeline, labels, focus }.file(&self.ranks()[place], file);
         Ok((once(&self.rest.stacks[place], make)?, file))
     }
 

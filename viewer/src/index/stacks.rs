@@ -3,7 +3,6 @@
 //! Two samples that follow each other share the time between them by their weights, so each lies within its own slice.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
 
 use anyhow::Result;
 use rankscope_analysis::hotspots::{is_busy, main_thread, sampled_path, top_of};
@@ -23,6 +22,9 @@ pub type StackRow = [i64; 6];
 
 /// Another thread than the main one is drawn if it works for this share of the rank's time.
 const LEAST_SHARE: f64 = 0.005;
+/// A thread has the lanes that this share of its time in the window needs, since all stay in view.
+const USUAL_SHARE: f64 = 0.99;
+const LEAST_FRAMES: usize = 6;
 /// Samples follow each other unless so many more would fit between them.
 const MOST_MISSING: i64 = 3;
 
@@ -40,8 +42,22 @@ pub struct Threads {
 pub struct Stacks<'a> {
     pub timeline: &'a Timeline,
     pub labels: &'a Labels,
+    pub focus: &'a Focus,
+}
+
+/// What the report is about.
+#[derive(Serialize, Deserialize)]
+pub struct Focus {
     /// The functions that findings name, which show even within a library.
-    pub kept: &'a [&'a str],
+    pub functions: Vec<String>,
+    pub window: (i64, i64),
+}
+
+/// One thread's time, by what it was doing.
+#[derive(Default)]
+struct Times {
+    whole: FxHashMap<(StackId, State), i64>,
+    in_window: FxHashMap<(StackId, State), i64>,
 }
 
 impl Stacks<'_> {
@@ -49,20 +65,22 @@ impl Stacks<'_> {
         if self.timeline.sampling(rank).method != Some(Method::Perf) {
             return Ok(Threads::default());
         }
-        let threads = self.threads(rank)?;
+        let times = self.times(rank)?;
+        let threads = self.threads(rank, &times);
         let mut charts = Vec::from_iter((0..threads.drawn.len()).map(|thread| Chart::new(thread, rank)));
-        let (mut paths, mut sorter) = (FxHashMap::<(StackId, State), Rc<Path>>::default(), Sorter::new(file));
+        let paths = Vec::from_iter(
+            threads.drawn.iter().map(|(id, _)| times.get(id).map(|it| self.paths(it)).unwrap_or_default()),
+        );
+        let mut sorter = Sorter::new(file);
         let mut save = |chart: &mut Chart| {
             chart.done.drain(..).try_for_each(|row| sorter.add(Key::Stacks.of(rank), row))
         };
         for sample in self.timeline.samples(rank) {
             let sample = sample?;
             let thread = threads.drawn.iter().position(|&(id, _)| id == sample.thread);
-            if let Some(chart) = thread.filter(|_| sample.weight_ns > 0).map(|thread| &mut charts[thread]) {
-                let path =
-                    paths.entry((sample.stack, sample.state)).or_insert_with(|| Rc::new(self.path(&sample)));
-                chart.add(sample, path.clone());
-                save(chart)?;
+            if let Some(thread) = thread.filter(|_| sample.weight_ns > 0) {
+                charts[thread].add(sample, &paths[thread][&(sample.stack, sample.state)]);
+                save(&mut charts[thread])?;
             }
         }
         for chart in &mut charts {
@@ -72,19 +90,31 @@ impl Stacks<'_> {
         sorter.flush().map(|()| threads)
     }
 
-    /// The main one, and then those that work most.
-    fn threads(&self, rank: &Rank) -> Result<Threads> {
-        let (timeline, main) = (self.timeline, main_thread(self.timeline, rank));
-        let (mut work_ns, mut known) = (FxHashMap::<u32, i64>::default(), FxHashMap::default());
-        for sample in timeline.samples(rank) {
-            let Sample { thread, stack, state, weight_ns, .. } = sample?;
-            if thread != main
-                && *known.entry((stack, state)).or_insert_with(|| is_busy(timeline, stack, state))
-            {
-                *work_ns.entry(thread).or_default() += weight_ns;
+    fn times(&self, rank: &Rank) -> Result<FxHashMap<u32, Times>> {
+        let (mut times, (from, to)) = (FxHashMap::<u32, Times>::default(), self.focus.window);
+        for sample in self.timeline.samples(rank) {
+            let Sample { thread, time, stack, state, weight_ns } = sample?;
+            let own = times.entry(thread).or_default();
+            *own.whole.entry((stack, state)).or_default() += weight_ns;
+            if (from..=to).contains(&time.0) {
+                *own.in_window.entry((stack, state)).or_default() += weight_ns;
             }
         }
-        let mut others = Vec::from_iter(work_ns);
+        Ok(times)
+    }
+
+    /// The main one, and then those that work most.
+    fn threads(&self, rank: &Rank, times: &FxHashMap<u32, Times>) -> Threads {
+        let (timeline, main) = (self.timeline, main_thread(self.timeline, rank));
+        let work_ns = |own: &Times| -> i64 {
+            own.whole
+                .iter()
+                .filter(|&(&(stack, state), _)| is_busy(timeline, stack, state))
+                .map(|(_, ns)| ns)
+                .sum()
+        };
+        let mut others =
+            Vec::from_iter(times.iter().filter(|(id, _)| **id != main).map(|(&id, own)| (id, work_ns(own))));
         others.retain(|&(_, ns)| ns as f64 >= LEAST_SHARE * (rank.end_ns - rank.start_ns) as f64);
         others.sort_unstable_by_key(|&(thread, ns)| (Reverse(ns), thread));
         let left_out = others.len().saturating_sub(Lane::THREADS - 1);
@@ -98,17 +128,32 @@ impl Stacks<'_> {
         };
         let drawn =
             [main].into_iter().chain(others.into_iter().map(|(thread, _)| thread)).map(named).collect();
-        Ok(Threads { drawn, left_out })
+        Threads { drawn, left_out }
     }
 
-    /// A path that is too deep loses frames before its top one.
-    fn path(&self, sample: &Sample) -> Path {
-        let mut frames = sampled_path(self.timeline, sample.stack, sample.state, self.kept);
+    fn paths(&self, times: &Times) -> FxHashMap<(StackId, State), Path> {
+        let kept = Vec::from_iter(self.focus.functions.iter().map(String::as_str));
+        let frames = |&(stack, state): &(StackId, State)| {
+            ((stack, state), sampled_path(self.timeline, stack, state, &kept))
+        };
+        let all: FxHashMap<_, Vec<Frame>> = times.whole.keys().map(frames).collect();
+        let time_within = |depth: usize| -> i64 {
+            times.in_window.iter().filter(|(key, _)| all[key].len() <= depth).map(|(_, ns)| ns).sum()
+        };
+        let usual_ns = USUAL_SHARE * time_within(usize::MAX) as f64;
+        let depth = (LEAST_FRAMES..Lane::FRAMES).find(|&depth| time_within(depth) as f64 >= usual_ns);
+        all.into_iter().map(|(key, frames)| (key, self.path(frames, depth.unwrap_or(Lane::FRAMES)))).collect()
+    }
+
+    /// One that is too deep loses the nearest callers of its top function.
+    fn path(&self, mut frames: Vec<Frame>, depth: usize) -> Path {
         let mut top = top_of(&frames);
-        let surplus = frames.len().saturating_sub(Lane::FRAMES).min(top);
-        frames.drain(top - surplus..top);
-        frames.truncate(Lane::FRAMES);
-        top -= surplus;
+        if frames.len() > depth && top > 1 {
+            let first = top - (frames.len() - depth + 1).min(top);
+            frames.splice(first..top, [Frame::named("[…]", "")]);
+            top = first + 1;
+        }
+        frames.truncate(depth);
         let number = |text: &str| self.labels.number(self.timeline, text);
         let step = |frame: &Frame| Step {
             name: number(frame.function),
@@ -166,11 +211,11 @@ impl Open {
 }
 
 /// One thread's slices, from its samples in order.
-struct Chart {
+struct Chart<'a> {
     thread: usize,
     life: (i64, i64),
     /// The last sample, whose end depends on the next, with its start.
-    latest: Option<(Sample, Rc<Path>, i64)>,
+    latest: Option<(Sample, &'a Path, i64)>,
     /// Time without a core, whose stack depends on the next sample.
     preempted: Option<(Piece, Step)>,
     top: Option<Open>,
@@ -178,13 +223,13 @@ struct Chart {
     done: Vec<StackRow>,
 }
 
-impl Chart {
-    fn new(thread: usize, rank: &Rank) -> Chart {
+impl<'a> Chart<'a> {
+    fn new(thread: usize, rank: &Rank) -> Self {
         let (latest, preempted, top, frames, done) = Default::default();
         Chart { thread, life: (rank.start_ns.0, rank.end_ns.0), latest, preempted, top, frames, done }
     }
 
-    fn add(&mut self, sample: Sample, path: Rc<Path>) {
+    fn add(&mut self, sample: Sample, path: &'a Path) {
         let border = self.latest.as_ref().and_then(|(last, ..)| border(last, &sample));
         match border {
             Some(border) => self.end_latest(border),

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use rankscope_trace::merge::{Inputs, merge};
-use rankscope_trace::sketch::{barrier, kernel, recv, send};
-use rankscope_trace::{Event, Kind, NodeTime, ProcessInfo, RankWriter, Timeline, Track};
+use rankscope_trace::sketch::{Sketch, barrier, kernel, recv, running, sampled, send};
+use rankscope_trace::{
+    Event, Kind, NodeTime, ProcessInfo, RankReading, RankWriter, State, StringId, Timeline, Track,
+};
 use tempfile::TempDir;
 
 use super::Indexer;
+use super::counters::Owner;
 use super::slice::Slice;
-use super::{Index, Request, Sort};
+use super::{Index, Request, Sort, Wanted};
 
 const ZERO: i64 = 1_000_000_000;
 const LENGTH: i64 = 100_000_000_000;
@@ -186,4 +189,100 @@ fn an_index_that_is_given_up_leaves_no_file() {
     assert!(files() > 0);
     drop(indexer);
     assert_eq!(files(), 0);
+}
+
+fn indexed(sketch: Sketch) -> Index {
+    let folder = TempDir::new().unwrap();
+    sketch.build_at(&folder.path().join("timeline.db")).unwrap();
+    finished(Indexer::open(&folder.path().join("timeline.db"), None, None).unwrap())
+}
+
+/// The functions on one of rank 0's lanes, each with its start and end in milliseconds.
+fn functions(index: &Index, thread: usize, depth: Option<usize>) -> String {
+    let request =
+        Request { place: 0, from: 0, to: LENGTH, resolution: 0, is_summary: false, most_messages: 0 };
+    let own =
+        index.slices(request).unwrap().into_iter().filter(|it| it.lane.stack() == Some((thread, depth)));
+    let write = |it: Slice| {
+        format!("{} {}-{}", index.text(StringId(it.name)), it.start / 1_000_000, it.end / 1_000_000)
+    };
+    Vec::from_iter(own.map(write)).join(", ")
+}
+
+#[test]
+fn a_function_stays_while_its_thread_has_no_core_but_not_through_a_sleep_or_a_loss() {
+    let solve = |start, end| running(&["sin@/lib/libm.so.6", "solve a.c:7", "main a.c:20"], start, end);
+    let strokes = [
+        solve(0, 10),
+        sampled(State::Runnable, &[], 10, 15),
+        solve(15, 20),
+        sampled(State::Asleep, &[], 20, 30),
+        solve(30, 40),
+        solve(50, 60),
+        sampled(State::Io, &["save a.c:12", "main a.c:21"], 60, 70),
+        running(&["fetch", "main"], 0, 35).on_thread(2),
+        sampled(State::Asleep, &["idle", "main"], 0, 70).on_thread(3),
+    ];
+    let index = indexed(Timeline::sketch().rank(0, strokes));
+    assert_eq!(functions(&index, 0, Some(0)), "main 0-20, [asleep] 20-30, main 30-40, main 50-70");
+    assert_eq!(functions(&index, 0, Some(1)), "solve 0-20, solve 30-40, solve 50-60, save 60-70");
+    assert!(functions(&index, 0, Some(2)).ends_with("sin 50-60, [waiting for files] 60-70"));
+    assert_eq!(
+        functions(&index, 0, None),
+        "solve 0-10, [no core] 10-15, solve 15-20, [asleep] 20-30, solve 30-40, solve 50-60, save 60-70"
+    );
+    assert_eq!([1, 2].map(|thread| functions(&index, thread, None)), ["fetch 0-35", ""]);
+}
+
+#[test]
+fn a_function_that_calls_itself_counts_once_and_a_rare_deep_stack_keeps_its_top() {
+    let deep = Vec::from_iter(
+        ["leaf".into()].into_iter().chain((0..40).map(|n| format!("f{n}"))).chain(["main".into()]),
+    );
+    let deep = Vec::from_iter(deep.iter().map(String::as_str));
+    let strokes = [
+        running(&["even", "odd", "even", "main"], 0, 200),
+        running(&["even", "main"], 200, 300),
+        running(&deep, 300, 301),
+    ];
+    let index = indexed(Timeline::sketch().rank(0, strokes));
+    let totals = index.totals(&[0], 150_000_000, 250_000_000).unwrap();
+    let of = |name: &str| {
+        totals
+            .iter()
+            .find(|it| index.text(StringId(it.name)) == name)
+            .map(|it| (it.kind, it.time_ns, it.longest.0))
+    };
+    assert_eq!(of("even"), Some((Sort::Function, 100_000_000, 100_000_000)));
+    assert_eq!(of("odd"), Some((Sort::Function, 50_000_000, 50_000_000)));
+    assert_eq!([4, 5, 6].map(|depth| functions(&index, 0, Some(depth))), ["[…] 300-301", "leaf 300-301", ""]);
+}
+
+#[test]
+fn a_search_visits_all_matches_once_in_either_direction() {
+    let rank = |run: Sketch, rank| {
+        run.rank(rank, [5, 900 + i64::from(rank % 2)].map(|at| kernel("Gemm", 7, at, at + 1)))
+    };
+    let (index, wanted) = (indexed((0..3).fold(Timeline::sketch(), rank)), Wanted::Name("gEm".into()));
+    let mut expected = vec![(5, 0), (5, 1), (5, 2), (900, 0), (900, 2), (901, 1)];
+    for (is_backward, edge) in [(false, 0), (true, LENGTH)] {
+        let next = |from| index.find(&[0, 1, 2], &wanted, from, is_backward).unwrap();
+        let all =
+            std::iter::successors(next((edge, -1, 0)), |it| next((it.start, it.rank.into(), it.lane.into())));
+        assert_eq!(Vec::from_iter(all.map(|it| (it.start / 1_000_000, it.rank))), expected);
+        expected.reverse();
+    }
+}
+
+#[test]
+fn only_counters_that_move_get_a_row() {
+    let reading = |time: i64| RankReading {
+        time,
+        memory_bytes: Some(1 << 30),
+        read_bytes: Some(time as u64),
+        written_bytes: Some((time as u64) << 20),
+        ..RankReading::default()
+    };
+    let index = indexed(Timeline::sketch().rank(0, [barrier(0, 100)]).reading([0, 50, 100].map(reading)));
+    assert_eq!(index.outline(0).unwrap().0.layout.counters, [(Owner::Rank, 0), (Owner::Rank, 2)]);
 }

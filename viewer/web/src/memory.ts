@@ -23,10 +23,12 @@ export function replaceAddress(address: string): void {
   saveSoon();
 }
 
-/** Makes Back return to what is shown now. */
-export function addEntry(): void {
+/** Makes a change from which Back returns. */
+export function inNewEntry(change: () => void): void {
   save();
   history.pushState(kept, "");
+  change();
+  save();
 }
 
 export function save(): void {

@@ -7,6 +7,8 @@ use super::role::{self, Wait, is_own};
 use crate::measure::python;
 use crate::measure::threads::stack::in_runtime;
 
+const IDLE: &str = "[waiting in OpenMP]";
+
 /// One sample's path, which off the CPU ends in what the thread waits for. A library's functions are left out unless
 /// they are among `kept`.
 pub fn sampled_path<'a>(
@@ -22,10 +24,12 @@ pub fn sampled_path<'a>(
 }
 
 /// The place in a path of the function to name it by: the innermost of the user's own, or else the innermost.
+/// A thread that waits for the others is not at work in its region.
 pub fn top_of(path: &[Frame]) -> usize {
     let is_function = |frame: &Frame| !frame.function.starts_with('[');
     let is_users = |frame: &Frame| {
-        is_function(frame) && is_own(frame) && !python::is_installed(frame) && !role::is_main(frame)
+        frame.function == IDLE
+            || is_function(frame) && is_own(frame) && !python::is_installed(frame) && !role::is_main(frame)
     };
     path.iter().rposition(is_users).or_else(|| path.iter().rposition(is_function)).unwrap_or(path.len() - 1)
 }
@@ -57,7 +61,7 @@ pub fn call_path<'a>(
     }
     if place.is_some_and(|place| place.wait == Some(Wait::OpenMp)) {
         path.truncate(path.iter().rposition(|it| is_own(it) && !it.inlined).map_or(0, |last| last + 1));
-        path.push(Frame::named("[waiting in OpenMP]", ""));
+        path.push(Frame::named(IDLE, ""));
     }
     // Of a function's frames, the innermost has the line that runs.
     path.dedup_by(|inner, outer| (inner.function == outer.function).then(|| *outer = *inner).is_some());

@@ -4,7 +4,8 @@ import type { TreeRow } from "../data/content";
 import type { Run } from "../data/run";
 import { type Child, el, refill } from "../dom";
 import { recall, remember } from "../memory";
-import { card } from "../widgets/card";
+import { card, choice } from "../widgets/card";
+import { titled } from "../widgets/table";
 import { duration, fitted, percent, sourcePlace } from "../words";
 import { onRank } from "./links";
 
@@ -16,6 +17,7 @@ const FIGURES = ["Total", "Own", "Waiting", "Mean", "Least", "Most"];
 export function callTree(run: Run): Child {
   const { tree } = run.content.cpu;
   const [body, flipped] = [el("tbody"), new Set(recall(KEY) as number[] | undefined)];
+  let leastShare = 0;
   const flip = (nth: number) => {
     if (!flipped.delete(nth)) flipped.add(nth);
     remember(KEY, [...flipped]);
@@ -23,13 +25,15 @@ export function callTree(run: Run): Child {
   };
   const draw = () => {
     let closedAt = Infinity;
+    const isListed = (it: TreeRow | undefined): it is TreeRow =>
+      it !== undefined && it.total_share >= leastShare;
     const rows = tree.flatMap((it, nth) => {
-      if (it.depth > closedAt) return [];
+      if (it.depth > closedAt || !isListed(it)) return [];
       const isOpen = it.total_share >= OPEN_SHARE !== flipped.has(nth);
       closedAt = isOpen ? Infinity : it.depth;
-      const [name, title] = [fitted(it.function, 60), it.function];
+      const [name, title, widest] = [fitted(it.function, 60), it.function, tree[nth + 1]];
       const label =
-        (tree[nth + 1]?.depth ?? 0) > it.depth
+        isListed(widest) && widest.depth > it.depth
           ? el(
               "button",
               {
@@ -46,13 +50,17 @@ export function callTree(run: Run): Child {
     });
     refill(body, ...rows);
   };
-  draw();
+  const listDownTo = (share: number) => {
+    leastShare = share;
+    draw();
+  };
   const head = el("tr", "", el("th", "", "Function"), ...FIGURES.map((it) => el("th", "number", it)));
   return (
     tree.length > 0 &&
     card(
       "Call tree",
-      "All threads' time on a CPU, on files and in MPI, over the whole run. Libraries are folded into the call to them, and what is under 0.1% is left out. Waiting is the part of a total in MPI or for a GPU. Mean, least and most are of a rank's total.",
+      "All threads' time on a CPU, on files and in MPI, over the whole run. Libraries are folded into the call to them. Waiting is the part of a total in MPI or for a GPU. Mean, least and most are of a rank's total.",
+      choice([0.01, 0.001], (share) => `Down to ${100 * share}%`, listDownTo),
       el("div", "table", el("table", "calls", el("thead", "", head), body)),
     )
   );
@@ -70,6 +78,6 @@ function row(run: Run, it: TreeRow, label: HTMLElement): HTMLElement {
     "tr",
     "",
     el("td", { style }, label, " ", el("small", "", sourcePlace(it))),
-    ...figures.map((it) => el("td", "number", it)),
+    ...figures.map((it, nth) => titled(el("td", "number", it), FIGURES[nth] ?? "")),
   );
 }

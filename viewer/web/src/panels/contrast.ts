@@ -117,7 +117,7 @@ function differentialFlame(contrast: Contrast): Child {
   };
   const figures = ({ times }: Frame) => names.map((name, side) => `${duration(times[side])} on ${name}`);
   const show = (side: 0 | 1) => {
-    const title = `${capitalised(names[side])}: ${duration(contrast.flame[0]?.[3][side])} for the mean rank`;
+    const title = `${capitalised(names[side])}: ${duration(contrast.flame[0]?.[3][side])}${contrast.ranks[side] > 1 ? ", for the mean rank" : ""}`;
     fill(body, flameGraph(contrast.flame, { title, side, colour, figures }));
   };
   return card(

@@ -19,16 +19,17 @@ const LIBRARY = /^(lib)?(mpi|open-(pal|rte)|pmix|mca_|fabric|uc[pst]|nccl)/;
 
 export function cpu(run: Run): Child[] {
   const { cpu, report, most_rows } = run.content;
+  const lines = report.hot_lines.filter((it) => it.self_ns > 0);
   const extent = { mostRows: most_rows.hotspots };
   return [
     ...contrasts(run),
     callTree(run),
-    report.hot_lines.length > 0 &&
+    lines.length > 0 &&
       card(
         "Hottest lines",
         "Each with the runtime functions that it calls, over the whole run. Mean, least and most are of a rank's time.",
         table(
-          report.hot_lines.map((it) => ({ ...it, ...it.self_by_rank })),
+          lines.map((it) => ({ ...it, ...it.self_by_rank })),
           [
             { title: "Line", value: sourcePlace },
             source(),
@@ -71,13 +72,13 @@ function flames(all: [string, Flame][]): Child {
   };
   const show = ([ranks, flame]: [string, Flame]) => {
     const whole = flame[0]?.[3][0] ?? 1;
-    const title = `${capitalised(ranks)}: ${duration(whole)} on the CPU, for the mean rank`;
+    const title = `${capitalised(ranks)}: ${duration(whole)} on the CPU${ranks.startsWith("rank ") ? "" : ", for the mean rank"}`;
     const figures = ({ times: [ns] }: Frame) => [`${duration(ns)} of CPU time (${percent(ns / whole)})`];
     fill(body, flameGraph(flame, { title, side: 0, colour, figures }));
   };
   return card(
     "Flame graph",
-    "Whole stacks, with libraries. Width is the mean rank's CPU time. Click a frame to zoom in, and one above it to go back.",
+    "Whole stacks, with libraries. Width is the mean rank's CPU time. Click a frame to zoom in and see deeper, and one above it to go back.",
     choice(all, ([ranks]) => fitted(capitalised(ranks), 30), show),
     body,
     legend([

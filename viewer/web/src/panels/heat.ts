@@ -74,7 +74,7 @@ export function heatMap(run: Run): Child {
   return (
     filled.length > 0 &&
     card(
-      "Waiting over time",
+      filled[0]?.name === "communication" ? "In MPI or NCCL over time" : "Waiting over time",
       about,
       choice(filled, (it) => it.title, show),
       body,

@@ -20,10 +20,12 @@ const MOST_WARNINGS = 3;
 export function summary(run: Run): Child[] {
   const { verdict, report } = run.content;
   const isStuck = report.findings.some((it) => it.kind === "hang");
+  const endings = [report.ending, report.stopped].flatMap((it) => it?.text ?? []);
   return [
-    report.ending && el("p", "ending", report.ending.text),
-    report.stopped && el("p", "ending", report.stopped.text),
-    el("p", "verdict", verdict),
+    // A job that hangs is killed for it, so how it ended comes second.
+    ...(isStuck
+      ? [el("p", "verdict ending", verdict), ...endings.map((it) => el("p", "", it))]
+      : [...endings.map((it) => el("p", "ending", it)), el("p", "verdict", verdict)]),
     ...warnings(run),
     account(run),
     report.findings.length > 0 && el("ol", "findings", ...report.findings.map((it) => finding(run, it))),

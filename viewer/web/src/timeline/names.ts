@@ -2,8 +2,8 @@
 
 import { type EventLane, GPU_PATH, HOST_PATH } from "../data/lanes";
 import { eachSlice } from "../data/run";
-import { type Pixel, colour, ink, pixel } from "../theme";
-import { fitted, percent } from "../words";
+import { type Pixel, colour, css, ink, pixel } from "../theme";
+import { fitted } from "../words";
 import { Cover } from "./cover";
 import { colourer } from "./raster";
 import type { Row } from "./rows";
@@ -14,7 +14,7 @@ export const LETTER_PIXELS = 6.3;
 const LEAST_LETTERS = 4;
 const LEAST_HEIGHT = 12;
 /** Where no stretch is wide enough for its name, a function with this share of the time in view is named for all. */
-const MOSTLY = 0.4;
+const MOSTLY = 0.5;
 
 export function paintNames(context: CanvasRenderingContext2D, scene: Scene, row: Row, lane: EventLane): void {
   const [top, height] = scene.bandOf(row, lane.isOnGpu);
@@ -35,39 +35,41 @@ export function paintNames(context: CanvasRenderingContext2D, scene: Scene, row:
   });
 }
 
-/** In a rank's own row, where its calls leave room. */
-export function paintTopFunctions(
+/** A lane of functions: each that is wide enough, or else the one that has most of the view. In a rank's own row, only where its calls leave room. */
+export function paintFunctions(
   context: CanvasRenderingContext2D,
   scene: Scene,
-  row: Row & { type: "rank" },
+  row: Row,
+  lane: EventLane,
 ): void {
-  const { top: lane, rank } = row;
-  if (!lane || scene.bandOf(row, false)[1] < LEAST_HEIGHT) return;
+  const [{ rank }, [top, height]] = [row, scene.bandOf(row, false)];
+  if (height < LEAST_HEIGHT) return;
   const [calls, functions, colourOf] = [new Cover(scene), new Cover(scene), colourer(scene, lane, true)];
-  for (const { lane } of row.host) calls.addLane(rank.rank, lane, () => 0);
+  for (const { lane } of row.type === "rank" ? row.host : []) calls.addLane(rank.rank, lane, () => 0);
   functions.addLane(rank.rank, lane.lane, (name) => name);
   const nameAt = (x: number) =>
-    (calls.shares[x] ?? 1) < 0.5 && functions.shares[x] ? (functions.marks[x] ?? 0) : 0;
-  const widths = new Map<number, number>();
-  let isAnyNamed = false;
+    (calls.shares[x] ?? 1) < 0.5 && (functions.shares[x] ?? 0) > 0.3 ? (functions.marks[x] ?? 0) : 0;
+  const seen = new Map<number, { first: number; width: number }>();
+  const named = new Set<number>();
   for (let left = 0, right = 1; left < scene.width; left = right++) {
     const name = nameAt(left);
     while (right < scene.width && nameAt(right) === name) right++;
     if (name === 0) continue;
-    widths.set(name, (widths.get(name) ?? 0) + right - left);
-    // A name that is cut to a stump says less than the one for all.
-    if (lettersIn(right - left) < Math.min(scene.run.string(name).length, 3 * LEAST_LETTERS)) continue;
+    const { first = left, width = 0 } = seen.get(name) ?? {};
+    seen.set(name, { first, width: width + right - left });
+    context.fillStyle = colour("surface");
+    if (right - left >= 5 && row.type === "lanes") context.fillRect(left - 1, top, 1, height);
+    if (lettersIn(right - left) < LEAST_LETTERS) continue;
     write(context, scene, { row, lane, left, right, ground: colourOf(name) }, scene.run.string(name));
-    isAnyNamed = true;
+    named.add(name);
   }
-  const [name = 0, width = 0] = [...widths].sort((a, b) => b[1] - a[1])[0] ?? [];
-  if (isAnyNamed || width < MOSTLY * scene.width) return;
-  const words = `${fitted(scene.run.string(name), lettersIn(scene.width) - 16)}, about ${percent(width / scene.width)}`;
-  const [[top, height], right] = [scene.bandOf(row, false), context.measureText(words).width + 8];
-  context.fillStyle = colour("surface");
-  context.fillRect(2, top + height / 2 - 6, right - 2, 13);
-  context.fillStyle = colour("text");
-  context.fillText(words, 5, top + height / 2 + 0.5);
+  const [name, { first = 0, width = 0 } = {}] = [...seen].sort((a, b) => b[1].width - a[1].width)[0] ?? [0];
+  if (named.has(name) || width < MOSTLY * scene.width) return;
+  const words = `mostly ${fitted(scene.run.string(name), lettersIn(scene.width - first) - 8)}`;
+  context.fillStyle = css(colourOf(name));
+  context.fillRect(first, top + height / 2 - 6, context.measureText(words).width + 8, 13);
+  context.fillStyle = ink(colourOf(name));
+  context.fillText(words, first + 4, top + height / 2 + 0.5);
 }
 
 function lettersIn(pixels: number): number {

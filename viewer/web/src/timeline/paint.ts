@@ -5,7 +5,7 @@ import { clamp, duration } from "../words";
 import { ticks } from "./axis";
 import { paintCounter } from "./counters";
 import { instanceName } from "./finding";
-import { LETTER_PIXELS, paintNames, paintTopFunctions } from "./names";
+import { LETTER_PIXELS, paintFunctions, paintNames } from "./names";
 import type { Row } from "./rows";
 import type { Hit, Scene } from "./scene";
 
@@ -33,9 +33,10 @@ export function paintBackground(context: CanvasRenderingContext2D, scene: Scene)
 
 export function paintForeground(context: CanvasRenderingContext2D, scene: Scene): void {
   for (const row of scene.visible) {
-    if (row.type === "lanes") for (const lane of row.lanes) paintNames(context, scene, row, lane);
+    if (row.type === "lanes")
+      for (const lane of row.lanes) (lane.stack ? paintFunctions : paintNames)(context, scene, row, lane);
     if (row.type === "rank") for (const lane of row.host) paintNames(context, scene, row, lane);
-    if (row.type === "rank") paintTopFunctions(context, scene, row);
+    if (row.type === "rank" && row.top) paintFunctions(context, scene, row, row.top);
     if (row.type === "counter") paintCounter(context, scene, row);
     if (row.type === "rank" || row.type === "lanes") paintGaps(context, scene, row);
   }

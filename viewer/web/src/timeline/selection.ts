@@ -3,7 +3,7 @@
 import { isLaunch } from "../data/lanes";
 import type { Found, Position } from "../data/run";
 import { type Child, button, el, refill } from "../dom";
-import { addEntry } from "../memory";
+import { inNewEntry } from "../memory";
 import { duration, fitted } from "../words";
 import type { Controls } from "./controls";
 import { describeEvent, describeTotals, spanTitle } from "./details";
@@ -50,10 +50,7 @@ export class Selection {
     const from = { rank: -1, lane: 0, start: lane.isOnGpu ? slice.start + SKEW_NS : slice.start - SKEW_NS };
     const link = (found: Found) => {
       const apart = `${duration(Math.abs(found.start - slice.start))} ${found.start < slice.start ? "earlier" : "later"}`;
-      const follow = () => {
-        addEntry();
-        this.timeline.select(found);
-      };
+      const follow = () => inNewEntry(() => this.timeline.select(found));
       const label = `${lane.isOnGpu ? "Launched by" : "Launches"} ${fitted(found.name, 50)}, ${apart}`;
       return el("button", { className: "partner", name: "partner", onclick: follow }, label);
     };

@@ -38,7 +38,7 @@ export class Timeline implements Controls {
   private readonly selection = new Selection(this);
   private readonly toolbar: Toolbar;
   private readonly canvas = el("canvas", { className: "slices", ariaLabel: "Timeline", tabIndex: 0 });
-  private readonly axis = el("canvas", "axis");
+  private readonly axis = el("canvas", { className: "axis", height: MAP_HEIGHT + AXIS_HEIGHT });
   private readonly corner = el("div", "corner");
   private readonly labels = el("div", "labels");
   /** As high as all the rows. The canvas is only as high as the screen, and stays on it. */
@@ -220,8 +220,10 @@ export class Timeline implements Controls {
   }
 
   private noteScroll(): void {
-    const { scrollTop } = this.scroller;
-    if (this.scrolledTo !== undefined && scrollTop !== this.scrolledTo) this.goal = undefined;
+    const { scrollTop, scrollHeight, clientHeight } = this.scroller;
+    // When the rows get more room, the browser scrolls back by itself.
+    if (Math.abs(scrollTop - Math.min(this.scrolledTo ?? scrollTop, scrollHeight - clientHeight)) > 1)
+      this.goal = undefined;
     const top = scrollTop > 0 ? (this.rows.between(scrollTop, scrollTop + 50)[0]?.rank.rank ?? null) : null;
     this.view = { ...this.view, top, above: Math.round(scrollTop) - (this.rows.of(top ?? -1)?.y ?? 0) };
     this.publish();

@@ -43,7 +43,7 @@ export function explorable<Part>(element: HTMLElement, parts: Parts<Part>): void
     role: "application",
     ariaLabel: `${parts.label}. The arrow keys move through it.`,
   });
-  element.onpointerdown = (event) => (isTouch = event.pointerType === "touch");
+  element.addEventListener("pointerdown", (event) => (isTouch = event.pointerType === "touch"));
   element.onpointermove = (event) => {
     if (event.pointerType === "touch") return;
     const part = under(event);

@@ -10,6 +10,8 @@ import { explorable } from "./explore";
 const ROW = 19;
 /** A frame that is narrower than this many pixels is not drawn. */
 const NARROWEST = 3;
+/** Below the frame that is zoomed to. Python's imports go hundreds deep. */
+const MOST_ROWS = 32;
 
 export interface Frame {
   depth: number;
@@ -57,7 +59,9 @@ export function flameGraph(flame: Flame, look: Look): HTMLElement {
     return clamp((time - start) / (end - start), 0, 1) * element.clientWidth;
   };
   const draw = () => {
-    shown = frames.filter((it) => x(it.end) - x(it.start) >= NARROWEST);
+    shown = frames.filter(
+      (it) => x(it.end) - x(it.start) >= NARROWEST && it.depth < (focus?.depth ?? 0) + MOST_ROWS,
+    );
     const context = surface(
       canvas,
       element.clientWidth,

@@ -61,7 +61,9 @@ export function table<Item>(
     const shown = Math.max(state.shown, items.length <= firstRows + 4 ? items.length : firstRows);
     fill(
       body,
-      ...sorted.slice(0, shown).map((item) => el("tr", "", ...columns.map((it) => cell(item, it, longest)))),
+      ...sorted
+        .slice(0, shown)
+        .map((item) => el("tr", "", ...columns.map((it) => titled(cell(item, it, longest), it.title)))),
     );
     for (const [nth, header] of headers.entries())
       header.ariaSort = nth !== column ? null : isDescending ? "descending" : "ascending";
@@ -99,6 +101,12 @@ export function table<Item>(
     more,
     ...notes.map((it) => it && el("p", "about", it)),
   );
+}
+
+/** On a narrow screen a row has no columns, and each cell says what it is. */
+export function titled(cell: HTMLElement, title: string): HTMLElement {
+  cell.dataset.title = title;
+  return cell;
 }
 
 function cell<Item>(item: Item, column: Column<Item>, longest: number): HTMLElement {
