@@ -152,7 +152,7 @@ fn report_finishes_the_work_of_a_job_that_was_killed_outright() {
     lab.await_jobs();
     assert!(!lab.path("run/timeline.db").exists());
     let run = lab.run("run");
-    assert_eq!(run.report["job"], json!({"name": "job", "outcome": "killed", "exit_code": null}));
+    assert_eq!(run.outcome(), json!(["job", "killed", null]));
     assert_eq!(run.report["findings"][0]["ranks"], json!([0, 1, 2, 3]));
     assert!(
         run.report["findings"][0]["text"].as_str().unwrap().contains("ranks 0 → 1 → 2 → 3 → 0 each wait")
@@ -219,7 +219,9 @@ fn a_cancelled_script_does_not_go_on_to_its_next_line() {
     lab.ok(&format!("scancel {job}"));
     lab.await_jobs();
     assert!(!lab.path("went-on").exists());
-    assert_eq!(lab.run("run").report["job"], json!({"name": "job", "outcome": "killed", "exit_code": 143}));
+    let run = lab.run("run");
+    assert_eq!(run.outcome(), json!(["job", "killed", 143]));
+    assert_eq!(run.report["job"]["slurm_job"], job.trim());
 }
 
 #[test]

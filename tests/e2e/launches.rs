@@ -75,7 +75,7 @@ exit 7"
     );
     let (run, output) = submit(&lab, &script, "-x 'two words'");
     assert!(output.starts_with("job.sbatch in lab-") && output.contains("with 2 arguments: two words\n"));
-    assert_eq!(run.report["job"], json!({"name": "job", "outcome": "failed", "exit_code": 7}));
+    assert_eq!(run.outcome(), json!(["job", "failed", 7]));
     assert_steps(&run, &[4, 3, 2, 4, 3, 2, 2]);
 }
 

@@ -78,7 +78,7 @@ fn a_yaml_job_is_queued_and_its_clocks_are_found() {
     assert_eq!(lab.ok("rankscope run job.yaml -o run"), "total 6 after 6 steps\n");
     let run = lab.run("run");
     check_uneven(&run);
-    assert_eq!(run.report["job"], json!({"name": "job", "outcome": "completed", "exit_code": 0}));
+    assert_eq!(run.outcome(), json!(["job", "completed", 0]));
 
     let truth: std::collections::BTreeMap<String, i64> = lab.clock_offsets().into_iter().collect();
     let nodes = run.report["nodes"].as_array().unwrap();

@@ -4,6 +4,8 @@ use crate::support::Need::{Freezer, Program};
 use crate::support::{Lab, Run, require};
 
 const MS: i64 = 1_000_000;
+/// What `docs/formats.md` lets a stretch have beside its stop, and 50 ms of waiting for a core.
+const MARGIN_NS: i64 = (125 + 50) * MS;
 /// `$ranks` are the ranks, and `$all` the supervisor and all below it.
 const PROCESSES: &str = r#"tree() { echo "$1"; for child in $(pgrep -P "$1"); do tree "$child"; done; }
     ranks=$(cat pid.0 pid.1); all=$(tree $(cat supervisor))"#;
@@ -27,12 +29,12 @@ fn assert_one_stop(lab: &Lab, run: &Run, planted_ms: i64) {
         let length_ns = run.number(&format!("SELECT (value ->> 'end') - (value ->> 'start') {stops}"));
         let measured_ns: i64 = lab.await_file(&format!("pause.{rank}")).parse().unwrap();
         assert!(
-            (planted_ms * MS..measured_ns + 150 * MS).contains(&length_ns),
+            (planted_ms * MS..measured_ns + MARGIN_NS + 50 * MS).contains(&length_ns),
             "{length_ns} for {measured_ns}"
         );
         let calls_within = format!(
             "SELECT count(*) FROM events, (SELECT value {stops}) WHERE rank = {rank}
-             AND start_ns BETWEEN (value ->> 'start') + 100e6 AND (value ->> 'end') - 100e6"
+             AND start_ns BETWEEN (value ->> 'start') + {MARGIN_NS} AND (value ->> 'end') - {MARGIN_NS}"
         );
         assert_eq!(run.number(&calls_within), 0);
     }

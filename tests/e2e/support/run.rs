@@ -59,6 +59,11 @@ impl<'a> Run<'a> {
         rows.iter().map(|row| (row["name"].as_str().unwrap().into(), row["n"].as_i64().unwrap())).collect()
     }
 
+    /// The job's name, outcome and exit code.
+    pub fn outcome(&self) -> Value {
+        Value::from_iter(["name", "outcome", "exit_code"].map(|key| self.report["job"][key].clone()))
+    }
+
     pub fn warnings(&self) -> String {
         let warnings = self.report["trust"]["warnings"].as_array().unwrap();
         warnings.iter().map(|warning| warning.as_str().unwrap()).collect::<Vec<_>>().join("\n")
