@@ -59,6 +59,7 @@ pub fn analyse(
     let positions = position::describe(timeline, if is_end_seen { &times } else { &[] })?;
     let limit_ns = hang::limit_ns(timeline, &times, &positions)?;
     position::complete(&positions, limit_ns, &mut rank_reports);
+    cause::standstill::beyond(&window, &positions).for_each(spans);
     let hang =
         hang::find(limit_ns, &positions).map(|it| hang::with_last_line(timeline, ranks, it)).transpose()?;
     let mut hang = hang.or(hang::in_dumps(&ending::dump::positions(timeline, ranks)?));

@@ -62,6 +62,11 @@ impl RunFacts {
             each_rank: summary.ranks.clone(),
         }
     }
+
+    /// Whether nothing says that it stopped early.
+    pub fn is_complete(&self) -> bool {
+        matches!(self.outcome, Outcome::Completed | Outcome::Imported)
+    }
 }
 
 impl Comparison {
@@ -73,11 +78,6 @@ impl Comparison {
             difference
                 .circumstances
                 .push(Circumstance::OtherNodes { before: before.nodes.clone(), after: after.nodes.clone() });
-        }
-        for run in [&before, &after] {
-            if !matches!(run.outcome, Outcome::Completed | Outcome::Imported) {
-                difference.circumstances.push(Circumstance::Incomplete(run.run.clone(), run.outcome));
-            }
         }
         Comparison { before, after, difference }
     }

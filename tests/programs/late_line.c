@@ -1,4 +1,4 @@
-/* The hottest line is the same on every rank, and another makes rank 2 late. With an argument, rank 2 gets stuck. */
+/* The hottest line is the same on every rank, and another makes rank 2 late. With an argument, rank 2 gets stuck, and with two, rank 3 as well. */
 #include <mpi.h>
 #include <unistd.h>
 
@@ -18,7 +18,7 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int step = 0; step < 12; step++) {
         if (count == 1) force(5000000, rank == 2 ? 12000000 : 0);
-        else if (rank == 2 && step == 6) get_stuck();
+        else if ((rank == 2 || (rank == 3 && count > 2)) && step == 6) get_stuck();
         MPI_Barrier(MPI_COMM_WORLD);
     }
     return MPI_Finalize();

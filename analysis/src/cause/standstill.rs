@@ -1,4 +1,4 @@
-//! Lays the waiting of a hang on the ranks that cause it. A call that never returned has no match, so the graph
+//! Lays the waiting in calls that never returned on the ranks that cause it. Such a call has no match, so the graph
 //! takes it for waiting with no known cause.
 
 use std::cmp::Reverse;
@@ -7,10 +7,13 @@ use rankscope_trace::RunTime;
 
 use super::Causes;
 use crate::ending::position::{Position, State};
+use crate::ending::wait::Site;
+use crate::ending::whereabouts::{Awaited, InCall};
 use crate::findings::thresholds::LEAST_HANG_NS;
 use crate::measure::window::Window;
 use crate::{
-    ActivityKind, CallSite, Cause, Finding, MOST_ROWS, Name, RankReport, Whereabouts, WorstInstance,
+    ActivityKind, CallSite, Cause, Finding, MOST_ROWS, Name, RankReport, Span, SpanKind, WaitKind,
+    Whereabouts, WorstInstance,
 };
 
 /// Several ranks that cause one hang share it evenly. `reports` are in order.
@@ -63,6 +66,27 @@ pub fn charge(
     causes.causes.push(Cause { kind: ActivityKind::Hang, name, caused_ns, ranks, functions: Vec::new() });
     causes.causes.sort_by_key(|cause| Reverse(cause.caused_ns));
     causes.causes.truncate(MOST_ROWS.causes);
+}
+
+/// The window ends with the first rank to die, and the others wait on.
+pub fn beyond(window: &Window, positions: &[Position]) -> impl Iterator<Item = Span> {
+    positions.iter().filter_map(|position| {
+        let State::Inside(wait) = &position.state else { return None };
+        let start = RunTime(position.end.0 - position.for_ns?).max(window.end);
+        let kind = match &position.whereabouts {
+            _ if wait.is_collective => WaitKind::Collective,
+            Whereabouts::Call(InCall { awaited: Some(Awaited::Receiver(_)), .. }) => WaitKind::LateReceiver,
+            _ => WaitKind::LateSender,
+        };
+        (start < position.end && !wait.awaited.is_empty()).then(|| Span {
+            kind: SpanKind::Wait(kind),
+            rank: position.rank,
+            on_gpu: matches!(wait.site, Site::NcclKernel | Site::GpuQueue),
+            start,
+            end: position.end,
+            cause: (wait.awaited.len() == 1).then(|| wait.awaited[0]),
+        })
+    })
 }
 
 /// `None` unless it is known whom the rank waits for, and it is not just passing through a call.

@@ -298,6 +298,7 @@ impl FindingKind {
         use AccountKind::*;
         match self {
             FindingKind::NoCore | FindingKind::SharedCores => &[NoCore, Waiting],
+            FindingKind::Hang => &[Waiting, Unexplained],
             FindingKind::Pipeline => &[ByDesign],
             FindingKind::SlowLink | FindingKind::ExposedCommunication => &[Transfer, Unexplained, Waiting],
             FindingKind::ThreadImbalance => &[IdleThreads],

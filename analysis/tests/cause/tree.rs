@@ -1,9 +1,10 @@
 //! The call tree.
 
-use rankscope_analysis::hotspots::{self, TreeNode};
+use rankscope_analysis::analyse;
+use rankscope_analysis::hotspots::{self, Contrast, TreeNode};
 use rankscope_trace::State::{Asleep, Runnable, Running};
-use rankscope_trace::Timeline;
 use rankscope_trace::sketch::{MS, Sketch, barrier, running, sampled};
+use rankscope_trace::{Frame, Timeline};
 
 use crate::program::Program;
 use crate::threads::region;
@@ -80,4 +81,35 @@ fn a_region_with_two_callers_is_split_between_them_and_a_cut_stack_says_so() {
     let rows = rows(&tree(Timeline::sketch().rank(0, strokes)));
     let expected = ["main>a>gemm 599 599 0", "main>b>gemm 399 399 0", "[callers not seen]>deep 100 100 0"];
     assert!(expected.iter().all(|row| rows.contains(&row.to_string())), "{rows:?}");
+}
+
+#[test]
+fn a_call_to_mpi_shows_under_its_line_of_python() {
+    let line = format!("step train.py:4@{}", Frame::PYTHON);
+    let interpreter = "PyObject_Vectorcall@/usr/bin/python3.11";
+    let start = "start@/lib/libc.so.6";
+    let strokes = [
+        running(&[interpreter, &line, start], 0, 100),
+        running(&["MPI_Barrier@/lib/libmpi.so.40", interpreter, &line, start], 100, 400),
+    ];
+    let rows = rows(&tree(Timeline::sketch().rank(0, strokes)));
+    assert_eq!(rows, ["step 400 100 300", "step>MPI_Barrier 300 300 300"]);
+}
+
+#[test]
+fn a_function_that_only_the_late_rank_calls_leads_though_no_way_to_it_takes_long() {
+    let visit =
+        |way: i64| running(&["visit a.c:3", &format!("way{way} a.c:5"), "main"], 4 * way, 4 * way + 4);
+    let late = (0..200).map(visit).chain([running(&["save a.c:7", "main"], 800, 1000), barrier(1000, 1001)]);
+    let timeline = Timeline::sketch()
+        .rank(0, late)
+        .rank(1, [running(&["main"], 0, 1), barrier(1, 1001)])
+        .build()
+        .unwrap();
+    let report = analyse(&timeline, None).unwrap();
+    let rows = Contrast::of(&timeline, &report, &report.findings[0]).unwrap().unwrap().by_path();
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|it| format!("{} {}", it.path.join(">"), it.blamed_ns / MS))),
+        ["[other callers]>visit 800", "main>save 200"]
+    );
 }

@@ -1,6 +1,8 @@
 //! A job hangs only where those that a rank waits for get nowhere.
 
-use rankscope_analysis::{AccountKind, ActivityKind, FindingKind, analyse, standstill};
+use rankscope_analysis::{
+    AccountKind, ActivityKind, FindingKind, SpanKind, analyse, analyse_with, standstill,
+};
 use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, kernel, mpi, on, recv, running, sampled, send};
 use rankscope_trace::{Ending, Kind, NodeTime, Peer, Phase, Role, State, Timeline, Total, Track};
 
@@ -153,4 +155,18 @@ fn the_time_past_the_size_budget_is_neither_a_hang_nor_shut_down() {
         [report.window_ns, report.not_recorded_ns, report.shutdown_ns],
         [1000, END - 1050, 50].map(|ms| Some(ms * MS))
     );
+}
+
+#[test]
+fn ranks_wait_for_one_that_died_until_their_own_end() {
+    let run = killed([stuck(barrier(1000, END)), stuck(barrier(3000, END))]);
+    let run = run.rank(2, [mpi("MPI_Wtime", 0, 2000)]).change(|process| process.ending = Ending::Killed);
+    let mut waited = [0; 3];
+    analyse_with(&run.build().unwrap(), None, None, &mut |span| {
+        if span.kind != SpanKind::CriticalPath {
+            waited[span.rank as usize] += (span.end - span.start) / MS;
+        }
+    })
+    .unwrap();
+    assert_eq!(waited, [END - 1000, END - 3000, 0]);
 }

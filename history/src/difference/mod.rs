@@ -6,7 +6,6 @@ mod side;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rankscope_analysis::{AccountKind, FindingKind};
-use rankscope_trace::timeline::Outcome;
 use serde::Serialize;
 
 use self::cause::{Search, includes};
@@ -83,8 +82,6 @@ pub enum Circumstance {
         /// The second's.
         after: Vec<String>,
     },
-    /// The run with this name did not complete.
-    Incomplete(String, Outcome),
 }
 
 /// What a run records of where it ran.

@@ -56,6 +56,7 @@ pub fn write_page(
 ) -> Result<()> {
     let page = std::path::absolute(page)?;
     let report = |run: &Path| {
+        let run = if run.is_file() { run.parent()? } else { run };
         let (report, folder) =
             (run.join("report.html").canonicalize().ok()?, page.parent()?.canonicalize().ok()?);
         pathdiff::diff_paths(report, folder)?.into_os_string().into_string().ok()

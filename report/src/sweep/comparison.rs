@@ -62,7 +62,7 @@ pub fn comparison(comparison: &Comparison) -> String {
 pub(super) fn findings(comparison: &Comparison) -> Vec<String> {
     let difference = &comparison.difference;
     let clauses = [
-        vec![sentences::comparison(comparison)],
+        sentences::comparison(comparison),
         sentences::account(difference),
         sentences::circumstances(difference),
     ];

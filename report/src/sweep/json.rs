@@ -23,7 +23,7 @@ pub fn verdict_json(assessment: &Assessment) -> Value {
 pub fn comparison_json(comparison: &Comparison) -> Value {
     let mut fields = json!({ "format": FORMAT, "before": comparison.before, "after": comparison.after });
     add_difference(&mut fields, &comparison.difference);
-    let clauses = [vec![sentences::comparison(comparison)], sentences::account(&comparison.difference)];
+    let clauses = [sentences::comparison(comparison), sentences::account(&comparison.difference)];
     fields["text"] = clauses.concat().join("; ").into();
     fields
 }

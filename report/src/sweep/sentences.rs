@@ -6,7 +6,8 @@ use rankscope_analysis::{AccountKind, FindingKind};
 use rankscope_history::statistics::{Doubt, Verdict};
 use rankscope_history::{Assessment, Better, Circumstance, Comparison, Curve, Difference, Fact, Measure};
 use rankscope_history::{
-    Disturbance, FailedBuild, PEAK_MEMORY, PartChange, PartKind, PointAssessment, Since, SlowNode, TIME,
+    Disturbance, FailedBuild, PEAK_MEMORY, PartChange, PartKind, PointAssessment, RunFacts, Since, SlowNode,
+    TIME,
 };
 
 use super::wording::{self, amount, list, signed_percent};
@@ -138,8 +139,14 @@ pub fn disturbance(disturbance: &Disturbance) -> String {
     }
 }
 
-/// `` 12% slower at a1b2c3d than at 9f8e7d6: `relax` +31% on all ranks ``.
-pub fn comparison(Comparison { before, after, difference }: &Comparison) -> String {
+/// `` 12% slower at a1b2c3d than at 9f8e7d6: `relax` +31% on all ranks ``. A run that stopped early may only seem faster, so that comes first.
+pub fn comparison(Comparison { before, after, difference }: &Comparison) -> Vec<String> {
+    let incomplete = |(side, run): (&str, &RunFacts)| {
+        let outcome = format!("{:?}", run.outcome).to_lowercase();
+        (!run.is_complete()).then(|| format!("the {side} run did not complete ({outcome})"))
+    };
+    let incomplete =
+        Vec::from_iter([("first", before), ("second", after)].into_iter().filter_map(incomplete));
     let change = difference.change.filter(|&change| change != 0.0);
     let mut text = change.map_or("the same wall time".into(), slower_or_faster);
     if let Some((old, new)) =
@@ -147,7 +154,14 @@ pub fn comparison(Comparison { before, after, difference }: &Comparison) -> Stri
     {
         text += &format!(" at {new} than at {old}");
     }
-    text + &cause(&difference.cause)
+    text += &cause(&difference.cause);
+    match incomplete.is_empty() {
+        true => vec![text],
+        false => vec![
+            format!("{}, so the two may not have done the same work", incomplete.join(", and ")),
+            format!("as far as they ran, {text}"),
+        ],
+    }
 }
 
 /// `in the account, waiting for rank 1 +1.15 s, files +1.03 s`, and then what the slower side's report found.
@@ -274,9 +288,6 @@ pub fn circumstances(difference: &Difference) -> Vec<String> {
         }
         Circumstance::OtherNodes { before, after } => {
             format!("it ran on {}, and not on {}", list(after), list(before))
-        }
-        Circumstance::Incomplete(run, outcome) => {
-            format!("{run} did not complete ({})", format!("{outcome:?}").to_lowercase())
         }
     };
     difference.circumstances.iter().map(clause).collect()

@@ -1,12 +1,12 @@
-// endings.js WAITED-NS HUNG.html ADDRESS PARTIAL.html UNSAMPLED.html: a job of four ranks that hung on rank 2, in its file and
-// from the server; the same without rank 1's data; and a job that had no agent.
+// endings.js WAITED-NS HUNG.html ADDRESS PARTIAL.html UNSAMPLED.html BOTH.html: a job of four ranks that hung on rank 2, in its file and
+// from the server; the same without rank 1's data; a job that had no agent; and one that hung on ranks 2 and 3.
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { addressOf, withPage } from "./harness.js";
 import { card, isInSight, ns, openTab, painted, rankLabels, rowsOf, visitTabs } from "./timeline.js";
 
 const [waited, file] = [Number(process.argv[2]), process.argv[3]];
-const [hung, served, partial, unsampled] = process.argv.slice(3).map(addressOf);
+const [hung, served, partial, unsampled, both] = process.argv.slice(3).map(addressOf);
 
 async function assertOnFirstScreen(page, words) {
   assert(await isInSight(page.getByText(words).locator("visible=true").first()), String(words));
@@ -29,6 +29,10 @@ await withPage(
       assert.deepEqual((await rankLabels(page)).slice(0, 2), ["rank 2 late", "rank 0 waits"]);
       assert((await painted(page)).some(({ text }) => text === "get_stuck"));
     }
+
+    await page.goto(both);
+    await page.locator(".findings a").first().click();
+    assert.deepEqual(await rankLabels(page), ["rank 2 late", "rank 3 cause", "rank 0 waits", "rank 1 waits"]);
 
     await page.goto(partial);
     await assertOnFirstScreen(page, /Rank 1: no data/);

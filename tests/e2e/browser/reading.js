@@ -11,8 +11,7 @@ function clashes() {
   const all = [...document.querySelectorAll("h1 > *, h2, nav a, header button, .choice button, .toolbar > :is(button, label), td")];
   const boxes = all.map((it) => [it.innerText, it.getBoundingClientRect(), it.tagName === "TD"]);
   const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1 && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 1;
-  // On a tablet, a wide table scrolls by itself.
-  const outside = boxes.filter(([, box, isCell]) => box.right > innerWidth && !(isCell && innerWidth > 600));
+  const outside = boxes.filter(([, box]) => box.right > innerWidth);
   const controls = boxes.filter(([, , isCell]) => !isCell);
   const covered = controls.filter(([, a], nth) => controls.slice(nth + 1).some(([, b]) => overlap(a, b)));
   return [...outside, ...covered].map(([text]) => text);

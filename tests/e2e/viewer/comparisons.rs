@@ -28,6 +28,18 @@ fn compare_writes_a_page_and_overwrites_nothing_else() {
 }
 
 #[test]
+fn a_run_that_failed_early_is_not_headed_as_faster() {
+    let lab = Lab::local();
+    lab.ok("rankscope run -o whole -- sleep 0.5; ! rankscope run -o cut -- false");
+    let text = lab.ok("rankscope compare whole/timeline.db cut/timeline.db -o page.html");
+    assert!(text.lines().nth(2).unwrap().starts_with("  The second run did not complete (failed)"), "{text}");
+    let page = lab.read("page.html");
+    assert!(
+        page.contains(r#""headline">The second run did not complete"#) && page.contains("cut/report.html")
+    );
+}
+
+#[test]
 fn the_trend_page_shows_failed_points_and_builds_and_blames_no_commit_that_stayed() {
     require!(Tool("browser"), Program("node"), Program("git"), Program("mpirun"));
     let lab = Lab::local();

@@ -73,11 +73,13 @@ fn a_hang_heads_every_tab_and_what_is_missing_is_on_the_first_screen() {
     let lab = Lab::local();
     lab.compile("tests/programs/late_line.c");
     lab.sh("rankscope run -o hung --hang-timeout 2s --cancel-on-hang -- mpirun -n 4 ./late_line stuck");
+    lab.sh("rankscope run -o both --hang-timeout 2s --cancel-on-hang -- mpirun -n 4 ./late_line stuck too");
     lab.ok("cp -r hung partial && rm -r partial/ranks/rank1.* partial/journals && rankscope merge partial");
     lab.ok("rankscope run -o unsampled --no-agent -- mpirun -n 1 ./late_line");
     let waited_ns =
         lab.run("hung").number("SELECT sum(end_ns - start_ns) FROM events WHERE unfinished AND rank != 2");
     let (_server, address) = serve(&lab, "hung");
-    let pages = ["hung/report.html", &address, "partial/report.html", "unsampled/report.html"];
+    let pages =
+        ["hung/report.html", &address, "partial/report.html", "unsampled/report.html", "both/report.html"];
     lab.browse("endings.js", &[&[&*waited_ns.to_string()], &pages[..]].concat());
 }

@@ -73,7 +73,10 @@ pub fn build(
 
     for finding in shown.findings.iter_mut().filter(|it| it.worst.is_none() && Some(it.step) == report.step) {
         let read = (0..ranks.len()).filter(|&place| outlines[place].is_some()).map(source);
-        finding.worst = instances::longest_event(finding, read, focus.window)?;
+        finding.worst = match finding.kind {
+            FindingKind::Hang => instances::standstill(finding, ranks, to),
+            _ => instances::longest_event(finding, read, focus.window)?,
+        };
     }
     let numbers: Vec<u32> = ranks.iter().map(|it| it.rank).collect();
     Ok(Overview {

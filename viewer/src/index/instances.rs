@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use rankscope_analysis::{Finding, WorstInstance};
+use rankscope_trace::timeline::Rank;
 
 use super::source::{Source, SpanRow};
 
 /// Of those that wait for a late rank. The page shows as many.
 pub const MAX_WAITING: usize = 7;
-/// Of the ranks of a finding with no instance. The page shows as many.
+/// Of the ranks that a finding blames. The page shows as many.
 const MAX_BLAMED: usize = 4;
 /// Findings after these get no detail in a file.
 pub const MAX_FINDINGS: usize = 12;
@@ -26,12 +27,15 @@ pub fn add_waiting(worst: &mut WorstInstance, rank: u32) {
 
 /// The ranks that a click on the finding shows.
 pub fn ranks(finding: &Finding) -> Vec<u32> {
-    match &finding.worst {
-        Some(worst) => {
-            [worst.rank].into_iter().chain(worst.waiting.iter().copied().take(MAX_WAITING)).collect()
-        }
-        None => finding.ranks.iter().copied().take(MAX_BLAMED).collect(),
-    }
+    let of_instance =
+        finding.worst.iter().flat_map(|it| [&it.rank].into_iter().chain(it.waiting.iter().take(MAX_WAITING)));
+    of_instance.chain(finding.ranks.iter().take(MAX_BLAMED)).copied().collect()
+}
+
+/// The time of a hang that no rank is known to cause. It lasts until the step ends.
+pub fn standstill(hang: &Finding, ranks: &[Rank], end_ns: i64) -> Option<WorstInstance> {
+    let rank = ranks.first().filter(|_| hang.saving_ns > 0)?.rank;
+    Some(WorstInstance { start_ns: end_ns - hang.saving_ns, end_ns, rank, waiting: Vec::new() })
 }
 
 /// Something to look at for a finding that is not about one rank's lateness: of the kernels, copies or calls that it

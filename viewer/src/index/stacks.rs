@@ -5,11 +5,11 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use rankscope_analysis::hotspots::{is_busy, main_thread, sampled_path, top_of};
+use rankscope_analysis::hotspots::{Moment, Moments, is_busy, main_thread, top_of};
 use rankscope_trace::cpu::Method;
 use rankscope_trace::index_file::{IndexFile, Sorter};
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Frame, Sample, StackId, State, StringId, Timeline};
+use rankscope_trace::{Frame, Sample, StringId, Timeline};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +56,8 @@ pub struct Focus {
 /// One thread's time, by what it was doing.
 #[derive(Default)]
 struct Times {
-    whole: FxHashMap<(StackId, State), i64>,
-    in_window: FxHashMap<(StackId, State), i64>,
+    whole: FxHashMap<Moment, i64>,
+    in_window: FxHashMap<Moment, i64>,
 }
 
 impl Stacks<'_> {
@@ -65,21 +65,27 @@ impl Stacks<'_> {
         if self.timeline.sampling(rank).method != Some(Method::Perf) {
             return Ok(Threads::default());
         }
-        let times = self.times(rank)?;
+        let mut moments = Moments::of(self.timeline, rank);
+        let times = self.times(rank, &mut moments)?;
         let threads = self.threads(rank, &times);
         let mut charts = Vec::from_iter((0..threads.drawn.len()).map(|thread| Chart::new(thread, rank)));
         let paths = Vec::from_iter(
-            threads.drawn.iter().map(|(id, _)| times.get(id).map(|it| self.paths(it)).unwrap_or_default()),
+            threads
+                .drawn
+                .iter()
+                .map(|(id, _)| times.get(id).map(|it| self.paths(it, &moments)).unwrap_or_default()),
         );
         let mut sorter = Sorter::new(file);
         let mut save = |chart: &mut Chart| {
             chart.done.drain(..).try_for_each(|row| sorter.add(Key::Stacks.of(rank), row))
         };
+        let mut moments = Moments::of(self.timeline, rank);
         for sample in self.timeline.samples(rank) {
             let sample = sample?;
+            let moment = moments.at(&sample)?;
             let thread = threads.drawn.iter().position(|&(id, _)| id == sample.thread);
             if let Some(thread) = thread.filter(|_| sample.weight_ns > 0) {
-                charts[thread].add(sample, &paths[thread][&(sample.stack, sample.state)]);
+                charts[thread].add(sample, &paths[thread][&moment]);
                 save(&mut charts[thread])?;
             }
         }
@@ -90,14 +96,14 @@ impl Stacks<'_> {
         sorter.flush().map(|()| threads)
     }
 
-    fn times(&self, rank: &Rank) -> Result<FxHashMap<u32, Times>> {
+    fn times(&self, rank: &Rank, moments: &mut Moments) -> Result<FxHashMap<u32, Times>> {
         let (mut times, (from, to)) = (FxHashMap::<u32, Times>::default(), self.focus.window);
         for sample in self.timeline.samples(rank) {
-            let Sample { thread, time, stack, state, weight_ns } = sample?;
-            let own = times.entry(thread).or_default();
-            *own.whole.entry((stack, state)).or_default() += weight_ns;
+            let sample @ Sample { thread, time, weight_ns, .. } = sample?;
+            let (own, moment) = (times.entry(thread).or_default(), moments.at(&sample)?);
+            *own.whole.entry(moment).or_default() += weight_ns;
             if (from..=to).contains(&time.0) {
-                *own.in_window.entry((stack, state)).or_default() += weight_ns;
+                *own.in_window.entry(moment).or_default() += weight_ns;
             }
         }
         Ok(times)
@@ -109,7 +115,7 @@ impl Stacks<'_> {
         let work_ns = |own: &Times| -> i64 {
             own.whole
                 .iter()
-                .filter(|&(&(stack, state), _)| is_busy(timeline, stack, state))
+                .filter(|(moment, _)| is_busy(timeline, moment.stack, moment.state))
                 .map(|(_, ns)| ns)
                 .sum()
         };
@@ -131,22 +137,22 @@ impl Stacks<'_> {
         Threads { drawn, left_out }
     }
 
-    fn paths(&self, times: &Times) -> FxHashMap<(StackId, State), Path> {
+    fn paths(&self, times: &Times, moments: &Moments) -> FxHashMap<Moment, Path> {
         let kept = Vec::from_iter(self.focus.functions.iter().map(String::as_str));
-        let frames = |&(stack, state): &(StackId, State)| {
-            ((stack, state), sampled_path(self.timeline, stack, state, &kept))
-        };
+        let frames = |&moment: &Moment| (moment, moments.path(moment, &kept));
         let all: FxHashMap<_, Vec<Frame>> = times.whole.keys().map(frames).collect();
         let time_within = |depth: usize| -> i64 {
             times.in_window.iter().filter(|(key, _)| all[key].len() <= depth).map(|(_, ns)| ns).sum()
         };
         let usual_ns = USUAL_SHARE * time_within(usize::MAX) as f64;
         let depth = (LEAST_FRAMES..Lane::FRAMES).find(|&depth| time_within(depth) as f64 >= usual_ns);
-        all.into_iter().map(|(key, frames)| (key, self.path(frames, depth.unwrap_or(Lane::FRAMES)))).collect()
+        all.into_iter()
+            .map(|(key, frames)| (key, self.path(key, frames, depth.unwrap_or(Lane::FRAMES))))
+            .collect()
     }
 
     /// One that is too deep loses the nearest callers of its top function.
-    fn path(&self, mut frames: Vec<Frame>, depth: usize) -> Path {
+    fn path(&self, moment: Moment, mut frames: Vec<Frame>, depth: usize) -> Path {
         let mut top = top_of(&frames);
         if frames.len() > depth && top > 1 {
             let first = top - (frames.len() - depth + 1).min(top);
@@ -159,7 +165,11 @@ impl Stacks<'_> {
             name: number(frame.function),
             line: number(&frame.location().unwrap_or_default()),
         };
-        Path { steps: frames.iter().map(step).collect(), top: step(&frames[top]) }
+        Path {
+            steps: frames.iter().map(step).collect(),
+            top: step(&frames[top]),
+            is_adrift: moment.is_adrift(),
+        }
     }
 }
 
@@ -173,6 +183,7 @@ struct Step {
 struct Path {
     steps: Vec<Step>,
     top: Step,
+    is_adrift: bool,
 }
 
 /// A stretch of one thread that some samples stand for.
@@ -249,14 +260,12 @@ impl<'a> Chart<'a> {
     }
 
     fn end_latest(&mut self, end: i64) {
-        let Some((sample, path, start)) = self.latest.take() else { return };
+        let Some((_, path, start)) = self.latest.take() else { return };
         let piece = Piece { start: start.max(self.life.0), end: end.min(self.life.1), samples: 1 };
         match &mut self.preempted {
             _ if piece.start >= piece.end => {}
-            Some((earlier, _)) if sample.state == State::Runnable => earlier.end = piece.end,
-            None if sample.state == State::Runnable => {
-                self.preempted = Some((Piece { samples: 0, ..piece }, path.top))
-            }
+            Some((earlier, _)) if path.is_adrift => earlier.end = piece.end,
+            None if path.is_adrift => self.preempted = Some((Piece { samples: 0, ..piece }, path.top)),
             _ => {
                 self.end_preemption(&path.steps);
                 self.draw(&path.steps, path.top, piece);
@@ -267,9 +276,8 @@ impl<'a> Chart<'a> {
     /// A thread without a core stays in the functions that it is in both before and after.
     fn end_preemption(&mut self, next: &[Step]) {
         let Some((piece, state)) = self.preempted.take() else { return };
-        let callers =
-            self.frames[..self.shared_with(next).min(Lane::FRAMES - 1)].iter().map(|open| open.step);
-        self.draw(&Vec::from_iter(callers.chain([state])), state, piece);
+        let callers = self.frames[..self.shared_with(next)].iter().map(|open| open.step);
+        self.draw(&Vec::from_iter(callers.chain([state]).take(Lane::FRAMES)), state, piece);
     }
 
     fn draw(&mut self, steps: &[Step], top: Step, piece: Piece) {

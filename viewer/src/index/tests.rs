@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use rankscope_trace::merge::{Inputs, merge};
-use rankscope_trace::sketch::{Sketch, barrier, kernel, recv, running, sampled, send};
+use rankscope_trace::sketch::{Sketch, barrier, kernel, mpi, recv, running, sampled, send};
 use rankscope_trace::{
-    Event, Kind, NodeTime, ProcessInfo, RankReading, RankWriter, State, StringId, Timeline, Track,
+    Ending, Event, Kind, NodeTime, ProcessInfo, RankReading, RankWriter, State, StringId, Timeline, Track,
 };
 use tempfile::TempDir;
 
 use super::Indexer;
 use super::counters::Owner;
-use super::slice::Slice;
+use super::slice::{Lane, Slice};
 use super::{Index, Request, Sort, Wanted};
 
 const ZERO: i64 = 1_000_000_000;
@@ -232,6 +232,49 @@ fn a_function_stays_while_its_thread_has_no_core_but_not_through_a_sleep_or_a_lo
         "solve 0-10, [no core] 10-15, solve 15-20, [asleep] 20-30, solve 30-40, solve 50-60, save 60-70"
     );
     assert_eq!([1, 2].map(|thread| functions(&index, thread, None)), ["fetch 0-35", ""]);
+}
+
+#[test]
+fn time_without_a_core_in_a_recorded_call_is_that_calls() {
+    let solve = |start| running(&["solve a.c:7", "step a.c:15", "main a.c:20"], start, start + 10);
+    let strokes = [
+        solve(0),
+        barrier(10, 30),
+        sampled(State::Runnable, &[], 10, 30),
+        solve(30),
+        barrier(40, 60),
+        running(&["MPI_Barrier@/lib/libmpi.so.40", "step a.c:16", "main a.c:20"], 40, 45),
+        sampled(State::Runnable, &[], 45, 60),
+        solve(60),
+    ];
+    let index = indexed(Timeline::sketch().rank(0, strokes));
+    assert_eq!(functions(&index, 0, Some(1)), "step 0-70");
+    assert_eq!(
+        functions(&index, 0, Some(2)),
+        "solve 0-10, MPI_Barrier 10-30, solve 30-40, MPI_Barrier 40-60, solve 60-70"
+    );
+}
+
+#[test]
+fn the_deepest_row_keeps_its_function_while_the_thread_has_no_core() {
+    let deep = Vec::from_iter((0..40).map(|n| format!("f{n}")).chain(["main".into()]));
+    let deep = Vec::from_iter(deep.iter().map(String::as_str));
+    let strokes = [running(&deep, 0, 10), sampled(State::Runnable, &[], 10, 20), running(&deep, 20, 30)];
+    let index = indexed(Timeline::sketch().rank(0, strokes));
+    assert_eq!(functions(&index, 0, Some(Lane::FRAMES - 1)), "f0 0-30");
+}
+
+#[test]
+fn a_hang_with_no_culprit_leads_to_the_calls_that_never_returned() {
+    let rank = |run: Sketch, (rank, name)| {
+        let calls = [barrier(0, 500), mpi(name, 1000, 9000).unfinished()];
+        run.rank(rank, calls).change(|process| process.ending = Ending::Killed)
+    };
+    let index =
+        indexed([(0, "MPI_Barrier"), (1, "MPI_Allreduce")].into_iter().fold(Timeline::sketch(), rank));
+    let hang = &index.overview.report["findings"][0];
+    assert!(hang["kind"] == "hang" && hang["ranks"] == serde_json::json!([]));
+    assert_eq!([&hang["worst"]["start_ns"], &hang["worst"]["end_ns"]], [1_000_000_000i64, 9_000_000_000]);
 }
 
 #[test]

@@ -18,6 +18,8 @@ use crate::{Finding, Peers, Report};
 
 /// A smaller difference, as a share of a blamed rank's time, is within what samples can be wrong by.
 const LEAST_SHARE: f64 = 0.01;
+/// A way to a function has a row of its own if it has this share of the differences on all ways there.
+const LEAST_SHARE_OF_WAYS: f64 = 0.2;
 const MOST_ROWS: usize = 50;
 
 /// The time within the window of each side's main thread, and the work of its other threads. The blamed come first.
@@ -35,7 +37,7 @@ pub struct Contrast<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Surplus {
-    /// The function, after its callers if it is about one way there.
+    /// The function, after its callers if it is about one way there, or after `[other callers]` for the lesser ways.
     pub path: Vec<String>,
     /// For a line, as in `relax.f90:12`.
     pub line: Option<String>,
@@ -86,10 +88,19 @@ impl<'a> Contrast<'a> {
         Ok(Some(contrast))
     }
 
-    /// For each of the user's functions on each way to it, with the libraries that it calls.
+    /// For each of the user's functions on each main way to it, with the libraries that it calls.
     pub fn by_path(&self) -> Vec<Surplus> {
+        let way =
+            |path: &[Frame<'a>]| Vec::from_iter(path[..=top_of(path)].iter().map(|frame| frame.function));
+        let (ways, mut differences) = (self.sums(|path| Some(way(path))), BTreeMap::<&str, i64>::new());
+        for (way, &sum) in &ways {
+            *differences.entry(way[way.len() - 1]).or_default() += surplus_ns(sum).abs();
+        }
         let key = |path: &[Frame<'a>]| {
-            Some(Vec::from_iter(path[..=top_of(path)].iter().map(|frame| frame.function)))
+            let (way, function) = (way(path), path[top_of(path)].function);
+            let is_main =
+                surplus_ns(ways[&way]).abs() as f64 >= LEAST_SHARE_OF_WAYS * differences[function] as f64;
+            Some(if is_main { way } else { vec!["[other callers]", function] })
         };
         let row = |(path, [blamed_ns, peers_ns]): (Vec<&str>, [i64; 2])| {
             let path = path.into_iter().map(String::from).collect();
@@ -114,20 +125,27 @@ impl<'a> Contrast<'a> {
         self.largest(key).into_iter().map(row).collect()
     }
 
-    /// Sums by a key, with the largest difference first.
-    fn largest<Key: Ord>(&self, key: impl Fn(&[Frame<'a>]) -> Option<Key>) -> Vec<(Key, [i64; 2])> {
-        let (mut sums, mut whole_ns) = (BTreeMap::<Key, [i64; 2]>::new(), 0);
+    fn sums<Key: Ord>(&self, key: impl Fn(&[Frame<'a>]) -> Option<Key>) -> BTreeMap<Key, [i64; 2]> {
+        let mut sums = BTreeMap::<Key, [i64; 2]>::new();
         for (path, [blamed_ns, peers_ns]) in &self.paths {
-            whole_ns += blamed_ns;
             if let Some(sum) = key(path).map(|key| sums.entry(key).or_default()) {
                 *sum = [sum[0] + blamed_ns, sum[1] + peers_ns];
             }
         }
-        let surplus_ns = |[blamed_ns, peers_ns]: [i64; 2]| blamed_ns - peers_ns;
-        let mut rows = Vec::from_iter(sums);
+        sums
+    }
+
+    /// Sums by a key, with the largest difference first.
+    fn largest<Key: Ord>(&self, key: impl Fn(&[Frame<'a>]) -> Option<Key>) -> Vec<(Key, [i64; 2])> {
+        let whole_ns: i64 = self.paths.iter().map(|(_, [blamed_ns, _])| blamed_ns).sum();
+        let mut rows = Vec::from_iter(self.sums(key));
         rows.retain(|&(_, sum)| surplus_ns(sum) as f64 > LEAST_SHARE * whole_ns as f64);
         rows.sort_by_key(|&(_, sum)| Reverse(surplus_ns(sum)));
         rows.truncate(MOST_ROWS);
         rows
     }
+}
+
+fn surplus_ns([blamed_ns, peers_ns]: [i64; 2]) -> i64 {
+    blamed_ns - peers_ns
 }

@@ -9,20 +9,6 @@ use crate::measure::threads::stack::in_runtime;
 
 const IDLE: &str = "[waiting in OpenMP]";
 
-/// One sample's path, which off the CPU ends in what the thread waits for. A library's functions are left out unless
-/// they are among `kept`.
-pub fn sampled_path<'a>(
-    timeline: &'a Timeline,
-    stack: StackId,
-    state: State,
-    kept: &[&str],
-) -> Vec<Frame<'a>> {
-    let is_bare = stack == StackId(0);
-    let mut path = if is_bare { Vec::new() } else { call_path(timeline, stack, kept, |_| Vec::new()) };
-    path.extend((is_bare || !state.is_on_cpu()).then(|| of_state(state)));
-    path
-}
-
 /// The place in a path of the function to name it by: the innermost of the user's own, or else the innermost.
 /// A thread that waits for the others is not at work in its region.
 pub fn top_of(path: &[Frame]) -> usize {
@@ -100,7 +86,11 @@ fn folded<'a>(timeline: &'a Timeline, stack: StackId, kept: &[&str]) -> Vec<Fram
     let (own, library) = frames.split_at(last.map_or(0, |at| at + 1));
     let mut path: Vec<Frame> =
         own.iter().copied().filter(|it| is_kept(it) && !python::is_plumbing(it)).collect();
-    path.extend(entry(library, path.last(), || interpreter(timeline, stack)));
+    // The interpreter's frames are part of a line of Python, but a call that they make to MPI is not.
+    let closing = || {
+        library.last().filter(|it| it.named && is_closed(it)).map(|it| Frame::named(it.function, it.module))
+    };
+    path.extend(entry(library, path.last(), || interpreter(timeline, stack)).or_else(closing));
     path.extend(library.iter().filter(|it| kept.contains(&it.function) && !python::is_state(it)));
     // Garbage collection and the GIL are nobody's call.
     path.extend(library.last().filter(|it| python::is_state(it) && path.last() != Some(*it)));

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use rankscope_trace::timeline::{Cursor, Rank};
-use rankscope_trace::{Event, Kind, RunTime, Sample, StringId, Timeline};
+use rankscope_trace::{Event, Frame, Kind, RunTime, Sample, StackId, StringId, Timeline};
 use rustc_hash::FxHashMap;
 
 use super::role::{self, Wait};
@@ -16,6 +16,13 @@ pub struct WaitingCall {
     pub site: StringId,
 }
 
+impl WaitingCall {
+    /// What is known of its stack without a sample.
+    pub fn path(self, timeline: &Timeline) -> Vec<Frame<'_>> {
+        timeline.site(self.site).into_iter().chain([Frame::named(timeline.string(self.name), "")]).collect()
+    }
+}
+
 pub struct OpenCalls<'a> {
     timeline: &'a Timeline,
     calls: Cursor,
@@ -23,14 +30,15 @@ pub struct OpenCalls<'a> {
     /// By thread, each with its end.
     open: FxHashMap<Option<u32>, (RunTime, WaitingCall)>,
     gpu_waits: FxHashMap<StringId, bool>,
+    stacks: FxHashMap<WaitingCall, StackId>,
 }
 
 impl<'a> OpenCalls<'a> {
     pub fn of(timeline: &'a Timeline, rank: &Rank) -> OpenCalls<'a> {
         let calls =
             timeline.cursor(rank, |track| matches!(track.kind, Kind::Mpi | Kind::Gloo | Kind::CudaApi));
-        let (call, open, gpu_waits) = Default::default();
-        OpenCalls { timeline, calls, call, open, gpu_waits }
+        let (call, open, gpu_waits, stacks) = Default::default();
+        OpenCalls { timeline, calls, call, open, gpu_waits, stacks }
     }
 
     /// Samples come in order.
@@ -49,6 +57,14 @@ impl<'a> OpenCalls<'a> {
                 self.open.entry(track.thread).and_modify(|it| *it = call.max(*it)).or_insert(call);
             }
         }
-        Ok(self.open.get(&Some(sample.thread)).filter(|(end, _)| *end >= sample.time).map(|&(_, call)| call))
+        let open = self.open.get(&Some(sample.thread)).filter(|(end, _)| *end >= sample.time);
+        let call = open.map(|&(_, call)| call);
+        self.stacks.extend(call.filter(|_| sample.stack != StackId(0)).map(|call| (call, sample.stack)));
+        Ok(call)
+    }
+
+    /// The stack of the latest sample in such a call that had one. It stands for those that have none.
+    pub fn stack_in(&self, call: WaitingCall) -> Option<StackId> {
+        self.stacks.get(&call).copied()
     }
 }

@@ -65,8 +65,6 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank, scope: Scope) -> Result<Vec<(
     let (mut calls, mut files) = (OpenCalls::of(timeline, rank), FileWatch::new(timeline, rank)?);
     let mut spots: BTreeMap<Spot, PathTime> = BTreeMap::new();
     let mut waits: FxHashMap<StackId, Option<Wait>> = FxHashMap::default();
-    // A sample in a call that has no stack is given that of the last one which had.
-    let mut latest: FxHashMap<WaitingCall, StackId> = FxHashMap::default();
     let mut leaders = Leaders::default();
     for sample in samples {
         let (sample, is_bare) = sample.map(|it| (it, it.stack == StackId(0)))?;
@@ -94,12 +92,11 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank, scope: Scope) -> Result<Vec<(
         }
         let spot = match call {
             Some(call) if is_bare => {
-                latest.get(&call).map_or(Spot::Call(call), |&stack| Spot::Stack(stack, StackId(0)))
+                calls.stack_in(call).map_or(Spot::Call(call), |stack| Spot::Stack(stack, StackId(0)))
             }
             None if is_bare => Spot::State(sample.state),
             _ => Spot::Stack(sample.stack, leaders.note(timeline, sample.stack)),
         };
-        latest.extend(call.filter(|_| !is_bare).map(|call| (call, sample.stack)));
         let share = |is: bool| if is { sample.weight_ns } else { 0 };
         *spots.entry(spot).or_default() += PathTime {
             all_ns: sample.weight_ns,
@@ -121,16 +118,9 @@ pub fn of<'a>(timeline: &'a Timeline, rank: &Rank, scope: Scope) -> Result<Vec<(
     };
     let path = |spot: Spot| match spot {
         Spot::Stack(stack, leader) => of_stack(stack, leader),
-        Spot::Call(call) => latest.get(&call).map_or_else(
-            || {
-                timeline
-                    .site(call.site)
-                    .into_iter()
-                    .chain([Frame::named(timeline.string(call.name), "")])
-                    .collect()
-            },
-            |&stack| of_stack(stack, StackId(0)),
-        ),
+        Spot::Call(call) => {
+            calls.stack_in(call).map_or_else(|| call.path(timeline), |stack| of_stack(stack, StackId(0)))
+        }
         Spot::State(state) => vec![of_state(state)],
     };
     Ok(spots.iter().map(|(&spot, &time)| (path(spot), time)).collect())

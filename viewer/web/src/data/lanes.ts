@@ -72,6 +72,15 @@ export function isSampled(kind: Sort): boolean {
   return kind === "function" || kind === "thread_function";
 }
 
+/** A sampled name in brackets is a state, such as sleep, and no function. */
+export function isState(kind: Sort, name: string): boolean {
+  return isSampled(kind) && name.startsWith("[");
+}
+
+export function kindName(kind: Sort, name: string): string {
+  return isState(kind, name) ? KIND_NAMES[kind].replace("function", "state") : KIND_NAMES[kind];
+}
+
 export const KIND_NAMES: Record<Sort, string> = {
   wait: "wait",
   function: "function",

@@ -31,7 +31,7 @@ export function causes(run: Run): Child[] {
           [
             { title: "Activity", value: (it) => it.name },
             { title: "Kind", value: (it) => spaced(it.kind) },
-            { title: "Mostly in", value: (it) => it.functions[0]?.function },
+            { title: "Mostly in", value: (it) => stateNamed(it.functions[0]?.function) },
             { title: "On ranks", value: (it) => someRanks(it.ranks) },
             { title: "Waiting caused", value: (it) => it.caused_ns, write: duration, bar: "caused" },
           ],
@@ -78,4 +78,9 @@ export function causes(run: Run): Child[] {
         el("p", "", el("a", { href: lit }, "Light it up in the timeline →")),
       ),
   ];
+}
+
+/** The report names a state as SQL does, and the other tabs in words. */
+function stateNamed(name: string | undefined): string | undefined {
+  return name === "[runnable]" ? "[no core]" : name === "[io]" ? "[waiting for files]" : name;
 }

@@ -95,11 +95,7 @@ function surpluses(run: Run, contrast: Contrast): Child[] {
           [{ title: "Function, and its callers", value: functionOf, cell: withCallers }, ...figures],
           { firstRows: 4 },
         )
-      : el(
-          "p",
-          "",
-          "No function takes 1% more of their time. The difference is not in the code that the CPUs run.",
-        ),
+      : el("p", "", "No one function takes 1% more of their time."),
     lines.length > 0 &&
       table(lines, [{ title: "Line", value: (it) => it.line }, source(), ...figures], { firstRows: 4 }),
   ];

@@ -1,7 +1,7 @@
 // What is said about the event under the pointer, the selected one, and a selected span.
 
 import type { NameTotal } from "../data/content";
-import { KIND_NAMES, isSampled } from "../data/lanes";
+import { isSampled, kindName } from "../data/lanes";
 import type { Run } from "../data/run";
 import { type Child, el } from "../dom";
 import { table } from "../widgets/table";
@@ -72,7 +72,7 @@ export function describeEvent(scene: Scene, hit: Hit): Child[] {
     ["Duration", exactly(length) + (slice.isUnfinished ? ", and still going when the data ends" : "")],
     ["Start", exactly(slice.start)],
     ["Where", `rank ${rank.rank} on ${rank.node}, ${laneLabel(rank, lane)}`],
-    ["Kind", KIND_NAMES[lane.kind]],
+    ["Kind", kindName(lane.kind, run.string(slice.name))],
     ...(lane.stack ? ofFunction : ofEvent),
   ];
   const given = fields.filter(([, value]) => value);
@@ -111,7 +111,7 @@ export function describeTotals(run: Run, span: Span, totals: NameTotal[] | null)
   const all = (span.to - span.from) * span.ranks.length;
   return table(totals, [
     { title: "Name", value: (it) => run.nameOf(it) },
-    { title: "Kind", value: (it) => KIND_NAMES[it.kind] },
+    { title: "Kind", value: (it) => kindName(it.kind, run.nameOf(it)) },
     {
       title: "Count",
       value: (it) => (isSampled(it.kind) ? null : it.count),

@@ -19,8 +19,13 @@ export function badgeOf({ content }: Run, chosen: number | null, rank: number): 
   const { findings, step } = content.report;
   const finding = findings[(chosen ?? 0) - 1] ?? findings.find((it) => it.step === step);
   if (!finding) return undefined;
-  if (chosen !== null && finding.worst?.waiting.length)
-    return finding.worst.rank === rank ? "late" : finding.worst.waiting.includes(rank) ? "waits" : undefined;
-  const singlesOut = finding.ranks.length < content.ranks_captured && !OF_TRANSFER.includes(finding.kind);
-  return singlesOut && finding.ranks.includes(rank) ? "cause" : undefined;
+  const instance = chosen !== null && finding.worst?.waiting.length ? finding.worst : undefined;
+  if (instance?.rank === rank) return "late";
+  if (culprits(content, finding).includes(rank)) return "cause";
+  return instance?.waiting.includes(rank) ? "waits" : undefined;
+}
+
+/** The ranks that it sets apart from the others as those to blame. */
+export function culprits({ ranks_captured }: Run["content"], { ranks, kind }: Finding): number[] {
+  return ranks.length < ranks_captured && !OF_TRANSFER.includes(kind) ? ranks : [];
 }

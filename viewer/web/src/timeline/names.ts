@@ -15,6 +15,8 @@ const LEAST_LETTERS = 4;
 const LEAST_HEIGHT = 12;
 /** Where no stretch is wide enough for its name, a function with this share of the time in view is named for all. */
 const MOSTLY = 0.5;
+/** It cuts up whatever a thread runs, so it is named only if it leaves that little of the view. */
+const NO_CORE = "[no core]";
 
 export function paintNames(context: CanvasRenderingContext2D, scene: Scene, row: Row, lane: EventLane): void {
   const [top, height] = scene.bandOf(row, lane.isOnGpu);
@@ -63,8 +65,12 @@ export function paintFunctions(
     write(context, scene, { row, lane, left, right, ground: colourOf(name) }, scene.run.string(name));
     named.add(name);
   }
+  const [cut] = [...seen].filter(
+    ([name, { width }]) => scene.run.string(name) === NO_CORE && width < 0.8 * scene.width,
+  );
+  if (cut) seen.delete(cut[0]);
   const [name, { first = 0, width = 0 } = {}] = [...seen].sort((a, b) => b[1].width - a[1].width)[0] ?? [0];
-  if (named.has(name) || width < MOSTLY * scene.width) return;
+  if (named.has(name) || width < MOSTLY * (scene.width - (cut?.[1].width ?? 0))) return;
   const words = `mostly ${fitted(scene.run.string(name), lettersIn(scene.width - first) - 8)}`;
   context.fillStyle = css(colourOf(name));
   context.fillRect(first, top + height / 2 - 6, context.measureText(words).width + 8, 13);

@@ -2,7 +2,7 @@
 // events cost no more to show than their sum, and look the same whether or not they were folded.
 
 import { contextOf } from "../dom";
-import { type EventLane, GPU_PATH, GPU_WAITS, HOST_PATH, HOST_WAITS } from "../data/lanes";
+import { type EventLane, GPU_PATH, GPU_WAITS, HOST_PATH, HOST_WAITS, isState } from "../data/lanes";
 import { type Hue, type Pixel, mix, pixel, shade } from "../theme";
 import { Cover } from "./cover";
 import type { Row } from "./rows";
@@ -32,9 +32,7 @@ export function colourer(
 ): (name: number) => Pixel {
   const [base, known] = [pixel(hueOf(lane)), new Map<number, Pixel>()];
   const choose = (name: number) => {
-    // A name in brackets is a state, such as sleep, and no function.
-    const isState = lane.stack && run.string(name).startsWith("[");
-    const own = isState
+    const own = isState(lane.kind, run.string(name))
       ? pixel("useful")
       : isShaded && !lane.isCommunication
         ? shade(base, run.string(name))

@@ -1,7 +1,7 @@
 // The search box: it dims what does not match, lists what does, and steps from one match to the next.
 
 import type { NameTotal } from "../data/content";
-import { KIND_NAMES, isSampled } from "../data/lanes";
+import { isSampled, kindName } from "../data/lanes";
 import type { Position } from "../data/run";
 import { button, el, fill, refill } from "../dom";
 import { count, counted, duration, toldApart } from "../words";
@@ -129,7 +129,7 @@ export class Search {
     );
     const listed = names.slice(0, MAX_LISTED).map((total) => {
       const figures = [
-        KIND_NAMES[total.kind],
+        kindName(total.kind, run.nameOf(total)),
         !isSampled(total.kind) && counted(total.count, "time"),
         duration(total.time_ns),
       ];

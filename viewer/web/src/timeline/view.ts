@@ -3,6 +3,7 @@
 import type { Finding, FindingKind } from "../data/report";
 import type { Position, Run } from "../data/run";
 import { clamp, ranges } from "../words";
+import { culprits } from "./finding";
 import { type RowChoice, Rows, stackKey } from "./rows";
 
 /** A run with no more ranks than this starts with all of them open. */
@@ -72,18 +73,19 @@ export function around(run: Run, start: number, end: number, room: number): { fr
 export function ofFinding(run: Run, finding: Finding): View {
   const { worst } = finding;
   const view = { ...wholeRun(run), finding: run.content.report.findings.indexOf(finding) + 1 };
+  const blamed = culprits(run.content, finding);
   const wanted = worst
-    ? [worst.rank, ...worst.waiting.slice(0, MAX_WAITING)]
+    ? [worst.rank, ...blamed.slice(0, FEW_RANKS), ...worst.waiting.slice(0, MAX_WAITING)]
     : finding.ranks.slice(0, FEW_RANKS);
   const only = [...new Set(wanted)].filter((rank) => run.rank(rank));
   if (only.length === 0) return view;
-  if (only.length === 1 || !worst) {
+  if (only.slice(1).every((it) => blamed.includes(it)) || !worst) {
     // Whatever is wrong with a rank shows best beside one that is well.
-    const culprits = new Set([...finding.ranks, ...only]);
+    const taken = new Set([...finding.ranks, ...only]);
     only.push(
       ...run.content.ranks
         .map((it) => it.rank)
-        .filter((it) => !culprits.has(it))
+        .filter((it) => !taken.has(it))
         .slice(0, 3),
     );
   }
@@ -95,17 +97,18 @@ export function ofFinding(run: Run, finding: Finding): View {
   const length = worst ? Math.max(worst.end_ns - worst.start_ns, 1000) : 0;
   const lead = worst?.waiting.length ? 2.5 : 0.25;
   const time = worst && within(run, worst.start_ns - lead * length, worst.end_ns + 0.25 * length);
+  const peer = only.slice(1).find((it) => !blamed.includes(it)) ?? only[1];
   const both = {
     ...view,
     ...time,
     only,
-    open: new Set(only.slice(0, 2)),
+    open: new Set(only.filter((it, nth) => nth === 0 || it === peer)),
     counters: OF_COUNTERS.includes(finding.kind),
   };
   // Deep stacks or ranges would push the ranks that wait off the screen. A closed stack still has its top function.
   const first = { ...both, open: new Set(only.slice(0, 1)) };
   const flat = { ...first, flipped: new Set([stackKey(only[0] ?? 0, 0)]) };
-  const isNextInSight = (it: View) => (new Rows(run, it).of(only[1] ?? -1)?.y ?? 0) < ROOM - 150;
+  const isNextInSight = (it: View) => (new Rows(run, it).of(peer ?? -1)?.y ?? 0) < ROOM - 150;
   return new Rows(run, both).height <= ROOM ? both : isNextInSight(first) ? first : flat;
 }
 
