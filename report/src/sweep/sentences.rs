@@ -141,12 +141,11 @@ pub fn disturbance(disturbance: &Disturbance) -> String {
 
 /// `` 12% slower at a1b2c3d than at 9f8e7d6: `relax` +31% on all ranks ``. A run that stopped early may only seem faster, so that comes first.
 pub fn comparison(Comparison { before, after, difference }: &Comparison) -> Vec<String> {
-    let incomplete = |(side, run): (&str, &RunFacts)| {
+    let incomplete = |run: &RunFacts| {
         let outcome = format!("{:?}", run.outcome).to_lowercase();
-        (!run.is_complete()).then(|| format!("the {side} run did not complete ({outcome})"))
+        (!run.is_complete()).then(|| format!("the run {} did not complete ({outcome})", quoted(&run.run)))
     };
-    let incomplete =
-        Vec::from_iter([("first", before), ("second", after)].into_iter().filter_map(incomplete));
+    let incomplete = Vec::from_iter([before, after].into_iter().filter_map(incomplete));
     let change = difference.change.filter(|&change| change != 0.0);
     let mut text = change.map_or("the same wall time".into(), slower_or_faster);
     if let Some((old, new)) =

@@ -32,11 +32,12 @@ fn a_run_that_failed_early_is_not_headed_as_faster() {
     let lab = Lab::local();
     lab.ok("rankscope run -o whole -- sleep 0.5; ! rankscope run -o cut -- false");
     let text = lab.ok("rankscope compare whole/timeline.db cut/timeline.db -o page.html");
-    assert!(text.lines().nth(2).unwrap().starts_with("  The second run did not complete (failed)"), "{text}");
-    let page = lab.read("page.html");
     assert!(
-        page.contains(r#""headline">The second run did not complete"#) && page.contains("cut/report.html")
+        text.lines().nth(2).unwrap().starts_with("  The run `cut/timeline.db` did not complete (failed)"),
+        "{text}"
     );
+    let page = lab.read("page.html");
+    assert!(page.contains(r#""headline">The run <code>cut"#) && page.contains("cut/report.html"));
 }
 
 #[test]
