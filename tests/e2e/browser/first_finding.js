@@ -4,13 +4,16 @@ import assert from "node:assert/strict";
 import { fileUrl, withPage } from "./harness.js";
 import { assertSelected, rankLabels, view, visitTabs, zoomToAndClick } from "./timeline.js";
 
-const { nth = 0, worst, event } = JSON.parse(process.argv[3]);
+const { nth = 0, blamed = [], worst, event } = JSON.parse(process.argv[3]);
 
 await withPage(async (page) => {
   await page.goto(fileUrl(process.argv[2]));
   await page.locator(".findings a").nth(nth).click();
-  const sideBySide = [`rank ${worst.rank} late`, ...worst.waiting.map((rank) => `rank ${rank} waits`)];
-  assert.deepEqual((await rankLabels(page)).slice(0, 2), sideBySide.slice(0, 2));
+  const labels = await rankLabels(page);
+  const others = labels.filter((label) => !(label.endsWith(" cause") && blamed.includes(parseInt(label.slice(5)))));
+  assert.equal(others[0], `rank ${worst.rank} late`);
+  const victim = worst.waiting.find((rank) => !blamed.includes(rank));
+  if (victim !== undefined) assert.equal(others[1], `rank ${victim} waits`);
   const { from, to } = await view(page);
   assert(from <= worst.start_ns && worst.end_ns <= to && to - from < 4 * (worst.end_ns - worst.start_ns), `${from} to ${to}`);
 
