@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs the tests, with two Slurm clusters up if they can be, and lists those that were skipped.
-# Arguments go to the test runner. A command in MEANWHILE runs beside the tests that mostly wait.
+# Arguments go to the test runner. A command in MEANWHILE runs beside the tests that measure no time.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
@@ -22,9 +22,11 @@ if cargo nextest --version >/dev/null 2>&1; then
     built=(--binaries-metadata target/tests.json --cargo-metadata target/packages.json)
     part() { cargo nextest run "${built[@]}" --no-fail-fast --no-tests=pass --profile "$@" || status=1; }
     nice -n 19 bash -c "${MEANWHILE:-}" &
+    meanwhile=$!
+    (part install "$@"; exit $status) &
     part waiting "$@"
-    wait $! || status=1
     part unit "$@"
+    for job in $meanwhile $!; do wait "$job" || status=1; done
     part timed "$@"
     # The end of a long log is what gets read.
     sed -n '/<failure/,+3 { s/ *<failure[^>]*>/Failed: /; s/&quot;/"/g; s/&apos;//g; p }' target/nextest/*/junit.xml | cut -c1-240
