@@ -31,7 +31,8 @@ pub fn follow_first_finding(lab: &Lab, run: &Run, kind: &str, cards: &[&str]) {
     }
     let (nth, worst) = first_instance(run);
     let blamed = &run.report["findings"][nth]["ranks"];
-    let expected = json!({"nth": nth, "blamed": blamed, "worst": worst, "event": longest_within(run, worst, kind)});
+    let expected =
+        json!({"nth": nth, "blamed": blamed, "worst": worst, "event": longest_within(run, worst, kind)});
     let titles =
         lab.browse("first_finding.js", &[&format!("{}/report.html", run.name), &expected.to_string()]);
     for card in cards {
