@@ -13,6 +13,7 @@ mod report;
 mod step;
 mod trust;
 mod verdict;
+pub mod windows;
 
 pub use account::{Account, AccountKind};
 use anyhow::{Result, bail};

@@ -52,6 +52,10 @@ pub struct Report {
     pub not_recorded_ns: Option<i64>,
     /// From then to the last rank's end.
     pub shutdown_ns: Option<i64>,
+    /// What the step's figures are the sum of; `None` if it was judged at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub windows: Option<crate::windows::Windows>,
     /// The POP efficiencies.
     pub efficiency: Efficiency,
     /// Each rank that left any data.
@@ -90,7 +94,7 @@ pub struct Report {
     /// Where each rank ran.
     #[cfg_attr(feature = "typescript", ts(skip))]
     pub placement: Vec<crate::RankPlacement>,
-    /// Totals over all ranks of what came after the size budget was spent, longest first.
+    /// Totals over all ranks of the events that the size budget had no room for, longest first.
     #[cfg_attr(feature = "typescript", ts(skip))]
     pub after_size_budget: Vec<Total>,
     /// Where the ranks are, or were at the end, unless the job completed.
@@ -115,6 +119,10 @@ pub struct JobReport {
     /// Whether, of its GPUs' work, only the kernels that communicate were recorded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gpu_light: bool,
+    /// When all of that work was recorded nevertheless.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub gpu_captures: Vec<[i64; 2]>,
     /// The wall clock at time zero, in nanoseconds since the Unix epoch.
     pub start_wall_ns: Option<i64>,
     /// Slurm's id for it.

@@ -17,7 +17,7 @@ use crate::measure::{
 use crate::trust::copy_engines;
 use crate::{
     Account, Clock, Failure, Iterations, JobReport, NodeReport, NodeUsage, RankReport, Report, Span,
-    StepReport, Stop, Verdict, cause, ending, findings, trust,
+    StepReport, Stop, Verdict, cause, ending, findings, trust, windows,
 };
 
 /// The year 2001. A file whose clock reads less than that counts from some machine's start.
@@ -93,13 +93,14 @@ pub fn analyse(
     let bad_steps = [ending.as_ref().map(|it| it.step), stopped.as_ref().map(|it| it.step)];
     let ended_well = matches!(job.outcome, Outcome::Completed | Outcome::Imported)
         && step.is_none_or(|step| !bad_steps.contains(&Some(step.step)));
-    let report = Report {
+    let mut report = Report {
         format: 1,
         job: JobReport {
             name: job.name.clone(),
             outcome: ending::outcome(timeline, ending.as_ref()),
             exit_code: job.exit_code,
             gpu_light: job.is_gpu_light && gpu::is_used(timeline, ranks),
+            gpu_captures: job.captures.iter().map(|span| span.map(|time| time.0)).collect(),
             start_wall_ns: Some(job.start_wall_ns).filter(|&ns| ns >= EARLIEST_WALL_NS),
             slurm_job: job.slurm_job.clone(),
             night: job.night,
@@ -124,6 +125,7 @@ pub fn analyse(
         warmup_ns,
         not_recorded_ns: Some(window.not_recorded_ns).filter(|&ns| ns > 0),
         shutdown_ns: span.map(|(_, end)| (end - window.end - window.not_recorded_ns).max(0)),
+        windows: None,
         efficiency: efficiency::with_threads(of_ranks, &times, &window),
         rank_groups: groups::of_ranks(&rank_reports, window.length_ns()),
         gpu_groups: groups::of_gpus(&rank_reports),
@@ -146,6 +148,7 @@ pub fn analyse(
         positions: if ended_well { Vec::new() } else { position::summarise(&positions) },
         findings,
     };
+    windows::complete(timeline, ranks, &mut report)?;
     copy_engines::withhold_waiting(timeline, ranks, report)
 }
 

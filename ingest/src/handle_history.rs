@@ -4,9 +4,10 @@ use rankscope_trace::NodeTime;
 use rustc_hash::FxHashMap;
 
 /// For each handle, its meanings in order of time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct HandleHistory<Value>(FxHashMap<u64, Vec<Meaning<Value>>>);
 
+#[derive(Clone)]
 struct Meaning<Value> {
     since: NodeTime,
     value: Value,

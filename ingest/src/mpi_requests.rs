@@ -7,7 +7,7 @@ use rankscope_trace::{NodeTime, Operation, Phase, Role};
 use rustc_hash::FxHashMap;
 
 /// Those of one rank.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Requests {
     /// Whether more than one thread has called MPI.
     pub is_threaded: bool,

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -13,6 +14,7 @@ use rankscope_spool::settings::host_name;
 use rankscope_spool::{Drain, SpoolDirectory, journal};
 
 use crate::collector::{Collector, Order};
+use crate::controls::Controls;
 use crate::gauges::NodeGauge;
 use crate::node_log::NodeLog;
 use crate::nvml::Monitor;
@@ -37,6 +39,8 @@ pub struct Options {
     pub meeting: Meeting,
     /// Whether to read the GPUs through NVML.
     pub reads_gpus: bool,
+    /// What the live analysis may change meanwhile.
+    pub controls: Arc<Controls>,
 }
 
 /// How an agent left its node.
@@ -54,7 +58,7 @@ pub fn run(
     ready: impl FnOnce(),
 ) -> Result<Outcome> {
     let host = host_name();
-    let path = journal::path(&options.run_dir, &host, &format!("agent{}", std::process::id()));
+    let mut path = journal::path(&options.run_dir, &host, &format!("agent{}", std::process::id()));
     let mut journal =
         journal::Writer::open(&path).with_context(|| format!("cannot write {}", path.display()))?;
     let directory = SpoolDirectory::of_run(&options.run_id);
@@ -66,10 +70,12 @@ pub fn run(
     let pinger = pings::start(&options.meeting, &host, pings_out)
         .map_err(|error| log.warn(format!("no clock pings: {error:#}")));
     let monitor = options.reads_gpus.then(Monitor::start);
-    let sampler = Sampler::start().map_err(|error| log.warn(format!("no CPU samples: {error}"))).ok();
+    let sampler = Sampler::start(options.controls.clone())
+        .map_err(|error| log.warn(format!("no CPU samples: {error}")))
+        .ok();
     let gauge =
         NodeGauge::start().map_err(|error| log.warn(format!("no readings of the node: {error}"))).ok();
-    keep_syncing(journal.file()?);
+    let to_sync = keep_syncing(journal.file()?);
     let collector = Collector::new(claim.as_ref().map(|_| &directory))?;
     ready();
     SpoolDirectory::remove_abandoned();
@@ -84,7 +90,7 @@ pub fn run(
                 Ok(Order::Sample(process, bytes)) => sampler.iter().for_each(|it| it.watch(process, bytes)),
                 Ok(Order::Append(frame, payload)) => drop(journal.append(&frame, &payload)),
                 Ok(Order::Save(watched)) => {
-                    if let Err(error) = watched.save(&mut drain, &mut journal) {
+                    if let Err(error) = watched.save(&mut drain, &mut journal, &options.controls) {
                         log.warn(format!("the agent could not write its journal: {error}"));
                     }
                 }
@@ -96,6 +102,15 @@ pub fn run(
             log.add_gpu_news(monitor.iter().flat_map(Monitor::news));
             log.add_readings(gauge.iter().flat_map(NodeGauge::news));
             log.save_if_due(&mut journal);
+            let most_bytes = options.controls.journal_bytes.load(Relaxed);
+            if most_bytes > 0
+                && journal.length().is_ok_and(|bytes| bytes >= most_bytes)
+                && let Some(next_path) = journal::successor(&path)
+                && let Ok(next) = journal::Writer::open(&next_path)
+            {
+                next.file().into_iter().for_each(|file| drop(to_sync.send(file)));
+                (path, journal) = (next_path, next);
+            }
         }
     })?;
 
@@ -144,12 +159,15 @@ fn watch(
     }
 }
 
-/// In a thread of its own, since a sync can take longer than a ring lasts.
-fn keep_syncing(journal: File) {
+/// In a thread of its own, since a sync can take longer than a ring lasts. A file that is sent takes the place of the last.
+fn keep_syncing(mut journal: File) -> Sender<File> {
+    let (to_sync, later) = mpsc::channel();
     let _ = thread::Builder::new().spawn(move || {
         loop {
             thread::sleep(SYNC_PERIOD);
             let _ = journal.sync_data();
+            journal = later.try_iter().last().unwrap_or(journal);
         }
     });
+    to_sync
 }

@@ -5,13 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use rankscope_spool::clock::now_ns;
 use rankscope_spool::journal::Frame;
 use rankscope_spool::settings::host_name;
 use rankscope_spool::{Bell, Drain, ProcessKey, Reception, Spool, SpoolDirectory, journal};
 
+use crate::controls::Controls;
 use crate::gauges::RankGauges;
 use crate::pace::Pace;
 use crate::sampling::container;
@@ -34,11 +35,21 @@ pub struct Watched {
     is_finished: AtomicBool,
     /// How often its last records could not be written.
     failures: AtomicU32,
+    /// The bytes that it may write beyond its share of the size budget.
+    lent: AtomicU64,
 }
 
 impl Watched {
-    pub fn save(&self, drain: &mut Drain, journal: &mut journal::Writer) -> io::Result<()> {
+    pub fn save(
+        &self,
+        drain: &mut Drain,
+        journal: &mut journal::Writer,
+        controls: &Controls,
+    ) -> io::Result<()> {
+        self.spool.set_capture_until(controls.capture_until_ns.load(Relaxed));
+        controls.lend(&self.spool, &self.lent);
         let result = drain.pass(&self.spool, journal);
+        controls.review(&self.spool, &self.lent);
         // A write may succeed a moment later, but in the end a dead process's memory is given back.
         let is_finished = match result {
             Ok(is_alive) => !is_alive,
@@ -146,8 +157,8 @@ impl<'a> Collector<'a> {
                 self.witness.watch(pid, spool.clone());
                 self.gauges.watch(pid, spool.clone());
             }
-            let (is_ordered, is_finished, failures) = Default::default();
-            let watched = Arc::new(Watched { spool, is_ordered, is_finished, failures });
+            let (is_ordered, is_finished, failures, lent) = Default::default();
+            let watched = Arc::new(Watched { spool, is_ordered, is_finished, failures, lent });
             self.entries.push(Entry { watched, ordered_ns: 0, was_ending: false });
         }
     }
@@ -185,7 +196,7 @@ pub fn rescue(run_dir: &Path, run_id: &str) -> io::Result<()> {
         let (mut drain, mut journal) = (Drain::default(), journal::Writer::open(&path)?);
         for order in Collector::new(Some(&directory))?.pass() {
             if let Order::Save(watched) = order {
-                watched.save(&mut drain, &mut journal)?;
+                watched.save(&mut drain, &mut journal, &Controls::default())?;
             }
         }
     }

@@ -4,6 +4,7 @@
 mod agent;
 mod cgroup;
 mod collector;
+mod controls;
 mod gauges;
 mod kernel_file;
 mod node_log;
@@ -17,4 +18,6 @@ mod witness;
 
 pub use agent::{Options, Outcome, run};
 pub use collector::rescue;
+pub use controls::Controls;
 pub use node_log::say;
+pub use sampling::container::pid_of_owner;

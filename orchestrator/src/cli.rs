@@ -30,8 +30,12 @@ pub enum Command {
     Merge(report::MergeArguments),
     /// Print a run's report
     Report(report::ReportArguments),
-    /// Show a running job's efficiency so far, and where each rank is
-    Status(report::StatusArguments),
+    /// Show a running job's verdict, its trend, and where each rank is
+    Status(status::Arguments),
+    /// Record all GPU work for a while, in a job that runs in light mode
+    Capture(capture::Arguments),
+    /// Attach gdb or cuda-gdb to a rank of a running job
+    Debug(debug::Arguments),
     /// Show CPU time by function and by line
     Hotspots(hotspots::Arguments),
     /// Serve the timeline and the report to a browser, with full detail
@@ -62,6 +66,10 @@ pub enum Command {
     ManPages(help_files::ManArguments),
     #[command(hide = true)]
     Agent(agent::Arguments),
+    #[command(hide = true)]
+    Follow(crate::live::follow::Arguments),
+    #[command(hide = true)]
+    DebugHere(debug::AttachArguments),
     #[command(hide = true)]
     Conclude { run_dir: PathBuf },
     #[command(hide = true)]
@@ -100,7 +108,11 @@ impl Command {
             Command::Standstill { run_dir, timeout_ns } => apart::standstill(&run_dir, timeout_ns),
             Command::MergeTask { folder } => crate::merge_tasks::serve(&folder),
             Command::Report(arguments) => report::report(arguments),
-            Command::Status(arguments) => report::status(arguments),
+            Command::Status(arguments) => status::execute(arguments),
+            Command::Capture(arguments) => capture::execute(arguments),
+            Command::Debug(arguments) => debug::execute(arguments),
+            Command::DebugHere(arguments) => debug::attach(arguments),
+            Command::Follow(arguments) => crate::live::follow::execute(arguments),
             Command::Hotspots(arguments) => hotspots::execute(arguments),
             Command::View(arguments) => view::execute(arguments),
             Command::Sql(arguments) => sql::execute(arguments),

@@ -6,6 +6,7 @@ mod commands;
 pub mod config;
 mod exit;
 mod launch;
+mod live;
 mod merge_tasks;
 mod messages;
 mod run_dir;

@@ -17,6 +17,7 @@ use tempfile::NamedTempFile;
 
 use crate::config::Profile;
 use crate::exit::refuse;
+use crate::live;
 use crate::slurm::{Allocation, Cluster, SlurmJob};
 
 const FORMAT: u32 = 1;
@@ -31,7 +32,8 @@ pub const VIEW_INDEX: &str = "view.db";
 /// The result of the analysis, for `rankscope report`.
 pub const STORED_REPORT: &str = "report.cache";
 /// The files and folders that take nearly all of a run's room.
-pub const BULK: [&str; 6] = ["ranks", "nodes", "journals", "timeline.db", VIEW_INDEX, STORED_REPORT];
+pub const BULK: [&str; 8] =
+    ["ranks", "nodes", "journals", "timeline.db", VIEW_INDEX, STORED_REPORT, live::FOLDER, live::LEDGERS];
 /// How the name of an unfinished file or folder begins.
 pub const DRAFT: &str = ".draft-";
 /// A draft that has not changed for this long has lost its writer.

@@ -1,12 +1,12 @@
 //! The report as text: the answer first, then the evidence, then how far to trust it.
 
-use rankscope_analysis::{Failure, FindingKind, Report, Spread};
+use rankscope_analysis::{Failure, Finding, FindingKind, Report, Spread};
 use rankscope_trace::timeline::Outcome;
 
 use crate::Align::{Left, Right};
 use crate::text::{INDENT, paragraph, shortened};
 use crate::wording::finding::Alike;
-use crate::wording::{account, ending, positions, verdict, warnings};
+use crate::wording::{account, ending, positions, verdict, warnings, windows};
 use crate::words::{capitalised, counted, duration, percent, ranges};
 use crate::{Table, WordedFinding, printable};
 
@@ -23,6 +23,7 @@ pub fn render(report: &Report) -> String {
         verdict(report),
         findings(report),
         account(report),
+        in_windows(report),
         positions(report),
         ranks(report),
         gpus(report),
@@ -43,7 +44,29 @@ pub fn render(report: &Report) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-fn title(report: &Report) -> String {
+/// One finding by itself, as in a message.
+pub fn render_finding(finding: &Finding) -> String {
+    let worded = WordedFinding::of(finding);
+    let share = finding.saving_share.filter(|_| finding.kind != FindingKind::Hang && finding.saving_ns > 0);
+    let saving = share.map(|share| format!(" A fix would save about {} of that time.", percent(share)));
+    paragraph("", &(worded.text.clone() + &saving.unwrap_or_default())) + &advice("", &worded)
+}
+
+/// A command stays on one line, so that it can be pasted.
+fn advice(indent: &str, finding: &WordedFinding) -> String {
+    let next_step = finding.next_step.iter().map(|text| paragraph(&format!("{indent}Next: "), text));
+    next_step
+        .chain(finding.debug_command.iter().map(|it| format!("{indent}To attach: {}\n", printable(it))))
+        .collect()
+}
+
+fn in_windows(report: &Report) -> String {
+    let trend = report.windows.as_ref().map(|windows| crate::status::trend(&windows.trend));
+    trend.unwrap_or_default()
+        + &windows::kept(report).map(|text| paragraph(INDENT, &text)).unwrap_or_default()
+}
+
+pub(crate) fn title(report: &Report) -> String {
     let mut parts = vec![printable(&report.job.name)];
     if let Some(step) = report.steps.iter().find(|step| Some(step.step) == report.step) {
         if report.steps.len() > 1 {
@@ -72,7 +95,7 @@ fn title(report: &Report) -> String {
     parts.join(" · ") + "\n"
 }
 
-fn ending(report: &Report) -> String {
+pub(crate) fn ending(report: &Report) -> String {
     [ending::failure(report), ending::stop(report)]
         .iter()
         .flatten()
@@ -80,15 +103,16 @@ fn ending(report: &Report) -> String {
         .collect()
 }
 
-fn verdict(report: &Report) -> String {
+pub(crate) fn verdict(report: &Report) -> String {
     let text = verdict::on_the_time(report);
     if text.is_empty() { text } else { paragraph(INDENT, &text) }
 }
 
-fn findings(report: &Report) -> String {
+pub(crate) fn findings(report: &Report) -> String {
     let all = Alike::of(report);
     let describe = |(number, alike): (usize, &Alike)| {
-        let WordedFinding { mut text, next_step, .. } = WordedFinding::of(alike.first);
+        let worded = WordedFinding::of(alike.first);
+        let mut text = worded.text.clone();
         if let Some(steps) = alike.steps(report) {
             text = format!("{}: {text}", capitalised(&steps));
         }
@@ -100,21 +124,20 @@ fn findings(report: &Report) -> String {
             }
             None => {}
         }
-        let next_step = next_step.iter().map(|text| paragraph("     Next: ", text));
-        paragraph(&format!("{INDENT}{number}. "), &text) + &next_step.collect::<String>()
+        paragraph(&format!("{INDENT}{number}. "), &text) + &advice("     ", &worded)
     };
     let more =
         (all.len() > MOST_FINDINGS).then(|| format!("{INDENT}report.json has the smaller findings.\n"));
     (1..).zip(&all).take(MOST_FINDINGS).map(describe).chain(more).collect()
 }
 
-fn account(report: &Report) -> String {
+pub(crate) fn account(report: &Report) -> String {
     account::line(&report.account)
         .map(|line| paragraph(&format!("{INDENT}Where the time goes   "), &line))
         .unwrap_or_default()
 }
 
-fn positions(report: &Report) -> String {
+pub(crate) fn positions(report: &Report) -> String {
     if report.positions.is_empty() || report.findings.iter().any(|finding| finding.kind == FindingKind::Hang)
     {
         return String::new();
@@ -124,7 +147,7 @@ fn positions(report: &Report) -> String {
         + &positions::clauses(&report.positions).iter().map(|it| paragraph("    ", it)).collect::<String>()
 }
 
-fn ranks(report: &Report) -> String {
+pub(crate) fn ranks(report: &Report) -> String {
     if report.rank_groups.is_empty() {
         return String::new();
     }
@@ -208,7 +231,11 @@ fn late_totals(report: &Report) -> String {
     for total in report.after_size_budget.iter().take(TOP_ROWS) {
         table.add([shortened(&total.name, 36), total.count.to_string(), duration(total.time_ns as i64)]);
     }
-    if report.after_size_budget.is_empty() { String::new() } else { table.render(INDENT) }
+    if report.after_size_budget.is_empty() || report.windows.is_some() {
+        String::new()
+    } else {
+        table.render(INDENT)
+    }
 }
 
 fn other_steps(report: &Report) -> String {
@@ -233,7 +260,7 @@ fn other_steps(report: &Report) -> String {
     }
 }
 
-fn efficiency(report: &Report) -> String {
+pub(crate) fn efficiency(report: &Report) -> String {
     let efficiency = &report.efficiency;
     let [Some(parallel), Some(balance), Some(communication)] =
         [efficiency.parallel, efficiency.load_balance, efficiency.communication].map(|it| it.map(percent))
@@ -261,7 +288,7 @@ fn efficiency(report: &Report) -> String {
     lines.map(|line| paragraph(INDENT, &line)).concat()
 }
 
-fn trust(report: &Report) -> String {
+pub(crate) fn trust(report: &Report) -> String {
     let trust = &report.trust;
     let mut parts = Vec::new();
     if let Some(expected) = trust.ranks_expected {
@@ -288,6 +315,7 @@ fn trust(report: &Report) -> String {
     (!parts.is_empty())
         .then(|| format!("{INDENT}{}\n", parts.join(" · ")))
         .into_iter()
+        .chain(windows::captures(report).map(|text| paragraph(INDENT, &text)))
         .chain(warnings)
         .chain(more)
         .collect()

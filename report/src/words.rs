@@ -20,6 +20,15 @@ pub fn long_duration(ns: i64) -> String {
     unit.map_or_else(|| duration(ns), |(size, unit)| format!("{:.0} {unit}", ns as f64 / size))
 }
 
+/// A time since the start of a run: `8.25 s`, `12m05s` or `3h20m05s`.
+pub fn moment(ns: i64) -> String {
+    match ns / 1_000_000_000 {
+        seconds @ 3600.. => format!("{}h{:02}m{:02}s", seconds / 3600, seconds / 60 % 60, seconds % 60),
+        seconds @ 120.. => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => duration(ns),
+    }
+}
+
 /// Three digits and a unit: `32 bytes`, `1.25 MiB`.
 pub fn size(bytes: f64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]

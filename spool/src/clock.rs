@@ -6,6 +6,12 @@ pub fn now_ns() -> u64 {
     read(libc::CLOCK_MONOTONIC_RAW)
 }
 
+/// A clock that moves only at the kernel's ticks, a few milliseconds apart, and costs next to nothing.
+#[inline]
+pub fn coarse_ns() -> u64 {
+    read(libc::CLOCK_MONOTONIC_COARSE)
+}
+
 /// Nanoseconds since the Unix epoch.
 pub fn wall_ns() -> u64 {
     read(libc::CLOCK_REALTIME)
@@ -25,7 +31,7 @@ pub fn raw_and_wall_ns() -> (u64, u64) {
 #[inline]
 fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is a valid place to write, and both clocks exist on every Linux.
+    // SAFETY: `time` is a valid place to write, and these clocks exist on every Linux.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

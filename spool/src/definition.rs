@@ -88,6 +88,13 @@ pub enum Definition {
     },
     /// Of the GPUs' work, only the kernels that communicate are recorded.
     GpuLight,
+    /// In light mode, all GPU work is recorded from now on, or no longer.
+    GpuCapture {
+        /// When.
+        time_ns: u64,
+        /// Which of the two.
+        is_on: bool,
+    },
     /// A place that OpenACC records refer to by number.
     OpenaccPlace(crate::openacc::Place),
     /// The name that NVTX was given for a thread.

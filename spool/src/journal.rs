@@ -28,6 +28,13 @@ pub fn path(run_dir: &Path, host: &str, writer: &str) -> PathBuf {
     folder(run_dir).join(format!("{writer}@{}.journal", file_name_part(host)))
 }
 
+/// The journal that an agent goes on with after this one, so that this can be removed.
+pub fn successor(path: &Path) -> Option<PathBuf> {
+    let (writer, host) = path.file_name()?.to_str()?.split_once('@')?;
+    let (writer, number) = writer.split_once('.').unwrap_or((writer, "0"));
+    Some(path.with_file_name(format!("{writer}.{:08}@{host}", number.parse::<u64>().ok()? + 1)))
+}
+
 /// A run's journals, each with its host's name as [`file_name_part`] spells it.
 pub fn list(run_dir: &Path) -> Vec<(String, PathBuf)> {
     let entries = fs::read_dir(folder(run_dir)).into_iter().flatten().flatten();
@@ -122,6 +129,11 @@ impl Writer {
         })
     }
 
+    /// How many bytes the journal holds.
+    pub fn length(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
     /// A second handle on the file, by which another thread can push it to disk.
     pub fn file(&self) -> io::Result<File> {
         self.file.try_clone()
@@ -167,6 +179,11 @@ impl Entry {
     /// Where the next frame begins.
     pub fn end(&self) -> u64 {
         self.offset + self.stored_bytes
+    }
+
+    /// The room that its payload takes.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
     }
 
     /// The frame's payload, or an error if it is damaged.

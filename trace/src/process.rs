@@ -52,14 +52,25 @@ pub struct ProcessInfo {
     pub core_speed: Option<i64>,
     /// From here on there are only [`ProcessInfo::late_totals`], because the size budget was spent.
     pub detail_end: Option<NodeTime>,
-    /// What happened after [`ProcessInfo::detail_end`].
+    /// What happened after [`ProcessInfo::detail_end`], and in the gaps that were [thinned](Loss::Thinned).
     pub late_totals: Vec<Total>,
+    /// When all of its GPU work was recorded in spite of light mode.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub captures: Vec<[NodeTime; 2]>,
     /// The names that it gave its threads.
     pub thread_names: BTreeMap<u32, String>,
     /// The GPUs that it could see.
     pub gpus: Vec<Gpu>,
     /// What could not be recorded, and why.
     pub warnings: Vec<String>,
+}
+
+impl ProcessInfo {
+    /// When its events begin. That is after its start if the first of them were given up.
+    pub fn kept_from(&self) -> NodeTime {
+        let is_first = |gap: &&Gap| gap.cause == Loss::Thinned && gap.start <= self.start;
+        self.gaps.iter().find(is_first).map_or(self.start, |gap| gap.end.min(self.end))
+    }
 }
 
 /// How a process's data ends.
@@ -151,6 +162,8 @@ pub enum Loss {
     Truncated,
     /// An imported event has no times, or impossible ones. One that communicates is there with no length.
     Impossible,
+    /// They were judged while the job ran, and given up to keep within the size budget. They were counted first.
+    Thinned,
 }
 
 impl Loss {
@@ -164,9 +177,9 @@ impl Loss {
         matches!(self, Loss::Untimed | Loss::Impossible)
     }
 
-    /// Whether nothing was being recorded, so that no event counts as lost.
+    /// Whether they are missing by intent, so that no event counts as lost.
     pub fn is_pause(self) -> bool {
-        matches!(self, Loss::Uncaptured | Loss::OtherTool | Loss::Untraced)
+        matches!(self, Loss::Uncaptured | Loss::OtherTool | Loss::Untraced | Loss::Thinned)
     }
 }
 

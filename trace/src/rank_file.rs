@@ -2,10 +2,11 @@
 
 mod cpu;
 mod reread;
+mod slicing;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -22,7 +23,7 @@ use crate::storage::table;
 use crate::{Communicator, CommunicatorId, Event, NodeTime, ProcessInfo, RankReading, StringId, Track};
 use crate::{details, readings};
 
-const FORMAT: Format = Format {
+pub(crate) const FORMAT: Format = Format {
     name: "rank database",
     id: b"RSrk",
     version: 1,
@@ -43,7 +44,7 @@ const MAX_WAITING: usize = 16 * MAX_ROWS;
 /// Builds a rank database. Events may come in any order.
 pub struct RankWriter {
     pub(crate) connection: Connection,
-    draft: Draft,
+    draft: Option<Draft>,
     pub(crate) strings: Strings,
     cpu: CpuWriter,
     communicators: u32,
@@ -56,6 +57,10 @@ impl RankWriter {
     /// Starts a database in `folder`. It has no name until [`RankWriter::finish`].
     pub fn create(folder: &Path) -> Result<RankWriter> {
         let (connection, draft) = FORMAT.create(&folder.join("rank.db"))?;
+        RankWriter::new(connection, Some(draft))
+    }
+
+    fn new(connection: Connection, draft: Option<Draft>) -> Result<RankWriter> {
         connection.execute_batch(crate::cpu::SCHEMA)?;
         connection.execute_batch(readings::SCHEMA)?;
         let (strings, cpu, communicators, tracks, track_ids, waiting) = Default::default();
@@ -147,7 +152,7 @@ impl RankWriter {
         table::write_meta(&self.connection, process)?;
         self.cpu.finish(&self.connection)?;
         self.strings.write(&self.connection)?;
-        self.draft.named(file_name).publish(&self.connection)
+        self.draft.context("a database in memory has no file")?.named(file_name).publish(&self.connection)
     }
 }
 

@@ -1,10 +1,10 @@
-//! What is known of the MPI calls in a gap. With it, the calls after the gap can be matched.
+//! What is known of the communication in a gap. With it, what follows the gap can be matched.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{NodeTime, Operation};
 
-/// The count of a [`Gap`](crate::Gap) that has the same start and end.
+/// The count of a [`Gap`](crate::Gap). That of lost events has the same start and end as their gap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Skip<Time = NodeTime> {
     /// When the first lost call began.
@@ -13,12 +13,15 @@ pub struct Skip<Time = NodeTime> {
     pub end: Time,
     /// Whether the gap has no NCCL call and no GPU work.
     pub spares_gpus: bool,
-    /// All that the lost MPI calls began or completed.
+    /// All that the calls and kernels in it began or completed.
     pub operations: Vec<Skipped>,
+    /// The longest of them, or zero if that is not known.
+    #[serde(default)]
+    pub longest_ns: i64,
 }
 
 /// Lost operations that are alike but for their sizes.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Skipped {
     /// One of them.
     pub operation: Operation,
@@ -26,12 +29,25 @@ pub struct Skipped {
     pub count: u64,
     /// If they had too many tags to count each: those lie between the operation's and this one.
     pub last_tag: Option<u32>,
+    /// What carried them, if they are NCCL's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<SkippedKernel>,
+}
+
+/// Kernels that communicate.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SkippedKernel {
+    /// The place of their track among the rank's.
+    pub track: u32,
+    /// Their name, if that is all that they are matched by.
+    pub name: Option<String>,
 }
 
 impl<Time: Copy> Skip<Time> {
     /// The same on another clock.
     pub fn on_clock<Other>(&self, convert: impl Fn(Time) -> Other) -> Skip<Other> {
         let (start, end) = (convert(self.start), convert(self.end));
-        Skip { start, end, spares_gpus: self.spares_gpus, operations: self.operations.clone() }
+        let Skip { spares_gpus, longest_ns, .. } = *self;
+        Skip { start, end, spares_gpus, operations: self.operations.clone(), longest_ns }
     }
 }

@@ -40,7 +40,7 @@ pub struct EventUse {
 }
 
 /// Ties one process's waits to the records of their events. Both may come in any order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StreamWaitTracker {
     /// The stream of each record, by its event and then its correlation.
     records: BTreeMap<(u64, u64), u32>,

@@ -27,6 +27,8 @@ pub struct Hang {
     pub site: Site,
     /// A rank that causes it, and the line of Python that it was last seen at.
     pub last_seen: Option<(u32, String)>,
+    /// The run directory as a word for a shell, if the job still runs.
+    pub running_in: Option<String>,
 }
 
 type Waits<'a> = BTreeMap<u32, &'a Wait>;
@@ -40,7 +42,9 @@ struct Stalled<'a> {
 
 /// How long is too long for this job.
 pub fn limit_ns(timeline: &Timeline, times: &[RankTime], positions: &[Position]) -> Result<i64> {
-    let mut limit_ns = times.iter().map(|time| time.last_call.longest_ns).fold(LEAST_HANG_NS, i64::max);
+    let given_up = times.iter().flat_map(|time| &time.rank.skips).map(|skip| skip.longest_ns);
+    let mut limit_ns =
+        times.iter().map(|it| it.last_call.longest_ns).chain(given_up).fold(LEAST_HANG_NS, i64::max);
     let is_on_gpu = |it: &Position| matches!(&it.state, State::Inside(wait) if wait.site != Site::Mpi);
     if let Some(time) = times.first().filter(|_| positions.iter().any(is_on_gpu)) {
         limit_ns = limit_ns.max(longest_ended_ns(timeline, timeline.ranks_of(time.rank.step))?);
@@ -98,6 +102,7 @@ fn longer_than(least_ns: i64, limit_ns: i64, positions: &[Position], progress: &
         positions: summarise(positions),
         cycle,
         last_seen: None,
+        running_in: None,
         site: if is_open_question { Site::GpuQueue } else { *site },
     });
     let place = (!call.is_empty()).then(|| Name::Given(call.clone()));
@@ -121,13 +126,14 @@ pub fn in_dumps(positions: &[Position]) -> Option<Finding> {
     let mut groups = summarise(positions);
     let is_beside_cause = |rank: &u32| waits.get(rank).is_some_and(|wait| is_next_to_cause(&wait));
     groups.sort_by_key(|group| (!causes.contains(&group.ranks[0]), !is_beside_cause(&group.ranks[0])));
-    let hang = Hang { positions: groups, cycle, site: Site::Dump, last_seen: None };
+    let hang = Hang { positions: groups, cycle, site: Site::Dump, last_seen: None, running_in: None };
     Some(Finding::new(Evidence::Hang(hang), causes.into_iter().collect(), Some(place), 0))
 }
 
-/// Adds the line of Python that the first rank to blame was last seen at, unless it waits too.
+/// Adds where to look: the run, and the line of Python that the first rank to blame was last seen at, unless it waits too.
 pub fn with_last_line(timeline: &Timeline, ranks: &[Rank], mut finding: Finding) -> Result<Finding> {
     let Evidence::Hang(hang) = &mut finding.evidence else { return Ok(finding) };
+    hang.running_in.clone_from(&timeline.job.running_in);
     let is_outside = |rank: &&Rank| {
         let mut outside =
             hang.positions.iter().filter(|it| matches!(it.whereabouts, Whereabouts::Outside(_)));

@@ -60,6 +60,11 @@ pub struct Finding {
     pub worst: Option<WorstInstance>,
     /// What the counters of its nodes add.
     pub node_signs: Vec<NodeSign>,
+    /// The stretches in which windows had it. Empty if the step was judged at once.
+    #[serde(default)]
+    pub times: Vec<[i64; 2]>,
+    /// The window that its evidence is from, likewise.
+    pub evidence_from: Option<[i64; 2]>,
     /// What it rests on.
     pub evidence: Evidence,
 }
@@ -100,6 +105,8 @@ impl Finding {
             below_clock_bound: false,
             worst: None,
             node_signs: Vec::new(),
+            times: Vec::new(),
+            evidence_from: None,
             evidence,
         }
     }

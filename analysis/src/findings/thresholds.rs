@@ -32,6 +32,13 @@ pub const MOST_WARMUP_SHARE: f64 = 0.05;
 /// More slow iterations than this are no warm-up, unless they are that short.
 pub const MOST_WARMUP_ITERATIONS: usize = 3;
 
+// While the job runs
+
+/// A finding raises an alarm once windows in a row have it and save this much together. Any machine has a slow moment.
+pub const SURE_IF_REPEATED_NS: i64 = 400_000_000;
+/// Or once a single window saves this much.
+pub const SURE_AT_ONCE_NS: i64 = 3_000_000_000;
+
 // Calls
 
 /// Any MPI call may take this long.

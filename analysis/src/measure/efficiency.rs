@@ -35,16 +35,27 @@ pub fn of(
     expected: u32,
     instant_network_ns: Option<i64>,
 ) -> Efficiency {
-    let (useful, length) = (|| times.iter().filter_map(|time| time.useful_ns), window.length_ns() as f64);
-    let Some(most) = useful().max().filter(|_| length > 0.0).map(|ns| ns as f64) else {
+    let useful = Vec::from_iter(times.iter().filter_map(|time| time.useful_ns));
+    // One rank of several says nothing about their balance, nor does communication that work may hide.
+    let is_partial =
+        useful.len() == 1 && expected > 1 || timeline.job.is_gpu_light && times.iter().any(RankTime::has_gpu);
+    of_useful(&useful, window.length_ns(), !is_partial, instant_network_ns)
+}
+
+/// The same from each rank's useful time. Unless that `is_whole`, only the waiting is known.
+pub fn of_useful(
+    useful: &[i64],
+    window_ns: i64,
+    is_whole: bool,
+    instant_network_ns: Option<i64>,
+) -> Efficiency {
+    let length = window_ns as f64;
+    let Some(most) = useful.iter().max().filter(|_| length > 0.0).map(|&ns| ns as f64) else {
         return Efficiency::default();
     };
-    let mean = mean(useful().map(|ns| ns as f64));
+    let mean = mean(useful.iter().map(|&ns| ns as f64));
     let waiting = Some(1.0 - mean / length);
-    // One rank of several says nothing about their balance, nor does communication that work may hide.
-    if useful().count() == 1 && expected > 1
-        || timeline.job.is_gpu_light && times.iter().any(RankTime::has_gpu)
-    {
+    if !is_whole {
         return Efficiency { waiting, ..Efficiency::default() };
     }
     // A replay lets a rank's threads and streams overlap in ways that useful time does not.

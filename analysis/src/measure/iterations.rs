@@ -95,6 +95,13 @@ impl Iterations {
         ranks: &[Rank],
         window: &mut Window,
     ) -> i64 {
+        // A stretch from the middle of a run may begin with a fault, but not with a warm-up.
+        if timeline.stretch().is_some_and(|(from, _)| window.start <= from)
+            || ranks.iter().any(Rank::is_resumed)
+        {
+            self.warmup = 0;
+            return 0;
+        }
         let warmup_ns = window.passed(self.steady_from());
         let is_short = warmup_ns as f64 <= MOST_WARMUP_SHARE * window.length_ns() as f64;
         if self.warmup * self.stride > MOST_WARMUP_ITERATIONS && !is_short {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::timeline::Rank;
-use rankscope_trace::{Ending, Event, Peer, Role, RunTime, StackId, StringId, Timeline};
+use rankscope_trace::{Ending, Event, Loss, Peer, Role, RunTime, StackId, StringId, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::findings::thresholds::LEAST_HANG_NS;
@@ -46,7 +46,7 @@ struct Stay {
 
 impl LastCall {
     #[inline]
-    pub fn observe(&mut self, polling: &Polling, thread: Option<u32>, call: &Event) {
+    pub fn observe(&mut self, (rank, polling): (&Rank, &Polling), thread: Option<u32>, call: &Event) {
         self.main_thread = self.main_thread.or(thread);
         if (call.unfinished || call.operations.is_empty()) && polling.is_poll(call) {
             let last = self.polling.as_ref().map(|last| &last.call);
@@ -64,7 +64,14 @@ impl LastCall {
         } else {
             if let Some((_, end)) = self.returned {
                 self.longest_ns = self.longest_ns.max(call.end - call.start);
-                self.longest_pause_ns = self.longest_pause_ns.max(call.start - end);
+                let is_seen = || {
+                    rank.gaps
+                        .iter()
+                        .all(|gap| gap.cause != Loss::Thinned || gap.end <= end || gap.start >= call.start)
+                };
+                if call.start - end > self.longest_pause_ns && is_seen() {
+                    self.longest_pause_ns = call.start - end;
+                }
             }
             self.returned = self.returned.filter(|&(_, end)| end > call.end).or(Some((call.name, call.end)));
             self.latest_thread = thread;

@@ -102,7 +102,7 @@ impl<'a> Pass<'a> {
             Kind::Mpi | Kind::Gloo
                 if track.thread.is_some_and(|thread| times.listeners.contains(&thread)) =>
             {
-                times.last_call.observe(&times.polling, track.thread, event);
+                times.last_call.observe((self.rank, &times.polling), track.thread, event);
             }
             Kind::Mpi | Kind::Gloo => {
                 self.histograms.add(event);
@@ -119,7 +119,7 @@ impl<'a> Pass<'a> {
                     union.add(start, end, while_working);
                 }
                 self.mpi.get_or_insert_default().add(start, end, in_window);
-                times.last_call.observe(&times.polling, track.thread, event);
+                times.last_call.observe((self.rank, &times.polling), track.thread, event);
             }
             Kind::Kernel => {
                 times.has_gpu = true;

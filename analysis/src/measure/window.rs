@@ -60,13 +60,15 @@ impl Window {
         let marks: Vec<Marks> = seen.par_iter().map(mark).collect::<Result<_>>()?;
 
         let first_start = ranks.iter().map(|rank| rank.start_ns).min().unwrap_or_default();
-        let readies = marks.iter().filter_map(|marks| marks.ready);
+        // What comes first in the middle of a run is no start-up.
+        let is_resumed = ranks.iter().any(Rank::is_resumed);
+        let readies = marks.iter().filter_map(|marks| marks.ready).filter(|_| !is_resumed);
         let start = if is_mpi_job || !is_excerpt(timeline) { readies.max() } else { readies.min() }
             .unwrap_or(first_start);
         let importers = ranks
             .iter()
             .step_by(ranks.len().div_ceil(MOST_RANKS_READ).max(1))
-            .filter(|_| python::is_used(timeline));
+            .filter(|_| python::is_used(timeline) && !is_resumed);
         let imports: Vec<RunTime> =
             importers.map(|rank| life::end_of_imports(timeline, rank, start)).collect::<Result<_>>()?;
         // Nobody waits for what all ranks import. What only some do may hold the others up.

@@ -94,6 +94,7 @@ impl Export<'_> {
             let name = match gap.cause {
                 Loss::Uncaptured => "GPU work not captured",
                 Loss::OtherTool => "CUPTI taken by another tool",
+                Loss::Thinned => "judged, and not kept",
                 _ => "events lost",
             };
             (gap.start, gap.end, name, gap.events)

@@ -8,7 +8,7 @@ use super::samples::Stream;
 
 /// `streams` is in order of start. A process that the agent never saw keeps its pid.
 pub fn renumber(processes: &mut [Member], streams: &[Stream]) {
-    let contained: Vec<_> = streams.iter().filter_map(|it| Some((it, it.inside.as_ref()?))).collect();
+    let contained: Vec<_> = streams.iter().filter_map(|it| Some((it, it.origin.inside.as_ref()?))).collect();
     for at in 0..processes.len() {
         let starter = starter_outside(&processes[..at], &processes[at].process);
         let Member { key, process, .. } = &mut processes[at];

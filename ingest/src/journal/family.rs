@@ -42,6 +42,11 @@ impl<'a> Member<'a> {
         Member { key, own_key: key, process, frames, uses: OnceLock::new() }
     }
 
+    /// For one whose records have been read already.
+    pub fn knowing(self, uses: Uses) -> Member<'a> {
+        Member { uses: uses.into(), ..self }
+    }
+
     fn life(&self) -> Life {
         (self.key.pid, self.process.start_ns)
     }

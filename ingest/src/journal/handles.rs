@@ -15,7 +15,7 @@ use rankscope_trace::{
 use crate::handle_history::HandleHistory;
 use crate::mpi_requests::{Open, Requests};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Handles {
     /// What MPI's rank 0 is in the step. Not zero only where each task is an MPI job of its own.
     pub first_rank: u32,
@@ -150,7 +150,7 @@ impl Handles {
             skipped.extend(call.operations[earlier..].iter().map(|&operation| {
                 let has_own_tag = part.action == Action::Start && operation.role != Role::Receive;
                 let last_tag = u32::try_from(last_tag).ok().filter(|_| last_tag != part.tag && !has_own_tag);
-                Skipped { operation, count: times, last_tag }
+                Skipped { operation, count: times, last_tag, kernel: None }
             }));
         }
         Some(skipped)

@@ -1,9 +1,10 @@
 //! Turns journals into rank and node databases. An agent does this for its own node at the end, and
-//! the merge for whatever is left.
+//! the merge for whatever is left. While a job runs, a [`Follower`] turns them into slices.
 
 mod call_counts;
 mod containers;
 mod family;
+mod follower;
 mod frames;
 mod gpu;
 mod handles;
@@ -16,6 +17,7 @@ mod openacc;
 mod rank;
 mod readings;
 mod records;
+mod sample_reader;
 mod samples;
 mod uses;
 
@@ -29,8 +31,10 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use self::family::{Family, Member};
+pub use self::follower::{Follower, Places};
+pub use self::rank::file_name as rank_file_name;
 use self::records::Frames;
-use self::samples::Stream;
+use self::samples::{Origin, Stream};
 use crate::nodes_folder;
 
 /// When a host's journals are removed, once they have been converted without a fault.
@@ -148,17 +152,19 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
             Err(error) => warnings.push(format!("cannot read {}: {error}", path.display())),
         }
     }
-    let deaths = rank::take_deaths(&mut writers);
+    let mut deaths = BTreeMap::new();
     let had_agent = writers.keys().any(|(content, _)| *content == Content::Node);
     let (mut processes, mut streams, mut readings) = (Vec::new(), Vec::new(), BTreeMap::new());
     for (&(content, key), frames) in &mut writers {
         frames.sort();
         if content == Content::Samples {
-            streams.push(Stream::new(key, frames));
+            streams.push(Stream { key, origin: Origin::of(frames), frames });
+        } else if content == Content::Death {
+            deaths.extend(rank::death(frames).map(|death| (key, death)));
         } else if content == Content::Readings {
             readings.insert(key, &*frames);
         } else if content == Content::Node {
-            if let Err(error) = node_log::convert(key, frames, &nodes_folder(out_dir)) {
+            if let Err(error) = node_log::convert(key, node_log::entries(frames), &nodes_folder(out_dir)) {
                 warnings.push(format!("{error:#}"));
             }
         } else if let Some(process) = frames.process() {
@@ -176,9 +182,8 @@ fn convert(paths: &[PathBuf], out_dir: &Path, removal: Removal) -> Converted {
     let ranks: Vec<&Member> = processes.iter().filter(|member| family.is_rank(&member.key)).collect();
     let samples = samples::assign(&streams, &ranks, had_agent);
     warnings.par_extend(ranks.par_iter().zip(&samples).filter_map(|(rank, samples)| {
-        let (death, readings) = (deaths.get(&rank.own_key), readings.get(&rank.own_key).copied());
-        let built =
-            rank::build(rank, rank::Seen { death, readings, samples }, family.warnings(rank), out_dir);
+        let (death, readings) = (deaths.get(&rank.own_key).cloned(), readings.get(&rank.own_key).copied());
+        let built = rank::build(rank, (death, readings, samples), family.warnings(rank), out_dir);
         Some(format!("no database for process {}: {:#}", rank.key.pid, built.err()?))
     }));
 

@@ -5,8 +5,9 @@ use rankscope_spool::gloo;
 use rankscope_spool::mpi::Part;
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::{Module, dropped};
+use rankscope_trace::mpi_call::FINALIZE;
 use rankscope_trace::{Event, NodeTime, RankWriter, Skipped, StringId, Track};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frames::{self, Builds};
 use super::handles::Handles;
@@ -14,7 +15,7 @@ use super::handles::Handles;
 /// How long Python may take to print an exception and exit.
 const FAILING_NS: i64 = 5_000_000_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct MpiEvents {
     pub handles: Handles,
     /// Each name, and its number once an event has used it.
@@ -24,6 +25,10 @@ pub struct MpiEvents {
     pub python_sites: FxHashMap<u64, (String, String, u32)>,
     /// A wait that ended in an error, with its thread and record, until it is known whether the rank went on.
     failed: Option<(u32, Vec<u64>)>,
+    /// `MPI_Finalize`, which is held back so that no slice has it. It tells how the rank ended.
+    finalize: Option<(Track, Event<NodeTime>)>,
+    /// The sites whose names are final.
+    named: FxHashSet<u64>,
     first_thread: Option<u32>,
     /// By thread, the parts that came ahead of their call.
     early_parts: FxHashMap<u32, Vec<u64>>,
@@ -88,8 +93,14 @@ impl MpiEvents {
         self.write_call(writer, thread, record, unfinished)
     }
 
+    /// Writes what is held back.
+    pub fn finish(&mut self, writer: &mut RankWriter, rank_end: NodeTime) -> Result<()> {
+        self.finalize.take().map_or(Ok(()), |(track, event)| writer.add(track, event))?;
+        self.end_failure(writer, Some(rank_end))
+    }
+
     /// A rank that ends soon after a wait has failed, as at gloo's timeout, is taken to have ended in that wait.
-    pub fn end_failure(&mut self, writer: &mut RankWriter, rank_end: Option<NodeTime>) -> Result<()> {
+    fn end_failure(&mut self, writer: &mut RankWriter, rank_end: Option<NodeTime>) -> Result<()> {
         let Some((thread, record)) = self.failed.take() else { return Ok(()) };
         let is_last = rank_end.is_some_and(|end| end - NodeTime::from_ns(record[2]) < FAILING_NS);
         self.write_call(writer, thread, if is_last { &record } else { &record[..4] }, is_last)
@@ -115,7 +126,12 @@ impl MpiEvents {
                 self.handles.apply(part, &mut event);
             }
         }
-        writer.add(Track::on_thread(kind_of(Header(header).detail().into()), owner), event)
+        let track = Track::on_thread(kind_of(Header(header).detail().into()), owner);
+        if event.operations.is_empty() && self.finalize.is_none() && writer.string(event.name) == FINALIZE {
+            self.finalize = Some((track, event));
+            return Ok(());
+        }
+        writer.add(track, event)
     }
 
     /// A run that mixes functions becomes one event for each, which share its time by their counts.
@@ -161,11 +177,15 @@ impl MpiEvents {
         }
     }
 
-    pub fn name_sites(&self, writer: &mut RankWriter, modules: &[Module], builds: &Builds) {
-        for (address, &id) in &self.sites {
-            match self.python_sites.get(address) {
+    /// Names those that are new, or whose library was not known the last time.
+    pub fn name_sites(&mut self, writer: &mut RankWriter, modules: &[Module], builds: &Builds) {
+        for (&address, &id) in &self.sites {
+            let python = self.python_sites.get(&address);
+            let is_known = python.is_some() || modules.iter().any(|it| (it.start..it.end).contains(&address));
+            match python {
+                _ if is_known && !self.named.insert(address) => {}
                 Some((function, file, line)) => frames::name_python_site(writer, id, function, file, *line),
-                None => frames::name_site(writer, id, *address, modules, builds),
+                None => frames::name_site(writer, id, address, modules, builds),
             }
         }
     }

@@ -10,8 +10,11 @@ use rankscope_trace::{GpuReading, NodeFile, NodeWriter};
 
 use super::records::Frames;
 
-pub fn convert(agent: ProcessKey, frames: &Frames, folder: &Path) -> Result<()> {
-    let entries = frames.payloads().filter_map(|(_, json)| serde_json::from_slice::<NodeEntry>(&json).ok());
+pub fn entries(frames: &Frames) -> impl Iterator<Item = NodeEntry> {
+    frames.payloads().filter_map(|(_, json)| serde_json::from_slice(&json).ok())
+}
+
+pub fn convert(agent: ProcessKey, entries: impl Iterator<Item = NodeEntry>, folder: &Path) -> Result<()> {
     let mut entries = entries.peekable();
     let Some(first) = entries.peek() else { return Ok(()) };
     std::fs::create_dir_all(folder)?;

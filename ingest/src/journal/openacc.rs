@@ -7,7 +7,7 @@ use rankscope_trace::details::OpenaccDetails;
 use rankscope_trace::{Event, Kind, NodeTime, RankWriter, StringId, Track, gpu_call};
 use rustc_hash::FxHashMap;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OpenaccEvents {
     /// Each place, and its site if the runtime gave a line.
     places: FxHashMap<u32, (Place, Option<StringId>)>,

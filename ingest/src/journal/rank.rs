@@ -1,13 +1,12 @@
 //! Builds one rank's database from its records.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rankscope_spool::journal::{Content, Frame};
 use rankscope_spool::record::{Header, Kind};
 use rankscope_spool::settings::file_name_part;
-use rankscope_spool::{Definition, Module, ProcessKey, Unfinished, budget, dropped};
+use rankscope_spool::{Definition, Module, Process, ProcessKey, Unfinished, budget, dropped};
 use rankscope_trace::{
     Death, Ending, Gap, Loss, NodeTime, ProcessInfo, RankReading, RankWriter, Skip, Stop, Total, WallAnchor,
 };
@@ -18,12 +17,19 @@ use super::identity;
 use super::mpi::MpiEvents;
 use super::nvtx::NvtxEvents;
 use super::openacc::OpenaccEvents;
-use super::records::{Frames, Item};
-use super::samples::RankSamples;
+use super::records::{Frames, Item, Replay};
+use super::sample_reader::SampleReader;
+use super::samples::{self, RankSamples};
 
-struct Builder {
-    writer: RankWriter,
-    info: ProcessInfo,
+/// A call that other threads have gone on beside for this long does not hold its rank up.
+const LISTENER_NS: i64 = 500_000_000;
+/// A run of polls whose last is older than this is over.
+const POLLING_NS: i64 = 100_000_000;
+
+/// Takes one process's records, as a [`Replay`] hands them over.
+pub struct Builder {
+    pub writer: RankWriter,
+    pub info: ProcessInfo,
     mpi: MpiEvents,
     gpu: GpuEvents,
     nvtx: NvtxEvents,
@@ -48,85 +54,54 @@ struct RingState {
 
 /// What an agent saw of a rank.
 pub struct Seen<'a> {
-    pub death: Option<&'a Death>,
-    pub readings: Option<&'a Frames>,
-    pub samples: &'a RankSamples<'a>,
+    pub readings: &'a [RankReading<NodeTime>],
+    pub streams: &'a RankSamples<'a>,
+    pub samples: &'a SampleReader,
 }
 
+/// Builds a whole database at once.
 pub fn build(
     &Member { own_key: key, ref process, frames, .. }: &Member,
-    Seen { death, readings, samples }: Seen,
+    (death, readings, streams): (Option<Death>, Option<&Frames>, &RankSamples),
     warnings: Vec<String>,
     out_dir: &Path,
 ) -> Result<()> {
     let folder = &crate::ranks_folder(out_dir);
     std::fs::create_dir_all(folder)?;
-    let (rank, ranks) = identity::rank_and_size(&process.launcher);
-    let start = NodeTime::from_ns(process.start_ns);
-    let info = ProcessInfo {
-        host: process.host.clone(),
-        pid: key.pid,
-        command: process.command.clone(),
-        rank,
-        ranks,
-        launch: identity::launch(&process.launcher),
-        launcher: process.launcher.clone(),
-        active: process.awake,
-        start,
-        end: start,
-        wall: WallAnchor::from_ns(process.raw_and_wall_ns),
-        death: death.cloned(),
-        warnings,
-        ..ProcessInfo::default()
-    };
-    let (mpi, gpu, nvtx, openacc, modules, rings, own_readings) = Default::default();
-    let mut builder = Builder {
-        writer: RankWriter::create(folder)?,
-        info,
-        mpi,
-        gpu,
-        nvtx,
-        openacc,
-        modules,
-        rings,
-        own_readings,
-    };
-    let last =
-        frames.replay(|ring, item, frame| builder.add(ring, item, frame))?.context("no frame can be read")?;
-
-    let Builder { mut writer, mut info, mut mpi, gpu, nvtx, modules, own_readings, .. } = builder;
-    writer.set_readings(&super::readings::join(readings, own_readings))?;
-    info.end = info.end.max(end_of(&last, death));
-    mpi.end_failure(&mut writer, Some(info.end))?;
-    info.ending = match last {
-        Frame { exited_ns: 1.., .. } => Ending::Exited,
-        Frame { content: Content::LastRecords, .. } => Ending::Killed,
-        _ => Ending::Open,
-    };
-    if last.unrecorded > 0 {
-        info.gaps.push(Gap::at(info.start, last.unrecorded, Loss::Probe));
+    let mut builder = Builder::new(RankWriter::create(folder)?, key, process);
+    (builder.info.death, builder.info.warnings) = (death, warnings);
+    let (mut replay, mut samples) = (Replay::default(), SampleReader::default());
+    for frame in frames.payloads() {
+        replay.add(frame, |ring, item, frame| builder.add(ring, item, frame))?;
     }
-    let builds = samples.write(&mut writer, &mut info)?;
-    mpi.name_sites(&mut writer, &modules, &builds);
-    identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.world_rank());
-    nvtx.finish(&mut writer, &mut info)?;
-    gpu.finish(&mut writer, &mut info)?;
+    for stream in &streams.streams {
+        for batch in samples::batches(stream.frames) {
+            samples.add(&mut builder.writer, (streams, stream.key), &batch)?;
+        }
+    }
+    let readings = &Vec::from_iter(readings.into_iter().flat_map(super::readings::read));
+    let (mut writer, mut info) =
+        builder.finish(replay, process, Seen { readings, streams, samples: &samples })?;
+    samples.keep_hot_lines(&mut writer);
     super::call_counts::add(out_dir, &mut writer, &mut info);
-    let name = format!("rank{}.{}.{}.{}.db", info.rank, file_name_part(&info.host), key.pid, key.created_ns);
     // What could still be read of them must not replace the whole.
     ensure!(frames.are_kept(), "its journals were removed meanwhile");
-    writer.finish(&name, &info)
+    writer.finish(&file_name(info.rank, &process_name(&info.host, key)), &info)
 }
 
-/// Takes what the agent saw of each process's end out of a host's frames.
-pub fn take_deaths(writers: &mut BTreeMap<(Content, ProcessKey), Frames>) -> BTreeMap<ProcessKey, Death> {
-    let mut deaths = BTreeMap::new();
-    for (&(_, key), frames) in writers.iter().filter(|((content, _), _)| *content == Content::Death) {
-        deaths
-            .extend(frames.payloads().find_map(|(_, json)| Some((key, serde_json::from_slice(&json).ok()?))));
-    }
-    writers.retain(|&(content, _), _| content != Content::Death);
-    deaths
+/// What tells a process from all others of a run.
+pub fn process_name(host: &str, key: ProcessKey) -> String {
+    format!("{}.{}.{}.db", file_name_part(host), key.pid, key.created_ns)
+}
+
+/// That of a rank's database.
+pub fn file_name(rank: u32, process_name: &str) -> String {
+    format!("rank{rank}.{process_name}")
+}
+
+/// What the agent saw of a process's end.
+pub fn death(frames: &Frames) -> Option<Death> {
+    frames.payloads().find_map(|(_, json)| serde_json::from_slice(&json).ok())
 }
 
 /// A process with much memory takes seconds to die, and its last frame comes after that.
@@ -136,7 +111,90 @@ fn end_of(frame: &Frame, death: Option<&Death>) -> NodeTime {
 }
 
 impl Builder {
-    fn add(&mut self, ring: usize, item: Item, frame: &Frame) -> Result<()> {
+    pub fn new(writer: RankWriter, key: ProcessKey, process: &Process) -> Builder {
+        let (rank, ranks) = identity::rank_and_size(&process.launcher);
+        let start = NodeTime::from_ns(process.start_ns);
+        let info = ProcessInfo {
+            host: process.host.clone(),
+            pid: key.pid,
+            command: process.command.clone(),
+            rank,
+            ranks,
+            launch: identity::launch(&process.launcher),
+            launcher: process.launcher.clone(),
+            active: process.awake,
+            start,
+            end: start,
+            wall: WallAnchor::from_ns(process.raw_and_wall_ns),
+            ..ProcessInfo::default()
+        };
+        let (mpi, gpu, nvtx, openacc, modules, rings, own_readings) = Default::default();
+        Builder { writer, info, mpi, gpu, nvtx, openacc, modules, rings, own_readings }
+    }
+
+    /// One that can be finished as if the data ended here, while this goes on. `head` makes its writer.
+    pub fn fork(
+        &mut self,
+        samples: &SampleReader,
+        head: impl FnOnce(&RankWriter) -> Result<RankWriter>,
+    ) -> Result<Builder> {
+        self.mpi.name_sites(&mut self.writer, &self.modules, &samples.builds());
+        Ok(Builder {
+            writer: head(&self.writer)?,
+            info: self.info.clone(),
+            mpi: self.mpi.clone(),
+            gpu: self.gpu.clone(),
+            nvtx: self.nvtx.clone(),
+            openacc: self.openacc.clone(),
+            modules: self.modules.clone(),
+            rings: self.rings.clone(),
+            own_readings: self.own_readings.clone(),
+        })
+    }
+
+    /// Writes what is held back only for records that would have come by `time`. Returns the time before which all
+    /// that the rank began has been written, apart from ranges and the calls of threads that only listen.
+    pub fn settle(&mut self, replay: &Replay, time: NodeTime) -> Result<NodeTime> {
+        let callers = self.rings.iter().filter(|ring| !ring.is_lane && !ring.is_of_gpu);
+        let reached = callers.filter_map(|ring| ring.reached).max().unwrap_or_default();
+        let open_since = |unfinished: &Unfinished| {
+            let polls = unfinished.polls().filter(|it| time - NodeTime::from_ns(it[1]) < POLLING_NS);
+            polls.map(|polls| polls[0]).or(unfinished.call(0).map(|call| call[1])).map(NodeTime::from_ns)
+        };
+        let open = replay.unfinished().filter_map(open_since).filter(|&since| reached - since < LISTENER_NS);
+        Ok(open.fold(self.gpu.settle(&mut self.writer, time)?, NodeTime::min))
+    }
+
+    /// The data ends. The database lacks only its name.
+    pub fn finish(
+        mut self,
+        replay: Replay,
+        process: &Process,
+        seen: Seen,
+    ) -> Result<(RankWriter, ProcessInfo)> {
+        let last = replay.finish(|ring, item, frame| self.add(ring, item, frame))?;
+        let last = last.context("no frame can be read")?;
+        let Builder { mut writer, mut info, mut mpi, gpu, nvtx, modules, own_readings, .. } = self;
+        writer.set_readings(&super::readings::join(seen.readings, &own_readings))?;
+        info.end = info.end.max(end_of(&last, info.death.as_ref()));
+        mpi.finish(&mut writer, info.end)?;
+        info.ending = match last {
+            Frame { exited_ns: 1.., .. } => Ending::Exited,
+            Frame { content: Content::LastRecords, .. } => Ending::Killed,
+            _ => Ending::Open,
+        };
+        if last.unrecorded > 0 {
+            info.gaps.push(Gap::at(info.start, last.unrecorded, Loss::Probe));
+        }
+        seen.samples.describe(&mut writer, seen.streams, &mut info);
+        mpi.name_sites(&mut writer, &modules, &seen.samples.builds());
+        identity::take_from_nccl(&mut info, process, gpu.nccl.communicators.world_rank());
+        nvtx.finish(&mut writer, &mut info)?;
+        gpu.finish(&mut writer, &mut info)?;
+        Ok((writer, info))
+    }
+
+    pub fn add(&mut self, ring: usize, item: Item, frame: &Frame) -> Result<()> {
         self.rings.resize(self.rings.len().max(ring + 1), RingState::default());
         let end = || end_of(frame, self.info.death.as_ref());
         match item {
@@ -264,7 +322,13 @@ impl Builder {
         self.info.gaps.push(Gap { start, end, events, cause });
         let skipped = self.mpi.end_gap(self.rings[ring].thread, start, flags & dropped::IS_COUNTED != 0);
         let spares_gpus = flags & dropped::SPARES_GPUS != 0;
-        self.info.skips.extend(skipped.map(|operations| Skip { start, end, spares_gpus, operations }));
+        self.info.skips.extend(skipped.map(|operations| Skip {
+            start,
+            end,
+            spares_gpus,
+            operations,
+            longest_ns: 0,
+        }));
     }
 
     fn define(&mut self, definition: Definition) -> Result<()> {
@@ -297,6 +361,9 @@ impl Builder {
             Definition::Text { id, text } => self.gpu.define_text(id, text),
             Definition::Gpu(device) => self.gpu.define_device(device),
             Definition::GpuLight => self.gpu.is_light = true,
+            Definition::GpuCapture { time_ns, is_on } => {
+                self.gpu.captures.switch(NodeTime::from_ns(time_ns), is_on)
+            }
             Definition::GpuTracing { time_ns, state } => {
                 self.gpu.pauses.switch(NodeTime::from_ns(time_ns), state)
             }

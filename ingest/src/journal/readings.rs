@@ -19,12 +19,14 @@ pub fn own(time_ns: u64, peak_memory_bytes: Option<u64>, files: Option<Transfers
     }
 }
 
+/// Those that an agent took.
+pub fn read(frames: &Frames) -> impl Iterator<Item = RankReading<NodeTime>> {
+    frames.payloads().flat_map(|(_, json)| serde_json::from_slice::<Vec<_>>(&json).unwrap_or_default())
+}
+
 /// In order of time, with counts that never fall.
-pub fn join(frames: Option<&Frames>, own: Vec<RankReading<NodeTime>>) -> Vec<RankReading<NodeTime>> {
-    let batches = frames.into_iter().flat_map(Frames::payloads);
-    let mut all: Vec<RankReading<NodeTime>> =
-        batches.flat_map(|(_, json)| serde_json::from_slice::<Vec<_>>(&json).unwrap_or_default()).collect();
-    all.extend(own);
+pub fn join(agents: &[RankReading<NodeTime>], own: &[RankReading<NodeTime>]) -> Vec<RankReading<NodeTime>> {
+    let mut all = [agents, own].concat();
     all.sort_by_key(|reading| reading.time);
     // What MPI transfers while it starts is set aside only afterwards.
     let mut later = [u64::MAX; 4];

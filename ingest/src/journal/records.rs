@@ -18,6 +18,19 @@ const MAX_UNPACKED_WORDS: usize = 2 << 20;
 pub struct Frames {
     journals: Vec<PathBuf>,
     entries: Vec<(usize, Entry)>,
+    /// The one with the highest number so far.
+    last: Option<Frame>,
+}
+
+/// Hands over each record of some frames once, with its ring: definitions first, and calls in order of
+/// their end. So a request is posted before any thread completes it, and an NCCL call is entered
+/// before CUPTI reports what it launched.
+#[derive(Clone, Default)]
+pub struct Replay {
+    rings: Vec<RingQueue>,
+    /// Each frame's totals include the earlier ones'.
+    totals: Vec<u64>,
+    pub last: Option<Frame>,
 }
 
 /// What a replay hands over.
@@ -29,7 +42,7 @@ pub enum Item<'a> {
     Last(&'a Unfinished),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct RingQueue {
     words: Vec<u64>,
     read: usize,
@@ -46,10 +59,31 @@ impl Frames {
             self.journals.push(journal.into());
         }
         self.entries.push((self.journals.len() - 1, entry));
+        self.last = self.last.filter(|last| last.sequence > entry.frame.sequence).or(Some(entry.frame));
     }
 
     pub fn sort(&mut self) {
         self.entries.sort_by_key(|(_, entry)| entry.frame.sequence);
+    }
+
+    /// Their entries, in order.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().map(|(_, entry)| entry)
+    }
+
+    /// Takes the first so many out.
+    pub fn take(&mut self, count: usize) -> Frames {
+        let (mut first, mut rest) = (Frames::default(), Frames { last: self.last, ..Frames::default() });
+        for (place, &(journal, entry)) in self.entries.iter().enumerate() {
+            if place < count { &mut first } else { &mut rest }.add(&self.journals[journal], entry);
+        }
+        *self = rest;
+        first
+    }
+
+    /// Whether any is in this journal.
+    pub fn are_in(&self, journal: &Path) -> bool {
+        self.journals.iter().any(|path| path == journal)
     }
 
     /// The frames that can be read.
@@ -79,7 +113,7 @@ impl Frames {
 
     /// The time of the last frame.
     pub fn last_time_ns(&self) -> u64 {
-        self.entries.last().map_or(0, |(_, entry)| entry.frame.time_ns)
+        self.last.map_or(0, |frame| frame.time_ns)
     }
 
     /// The records of all its rings, in no useful order and some of them perhaps twice.
@@ -89,7 +123,7 @@ impl Frames {
 
     /// A time by which the process had ended, if it has.
     pub fn ended_ns(&self) -> Option<u64> {
-        let frame = &self.entries.last()?.1.frame;
+        let frame = self.last?;
         (frame.content == Content::LastRecords || frame.exited_ns > 0).then_some(frame.time_ns)
     }
 
@@ -97,43 +131,59 @@ impl Frames {
     pub fn has_ended(&self) -> bool {
         self.ended_ns().is_some()
     }
+}
 
-    /// Hands over each record once, with its ring: definitions first, and calls in order of
-    /// their end. So a request is posted before any thread completes it, and an NCCL call is entered
-    /// before CUPTI reports what it launched. Returns the last frame.
-    pub fn replay(&self, mut visit: impl FnMut(usize, Item, &Frame) -> Result<()>) -> Result<Option<Frame>> {
-        let (mut rings, mut last): (Vec<RingQueue>, _) = (Vec::new(), None);
-        // Each frame's totals include the earlier ones'.
-        let mut totals = Vec::new();
-        for (frame, payload) in self.payloads() {
-            for (chunk, packed) in Unpacker(&payload).with_bytes() {
-                if chunk.ring >= TOTALS_RING {
-                    totals = chunk.words;
-                    continue;
-                }
-                rings.resize_with(rings.len().max(chunk.ring + 1), RingQueue::default);
-                let ring = &mut rings[chunk.ring];
-                if chunk.position > ring.position {
-                    while ring.front().is_some() {
-                        ring.take(|record| visit(chunk.ring, Item::Record(record), &frame))?;
-                    }
-                    visit(chunk.ring, Item::Break, &frame)?;
-                    ring.position = chunk.position;
-                }
-                ring.add(&chunk, packed);
+impl Replay {
+    /// Takes the next frame.
+    pub fn add(
+        &mut self,
+        (frame, payload): (Frame, Vec<u8>),
+        mut visit: impl FnMut(usize, Item, &Frame) -> Result<()>,
+    ) -> Result<()> {
+        for (chunk, packed) in Unpacker(&payload).with_bytes() {
+            if chunk.ring >= TOTALS_RING {
+                self.totals = chunk.words;
+                continue;
             }
-            release(&mut rings, frame.time_ns, |ring, record| visit(ring, Item::Record(record), &frame))?;
-            last = Some(frame);
+            self.rings.resize_with(self.rings.len().max(chunk.ring + 1), RingQueue::default);
+            let ring = &mut self.rings[chunk.ring];
+            if chunk.position > ring.position {
+                while ring.front().is_some() {
+                    ring.take(|record| visit(chunk.ring, Item::Record(record), &frame))?;
+                }
+                visit(chunk.ring, Item::Break, &frame)?;
+                ring.position = chunk.position;
+            }
+            ring.add(&chunk, packed);
         }
-        if let Some(frame) = &last {
-            record::split(&totals).try_for_each(|record| visit(0, Item::Record(record), frame))?;
-            release(&mut rings, u64::MAX, |ring, record| visit(ring, Item::Record(record), frame))?;
-            rings
-                .iter()
-                .enumerate()
-                .try_for_each(|(index, ring)| visit(index, Item::Last(&ring.unfinished), frame))?;
+        self.last = Some(frame);
+        release(&mut self.rings, frame.time_ns, |ring, record| visit(ring, Item::Record(record), &frame))
+    }
+
+    /// What each ring's thread was doing at the last frame.
+    pub fn unfinished(&self) -> impl Iterator<Item = &Unfinished> {
+        self.rings.iter().map(|ring| &ring.unfinished)
+    }
+
+    /// Gives back the memory of the records that have been handed over.
+    pub fn shrink(&mut self) {
+        for ring in &mut self.rings {
+            ring.words = ring.words.split_off(std::mem::take(&mut ring.read));
         }
-        Ok(last)
+    }
+
+    /// The data ends. Returns the last frame.
+    pub fn finish(
+        mut self,
+        mut visit: impl FnMut(usize, Item, &Frame) -> Result<()>,
+    ) -> Result<Option<Frame>> {
+        let Some(frame) = &self.last else { return Ok(None) };
+        record::split(&self.totals).try_for_each(|record| visit(0, Item::Record(record), frame))?;
+        release(&mut self.rings, u64::MAX, |ring, record| visit(ring, Item::Record(record), frame))?;
+        for (index, ring) in self.rings.iter().enumerate() {
+            visit(index, Item::Last(&ring.unfinished), frame)?;
+        }
+        Ok(self.last)
     }
 }
 

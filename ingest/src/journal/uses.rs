@@ -31,7 +31,7 @@ impl Uses {
         uses
     }
 
-    fn add(&mut self, record: &[u64]) {
+    pub fn add(&mut self, record: &[u64]) {
         match Header(record[0]).kind() {
             Some(Kind::Definition) => match Definition::from_record(record) {
                 Some(Definition::Gpu(_)) => self.has_gpu = true,

@@ -2,17 +2,22 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::controls::Controls;
 
 /// Shared by a rank and the processes that it starts.
 #[derive(Clone)]
 pub struct Budget {
     allowance_bytes: u64,
     spent_bytes: Rc<Cell<u64>>,
+    controls: Arc<Controls>,
 }
 
 impl Budget {
-    pub fn new(allowance_bytes: u64) -> Budget {
-        Budget { allowance_bytes, spent_bytes: Rc::default() }
+    pub fn new(allowance_bytes: u64, controls: Arc<Controls>) -> Budget {
+        Budget { allowance_bytes, spent_bytes: Rc::default(), controls }
     }
 
     pub fn spend(&self, bytes: u64) {
@@ -20,9 +25,15 @@ impl Budget {
     }
 
     /// How many times longer the period must be. It doubles with each eighth of the allowance, so the
-    /// whole lasts 32 times as long as it would at the full rate. `None` once nothing is left.
+    /// whole lasts 32 times as long as it would at the full rate. `None` once nothing is left. Where old
+    /// samples can be judged and given up, the job is then over its budget, and they go on at the full rate.
     pub fn slowdown(&self) -> Option<u64> {
         let eighths = self.spent_bytes.get() / (self.allowance_bytes / 8).max(1);
+        let Controls { may_lend, is_over_budget, .. } = &*self.controls;
+        if may_lend.load(Relaxed) && (eighths >= 8 || is_over_budget.load(Relaxed)) {
+            is_over_budget.store(true, Relaxed);
+            return Some(1);
+        }
         (eighths < 8).then(|| 1 << eighths)
     }
 }
@@ -33,11 +44,13 @@ mod tests {
 
     #[test]
     fn samples_thin_out_and_then_stop() {
-        let budget = Budget::new(8000);
+        let budget = Budget::new(8000, Arc::default());
         let after = |bytes| {
             budget.clone().spend(bytes);
             budget.slowdown()
         };
         assert_eq!([999, 1, 1000, 5999, 1].map(after), [Some(1), Some(2), Some(4), Some(128), None]);
+        budget.controls.may_lend.store(true, Relaxed);
+        assert_eq!((after(0), budget.controls.is_over_budget.load(Relaxed)), (Some(1), true));
     }
 }

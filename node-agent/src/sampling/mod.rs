@@ -26,6 +26,7 @@ mod thread_time;
 
 use std::collections::BTreeMap;
 use std::io::{PipeWriter, Write};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -38,6 +39,7 @@ use self::alarm::Alarm;
 use self::budget::Budget;
 use self::node::Node;
 use self::process::Process;
+use crate::controls::Controls;
 
 /// The handle that the agent's main loop holds.
 pub struct Sampler {
@@ -50,10 +52,10 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start() -> std::io::Result<Sampler> {
+    pub fn start(controls: Arc<Controls>) -> std::io::Result<Sampler> {
         let ((requests, requested), (finished, batches)) = (mpsc::channel(), mpsc::channel());
         let (own_alarm, alarm) = Alarm::new()?;
-        let work = move || run(&requested, Node::new(finished, own_alarm));
+        let work = move || run(&requested, Node::new(finished, own_alarm), &controls);
         Ok(Sampler {
             requests,
             alarm,
@@ -81,7 +83,7 @@ impl Sampler {
     }
 }
 
-fn run(requests: &Receiver<(ProcessKey, u64)>, mut node: Node) {
+fn run(requests: &Receiver<(ProcessKey, u64)>, mut node: Node, controls: &Arc<Controls>) {
     alarm::ask_for_short_slices();
     let (mut processes, mut ticked) = (BTreeMap::<u32, Process>::new(), Instant::now());
     let mut rest = None::<std::time::Duration>;
@@ -98,7 +100,7 @@ fn run(requests: &Receiver<(ProcessKey, u64)>, mut node: Node) {
             continue;
         }
         for (key, allowance_bytes) in first.into_iter().chain(requests.try_iter()) {
-            add_rank(&mut processes, key, Budget::new(allowance_bytes), &mut node);
+            add_rank(&mut processes, key, Budget::new(allowance_bytes, controls.clone()), &mut node);
         }
         let is_last = first == Err(TryRecvError::Disconnected);
         node.process_count = processes.len();

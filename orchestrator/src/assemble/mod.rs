@@ -23,9 +23,10 @@ use rankscope_viewer::{Index, Indexer, MAX_HTML_BYTES, html};
 use tempfile::TempDir;
 
 use self::contents::Contents;
-use self::life::Life;
+pub use self::life::Life;
 use crate::config::GpuDetail;
 use crate::exit::refuse;
+use crate::live;
 use crate::merge_tasks::Tasks;
 use crate::messages::{Progress, note};
 use crate::run_dir::{self, Manifest, RunDir, Stage};
@@ -61,7 +62,7 @@ pub fn current(run: &Path) -> Result<Current> {
             if !life.seems_running() {
                 check_has_data(&dir, &manifest)?;
             }
-            return snapshot_of(&dir, job(&dir, manifest, &life));
+            return snapshot_of(&dir, manifest, &life);
         }
         write_all(&dir, manifest, &life, Removal::Never, None)?;
     }
@@ -81,12 +82,16 @@ fn is_writable(dir: &RunDir) -> bool {
 pub fn snapshot(dir: &RunDir) -> Result<Current> {
     let manifest = manifest(dir);
     let life = Life::of(dir, &manifest);
-    snapshot_of(dir, job(dir, manifest, &life))
+    snapshot_of(dir, manifest, &life)
 }
 
-fn snapshot_of(dir: &RunDir, mut job: Job) -> Result<Current> {
+fn snapshot_of(dir: &RunDir, manifest: Manifest, life: &Life) -> Result<Current> {
+    let (profile, mut job) = (manifest.profile.clone(), job(dir, manifest, life));
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    job.warnings.extend(convert_all(dir.path(), folder.path(), Removal::Never, &|_| ()));
+    match live::assemble(dir, &profile, &job, folder.path())? {
+        None => job.warnings.extend(convert_all(dir.path(), folder.path(), Removal::Never, &|_| ())),
+        ledgers => job.ledgers = ledgers,
+    }
     let path = folder.path().join("timeline.db");
     merge(inputs(job, &[dir.path(), folder.path()]), &path, &|_, _| ())?;
     Ok(Current { path, _folder: Some(folder) })
@@ -115,7 +120,8 @@ pub fn finish(dir: &RunDir, tasks: Option<&Tasks>) -> Result<Report> {
 /// Fails, with the reason, for a run that has ended and has nothing to merge.
 fn check_has_data(dir: &RunDir, manifest: &Manifest) -> Result<()> {
     let has_data = !journal::list(dir.path()).is_empty()
-        || !databases(&[dir.path()], rankscope_ingest::ranks_folder).is_empty();
+        || !databases(&[dir.path()], rankscope_ingest::ranks_folder).is_empty()
+        || live::Folder::of(dir).heads().exists();
     if !has_data {
         let inner: Vec<String> = dir.inner_runs().iter().map(RunDir::shown).collect();
         if manifest.stage == Stage::Queued && !inner.is_empty() {
@@ -154,7 +160,7 @@ fn write_all(
     if !life.seems_running() {
         check_has_data(dir, &manifest)?;
     }
-    let (id, stage, budget) = (manifest.id.clone(), manifest.stage, manifest.profile.size_budget_bytes);
+    let (id, stage, profile) = (manifest.id.clone(), manifest.stage, manifest.profile.clone());
     let mut job = job(dir, manifest, life);
     if *life == Life::Ended {
         job.warnings.extend(
@@ -167,10 +173,15 @@ fn write_all(
     let progress = Progress::start("merging");
     let converted = AtomicU64::new(0);
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
-    job.warnings.extend(match tasks {
-        Some(tasks) => tasks.convert(dir, removal)?,
-        None => convert_all(dir.path(), dir.path(), removal, &advance),
-    });
+    match (live::assemble(dir, &profile, &job, dir.path())?, tasks) {
+        (None, Some(tasks)) => job.warnings.extend(tasks.convert(dir, removal)?),
+        (None, None) => job.warnings.extend(convert_all(dir.path(), dir.path(), removal, &advance)),
+        (ledgers, _) => {
+            job.ledgers = ledgers;
+            (removal != Removal::Never).then(|| live::remove_journals(dir));
+        }
+    }
+    (removal != Removal::Never).then(|| live::Folder::of(dir).remove());
     let mut inputs = inputs(job, &[dir.path()]);
     if stage == Stage::Open && inputs.job.outcome == Outcome::Completed {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);
@@ -181,7 +192,7 @@ fn write_all(
     let contents = Contents::of(journals, &inputs);
     merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
     contents.save(dir, stage >= Stage::Collecting)?;
-    write_reports(dir, budget, tasks)
+    write_reports(dir, profile.size_budget_bytes, tasks)
 }
 
 /// Analyses a step, and hands the spans and the report to the viewer's indexer.
@@ -272,6 +283,8 @@ fn job(dir: &RunDir, manifest: Manifest, life: &Life) -> Job {
         slurm_job: manifest.slurm_job_id,
         night: manifest.night,
         commit: manifest.commit,
+        ledgers: run_dir::read_json(&dir.file(live::LEDGERS)),
+        running_in: (outcome == Outcome::Running).then(|| crate::shell::quote(dir.text())),
         ..Job::default()
     }
 }

@@ -13,6 +13,7 @@ use rankscope_node_agent::{Options, Outcome, say};
 use rankscope_spool::settings::{file_name_part, host_name};
 
 use crate::launch::signals;
+use crate::live::companion::Companion;
 use crate::run_dir::RunDir;
 use crate::shell;
 use crate::slurm::step_environment;
@@ -67,11 +68,19 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
         over.store(true, Ordering::Relaxed);
     });
     let ready = || drop(super::print(format!("ready of {}\n", size.unwrap_or(1))));
-    let manifest = RunDir::at(&run_dir).and_then(|dir| dir.manifest());
-    let reads_gpus = manifest.map_or(true, |manifest| manifest.profile.records_gpus());
-    let options = Options { run_dir, run_id, meeting, reads_gpus };
-    let outcome = rankscope_node_agent::run(&options, &job_is_over, &terminated, ready)?;
-    convert_own_journals(&options.run_dir, outcome);
+    let dir = RunDir::at(&run_dir)?;
+    let profile = dir.manifest().map(|manifest| manifest.profile).unwrap_or_default();
+    let options =
+        Options { run_dir, run_id, reads_gpus: profile.records_gpus(), controls: Arc::default(), meeting };
+    let companion = Companion::new(dir, profile, options.meeting.index == 0, options.controls.clone());
+    let (is_running, until) = std::sync::mpsc::channel();
+    let companion = thread::Builder::new().spawn(move || companion.attend(&until));
+    options.controls.may_lend.fetch_and(companion.is_ok(), Ordering::Relaxed);
+    let outcome = rankscope_node_agent::run(&options, &job_is_over, &terminated, ready);
+    drop(is_running);
+    if !companion.is_ok_and(|thread| thread.join().unwrap_or(true)) {
+        convert_own_journals(&options.run_dir, outcome?);
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use rankscope_report::WordedFinding;
 use rankscope_trace::Timeline;
 
 use super::print;
@@ -21,6 +22,8 @@ pub fn conclude(run_dir: &Path) -> Result<()> {
 pub fn standstill(run_dir: &Path, timeout_ns: i64) -> Result<()> {
     let current = assemble::snapshot(&RunDir::at(run_dir)?)?;
     let timeline = Timeline::open(&current.path)?;
-    rankscope_analysis::standstill(&timeline, timeout_ns)?
-        .map_or(Ok(()), |hang| print(rankscope_report::WordedFinding::of(&hang).text))
+    rankscope_analysis::standstill(&timeline, timeout_ns)?.map_or(Ok(()), |hang| {
+        let WordedFinding { text, debug_command, .. } = WordedFinding::of(&hang);
+        print(debug_command.map_or(text.clone(), |command| format!("{text} To attach: {command}")))
+    })
 }

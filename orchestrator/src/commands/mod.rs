@@ -3,7 +3,9 @@
 pub mod agent;
 pub mod apart;
 pub mod attach;
+pub mod capture;
 pub mod compare;
+pub mod debug;
 pub mod doctor;
 pub mod export;
 pub mod gpu_demo;
@@ -15,6 +17,7 @@ pub mod job_file;
 pub mod report;
 pub mod run;
 pub mod sql;
+pub mod status;
 mod stretch;
 pub mod submit;
 pub mod supervise;

@@ -1,11 +1,10 @@
-//! `rankscope merge`, `report` and `status`.
+//! `rankscope merge` and `report`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use rankscope_analysis::{Report, analyse, hotspots};
+use rankscope_analysis::{Report, analyse};
 use rankscope_trace::Timeline;
-use rankscope_trace::timeline::Outcome;
 
 use super::print;
 use super::stretch::Stretch;
@@ -37,21 +36,6 @@ pub struct ReportArguments {
     stretch: Stretch,
 }
 
-#[derive(clap::Args)]
-pub struct StatusArguments {
-    /// A run directory
-    dir: PathBuf,
-    /// Print it as report.json is
-    #[arg(long)]
-    json: bool,
-    /// Add every rank's stack, with identical ones merged
-    #[arg(long)]
-    stacks: bool,
-    /// The launch to show [default: the latest]
-    #[arg(long, value_name = "N")]
-    step: Option<u32>,
-}
-
 pub fn merge(MergeArguments { dir, slurm }: MergeArguments) -> Result<()> {
     let dir = if dir.is_file() && dir.ends_with("timeline.db") { dir.with_file_name(".") } else { dir };
     let dir = RunDir::open(&dir)?;
@@ -69,30 +53,6 @@ pub fn report(ReportArguments { run, json, step, stretch }: ReportArguments) -> 
     show(&analyse_step(&timeline, step)?, json)
 }
 
-pub fn status(StatusArguments { dir, json, stacks, step }: StatusArguments) -> Result<()> {
-    let timeline = open(&dir)?;
-    let latest = timeline
-        .steps
-        .iter()
-        .max_by_key(|step| step.end_ns)
-        .filter(|_| timeline.job.outcome == Outcome::Running);
-    let report = analyse_step(&timeline, step.or(latest.map(|step| step.step)))?;
-    if !stacks {
-        return show(&report, json);
-    }
-    let stacks = hotspots::latest_stacks(&timeline, hotspots::ranks_of(&timeline, report.step)?)?;
-    if !json {
-        return print(format!(
-            "{}\n{}",
-            rankscope_report::render(&report),
-            rankscope_report::render_stacks(&stacks)
-        ));
-    }
-    let mut all = rankscope_report::json(&report)?;
-    all["stacks"] = serde_json::to_value(stacks)?;
-    print(serde_json::to_string_pretty(&all)? + "\n")
-}
-
 /// An open timeline stays readable after a temporary file's name is gone.
 pub fn open(run: &Path) -> Result<Timeline> {
     open_current(run, &assemble::current(run)?)
@@ -103,7 +63,7 @@ pub fn open_current(run: &Path, current: &Current) -> Result<Timeline> {
     Timeline::open(&current.path).map_err(|error| if run.is_dir() { remedy(error) } else { error })
 }
 
-fn analyse_step(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
+pub fn analyse_step(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
     let is_unknown = step.is_some_and(|step| step as usize >= timeline.steps.len());
     analyse(timeline, step).map_err(|error| if is_unknown { Usage(error.to_string()).into() } else { error })
 }

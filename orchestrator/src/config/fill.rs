@@ -32,8 +32,11 @@ impl<'a> Filler<'a> {
     pub fn fill(&mut self, key: &str, node: &mut Node) -> Result<(), Problem> {
         match (key, &mut node.value) {
             _ if self.is_idle => Ok(()),
-            ("command" | "setup" | "build", Value::Scalar { .. }) => self.code(node),
+            ("command" | "setup" | "build" | "on_finding", Value::Scalar { .. }) => self.code(node),
             ("setup" | "build", Value::List(items)) => items.iter_mut().try_for_each(|item| self.code(item)),
+            ("profile", Value::Mapping(pairs)) => pairs.iter_mut().try_for_each(|(key, value)| {
+                self.data(key).and_then(|()| self.fill(key.scalar().unwrap_or_default(), value))
+            }),
             ("launcher_args", Value::Scalar { text, .. }) if placeholder::find_all(text).next().is_some() => {
                 // Split first, so that a value's spaces and quotes play no part. A failure is the reader's to report.
                 let unspaced = placeholder::replace_all(text, |typed, _| typed.replace(' ', ""));

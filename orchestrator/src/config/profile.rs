@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::capture::CaptureOptions;
-use super::scalars::{Detail, GpuDetail, RingSize, Seconds, Size, Switch};
+use super::scalars::{Detail, GpuDetail, RingSize, Seconds, Size, Switch, Text};
 
 /// Makes the key, its option, its entry in the schema and its field in a run's manifest from one definition:
 /// `key: what is typed => field: what is stored = default, its option;`.
@@ -63,6 +63,11 @@ profile! {
     /// Start an agent on each node. On by default.
     agent: Switch => agent: bool = true,
         arg(long = "no-agent", num_args = 0, default_missing_value = "false", help = "Start no agents; each rank saves its own data");
+    /// Judge the job while it runs, on its nodes. On by default.
+    live: Switch => live: bool = true,
+        arg(long = "no-live", num_args = 0, default_missing_value = "false", help = "Do not judge the job while it runs");
+    /// A command for bash, which runs on the job's first node for each new finding
+    on_finding: Text => on_finding: Option<String> = None, arg(long, value_name = "COMMAND");
     /// About the most that the run may write, as in 2G [default: 1G a rank]
     size_budget: Size => size_budget_bytes: Option<u64> = None, arg(long, value_name = "SIZE");
     /// Warn when a rank has waited in MPI, NCCL or gloo, or a kernel has run, for this long, as in 90s or 10m

@@ -55,7 +55,7 @@ slurm: {nodes: 4, exclusive: true}
 setup: [module load openmpi]
 env: {OMP_NUM_THREADS: 1}
 profile: {mpi: false, gpu: no, nccl: no, nvtx: no, openacc: no,
-          cpu: false, buffer: 64M, agent: off, size_budget: 2GiB,
+          cpu: false, buffer: 64M, agent: off, size_budget: 2GiB, live: off, on_finding: ./tell,
           hang_timeout: 10m, cancel_on_hang: true}
 sweep: {matrix: {steps: [200, 400]}, repeats: 5}
 ";
@@ -83,6 +83,8 @@ sweep: {matrix: {steps: [200, 400]}, repeats: 5}
             cpu: false,
             buffer_bytes: 67_108_864,
             agent: false,
+            live: false,
+            on_finding: Some("./tell".into()),
             size_budget_bytes: Some(2_147_483_648),
             hang_timeout_s: Some(600.0),
             cancel_on_hang: true,

@@ -111,6 +111,16 @@ pub fn shield(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(block) }
 }
 
+/// Undoes that for a user's command that such a program starts.
+pub fn unshield(command: &mut Command) -> &mut Command {
+    let unblock = || {
+        inheritance::unblock(catchable());
+        Ok(())
+    };
+    // SAFETY: it takes no lock and allocates nothing.
+    unsafe { command.pre_exec(unblock) }
+}
+
 /// Passes `SIGTERM` on from within the handler, until the result is dropped.
 ///
 /// Slurm ends a batch job by signalling its steps and its script at the same moment, and the script

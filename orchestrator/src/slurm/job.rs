@@ -1,8 +1,11 @@
 //! Questions about one job.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+use super::step_environment::{self, Exposure};
 use super::{Cluster, command};
 use crate::exit::Exit;
 use crate::messages;
@@ -106,6 +109,50 @@ impl SlurmJob {
             Err(complaint) if command::may_pass(&complaint) => Err(complaint),
             answer => Ok(answer),
         })?
+    }
+
+    /// An `srun` that lacks only its program, for a task beside a rank. `launcher` has that rank's variables.
+    pub fn task_on(
+        &self,
+        host: &str,
+        launcher: &BTreeMap<String, String>,
+        is_terminal: bool,
+    ) -> Result<Command, String> {
+        // srun takes no task of an array, and each component of a heterogeneous job has a number of its own.
+        let own = launcher.get("SLURM_JOB_ID").unwrap_or(&self.id);
+        let listed = self.cluster.ask("squeue", &["--noheader", "--format=%A %N", "--jobs", own])?;
+        let (number, nodes) =
+            listed.trim().split_once(' ').ok_or(format!("Slurm does not list job {own}"))?;
+        let node = self.node_called(host, nodes.lines().next().unwrap_or_default())?;
+        let mut srun = Command::new("srun");
+        step_environment::set(&mut srun, Exposure::Least);
+        srun.args(self.cluster.option()?).args([format!("--jobid={number}"), format!("--nodelist={node}")]);
+        srun.args([
+            "--job-name=rankscope-debug",
+            "--overlap",
+            "-N1",
+            "-n1",
+            "--mpi=none",
+            "--export=ALL",
+            "--quiet",
+        ]);
+        srun.args(is_terminal.then_some("--pty"));
+        Ok(srun)
+    }
+
+    /// Slurm's name for a host, which may differ from its own.
+    fn node_called(&self, host: &str, nodes: &str) -> Result<String, String> {
+        let short = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+        let listed = self.cluster.ask("scontrol", &["--oneliner", "show", "node", nodes])?;
+        let name = |line: &str| {
+            let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+            let name = field("NodeName=")?;
+            [name, field("NodeHostName=").unwrap_or(name)]
+                .map(short)
+                .contains(&short(host))
+                .then(|| name.to_owned())
+        };
+        listed.lines().find_map(name).ok_or(format!("{host} is none of job {self}'s nodes, {nodes}"))
     }
 
     pub fn cancel(&self) -> Result<(), String> {

@@ -22,6 +22,15 @@ pub struct Light {
     kept: Traced,
     traced: Traced,
     switching_ns: u64,
+    /// Whether everything is traced for a while.
+    pub is_suspended: bool,
+}
+
+impl Light {
+    /// Ends that. All calls have been switched off.
+    pub fn resume(&mut self) {
+        (self.is_suspended, self.traced.launch_calls) = (false, false);
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -69,8 +78,8 @@ impl Tracer {
     /// Makes CUPTI agree with what NCCL is doing, and with the capture window.
     pub(super) fn follow_launches(&self, light: &mut Light, is_open: bool) {
         let began_ns = clock::now_ns();
-        let Light { launchers, kept, traced, switching_ns } = light;
-        let is_wanted = |is_kept| is_open && (is_kept || *launchers > 0);
+        let Light { launchers, kept, traced, switching_ns, is_suspended } = light;
+        let is_wanted = |is_kept| is_open && (is_kept || *launchers > 0 || *is_suspended);
         let wanted = Traced { kernels: is_wanted(kept.kernels), launch_calls: is_wanted(kept.launch_calls) };
         match (traced.kernels, wanted.kernels) {
             (false, true) => {

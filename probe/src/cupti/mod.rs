@@ -21,6 +21,7 @@ mod library;
 pub mod light;
 mod memory;
 mod notice;
+mod on_demand;
 mod other_tools;
 mod python;
 mod search;

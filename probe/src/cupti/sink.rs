@@ -70,8 +70,11 @@ impl Sink {
     /// Light mode also gets the kernels that other threads launch beside NCCL's, and at times all of them.
     pub fn keeps(&self, decoded: &Decoded) -> bool {
         match decoded {
-            Decoded::Timed(Record { activity: Activity::Work(work), .. }) if self.recorder.is_gpu_light => {
+            Decoded::Timed(Record { activity: Activity::Work(work), start_ns, .. })
+                if self.recorder.is_gpu_light =>
+            {
                 matches!(work.task, Task::Kernel { name, .. } if self.communicating.contains(&name))
+                    || super::on_demand::covers(*start_ns)
             }
             _ => true,
         }

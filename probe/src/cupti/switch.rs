@@ -67,6 +67,10 @@ impl Tracer {
         let mut state = self.switch.hold()?;
         let window = self.recorder.settings.capture.as_ref();
         let (is_open, next_ns) = window.map_or((true, None), |it| capture::state(it, clock::now_ns()));
+        if self.recorder.is_gpu_light {
+            let was_open = state.is_window_open();
+            self.follow_demand(&mut state.light, is_open && was_open);
+        }
         match (state.is_on.replace(is_open), is_open) {
             (None, false) => self.note(0, Tracing::OutsideWindow),
             (Some(true), false) => {
@@ -116,31 +120,40 @@ impl Tracer {
         self.recorder.define(&Definition::GpuTracing { time_ns, state });
     }
 
-    fn enable(&self, is_first: bool) -> Result<(), String> {
-        let doubt = |what: &str, outcome: Result<(), String>| {
-            if let (Err(reason), true) = (outcome, is_first) {
-                notice::give(format!("{what} were not recorded: {reason}"));
-            }
-        };
+    pub(super) fn enable(&self, is_first: bool) -> Result<(), String> {
         if self.recorder.is_gpu_light {
-            doubt("CUDA calls", self.calls.enable(&self.cupti, Group::Waits));
+            doubt("CUDA calls", self.calls.enable(&self.cupti, Group::Waits), is_first);
             return Ok(());
         }
         // Copies without the kernels between them would show a busy GPU as idle.
         self.cupti.enable(kind::CONCURRENT_KERNEL)?;
-        LESSER_KINDS.into_iter().for_each(|(kind, what)| doubt(what, self.cupti.enable(kind)));
-        doubt("CUDA calls", self.calls.enable(&self.cupti, Group::All));
+        self.enable_beside_kernels(is_first);
+        Ok(())
+    }
+
+    pub(super) fn enable_beside_kernels(&self, is_first: bool) {
+        LESSER_KINDS.into_iter().for_each(|(kind, what)| doubt(what, self.cupti.enable(kind), is_first));
+        doubt("CUDA calls", self.calls.enable(&self.cupti, Group::All), is_first);
         // Without these, the analysis guesses what a stream waits for.
         if self.cupti.records_events_unfelt() {
             let _ = LINK_KINDS.into_iter().try_for_each(|kind| self.cupti.enable(kind));
         }
-        Ok(())
     }
 
     fn disable(&self) {
-        LINK_KINDS.into_iter().for_each(|kind| self.cupti.disable(kind));
         self.cupti.disable(kind::CONCURRENT_KERNEL);
+        self.disable_beside_kernels();
+    }
+
+    pub(super) fn disable_beside_kernels(&self) {
+        LINK_KINDS.into_iter().for_each(|kind| self.cupti.disable(kind));
         LESSER_KINDS.into_iter().for_each(|(kind, _)| self.cupti.disable(kind));
         self.calls.disable(&self.cupti, Group::All);
+    }
+}
+
+fn doubt(what: &str, outcome: Result<(), String>, is_first: bool) {
+    if let (Err(reason), true) = (outcome, is_first) {
+        notice::give(format!("{what} were not recorded: {reason}"));
     }
 }

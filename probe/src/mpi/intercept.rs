@@ -4,6 +4,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use rankscope_spool::clock::coarse_ns;
 use rankscope_spool::record::Kind;
 use rankscope_spool::{Definition, POLL_KINDS};
 
@@ -13,13 +14,11 @@ use super::shape::{Arguments, Shape};
 use super::table::{FUNCTIONS, Row};
 use super::target::{Export, Target};
 use super::thread::{self, Lane, Local, Record};
-use super::{communicator, large_count};
+use super::{communicator, large_count, polls};
 use crate::contained;
 use crate::recorder::{self, core_speed};
 use crate::usage::{self, Aside};
 
-/// Polls with less than this between them are one wait. With more, the program is working.
-const POLL_GAP_NS: u64 = 2_000;
 /// Returned for a function that no loaded library has. It is an error class in every interface.
 const NO_SUCH_FUNCTION: i32 = 16;
 
@@ -114,9 +113,10 @@ unsafe fn record<const COPY: usize>(
     lane: &mut Lane,
 ) -> i32 {
     let shape = &FUNCTIONS[row::<COPY>(export)].shape;
+    let is_untimed = row::<COPY>(export) < POLL_KINDS && lane.polls.spares(coarse_ns);
+    let anchor = std::ptr::from_ref(arguments).addr();
     // SAFETY: every wrapper keeps its arguments in its own frame.
-    let site = unsafe { lane.bindings.site(site, std::ptr::from_ref(arguments).addr()) };
-    let site = crate::python::site_for(site);
+    let find_site = |lane: &mut Lane| crate::python::site_for(unsafe { lane.bindings.site(site, anchor) });
     let mut call = Call::new(library, arguments, lane);
     // SAFETY: as for `intercept`.
     let prepared = contained(
@@ -124,10 +124,16 @@ unsafe fn record<const COPY: usize>(
         || unsafe { call.before(&FUNCTIONS[row::<COPY>(export)].shape) },
     )
     .is_some();
-    let start_ns = call.lane.clock.now_ns();
-    call.enter(row::<COPY>(export) as u16, start_ns, site);
-    if start_ns >= call.lane.next_lap_ns {
-        call.lane.next_lap_ns = core_speed::run_lap();
+    let (mut site, mut start_ns) = (0, 0);
+    if !is_untimed {
+        (site, start_ns) = (find_site(call.lane), call.lane.clock.now_ns());
+        if call.lane.polls.is_under_way() {
+            catch_up(call.lane, start_ns, row::<COPY>(export) < POLL_KINDS);
+        }
+        call.enter(row::<COPY>(export) as u16, start_ns, site);
+        if start_ns >= call.lane.next_lap_ns {
+            call.lane.next_lap_ns = core_speed::run_lap();
+        }
     }
     if matches!(shape, Shape::Init | Shape::Finalize | Shape::Abort) {
         contained(save);
@@ -136,10 +142,19 @@ unsafe fn record<const COPY: usize>(
     let aside = is_start_or_end.then(|| contained(Aside::for_process)).flatten().flatten();
     // SAFETY: as for `intercept`; only ignored statuses have been replaced, by our own.
     let code = unsafe { forward(export, target, call.arguments) };
-    let end_ns = call.lane.clock.now_ns();
     // A callback may have forked, and the child has no ring.
     if !RECORDING.load(Relaxed) {
         return code;
+    }
+    // SAFETY: MPI has accepted the arguments.
+    if is_untimed && code == 0 && unsafe { call.has_found_nothing(shape) } {
+        call.lane.polls.count_untimed();
+        call.lane.ring.count_poll(row::<COPY>(export));
+        return code;
+    }
+    let end_ns = call.lane.clock.now_ns();
+    if is_untimed {
+        (site, start_ns) = (find_site(call.lane), catch_up(call.lane, end_ns, true));
     }
     contained(
         #[inline(always)]
@@ -155,8 +170,12 @@ unsafe fn record<const COPY: usize>(
                 call.after_failure(shape);
             }
             if row < POLL_KINDS && !call.record.has_parts() {
-                call.lane.ring.fold_poll(row, start_ns, end_ns, site, POLL_GAP_NS);
+                let goes_on = call.lane.ring.fold_poll(row, start_ns, end_ns, site, polls::GAP_NS);
+                call.lane.polls.note_miss([start_ns, end_ns], goes_on, coarse_ns);
             } else {
+                if row < POLL_KINDS {
+                    call.lane.polls.end();
+                }
                 call.record.push(call.lane, Kind::MpiCall, row as u16);
             }
             call.lane.ring.leave();
@@ -171,6 +190,17 @@ unsafe fn record<const COPY: usize>(
         },
     );
     code
+}
+
+/// Gives the run of polls its end so far, and returns that.
+#[inline(never)]
+fn catch_up(lane: &mut Lane, now_ns: u64, is_poll: bool) -> u64 {
+    let end_ns = lane.polls.catch_up(now_ns);
+    lane.ring.extend_polls(end_ns);
+    if !is_poll {
+        lane.polls.end();
+    }
+    end_ns
 }
 
 #[cold]

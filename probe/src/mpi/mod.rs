@@ -11,6 +11,7 @@ mod intercept;
 mod large_count;
 mod library;
 mod observe;
+mod polls;
 mod shape;
 mod table;
 mod target;

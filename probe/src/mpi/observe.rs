@@ -101,6 +101,25 @@ impl<'a> Call<'a> {
         self.lane.ring.enter(function, start_ns, site, &self.parts[..self.known]);
     }
 
+    /// Whether it is a poll that has no parts to add.
+    ///
+    /// # Safety
+    /// The call must have succeeded.
+    #[inline(always)]
+    pub unsafe fn has_found_nothing(&self, shape: &Shape) -> bool {
+        // SAFETY: MPI has written each of the arguments that are read here.
+        let read = |at| unsafe { self.arguments.read::<i32>(at, 0) };
+        match *shape {
+            Shape::Probe { poll: true, .. } => read(3) == 0,
+            Shape::Complete { which: Which::Any, flag: Some(at), .. } => {
+                read(at) == 0 || read(2) == UNDEFINED
+            }
+            Shape::Complete { flag: Some(at), .. } => read(at) == 0,
+            Shape::Complete { which: Which::Some, .. } => [0, UNDEFINED].contains(&read(2)),
+            _ => false,
+        }
+    }
+
     /// Adds the call's parts to the lane's record.
     ///
     /// # Safety

@@ -8,6 +8,7 @@ use rankscope_spool::record::{Header, Kind};
 
 use super::binding::Bindings;
 use super::library::Status;
+use super::polls::Polls;
 use crate::pool::{Pool, Pooled};
 use crate::quick_clock::QuickClock;
 use crate::recorder;
@@ -18,6 +19,7 @@ const CALL_WORDS: usize = 4;
 pub struct Lane {
     pub ring: Producer<'static>,
     pub clock: QuickClock,
+    pub polls: Polls,
     /// When the core's speed is next to be measured.
     pub next_lap_ns: u64,
     /// The handles that a wait was given; MPI overwrites those that it completes.
@@ -112,6 +114,7 @@ impl Pooled for Lane {
         Lane {
             ring,
             clock: QuickClock::new(),
+            polls: Polls::default(),
             next_lap_ns: 0,
             requests: Vec::with_capacity(256),
             statuses: vec![[0; 4]; 256],
@@ -130,6 +133,7 @@ impl Pooled for Lane {
             // SAFETY: it came from the pool, and its thread has let go of it.
             let mut lane = unsafe { Box::from_raw(lane) };
             lane.ring.end_polls();
+            lane.polls = Polls::default();
             LANES.hand_on(lane);
         }
     }

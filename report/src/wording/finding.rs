@@ -6,7 +6,9 @@ use rankscope_analysis::{
 use rankscope_trace::State;
 use serde::Serialize;
 
-use super::{Explanation, gpu, hang, inside, lateness, names, no_core, node_signs, python, shared_cores};
+use super::{
+    Explanation, gpu, hang, inside, lateness, names, no_core, node_signs, python, shared_cores, windows,
+};
 use crate::words::{duration, numbered, percent};
 
 /// A [`Finding`] as `report.json` gives it.
@@ -28,6 +30,10 @@ pub struct WordedFinding<'a> {
     pub text: String,
     /// What to try.
     pub next_step: Option<String>,
+    /// For the hang of a running job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub debug_command: Option<String>,
     nodes: &'a [String],
     late_ns: Option<i64>,
     #[cfg_attr(feature = "typescript", ts(as = "Option<String>"))]
@@ -42,6 +48,20 @@ pub struct WordedFinding<'a> {
     file_cause: Option<FileCause>,
     /// For `memory_growth`, unless the limit was reached.
     time_left_ns: Option<i64>,
+    /// When it held, if the step was judged in windows.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    times: &'a [[i64; 2]],
+}
+
+/// A finding in a few words: `straggler, rank 2 on n3, in solve`.
+pub fn headline(finding: &Finding) -> String {
+    let kind =
+        serde_json::to_value(finding.kind).ok().and_then(|kind| Some(kind.as_str()?.replace('_', " ")));
+    let node = if let [node] = &finding.nodes[..] { format!(" on {node}") } else { String::new() };
+    let ranks = (!finding.ranks.is_empty()).then(|| numbered("rank", finding.ranks.clone()) + &node);
+    let place = WordedFinding::of(finding).place.map(|place| format!("in {place}"));
+    Vec::from_iter([kind, ranks, place].into_iter().flatten()).join(", ")
 }
 
 impl WordedFinding<'_> {
@@ -74,6 +94,7 @@ impl WordedFinding<'_> {
             Evidence::DataLoading(loading) => python::data_loading(loading),
         };
         text.extend(finding.node_signs.iter().map(node_signs::sentence));
+        text += &windows::times(finding);
         let (file_cause, time_left_ns) = match &finding.evidence {
             Evidence::FileIo(files) => (Some(files.cause), None),
             Evidence::MemoryGrowth(growth) => (None, growth.time_left_ns),
@@ -97,6 +118,11 @@ impl WordedFinding<'_> {
             deadlock: finding.is_deadlock(),
             text,
             next_step,
+            debug_command: if let Evidence::Hang(it) = &finding.evidence {
+                hang::debug_command(finding, it)
+            } else {
+                None
+            },
             nodes: &finding.nodes,
             late_ns: finding.late_ns,
             state: finding.state,
@@ -106,6 +132,7 @@ impl WordedFinding<'_> {
             stage: finding.delay().and_then(|delay| Some(delay.stage?.number)),
             file_cause,
             time_left_ns,
+            times: &finding.times,
         }
     }
 }

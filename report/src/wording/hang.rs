@@ -8,7 +8,16 @@ use crate::words::capitalised;
 /// The most ranks of a deadlock that are spelled out.
 const MAX_CHAIN: usize = 8;
 
-pub(super) fn explain(finding: &Finding, Hang { positions, cycle, site, last_seen }: &Hang) -> Explanation {
+/// What attaches a debugger to the first rank to blame, while the job runs.
+pub(super) fn debug_command(finding: &Finding, hang: &Hang) -> Option<String> {
+    let rank = finding.ranks.first().or_else(|| hang.positions.first()?.ranks.first())?;
+    Some(format!("rankscope debug {} --rank {rank}", hang.running_in.as_ref()?))
+}
+
+pub(super) fn explain(
+    finding: &Finding,
+    Hang { positions, cycle, site, last_seen, .. }: &Hang,
+) -> Explanation {
     let mut text = capitalised(&positions::clauses(positions).join("; ")) + ".";
     if let Some(first) = cycle.first() {
         let chain: String = cycle.iter().take(MAX_CHAIN).map(|rank| format!("{rank} → ")).collect();

@@ -17,6 +17,7 @@ mod shared_cores;
 mod tests;
 pub mod verdict;
 pub mod warnings;
+pub mod windows;
 
 /// A finding in words.
 struct Explanation {

@@ -6,7 +6,7 @@ use rankscope_analysis::{
 use rankscope_trace::timeline::Outcome;
 
 use super::finding::Alike;
-use super::{ending, inside};
+use super::{ending, inside, windows};
 use crate::words::{duration, numbered, percent};
 
 /// As `report.json` spells it.
@@ -259,5 +259,5 @@ fn reservations(report: &Report) -> Vec<String> {
         Doubt::Pairing => Some("Who waits for whom is uncertain, as the warnings explain.".into()),
         Doubt::UnseenWaiting | Doubt::PossibleHang => None,
     });
-    unmeasured.into_iter().chain(doubts).collect()
+    unmeasured.into_iter().chain(doubts).chain(windows::skipped(report)).collect()
 }

@@ -27,7 +27,7 @@ use crate::usage::Transfers;
 use crate::{budget, directory, room};
 
 pub(crate) const HEADER_WORDS: usize = (TOTALS + 2 * budget::SLOTS).next_multiple_of(512);
-const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL2");
+const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"RSSPOOL3");
 const MAGIC: usize = 0;
 const PID: usize = 1;
 const CREATED: usize = 2;
@@ -45,8 +45,9 @@ const SAMPLE_ALLOWANCE: usize = 15;
 const GPU_STALL: usize = 14;
 /// Four words, for the transfers that are not the program's use of files.
 const SET_ASIDE: usize = 16;
+const CAPTURE_UNTIL: usize = 20;
 /// A count and a time for each slot.
-const TOTALS: usize = 20;
+const TOTALS: usize = 21;
 
 /// The rings of one process, as that process or the agent sees them.
 pub struct Spool {
@@ -284,6 +285,26 @@ impl Spool {
     /// Sets how many bytes of journal the process may take up with its events.
     pub fn set_allowance(&self, bytes: u64) {
         self.field(ALLOWANCE).store(bytes, Relaxed);
+    }
+
+    /// How many are left.
+    pub fn allowance(&self) -> u64 {
+        self.field(ALLOWANCE).load(Relaxed)
+    }
+
+    /// Changes that, in one step with whatever else does.
+    pub fn change_allowance(&self, change: impl Fn(u64) -> u64) {
+        let _ = self.field(ALLOWANCE).fetch_update(Relaxed, Relaxed, |left| Some(change(left)));
+    }
+
+    /// Asks a process in light mode to record all of its GPU work until a raw time.
+    pub fn set_capture_until(&self, time_ns: u64) {
+        self.field(CAPTURE_UNTIL).store(time_ns, Relaxed);
+    }
+
+    /// That time, or zero.
+    pub fn capture_until_ns(&self) -> u64 {
+        self.field(CAPTURE_UNTIL).load(Relaxed)
     }
 
     /// Asks the agent to sample the process, with this many bytes of journal.

@@ -87,11 +87,19 @@ impl<'a> Producer<'a> {
         self.ring.publish(CALL, 0);
     }
 
-    /// Adds an unsuccessful poll to the current run, or starts a new run after a longer gap.
+    /// Adds an unsuccessful poll to the current run, or starts a new run after a longer gap. Returns whether it did the first.
     #[inline]
-    pub fn fold_poll(&mut self, function: usize, start_ns: u64, end_ns: u64, site: u64, max_gap_ns: u64) {
+    pub fn fold_poll(
+        &mut self,
+        function: usize,
+        start_ns: u64,
+        end_ns: u64,
+        site: u64,
+        max_gap_ns: u64,
+    ) -> bool {
         let [first_ns, last_ns] = self.ring.load(POLLS);
-        if first_ns == 0 || start_ns.saturating_sub(last_ns) > max_gap_ns {
+        let goes_on = first_ns != 0 && start_ns.saturating_sub(last_ns) <= max_gap_ns;
+        if !goes_on {
             if first_ns == 0 {
                 self.ring.store(POLLING_SINCE, [start_ns])
             } else {
@@ -99,9 +107,22 @@ impl<'a> Producer<'a> {
             }
             self.ring.store(POLLS, [start_ns, end_ns, site]);
         }
+        self.count_poll(function);
+        self.extend_polls(end_ns);
+        goes_on
+    }
+
+    /// Adds one to the current run, whose end stays as it is.
+    #[inline(always)]
+    pub fn count_poll(&mut self, function: usize) {
         let counter = POLLS + 3 + function % POLL_KINDS;
         let [count] = self.ring.load(counter);
         self.ring.store(counter, [count + 1]);
+    }
+
+    /// Moves the end of the current run.
+    #[inline(always)]
+    pub fn extend_polls(&mut self, end_ns: u64) {
         self.ring.store(POLLS + 1, [end_ns]);
     }
 

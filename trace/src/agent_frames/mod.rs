@@ -8,7 +8,7 @@ pub use self::samples::{Batch, Code, Inside, Numbered, ThreadSamples};
 use crate::{NodeFile, NodeReading, NodeTime, Ping, READING_COLUMNS};
 
 /// The node's description, and what was measured since the last entry.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NodeEntry {
     /// Its GPUs are listed only now and then.
     pub node: NodeFile,

@@ -59,7 +59,7 @@ impl Batch {
 }
 
 /// What ties a process, as it knows itself, to the pids that the rest of the node goes by.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Inside {
     /// The inode of its pid namespace.
     pub namespace: u64,
@@ -70,7 +70,7 @@ pub struct Inside {
 }
 
 /// The latest items of a list, with how many came before them, so that a lost batch shifts nothing.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Numbered<T> {
     /// How many came before.
     pub earlier: u32,

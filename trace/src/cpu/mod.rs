@@ -22,7 +22,7 @@ pub(crate) const SCHEMA: &str = "
     CREATE TABLE source_lines (file TEXT, line INT, text TEXT);";
 
 /// A row of `cpu`.
-#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct RankCpu {
     pub rank_id: usize,
     pub sampling: Sampling,

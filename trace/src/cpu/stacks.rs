@@ -47,7 +47,7 @@ impl FrameRow {
 }
 
 /// Number `n` of a frame or a stack is at index `n - 1`, and a stack comes after its caller.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stacks {
     pub frames: Vec<FrameRow>,
     pub nodes: Vec<(StackId, FrameId)>,
@@ -56,7 +56,7 @@ pub struct Stacks {
 }
 
 /// Adds to [`Stacks`] without repeats.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StackBuilder {
     pub stacks: Stacks,
     frames: FxHashMap<FrameRow, FrameId>,

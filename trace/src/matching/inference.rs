@@ -57,7 +57,7 @@ impl Inference {
     }
 
     #[cold]
-    fn learn(&mut self, name: &str) -> Option<Operation> {
+    pub fn learn(&mut self, name: &str) -> Option<Operation> {
         let kernel = CommunicatingKernel::of(name)?;
         if self.objection(kernel).is_some() || self.refused.contains(&kernel.series) {
             return None;

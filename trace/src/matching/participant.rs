@@ -15,6 +15,8 @@ pub struct Participant {
     has_mpi: bool,
     /// How many GPUs run its kernels.
     pub(super) gpus: usize,
+    /// The GPU of each of its tracks.
+    pub(super) devices: Vec<Option<u32>>,
     /// By library. Operations match by their order, which is unknown after a gap that has no count.
     trusted_until: [Option<i64>; 2],
     /// The counts of the other gaps, with the next one last.
@@ -41,7 +43,7 @@ impl Participant {
                 skip.is_ok_and(|skip| library == Library::Mpi || skip.spares_gpus)
             };
             let breaks_order = |&(start, cause): &(i64, Loss)| {
-                counts(cause) && !(cause == Loss::Overflow && is_counted(start))
+                counts(cause) && cause != Loss::Thinned && !(cause == Loss::Overflow && is_counted(start))
             };
             gaps.clone().filter(breaks_order).map(|(start, _)| start).chain(detail_end).min()
         };
@@ -51,6 +53,7 @@ impl Participant {
             rank,
             has_mpi: has_mpi || tracks.iter().any(|track| track.kind == Kind::Gloo),
             gpus: gpus.len(),
+            devices: tracks.iter().map(|track| track.device).collect(),
             trusted_until: [
                 first(Library::Mpi, |cause| !cause.is_of_gpu() && !cause.keeps_order()),
                 first(Library::Nccl, |cause| !cause.is_pause() && !cause.keeps_order()),

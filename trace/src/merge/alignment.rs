@@ -24,6 +24,8 @@ pub struct Alignment {
     names: Vec<String>,
     numbers: FxHashMap<String, usize>,
     spans: Vec<NodeSpan>,
+    /// When each rank began, with its node.
+    starts: Vec<(usize, NodeTime)>,
     pings: Evidence,
     /// By [`Basis`].
     clues: [Clues; 3],
@@ -45,8 +47,9 @@ impl Alignment {
         let mut alignment = Alignment::default();
         for RankFile { process, .. } in ranks {
             let node = alignment.add(&process.host, process.wall);
-            let (first, last) = alignment.spans[node].used.unwrap_or((process.start, process.end));
-            alignment.spans[node].used = Some((first.min(process.start), last.max(process.end)));
+            let (first, last) = alignment.spans[node].used.unwrap_or((process.end, process.end));
+            alignment.spans[node].used = Some((first.min(process.kept_from()), last.max(process.end)));
+            alignment.starts.push((node, process.start));
         }
         // A node without ranks may still pass the time on between two that have some.
         let own: Vec<usize> = nodes.iter().map(|file| alignment.add(&file.host, file.wall)).collect();
@@ -162,9 +165,8 @@ impl Alignment {
             clocks = by_names.unwrap_or(fitted);
             break;
         }
-        let starts =
-            self.spans.iter().zip(&clocks).filter_map(|(span, clock)| Some(clock.align(span.used?.0)));
-        let origin = starts.min().unwrap_or_default();
+        let origin =
+            self.starts.iter().map(|&(node, time)| clocks[node].align(time)).min().unwrap_or_default();
         self.clocks = clocks.iter().map(|clock| clock.counted_from(origin)).collect();
     }
 

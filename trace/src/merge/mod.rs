@@ -5,6 +5,7 @@
 
 mod alignment;
 mod assign;
+mod captures;
 mod clues;
 mod copy;
 mod disjoint;
@@ -22,6 +23,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use self::alignment::Alignment;
+pub use self::assign::steps;
 use self::hosts::Hosts;
 use self::matches::Matches;
 use self::record::Recorded;
@@ -113,6 +115,7 @@ fn attempt(
         for file in files {
             ranks.push(rank_row(ranks.len(), step, file, &store, &alignment));
         }
+        job.captures.extend(captures::of_all(files, &alignment));
         if job.outcome == Outcome::Imported {
             job.warnings.extend(disjoint::set_aside(&mut ranks[first..], |rank| hosts.file_of(rank)));
         }

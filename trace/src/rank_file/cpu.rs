@@ -11,7 +11,7 @@ use crate::storage::columns::MAX_ROWS;
 use crate::storage::table;
 use crate::{NodeTime, RankWriter, StringId};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CpuWriter {
     builder: StackBuilder,
     waiting: Vec<Sample<NodeTime>>,
@@ -19,7 +19,7 @@ pub struct CpuWriter {
 }
 
 impl CpuWriter {
-    fn flush(&mut self, connection: &Connection) -> Result<()> {
+    pub fn flush(&mut self, connection: &Connection) -> Result<()> {
         self.waiting.sort_by_key(|sample| sample.time);
         let Some((first, last)) = self.waiting.first().zip(self.waiting.last()) else { return Ok(()) };
         let row = (first.time.0, last.time.0, sample_block::encode(&self.waiting)?);

@@ -31,12 +31,7 @@ pub struct Draft {
 impl Format {
     /// Starts a file, within one transaction.
     pub fn create(&self, path: &Path) -> Result<(Connection, Draft)> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".draft-").permissions(std::fs::Permissions::from_mode(0o666));
-        let temporary =
-            builder.tempfile_in(folder).with_context(|| format!("cannot write {}", path.display()))?;
-        let temporary = temporary.into_temp_path();
+        let Draft { temporary, destination } = Draft::new(path)?;
         let connection = connect(&temporary, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.execute_batch(&format!(
             "PRAGMA page_size = {}; PRAGMA journal_mode = OFF; PRAGMA application_id = {}; PRAGMA user_version = {};
@@ -46,7 +41,20 @@ impl Format {
             self.version,
             self.schema
         ))?;
-        Ok((connection, Draft { temporary, destination: path.into() }))
+        Ok((connection, Draft { temporary, destination }))
+    }
+
+    /// The same, as a copy of another file of this kind.
+    pub fn copy(&self, original: &Path, path: &Path) -> Result<(Connection, Draft)> {
+        let draft = Draft::new(path)?;
+        let copy = || -> Result<Connection> {
+            std::fs::copy(original, &draft.temporary)?;
+            self.open(&draft.temporary)?;
+            let connection = connect(&draft.temporary, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.execute_batch("PRAGMA journal_mode = OFF; BEGIN")?;
+            Ok(connection)
+        };
+        Ok((copy().with_context(|| format!("cannot copy {}", original.display()))?, draft))
     }
 
     /// Opens a file for reading, if it is of this kind and not newer than this program.
@@ -71,6 +79,15 @@ impl Format {
 }
 
 impl Draft {
+    fn new(path: &Path) -> Result<Draft> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".draft-").permissions(std::fs::Permissions::from_mode(0o666));
+        let temporary =
+            builder.tempfile_in(folder).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Draft { temporary: temporary.into_temp_path(), destination: path.into() })
+    }
+
     /// Chooses another name in the same folder.
     pub fn named(self, file_name: &str) -> Draft {
         Draft { destination: self.destination.with_file_name(file_name), ..self }

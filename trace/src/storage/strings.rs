@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::StringId;
 
 /// Each string once. Number zero is the empty string.
+#[derive(Clone)]
 pub struct Strings {
     texts: Vec<String>,
     ids: FxHashMap<String, StringId>,

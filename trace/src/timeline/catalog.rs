@@ -52,6 +52,15 @@ pub struct Job {
     pub stop_wall_ns: Option<i64>,
     /// Whether, of the GPUs' work, only the kernels that communicate were recorded.
     pub is_gpu_light: bool,
+    /// When all of it was recorded nevertheless.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub captures: Vec<[RunTime; 2]>,
+    /// What the analysis made of the job while it ran, if events were given up afterwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledgers: Option<serde_json::Value>,
+    /// Its run directory as a word for a shell, while it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running_in: Option<String>,
     /// What is missing or doubtful in the run as a whole.
     pub warnings: Vec<String>,
     /// Why the probe was not in some of its programs.
@@ -183,7 +192,7 @@ pub struct Rank {
     pub core_speed: Option<i64>,
     /// From here on there are only `late_totals`.
     pub detail_end_ns: Option<RunTime>,
-    /// What happened after that.
+    /// What happened after that, and in the gaps that were thinned.
     pub late_totals: Vec<Total>,
     /// The names that it gave its threads.
     pub thread_names: std::collections::BTreeMap<u32, String>,
@@ -196,6 +205,13 @@ pub struct Rank {
     /// Whether MPICH's launcher started it, which answers one rank's death with `SIGKILL` for the others.
     #[serde(default)]
     pub is_under_hydra: bool,
+}
+
+impl Rank {
+    /// Whether its first events were given up, so that those which it has are from the middle of its run.
+    pub fn is_resumed(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.cause == crate::Loss::Thinned && gap.start <= self.start_ns)
+    }
 }
 
 /// An operation that was begun and had not completed when its rank's data ends.

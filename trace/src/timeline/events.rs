@@ -8,7 +8,7 @@ use rusqlite::Connection;
 
 use super::{RankIds, TrackRow};
 use crate::storage::table;
-use crate::{Communicator, Event, Members, NodeTime, Peer, Skip, StringId, Track};
+use crate::{Communicator, Event, Members, NodeTime, Operation, Peer, Skip, StringId, Track};
 
 /// The blocks of a timeline, and an index of them. Clones share both.
 #[derive(Clone)]
@@ -101,27 +101,31 @@ impl EventStore {
     /// Changes a rank's own numbers for strings and communicators to the timeline's.
     #[inline(always)]
     pub(super) fn translate<Time>(&self, rank: usize, event: &mut Event<Time>) {
-        let StoredRank { ids, local_members, .. } = &self.0.ranks[rank];
+        let strings = &self.0.ranks[rank].ids.strings;
         for id in [&mut event.name, &mut event.site, &mut event.details] {
-            *id = StringId(ids.strings.get(id.0 as usize).copied().unwrap_or(0));
+            *id = StringId(strings.get(id.0 as usize).copied().unwrap_or(0));
         }
-        for operation in &mut event.operations {
-            if let (Peer::Rank(local_rank), Some(Some(members))) =
-                (operation.peer, local_members.get(operation.communicator.0 as usize))
-            {
-                operation.peer = members.get(local_rank as usize).map_or(Peer::Nobody, Peer::Rank);
-            }
-            operation.communicator.0 =
-                ids.communicators.get(operation.communicator.0 as usize).copied().unwrap_or(0);
+        event.operations.iter_mut().for_each(|operation| self.translate_operation(rank, operation));
+    }
+
+    /// The same for one operation.
+    #[inline(always)]
+    pub fn translate_operation(&self, rank: usize, operation: &mut Operation) {
+        let StoredRank { ids, local_members, .. } = &self.0.ranks[rank];
+        if let (Peer::Rank(local_rank), Some(Some(members))) =
+            (operation.peer, local_members.get(operation.communicator.0 as usize))
+        {
+            operation.peer = members.get(local_rank as usize).map_or(Peer::Nobody, Peer::Rank);
         }
+        operation.communicator.0 =
+            ids.communicators.get(operation.communicator.0 as usize).copied().unwrap_or(0);
     }
 
     /// A rank's skips, with the timeline's numbers for their communicators.
     pub fn translate_skips(&self, rank: usize, skips: &[Skip]) -> Vec<Skip> {
-        let (ids, mut skips) = (&self.0.ranks[rank].ids.communicators, skips.to_vec());
+        let mut skips = skips.to_vec();
         for skipped in skips.iter_mut().flat_map(|skip| &mut skip.operations) {
-            let own = &mut skipped.operation.communicator.0;
-            *own = ids.get(*own as usize).copied().unwrap_or(0);
+            self.translate_operation(rank, &mut skipped.operation);
         }
         skips
     }

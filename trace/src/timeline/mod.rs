@@ -24,7 +24,7 @@ use self::cpu::CpuStore;
 use crate::clock::ClockModel;
 use crate::storage::strings::Strings;
 use crate::storage::table;
-use crate::{Communicator, Gpu, RunTime, StringId, Track};
+use crate::{Communicator, Gpu, NodeTime, RunTime, StringId, Track};
 
 /// All ranks and GPUs of a run on one clock. Events stay on disk until they are asked for.
 pub struct Timeline {
@@ -96,6 +96,13 @@ impl Timeline {
     /// Has the analysis, and [`Timeline::samples`], keep to the time between two moments.
     pub fn look_only_at(&mut self, from: RunTime, to: RunTime) {
         self.stretch = Some((from, to.max(from)));
+        // Times are given to three digits, so a capture may be asked for with a little more around it.
+        let slack_ns = (to - from) / 20;
+        let is_within = |&[start, end]: &[RunTime; 2]| start - from <= slack_ns && to - end <= slack_ns;
+        if let Some(&[start, end]) = self.job.captures.iter().find(|capture| is_within(capture)) {
+            (self.stretch, self.job.is_gpu_light) =
+                (Some((from.max(start), to.min(end).max(from.max(start)))), false);
+        }
     }
 
     /// That time, if one was chosen.
@@ -133,6 +140,11 @@ impl Timeline {
     /// Every name, site and details of the run, each once.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.strings.iter()
+    }
+
+    /// When a rank's node's clock read `time`.
+    pub fn aligned(&self, rank: &Rank, time: NodeTime) -> RunTime {
+        self.clock_of(rank).align(time)
     }
 
     pub(crate) fn clock_of(&self, rank: &Rank) -> &ClockModel {

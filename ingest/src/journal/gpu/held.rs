@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::GpuEvents;
 use super::stalls::{End, Stall};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Copies {
     /// By buffer and place.
     records: BTreeMap<(u32, u32), Record>,
@@ -23,7 +23,7 @@ pub struct Copies {
 }
 
 /// Work has ended once work that was launched later on its stream has started.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Stream {
     /// The last to be launched of the work that has its times.
     latest: Option<Started>,
@@ -68,6 +68,11 @@ impl Copies {
             stream.latest = Some(Started { correlation: work.correlation, time: start });
             stream.pass();
         }
+    }
+
+    /// When the first record of a buffer that has not come back begins.
+    pub fn since(&self) -> Option<NodeTime> {
+        self.records.values().map(|record| NodeTime::from_ns(record.start_ns)).min()
     }
 
     /// Records are missing, and one may have said that a buffer came back.

@@ -1,5 +1,6 @@
 //! Turns GPU records into events.
 
+mod captures;
 mod details;
 mod held;
 mod nesting;
@@ -21,6 +22,7 @@ use rankscope_trace::stream_wait::{EventUse, StreamWaitTracker};
 use rankscope_trace::{Event, Gap, Gpu, Kind, Loss, NodeTime, ProcessInfo, RankWriter, StringId, Track};
 use rustc_hash::FxHashMap;
 
+use self::captures::Captures;
 use self::details::Timing;
 use self::held::Copies;
 use self::nesting::{OuterCalls, TimedCall};
@@ -28,7 +30,7 @@ use self::pauses::Pauses;
 use self::stalls::Stalls;
 use super::nccl::{self, NcclEvents};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GpuEvents {
     /// All work goes through here, since an NCCL call may have caused it.
     pub nccl: NcclEvents,
@@ -38,6 +40,9 @@ pub struct GpuEvents {
     calls: OuterCalls,
     gaps: Vec<Gap>,
     pub pauses: Pauses,
+    pub captures: Captures,
+    /// The latest end of a CUDA call. Buffers come back in order, or else as copies.
+    delivered: Option<NodeTime>,
     stalls: Stalls,
     pub copies: Copies,
     /// Whether the work that does not communicate is missing.
@@ -47,6 +52,7 @@ pub struct GpuEvents {
 }
 
 /// The name of a kernel or a call.
+#[derive(Clone)]
 struct Name {
     /// As it was recorded.
     text: String,
@@ -82,6 +88,9 @@ impl GpuEvents {
         match record.activity {
             Activity::Work(work) => {
                 self.copies.note_work(&work, start);
+                if self.captures.is_any() && !self.is_collective(&work) {
+                    self.captures.note_work(start);
+                }
                 if let Some((stall, end)) = self.stalls.after_work(&work, start, end) {
                     self.add_ended(writer, stall, end)?;
                 }
@@ -102,6 +111,7 @@ impl GpuEvents {
                 Ok(())
             }
             Activity::Call(call) => {
+                self.delivered = self.delivered.max(Some(end));
                 let meaning = self.texts.get(&call.name).map_or(GpuCall::Other, |name| name.call);
                 if meaning == GpuCall::DeviceSynchronise {
                     let later = self.last_device_wait.filter(|it| it.correlation > call.correlation);
@@ -136,6 +146,17 @@ impl GpuEvents {
         }
     }
 
+    /// As [`Builder::settle`](super::rank::Builder::settle).
+    pub fn settle(&mut self, writer: &mut RankWriter, time: NodeTime) -> Result<NodeTime> {
+        let time = self.copies.since().into_iter().chain(self.stalls.since()).fold(time, NodeTime::min);
+        let known = self.delivered.filter(|_| !self.pauses.is_paused()).map_or(time, |it| it.min(time));
+        while let Some(call) = self.calls.take_ended_by(known) {
+            self.add_call(writer, call)?;
+        }
+        let lost_until = self.gaps.last().map(|gap| gap.end);
+        Ok(self.nccl.settle(writer, known, lost_until)?.map_or(time, |held| held.min(time)))
+    }
+
     pub fn finish(mut self, writer: &mut RankWriter, info: &mut ProcessInfo) -> Result<()> {
         // Past the size budget, nothing says that a buffer has come back.
         if info.detail_end.is_none() {
@@ -153,6 +174,7 @@ impl GpuEvents {
         }
         info.gaps.extend(self.gaps);
         self.pauses.finish(info);
+        info.captures = self.captures.finish(info.end);
         info.gpus = self.devices.into_values().collect();
         Ok(())
     }

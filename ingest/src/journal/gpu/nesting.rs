@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 /// them, and a buffer holds at most 6,553 calls.
 const WINDOW: usize = 1 << 16;
 
+#[derive(Clone)]
 pub struct TimedCall {
     pub start: NodeTime,
     pub end: NodeTime,
@@ -18,7 +19,7 @@ pub struct TimedCall {
 }
 
 /// Holds the latest calls back until it is known whether they are nested.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OuterCalls {
     held: VecDeque<TimedCall>,
     /// The correlations of the runtime calls in `held`.
@@ -40,6 +41,16 @@ impl OuterCalls {
     /// When a recent call with this correlation began.
     pub fn start_of(&self, correlation: u32) -> Option<NodeTime> {
         self.held.iter().rev().find(|timed| timed.call.correlation == correlation).map(|timed| timed.start)
+    }
+
+    /// The next of those that are held, if it had ended by then.
+    pub fn take_ended_by(&mut self, time: NodeTime) -> Option<TimedCall> {
+        while self.held.front()?.end <= time {
+            if let Some(call) = self.release() {
+                return Some(call);
+            }
+        }
+        None
     }
 
     /// The calls that are still held.

@@ -3,7 +3,7 @@
 use rankscope_spool::gpu::Tracing;
 use rankscope_trace::{Gap, Loss, NodeTime, ProcessInfo};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pauses {
     /// In order.
     pauses: Vec<Pause>,
@@ -11,6 +11,7 @@ pub struct Pauses {
     has_work: bool,
 }
 
+#[derive(Clone)]
 struct Pause {
     start: NodeTime,
     cause: Loss,
@@ -33,6 +34,10 @@ impl Pauses {
             Tracing::OtherTool => Loss::OtherTool,
         };
         self.pauses.push(Pause { start: time, cause, resumed: None, first_work: None });
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pauses.last().is_some_and(|pause| pause.resumed.is_none())
     }
 
     pub fn note_work(&mut self, start: NodeTime) {

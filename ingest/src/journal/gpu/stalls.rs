@@ -19,6 +19,7 @@ const STALLED_NS: i64 = 1_000_000_000;
 const MAX_KEPT: usize = 1 << 16;
 
 /// The work on one GPU whose times were given up.
+#[derive(Clone)]
 pub struct Stall {
     /// In order of launch. The first was running, since nothing else could hold it up.
     pub work: Vec<Work>,
@@ -40,7 +41,7 @@ pub struct End {
     pub is_exact: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stalls {
     /// By device.
     open: BTreeMap<u32, Stall>,
@@ -109,6 +110,11 @@ impl Stalls {
         let over: Vec<u32> = self.open.iter().filter(|(_, it)| end > it.flushed).map(|(&it, _)| it).collect();
         let end = End { time: end, is_exact: over.len() == 1 && end - start > HELD_UP_NS };
         over.iter().filter_map(|device| self.open.remove(device)).map(|stall| (stall, end)).collect()
+    }
+
+    /// When the first that is open may have begun.
+    pub fn since(&self) -> Option<NodeTime> {
+        self.open.values().map(|stall| stall.since).min()
     }
 
     pub fn is_any_open(&self) -> bool {

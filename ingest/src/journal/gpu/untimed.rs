@@ -86,7 +86,7 @@ impl GpuEvents {
         Ok(())
     }
 
-    fn is_collective(&self, work: &Work) -> bool {
+    pub(super) fn is_collective(&self, work: &Work) -> bool {
         let Task::Kernel { name, .. } = work.task else { return false };
         self.texts.get(&name).is_some_and(|name| CommunicatingKernel::of(&name.text).is_some())
     }

@@ -19,7 +19,7 @@ const MAX_PARTS: usize = 1 << 12;
 /// The most calls of a communicator that wait to be moved.
 const MAX_EARLY: usize = 1 << 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Announced {
     /// The number of the batch of each launch that was outside any call, by its thread and time.
     outside: BTreeMap<(u32, NodeTime), usize>,

@@ -10,7 +10,7 @@ use super::output::Work;
 /// How far apart the two may be. They are neighbours unless they lie in different buffers of CUPTI's.
 const WINDOW: usize = 1 << 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Backlog {
     /// Each with the number of the previous one that has its correlation.
     queue: VecDeque<(Option<Work>, Option<usize>)>,
@@ -42,12 +42,21 @@ impl Backlog {
         claimed
     }
 
+    /// The work that has waited longest.
+    pub fn oldest(&mut self) -> Option<&Work> {
+        while self.queue.front()?.0.is_none() {
+            self.release();
+        }
+        self.queue.front()?.0.as_ref()
+    }
+
     /// The work that still waits.
     pub fn finish(self) -> impl Iterator<Item = Work> {
         self.queue.into_iter().filter_map(|(work, _)| work)
     }
 
-    fn release(&mut self) -> Option<Work> {
+    /// Takes out the first in the queue.
+    pub fn release(&mut self) -> Option<Work> {
         let (work, _) = self.queue.pop_front()?;
         self.first += 1;
         work.inspect(|work| {

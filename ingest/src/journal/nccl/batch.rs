@@ -10,6 +10,7 @@ use super::shares::{self, Kernel};
 use super::tasks::Tasks;
 use super::transfer::{Carrier, Transfer};
 
+#[derive(Clone)]
 pub struct Batch {
     pub thread: u32,
     /// In order of start, and never empty. The last is the one within which NCCL does the work.
@@ -119,6 +120,18 @@ impl Batch {
     /// Whether the plugin was told of a kernel that has not come.
     pub fn lacks_launched_kernel(&self, writer: &RankWriter) -> bool {
         self.kernel_count(writer) < self.launches.len()
+    }
+
+    /// Whether its last call had returned by then, or never will.
+    pub fn has_returned_by(&self, time: NodeTime) -> bool {
+        self.start() <= time && (self.is_cut || self.last().outcome.is_some_and(|(end, _)| end <= time))
+    }
+
+    /// Whether a launch that CUPTI saw for it has yet to bring its work.
+    pub fn has_work_to_come(&self, writer: &RankWriter) -> bool {
+        let is_traced = !self.correlations.is_empty();
+        self.graph.is_none()
+            && (self.work.len() < self.cuda_launches.len() || is_traced && self.lacks_launched_kernel(writer))
     }
 
     /// Whether it has left its work to one of NCCL's own threads, and this kernel could be part of that.

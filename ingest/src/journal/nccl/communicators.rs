@@ -18,7 +18,7 @@ pub struct CommunicatorRank {
     pub launch_order: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Communicators {
     /// By label and rank.
     ids: FxHashMap<(String, u32), CommunicatorId>,

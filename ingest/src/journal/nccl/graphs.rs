@@ -20,7 +20,7 @@ const MAX_EXECUTABLES: usize = 1 << 12;
 /// The transfers of each node.
 type Plan = BTreeMap<u32, Vec<Transfer>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Graphs {
     /// By graph, the groups that it captured.
     captures: BTreeMap<u32, Vec<Group>>,
@@ -28,7 +28,7 @@ pub struct Graphs {
     executables: BTreeMap<u32, Executable>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Executable {
     /// The name and device of each of NCCL's kernels. Nodes are numbered in order of capture.
     nodes: BTreeMap<u32, (StringId, u32)>,

@@ -9,7 +9,7 @@ use super::shares::{self, Kernel, Shares};
 use super::tasks::Tasks;
 use super::transfer::{Carrier, Transfer};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     pub members: Vec<Member>,
     /// Those that NCCL announced. Some releases keep quiet about broadcasts and symmetric kernels.
@@ -18,6 +18,7 @@ pub struct Group {
     pub cuda_launches: usize,
 }
 
+#[derive(Clone)]
 pub struct Member {
     /// The start of its call.
     pub call: u64,

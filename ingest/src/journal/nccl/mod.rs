@@ -40,8 +40,10 @@ use self::transfer::Transfer;
 const MAX_HELD: usize = 1 << 17;
 /// How far back to look for the call that one of NCCL's own threads is working for.
 const MAX_IN_PROGRESS: usize = 16;
+/// How long the first launch of a graph may take to show all of its kernels.
+const GRAPH_NS: i64 = 60_000_000_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NcclEvents {
     pub communicators: Communicators,
     /// By thread, the calls of its open group.
@@ -162,6 +164,31 @@ impl NcclEvents {
         }
     }
 
+    /// Writes what can gain nothing more, given that CUPTI has reported the calls up to `time`, and may have lost
+    /// work up to `lost_until`. Returns when the first of the rest begins.
+    pub fn settle(
+        &mut self,
+        writer: &mut RankWriter,
+        time: NodeTime,
+        lost_until: Option<NodeTime>,
+    ) -> Result<Option<NodeTime>> {
+        while let Some(batch) = self.batches.front()
+            && batch.has_returned_by(time)
+            && (Some(batch.start()) <= lost_until || !batch.has_work_to_come(writer))
+        {
+            self.write_first(writer, None)?;
+        }
+        while let Some((end, node)) = self.backlog.oldest().map(|work| (work.event.end, work.node))
+            && end <= time
+            && node.is_none_or(|node| time - end > GRAPH_NS || self.transfers_of(writer, node).is_some())
+            && let Some(work) = self.backlog.release()
+        {
+            self.write_unclaimed(writer, work)?;
+        }
+        let unclaimed = self.backlog.oldest().map(|work| work.event.start);
+        Ok(self.batches.front().map(Batch::start).into_iter().chain(unclaimed).min())
+    }
+
     /// Calls that have not returned last until `data_end`, and are left out without one.
     pub fn finish(mut self, writer: &mut RankWriter, data_end: Option<NodeTime>) -> Result<()> {
         for (thread, calls) in std::mem::take(&mut self.groups) {
@@ -275,12 +302,16 @@ impl NcclEvents {
     }
 
     fn write_unclaimed(&mut self, writer: &mut RankWriter, work: Work) -> Result<()> {
-        let Some((executable, node)) = work.node else { return self.output.work(writer, work, &[]) };
+        let transfers = work.node.and_then(|node| self.transfers_of(writer, node));
+        self.output.work(writer, work, &transfers.unwrap_or_default())
+    }
+
+    /// What a node of an executable graph does, if that is sure.
+    fn transfers_of(&mut self, writer: &RankWriter, (executable, node): (u32, u32)) -> Option<Vec<Transfer>> {
         while let Some(&(graph, number)) = self.captured.first().filter(|(graph, _)| *graph < executable) {
             self.hand_to_graph(graph, number);
         }
-        let transfers = self.graphs.transfers(writer, &self.tasks, executable, node);
-        self.output.work(writer, work, transfers.unwrap_or_default())
+        self.graphs.transfers(writer, &self.tasks, executable, node).map(Vec::from)
     }
 
     /// Does nothing if that has been done.

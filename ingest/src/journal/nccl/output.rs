@@ -12,6 +12,7 @@ use super::transfer::{self, Carrier, Transfer};
 const MAX_DETAILS: usize = 1 << 16;
 
 /// A call whose event has not been written.
+#[derive(Clone)]
 pub struct Call {
     pub entry: Entry,
     pub site: StringId,
@@ -21,6 +22,7 @@ pub struct Call {
 }
 
 /// GPU work whose event has not been written.
+#[derive(Clone)]
 pub struct Work {
     pub track: Track,
     pub event: Event<NodeTime>,
@@ -28,7 +30,7 @@ pub struct Work {
     pub node: Option<(u32, u32)>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct WorkKey {
     /// Those that it has as GPU work.
     own: StringId,
@@ -36,7 +38,7 @@ struct WorkKey {
     is_aborted: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Output {
     call_details: FxHashMap<NcclCallDetails, StringId>,
     work_details: FxHashMap<WorkKey, StringId>,

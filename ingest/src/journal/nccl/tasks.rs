@@ -4,9 +4,10 @@ use rankscope_spool::nccl::Task;
 use rustc_hash::FxHashMap;
 
 /// By the start of the call.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tasks(FxHashMap<u64, Expected>);
 
+#[derive(Clone)]
 struct Expected {
     /// The number of the batch that the call came in.
     batch: usize,

@@ -16,7 +16,7 @@ use self::names::{Names, Title};
 const MAX_STARTED: usize = 1 << 16;
 const MAX_THREAD_NAMES: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NvtxEvents {
     names: Names,
     /// By thread, innermost last.
@@ -28,6 +28,7 @@ pub struct NvtxEvents {
     last_loss: Option<NodeTime>,
 }
 
+#[derive(Clone)]
 struct Open {
     thread: u32,
     title: Title,

@@ -19,7 +19,7 @@ pub struct Title {
     pub domain: StringId,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Names {
     known: FxHashMap<Box<[u8]>, StringId>,
     details: FxHashMap<(StringId, RangeForm), StringId>,

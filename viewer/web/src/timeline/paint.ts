@@ -13,6 +13,7 @@ const GAP_CAUSES: Partial<Record<string, string>> = {
   uncaptured: "outside the capture window",
   other_tool: "another tool had CUPTI",
   size_budget: "size budget spent",
+  thinned: "judged, and not kept",
 };
 
 export function paintBackground(context: CanvasRenderingContext2D, scene: Scene): void {
@@ -50,7 +51,7 @@ function paintGaps(
 ): void {
   for (const [start, end, cause, isOfGpu] of row.rank.gaps) {
     // Samples go on while events are lost.
-    if (row.type === "lanes" && row.lanes[0]?.stack && cause !== "size_budget") continue;
+    if (row.type === "lanes" && row.lanes[0]?.stack && cause !== "size_budget" && cause !== "thinned") continue;
     const isSpared = row.type === "lanes" && !row.lanes.some((it) => it.isOnGpu || it.kind === "cuda_api");
     const isInView = end >= scene.view.from && start <= scene.view.to;
     if (!isInView || (isOfGpu && (isSpared || (row.type === "rank" && row.gpu.length === 0)))) continue;
