@@ -12,6 +12,11 @@ pub fn coarse_ns() -> u64 {
     read(libc::CLOCK_MONOTONIC_COARSE)
 }
 
+/// The CPU time that this thread has had.
+pub fn thread_cpu_ns() -> u64 {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 /// Nanoseconds since the Unix epoch.
 pub fn wall_ns() -> u64 {
     read(libc::CLOCK_REALTIME)

@@ -130,6 +130,11 @@ impl Ledger {
         new.into_iter().map(|finding| standings::later_by(finding, began_ns)).collect()
     }
 
+    /// Whether the last window has a finding that one more like it would make sure of.
+    pub fn has_a_suspicion(&self) -> bool {
+        self.standings.has_a_suspicion()
+    }
+
     /// When the findings that save most were at their worst.
     pub fn worst_moments(&self) -> Vec<i64> {
         self.standings.worst_moments()

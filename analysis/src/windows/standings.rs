@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::findings::thresholds::*;
-use crate::{Evidence, Finding, FindingKind, Name, Report};
+use crate::{Evidence, Finding, FindingKind, Iteration, Name, Report};
 
 /// Past this many, the one that saves least is given up.
 const MOST_STANDINGS: usize = 32;
@@ -49,6 +49,8 @@ struct Wording {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Episode {
     span: [i64; 2],
+    /// Where the last of them ends.
+    until_ns: i64,
     windows: u64,
     saving_ns: i64,
 }
@@ -61,6 +63,23 @@ pub fn adds_up(finding: &Finding) -> bool {
 /// Whether it blames some ranks' work. Which kind that is called depends on how much of the run is seen.
 fn is_of_late_ranks(finding: &Finding) -> bool {
     finding.excess_ns().is_some() || finding.kind == FindingKind::SlowNode
+}
+
+/// The iterations of a window that hold nearly all the lateness of a finding's ranks.
+fn extent(report: &Report, finding: &Finding) -> Option<[i64; 2]> {
+    let each = &report.iterations.as_ref().filter(|_| is_of_late_ranks(finding))?.each;
+    let late_ns =
+        |it: &Iteration| it.late_rank.filter(|it| finding.ranks.contains(it)).and(it.late_ns).unwrap_or(0);
+    let all_ns = Some(each.iter().map(late_ns).sum::<i64>()).filter(|&ns| 2 * ns >= finding.saving_ns)?;
+    let first_beyond = |iterations: &mut dyn Iterator<Item = &Iteration>| {
+        let mut sum_ns = 0;
+        let is_beyond = |it: &&Iteration| {
+            sum_ns += late_ns(it);
+            sum_ns > all_ns / 100
+        };
+        iterations.filter(is_beyond).map(|it| [it.start_ns, it.start_ns + it.duration_ns]).next()
+    };
+    Some([first_beyond(&mut each.iter())?[0], first_beyond(&mut each.iter().rev())?[1]])
 }
 
 /// The share of a whole run from which an analysis of it at once has such a finding.
@@ -80,6 +99,10 @@ impl Standings {
         self.before_ns = std::mem::replace(&mut self.last, span)[0];
         let mut new = Vec::new();
         for finding in report.findings.iter().filter(|finding| adds_up(finding)) {
+            let lasts = extent(report, finding)
+                .map_or(span, |extent| extent.map(|ns| (ns - zero_ns).clamp(span[0], span[1])));
+            let episode =
+                Episode { span: lasts, until_ns: span[1], windows: 1, saving_ns: finding.saving_ns };
             let finding = Finding { evidence_from: Some(span), ..later_by(finding.clone(), -zero_ns) };
             let at = self.all.iter().position(|standing| standing.is_about(&finding)).unwrap_or_else(|| {
                 let (wordings, episodes, is_sure) = Default::default();
@@ -87,7 +110,7 @@ impl Standings {
                 self.all.len() - 1
             });
             let standing = &mut self.all[at];
-            standing.add(finding, self.before_ns, span);
+            standing.add(finding, self.before_ns, episode);
             if standing.episodes.last().is_some_and(Episode::is_sure)
                 && !std::mem::replace(&mut standing.is_sure, true)
             {
@@ -97,7 +120,7 @@ impl Standings {
         self.all.sort_by_key(|standing| Reverse(standing.saving_ns()));
         // One that has just begun has had no time to grow.
         while self.all.len() > MOST_STANDINGS
-            && let Some(least) = self.all.iter().rposition(|it| it.last_episode().span[1] < span[1])
+            && let Some(least) = self.all.iter().rposition(|it| it.last_episode().until_ns < span[1])
         {
             let standing = self.all.remove(least);
             if is_of_late_ranks(standing.finding()) {
@@ -116,6 +139,11 @@ impl Standings {
             episode.is_sure().then(|| Finding { times, worst: None, ..finding.clone() })
         };
         last.findings.iter().filter(|finding| adds_up(finding)).filter_map(with_times).collect()
+    }
+
+    pub fn has_a_suspicion(&self) -> bool {
+        let is_suspect = |it: Episode| it.until_ns == self.last[1] && 2 * it.saving_ns >= SURE_IF_REPEATED_NS;
+        self.all.iter().any(|standing| !standing.is_sure && is_suspect(standing.last_episode()))
     }
 
     /// Those that have ever been sure, with their savings in all.
@@ -190,15 +218,13 @@ impl Standing {
         self.wordings.iter().any(is_alike)
     }
 
-    fn add(&mut self, finding: Finding, before_ns: i64, span: [i64; 2]) {
+    fn add(&mut self, finding: Finding, before_ns: i64, episode: Episode) {
         let saving_ns = finding.saving_ns;
         self.saving_if_removed_ns =
             self.saving_if_removed_ns.zip(finding.saving_if_removed_ns).map(|(a, b)| a + b);
-        match self.episodes.last_mut().filter(|last| last.span[1] >= before_ns) {
-            Some(last) => {
-                last.extend(Episode { span, windows: u64::from(last.span[1] < span[1]), saving_ns })
-            }
-            None => self.episodes.push(Episode { span, windows: 1, saving_ns }),
+        match self.episodes.last_mut().filter(|last| last.until_ns >= before_ns) {
+            Some(last) => last.extend(episode),
+            None => self.episodes.push(episode),
         }
         let later = 1..if self.episodes.len() > MOST_EPISODES { self.episodes.len() - 1 } else { 0 };
         if let Some(at) = later.min_by_key(|&at| self.episodes[at].span[0] - self.episodes[at - 1].span[1]) {
@@ -248,8 +274,9 @@ impl Standing {
 impl Episode {
     fn extend(&mut self, next: Episode) {
         *self = Episode {
-            span: [self.span[0], next.span[1]],
-            windows: self.windows + next.windows,
+            span: [self.span[0].min(next.span[0]), self.span[1].max(next.span[1])],
+            until_ns: next.until_ns,
+            windows: self.windows + if next.until_ns > self.until_ns { next.windows } else { 0 },
             saving_ns: self.saving_ns + next.saving_ns,
         };
     }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -23,6 +23,8 @@ pub const FINISH: &[u8] = b"finish";
 const NICENESS: i32 = 10;
 /// How often the journals are looked at under a size budget, and the other nodes' slices when they are late.
 const QUICK: Duration = Duration::from_millis(250);
+/// Enough CPU time for the slice that comes before a window.
+const PARDON: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -79,11 +81,13 @@ impl Shared {
         *self.ended.wait_timeout_while(is_over, length, |it| !*it).unwrap_or_else(PoisonError::into_inner).0
     }
 
+    fn pace(&self) -> MutexGuard<'_, Pace> {
+        self.pace.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits until there is CPU time to use. Returns whether the job is over, so that all of it is free.
     fn await_turn(&self) -> bool {
-        let allows_work = || {
-            self.pace.lock().unwrap_or_else(PoisonError::into_inner).allows_work(self.folder.has(OVER_BUDGET))
-        };
+        let allows_work = || self.pace().allows_work(self.folder.has(OVER_BUDGET));
         while !allows_work() && !self.sleep(4 * QUICK) {}
         self.sleep(Duration::ZERO)
     }
@@ -103,7 +107,7 @@ fn follow(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: Sender<()>) 
     loop {
         let limits = Limits::new(manifest.profile.size_budget_bytes, follower.ranks());
         // Nodes that cut at the same moment keep each other waiting least.
-        let period_ns = limits.period().as_nanos() as u64;
+        let period_ns = limits.period_ns() as u64;
         let due = Instant::now() + Duration::from_nanos(period_ns - clock::wall_ns() % period_ns);
         let step = manifest.profile.size_budget_bytes.map_or(limits.period(), |_| QUICK);
         let is_crowded =
@@ -118,14 +122,10 @@ fn follow(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: Sender<()>) 
         while has_more {
             let (began, is_over_budget) = (Instant::now(), folder.has(OVER_BUDGET));
             let mut round = || {
-                while std::mem::take(&mut has_more)
-                    && follower.slice(limits.slice_bytes(), is_last, is_over_budget)?
-                {
-                    shared.await_turn();
-                    has_more = true;
-                    if began.elapsed() > limits.period() {
-                        break;
-                    }
+                let most = (limits.slice_bytes(), period_ns + period_ns / 2);
+                has_more = false;
+                while !has_more && follower.slice(most, is_last, is_over_budget)? {
+                    has_more = began.elapsed() > limits.period();
                 }
                 run_dir::write_json(&published, &follower.publish(is_last && !has_more)?)?;
                 if folder.has(THINNED) {
@@ -138,7 +138,9 @@ fn follow(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: Sender<()>) 
                 follower.ranks() <= MOST_RANKS,
                 "there is no live analysis of more than {MOST_RANKS} ranks"
             );
+            shared.pace().refund(std::mem::take(&mut follower.spared));
             let _ = news.send(());
+            has_more.then(|| shared.await_turn());
         }
         if is_last {
             return Ok(());
@@ -150,11 +152,19 @@ fn follow(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: Sender<()>) 
 fn judge_all(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: &Receiver<()>) {
     let (mut judge, mut complaint) = (Judge::live(dir, manifest), String::new());
     // This node may have no rank, or one that has stopped.
-    while news.recv_timeout(8 * QUICK) != Err(mpsc::RecvTimeoutError::Disconnected) {
+    while let heard @ (Ok(()) | Err(mpsc::RecvTimeoutError::Timeout)) = news.recv_timeout(8 * QUICK) {
+        let mut has_news = heard.is_ok();
         let deadline = Instant::now() + judge.period();
         while judge.awaits_a_host() && Instant::now() < deadline && !shared.sleep(QUICK) {}
-        while judge.has_work() && !shared.await_turn() {
-            complain(&mut complaint, judge.look());
+        while judge.has_work() {
+            let is_short_of_cpu = !shared.pace().allows_work(shared.folder.has(OVER_BUDGET));
+            // A follower that has had its turn has used the time up, and would always come first.
+            if shared.sleep(Duration::ZERO) || !has_news && shared.await_turn() {
+                break;
+            }
+            complain(&mut complaint, judge.look(is_short_of_cpu));
+            judge.has_a_suspicion().then(|| shared.pace().pardon(PARDON));
+            has_news = false;
         }
     }
     complain(&mut complaint, judge.save());

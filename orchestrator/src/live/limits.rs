@@ -14,8 +14,14 @@ const HEADS_A_SECOND: u64 = 50;
 pub const WINDOW_EVENTS: u64 = 1 << 20;
 /// A window ends at this length, even within a call or an iteration.
 pub const LONGEST_WINDOW_NS: i64 = 64_000_000_000;
-/// A judge that is further behind gives up what lies between.
+/// A judge that is further behind gives up what lies between, unless that is only a few events.
 pub const MOST_BEHIND_NS: i64 = 120_000_000_000;
+pub const FEW_EVENTS: u64 = 20_000;
+/// One that is short of CPU time does so after this many periods, to have a verdict on the present.
+pub const MOST_PERIODS_BEHIND: i64 = 3;
+/// However few its events, a rank's database takes about this much, and as much again in the timeline. And the page this.
+const RANK_BYTES: u64 = 40 << 10;
+const PAGE_BYTES: u64 = 256 << 10;
 
 /// Those of a job.
 #[derive(Clone, Copy)]
@@ -35,6 +41,11 @@ impl Limits {
         Duration::from_secs(self.ranks.div_ceil(HEADS_A_SECOND).next_multiple_of(LEAST_PERIOD_S))
     }
 
+    /// The same in nanoseconds.
+    pub fn period_ns(self) -> i64 {
+        self.period().as_nanos() as i64
+    }
+
     /// The most of one rank's journal that goes into a slice.
     pub fn slice_bytes(self) -> u64 {
         (self.budget_bytes / 32).min(8 << 20).div_ceil(self.ranks).max(32 << 10)
@@ -52,7 +63,8 @@ impl Limits {
 
     /// The slices that are kept. They end up in the rank databases, in the timeline and in its matches.
     pub fn kept_bytes(self) -> u64 {
-        self.budget_bytes / 6
+        (self.budget_bytes.saturating_sub(PAGE_BYTES + 2 * RANK_BYTES * self.ranks) / 6)
+            .max(self.budget_bytes / 32)
     }
 
     /// How many that are kept, and how many that wait, each of so many hosts may have.

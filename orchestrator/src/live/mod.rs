@@ -32,7 +32,7 @@ pub const LEDGERS: &str = "ledgers.json";
 const OVER_BUDGET: &str = "over-budget";
 /// A mark that the slices are the run's data, and the journals only lead to them.
 const THINNED: &str = "thinned";
-const JUDGE: &str = "judge.json";
+const JUDGE: &str = "judge.json.zst";
 const STATUS: &str = "status.json";
 /// Beside a host's slices, how many of them its heads follow on.
 const PUBLISHED: &str = "published";

@@ -8,12 +8,14 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// The share of one CPU that is taken from a node with none to spare. Past the size budget, what is not judged
 /// soon is lost.
-const SHARE: f64 = 0.01;
+const SHARE: f64 = 0.005;
 const SHARE_OVER_BUDGET: f64 = 0.1;
 /// So many seconds are used for each that the CPUs still spend idle.
 const FOR_EACH_IDLE: f64 = 2.0;
 /// No more seconds than this are saved up.
 const MOST_CREDIT_S: f64 = 2.0;
+/// A debt is let off no more often than this.
+const PARDON_PERIOD: Duration = Duration::from_secs(120);
 
 /// The CPU time that this process may still use.
 pub struct Pace {
@@ -21,11 +23,12 @@ pub struct Pace {
     then: Instant,
     used_s: f64,
     idle_s: f64,
+    pardoned: Option<Instant>,
 }
 
 impl Pace {
     pub fn new() -> Pace {
-        Pace { credit_s: MOST_CREDIT_S / 2.0, then: Instant::now(), used_s: used_s(), idle_s: idle_s() }
+        Pace { credit_s: 0.0, pardoned: None, then: Instant::now(), used_s: used_s(), idle_s: idle_s() }
     }
 
     /// Whether there is any.
@@ -33,8 +36,21 @@ impl Pace {
         let (now, used_s, idle_s) = (Instant::now(), used_s(), idle_s());
         let earned_s = earned_s(now - self.then, idle_s - self.idle_s, is_over_budget);
         let credit_s = (self.credit_s + earned_s - (used_s - self.used_s)).min(MOST_CREDIT_S);
-        *self = Pace { credit_s, then: now, used_s, idle_s };
+        *self = Pace { credit_s, then: now, used_s, idle_s, ..*self };
         credit_s > 0.0
+    }
+
+    /// Gives back time that did not hold the job up.
+    pub fn refund(&mut self, time: Duration) {
+        self.credit_s += time.as_secs_f64();
+    }
+
+    /// Allows the work that costs so much, whatever has been used.
+    pub fn pardon(&mut self, time: Duration) {
+        if self.pardoned.is_none_or(|then| then.elapsed() > PARDON_PERIOD) {
+            self.allows_work(false);
+            (self.credit_s, self.pardoned) = (self.credit_s.max(time.as_secs_f64()), Some(Instant::now()));
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use rankscope_trace::slices::{Joiner, Slice, Tally};
 use rankscope_trace::{NodeTime, Timeline};
 use serde::{Deserialize, Serialize};
 
-use super::limits::{Limits, MOST_BEHIND_NS, WINDOW_EVENTS};
+use super::limits::{FEW_EVENTS, Limits, WINDOW_EVENTS};
 use super::{Folder, PUBLISHED};
 use crate::run_dir;
 
@@ -128,14 +128,15 @@ impl Shelf {
         self.hosts.values().flat_map(|host| &host.waiting).map(|it| it.stored.bytes).sum()
     }
 
-    /// Whether more slices wait than there is room for, or the judge would not catch up with them.
-    pub fn is_overrun(&self, limits: Limits) -> bool {
+    /// Whether more slices wait than there is room for, or those that are unread cover more than `most_ns`.
+    pub fn is_overrun(&self, limits: Limits, most_ns: i64) -> bool {
         let is_behind = |host: &Host| {
-            let unread =
-                host.waiting.iter().find(|it| it.stored.number >= host.read).zip(host.waiting.last());
-            unread.is_some_and(|(first, last)| {
-                last.stored.wall_ns[0] - first.stored.wall_ns[1] > MOST_BEHIND_NS
-            }) || host.waiting.len() > Limits::most_slices(self.hosts.len())
+            let unread = &host.waiting[host.waiting.partition_point(|it| it.stored.number < host.read)..];
+            let span =
+                unread.first().zip(unread.last()).map(|(a, b)| b.stored.wall_ns[1] - a.stored.wall_ns[0]);
+            let events = unread.iter().map(|it| it.events).sum::<u64>() * self.hosts.len() as u64;
+            span > Some(most_ns) && events > FEW_EVENTS
+                || host.waiting.len() > Limits::most_slices(self.hosts.len())
         };
         self.waiting_bytes() > limits.waiting_bytes() || self.hosts.values().any(is_behind)
     }
@@ -218,7 +219,7 @@ impl Shelf {
                     .extend(tallies.iter_mut().filter_map(|(name, it)| Some((*ids.get(name)?, it))));
             }
         }
-        stretches.into_iter().for_each(|tallies| Tally::cancel_out(timeline, tallies));
+        (0..).zip(stretches).for_each(|(place, tallies)| Tally::cancel_out(timeline, tallies, place == 0));
     }
 }
 

@@ -79,7 +79,12 @@ pub unsafe fn intercept<const COPY: usize>(export: &Export, arguments: &mut Argu
             return forward(export, target, arguments);
         }
         match (library(), local.lane().as_mut()) {
-            (Ok(library), Some(lane)) => record::<COPY>(export, target, arguments, site, library, lane),
+            (Ok(library), Some(lane)) if COPY < POLL_KINDS && lane.polls.spares(coarse_ns) => {
+                record::<COPY, true>(export, target, arguments, site, library, lane)
+            }
+            (Ok(library), Some(lane)) => {
+                record::<COPY, false>(export, target, arguments, site, library, lane)
+            }
             _ => {
                 recorder::current().inspect(|recorder| recorder.spool.count_unrecorded(1));
                 forward(export, target, arguments)
@@ -104,7 +109,7 @@ unsafe fn forward(export: &Export, target: Target, arguments: &Arguments) -> i32
 
 /// It is generic so that each copy has its own closures, which the compiler inlines only if they have one caller.
 #[inline(always)]
-unsafe fn record<const COPY: usize>(
+unsafe fn record<const COPY: usize, const IS_UNTIMED: bool>(
     export: &Export,
     target: Target,
     arguments: &mut Arguments,
@@ -113,7 +118,6 @@ unsafe fn record<const COPY: usize>(
     lane: &mut Lane,
 ) -> i32 {
     let shape = &FUNCTIONS[row::<COPY>(export)].shape;
-    let is_untimed = row::<COPY>(export) < POLL_KINDS && lane.polls.spares(coarse_ns);
     let anchor = std::ptr::from_ref(arguments).addr();
     // SAFETY: every wrapper keeps its arguments in its own frame.
     let find_site = |lane: &mut Lane| crate::python::site_for(unsafe { lane.bindings.site(site, anchor) });
@@ -125,7 +129,7 @@ unsafe fn record<const COPY: usize>(
     )
     .is_some();
     let (mut site, mut start_ns) = (0, 0);
-    if !is_untimed {
+    if !IS_UNTIMED {
         (site, start_ns) = (find_site(call.lane), call.lane.clock.now_ns());
         if call.lane.polls.is_under_way() {
             catch_up(call.lane, start_ns, row::<COPY>(export) < POLL_KINDS);
@@ -147,13 +151,14 @@ unsafe fn record<const COPY: usize>(
         return code;
     }
     // SAFETY: MPI has accepted the arguments.
-    if is_untimed && code == 0 && unsafe { call.has_found_nothing(shape) } {
+    if IS_UNTIMED && code == 0 && unsafe { call.has_found_nothing(shape) } {
         call.lane.polls.count_untimed();
         call.lane.ring.count_poll(row::<COPY>(export));
         return code;
     }
     let end_ns = call.lane.clock.now_ns();
-    if is_untimed {
+    if IS_UNTIMED {
+        call.lane.polls.suspect(end_ns);
         (site, start_ns) = (find_site(call.lane), catch_up(call.lane, end_ns, true));
     }
     contained(

@@ -10,9 +10,10 @@ const LEAST_STREAK: u32 = 16;
 const BATCH: u32 = 64;
 /// A slower loop pays little for its times.
 const MOST_PERIOD_NS: u64 = 500;
-/// A batch that is late by more than this has met more than an interrupt, and it is not known where. All polls are then
-/// timed for so many times as long, so that little of any run's time is in doubt.
-const INTERRUPT_NS: u64 = 50_000;
+/// A batch that is late by more than this has met more than an interrupt, and it is not known where. If that happens
+/// again before `SELDOM` times as long has passed, all polls are timed for `WARINESS` times as long.
+const INTERRUPT_NS: u64 = 20_000;
+const SELDOM: u64 = 10;
 const WARINESS: u64 = 50;
 
 /// One thread's.
@@ -24,10 +25,11 @@ pub struct Polls {
     /// The end of the last, and the coarse clock then.
     last_ns: u64,
     tick: u64,
-    /// How many more may go untimed, and how many have.
+    /// How many may go untimed after it, and how many of those are left.
+    batch: u32,
     left: u32,
-    untimed: u32,
     period_ns: u64,
+    suspicious_until_ns: u64,
     wary_until_ns: u64,
 }
 
@@ -41,7 +43,16 @@ impl Polls {
     /// It has, and found nothing.
     #[inline(always)]
     pub fn count_untimed(&mut self) {
-        (self.left, self.untimed) = (self.left - 1, self.untimed + 1);
+        self.left -= 1;
+    }
+
+    /// It has found something by `now_ns`. Any delay is taken to lie in it, which would be wrong for work before it.
+    pub fn suspect(&mut self, now_ns: u64) {
+        let late_ns =
+            (now_ns - self.last_ns).saturating_sub(u64::from(self.batch - self.left) * self.period_ns);
+        if late_ns > INTERRUPT_NS {
+            self.wary_until_ns = now_ns + WARINESS * late_ns;
+        }
     }
 
     /// Whether the thread's last call was a poll that found nothing.
@@ -52,16 +63,19 @@ impl Polls {
 
     /// The clock has been read again. Returns when the untimed polls ended, or else the last timed one.
     pub fn catch_up(&mut self, now_ns: u64) -> u64 {
-        let (count, passed_ns) = (u64::from(self.untimed), now_ns.saturating_sub(self.last_ns));
+        let (count, passed_ns) = (u64::from(self.batch - self.left), now_ns.saturating_sub(self.last_ns));
         let expected_ns = count * self.period_ns;
-        (self.left, self.untimed) = (0, 0);
+        (self.batch, self.left) = (0, 0);
         if count == 0 {
             return self.last_ns;
         } else if passed_ns <= expected_ns + expected_ns / 2 + GAP_NS {
             self.period_ns = if count == u64::from(BATCH) { passed_ns / count } else { self.period_ns };
             return self.last_ns + passed_ns.min(expected_ns + expected_ns / 2);
         } else if passed_ns - expected_ns > INTERRUPT_NS {
-            self.wary_until_ns = now_ns + WARINESS * (passed_ns - expected_ns);
+            let late_ns = passed_ns - expected_ns;
+            if self.last_ns < std::mem::replace(&mut self.suspicious_until_ns, now_ns + SELDOM * late_ns) {
+                self.wary_until_ns = now_ns + WARINESS * late_ns;
+            }
         }
         self.last_ns + expected_ns
     }
@@ -77,7 +91,7 @@ impl Polls {
             self.period_ns = (end_ns - self.since_ns) / u64::from(LEAST_STREAK);
         }
         if self.streak >= LEAST_STREAK && self.period_ns <= MOST_PERIOD_NS && end_ns >= self.wary_until_ns {
-            (self.left, self.tick) = (BATCH, tick());
+            (self.batch, self.left, self.tick) = (BATCH, BATCH, tick());
         }
     }
 

@@ -30,8 +30,11 @@ pub struct Shown<'a> {
 
 /// For a terminal.
 pub fn render(Shown { status: Status { so_far, latest, since_ns }, age_ns }: Shown) -> String {
-    let mut now =
-        paragraph(INDENT, &format!("Since {}: {}", moment(*since_ns), verdict::on_the_time(latest)));
+    let [from, to] = latest.stretch_ns.unwrap_or_default().map(|ns| moment(ns.max(0)));
+    let (text, since) = (verdict::on_the_time(latest), moment((*since_ns).max(0)));
+    let is_hung = so_far.findings.first().is_some_and(|finding| finding.kind == FindingKind::Hang);
+    let when = if is_hung { String::new() } else { format!("From {from} to {to}: ") };
+    let mut now = paragraph(INDENT, &format!("{when}{text} That has held since {since}."));
     if age_ns > STALE_NS {
         let text = format!(
             "That was {} ago. The analysis is behind the job, or its nodes have stopped.",
@@ -39,7 +42,6 @@ pub fn render(Shown { status: Status { so_far, latest, since_ns }, age_ns }: Sho
         );
         now += &paragraph("  warning: ", &text);
     }
-    let is_hung = so_far.findings.first().is_some_and(|finding| finding.kind == FindingKind::Hang);
     let sections = [
         terminal::title(so_far),
         terminal::ending(so_far),
@@ -57,21 +59,16 @@ pub fn render(Shown { status: Status { so_far, latest, since_ns }, age_ns }: Sho
 
 /// The times of iterations, as bars whose heights are from zero.
 pub(crate) fn trend(points: &[TrendPoint]) -> String {
-    let known = Vec::from_iter(points.iter().filter_map(|point| Some((point.from_ns, point.iteration_ns?))));
-    let shown = Vec::from_iter(
-        known.chunks(known.len().div_ceil(MOST_BARS).max(1)).filter_map(|it| it.iter().map(|it| it.1).max()),
-    );
-    let (Some(&(from_ns, first_ns)), Some(&(_, last_ns)), Some(&most_ns)) =
-        (known.first(), known.last(), shown.iter().max())
-    else {
+    let known = Vec::from_iter(points.iter().filter_map(|point| point.iteration_ns));
+    let shown =
+        Vec::from_iter(known.chunks(known.len().div_ceil(MOST_BARS).max(1)).filter_map(|it| it.iter().max()));
+    let (&[first_ns, .., last_ns], Some(&&most_ns)) = (&known[..], shown.iter().max()) else {
         return String::new();
     };
-    let bar = |ns: &i64| BARS[((*ns as f64 / most_ns.max(1) as f64 * 8.0).round() as usize).clamp(1, 8) - 1];
-    let (bars, [first, last]) = (String::from_iter(shown.iter().map(bar)), [first_ns, last_ns].map(duration));
-    paragraph(
-        INDENT,
-        &format!("An iteration took {first} at {} {bars} and {last} of late.", moment(from_ns.max(0))),
-    )
+    let bar = |&ns: &i64| BARS[((ns as f64 / most_ns.max(1) as f64 * 8.0).round() as usize).clamp(1, 8) - 1];
+    let (bars, [first, last]) =
+        (String::from_iter(shown.into_iter().map(bar)), [first_ns, last_ns].map(duration));
+    format!("{INDENT}An iteration takes    {first} at first {bars} {last} of late\n")
 }
 
 /// As `report.json`, with the key `live` while the job runs.

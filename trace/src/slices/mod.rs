@@ -20,13 +20,16 @@ use crate::NodeTime;
 use crate::storage::database::Format;
 use crate::storage::table;
 
+/// GPU records and samples reach the journal this much later than the calls around them.
+pub const LAG_NS: i64 = 750_000_000;
+
 const FORMAT: Format = Format {
     name: "slice",
     id: b"RSsl",
     version: 1,
     page_bytes: 512,
     schema: "
-        CREATE TABLE meta (key TEXT, value JSON_TEXT);
+        CREATE TABLE contents (data BLOB);
         CREATE TABLE blocks (part INT, track INT, first_ns INT, last_ns INT, events INT, data BLOB);",
 };
 
@@ -68,10 +71,20 @@ pub(crate) struct HeadMeta {
     pub next_slice: u64,
 }
 
+/// As compressed JSON. A program that uses many tags has tallies that would otherwise outweigh its events.
+pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(zstd::bulk::compress(&serde_json::to_vec(value)?, 1)?)
+}
+
+/// The reverse.
+pub fn unpack<T: serde::de::DeserializeOwned>(data: &[u8]) -> Result<T> {
+    Ok(serde_json::from_slice(&zstd::decode_all(data)?)?)
+}
+
 /// Writes a slice. `blocks` has an entry for each part.
 pub fn write(path: &Path, contents: &Contents, blocks: &[Vec<Block>]) -> Result<()> {
     let (connection, draft) = FORMAT.create(path)?;
-    table::write_meta(&connection, contents)?;
+    connection.execute("INSERT INTO contents VALUES (?)", [pack(contents)?])?;
     let mut insert = connection.prepare("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)")?;
     for (part, blocks) in (0u32..).zip(blocks) {
         for Block { track, span: [first, last], events, data } in blocks {
@@ -93,7 +106,8 @@ impl Slice {
     pub fn open(path: &Path) -> Result<Slice> {
         let open = || -> Result<Slice> {
             let connection = FORMAT.open(path)?;
-            Ok(Slice { contents: table::read_meta(&connection)?, connection })
+            let data: Vec<u8> = connection.query_row("SELECT data FROM contents", [], |row| row.get(0))?;
+            Ok(Slice { contents: unpack(&data)?, connection })
         };
         open().with_context(|| format!("cannot read {}", path.display()))
     }

@@ -14,9 +14,9 @@ use crate::{
 };
 
 /// With more counts than this, those that cancel out are looked for. A program may use each tag only once.
-const MANY_COUNTS: usize = 1024;
+const MANY_COUNTS: usize = 256;
 /// A channel that is first used this long into a tally has no message in flight at its beginning.
-const WELL_WITHIN_NS: i64 = 30_000_000_000;
+const WELL_WITHIN_NS: i64 = 10_000_000_000;
 
 /// The sum of a stretch of events. Those of neighbouring stretches add up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -228,15 +228,17 @@ impl Tally {
     }
 
     /// Forgets the messages that are both sent and received within the tallies of one stretch, if there are many.
-    /// Each tally comes with the id of its rank in a timeline that knows all their communicators.
-    pub fn cancel_out(timeline: &Timeline, mut tallies: Vec<(usize, &mut Tally)>) {
+    /// Each tally comes with the id of its rank in a timeline that knows all their communicators. `are_first` if no
+    /// event before them is kept.
+    pub fn cancel_out(timeline: &Timeline, mut tallies: Vec<(usize, &mut Tally)>, are_first: bool) {
         if tallies.iter().all(|(_, tally)| tally.counts.len() < MANY_COUNTS) {
             return;
         }
         let channel =
             |rank: usize, began: Option<(NodeTime, NodeTime)>, likeness: &Likeness, count: &Count| {
-                let end =
-                    likeness.end.filter(|_| began.is_some_and(|it| count.first - it.0 > WELL_WITHIN_NS))?;
+                let end = likeness
+                    .end
+                    .filter(|_| are_first || began.is_some_and(|it| count.first - it.0 > WELL_WITHIN_NS))?;
                 let mut operation = likeness.operation();
                 timeline.store.translate_operation(rank, &mut operation);
                 let (own, peer) = (timeline.ranks[rank].rank, operation.peer.rank()?);

@@ -50,9 +50,13 @@ impl Inbox {
         self.unread.values_mut().for_each(Frames::sort);
     }
 
-    /// Takes the oldest frames, until a process has `most_bytes` of them. Returns whether any that could be read
+    /// Takes the oldest frames, until a process has `most_bytes` of them or they cover `most_ns`. Returns whether any that could be read
     /// are left. With `is_last`, no more will come.
-    pub fn take(&mut self, most_bytes: u64, is_last: bool) -> (BTreeMap<Writer, Frames>, bool) {
+    pub fn take(
+        &mut self,
+        (most_bytes, most_ns): (u64, u64),
+        is_last: bool,
+    ) -> (BTreeMap<Writer, Frames>, bool) {
         let ready = Vec::from_iter(self.unread.keys().map(|writer| self.ready(writer, is_last)));
         let full_at = |entries: &Vec<Entry>| {
             let mut bytes = 0;
@@ -62,7 +66,8 @@ impl Inbox {
             };
             entries.iter().find(is_enough).map(|entry| entry.frame.time_ns)
         };
-        let until_ns = ready.iter().filter_map(full_at).min().unwrap_or(u64::MAX);
+        let first_ns = ready.iter().filter_map(|entries| Some(entries.first()?.frame.time_ns)).min();
+        let until_ns = ready.iter().filter_map(full_at).fold(first_ns.unwrap_or(0) + most_ns, u64::min);
         let (mut taken, mut has_more) = (BTreeMap::new(), false);
         for ((&writer, frames), ready) in self.unread.iter_mut().zip(ready) {
             let count =

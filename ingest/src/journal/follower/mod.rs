@@ -1,31 +1,31 @@
 //! Reads a node's journals while they grow, and turns them into [slices](rankscope_trace::slices) and heads.
 
+mod cores;
+mod followed;
 mod inbox;
 mod thinning;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
+use rankscope_spool::ProcessKey;
 use rankscope_spool::journal::Content;
-use rankscope_spool::{Process, ProcessKey};
 use rankscope_trace::agent_frames::NodeEntry;
-use rankscope_trace::slices::{self, Block, Contents, Part};
-use rankscope_trace::{NodeTime, RankReading, RankWriter, WallAnchor};
+use rankscope_trace::slices::{self, Block, Contents};
+use rankscope_trace::{NodeTime, WallAnchor};
 
+use self::followed::{Followed, Reading, Sampled, Streams};
 use self::inbox::{Inbox, Writer};
 use self::thinning::thin;
 use super::family::{Family, Member};
-use super::rank::{self, Builder, Seen};
-use super::records::{Frames, Item, Replay};
-use super::sample_reader::{Names, SampleReader};
+use super::rank::{self, Seen};
+use super::records::Frames;
 use super::samples::{self, Origin, RankSamples, Stream};
-use super::uses::Uses;
-use super::{call_counts, containers, node_log, readings};
+use super::{call_counts, containers, node_log};
 
-/// GPU records and samples reach the journal this much later than the calls around them.
-const LAG_NS: i64 = 750_000_000;
 /// What the agent has to say of a process's end has come this long after it.
 const AFTERMATH_NS: u64 = 3_000_000_000;
 
@@ -45,43 +45,22 @@ pub struct Follower {
     places: Places,
     inbox: Inbox,
     processes: BTreeMap<ProcessKey, Followed>,
-    streams: BTreeMap<ProcessKey, Sampled>,
+    streams: Streams,
     nodes: BTreeMap<ProcessKey, NodeEntry>,
     next_slice: u64,
     /// The time of the latest frame that has been read.
     reached: Option<NodeTime>,
     /// The next slice, until it has been written. A disk may be full for a while.
     unwritten: Option<(Contents, Vec<Vec<Block>>)>,
-}
-
-struct Followed {
-    process: Process,
-    uses: Uses,
-    /// `None` once its last head has been written.
-    reading: Option<Box<Reading>>,
-}
-
-/// A process whose records are being read.
-struct Reading {
-    replay: Replay,
-    builder: Builder,
-    samples: SampleReader,
-    readings: Vec<RankReading<NodeTime>>,
-    /// How many of its skips are in slices.
-    skips_cut: usize,
-}
-
-/// A process that the agent samples. It may turn out to belong to another rank than it first seemed to.
-struct Sampled {
-    origin: Origin,
-    names: Vec<Names>,
+    /// The CPU time so far that went on beside that of the busiest core.
+    pub spared: Duration,
 }
 
 impl Follower {
     /// `host` is as in the journals' names.
     pub fn new(run_dir: &Path, host: &str, places: Places) -> Result<Follower> {
         [&places.slices, &places.heads, &places.nodes].into_iter().try_for_each(fs::create_dir_all)?;
-        let ((processes, streams, nodes, next_slice, reached, unwritten), inbox) =
+        let ((processes, streams, nodes, next_slice, reached, unwritten, spared), inbox) =
             (Default::default(), Inbox::new(run_dir, host));
         Ok(Follower {
             run_dir: run_dir.into(),
@@ -93,6 +72,7 @@ impl Follower {
             next_slice,
             reached,
             unwritten,
+            spared,
         })
     }
 
@@ -111,27 +91,37 @@ impl Follower {
             .unwrap_or(1)
     }
 
-    /// Makes a slice of the oldest frames, with about `most_bytes` of any process's. Returns whether more are
-    /// waiting. With `is_last`, the journals will not grow. The slice says `may_replace_journals` only if none are.
-    pub fn slice(&mut self, most_bytes: u64, is_last: bool, may_replace_journals: bool) -> Result<bool> {
+    /// Makes a slice of the oldest frames, with at most about so many bytes of any process's and so many nanoseconds.
+    /// Returns whether more are waiting. With `is_last`, the journals will not grow. The slice says
+    /// `may_replace_journals` only if none are.
+    pub fn slice(&mut self, most: (u64, u64), is_last: bool, may_replace_journals: bool) -> Result<bool> {
         self.write()?;
-        let (taken, has_more) = self.inbox.take(most_bytes, is_last);
+        let (taken, has_more) = self.inbox.take(most, is_last);
         let times = || taken.values().flat_map(Frames::entries).map(|it| NodeTime::from_ns(it.frame.time_ns));
         let from = self.reached.or(times().min());
         self.reached = self.reached.max(times().max());
-        taken.iter().try_for_each(|(&writer, frames)| self.read(writer, frames))?;
-        self.read_samples(&taken)?;
+        taken.iter().try_for_each(|(&writer, frames)| self.meet(writer, frames))?;
+        cores::spread(self.processes.iter_mut().collect(), &mut self.spared, |(&key, followed)| {
+            followed.read(|content| taken.get(&(content, key)))
+        })?;
 
-        let (mut parts, mut blocks) = (Vec::new(), Vec::new());
-        for (&key, Followed { process, reading, .. }) in &mut self.processes {
-            let Some(Reading { replay, builder, skips_cut, .. }) = reading.as_deref_mut() else { continue };
-            let until = NodeTime::from_ns(replay.last.map_or(process.start_ns, |frame| frame.time_ns));
-            let settled = builder.settle(replay, NodeTime(until.0 - LAG_NS))?;
-            let skips = &builder.info.skips;
-            let (own, tally) = builder.writer.cut(&skips[std::mem::replace(skips_cut, skips.len())..])?;
-            parts.push(Part { process: rank::process_name(&process.host, key), until, settled, tally });
-            blocks.push(own);
+        let of_samples = taken.iter().filter(|((content, _), _)| *content == Content::Samples).collect();
+        let read = |(&(_, key), frames): (&Writer, _)| Ok((key, Vec::from_iter(samples::batches(frames))));
+        let batches = BTreeMap::from_iter(cores::spread(of_samples, &mut self.spared, read)?);
+        let cuts = self.for_each_process(|Followed { process, reading, .. }, key, rank, sampled| {
+            let Some(reading) = reading else { return Ok(None) };
+            if let Some((rank, _)) = rank {
+                reading.add_samples(rank, &batches, sampled)?;
+            }
+            reading.cut(rank::process_name(&process.host, key)).map(Some)
+        })?;
+        for (stream, batches) in batches {
+            let names = batches.into_iter().map(|(_, batch)| (batch.codes, batch.stacks));
+            let names = names.filter(|(codes, stacks)| codes.items.len() + stacks.items.len() > 0);
+            self.streams.entry(stream).and_modify(|sampled| sampled.names.extend(names));
         }
+
+        let (parts, blocks) = cuts.into_iter().flatten().unzip();
         let wall = WallAnchor::from_ns(rankscope_spool::clock::raw_and_wall_ns());
         let wall_ns = [from, self.reached].map(|time| wall.wall_ns_at(time.unwrap_or(wall.raw)));
         let contents = Contents { wall_ns, may_replace_journals: may_replace_journals && !has_more, parts };
@@ -146,69 +136,18 @@ impl Follower {
         Ok(())
     }
 
-    fn read(&mut self, (content, key): Writer, frames: &Frames) -> Result<()> {
-        if content == Content::Records
-            && !self.processes.contains_key(&key)
-            && let Some(process) = frames.process()
-        {
-            let builder = Builder::new(RankWriter::in_memory()?, key, &process);
-            let (replay, samples, readings, uses) = Default::default();
-            let reading = Some(Box::new(Reading { replay, builder, samples, readings, skips_cut: 0 }));
-            self.processes.insert(key, Followed { process, uses, reading });
-        }
-        let followed =
-            self.processes.get_mut(&key).and_then(|it| Some((it.reading.as_deref_mut()?, &mut it.uses)));
-        match (content, followed) {
-            (Content::Node, _) => add_to_node(self.nodes.entry(key).or_default(), frames),
-            (Content::Samples, _) => {
-                self.streams
-                    .entry(key)
-                    .or_insert_with(|| Sampled { origin: Origin::of(frames), names: Vec::new() });
+    /// Makes room for whoever wrote some frames.
+    fn meet(&mut self, (content, key): Writer, frames: &Frames) -> Result<()> {
+        match content {
+            Content::Node => add_to_node(self.nodes.entry(key).or_default(), frames),
+            Content::Samples if !self.streams.contains_key(&key) => {
+                self.streams.insert(key, Sampled { origin: Origin::of(frames), names: Vec::new() });
             }
-            (_, None) => {}
-            (Content::Death, Some((reading, _))) => reading.builder.info.death = rank::death(frames),
-            (Content::Readings, Some((reading, _))) => {
-                reading.readings.extend(readings::read(frames));
-                thin(&mut reading.readings, |it| (0, it.time));
+            Content::Records if !self.processes.contains_key(&key) => {
+                let followed = frames.process().map(|process| Followed::new(key, process)).transpose()?;
+                self.processes.extend(followed.map(|followed| (key, followed)));
             }
-            (Content::Records | Content::LastRecords, Some((Reading { replay, builder, .. }, uses))) => {
-                for frame in frames.payloads() {
-                    replay.add(frame, |ring, item, frame| {
-                        if let Item::Record(record) = item {
-                            uses.add(record);
-                        }
-                        builder.add(ring, item, frame)
-                    })?;
-                }
-                replay.shrink();
-            }
-        }
-        Ok(())
-    }
-
-    fn read_samples(&mut self, taken: &BTreeMap<Writer, Frames>) -> Result<()> {
-        let of_samples = taken.iter().filter(|((content, _), _)| *content == Content::Samples);
-        let batches: BTreeMap<_, Vec<_>> =
-            of_samples.map(|(&(_, key), frames)| (key, samples::batches(frames).collect())).collect();
-        self.for_each_process(|followed, _, rank, sampled| {
-            let (Some(Reading { builder, samples, .. }), Some((rank, _))) =
-                (followed.reading.as_deref_mut(), rank)
-            else {
-                return Ok(());
-            };
-            for stream in rank.streams.iter().map(|stream| stream.key) {
-                for batch in batches.get(&stream).into_iter().flatten() {
-                    let since = NodeTime::from_ns(batch.1.since_ns);
-                    samples.adopt(&mut builder.writer, stream, since, &sampled[&stream].names);
-                    samples.add(&mut builder.writer, (rank, stream), batch)?;
-                }
-            }
-            Ok(())
-        })?;
-        for (stream, batches) in batches {
-            let names = batches.into_iter().map(|(_, batch)| (batch.codes, batch.stacks));
-            let names = names.filter(|(codes, stacks)| codes.items.len() + stacks.items.len() > 0);
-            self.streams.entry(stream).and_modify(|sampled| sampled.names.extend(names));
+            _ => {}
         }
         Ok(())
     }
@@ -258,15 +197,11 @@ impl Follower {
     }
 
     /// Visits each process with its key and, if it is a rank, its streams and what the report should say of it.
-    fn for_each_process(
+    fn for_each_process<R: Send>(
         &mut self,
-        mut visit: impl FnMut(
-            &mut Followed,
-            ProcessKey,
-            Option<(&RankSamples, Vec<String>)>,
-            &BTreeMap<ProcessKey, Sampled>,
-        ) -> Result<()>,
-    ) -> Result<()> {
+        visit: impl Fn(&mut Followed, ProcessKey, Option<(&RankSamples, Vec<String>)>, &Streams) -> Result<R>
+        + Sync,
+    ) -> Result<Vec<R>> {
         let frames = |content, key| &self.inbox.unread[&(content, key)];
         let stream = |(&key, it): (_, &Sampled)| Stream {
             key,
@@ -283,11 +218,14 @@ impl Follower {
         let ranks = Vec::from_iter(members.iter().filter(|member| family.is_rank(&member.key)));
         let assigned = samples::assign(&streams, &ranks, true);
         let mut ranks = ranks.iter().zip(&assigned).peekable();
-        for (&key, followed) in &mut self.processes {
-            let rank = ranks.next_if(|(rank, _)| rank.own_key == key);
-            visit(followed, key, rank.map(|(rank, own)| (own, family.warnings(rank))), &self.streams)?;
-        }
-        Ok(())
+        let with_rank = |(&key, followed)| (key, followed, ranks.next_if(|(rank, _)| rank.own_key == key));
+        cores::spread(
+            self.processes.iter_mut().map(with_rank).collect(),
+            &mut self.spared,
+            |(key, followed, rank)| {
+                visit(followed, key, rank.map(|(rank, own)| (own, family.warnings(rank))), &self.streams)
+            },
+        )
     }
 }
 

@@ -14,14 +14,14 @@ use rankscope_ingest::journal::rank_file_name;
 use rankscope_ingest::{nodes_folder, ranks_folder};
 use rankscope_spool::journal;
 use rankscope_spool::settings::file_name_part;
-use rankscope_trace::slices::Joiner;
+use rankscope_trace::slices::{self, Joiner};
 use rankscope_trace::timeline::Job;
 use rankscope_trace::{Ending, ProcessInfo, RankFile, RunTime, merge};
 use serde::{Deserialize, Serialize};
 
 use self::window::Window;
 use super::alarm::Alarms;
-use super::limits::{LONGEST_WINDOW_NS, Limits};
+use super::limits::{LONGEST_WINDOW_NS, Limits, MOST_BEHIND_NS, MOST_PERIODS_BEHIND};
 use super::shelf::{Joiners, Shelf};
 use super::{Folder, JUDGE, OVER_BUDGET, THINNED};
 use crate::config::{GpuDetail, Profile};
@@ -95,7 +95,8 @@ impl Judge {
     /// One that goes on where that has got to, and changes nothing of it.
     pub fn resume(dir: &RunDir, profile: &Profile, job: Job) -> Judge {
         let (folder, limits) = (Folder::of(dir), Limits::new(profile.size_budget_bytes, 1));
-        let state = run_dir::read_json(&folder.0.join(JUDGE)).unwrap_or_default();
+        let state =
+            fs::read(folder.0.join(JUDGE)).ok().and_then(|it| slices::unpack(&it).ok()).unwrap_or_default();
         let (dir, profile) = (dir.clone(), profile.clone());
         Judge { dir, folder, profile, job, limits, state, finished: BTreeMap::new(), alarms: None }
     }
@@ -116,6 +117,11 @@ impl Judge {
         self.state.shelf.hosts.values().any(|host| host.read < host.next)
     }
 
+    /// Whether the latest window of any step has a large finding that the next may make sure of.
+    pub fn has_a_suspicion(&self) -> bool {
+        self.state.steps.values().any(|step| !step.is_finished && step.ledger.has_a_suspicion())
+    }
+
     /// Whether every host's slices are up to date, and its agent will leave its journals to the merge.
     pub fn can_do_without_journals(&mut self) -> bool {
         let converted = run_dir::names(&nodes_folder(self.dir.path()));
@@ -131,17 +137,14 @@ impl Judge {
     }
 
     /// Judges what it can of a running job, and gives up what there is no room for.
-    pub fn look(&mut self) -> Result<()> {
-        let judged = self.judge_once(false);
-        let is_overrun = self.state.shelf.is_overrun(self.limits);
-        let spent = self.thin(is_overrun, false)?;
-        if is_overrun {
-            self.state
-                .shelf
-                .hosts
-                .values_mut()
-                .for_each(|host| host.read = host.read.max(host.next.saturating_sub(1)));
+    pub fn look(&mut self, is_short_of_cpu: bool) -> Result<()> {
+        let is_hurried = is_short_of_cpu && !self.folder.has(OVER_BUDGET);
+        let most_ns = if is_hurried { MOST_PERIODS_BEHIND * self.limits.period_ns() } else { MOST_BEHIND_NS };
+        if self.state.shelf.is_overrun(self.limits, most_ns) {
+            self.state.shelf.pass(&self.folder, false, |_| u64::MAX)?;
         }
+        let judged = self.judge_once(false);
+        let spent = self.thin(false)?;
         self.save()?;
         spent.iter().for_each(|path| drop(fs::remove_file(path)));
         if self.folder.has(OVER_BUDGET) && !self.folder.has(THINNED) && self.can_do_without_journals() {
@@ -154,7 +157,7 @@ impl Judge {
     /// Within the budget, the journals have all that the merge needs.
     pub fn save(&self) -> Result<()> {
         if self.folder.has(OVER_BUDGET) {
-            run_dir::write_json(&self.folder.0.join(JUDGE), &self.state)
+            run_dir::replace(&self.folder.0.join(JUDGE), &slices::pack(&self.state)?)
         } else {
             Ok(())
         }
@@ -171,7 +174,7 @@ impl Judge {
                 .iter()
                 .all(|(name, &end)| end == self.state.shelf.hosts[name].next);
             self.judge_once(is_last)?;
-            self.thin(is_last, is_last)?;
+            self.thin(is_last)?;
             !is_last
         } {}
 
@@ -314,11 +317,11 @@ impl Judge {
         published
     }
 
-    /// Passes the slices that no window needs, or with `passes_all` those too. Returns the files that there is no room for.
-    fn thin(&mut self, passes_all: bool, is_last: bool) -> Result<Vec<std::path::PathBuf>> {
+    /// Passes the slices that no window needs, or with `is_last` all. Returns the files that there is no room for.
+    fn thin(&mut self, is_last: bool) -> Result<Vec<std::path::PathBuf>> {
         let State { shelf, steps, needs } = &mut self.state;
         let mut needed: BTreeMap<&str, u64> = BTreeMap::new();
-        for (process, &number) in needs.iter().filter(|_| !passes_all) {
+        for (process, &number) in needs.iter().filter(|_| !is_last) {
             let host = process.rsplitn(4, '.').last().context("a head has no name")?;
             needed.entry(host).and_modify(|first| *first = number.min(*first)).or_insert(number);
         }
@@ -354,9 +357,9 @@ impl Step {
             return Ok(Some((Judged::next(&self.ledger, &mut window.timeline, None)?, None)));
         };
         let from = self.ledger.resumes_at(&window.timeline);
-        let is_overdue = latest - from >= LONGEST_WINDOW_NS.max(2 * limits.period().as_nanos() as i64);
+        let is_overdue = latest - from >= LONGEST_WINDOW_NS.max(2 * limits.period_ns());
         let end = match () {
-            () if settled - from >= self.least_ns.max(limits.period().as_nanos() as i64 / 2) => settled,
+            () if settled - from >= self.least_ns.max(limits.period_ns() / 2) => settled,
             () if is_full && 2 * (settled - from) >= latest - from => settled,
             // A long wait is judged once it is over, when its cause is known.
             () if (is_full || is_overdue) && !is_hung => latest,

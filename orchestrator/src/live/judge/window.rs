@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use rankscope_spool::settings::file_name_part;
 use rankscope_trace::merge::{Inputs, merge};
-use rankscope_trace::slices::Joiner;
+use rankscope_trace::slices::{Joiner, LAG_NS};
 use rankscope_trace::timeline::Job;
 use rankscope_trace::{Ending, RankFile, RunTime, Timeline};
 use tempfile::TempDir;
@@ -17,8 +17,6 @@ use crate::run_dir;
 
 /// The next window's timeline has the events that end from this long before it, since what a call waits for may be earlier.
 const LEAD_IN_NS: i64 = 250_000_000;
-/// A window that cannot wait for the ranks' calls to return ends this long before their data.
-const LAG_NS: i64 = 750_000_000;
 
 pub struct Window {
     pub timeline: Timeline,
