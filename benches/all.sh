@@ -1,5 +1,5 @@
 #!/bin/bash
-# all.sh RANKSCOPE: runs every benchmark, in two hours, and exits with 1 if any missed a target.
+# all.sh RANKSCOPE: runs every benchmark, in three hours, and exits with 1 if any missed a target.
 # Those on the test cluster need root, and those of the import need HTA_TRACE: see docs/import.md.
 set -uo pipefail
 rankscope=$(realpath "$1")
@@ -18,6 +18,8 @@ for case in lammps sampling control pair hpcc; do bench ./slowdown.py "$case" "$
 for case in start sustained; do bench ./costs.py "$case" "$rankscope"; done
 for case in wait memory; do bench ./gpu.py "$case" "$rankscope"; done
 bench ./pytorch.py "$rankscope"
+bench ./live.py budget "$rankscope"
+bench ./windows.py "$rankscope"
 bench ./scale.py "$rankscope" --keep "$work/halo"
 RUN=$work/halo bench ./viewer.sh "$rankscope"
 bench cargo test --release --locked --quiet -p rankscope-trace --lib among_4096_nodes -- --nocapture
@@ -28,6 +30,7 @@ else
 fi
 if ((EUID == 0)); then
     bench ./on_cluster.sh costs.py short "$rankscope"
+    for case in alarm healthy; do bench ./on_cluster.sh live.py "$case" "$rankscope"; done
     bench ./on_cluster.sh root_cause.py "$rankscope"
     bench ./on_cluster.sh pytorch.py "$rankscope" --slurm
 else

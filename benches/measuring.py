@@ -61,7 +61,7 @@ def whole_report(run: Path) -> dict[str, Any]:
     """The run's report.json. A run that lost events or ranks would be cheap, so it ends the benchmark."""
     report = json.loads((run / "report.json").read_text())
     trust = report["trust"]
-    is_cut = any("size budget" in warning for warning in trust["warnings"])
+    is_cut = "windows" in report or any("size budget" in warning for warning in trust["warnings"])
     if is_cut or trust["events_lost"] != 0 or trust["ranks_captured"] != trust["ranks_expected"]:
         sys.exit(f"the profile is not whole: {trust}")
     return report

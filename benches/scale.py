@@ -67,7 +67,7 @@ def main() -> None:
     lines = wide.cost.output.splitlines()
     width = max(map(len, lines))
     sys.exit(not all([
-        judge("Merge and analysis", f"{floors:.1f} times the bare decode", "at most 20", floors <= 20),
+        judge("Merge and analysis", f"{floors:.1f} times the bare decode", "at most 12", floors <= 12),
         judge("Their memory", f"{full.cost.mib:.0f} MiB", "under 1 GiB", full.cost.mib < 1024),
         judge("Ten times the events", f"{by_events:.1f} times the time", "at most 12", by_events <= 12),
         judge("Ten times the events", f"{memory:.2f} times the memory", "at most 2", memory <= 2),

@@ -52,7 +52,7 @@ CASES = {
     "python": Case("A Python loop with default settings", 2, 1, [*PYTHON, "loop"]),
     "training": Case("A training step with default settings", 2, 1, [*PYTHON, "training"]),
     "pair": Case("LAMMPS on two ranks with default settings", 1, 2, [*MPIRUN, "2", *LAMMPS]),
-    "hpcc": Case("hpcc with default settings", 3, 2, HPCC),
+    "hpcc": Case("hpcc with default settings", 5, 2, HPCC),
 }
 
 

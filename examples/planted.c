@@ -10,7 +10,10 @@
 #include <string.h>
 #include <time.h>
 
-enum { STEPS = 16, USUAL_MS = 7 };
+#ifndef STEPS
+#define STEPS 16
+#endif
+enum { USUAL_MS = 7 };
 #define WORLD MPI_COMM_WORLD
 
 static int rank, size, step, is_master;

@@ -13,7 +13,7 @@ case ${1:-} in
     demo) ;;
     test)
         packages+=(slurm-wlm munge iproute2 procps nftables gfortran lammps linux-perf hpcc zstd unzip shellcheck)
-        packages+=(git man-db patchelf libomp5)
+        packages+=(git man-db patchelf libomp5 gdb)
         command -v firefox firefox-esr >/dev/null || packages+=(firefox-esr)
         # It would remove a Lmod that is installed.
         [[ -e /usr/share/lmod ]] || packages+=(environment-modules)

@@ -20,12 +20,12 @@ pub fn long_duration(ns: i64) -> String {
     unit.map_or_else(|| duration(ns), |(size, unit)| format!("{:.0} {unit}", ns as f64 / size))
 }
 
-/// A time since the start of a run: `8.25 s`, `12m05s` or `3h20m05s`.
+/// A time since the start of a run: `8.2 s`, `12m05s` or `3h20m05s`.
 pub fn moment(ns: i64) -> String {
     match ns / 1_000_000_000 {
         seconds @ 3600.. => format!("{}h{:02}m{:02}s", seconds / 3600, seconds / 60 % 60, seconds % 60),
         seconds @ 120.. => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        _ => duration(ns),
+        _ => format!("{:.1} s", ns as f64 / 1e9),
     }
 }
 

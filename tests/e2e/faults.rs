@@ -297,10 +297,10 @@ fn an_interrupted_merge_leaves_the_last_good_timeline() {
 }
 
 #[test]
-fn past_the_size_budget_only_totals_go_on() {
+fn past_the_size_budget_only_totals_go_on_where_nothing_judges_the_job() {
     require!(Cluster);
     let lab = lab();
-    lab.write("job.yaml", "command: ./steady 300 5000 10000\nranks: 2\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 2M}\n");
+    lab.write("job.yaml", "command: ./steady 300 5000 10000\nranks: 2\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 2M, live: false}\n");
     lab.ok("rankscope run job.yaml -o run");
     let run = lab.run("run");
     assert!(run.warnings().starts_with("the size budget was spent"));

@@ -216,7 +216,7 @@ fn sources_can_be_switched_off_and_are_totalled_past_the_size_budget() {
     assert_eq!(profile("only-nccl", "gpu: false, nvtx: false", "").rows(kinds), ["nccl"]);
 
     // Whatever was not kept as an event is in the totals. NCCL adds a range to each of its calls.
-    let run = profile("budget", "size_budget: 1", "sleep 600ms");
+    let run = profile("budget", "size_budget: 1, live: false", "sleep 600ms");
     let count = |kind: &str| {
         let late = format!(
             "SELECT sum(value ->> 'count') FROM ranks, json_each(late_totals) WHERE value ->> 'kind' = '{kind}'"

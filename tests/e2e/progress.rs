@@ -103,7 +103,7 @@ fn a_job_that_is_killed_with_its_agent_ends_then_and_not_at_the_report() {
 fn the_time_past_the_size_budget_is_not_recorded_and_not_judged() {
     let lab = Lab::local();
     lab.compile("tests/programs/steady.c");
-    lab.ok("rankscope run -o run --size-budget 60K -- mpirun -n 2 ./steady 200 200 10000");
+    lab.ok("rankscope run -o run --size-budget 60K --no-live -- mpirun -n 2 ./steady 200 200 10000");
     let run = lab.run("run");
     let [unrecorded_ns, shutdown_ns] =
         ["not_recorded_ns", "shutdown_ns"].map(|key| run.report[key].as_i64().unwrap());

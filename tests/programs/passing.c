@@ -3,7 +3,7 @@
  * Work is sleep unless `spin` is given. Each step's exchanges have a new tag, and one more has its receive posted a step ahead.
  *
  * A FROM of -1 has the fault last for as long as the file `fault` exists, and the file `stop` always ends the job.
- * Rank 0 prints when the fault began on the wall clock. The late rank prints the seconds that it added. */
+ * Rank 0 prints when the fault began on the wall clock. The late rank prints the seconds that it added, and the steps. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +23,7 @@ __attribute__((noinline)) void usual_work(void) { take(STEP_US); }
 __attribute__((noinline)) void extra_work(void) { take(STEP_US / 2); }
 
 int main(int argc, char **argv) {
-    int rank, size, in, out = 0, was_late = 0, flags[2] = {0, 0}, tag = 0;
+    int rank, size, in, out = 0, was_late = 0, flags[2] = {0, 0}, tag = 0, steps = 0;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
     spins = argc > 6;
     MPI_Request ahead;
     MPI_Irecv(&in, 1, MPI_INT, before, TAGS, MPI_COMM_WORLD, &ahead);
-    while (!flags[1]) {
+    for (; !flags[1]; steps++) {
         usual_work();
         if (flags[0] && rank == late) {
             added -= MPI_Wtime();
@@ -57,6 +57,6 @@ int main(int argc, char **argv) {
     }
     MPI_Send(&out, 1, MPI_INT, next, TAGS, MPI_COMM_WORLD);
     MPI_Wait(&ahead, MPI_STATUS_IGNORE);
-    if (rank == late) printf("added %f\n", added);
+    if (rank == late) printf("added %f\nsteps %d\n", added, steps);
     return MPI_Finalize();
 }

@@ -7,7 +7,7 @@ use crate::words::{moment, percent};
 /// More stretches than this are counted and not listed.
 const MOST_LISTED: usize = 4;
 
-/// `from 4 s to 12 s and from 20 s to 28 s`.
+/// `from 4.0 s to 12.0 s and from 20.0 s to 28.0 s`.
 fn stretches(spans: &[[i64; 2]]) -> String {
     let spell = |&[from, to]: &[i64; 2]| format!("from {} to {}", moment(from.max(0)), moment(to));
     match spans {
@@ -49,13 +49,13 @@ pub fn skipped(report: &Report) -> Option<String> {
 pub fn kept(report: &Report) -> Option<String> {
     let windows = report.windows.as_ref()?;
     let kept = if windows.kept.is_empty() {
-        "none of its events".into()
+        "only scraps of its events".into()
     } else {
-        format!("its events {}", stretches(&windows.kept))
+        format!("all its events {}", stretches(&windows.kept))
     };
     Some(format!(
         "The job outgrew its size budget, and was judged as it ran. The timeline has {kept}. The tables of calls, kernels, \
-         functions and iterations are of those alone."
+         functions and iterations are of what it has."
     ))
 }
 

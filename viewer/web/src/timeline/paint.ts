@@ -51,7 +51,8 @@ function paintGaps(
 ): void {
   for (const [start, end, cause, isOfGpu] of row.rank.gaps) {
     // Samples go on while events are lost.
-    if (row.type === "lanes" && row.lanes[0]?.stack && cause !== "size_budget" && cause !== "thinned") continue;
+    if (row.type === "lanes" && row.lanes[0]?.stack && cause !== "size_budget" && cause !== "thinned")
+      continue;
     const isSpared = row.type === "lanes" && !row.lanes.some((it) => it.isOnGpu || it.kind === "cuda_api");
     const isInView = end >= scene.view.from && start <= scene.view.to;
     if (!isInView || (isOfGpu && (isSpared || (row.type === "rank" && row.gpu.length === 0)))) continue;
