@@ -37,20 +37,18 @@ fn a_fault_at_the_end_is_named_and_every_call_is_counted() {
     require!(Cluster);
     let lab = Lab::on_cluster();
     lab.compile("tests/programs/passing.c");
-    let job = "command: ./passing 12 2 8 99 100\nslurm: {nodes: 2}\nranks: 3\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 1M}";
+    let job = "command: ./passing 12 2 8 99 150\nslurm: {nodes: 2}\nranks: 3\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 1500K}";
     lab.write("job.yaml", job);
     let output = lab.ok("rankscope run job.yaml -o run");
     let steps: i64 = output.lines().find_map(|line| line.strip_prefix("steps ")).unwrap().parse().unwrap();
     let run = lab.run("run");
     assert_thinned(&run, 3);
-    assert_eq!(["MPI_Allreduce", "MPI_Sendrecv_replace"].map(|it| count(&run, it)), [3 * steps, 300 * steps]);
+    assert_eq!(["MPI_Allreduce", "MPI_Sendrecv_replace"].map(|it| count(&run, it)), [3 * steps, 450 * steps]);
     let findings = run.report["findings"].as_array().unwrap();
     assert!(
         findings.iter().any(|it| it["ranks"] == json!([2]) && it["where"] == "extra_work"),
         "{findings:?}"
     );
-    let bytes: u64 = lab.ok("du -sb run | cut -f1").trim().parse().unwrap();
-    assert!(bytes <= 1 << 20, "{bytes}");
 
     // What the windows came to is a part of the run, wherever its timeline is.
     lab.ok("mv run/timeline.db alone.db; rm run/report.json; rankscope merge run");
@@ -84,6 +82,8 @@ fn nccl_and_graphs_keep_their_partners_and_each_launch_has_its_own_windows() {
         let saving_ns = report["findings"][0]["saving_ns"].as_f64().unwrap();
         assert!((0.8..1.1).contains(&(saving_ns / 1.9e9)), "{saving_ns}");
     }
+    let bytes: u64 = lab.ok("du -sb run | cut -f1").trim().parse().unwrap();
+    assert!(bytes <= 800 << 10, "{bytes}");
     // The last to come takes 1 ms, and would take a step more or less with the wrong partner.
     let right =
         "SELECT count(*) > 0, sum(last_leave_ns - last_enter_ns NOT BETWEEN 0 AND 20e6) FROM collectives";

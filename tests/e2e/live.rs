@@ -44,7 +44,10 @@ fn a_fault_that_comes_and_goes_is_named_with_its_times_and_raises_one_alarm() {
 
     lab.ok("touch fault");
     let alarm = lab.await_file("alarms");
-    assert!(alarm.starts_with("straggler 2 n3 it's $(touch stolen) `touch stolen`: Rank 2 "), "{alarm}");
+    assert!(
+        alarm.starts_with("straggler 2 n3 it's $(touch stolen) `touch stolen`: straggler, rank 2 on n3"),
+        "{alarm}"
+    );
     assert!(lab.read("text").contains("extra_work") && lab.read("where") == "n1\n");
     assert_eq!(serde_json::from_str::<Value>(&lab.read("finding.json")).unwrap()["where"], "extra_work");
     let metrics = lab.ok("rankscope status run --prometheus");

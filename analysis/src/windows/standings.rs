@@ -65,21 +65,24 @@ fn is_of_late_ranks(finding: &Finding) -> bool {
     finding.excess_ns().is_some() || finding.kind == FindingKind::SlowNode
 }
 
-/// The iterations of a window that hold nearly all the lateness of a finding's ranks.
+/// The iterations of a window that hold most of the lateness of a finding's ranks. Each one that is added must be
+/// worth a quarter of the mean, so that a hiccup long after a fault does not prolong it.
 fn extent(report: &Report, finding: &Finding) -> Option<[i64; 2]> {
     let each = &report.iterations.as_ref().filter(|_| is_of_late_ranks(finding))?.each;
     let late_ns =
         |it: &Iteration| it.late_rank.filter(|it| finding.ranks.contains(it)).and(it.late_ns).unwrap_or(0);
     let all_ns = Some(each.iter().map(late_ns).sum::<i64>()).filter(|&ns| 2 * ns >= finding.saving_ns)?;
-    let first_beyond = |iterations: &mut dyn Iterator<Item = &Iteration>| {
-        let mut sum_ns = 0;
-        let is_beyond = |it: &&Iteration| {
-            sum_ns += late_ns(it);
-            sum_ns > all_ns / 100
-        };
-        iterations.filter(is_beyond).map(|it| [it.start_ns, it.start_ns + it.duration_ns]).next()
-    };
-    Some([first_beyond(&mut each.iter())?[0], first_beyond(&mut each.iter().rev())?[1]])
+    let (mut best, mut first, mut worth_ns) = ((0, 0..0), 0, 0);
+    for (at, iteration) in each.iter().enumerate() {
+        worth_ns += late_ns(iteration) - all_ns / (4 * each.len() as i64);
+        if worth_ns <= 0 {
+            (first, worth_ns) = (at + 1, 0);
+        } else if worth_ns > best.0 {
+            best = (worth_ns, first..at + 1);
+        }
+    }
+    let held = Some(&each[best.1]).filter(|it| 4 * it.iter().map(late_ns).sum::<i64>() >= 3 * all_ns)?;
+    Some([held.first()?.start_ns, held.last().map(|it| it.start_ns + it.duration_ns)?])
 }
 
 /// The share of a whole run from which an analysis of it at once has such a finding.

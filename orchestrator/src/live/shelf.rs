@@ -183,8 +183,10 @@ impl Shelf {
             let first = kept().next().filter(|it| it.number == 0).map(|it| it.wall_ns[0]);
             let last = host.waiting.last().map(|it| it.stored).or(kept().next_back()).map(|it| it.wall_ns[1]);
             for stored @ Stored { wall_ns: [from, to], .. } in kept() {
-                let distances =
-                    moments.iter().chain(&first).chain(&last).map(|&ns| (from - ns).max(ns - to).max(0));
+                // Where there is room for only a few, they go by this order.
+                let (worst, others) = moments.split_at(moments.len().min(1));
+                let anchors = last.iter().chain(worst).chain(&first).chain(others);
+                let distances = anchors.map(|&ns| (from - ns).max(ns - to).max(0)).zip(0..);
                 all.push((distances.min(), std::cmp::Reverse(from), name.clone(), stored));
             }
         }

@@ -6,7 +6,7 @@ use rankscope_trace::NodeTime;
 
 /// All readings of the last so many nanoseconds are kept.
 const RECENT_NS: i64 = 20_000_000_000;
-/// And about so many of each series from before.
+/// And up to so many of each series from before.
 const OLDER: i64 = 128;
 
 /// `place` gives a reading's series and its time. Each series is in order.
@@ -14,11 +14,13 @@ pub fn thin<T>(readings: &mut Vec<T>, place: impl Fn(&T) -> (u32, NodeTime)) {
     let Some(((_, first), (_, last))) = readings.first().map(&place).zip(readings.last().map(&place)) else {
         return;
     };
-    let mut kept: BTreeMap<u32, NodeTime> = BTreeMap::new();
+    // Each part keeps its first. As the run grows, two parts become one.
+    let part_ns = (((last - first) / OLDER).max(1) as u64).next_power_of_two() as i64;
+    let mut parts: BTreeMap<u32, i64> = BTreeMap::new();
     readings.retain(|reading| {
         let (series, time) = place(reading);
-        let is_due = kept.get(&series).is_none_or(|&before| time - before >= (last - first) / OLDER);
-        kept.extend(is_due.then_some((series, time)));
+        let part = (time - first) / part_ns;
+        let is_due = parts.insert(series, part) != Some(part);
         is_due || last - time < RECENT_NS
     });
 }
