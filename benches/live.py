@@ -78,7 +78,7 @@ def healthy(rankscope: Path, work: Path) -> bool:
 
 def size(folder: Path) -> int:
     """A file may go while it is counted, of which `du` complains."""
-    return int((subprocess.run(["du", "-sb", folder], capture_output=True, check=False).stdout.split() or [0])[0])
+    return int((subprocess.run(["du", "-sb", folder], capture_output=True, check=False).stdout.split() or [b"0"])[0])
 
 
 def budget(rankscope: Path, work: Path) -> bool:

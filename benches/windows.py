@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from measuring import REPOSITORY, judge, measure
+from measuring import REPOSITORY, judge, measure, whole_report
 from root_cause import PATTERNS
 
 Report = dict[str, Any]
@@ -37,12 +37,13 @@ def both_ways(rankscope: Path, folder: Path, command: list[str]) -> tuple[Report
         for journal in run.glob("journals/*.journal"):
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 os.link(journal, whole / "journals" / journal.name)
-        time.sleep(0.05)
+        time.sleep(0.005)
     if job.returncode != 0:
         sys.exit(f"{shlex.join(command)} failed:\n{(folder / 'output').read_text()[-3000:]}")
     shutil.copy(run / "run.json", whole)
     measure(rankscope, "merge", whole)
-    return json.loads((run / "report.json").read_text()), json.loads((whole / "report.json").read_text())
+    # This fails if a journal went before it was seen.
+    return json.loads((run / "report.json").read_text()), whole_report(whole)
 
 
 def agree(name: str, summed: Report, whole: Report) -> bool:

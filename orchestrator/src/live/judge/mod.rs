@@ -305,7 +305,10 @@ impl Judge {
         // First, so that a command which asks for the status finds the finding there.
         let published = match &step.last {
             _ if !is_latest => Ok(()),
-            None => Ok(self.folder.withdraw_bulletin()),
+            None => {
+                self.folder.withdraw_bulletin();
+                Ok(())
+            }
             Some(last) => {
                 let status = step.ledger.status(last, &present.unwrap_or_default(), began_ns);
                 bulletin::publish(&self.folder, status, (steps, number), &window.timeline, stacks)
