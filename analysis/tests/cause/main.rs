@@ -20,6 +20,7 @@ mod stretch;
 mod threads;
 mod tree;
 mod waits;
+mod windows;
 
 use rankscope_analysis::{
     AccountKind, CallSite, Delay, Evidence, FindingKind, Location, Name, Report, analyse,
