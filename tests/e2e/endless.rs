@@ -44,6 +44,7 @@ fn a_fault_at_the_end_is_named_and_every_call_is_counted() {
     let run = lab.run("run");
     assert_thinned(&run, 3);
     assert_eq!(["MPI_Allreduce", "MPI_Sendrecv_replace"].map(|it| count(&run, it)), [3 * steps, 450 * steps]);
+    assert_eq!(lab.ok("ls run/journals; ls run | grep windows; true"), "");
     let findings = run.report["findings"].as_array().unwrap();
     assert!(
         findings.iter().any(|it| it["ranks"] == json!([2]) && it["where"] == "extra_work"),
@@ -119,6 +120,23 @@ fn a_job_that_is_killed_with_all_that_watches_it_keeps_its_verdict() {
     let run = lab.run("run");
     assert_eq!(first_finding(&run.report), named);
     assert!(run.report["windows"]["count"].as_u64() > Some(1));
+}
+
+#[test]
+fn journals_that_a_killed_follower_has_not_read_are_kept_and_the_report_says_so() {
+    let lab = Lab::local();
+    lab.compile("tests/programs/passing.c");
+    let job = lab.start("rankscope run -o run --size-budget 400K -- mpirun -n 2 ./passing 100 1 0 99 400");
+    eventually("slices in place of the journals", || lab.path("run/windows/thinned").exists().then_some(()));
+    lab.ok(r#"kill -KILL "$(pgrep -f "[f]ollow $PWD/run ")""#);
+    eventually("the agent to notice", || lab.path("run/windows/stopped").exists().then_some(()));
+    lab.ok("touch stop");
+    assert!(job.wait().status.success());
+    for again in ["true", "rankscope merge run"] {
+        lab.ok(again);
+        assert!(lab.run("run").warnings().contains("the last data of 1 node is left out"));
+        assert_ne!(lab.ok("find run/journals -size +0 -name '*.journal'"), "");
+    }
 }
 
 /// `tests/fixtures/thinned_make.sh` says what the run is.

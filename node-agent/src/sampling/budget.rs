@@ -26,13 +26,13 @@ impl Budget {
 
     /// How many times longer the period must be. It doubles with each eighth of the allowance, so the
     /// whole lasts 32 times as long as it would at the full rate. `None` once nothing is left. Where old
-    /// samples can be judged and given up they keep the full rate, and the job is then over its budget.
+    /// samples can be judged and given up it doubles only twice, and the job is then over its budget.
     pub fn slowdown(&self) -> Option<u64> {
         let eighths = self.spent_bytes.get() / (self.allowance_bytes / 8).max(1);
         let Controls { may_lend, is_over_budget, .. } = &*self.controls;
         if may_lend.load(Relaxed) {
             is_over_budget.fetch_or(eighths >= 8, Relaxed);
-            return Some(1);
+            return Some(if is_over_budget.load(Relaxed) { 1 } else { 1 << eighths.min(2) });
         }
         (eighths < 8).then(|| 1 << eighths)
     }
@@ -43,7 +43,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn samples_that_can_be_given_up_later_do_not_thin_out() {
+    fn samples_that_can_be_given_up_later_hardly_thin_out() {
         let controls = Arc::<Controls>::default();
         controls.may_lend.store(true, Relaxed);
         let budget = Budget::new(8000, controls.clone());
@@ -51,7 +51,7 @@ mod tests {
             budget.spend(bytes);
             (budget.slowdown(), controls.is_over_budget.load(Relaxed))
         };
-        assert_eq!([7999, 1].map(after), [(Some(1), false), (Some(1), true)]);
+        assert_eq!([7999, 1].map(after), [(Some(4), false), (Some(1), true)]);
     }
 
     #[test]

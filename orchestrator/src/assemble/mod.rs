@@ -58,7 +58,8 @@ pub fn current(run: &Path) -> Result<Current> {
     if !dir.timeline().exists() || has_news(&dir, &manifest) {
         let life = Life::of(&dir, &manifest);
         // Nothing is left in the run that a job which may go on would make untrue.
-        if life != Life::Ended || !is_writable(&dir) {
+        let may_be_sliced = manifest.stage == Stage::Collecting && live::Folder::of(&dir).is_over_budget();
+        if life != Life::Ended || may_be_sliced || !is_writable(&dir) {
             if !life.seems_running() {
                 check_has_data(&dir, &manifest)?;
             }
@@ -88,9 +89,8 @@ pub fn snapshot(dir: &RunDir) -> Result<Current> {
 fn snapshot_of(dir: &RunDir, manifest: Manifest, life: &Life) -> Result<Current> {
     let (profile, mut job) = (manifest.profile.clone(), job(dir, manifest, life));
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    match live::assemble(dir, &profile, &job, folder.path())? {
-        None => job.warnings.extend(convert_all(dir.path(), folder.path(), Removal::Never, &|_| ())),
-        ledgers => job.ledgers = ledgers,
+    if !live::assemble(dir, &profile, &mut job, folder.path())? {
+        job.warnings.extend(convert_all(dir.path(), folder.path(), Removal::Never, &|_| ()));
     }
     let path = folder.path().join("timeline.db");
     merge(inputs(job, &[dir.path(), folder.path()]), &path, &|_, _| ())?;
@@ -173,15 +173,15 @@ fn write_all(
     let progress = Progress::start("merging");
     let converted = AtomicU64::new(0);
     let advance = |hosts| progress.set(converted.fetch_add(1, Ordering::Relaxed) + 1, hosts);
-    match (live::assemble(dir, &profile, &job, dir.path())?, tasks) {
-        (None, Some(tasks)) => job.warnings.extend(tasks.convert(dir, removal)?),
-        (None, None) => job.warnings.extend(convert_all(dir.path(), dir.path(), removal, &advance)),
-        (ledgers, _) => {
-            job.ledgers = ledgers;
-            (removal != Removal::Never).then(|| live::remove_journals(dir));
-        }
+    if live::assemble(dir, &profile, &mut job, dir.path())? {
+        (removal != Removal::Never).then(|| live::remove_sources(dir));
+    } else {
+        job.warnings.extend(match tasks {
+            Some(tasks) => tasks.convert(dir, removal)?,
+            None => convert_all(dir.path(), dir.path(), removal, &advance),
+        });
+        (removal != Removal::Never).then(|| live::Folder::of(dir).remove());
     }
-    (removal != Removal::Never).then(|| live::Folder::of(dir).remove());
     let mut inputs = inputs(job, &[dir.path()]);
     if stage == Stage::Open && inputs.job.outcome == Outcome::Completed {
         inputs.job.outcome = outcome_of_ranks(&inputs.ranks);

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rankscope_node_agent::{Controls, say};
+use rankscope_spool::clock;
 use rankscope_spool::settings::{file_name_part, host_name};
-use rankscope_spool::{clock, journal};
 use tempfile::TempDir;
 
-use super::{Folder, OVER_BUDGET, THINNED, capture, follow};
+use super::{Folder, OVER_BUDGET, STOPPED, THINNED, capture, follow, journal_lengths};
 use crate::config::{GpuDetail, Profile};
 use crate::launch::signals;
 use crate::run_dir::RunDir;
@@ -52,6 +52,7 @@ impl Companion {
         let folder = Folder::of(&dir);
         // An agent that only saves what an earlier one left has no beginning to follow on from.
         let is_first = !folder.places(&file_name_part(&host_name())).slices.exists();
+        (!is_first).then(|| folder.set(STOPPED));
         let may_follow = profile.live && is_first && !rankscope_spool::limits::has_few_processes();
         controls.may_lend.store(may_follow, Relaxed);
         let follower = if may_follow { Follower::NotYet } else { Follower::Gone };
@@ -89,9 +90,11 @@ impl Companion {
             }
             Follower::Running(child, _) => {
                 if let Ok(Some(status)) = child.try_wait() {
-                    say(&format!("the live analysis has stopped ({status})"));
+                    let more =
+                        if self.folder.has(THINNED) { ", and nothing watches for a hang now" } else { "" };
+                    say(&format!("the live analysis has stopped ({status}){more}"));
                     self.follower = Follower::Gone;
-                    self.folder.withdraw_bulletin();
+                    let _ = self.folder.set(STOPPED);
                 }
             }
             _ => {}
@@ -103,6 +106,7 @@ impl Companion {
             let journal_bytes =
                 self.profile.size_budget_bytes.map_or(1 << 20, |it| (it / 256).clamp(16 << 10, 1 << 20));
             self.controls.journal_bytes.store(if is_thinned { journal_bytes } else { 0 }, Relaxed);
+            may_lend &= !self.folder.has(STOPPED);
             may_lend &=
                 (is_thinned || since.elapsed() < PATIENCE) && self.journal_bytes() < bytes + MOST_DEBT_BYTES;
         }
@@ -117,9 +121,7 @@ impl Companion {
     }
 
     fn journal_bytes(&self) -> u64 {
-        let host = file_name_part(&host_name());
-        let own = journal::list(self.dir.path()).into_iter().filter(|(other, _)| *other == host);
-        own.filter_map(|(_, path)| Some(path.metadata().ok()?.len())).sum()
+        journal_lengths(&self.dir, &file_name_part(&host_name())).into_values().sum()
     }
 
     fn look_for_capture(&mut self) {

@@ -15,7 +15,7 @@ use rankscope_spool::settings::{file_name_part, host_name};
 use super::judge::Judge;
 use super::limits::{Limits, MOST_RANKS};
 use super::pace::Pace;
-use super::{Folder, OVER_BUDGET, PUBLISHED, THINNED};
+use super::{COVERED, Folder, OVER_BUDGET, PUBLISHED, STOPPED, THINNED, journal_lengths};
 use crate::run_dir::{self, Manifest, RunDir};
 
 /// On stdin: the journals are complete, and all of them are to be read. Without it, the agent has died.
@@ -56,8 +56,8 @@ pub fn execute(Arguments { run_dir, judge, scratch }: Arguments) -> Result<()> {
     std::thread::Builder::new().spawn(move || {
         let mut order = Vec::new();
         let _ = std::io::stdin().read_to_end(&mut order);
+        (order != FINISH && shared.folder.0.exists()).then(|| shared.folder.set(STOPPED));
         if order != FINISH && !shared.folder.has(OVER_BUDGET) {
-            shared.folder.withdraw_bulletin();
             let _ = std::fs::remove_dir_all(scratch);
             std::process::exit(0);
         }
@@ -118,6 +118,7 @@ fn follow(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: Sender<()>) 
         {}
 
         let is_last = shared.await_turn();
+        let lengths = is_last.then(|| journal_lengths(dir, &host));
         let mut has_more = follower.collect() > 0 || is_last;
         while has_more {
             let (began, is_over_budget) = (Instant::now(), folder.has(OVER_BUDGET));
@@ -128,6 +129,9 @@ fn follow(dir: &RunDir, manifest: &Manifest, shared: &Shared, news: Sender<()>) 
                     has_more = began.elapsed() > limits.period();
                 }
                 run_dir::write_json(&published, &follower.publish(is_last && !has_more)?)?;
+                if let Some(lengths) = lengths.as_ref().filter(|_| !has_more) {
+                    run_dir::write_json(&published.with_file_name(COVERED), lengths)?;
+                }
                 if folder.has(THINNED) {
                     follower.remove_spent_journals();
                 }

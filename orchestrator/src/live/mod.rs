@@ -9,6 +9,7 @@ mod limits;
 mod pace;
 mod shelf;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ use anyhow::{Context, Result};
 use rankscope_analysis::windows::Status;
 use rankscope_ingest::journal::Places;
 use rankscope_spool::journal;
-use rankscope_trace::timeline::Job;
+use rankscope_trace::timeline::{Job, Outcome};
 use serde::{Deserialize, Serialize};
 
 use self::judge::Judge;
@@ -32,10 +33,14 @@ pub const LEDGERS: &str = "ledgers.json";
 const OVER_BUDGET: &str = "over-budget";
 /// A mark that the slices are the run's data, and the journals only lead to them.
 const THINNED: &str = "thinned";
+/// A mark that some node's follower has gone before the job, so that no more can be judged.
+const STOPPED: &str = "stopped";
 const JUDGE: &str = "judge.json.zst";
 const STATUS: &str = "status.json";
 /// Beside a host's slices, how many of them its heads follow on.
 const PUBLISHED: &str = "published";
+/// And once its follower has finished, the length of each journal that they and the heads have all of.
+const COVERED: &str = "covered";
 /// How often a reader starts again whose slices the judge has removed meanwhile.
 const TRIES: usize = 3;
 
@@ -86,8 +91,22 @@ impl Folder {
 
     /// `None` before the first window, and where nobody judges.
     pub fn bulletin(&self) -> Option<Bulletin> {
-        run_dir::look_afresh(&self.0);
-        run_dir::read_json(&self.0.join(STATUS))
+        (!self.has(STOPPED)).then(|| run_dir::read_json(&self.0.join(STATUS)))?
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.has(OVER_BUDGET)
+    }
+
+    /// The hosts whose journals may have more than their slices.
+    fn unread_hosts(&self, dir: &RunDir) -> BTreeSet<String> {
+        let is_unread = |host: &String| {
+            let covered: BTreeMap<String, u64> =
+                run_dir::read_json(&self.places(host).slices.join(COVERED)).unwrap_or_default();
+            journal_lengths(dir, host).iter().any(|(name, length)| length > covered.get(name).unwrap_or(&0))
+        };
+        let hosts = BTreeSet::from_iter(journal::list(dir.path()).into_iter().map(|(host, _)| host));
+        hosts.into_iter().filter(is_unread).collect()
     }
 
     fn withdraw_bulletin(&self) {
@@ -101,35 +120,52 @@ impl Folder {
     }
 }
 
-/// If a run has outgrown its size budget and was judged as it went, judges the rest, and writes the databases of what
-/// is kept under `out_dir`. Returns the ledgers, or `None` if the journals are still what the run is made from.
-pub fn assemble(
-    dir: &RunDir,
-    profile: &Profile,
-    job: &Job,
-    out_dir: &Path,
-) -> Result<Option<serde_json::Value>> {
-    let folder = Folder::of(dir);
+/// By name.
+fn journal_lengths(dir: &RunDir, host: &str) -> BTreeMap<String, u64> {
+    let own = journal::list(dir.path()).into_iter().filter(|(other, _)| other == host);
+    own.filter_map(|(_, path)| Some((path.file_name()?.to_str()?.into(), path.metadata().ok()?.len())))
+        .collect()
+}
+
+/// If a run has outgrown its size budget and was judged as it went, judges the rest, writes the databases of what is
+/// kept under `out_dir`, and gives `job` the ledgers. Returns `false` if the journals are still what the run is made from.
+pub fn assemble(dir: &RunDir, profile: &Profile, job: &mut Job, out_dir: &Path) -> Result<bool> {
+    let (folder, is_running) = (Folder::of(dir), job.outcome == Outcome::Running);
     let attempt = || -> Result<Option<serde_json::Value>> {
         if !folder.has(OVER_BUDGET) {
             return Ok(None);
         }
         let mut judge = Judge::resume(dir, profile, job.clone());
-        let is_running = job.outcome == rankscope_trace::timeline::Outcome::Running;
-        if !folder.has(THINNED) && (is_running || !judge.can_do_without_journals()) {
+        let mut needs_journals =
+            || is_running || !folder.unread_hosts(dir).is_empty() || !judge.can_do_without_journals();
+        if !folder.has(THINNED) && needs_journals() {
             return Ok(None);
         }
         judge.conclude(out_dir).map(Some)
     };
-    let ledgers = (1..TRIES).fold(attempt(), |result, _| result.or_else(|_| attempt()))?;
-    if let Some(ledgers) = ledgers.as_ref().filter(|_| out_dir == dir.path()) {
+    let Some(ledgers) = (1..TRIES).fold(attempt(), |result, _| result.or_else(|_| attempt()))? else {
+        return Ok(false);
+    };
+    if out_dir == dir.path() {
         folder.set(THINNED)?;
-        run_dir::write_json(&dir.file(LEDGERS), ledgers)?;
+        run_dir::write_json(&dir.file(LEDGERS), &ledgers)?;
     }
-    Ok(ledgers)
+    job.ledgers = Some(ledgers);
+    let unread = Vec::from_iter(folder.unread_hosts(dir));
+    if !unread.is_empty() && (!is_running || folder.has(STOPPED)) {
+        job.warnings.push(format!(
+            "the live analysis did not finish after the job had outgrown its size budget, so the last data of {} is left out",
+            rankscope_report::words::counted(unread.len(), "node")
+        ));
+    }
+    Ok(true)
 }
 
-/// Removes the journals of a run that [`assemble`] has made the databases of.
-pub fn remove_journals(dir: &RunDir) {
-    journal::list(dir.path()).iter().for_each(|(_, path)| drop(fs::remove_file(path)));
+/// Removes the journals and the slices of a run that [`assemble`] has made the databases of, unless a journal has more.
+pub fn remove_sources(dir: &RunDir) {
+    let folder = Folder::of(dir);
+    if folder.unread_hosts(dir).is_empty() {
+        journal::list(dir.path()).iter().for_each(|(_, path)| drop(fs::remove_file(path)));
+        folder.remove();
+    }
 }

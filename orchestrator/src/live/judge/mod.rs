@@ -23,7 +23,7 @@ use self::window::Window;
 use super::alarm::Alarms;
 use super::limits::{LONGEST_WINDOW_NS, Limits, MOST_BEHIND_NS, MOST_PERIODS_BEHIND};
 use super::shelf::{Joiners, Shelf};
-use super::{Folder, JUDGE, OVER_BUDGET, THINNED};
+use super::{Folder, JUDGE, OVER_BUDGET, STOPPED, THINNED};
 use crate::config::{GpuDetail, Profile};
 use crate::run_dir::{self, Manifest, RunDir};
 
@@ -128,7 +128,8 @@ impl Judge {
         let converted =
             converted.filter_map(|name| Some(name.strip_suffix(".db")?.rsplitn(3, '.').last()?.to_owned()));
         let mut hosts = journal::list(self.dir.path()).into_iter().map(|(host, _)| host).chain(converted);
-        self.state.shelf.list(&self.folder).is_ok()
+        !self.folder.has(STOPPED)
+            && self.state.shelf.list(&self.folder).is_ok()
             && hosts
                 .all(|name| self.state.shelf.hosts.get(&name).is_some_and(|host| host.may_replace_journals))
             && self
