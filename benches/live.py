@@ -111,7 +111,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=".") as name:
         work = Path(name).resolve()
-        measure("mpicc", "-O2", "-g", "-o", work / "passing", REPOSITORY / "tests/programs/passing.c")
+        # A finding must save 2% of the whole job, which takes a larger fault in a tenth of it.
+        extra_us = 40_000 if options.case == "budget" else 10_000
+        measure("mpicc", "-O2", "-g", f"-DEXTRA_US={extra_us}", "-o", work / "passing", REPOSITORY / "tests/programs/passing.c")
         sys.exit(not cases[options.case](options.rankscope.resolve(), work))
 
 

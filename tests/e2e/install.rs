@@ -43,7 +43,7 @@ fn build(commands: &str) -> TempDir {
 
     let out = tempfile::tempdir().unwrap();
     let mut bash = Command::new("nice");
-    bash.args(["-n", "19", "bash", "-eo", "pipefail", "-c", &format!("{PREPARE}{commands}")]);
+    bash.args(["-n", "10", "bash", "-eo", "pipefail", "-c", &format!("{PREPARE}{commands}")]);
     let status = bash.current_dir(&site).env("REPOSITORY", repository()).env("OUT", out.path()).status();
 
     let _ = fs::rename(site.join("target"), kept);

@@ -1,5 +1,5 @@
 /* passing SECONDS RANK FROM TO [CALLS [spin]]: steps of 20 ms for so many seconds, each with CALLS exchanges around a
- * ring and then a sum. From FROM to TO seconds, RANK has half as much again to do in each, in `extra_work`.
+ * ring and then a sum. From FROM to TO seconds, RANK has EXTRA_US more to do in each, in `extra_work`.
  * Work is sleep unless `spin` is given. Each step's exchanges have a new tag, and one more has its receive posted a step ahead.
  *
  * A FROM of -1 has the fault last for as long as the file `fault` exists, and the file `stop` always ends the job.
@@ -11,6 +11,9 @@
 #include <unistd.h>
 
 enum { STEP_US = 20000, TAGS = 30000 };
+#ifndef EXTRA_US
+#define EXTRA_US 10000
+#endif
 static int spins;
 
 static inline __attribute__((always_inline)) void take(int microseconds) {
@@ -20,7 +23,7 @@ static inline __attribute__((always_inline)) void take(int microseconds) {
 }
 
 __attribute__((noinline)) void usual_work(void) { take(STEP_US); }
-__attribute__((noinline)) void extra_work(void) { take(STEP_US / 2); }
+__attribute__((noinline)) void extra_work(void) { take(EXTRA_US); }
 
 int main(int argc, char **argv) {
     int rank, size, in, out = 0, was_late = 0, flags[2] = {0, 0}, tag = 0, steps = 0;
