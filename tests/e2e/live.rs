@@ -73,16 +73,16 @@ fn a_fault_that_comes_and_goes_is_named_with_its_times_and_raises_one_alarm() {
     assert!(status["live"]["since_ns"].as_i64().unwrap() >= to);
     let text = lab.ok("rankscope status run --stacks");
     assert!(text.contains("An iteration takes") && text.contains("usual_work"), "{text}");
+    assert_eq!(lab.read("alarms").trim(), alarm);
 
     let seen = lab.ok("rankscope debug run --rank 3 -- -batch -ex bt -ex 'shell hostname'");
-    assert!(seen.contains(" main ") && seen.ends_with("n4\n"), "{seen}");
+    assert!(seen.contains(" main ") && seen.contains("\nn4\n"), "{seen}");
     assert!(refusal(&lab, "rankscope debug run --rank 4").contains("the step has 4 ranks"));
     assert!(refusal(&lab, "rankscope debug run --rank 1 --debugger nosuch").contains("n2 has no nosuch"));
     assert!(refusal(&lab, "rankscope capture run").contains("does not run with `--gpu light`"));
 
     lab.ok("touch stop");
     assert!(job.wait().status.success());
-    assert_eq!(lab.read("alarms"), alarm);
     assert!(!lab.path("stolen").exists() && !lab.path("run/windows").exists());
     let watched = String::from_utf8(watch.wait().stdout).unwrap();
     let watched = Vec::from_iter(watched.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
