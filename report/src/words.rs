@@ -20,6 +20,11 @@ pub fn long_duration(ns: i64) -> String {
     unit.map_or_else(|| duration(ns), |(size, unit)| format!("{:.0} {unit}", ns as f64 / size))
 }
 
+/// A kind of something, as `report.json` has it.
+pub fn spelled(kind: impl serde::Serialize) -> String {
+    serde_json::to_value(kind).ok().and_then(|it| it.as_str().map(String::from)).unwrap_or_default()
+}
+
 /// A time since the start of a run: `8.2 s`, `12m05s` or `3h20m05s`.
 pub fn moment(ns: i64) -> String {
     match ns / 1_000_000_000 {

@@ -27,9 +27,15 @@ pub struct Contents {
 }
 
 pub fn journals(dir: &RunDir) -> Journals {
+    journals_of(dir, |_| true)
+}
+
+/// Those of the hosts that `is_wanted` picks.
+pub fn journals_of(dir: &RunDir, is_wanted: impl Fn(&str) -> bool) -> Journals {
     // Opening a file is what makes NFS show its new length.
     let length = |path: &Path| Some(fs::File::open(path).and_then(|file| file.metadata()).ok()?.len());
-    journal::list(dir.path()).iter().map(|(_, path)| (name(path), length(path).unwrap_or(0))).collect()
+    let wanted = journal::list(dir.path()).into_iter().filter(|(host, _)| is_wanted(host));
+    wanted.map(|(_, path)| (name(&path), length(&path).unwrap_or(0))).collect()
 }
 
 fn name(path: &Path) -> String {

@@ -23,6 +23,7 @@ use rankscope_viewer::{Index, Indexer, MAX_HTML_BYTES, html};
 use tempfile::TempDir;
 
 use self::contents::Contents;
+pub use self::contents::journals_of;
 pub use self::life::Life;
 use crate::config::GpuDetail;
 use crate::exit::refuse;

@@ -54,7 +54,7 @@ impl Alarms {
         }
         let Some(code) = &self.profile.on_finding else { return Ok(()) };
 
-        let kind = serde_json::to_value(finding.kind)?.as_str().unwrap_or_default().to_owned();
+        let kind = rankscope_report::words::spelled(finding.kind);
         let ranks = Vec::from_iter(finding.ranks.iter().map(u32::to_string)).join(",");
         let subject = printable(&format!("{}: {}", self.name, rankscope_report::headline(finding)));
         let (mut command, log) = (shell::bash(code), self.dir.open_log(LOG)?);

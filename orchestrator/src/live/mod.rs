@@ -122,9 +122,7 @@ impl Folder {
 
 /// By name.
 fn journal_lengths(dir: &RunDir, host: &str) -> BTreeMap<String, u64> {
-    let own = journal::list(dir.path()).into_iter().filter(|(other, _)| other == host);
-    own.filter_map(|(_, path)| Some((path.file_name()?.to_str()?.into(), path.metadata().ok()?.len())))
-        .collect()
+    crate::assemble::journals_of(dir, |other| other == host)
 }
 
 /// If a run has outgrown its size budget and was judged as it went, judges the rest, writes the databases of what is

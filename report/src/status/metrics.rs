@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use rankscope_analysis::windows::Status;
 use rankscope_analysis::{AccountKind, Finding};
 use rankscope_trace::timeline::Outcome;
-use serde::Serialize;
 
 use super::Shown;
 use crate::WordedFinding;
 use crate::wording::verdict;
-use crate::words::ranges;
+use crate::words::{ranges, spelled};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -77,11 +76,6 @@ pub fn metrics(Shown { status: Status { so_far, latest, since_ns }, age_ns }: Sh
         caused.collect(),
     );
     text
-}
-
-/// As `report.json` has it.
-fn spelled(kind: impl Serialize) -> String {
-    serde_json::to_value(kind).ok().and_then(|it| it.as_str().map(String::from)).unwrap_or_default()
 }
 
 fn escaped(value: &str) -> String {

@@ -56,8 +56,7 @@ pub struct WordedFinding<'a> {
 
 /// A finding in a few words: `straggler, rank 2 on n3, in solve`.
 pub fn headline(finding: &Finding) -> String {
-    let kind =
-        serde_json::to_value(finding.kind).ok().and_then(|kind| Some(kind.as_str()?.replace('_', " ")));
+    let kind = Some(crate::words::spelled(finding.kind).replace('_', " "));
     let node = if let [node] = &finding.nodes[..] { format!(" on {node}") } else { String::new() };
     let ranks = (!finding.ranks.is_empty()).then(|| numbered("rank", finding.ranks.clone()) + &node);
     let place = WordedFinding::of(finding).place.map(|place| format!("in {place}"));
