@@ -42,6 +42,7 @@ pub use findings::{Evidence, Finding, FindingKind, WorstInstance};
 pub use graph::Obstacle;
 pub use math::spread_over_ranks::OverRanks;
 pub use measure::gpu::report::*;
+pub use measure::hotspots;
 pub use measure::iterations::{Iteration, IterationSource, Iterations};
 pub use measure::node_usage::NodeUsage;
 pub use measure::openacc::OpenaccRegion;
@@ -49,41 +50,47 @@ pub use measure::placement::RankPlacement;
 pub use measure::rank_report::RankReport;
 pub use measure::resources::{FileCounts, Resources};
 pub use measure::threads::OpenmpRegion;
-pub use measure::{hotspots, shares};
 pub use names::*;
+use rankscope_trace::crew::{Crew, Task, Work};
 use rankscope_trace::timeline::{Rank, Step};
 use rankscope_trace::{Ending, Timeline};
 pub use report::*;
 pub use trust::warning::*;
 pub use verdict::{Reason, Verdict, unmeasured_share};
 
+use crate::cause::{Filling, Replays, Study};
 use crate::ending::position;
 use crate::findings::hang;
 use crate::findings::thresholds::MOST_UNCLEAR;
 use crate::measure::of_rank::OfRank;
-use crate::measure::shares::Delegate;
+use crate::measure::shares::{self, RankPasses};
 use crate::measure::window::Window;
 
 /// Judges one step, or else the whole job. The details are then those of its longest step that used MPI or a GPU.
 pub fn analyse(timeline: &Timeline, step: Option<u32>) -> Result<Report> {
-    analyse_with(timeline, step, None, &mut |_| ())
+    analyse_with(timeline, step, Crew::default(), &mut |_| ())
 }
 
 /// The same, and gives `spans` every wait and every piece of the critical path of that step, in no particular order.
-/// With `delegate`, other processes do the work that splits by rank.
 pub fn analyse_with(
     timeline: &Timeline,
     step: Option<u32>,
-    delegate: Option<Delegate>,
+    crew: Crew,
     spans: &mut dyn FnMut(Span),
 ) -> Result<Report> {
     let ending = ending::find(timeline, step)?;
-    let mut report = step::analyse(timeline, choose_step(timeline, step)?, ending, delegate, spans)?;
+    let mut report = step::analyse(timeline, choose_step(timeline, step)?, ending, crew, spans)?;
     let mut doubts = Vec::new();
     let is_other =
         |other: &&Step| step.is_none() && Some(other.step) != report.step && is_looked_at(timeline, other);
     for other in Vec::from_iter(timeline.steps.iter().filter(is_other)) {
-        let own = step::analyse(timeline, Some(other), (None, None), None, &mut |_| ())?;
+        let own = step::analyse(
+            timeline,
+            Some(other),
+            (None, None),
+            crew.for_segments(timeline.cuts(other.step)?.len() + 1),
+            &mut |_| (),
+        )?;
         doubts.extend(verdict::doubt(&own).map(|reason| (own.account.total_ns(), other.step, reason)));
         report.steps[other.step as usize] = own.steps[other.step as usize].clone();
         report.account += own.account;
@@ -96,6 +103,18 @@ pub fn analyse_with(
     report.verdict =
         Verdict::of(&report, largest.map(|(_, step, reason)| Reason::InStep(step, Box::new(reason))));
     Ok(report)
+}
+
+/// Does the task of one of the helpers of [`analyse_with`].
+pub fn serve(task: &Task) -> Result<()> {
+    let timeline = || Timeline::open(task.order.database);
+    match task.order.name {
+        RankPasses::NAME => task.serve::<RankPasses>(&timeline()?),
+        Study::NAME => task.serve::<Study>(&timeline()?),
+        Filling::NAME => task.serve::<Filling>(&()),
+        Replays::NAME => task.serve::<Replays>(&timeline()?),
+        name => bail!("this rankscope knows no work called {name}"),
+    }
 }
 
 /// The hang of a running job, if it has lasted `timeout_ns` and nothing is left to wait for: in each step that
@@ -118,7 +137,7 @@ pub fn standstill(timeline: &Timeline, timeout_ns: i64) -> Result<Option<Finding
 }
 
 fn standstill_of(timeline: &Timeline, ranks: &[Rank], timeout_ns: i64) -> Result<Option<Finding>> {
-    let figures = shares::gather(timeline, ranks, &Window::of(timeline, ranks)?, None)?;
+    let figures = shares::gather(timeline, ranks, &Window::of(timeline, ranks)?, Crew::default())?;
     let times: Vec<_> =
         ranks.iter().zip(figures).map(|(rank, figures)| OfRank { rank, figures: figures.times }).collect();
     let positions = position::describe(timeline, &times)?;

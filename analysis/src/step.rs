@@ -1,6 +1,7 @@
 //! Takes one step of a job through the stages.
 
 use anyhow::Result;
+use rankscope_trace::crew::Crew;
 use rankscope_trace::timeline::{ClockMethod, Node, Outcome, Rank, Step};
 use rankscope_trace::{Kind, Timeline};
 use rustc_hash::FxHashMap;
@@ -9,7 +10,7 @@ use crate::ending::position;
 use crate::findings::{hang, memory_growth, node_signs};
 use crate::measure::of_rank::OfRank;
 use crate::measure::rank_pass::RankFigures;
-use crate::measure::shares::{self, Delegate};
+use crate::measure::shares;
 use crate::measure::window::Window;
 use crate::measure::{
     differences, efficiency, gpu, groups, hotspots, openacc, placement, rank_time, threads,
@@ -28,7 +29,7 @@ pub fn analyse(
     timeline: &Timeline,
     step: Option<&Step>,
     (ending, stopped): (Option<Failure>, Option<Stop>),
-    delegate: Option<Delegate>,
+    crew: Crew,
     spans: &mut dyn FnMut(Span),
 ) -> Result<Report> {
     let ranks = step.map(|step| timeline.ranks_of(step.step)).unwrap_or_default();
@@ -41,7 +42,7 @@ pub fn analyse(
         (OfRank { rank, figures: times }, OfRank { rank, figures: gpus })
     };
     let (mut times, usages): (Vec<_>, Vec<_>) =
-        ranks.iter().zip(shares::gather(timeline, ranks, &window, delegate)?).map(split).unzip();
+        ranks.iter().zip(shares::gather(timeline, ranks, &window, crew)?).map(split).unzip();
     rank_time::settle_files(timeline, &mut times, &window)?;
 
     let mut rank_reports: Vec<RankReport> =
@@ -52,6 +53,7 @@ pub fn analyse(
         (&window, &times, &usages),
         &mut rank_reports,
         iterations.as_mut(),
+        crew,
         spans,
     )?;
     let gpu = gpu::complete(timeline, &usages, &window, &mut rank_reports);

@@ -1,20 +1,22 @@
-//! `merge --slurm`: has the nodes of an allocation do the work that splits by host or by rank.
+//! `merge --slurm`: has the nodes of an allocation do the work that splits by host, by rank or by segment.
 //!
-//! The work is cut into a share for each node. A task's orders and its result are files in the run
+//! Its shares are dealt out to a task on each node. The orders and each share's result are files in the run
 //! directory, and a result appears whole or not at all, so a share without one is simply given out again.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use rankscope_analysis::shares;
 use rankscope_ingest::journal::{Converted, HostJournals, Removal};
 use rankscope_report::words::counted;
-use rankscope_trace::Timeline;
+use rankscope_trace::crew::{Helpers, Order, Split, Task};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::exit::refuse;
 use crate::messages::note;
@@ -24,31 +26,31 @@ use crate::slurm::{Allocation, Site};
 
 /// How often a share is given to a task before this process does it itself.
 const TRIES: usize = 3;
-const ORDERS: &str = "orders.json";
+const ORDERS: &str = "orders";
 
-#[derive(Clone, Serialize, Deserialize)]
-enum Work {
-    /// Journals to databases.
-    Hosts(Vec<HostJournals>, Removal),
-    /// The analysis's pass over single ranks, with its work order and the timeline's [`stamp`].
-    Ranks(Vec<u8>, (u64, u64)),
-}
-
-/// What the tasks of one `srun` are told.
 #[derive(Serialize, Deserialize)]
-struct Orders {
-    run_dir: PathBuf,
-    work: Work,
-    shares: usize,
-    /// Each share that is still to do, after the number of the task that does it.
-    assigned: Vec<(usize, usize)>,
+enum Work<'a> {
+    /// Journals to databases, with the hosts of each share.
+    Hosts { run_dir: PathBuf, hosts: Vec<Vec<HostJournals>>, removal: Removal },
+    /// The merge's or the analysis's, with the [`stamp`] of its database.
+    Other(#[serde(borrow)] Order<'a>, (u64, u64)),
 }
+
+/// Each share that is still to do, after the number of the task that does it.
+type Assigned = Vec<(usize, usize)>;
 
 /// The nodes that help with a merge. Of a heterogeneous job, those of its first component.
-pub struct Tasks(Allocation);
+pub struct Tasks<'a> {
+    allocation: Allocation,
+    dir: &'a RunDir,
+    /// One for each `srun`. Later ones read the spill files that its tasks leave there.
+    folders: Mutex<Vec<TempDir>>,
+    /// Most kinds of item are shared several times.
+    announced: Mutex<BTreeSet<&'static str>>,
+}
 
-impl Tasks {
-    pub fn of_this_allocation(dir: &RunDir) -> Result<Tasks> {
+impl<'a> Tasks<'a> {
+    pub fn of_this_allocation(dir: &'a RunDir) -> Result<Tasks<'a>> {
         let Some(allocation) = Allocation::current() else {
             refuse!(
                 "--slurm needs an allocation, and SLURM_JOB_ID is not set. Try `salloc -N4 --exclusive rankscope merge \
@@ -56,88 +58,107 @@ impl Tasks {
                 dir.quoted()
             );
         };
-        Ok(Tasks(allocation))
+        Ok(Tasks { allocation, dir, folders: Mutex::default(), announced: Mutex::default() })
     }
 
     /// As [`rankscope_ingest::journal::convert_all`].
-    pub fn convert(&self, dir: &RunDir, removal: Removal) -> Result<Vec<String>> {
-        let hosts = HostJournals::list(dir.path());
-        let results = self.spread(dir, hosts.len(), "host", Work::Hosts(hosts.clone(), removal))?;
+    pub fn convert(&self, removal: Removal) -> Result<Vec<String>> {
+        let (run_dir, all) = (self.dir.path(), HostJournals::list(self.dir.path()));
+        let split = Split { shares: all.len().min(self.count()), at_once: 1, items: (all.len(), "host") };
+        let hosts = (0..split.shares).map(|share| all[split.part(share)].into()).collect();
         let mut converted = Vec::new();
-        for result in results {
-            converted.extend(serde_json::from_slice::<Vec<Converted>>(&result)?);
-        }
+        self.share_out(&Work::Hosts { run_dir: run_dir.into(), hosts, removal }, split, &mut |result| {
+            converted.extend(serde_json::from_slice::<Vec<Converted>>(result)?);
+            Ok(())
+        })?;
         let finish = |(converted, host): (Converted, HostJournals)| {
             // The trouble may have been the task's node's alone.
-            let converted =
-                if converted.has_warnings() { host.convert(dir.path(), removal) } else { converted };
+            let converted = if converted.has_warnings() { host.convert(run_dir, removal) } else { converted };
             // A task that was killed between two journals of a host would leave its successor half of them.
             converted.remove_journals()
         };
-        Ok(converted.into_par_iter().zip(hosts).flat_map(finish).collect())
+        Ok(converted.into_par_iter().zip(all).flat_map(finish).collect())
     }
 
-    /// Serves as a [`shares::Delegate`].
-    pub fn analyse(&self, dir: &RunDir, order: &[u8], ranks: usize) -> Result<Vec<Vec<u8>>> {
-        self.spread(dir, ranks, "rank", Work::Ranks(order.into(), stamp(&dir.timeline())?))
-    }
-
-    /// The result of each share, in order.
-    fn spread(&self, dir: &RunDir, items: usize, item: &str, work: Work) -> Result<Vec<Vec<u8>>> {
-        let nodes = self.0.nodes[0] as usize;
-        let mut orders =
-            Orders { run_dir: dir.path().into(), work, shares: items.min(nodes), assigned: Vec::new() };
-        let mut results: Vec<Option<Vec<u8>>> = vec![None; orders.shares];
-        for attempt in 0..TRIES {
+    /// Gives `take` the result of each share, in order.
+    fn share_out(&self, work: &Work, split: Split, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (nodes, (items, item)) = (self.count(), split.items);
+        let mut results: Vec<Option<PathBuf>> = vec![None; split.shares];
+        for attempt in 0..=TRIES {
+            let missing = Vec::from_iter((0..split.shares).filter(|&share| results[share].is_none()));
             // The node may have been at fault, so each try is on the next one.
-            let missing = (0..orders.shares).filter(|&share| results[share].is_none());
-            orders.assigned = missing.map(|share| ((share + attempt) % nodes, share)).collect();
-            let tasks = counted(orders.assigned.len(), "task");
+            let assigned =
+                Assigned::from_iter(missing.iter().map(|&share| ((share + attempt) % nodes, share)));
+            let tasks = counted(BTreeSet::from_iter(assigned.iter().map(|(task, _)| task)).len(), "task");
             match attempt {
-                _ if orders.assigned.is_empty() => break,
-                0 => note(format!("sharing {} among {tasks}", counted(items, item))),
+                _ if missing.is_empty() => break,
+                0 if self.announced.lock().unwrap_or_else(PoisonError::into_inner).insert(item) => {
+                    note(format!("sharing {} among {tasks}", counted(items, item)))
+                }
+                0 => {}
+                TRIES => note(format!("{tasks} failed {TRIES} times, so that work is done here")),
                 _ => note(format!("{tasks} did not finish; trying again")),
             }
-            // A new folder, of whose names no node can have cached that they do not exist.
-            let folder = tempfile::Builder::new().prefix(run_dir::DRAFT).tempdir_in(dir.path());
-            let folder = folder.with_context(|| format!("cannot write to {}", dir.shown()))?;
-            run_dir::write_json(&folder.path().join(ORDERS), &orders)?;
-            if let Err(error) = self.launch(folder.path()) {
-                note(format!("{error:#}"));
+            let folder = self.new_folder()?;
+            if attempt == TRIES {
+                work.work_out(&missing, &folder)?;
+            } else {
+                run_dir::replace(&folder.join(ORDERS), &postcard::to_stdvec(&(work, assigned))?)?;
+                self.launch(&folder).unwrap_or_else(|error| note(format!("{error:#}")));
             }
-            for &(_, share) in &orders.assigned {
-                results[share] = fs::read(result_file(folder.path(), share)).ok();
+            for share in missing {
+                results[share] = Some(result_file(&folder, share)).filter(|path| path.exists());
             }
         }
-        let missing = results.iter().filter(|result| result.is_none()).count();
-        if missing > 0 {
-            note(format!("{} failed {TRIES} times, so that work is done here", counted(missing, "task")));
-        }
-        (0..).zip(results).map(|(share, result)| result.map_or_else(|| orders.work_out(share), Ok)).collect()
+        results.into_iter().try_for_each(|path| take(&fs::read(path.context("a share has no result")?)?))
+    }
+
+    /// A new one, of whose names no node can have cached that they do not exist.
+    fn new_folder(&self) -> Result<PathBuf> {
+        let folder = tempfile::Builder::new().prefix(run_dir::DRAFT).tempdir_in(self.dir.path());
+        let folder = folder.with_context(|| format!("cannot write to {}", self.dir.shown()))?;
+        let path = folder.path().into();
+        self.folders.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
+        Ok(path)
     }
 
     /// Returns when every task has ended, however it did.
     fn launch(&self, folder: &Path) -> Result<()> {
         let site = Site::ask_patiently().map_err(anyhow::Error::msg)?.context("there is no Slurm here")?;
-        let mut srun = self.0.task_on_each_node(site, 0, Exposure::Least);
+        let mut srun = self.allocation.task_on_each_node(site, 0, Exposure::Least);
         srun.arg("--disable-status").arg(std::env::current_exe()?).arg("merge-task").arg(folder);
         srun.stdin(Stdio::null()).stdout(Stdio::null()).status().map(drop).context("cannot run srun")
     }
 }
 
-impl Orders {
-    fn work_out(&self, share: usize) -> Result<Vec<u8>> {
-        match &self.work {
-            Work::Hosts(hosts, removal) => {
-                let own = shares::part(hosts, share, self.shares)?;
+impl Helpers for Tasks<'_> {
+    fn count(&self) -> usize {
+        self.allocation.nodes[0] as usize
+    }
+
+    fn spread(&self, order: Order, split: Split, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.share_out(&Work::Other(order, stamp(order.database)?), split, take)
+    }
+}
+
+impl Work<'_> {
+    fn work_out(&self, shares: &[usize], folder: &Path) -> Result<()> {
+        let deliver = &|share, result: &[u8]| run_dir::replace(&result_file(folder, share), result);
+        match *self {
+            _ if shares.is_empty() => Ok(()),
+            Work::Hosts { ref run_dir, ref hosts, removal } => shares.iter().try_for_each(|&share| {
                 let converted: Vec<_> =
-                    own.par_iter().map(|it| it.convert(&self.run_dir, *removal)).collect();
-                Ok(serde_json::to_vec(&converted)?)
-            }
-            Work::Ranks(order, expected) => {
-                let path = RunDir::at(&self.run_dir)?.timeline();
-                ensure!(stamp(&path)? == *expected, "this node sees an earlier {}", path.display());
-                shares::work_out(&Timeline::open(&path)?, order, share, self.shares)
+                    hosts[share].par_iter().map(|it| it.convert(run_dir, removal)).collect();
+                deliver(share, &serde_json::to_vec(&converted)?)
+            }),
+            Work::Other(order, expected) => {
+                ensure!(
+                    stamp(order.database)? == expected,
+                    "this node sees an earlier {}",
+                    order.database.display()
+                );
+                let task = Task { order, shares, folder, deliver };
+                rankscope_trace::merge::serve(&task).unwrap_or_else(|| rankscope_analysis::serve(&task))
             }
         }
     }
@@ -150,9 +171,11 @@ pub fn serve(folder: &Path) -> Result<()> {
         crate::shell::number("SLURM_PROCID").context("only `rankscope merge --slurm` starts this")?;
     let orders = fs::read(folder.join(ORDERS));
     let orders = orders.with_context(|| format!("this node cannot read {}", folder.display()))?;
-    let orders: Orders = serde_json::from_slice(&orders)?;
-    (orders.assigned.iter().filter(|(doer, _)| *doer == task))
-        .try_for_each(|&(_, share)| run_dir::replace(&result_file(folder, share), &orders.work_out(share)?))
+    let (work, assigned): (Work, Assigned) = postcard::from_bytes(&orders)?;
+    work.work_out(
+        &Vec::from_iter(assigned.iter().filter(|(doer, _)| *doer == task).map(|&(_, share)| share)),
+        folder,
+    )
 }
 
 /// Tells a file from one that it has replaced, which another node may still have in its cache.

@@ -171,8 +171,9 @@ fn the_last_of_hundreds_of_ranks_is_reached_and_a_server_that_stops_is_missed() 
     };
     (0..300).fold(Timeline::sketch(), rank).build_at(&lab.path("timeline.db")).unwrap();
     let mut indexer = rankscope_viewer::Indexer::open(&lab.path("timeline.db"), None, None).unwrap();
-    let report =
-        rankscope_analysis::analyse_with(&indexer.timeline, None, None, &mut |span| indexer.spans.add(span));
+    let report = rankscope_analysis::analyse_with(&indexer.timeline, None, Default::default(), &mut |span| {
+        indexer.spans.add(span)
+    });
     let index = indexer.finish(&report.unwrap()).unwrap();
     let whole = rankscope_viewer::html(&index, usize::MAX).unwrap();
     lab.write("part.html", &rankscope_viewer::html(&index, whole.len() + 20_000).unwrap());

@@ -7,6 +7,9 @@ pub const OPENACC_UPLOAD: &str = "acc upload";
 /// The one that announces a copy from it.
 pub const OPENACC_DOWNLOAD: &str = "acc download";
 
+/// A call that is quicker than this did not wait for anything.
+const QUICK_CALL_NS: i64 = 30_000;
+
 /// What a CUDA or HIP call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GpuCall {
@@ -37,6 +40,12 @@ pub enum GpuCall {
 }
 
 impl GpuCall {
+    /// Whether a call of this length may have waited for the GPU.
+    #[inline]
+    pub fn may_wait(self, length_ns: i64) -> bool {
+        self.blocks() || length_ns > QUICK_CALL_NS
+    }
+
     /// The name may have the suffixes of its version.
     pub fn of(name: &str) -> GpuCall {
         let has = |word| name.contains(word);

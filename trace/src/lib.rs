@@ -10,6 +10,7 @@ pub mod agent_frames;
 pub mod clock;
 pub mod communicating_kernel;
 pub mod cpu;
+pub mod crew;
 pub mod details;
 mod event;
 pub mod gpu_call;

@@ -109,6 +109,7 @@ pub struct Sketch {
     monitored: Vec<(ProcessInfo, String, Vec<GpuReading<i64>>)>,
     placements: Vec<(u32, crate::cpu::Placement)>,
     readings: readings::Readings,
+    segment_events: Option<u64>,
 }
 
 impl Timeline {
@@ -165,6 +166,11 @@ impl Sketch {
         self
     }
 
+    /// Has the merge cut the run wherever it can.
+    pub fn finely_cut(self) -> Sketch {
+        Sketch { segment_events: Some(1), ..self }
+    }
+
     /// Changes what is known about the last rank.
     pub fn change(mut self, change: impl FnOnce(&mut ProcessInfo)) -> Sketch {
         if let Some((process, _)) = self.ranks.last_mut() {
@@ -182,8 +188,11 @@ impl Sketch {
     pub fn build_at(self, path: &std::path::Path) -> Result<Timeline> {
         let folder = tempfile::tempdir()?;
         let size = self.ranks.iter().map(|(process, _)| process.rank + 1).max().unwrap_or(0);
-        let mut inputs =
-            Inputs { job: Job { outcome: Outcome::Completed, ..Job::default() }, ..Inputs::default() };
+        let mut inputs = Inputs {
+            job: Job { outcome: Outcome::Completed, ..Job::default() },
+            segment_events: self.segment_events,
+            ..Inputs::default()
+        };
         let last_end =
             self.ranks.iter().flat_map(|(_, strokes)| strokes).map(|it| it.span.1).max().unwrap_or(0);
         for (mut process, mut strokes) in self.ranks {

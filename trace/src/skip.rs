@@ -30,7 +30,7 @@ pub struct Skipped {
     /// If they had too many tags to count each: those lie between the operation's and this one.
     pub last_tag: Option<u32>,
     /// What carried them, if they are NCCL's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub kernel: Option<SkippedKernel>,
 }
 

@@ -4,8 +4,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 pub use crate::storage::columns::{ColumnReader, ColumnWriter};
 
@@ -13,40 +16,83 @@ pub use crate::storage::columns::{ColumnReader, ColumnWriter};
 const KEPT_BYTES: usize = 16 << 20;
 /// zstd then leaves out its slowest step, which gains little on differences of times.
 const LEVEL: i32 = -1;
-const TROUBLE: &str = "a long run needs room in the temporary folder; set TMPDIR to a larger one";
 
+/// Where a spill file is.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// In memory, and past its part of that in a file that has no name.
+    Private {
+        /// How many like it there are.
+        files: usize,
+    },
+    /// In a folder that other nodes see. Whoever owns that removes it.
+    Shared(&'a Path),
+}
+
+#[derive(Serialize, Deserialize)]
 enum Block {
     Kept(Vec<u8>),
     Stored { offset: u64, length: usize },
 }
 
-/// Blocks of `N` columns, which are written once and read in any order.
-#[derive(Default)]
+/// Blocks of `N` columns, which are written once and read in any order. A shared one can be sent to another process.
+#[derive(Serialize, Deserialize)]
 pub struct SpillFile<const N: usize> {
     blocks: Vec<Block>,
-    kept_bytes: usize,
-    file: Option<File>,
+    /// How many more bytes may stay in memory.
+    room: usize,
+    path: Option<PathBuf>,
+    #[serde(skip)]
+    file: OnceLock<File>,
     stored_bytes: u64,
 }
 
+impl<const N: usize> Default for SpillFile<N> {
+    fn default() -> Self {
+        SpillFile { blocks: Vec::new(), room: KEPT_BYTES, path: None, file: OnceLock::new(), stored_bytes: 0 }
+    }
+}
+
 impl<const N: usize> SpillFile<N> {
+    /// An empty one.
+    pub fn new(place: Place) -> Result<Self> {
+        match place {
+            Place::Private { files } => Ok(SpillFile { room: KEPT_BYTES / files, ..SpillFile::default() }),
+            Place::Shared(folder) => {
+                let (file, path) = tempfile::NamedTempFile::new_in(folder)?.keep()?;
+                Ok(SpillFile { room: 0, path: Some(path), file: file.into(), ..SpillFile::default() })
+            }
+        }
+    }
+
     /// Appends a block, and leaves `columns` empty for the next.
     pub fn push(&mut self, columns: &mut ColumnWriter<N>, rows: usize) -> Result<()> {
         let mut packed = columns.compress(rows, LEVEL)?;
-        if self.kept_bytes < KEPT_BYTES {
+        if self.room > 0 {
             packed.shrink_to_fit();
-            self.kept_bytes += packed.len();
+            self.room = self.room.saturating_sub(packed.len());
             self.blocks.push(Block::Kept(packed));
             return Ok(());
         }
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile().context(TROUBLE)?),
-        };
-        file.write_all(&packed).context(TROUBLE)?;
+        self.file().and_then(|mut file| file.write_all(&packed)).with_context(|| self.trouble())?;
         self.blocks.push(Block::Stored { offset: self.stored_bytes, length: packed.len() });
         self.stored_bytes += packed.len() as u64;
         Ok(())
+    }
+
+    fn file(&self) -> std::io::Result<&File> {
+        if let Some(file) = self.file.get() {
+            return Ok(file);
+        }
+        let file = self.path.as_ref().map_or_else(tempfile::tempfile, File::open)?;
+        Ok(self.file.get_or_init(|| file))
+    }
+
+    fn trouble(&self) -> String {
+        match &self.path {
+            Some(path) => format!("cannot use {}", path.display()),
+            None => "a long run needs room in the temporary folder; set TMPDIR to a larger one".into(),
+        }
     }
 
     /// The numbers of its blocks.
@@ -60,7 +106,9 @@ impl<const N: usize> SpillFile<N> {
             Block::Kept(ref packed) => ColumnReader::of_any_length(packed),
             Block::Stored { offset, length } => {
                 let mut packed = vec![0; length];
-                self.file.as_ref().context(TROUBLE)?.read_exact_at(&mut packed, offset)?;
+                self.file()
+                    .and_then(|file| file.read_exact_at(&mut packed, offset))
+                    .with_context(|| self.trouble())?;
                 ColumnReader::of_any_length(&packed)
             }
         }

@@ -36,11 +36,31 @@ impl Meaning {
     }
 }
 
+/// Remembers what each name means.
+#[derive(Default)]
+pub(crate) struct Meanings(Vec<Option<Meaning>>);
+
+impl Meanings {
+    #[inline(always)]
+    pub fn of<'t>(&mut self, name: StringId, text: impl FnOnce(StringId) -> &'t str) -> Meaning {
+        self.0.get(name.0 as usize).copied().flatten().unwrap_or_else(|| self.learn(name, text(name)))
+    }
+
+    #[cold]
+    fn learn(&mut self, name: StringId, text: &str) -> Meaning {
+        let index = name.0 as usize;
+        if self.0.len() <= index {
+            self.0.resize(index + 1, None);
+        }
+        *self.0[index].insert(Meaning::of(text))
+    }
+}
+
 /// Remembers what each name and each of the details means.
 pub struct Vocabulary<'a> {
     /// Whose they are.
     pub timeline: &'a Timeline,
-    meanings: Vec<Option<Meaning>>,
+    meanings: Meanings,
     /// The first range that was seen with each stem, by stem and by name.
     stems: FxHashMap<&'a str, StringId>,
     namesakes: FxHashMap<StringId, StringId>,
@@ -59,16 +79,7 @@ impl<'a> Vocabulary<'a> {
     /// That of an event's name.
     #[inline(always)]
     pub fn meaning(&mut self, name: StringId) -> Meaning {
-        self.meanings.get(name.0 as usize).copied().flatten().unwrap_or_else(|| self.learn(name))
-    }
-
-    #[cold]
-    fn learn(&mut self, name: StringId) -> Meaning {
-        let index = name.0 as usize;
-        if self.meanings.len() <= index {
-            self.meanings.resize(index + 1, None);
-        }
-        *self.meanings[index].get_or_insert_with(|| Meaning::of(self.timeline.string(name)))
+        self.meanings.of(name, |name| self.timeline.string(name))
     }
 
     /// Whether a kernel does, by its operations or its name.

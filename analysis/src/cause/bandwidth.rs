@@ -8,6 +8,7 @@ use rankscope_trace::details::WorkDetails;
 use rankscope_trace::matching::Instance;
 use rankscope_trace::{RunTime, StringId, Timeline};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::NcclCollective;
 use crate::measure::window::Window;
@@ -15,7 +16,7 @@ use crate::measure::window::Window;
 /// Past this many kinds, those of a new size are counted without it.
 const MOST_KINDS: usize = 1 << 14;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Sum {
     count: u64,
     /// Each instance's mean over its ranks.
@@ -23,10 +24,18 @@ struct Sum {
     transfer_ns: i64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Bandwidth {
     /// By kernel, details, ranks, size and whether it was inferred.
     sums: FxHashMap<(StringId, StringId, usize, Option<u64>, bool), Sum>,
+}
+
+impl Sum {
+    fn add(&mut self, more: &Sum) {
+        self.count += more.count;
+        self.wait_ns += more.wait_ns;
+        self.transfer_ns += more.transfer_ns;
+    }
 }
 
 impl Bandwidth {
@@ -48,14 +57,16 @@ impl Bandwidth {
         sum.transfer_ns += parts.iter().map(|it| (it.leave.ns - last_ns).max(0)).sum::<i64>() / count;
     }
 
+    /// Takes in another segment's.
+    pub fn absorb(&mut self, other: Bandwidth) {
+        other.sums.into_iter().for_each(|(key, sum)| self.sums.entry(key).or_default().add(&sum));
+    }
+
     /// Those that take the most time first.
     pub fn report(&self, timeline: &Timeline) -> Vec<NcclCollective> {
         let mut sums: BTreeMap<_, Sum> = BTreeMap::new();
         for (&(kernel, details, ranks, bytes, inferred), part) in &self.sums {
-            let sum = sums.entry((operation(timeline, kernel, details), ranks, bytes, inferred)).or_default();
-            sum.count += part.count;
-            sum.wait_ns += part.wait_ns;
-            sum.transfer_ns += part.transfer_ns;
+            sums.entry((operation(timeline, kernel, details), ranks, bytes, inferred)).or_default().add(part);
         }
         let mut sums: Vec<_> = sums.into_iter().collect();
         sums.sort_by_key(|(_, sum)| Reverse(sum.wait_ns + sum.transfer_ns));

@@ -6,11 +6,12 @@
 use anyhow::Result;
 use rankscope_trace::{RunTime, prefetch};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 
 use super::blames::{Blame, Blames};
 use crate::findings::thresholds::LEAST_SAVING_NS;
-use crate::graph::{ActivityId, Node, NodeId, Recent, Wait};
+use crate::graph::{ActivityId, Node, NodeId, Recent, Wait, renumbered};
 use crate::math::statistics::Shares;
 use crate::rank_index::RankIndex;
 
@@ -109,7 +110,7 @@ pub struct Delays {
 }
 
 /// Where the waiting began.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Costs {
     /// By rank.
     pub caused: Vec<FxHashMap<ActivityId, i64>>,
@@ -120,13 +121,13 @@ pub struct Costs {
     pub worst: Vec<Option<Worst>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Worst {
     pub caused_ns: i64,
     pub began: RunTime,
     pub until: RunTime,
     /// A few ranks that were waiting for the same post.
-    pub waiting: Vec<RankIndex>,
+    pub waiting: SmallVec<[RankIndex; 4]>,
 }
 
 impl Delays {
@@ -213,14 +214,10 @@ impl Delays {
 
     /// `charged` is told of each cost with its rank and time, the latest batch first.
     pub fn finish(self, mut charged: impl FnMut(RankIndex, RunTime, i64)) -> Result<Costs> {
-        let rank_count = self.meetings.len();
-        let mut costs = Costs {
-            caused: vec![FxHashMap::default(); rank_count],
-            unexplained_ns: self.unexplained_ns,
-            in_long_waits_ns: 0,
-            worst: vec![None; rank_count],
-        };
+        let mut costs = Costs { unexplained_ns: self.unexplained_ns, ..Costs::new(self.meetings.len()) };
         let mut passed_on: FxHashMap<NodeId, i64> = FxHashMap::default();
+        // By rank, the waits for its latest post that has had any.
+        let mut latest: Vec<Option<Worst>> = costs.worst.clone();
         self.blames.backward(|blame, (excesses, waits)| {
             let (rank, cost_ns) = (blame.cause, blame.length_ns + passed_on.remove(&blame.wait).unwrap_or(0));
             let weights = excesses.iter().map(|it| it.1).chain(waits.iter().map(|it| it.1));
@@ -239,8 +236,18 @@ impl Delays {
             costs.unexplained_ns += cost_ns - caused_ns - passed_ns;
             costs.in_long_waits_ns += if blame.length_ns >= LEAST_SAVING_NS { caused_ns } else { 0 };
             charged(rank, blame.until, caused_ns);
-            note(&mut costs.worst[rank], blame, caused_ns);
+            let own = Worst {
+                caused_ns,
+                began: blame.began,
+                until: blame.until,
+                waiting: smallvec![blame.wait.rank()],
+            };
+            match &mut latest[rank] {
+                Some(known) if known.until == own.until => known.join(own),
+                other => keep_worse(&mut costs.worst[rank], other.replace(own)),
+            }
         })?;
+        costs.worst.iter_mut().zip(latest).for_each(|(worst, latest)| keep_worse(worst, latest));
         Ok(costs)
     }
 }
@@ -257,27 +264,44 @@ fn largest<K>(weights: &mut Weighted<K>) -> &[(K, i64)] {
     weights
 }
 
-fn note(worst: &mut Option<Worst>, blame: &Blame, caused_ns: i64) {
-    match worst {
-        Some(known) if known.until == blame.until => {
-            (known.caused_ns, known.began) = (known.caused_ns.max(caused_ns), known.began.min(blame.began));
-            known.waiting.extend(
-                (known.waiting.len() < crate::WorstInstance::MOST_WAITING).then_some(blame.wait.rank()),
-            );
-        }
-        Some(known) if known.caused_ns >= caused_ns => {}
-        _ => {
-            *worst = Some(Worst {
-                caused_ns,
-                began: blame.began,
-                until: blame.until,
-                waiting: vec![blame.wait.rank()],
-            })
-        }
+impl Worst {
+    /// Takes in other waits for the same post.
+    fn join(&mut self, other: Worst) {
+        (self.caused_ns, self.began) = (self.caused_ns.max(other.caused_ns), self.began.min(other.began));
+        self.waiting
+            .extend(other.waiting.into_iter().take(crate::WorstInstance::MOST_WAITING - self.waiting.len()));
+    }
+}
+
+/// Of two that are as bad, the later is kept.
+fn keep_worse(worst: &mut Option<Worst>, other: Option<Worst>) {
+    match (worst.as_mut(), other) {
+        (Some(known), Some(other)) if known.until == other.until => known.join(other),
+        (Some(known), Some(other)) if (known.caused_ns, known.until) > (other.caused_ns, other.until) => {}
+        (_, None) => {}
+        (_, other) => *worst = other,
     }
 }
 
 impl Costs {
+    pub fn new(rank_count: usize) -> Costs {
+        Costs {
+            caused: vec![FxHashMap::default(); rank_count],
+            worst: vec![None; rank_count],
+            ..Costs::default()
+        }
+    }
+
+    /// Takes in a later segment's, whose activities have these ids.
+    pub fn absorb(&mut self, later: Costs, ids: &[ActivityId]) {
+        for (own, more) in self.caused.iter_mut().zip(later.caused) {
+            renumbered(more, ids).for_each(|(id, ns)| *own.entry(id).or_default() += ns);
+        }
+        self.unexplained_ns += later.unexplained_ns;
+        self.in_long_waits_ns += later.in_long_waits_ns;
+        self.worst.iter_mut().zip(later.worst).for_each(|(own, other)| keep_worse(own, other));
+    }
+
     pub fn of_rank(&self, rank: RankIndex) -> i64 {
         self.caused[rank].values().sum()
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rankscope_trace::RunTime;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Subject;
 use crate::Iterations;
@@ -16,7 +17,7 @@ const KEPT: usize = 8;
 const MOST_OPEN: usize = 100_000;
 
 /// For each iteration, the ranks that caused the most waiting, most first.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Lateness {
     each: Vec<Vec<(RankIndex, i64)>>,
     /// By iteration and rank, the costs that are not in `each` yet.
@@ -35,7 +36,16 @@ impl Lateness {
         }
     }
 
-    fn settle(&mut self, iterations: &Iterations) {
+    /// Takes in another segment's, which has been settled.
+    pub fn absorb(&mut self, other: Lateness, iterations: &Iterations) {
+        for (iteration, late) in (0..).zip(other.each) {
+            self.costs.extend(late.into_iter().map(|(rank, ns)| ((iteration, rank), ns)));
+        }
+        self.settle(iterations);
+    }
+
+    /// Keeps only each iteration's largest costs.
+    pub fn settle(&mut self, iterations: &Iterations) {
         self.each.resize(iterations.each.len(), Vec::new());
         let mut touched = vec![false; self.each.len()];
         self.costs.keys().for_each(|&(iteration, _)| touched[iteration as usize] = true);
@@ -57,8 +67,7 @@ impl Lateness {
         }
     }
 
-    pub fn finish(&mut self, subject: &Subject, iterations: &mut Iterations) {
-        self.settle(iterations);
+    pub fn complete(&self, subject: &Subject, iterations: &mut Iterations) {
         let others = (subject.seen.len() as i64 - 1).max(1);
         for (iteration, late) in iterations.each.iter_mut().zip(&self.each) {
             if subject.window.contains(RunTime(iteration.start_ns + iteration.duration_ns / 2)) {

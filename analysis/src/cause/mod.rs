@@ -16,7 +16,9 @@ mod replay;
 pub mod report;
 mod roles;
 mod sampled_nodes;
+mod spans;
 pub mod standstill;
+mod study;
 mod traffic;
 mod waits;
 mod work;
@@ -24,17 +26,18 @@ mod work;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rankscope_trace::matching::{Instance, Library, Matched};
+use rankscope_trace::crew::{Crew, Lent};
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{State, Timeline};
 
-use self::bandwidth::Bandwidth;
-use self::delay::{Costs, Delays};
+use self::delay::Costs;
 use self::label::Label;
 use self::lateness::Lateness;
-use self::parallel::{Exchanges, Layout, Parallelism};
+use self::parallel::{Layout, Parallelism};
 use self::patterns::Flights;
-use self::replay::Replay;
+pub use self::patterns::{Filling, Replays};
+pub use self::study::Study;
+use self::study::{Matches, Totals};
 use self::traffic::Traffic;
 use self::waits::WaitStates;
 use self::work::Work;
@@ -43,7 +46,7 @@ use crate::findings::file_io::Files;
 use crate::findings::relief::{Price, Relief};
 use crate::findings::thresholds::MOST_UNMEASURED;
 use crate::findings::{data_loading, gpu, shared_cores, thread_imbalance};
-use crate::graph::{Activity, ActivityId, Graph, Observer, ends_apart_ns};
+use crate::graph::{Activity, ActivityId, Graph, Plan};
 use crate::math::statistics::mean;
 use crate::measure::gpu::RankUsage;
 use crate::measure::rank_time::RankTime;
@@ -55,7 +58,7 @@ use crate::{
 };
 
 /// The step under study.
-struct Subject<'a> {
+pub(crate) struct Subject<'a> {
     timeline: &'a Timeline,
     /// The captured ranks. A [`RankIndex`] is a position here.
     ranks: &'a [Rank],
@@ -64,6 +67,8 @@ struct Subject<'a> {
     times: &'a [RankTime<'a>],
     window: &'a Window,
     graph: &'a Graph,
+    /// Who can read that.
+    crew: Crew<'a>,
 }
 
 impl Subject<'_> {
@@ -135,32 +140,6 @@ pub struct Causes {
     pub warnings: Vec<Warning>,
 }
 
-struct Matches<'a> {
-    window: &'a Window,
-    traffic: Traffic,
-    exchanges: Exchanges,
-    flights: Flights,
-    bandwidth: Bandwidth,
-    ends_apart_ns: i64,
-}
-
-impl Observer for Matches<'_> {
-    fn message(&mut self, message: &Matched, is_awaited: bool) {
-        self.traffic.add_message(message, self.window);
-        self.exchanges.add_message(message);
-        self.flights.add(message, is_awaited);
-    }
-
-    fn collective(&mut self, library: Library, instance: &Instance) {
-        self.traffic.add_collective(instance);
-        self.exchanges.add_collective(instance);
-        if library == Library::Nccl {
-            self.bandwidth.add(instance, self.window);
-            self.ends_apart_ns += ends_apart_ns(instance, self.window);
-        }
-    }
-}
-
 /// Studies the captured ranks of a step of `size` ranks, and completes their reports and the iterations.
 pub fn trace(
     timeline: &Timeline,
@@ -168,6 +147,7 @@ pub fn trace(
     (window, times, usages): (&Window, &[RankTime], &[RankUsage]),
     reports: &mut [RankReport],
     mut iterations: Option<&mut Iterations>,
+    crew: Crew,
     spans: &mut dyn FnMut(Span),
 ) -> Result<Causes> {
     let seen: Vec<RankIndex> =
@@ -179,52 +159,17 @@ pub fn trace(
         find_within_ranks(&files, &|reliefs| Ok(price_apart(ranks, window, &reliefs)), &mut findings)?;
         return Ok(Causes { findings, ..Causes::default() });
     }
-    let mut matches = Matches {
-        window,
-        traffic: Traffic::new(size),
-        exchanges: Exchanges::new(timeline, size),
-        flights: Flights::new(ranks),
-        bandwidth: Bandwidth::default(),
-        ends_apart_ns: 0,
-    };
-    let (mut states, mut work, mut waited_for) =
-        (WaitStates::new(ranks.len()), Work::new(ranks.len()), Traffic::new(size));
-    let (mut delays, mut instant) = (Delays::new(ranks.len()), Replay::new(ranks.len(), [false; 2]));
-    let graph = Graph::build(timeline, (size, ranks), (window, times), &mut matches, |batch| {
-        batch.by_lane(
-            window,
-            |_| true,
-            #[inline(always)]
-            |node| {
-                work.add(node, window);
-                if node.wait.is_some() {
-                    states.add(ranks, window, node, spans);
-                    waited_for.add_wait(ranks, node);
-                }
-            },
-        );
-        batch.in_order(
-            window,
-            #[inline(always)]
-            |node| {
-                let instant_ns = if node.is_communication { node.own_ns.min(0) } else { node.own_ns };
-                instant.add(node, [node.own_ns as f64, instant_ns as f64]);
-                delays.add(node);
-            },
-        );
-        delays.save()
-    })?;
-    let instant_saving_ns = instant.savings()[0];
-    drop(instant);
-    let (Matches { mut traffic, exchanges, flights, bandwidth, ends_apart_ns, .. }, subject) =
-        (matches, Subject { timeline, ranks, seen, times, window, graph: &graph });
-    traffic.add_waits_of(&waited_for);
+    let plan = Plan::new(timeline, (size, ranks), (window, times))?;
+    let crew = crew.for_segments(plan.segments());
+    let study = Study { plan, iterations: iterations.as_deref().map(Lent::Here) };
+    let (graph, totals) = study.run(timeline, crew, spans)?;
+    drop(study);
+    let Totals { matches, work, states, costs, lateness, path, instant, exposed_nccl_wait_ns, unpaired } =
+        totals;
+    let Matches { traffic, exchanges, flights, bandwidth, ends_apart_ns } = matches;
+    let subject = Subject { timeline, ranks, seen, times, window, graph: &graph, crew };
 
-    let mut lateness = Lateness::default();
-    let costs =
-        delays.finish(|rank, time, ns| iterations.iter().for_each(|it| lateness.add(it, rank, time, ns)))?;
-    iterations.iter_mut().for_each(|it| lateness.finish(&subject, it));
-    let (critical_path, path_by_rank) = critical_path::follow(&subject, &work, spans)?;
+    iterations.iter_mut().for_each(|it| lateness.complete(&subject, it));
     let Layout { shape, places, stages } = exchanges.layout(timeline, ranks);
     reports.iter_mut().zip(places).for_each(|(report, place)| report.parallel = Some(place));
     let has_stages = !stages.is_empty() && subject.seen.len() == ranks.len();
@@ -240,7 +185,7 @@ pub fn trace(
         let report = &mut reports[rank];
         (report.waited_ns, report.caused_ns) = (Some(states.waited_ns(rank)), Some(costs.of_rank(rank)));
         report.unmeasured_ns = Some(states.unmeasured_ns[rank]);
-        (report.waits, report.critical_path_ns) = (Some(states.of_rank(rank)), Some(path_by_rank[rank]));
+        (report.waits, report.critical_path_ns) = (Some(states.of_rank(rank)), Some(path.by_rank[rank]));
     }
 
     let waits = states.report(&subject, costs.unexplained_ns);
@@ -258,15 +203,16 @@ pub fn trace(
     };
     let (suspects, unproven) = patterns::find(&subject, &observed)?;
     let (causes, mut findings) = explain(&subject, &observed, &suspects)?;
-    let blocked: Vec<Blocked> =
-        RankIndex::up_to(ranks.len()).map(|rank| blocked(&subject, &observed, rank)).collect();
+    let blocked: Vec<Blocked> = RankIndex::up_to(ranks.len())
+        .map(|rank| blocked(&subject, &observed, rank, exposed_nccl_wait_ns[rank]))
+        .collect();
     let wall_time = |gains: &[i64]| {
         let own_ns = |blocked: &Blocked| (window.length_ns() - blocked.waited_ns).max(1) as f64;
         let factors =
             gains.iter().zip(&blocked).map(|(&ns, blocked)| (1.0 - ns as f64 / own_ns(blocked)).max(0.0));
         patterns::price_pace(&subject, factors.collect())
     };
-    findings.extend(gpu::all(timeline, usages, window, &graph.exposed_nccl_wait_ns, &wall_time)?);
+    findings.extend(gpu::all(timeline, usages, window, &exposed_nccl_wait_ns, &wall_time)?);
     for (report, blocked) in reports.iter_mut().zip(&blocked).filter(|(_, blocked)| blocked.file_ns > 0) {
         *report.file_io_ns.get_or_insert(0) += blocked.file_ns;
     }
@@ -275,17 +221,16 @@ pub fn trace(
     let nccl = bandwidth.report(timeline);
     let is_known = !is_much(states.unmeasured_ns.iter().sum(), window.length_ns(), subject.seen.len());
     let inferred = nccl.iter().any(|it| it.inferred).then_some(Warning::Inferred);
-    let unpaired =
-        graph.unpaired.iter().map(|(series, obstacle)| Warning::Unpaired(series.to_string(), *obstacle));
+    let unpaired = unpaired.into_iter().map(|(series, obstacle)| Warning::Unpaired(series, obstacle));
     Ok(Causes {
         findings,
         causes,
-        critical_path: Some(critical_path),
+        critical_path: Some(critical_path::report(&subject, &work, &path)),
         communication: traffic.report(),
         parallelism: shape,
         warnings: unpaired.chain(inferred).collect(),
         nccl,
-        instant_network_ns: is_known.then(|| window.length_ns() - instant_saving_ns),
+        instant_network_ns: is_known.then(|| window.length_ns() - instant.savings()[0]),
         blocked,
         by_design_ns: suspects.iter().map(patterns::Suspect::by_design_ns).sum(),
         at_fault_ns: suspects.iter().map(patterns::Suspect::at_fault_ns).sum(),
@@ -314,10 +259,15 @@ pub fn is_much(unmeasured_ns: i64, window_ns: i64, ranks: usize) -> bool {
 }
 
 /// How a rank's time in MPI and NCCL divides.
-fn blocked(subject: &Subject, observed: &Observations, rank: RankIndex) -> Blocked {
+fn blocked(
+    subject: &Subject,
+    observed: &Observations,
+    rank: RankIndex,
+    exposed_nccl_wait_ns: i64,
+) -> Blocked {
     let efforts = &observed.work.efforts[rank];
     let is_file = |id: ActivityId| matches!(subject.graph.activities.get(id), Activity::File { .. });
-    let waited_ns = observed.states.on_host_ns[rank] + subject.graph.exposed_nccl_wait_ns[rank];
+    let waited_ns = observed.states.on_host_ns[rank] + exposed_nccl_wait_ns;
     let unmeasured =
         observed.states.unmeasured_ns[rank] as f64 / observed.states.waited_ns(rank).max(1) as f64;
     Blocked {

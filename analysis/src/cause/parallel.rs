@@ -38,7 +38,7 @@ pub struct ParallelPlace {
     pub tensor: Option<u32>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Firsts {
     /// The times of its first few messages each way, in order.
     sent_ns: Vec<i64>,
@@ -52,7 +52,7 @@ struct Firsts {
 /// Enough to get past those with which stages agree on shapes.
 const FIRST_MESSAGES: usize = 32;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Meetings {
     all: u64,
     /// Those that move more than a few numbers.
@@ -61,6 +61,7 @@ struct Meetings {
 }
 
 /// What the matches show, by world rank and by communicator.
+#[derive(Serialize, Deserialize)]
 pub struct Exchanges {
     ranks: Vec<Firsts>,
     collectives: BTreeMap<(CommunicatorId, StringId), Meetings>,
@@ -135,6 +136,23 @@ impl Exchanges {
             let meetings = self.collectives.entry((communicator, instance.name)).or_default();
             meetings.all += 1;
             meetings.large += u64::from(instance.bytes > Some(MOST_GREETING_BYTES));
+        }
+    }
+
+    /// Takes in a later segment's.
+    pub fn absorb(&mut self, later: Exchanges) {
+        for (own, more) in self.ranks.iter_mut().zip(later.ranks) {
+            more.sent_ns.into_iter().for_each(|ns| keep_first(&mut own.sent_ns, ns));
+            more.received.into_iter().for_each(|it| keep_first(&mut own.received, it));
+            let new = Vec::from_iter(
+                more.receivers.difference(&own.receivers).take(3 - own.receivers.len()).copied(),
+            );
+            own.receivers.extend(new);
+            own.sends += more.sends;
+        }
+        for (key, more) in later.collectives {
+            let meetings = self.collectives.entry(key).or_default();
+            (meetings.all, meetings.large) = (meetings.all + more.all, meetings.large + more.large);
         }
     }
 

@@ -1,13 +1,17 @@
 //! Runs the graph again with other lengths. Each node comes as soon as all that it needs allows.
 
+use serde::{Deserialize, Serialize};
+
 use crate::graph::{Node, Recent};
+use crate::measure::window::Window;
 
 /// `N` replays at once, of which the first changes nothing.
 ///
 /// Times are doubles, which are exact for a hundred days and of which any processor compares several at once.
 pub struct Replay<const N: usize> {
     recent: Recent<[f64; N]>,
-    ends: [f64; N],
+    /// By rank, and then for the meetings.
+    ends: Vec<[f64; N]>,
     /// What is added to another rank's times: nothing, or minus infinity where no rank waits for another.
     from_others: [f64; N],
 }
@@ -15,7 +19,7 @@ pub struct Replay<const N: usize> {
 impl<const N: usize> Replay<N> {
     pub fn new(rank_count: usize, is_unchained: [bool; N]) -> Replay<N> {
         let from_others = is_unchained.map(|is| if is { f64::NEG_INFINITY } else { 0.0 });
-        Replay { recent: Recent::new(rank_count), ends: [0.0; N], from_others }
+        Replay { recent: Recent::new(rank_count), ends: vec![[0.0; N]; rank_count + 1], from_others }
     }
 
     /// `lengths` are the node's own in each replay.
@@ -38,13 +42,38 @@ impl<const N: usize> Replay<N> {
             }
         }
         let times = later(std::array::from_fn(|replay| ready[replay] + lengths[replay]), from);
-        self.ends = later(self.ends, times);
+        let end = &mut self.ends[node.id.rank()];
+        *end = later(*end, times);
         self.recent.add(node.id, times);
+    }
+
+    /// `window` is that of the segment whose nodes it has had.
+    pub fn finish(self, window: &Window) -> Lengths {
+        let start = window.passed(window.start) as f64;
+        let of_replay = |replay: usize| {
+            let lengths = self.ends.iter().map(|ends| (ends[replay] - start).max(0.0));
+            if self.from_others[replay] < 0.0 { lengths.collect() } else { vec![lengths.fold(0.0, f64::max)] }
+        };
+        Lengths((0..N).map(of_replay).collect())
+    }
+}
+
+/// How long some segments take in each replay. All ranks meet at a cut, so that is one length, or one for each rank where
+/// none waits for another.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Lengths(Vec<Vec<f64>>);
+
+impl Lengths {
+    /// Takes in another segment's.
+    pub fn absorb(&mut self, mut other: Lengths) {
+        other.0.iter_mut().flatten().zip(self.0.iter().flatten()).for_each(|(sum, own)| *sum += own);
+        *self = other;
     }
 
     /// By how much each but the first is shorter than the run. One that is longer saves nothing.
     pub fn savings(&self) -> Vec<i64> {
-        self.ends[1..].iter().map(|end| ((self.ends[0] - end) as i64).max(0)).collect()
+        let ends = Vec::from_iter(self.0.iter().map(|lengths| lengths.iter().copied().fold(0.0, f64::max)));
+        ends.iter().skip(1).map(|end| ((ends[0] - end) as i64).max(0)).collect()
     }
 }
 

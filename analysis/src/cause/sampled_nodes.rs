@@ -28,7 +28,7 @@ pub fn for_each(
         Ok(())
     };
     let mut outcome = Ok(());
-    subject.graph.by_lane(subject.window, ranks, |node| {
+    subject.graph.by_lane(ranks, |node| {
         if node.id.side() == Side::Host && outcome.is_ok() {
             outcome = add(node);
         }

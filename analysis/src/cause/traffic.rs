@@ -3,6 +3,7 @@
 use rankscope_trace::RunTime;
 use rankscope_trace::matching::{Instance, Matched};
 use rankscope_trace::timeline::Rank;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::graph::Node;
@@ -13,7 +14,7 @@ use crate::{Communication, Flow, SizeClass, WaitKind};
 const BLOCKS: u32 = 64;
 
 /// Up to three of the ranks that one rank sends to and receives from.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Partners {
     pub receivers: SmallVec<[u32; 3]>,
     pub senders: SmallVec<[u32; 3]>,
@@ -21,13 +22,21 @@ pub struct Partners {
     pub is_root: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Traffic {
     ranks_per_block: u32,
     matrix: Vec<Flow>,
     /// By the bits of the size that they go up to.
-    sizes: [SizeClass; 66],
+    sizes: Vec<SizeClass>,
     /// By world rank.
     pub partners: Vec<Partners>,
+}
+
+#[inline]
+fn note(known: &mut SmallVec<[u32; 3]>, rank: u32) {
+    if known.len() < 3 && !known.contains(&rank) {
+        known.push(rank);
+    }
 }
 
 impl Traffic {
@@ -39,7 +48,7 @@ impl Traffic {
         Traffic {
             ranks_per_block,
             matrix: (0..BLOCKS * BLOCKS).map(flow).collect(),
-            sizes: [SizeClass::default(); _],
+            sizes: vec![SizeClass::default(); 66],
             partners: vec![Partners::default(); size as usize],
         }
     }
@@ -62,13 +71,10 @@ impl Traffic {
             *class =
                 SizeClass { up_to_bytes, count: class.count + 1, bytes: class.bytes.saturating_add(bytes) };
         }
-        let note = |known: &mut SmallVec<[u32; 3]>, rank| {
-            if sender != receiver && known.len() < 3 && !known.contains(&rank) {
-                known.push(rank);
-            }
-        };
-        note(&mut self.partners[sender as usize].receivers, receiver);
-        note(&mut self.partners[receiver as usize].senders, sender);
+        if sender != receiver {
+            note(&mut self.partners[sender as usize].receivers, receiver);
+            note(&mut self.partners[receiver as usize].senders, sender);
+        }
     }
 
     pub fn add_collective(&mut self, instance: &Instance) {
@@ -77,9 +83,24 @@ impl Traffic {
         }
     }
 
-    /// Takes in the waits of another, which has nothing else.
-    pub fn add_waits_of(&mut self, other: &Traffic) {
-        self.matrix.iter_mut().zip(&other.matrix).for_each(|(flow, other)| flow.wait_ns += other.wait_ns);
+    /// Takes in all that another has.
+    pub fn absorb(&mut self, other: Traffic) {
+        for (flow, more) in self.matrix.iter_mut().zip(other.matrix) {
+            (flow.count, flow.bytes) = (flow.count + more.count, flow.bytes.saturating_add(more.bytes));
+            flow.wait_ns += more.wait_ns;
+        }
+        for (class, more) in self.sizes.iter_mut().zip(other.sizes).filter(|(_, more)| more.count > 0) {
+            *class = SizeClass {
+                count: class.count + more.count,
+                bytes: class.bytes.saturating_add(more.bytes),
+                ..more
+            };
+        }
+        for (own, more) in self.partners.iter_mut().zip(other.partners) {
+            more.receivers.into_iter().for_each(|rank| note(&mut own.receivers, rank));
+            more.senders.into_iter().for_each(|rank| note(&mut own.senders, rank));
+            own.is_root |= more.is_root;
+        }
     }
 
     pub fn add_wait(&mut self, ranks: &[Rank], node: &Node) {

@@ -6,14 +6,17 @@ use std::collections::BTreeMap;
 use rankscope_trace::StringId;
 use rankscope_trace::timeline::Rank;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Subject;
+use super::spans::Spans;
 use crate::graph::{Activity, ActivityId, Node, Side};
-use crate::measure::window::Window;
+use crate::math::statistics::add_each;
 use crate::names::Location;
 use crate::rank_index::RankIndex;
 use crate::{RankWaits, Span, SpanKind, WaitKind, WaitSite, Waits};
 
+#[derive(Serialize, Deserialize)]
 pub struct WaitStates {
     /// By rank and kind.
     by_rank: Vec<[i64; 3]>,
@@ -39,7 +42,7 @@ impl WaitStates {
         }
     }
 
-    pub fn add(&mut self, ranks: &[Rank], window: &Window, node: &Node, spans: &mut dyn FnMut(Span)) {
+    pub fn add(&mut self, ranks: &[Rank], node: &Node, spans: &mut Spans) {
         self.has_partners = true;
         let Some(wait) = node.wait.filter(|_| node.waited_ns() > 0) else { return };
         let (rank, ns) = (node.id.rank(), wait.counted_ns[0] + wait.counted_ns[1]);
@@ -51,14 +54,27 @@ impl WaitStates {
         }
         let (count, time_ns) = self.sites.entry((wait.kind, node.activity)).or_default();
         (*count, *time_ns) = (*count + 1, *time_ns + ns);
-        spans(Span {
+        spans.add(Span {
             kind: SpanKind::Wait(wait.kind),
             rank: ranks[rank].rank,
             on_gpu: node.id.side() != Side::Host,
-            start: node.began.max(window.start),
-            end: if wait.unknown_ns > 0 { node.time } else { wait.until.min(node.time) }.min(window.end),
+            start: node.began.max(node.window.start),
+            end: if wait.unknown_ns > 0 { node.time } else { wait.until.min(node.time) }.min(node.window.end),
             cause: node.cause().map(|cause| ranks[cause.rank()].rank),
         });
+    }
+
+    /// Takes in another segment's, whose activities have these ids.
+    pub fn absorb(&mut self, other: WaitStates, ids: &[ActivityId]) {
+        add_each(self.by_rank.as_flattened_mut(), other.by_rank.as_flattened());
+        add_each(&mut self.rooted_ns, &other.rooted_ns);
+        add_each(&mut self.unmeasured_ns, &other.unmeasured_ns);
+        add_each(&mut self.on_host_ns, &other.on_host_ns);
+        self.has_partners |= other.has_partners;
+        for ((kind, id), more) in other.sites {
+            let (count, time_ns) = self.sites.entry((kind, ids[id.0 as usize])).or_default();
+            (*count, *time_ns) = (*count + more.0, *time_ns + more.1);
+        }
     }
 
     pub fn of_rank(&self, rank: RankIndex) -> RankWaits {

@@ -2,13 +2,13 @@
 
 use rankscope_trace::RunTime;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use crate::graph::{ActivityId, Node, Side};
-use crate::measure::window::Window;
+use crate::graph::{ActivityId, Node, Side, renumbered};
 use crate::rank_index::RankIndex;
 
 /// One activity on one rank, within the window and without any waiting.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Effort {
     pub count: u32,
     pub time_ns: i64,
@@ -29,6 +29,7 @@ impl Effort {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Work {
     /// All are by rank.
     pub efforts: Vec<FxHashMap<ActivityId, Effort>>,
@@ -39,15 +40,15 @@ pub struct Work {
 
 /// Whether a node's stretch counts as work in the window. One of no length still counts as an instance.
 #[inline(always)]
-pub fn is_inside(node: &Node, window: &Window) -> bool {
-    node.span_ns > 0 || node.from.is_some() && node.began == node.time && window.contains(node.time)
+pub fn is_inside(node: &Node) -> bool {
+    node.span_ns > 0 || node.from.is_some() && node.began == node.time && node.window.contains(node.time)
 }
 
 /// The communicator, if all of its hosts meet at a node within the window.
 #[inline(always)]
-pub fn meeting(node: &Node, window: &Window) -> Option<u32> {
+pub fn meeting(node: &Node) -> Option<u32> {
     let wait = node.wait?;
-    wait.meeting.filter(|_| node.id.side() == Side::Host && window.contains(wait.until))
+    wait.meeting.filter(|_| node.id.side() == Side::Host && node.window.contains(wait.until))
 }
 
 impl Work {
@@ -61,12 +62,12 @@ impl Work {
 
     /// A lane's nodes come in order.
     #[inline(always)]
-    pub fn add(&mut self, node: &Node, window: &Window) {
+    pub fn add(&mut self, node: &Node) {
         let rank = node.id.rank();
-        if let Some(communicator) = meeting(node, window) {
+        if let Some(communicator) = meeting(node) {
             *self.meetings[rank].entry(communicator).or_default() += 1;
         }
-        if !is_inside(node, window) {
+        if !is_inside(node) {
             return;
         }
         let (efforts, waited_ns) = (&mut self.efforts[rank], node.waited_ns());
@@ -86,6 +87,26 @@ impl Work {
         effort.implausible_ns += node.implausible_ns;
         if node.span_ns - waited_ns > effort.longest_ns {
             (effort.longest_ns, effort.longest_began) = (node.span_ns - waited_ns, node.began);
+        }
+    }
+
+    /// Takes in a later segment's, whose activities have these ids.
+    pub fn absorb(&mut self, later: Work, ids: &[ActivityId]) {
+        for (own, more) in self.efforts.iter_mut().zip(later.efforts) {
+            for (id, more) in renumbered(more, ids) {
+                let effort = own.entry(id).or_default();
+                effort.count += more.count;
+                effort.time_ns += more.time_ns;
+                effort.squares += more.squares;
+                effort.wait_after_ns += more.wait_after_ns;
+                effort.implausible_ns += more.implausible_ns;
+                if more.longest_ns > effort.longest_ns {
+                    (effort.longest_ns, effort.longest_began) = (more.longest_ns, more.longest_began);
+                }
+            }
+        }
+        for (own, more) in self.meetings.iter_mut().zip(later.meetings) {
+            more.into_iter().for_each(|(communicator, count)| *own.entry(communicator).or_default() += count);
         }
     }
 

@@ -2,13 +2,24 @@
 
 use rankscope_trace::StringId;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// Stands for the same activity on every rank. Zero is [`Activity::Idle`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ActivityId(pub u32);
 
+/// A segment's entries with the whole graph's ids. They are sorted, since a table that was sent has another order.
+pub fn renumbered<T>(
+    entries: FxHashMap<ActivityId, T>,
+    ids: &[ActivityId],
+) -> impl Iterator<Item = (ActivityId, T)> {
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_unstable_by_key(|&(id, _)| id);
+    entries.into_iter().map(|(id, value)| (ids[id.0 as usize], value))
+}
+
 /// One end of a stretch of the program's own code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Landmark {
     #[default]
     None,
@@ -18,7 +29,7 @@ pub enum Landmark {
     Kernel(StringId),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Activity {
     /// A GPU's pause between being able to start some work and starting it.
     #[default]
@@ -128,6 +139,11 @@ impl Activities {
 
     pub fn get(&self, id: ActivityId) -> Activity {
         self.all[id.0 as usize]
+    }
+
+    /// By id.
+    pub fn into_list(self) -> Vec<Activity> {
+        self.all
     }
 
     pub fn count(&self) -> usize {

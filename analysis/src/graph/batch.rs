@@ -136,6 +136,7 @@ impl Batch {
                 is_blocked: flags & IS_BLOCKED != 0,
                 is_communication: flags & IS_COMMUNICATION != 0,
                 wait: None,
+                window,
             };
             match self.links.get(link as usize).inspect(|link| self.prefetch_beyond(link)) {
                 None => visit(&plain),

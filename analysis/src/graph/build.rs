@@ -2,21 +2,19 @@
 
 use anyhow::Result;
 use rankscope_trace::matching::{Matcher, Participant, is_barrier, start_together, take_turns, turn_length};
-use rankscope_trace::timeline::Rank;
+use rankscope_trace::spill_file::Place;
+use rankscope_trace::timeline::{Rank, Seam, Seams};
 use rankscope_trace::vocabulary::{self, Vocabulary};
 use rankscope_trace::{Event, Kind, RunTime, Timeline, Track, pipeline};
 
-use super::by_name::Pairing;
+use super::by_name::{Obstacle, Pairing};
 use super::lane::Lanes;
 use super::links::{Links, Observer};
 use super::order::Order;
 use super::reader::{Reader, Shared};
 use super::settle::Settler;
 use super::slow_calls::SlowCalls;
-use super::{Batch, Graph, Store};
-use crate::measure::call_times::CallTimes;
-use crate::measure::rank_time::RankTime;
-use crate::measure::window::Window;
+use super::{Activity, ActivityId, Batch, NodeId, Plan, Segment, Store};
 use crate::rank_index::RankIndex;
 
 /// At least this many nodes, and 128 a rank, are read beyond those that go into a batch. A match that is
@@ -25,25 +23,46 @@ const LOOKAHEAD: usize = 1 << 17;
 /// A batch is handed on once it has so many nodes.
 const BATCH: usize = 1 << 14;
 
-impl Graph {
-    /// `times` has an entry for each of `ranks`. Those whose waiting cannot be seen get no nodes.
-    /// `visit` sees the batches as they are made, which saves a pass.
+/// A segment, and what else came of making it.
+pub struct Built {
+    pub segment: Segment,
+    /// By the segment's own ids.
+    pub activities: Vec<Activity>,
+    /// The node at which its window ends.
+    pub last: Option<NodeId>,
+    /// By rank, the waiting of NCCL kernels that no compute hid.
+    pub exposed_nccl_wait_ns: Vec<i64>,
+    /// The kernels that communicate and could not be matched by name.
+    pub unpaired: Vec<(String, Obstacle)>,
+}
+
+impl Plan<'_> {
+    /// Ranks whose waiting cannot be seen get no nodes. `visit` sees the batches as they are made, which saves a pass.
     pub fn build(
+        &self,
         timeline: &Timeline,
-        (size, ranks): (u32, &[Rank]),
-        (window, times): (&Window, &[RankTime]),
+        (segment, place): (usize, Place),
         observer: &mut dyn Observer,
         mut visit: impl FnMut(&Batch) -> Result<()>,
-    ) -> Result<Graph> {
+    ) -> Result<Built> {
+        let (size, ranks, window) = (self.size, timeline.ranks_of(self.step), self.window_of(segment));
         let seen: Vec<(usize, &Rank)> =
-            ranks.iter().enumerate().filter(|(_, rank)| window.working_time(rank).is_some()).collect();
-        let (participants, mut nodes) = (participants(timeline, &seen)?, Store::default());
+            ranks.iter().enumerate().filter(|(_, rank)| self.window.working_time(rank).is_some()).collect();
+        let seams = |index: usize| Seams::of(&self.cuts, segment, index);
+        let within = |(participant, &(index, rank)): (&Participant, &(usize, &Rank))| {
+            let (Seams(before, after), entry) =
+                (seams(index), |seam: Seam| timeline.aligned(rank, seam.enter).0);
+            participant.within(before.map(entry), after.map(entry))
+        };
+        let participants = Vec::from_iter(participants(timeline, &seen)?.iter().zip(&seen).map(within));
+        let mut nodes = Store::new(place)?;
         let new_matcher = || Matcher::new(&timeline.communicators, size, &participants);
-        let pairing = match times.iter().any(|time| time.has_kernels_without_calls) {
+        // No cut comes after such a kernel.
+        let pairing = match self.has_kernels_without_calls && segment == self.cuts.len() {
             true => Pairing::find(
                 timeline,
                 &Vec::from_iter(seen.iter().map(|&(_, rank)| rank)),
-                window,
+                &self.window,
                 new_matcher(),
             )?,
             false => Pairing::default(),
@@ -56,15 +75,15 @@ impl Graph {
                 matcher: new_matcher().refusing(pairing.refused.iter().copied()),
                 links: Links::new(timeline, (size, ranks.len()), &participants, &pairing, observer),
                 slow_calls: SlowCalls::new(timeline, ranks),
-                call_times: CallTimes::least(times.iter().map(|time| &time.call_times)),
+                call_times: &self.call_times,
                 words: Vocabulary::new(timeline),
-                settler: Settler::new(ranks.len(), window),
+                settler: Settler::new(ranks.len(), &window),
             };
             let reader = |&(index, rank): &(usize, _)| {
                 Reader::new(
                     timeline,
                     (RankIndex::new(index), rank),
-                    &times[index],
+                    (&self.habits[index], seams(index)),
                     has_stream_waits,
                     &mut shared.lanes,
                 )
@@ -104,13 +123,18 @@ impl Graph {
         };
         let settler = pipeline::run(read, |batch| visit(batch).and_then(|()| nodes.push(batch)))?;
         let Settler { activities, last, exposed_nccl_wait_ns, .. } = settler;
-        Ok(Graph {
-            nodes,
+        let activities = activities.into_list();
+        nodes.activities = (0..activities.len() as u32).map(ActivityId).collect();
+        Ok(Built {
+            segment: Segment { window, nodes },
             activities,
-            rank_count: ranks.len(),
             last: last.map(|it| it.id),
             exposed_nccl_wait_ns,
-            unpaired: pairing.unpaired,
+            unpaired: pairing
+                .unpaired
+                .iter()
+                .map(|(series, obstacle)| (series.to_string(), *obstacle))
+                .collect(),
         })
     }
 }

@@ -15,6 +15,7 @@ mod host;
 mod lane;
 mod links;
 mod order;
+mod plan;
 mod reader;
 mod recent;
 mod settle;
@@ -22,14 +23,16 @@ mod slow_calls;
 mod store;
 mod stream_waits;
 
-pub use activity::{Activities, Activity, ActivityId, Landmark};
+pub use activity::{Activities, Activity, ActivityId, Landmark, renumbered};
 use anyhow::Result;
 pub use batch::Batch;
+pub use build::Built;
 pub use by_name::{Obstacle, SMALL_MOVE_NS, ends_apart_ns};
 pub use links::Observer;
-use rankscope_trace::communicating_kernel::Series;
+pub use plan::Plan;
 use rankscope_trace::{RunTime, pipeline};
 pub use recent::Recent;
+use serde::{Deserialize, Serialize};
 
 use self::store::Store;
 use crate::WaitKind;
@@ -94,6 +97,8 @@ pub struct Node<'a> {
     /// Whether an instant network would take it away.
     pub is_communication: bool,
     pub wait: Option<&'a Wait>,
+    /// That of its segment. What lies around a cut has a node on both sides of it.
+    pub window: &'a Window,
 }
 
 /// What the end of a call or an NCCL kernel waited for.
@@ -129,23 +134,43 @@ impl Node<'_> {
     }
 }
 
+#[derive(Default, Serialize, Deserialize)]
 pub struct Graph {
-    nodes: Store,
+    pub segments: Vec<Segment>,
+    /// Those of all segments. Helpers need only their ids.
+    #[serde(skip)]
     pub activities: Activities,
     /// How many ranks were captured.
     pub rank_count: usize,
-    /// The node at which the window ends.
-    pub last: Option<NodeId>,
-    /// By rank, the waiting of NCCL kernels that no compute hid.
-    pub exposed_nccl_wait_ns: Vec<i64>,
-    /// The kernels that communicate and could not be matched by name.
-    pub unpaired: Vec<(Series, Obstacle)>,
+}
+
+/// The nodes from one cut to the next. None refers to another segment's.
+#[derive(Serialize, Deserialize)]
+pub struct Segment {
+    pub window: Window,
+    nodes: Store,
 }
 
 impl Graph {
+    /// Appends a segment that has these activities. Returns, by its own id for each, the id that it has from now on.
+    pub fn add(&mut self, mut segment: Segment, activities: &[Activity]) -> Vec<ActivityId> {
+        let ids = Vec::from_iter(activities.iter().map(|&activity| self.activities.intern(activity)));
+        segment.nodes.activities.clone_from(&ids);
+        self.segments.push(segment);
+        ids
+    }
+
+    /// As [`Segment::by_lane`], for each in turn.
+    #[inline]
+    pub fn by_lane(&self, ranks: &[RankIndex], mut visit: impl FnMut(&Node)) -> Result<()> {
+        self.segments.iter().try_for_each(|segment| segment.by_lane(ranks, &mut visit))
+    }
+}
+
+impl Segment {
     /// Visits each node after all that it needs.
     #[inline]
-    pub fn in_order(&self, window: &Window, mut visit: impl FnMut(&Node)) -> Result<()> {
+    pub fn in_order(&self, mut visit: impl FnMut(&Node)) -> Result<()> {
         let read = |outlet: &pipeline::Outlet<Batch>| {
             let mut batch = Batch::default();
             self.nodes.batches().try_for_each(|number| {
@@ -155,7 +180,7 @@ impl Graph {
         };
         pipeline::run(read, |batch| {
             batch.in_order(
-                window,
+                &self.window,
                 #[inline(always)]
                 |node| visit(node),
             );
@@ -165,7 +190,7 @@ impl Graph {
 
     /// Visits the nodes of some ranks, which are in order. Those of a lane come in order too.
     #[inline]
-    pub fn by_lane(&self, window: &Window, ranks: &[RankIndex], mut visit: impl FnMut(&Node)) -> Result<()> {
+    pub fn by_lane(&self, ranks: &[RankIndex], mut visit: impl FnMut(&Node)) -> Result<()> {
         let mut batch = Batch::default();
         for (group, lanes) in self.nodes.batches().flat_map(|number| self.nodes.groups(number)) {
             let [first, last] = [lanes.start(), lanes.end()].map(|&lane| NodeId { lane, index: 0 }.rank());
@@ -173,7 +198,7 @@ impl Graph {
                 batch.clear();
                 self.nodes.add_group(group, &mut batch)?;
                 batch.by_lane(
-                    window,
+                    &self.window,
                     |lane| ranks.binary_search(&lane.rank()).is_ok(),
                     #[inline(always)]
                     |node| visit(node),
@@ -187,7 +212,6 @@ impl Graph {
     pub fn back_from(
         &self,
         mut next: Option<NodeId>,
-        window: &Window,
         mut step: impl FnMut(&Node) -> Option<NodeId>,
     ) -> Result<()> {
         for number in self.nodes.batches().rev() {
@@ -198,7 +222,7 @@ impl Graph {
                 if batch.is_none() {
                     self.nodes.add_group(*group, batch.insert(Batch::default()))?;
                 }
-                let Some(earlier) = batch.as_ref().and_then(|it| it.with(id, window, &mut step)) else {
+                let Some(earlier) = batch.as_ref().and_then(|it| it.with(id, &self.window, &mut step)) else {
                     break;
                 };
                 next = earlier;

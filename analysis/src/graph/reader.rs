@@ -4,7 +4,7 @@ use anyhow::Result;
 use rankscope_trace::gpu_call::GpuCall;
 use rankscope_trace::matching::{Call, Matcher};
 use rankscope_trace::mpi_call::MpiCall;
-use rankscope_trace::timeline::{Cursor, Rank};
+use rankscope_trace::timeline::{Cursor, Rank, Seams};
 use rankscope_trace::vocabulary::{Meaning, Vocabulary};
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline, Track};
 
@@ -13,16 +13,13 @@ use super::gpu::{Gpus, Work};
 use super::host::Host;
 use super::lane::{Doing, Draft, End, Lanes, Point};
 use super::links::{Expected, Links};
+use super::plan::Habits;
 use super::settle::Settler;
 use super::slow_calls::{SlowCall, SlowCalls};
 use super::{Activity, ActivityId, Side};
 use crate::measure::call_times::CallTimes;
 use crate::measure::polling::Calls;
-use crate::measure::rank_time::Times;
 use crate::rank_index::RankIndex;
-
-/// A CUDA call that is quicker than this did not wait for anything.
-const QUICK_CALL_NS: i64 = 30_000;
 
 /// What all readers add to.
 pub struct Shared<'a> {
@@ -30,7 +27,7 @@ pub struct Shared<'a> {
     pub matcher: Matcher<'a>,
     pub links: Links<'a>,
     pub slow_calls: SlowCalls<'a>,
-    pub call_times: CallTimes,
+    pub call_times: &'a CallTimes,
     pub words: Vocabulary<'a>,
     pub settler: Settler<'a>,
 }
@@ -76,6 +73,8 @@ pub struct Reader<'a> {
     calls: Calls<'a>,
     listeners: &'a [u32],
     others: Cursor,
+    /// How far it reads, if the rank goes on in a later segment.
+    until: Option<RunTime>,
     origin: Point,
     host: Host,
     gpus: Gpus,
@@ -89,7 +88,7 @@ impl<'a> Reader<'a> {
     pub fn new(
         timeline: &'a Timeline,
         (rank_index, rank): (RankIndex, &'a Rank),
-        times: &'a Times,
+        (habits, seams @ Seams(_, after)): (&'a Habits, Seams),
         run_has_stream_waits: bool,
         lanes: &mut Lanes,
     ) -> Self {
@@ -104,9 +103,10 @@ impl<'a> Reader<'a> {
         let host = Host::new(lanes, rank_index, rank.start_ns);
         Reader {
             rank,
-            calls: times.polling.calls(timeline, rank),
-            listeners: &times.listeners,
-            others: timeline.cursor(rank, is_wanted),
+            calls: habits.polling.calls(timeline, rank, seams.bounds()),
+            listeners: &habits.listeners,
+            others: timeline.cursor_within(rank, seams.bounds(), is_wanted),
+            until: after.map(|seam| timeline.aligned(rank, seam.on_host.until)),
             origin: host.latest,
             host,
             gpus: Gpus::new(run_has_stream_waits),
@@ -153,7 +153,9 @@ impl<'a> Reader<'a> {
                 self.open.push(open);
             }
         }
-        self.exit(&mut shared.lanes);
+        if self.until.is_none() {
+            self.exit(&mut shared.lanes);
+        }
         shared.matcher.finish(self.rank.rank);
         Ok(None)
     }
@@ -194,7 +196,7 @@ impl<'a> Reader<'a> {
             Kind::CudaApi => {
                 let call = meaning.gpu_call();
                 let is_synchronisation = call.blocks();
-                let may_wait = is_synchronisation || event.end - event.start > QUICK_CALL_NS;
+                let may_wait = call.may_wait(event.end - event.start);
                 let launches = call.queues_work();
                 if call == GpuCall::StreamWait {
                     self.gpus.wait(event.correlation, words.stream_wait(event));
@@ -261,6 +263,7 @@ impl<'a> Reader<'a> {
     ) {
         let draft = Draft { time: end, doing: Doing::Other(activity, flags), thread };
         let point = match (what, traffic) {
+            (What::Range(_), _) if self.until.is_some_and(|until| end > until) => return,
             (What::Range(name), _) => {
                 self.host.reach(&mut shared.lanes, thread, end);
                 return self.host.pop_range(thread, name);

@@ -4,7 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use rankscope_trace::RunTime;
-use rankscope_trace::spill_file::{ColumnReader, ColumnWriter, SpillFile};
+use rankscope_trace::spill_file::{ColumnReader, ColumnWriter, Place, SpillFile};
+use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Link, Mark, NONE, Piece};
 use super::{ActivityId, NodeId, Wait};
@@ -32,10 +33,13 @@ const KINDS: [WaitKind; 3] = [WaitKind::LateSender, WaitKind::LateReceiver, Wait
 /// A batch's lanes are stored in groups of at least so many nodes, since some passes need only a few lanes.
 const GROUP: usize = 1 << 12;
 
-#[derive(Default)]
+#[derive(Serialize, Deserialize)]
 pub struct Store {
     spill_file: SpillFile<COLUMNS>,
+    #[serde(skip)]
     out: ColumnWriter<COLUMNS>,
+    /// By stored activity, the one that it is read as.
+    pub activities: Vec<ActivityId>,
     /// By block of the spill file, its first and last lane. After each batch's groups comes a block with its order.
     lanes: Vec<RangeInclusive<u32>>,
     /// By batch, the blocks of its groups.
@@ -43,6 +47,11 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn new(place: Place) -> Result<Store> {
+        let (out, activities, lanes, batches) = Default::default();
+        Ok(Store { spill_file: SpillFile::new(place)?, out, activities, lanes, batches })
+    }
+
     pub fn push(&mut self, batch: &Batch) -> Result<()> {
         let (first_block, mut pieces) = (self.lanes.len(), &batch.pieces[..]);
         while let Some(first) = pieces.first() {
@@ -107,7 +116,8 @@ impl Store {
                     0 => NONE,
                     _ => take_link(&mut columns, batch, NodeId { lane, index }, [previous, time]),
                 };
-                let (activity, flags) = (ActivityId((what >> FLAG_BITS) as u32), what as u8 & (HAS_LINK - 1));
+                let (activity, flags) =
+                    (self.activities[(what >> FLAG_BITS) as usize], what as u8 & (HAS_LINK - 1));
                 Mark { time, activity, thread, link, flags }
             }));
             batch.marks = marks;

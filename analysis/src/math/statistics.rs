@@ -14,6 +14,11 @@ pub fn median(values: impl IntoIterator<Item = i64>) -> Option<i64> {
     )
 }
 
+/// Adds each of `more` to the sum in its place.
+pub fn add_each(sums: &mut [i64], more: &[i64]) {
+    sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
 /// Zero for no values.
 pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     let (count, sum) = values.into_iter().fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use anyhow::Result;
 use rankscope_trace::cpu::Method;
-use rankscope_trace::timeline::Rank;
+use rankscope_trace::timeline::{Bounds, Rank};
 use rankscope_trace::{Event, RunTime, StackId, State, Timeline};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -72,7 +72,7 @@ impl MainThread {
         }
         let (mut main, mut stacks) = (MainThread::default(), FxHashMap::<StackId, i64>::default());
         let (mut calls, mut call, mut in_mpi_until) =
-            (polling.calls(timeline, rank), Event::default(), RunTime(i64::MIN));
+            (polling.calls(timeline, rank, Bounds::ALL), Event::default(), RunTime(i64::MIN));
         let mut files = FileWatch::new(timeline, rank)?;
         for sample in timeline.samples_between(rank, window.start, window.end) {
             let sample = sample?;

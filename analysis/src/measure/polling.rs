@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::mpi_call::POLLS;
-use rankscope_trace::timeline::{Cursor, Rank};
+use rankscope_trace::timeline::{Bounds, Cursor, Rank};
 use rankscope_trace::{Event, RunTime, State, StringId, Timeline, Track};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use crate::measure::window_polls;
 const QUICK_NS: i64 = 10_000;
 
 /// How one rank polls.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Polling {
     names: SmallVec<[StringId; 8]>,
     /// The sites of its loops that watch a window. Each call there counts as a poll that found nothing.
@@ -145,10 +145,10 @@ impl Polling {
     }
 
     /// A rank's MPI calls, with each run of misses made part of the poll that ends it.
-    pub fn calls<'a>(&'a self, timeline: &Timeline, rank: &Rank) -> Calls<'a> {
+    pub fn calls<'a>(&'a self, timeline: &Timeline, rank: &Rank, bounds: Bounds) -> Calls<'a> {
         Calls {
             polling: self,
-            events: timeline.cursor(rank, |track| track.kind.is_message_passing()),
+            events: timeline.cursor_within(rank, bounds, |track| track.kind.is_message_passing()),
             next: None,
         }
     }

@@ -1,7 +1,9 @@
 //! The passes over single ranks, cut into shares that other processes can work out.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use rankscope_trace::Timeline;
+use rankscope_trace::crew::{Crew, Lent, Split, Work};
+use rankscope_trace::spill_file::Place;
 use rankscope_trace::timeline::Rank;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -10,55 +12,39 @@ use crate::measure::gpu;
 use crate::measure::rank_pass::RankFigures;
 use crate::measure::window::Window;
 
-/// Gets the work order, which is the same for every share, and how many ranks there are to share. It
-/// returns what [`work_out`] made of each share, in order.
-pub type Delegate<'a> = &'a dyn Fn(&[u8], usize) -> Result<Vec<Vec<u8>>>;
-
 #[derive(Serialize, Deserialize)]
-struct Order {
+pub struct RankPasses<'a> {
     step: u32,
-    window: Window,
+    ranks: usize,
+    window: Lent<'a, Window>,
+    shares: usize,
 }
 
-/// One of `count` shares of some items. They are as even as can be, and in order.
-pub fn part<T>(items: &[T], share: usize, count: usize) -> Result<&[T]> {
-    ensure!(share < count, "there is no share {share} of {count}");
-    Ok(&items[share * items.len() / count..(share + 1) * items.len() / count])
-}
-
-/// Works out one of `count` shares. The result is for the same build of rankscope alone.
-pub fn work_out(timeline: &Timeline, order: &[u8], share: usize, count: usize) -> Result<Vec<u8>> {
-    let Order { step, window } = postcard::from_bytes(order).context("the work order is damaged")?;
-    let ranks = timeline.ranks_of(step);
-    let own = part(ranks, share, count)?;
-    Ok(postcard::to_stdvec(&here(timeline, own, &window, gpu::is_used(timeline, ranks))?)?)
-}
-
-/// The figures of each rank.
-pub(crate) fn gather(
-    timeline: &Timeline,
-    ranks: &[Rank],
-    window: &Window,
-    delegate: Option<Delegate>,
-) -> Result<Vec<RankFigures>> {
-    let Some((delegate, first)) = delegate.zip(ranks.first()) else {
-        return here(timeline, ranks, window, gpu::is_used(timeline, ranks));
-    };
-    let order = postcard::to_stdvec(&Order { step: first.step, window: window.clone() })?;
+/// The figures of each of a step's ranks.
+pub fn gather(timeline: &Timeline, ranks: &[Rank], window: &Window, crew: Crew) -> Result<Vec<RankFigures>> {
     let mut figures = Vec::new();
-    for share in delegate(&order, ranks.len())? {
-        figures
-            .extend(postcard::from_bytes::<Vec<RankFigures>>(&share).context("a task's result is damaged")?);
+    if let Some(&Rank { step, .. }) = ranks.first() {
+        let passes = RankPasses { step, ranks: ranks.len(), window: Lent::Here(window), shares: crew.size() };
+        crew.run(&passes, timeline, |mut share| {
+            figures.append(&mut share);
+            Ok(())
+        })?;
     }
-    ensure!(
-        figures.len() == ranks.len(),
-        "the tasks' results are of {} ranks, not {}",
-        figures.len(),
-        ranks.len()
-    );
     Ok(figures)
 }
 
-fn here(timeline: &Timeline, ranks: &[Rank], window: &Window, has_gpus: bool) -> Result<Vec<RankFigures>> {
-    ranks.par_iter().map(|rank| RankFigures::of(timeline, rank, window, has_gpus)).collect()
+impl Work for RankPasses<'_> {
+    const NAME: &'static str = "ranks";
+    type Database = Timeline;
+    type Output = Vec<RankFigures>;
+
+    fn split(&self) -> Split {
+        Split::by_rank(self.ranks, self.shares)
+    }
+
+    fn work_out(&self, timeline: &Timeline, share: usize, _: Place) -> Result<Vec<RankFigures>> {
+        let ranks = timeline.ranks_of(self.step);
+        let (own, has_gpus) = (&ranks[self.split().part(share)], gpu::is_used(timeline, ranks));
+        own.par_iter().map(|rank| RankFigures::of(timeline, rank, &self.window, has_gpus)).collect()
+    }
 }

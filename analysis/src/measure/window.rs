@@ -29,6 +29,8 @@ pub struct Window {
     pub lost_share: f64,
     /// A rank whose [overhang](excerpt::overhang) is left out, and how long that is.
     pub overhang: Option<(u32, i64)>,
+    /// For a segment that follows a cut, how much of the step's window lies before it.
+    before_ns: Option<i64>,
     /// Apart and in order, each with the length of those before it.
     gaps: Vec<(RunTime, RunTime, i64)>,
     /// By rank id, for the ranks whose waiting can be seen: when each began and stopped working.
@@ -100,10 +102,22 @@ impl Window {
         Ok(Window { not_recorded_ns, done, pauses, lost_share, overhang, working, ..window })
     }
 
-    /// How much of the window lies before a moment.
+    /// The part between two cuts, which lie in it. A cut's own moment is in the part before it.
+    pub fn segment(&self, from: Option<RunTime>, to: Option<RunTime>) -> Window {
+        let (start, end, gaps) = (from.unwrap_or(self.start), to.unwrap_or(self.end), self.gaps.clone());
+        Window { start, end, gaps, before_ns: from.map(|time| self.passed(time)), ..Window::default() }
+    }
+
+    /// Whether a cut at this moment is what it begins with.
+    #[inline]
+    pub fn follows_a_cut_at(&self, time: RunTime) -> bool {
+        self.before_ns.is_some() && time == self.start
+    }
+
+    /// How much of the step's window lies before a moment, or before the nearest moment of this segment.
     #[inline(always)]
     pub fn passed(&self, time: RunTime) -> i64 {
-        self.measure(self.start, time)
+        self.before_ns.unwrap_or(0) + self.measure(self.start, time)
     }
 
     /// Which of so many equal parts a moment lies in.
@@ -119,7 +133,9 @@ impl Window {
     #[inline]
     pub fn contains(&self, time: RunTime) -> bool {
         let next_gap = self.gaps.get(self.gaps.partition_point(|gap| gap.1 <= time));
-        (self.start..=self.end).contains(&time) && next_gap.is_none_or(|gap| gap.0 >= time)
+        (self.start..=self.end).contains(&time)
+            && !self.follows_a_cut_at(time)
+            && next_gap.is_none_or(|gap| gap.0 >= time)
     }
 
     pub fn length_ns(&self) -> i64 {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use rankscope_trace::Timeline;
+use rankscope_trace::crew::Crew;
 
 use crate::ending::position;
 use crate::findings::{hang, memory_growth};
@@ -28,7 +29,7 @@ impl Present {
     pub fn of(timeline: &Timeline) -> Result<Present> {
         let ranks = &timeline.ranks[..];
         let window = Window::of(timeline, ranks)?;
-        let figures = shares::gather(timeline, ranks, &window, None)?;
+        let figures = shares::gather(timeline, ranks, &window, Crew::default())?;
         let times: Vec<_> = ranks
             .iter()
             .zip(figures)

@@ -14,6 +14,7 @@ mod program;
 mod properties;
 mod reference;
 mod roles;
+mod segments;
 mod slow_calls;
 mod stream_waits;
 mod stretch;

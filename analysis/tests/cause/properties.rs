@@ -12,11 +12,11 @@ use crate::program::Program;
 use crate::reference::Reference;
 use crate::report;
 
-const RANKS: usize = 5;
+pub const RANKS: usize = 5;
 
 /// Some ranks work, and then communicate.
 #[derive(Clone, Debug)]
-struct Round {
+pub struct Round {
     kind: u32,
     ranks: Vec<usize>,
     root: Index,
@@ -24,7 +24,7 @@ struct Round {
     line: u32,
 }
 
-fn rounds() -> impl Strategy<Value = Vec<Round>> {
+pub fn rounds() -> impl Strategy<Value = Vec<Round>> {
     let ranks = subsequence((0..RANKS).collect::<Vec<_>>(), 2..=RANKS).prop_shuffle();
     let round = (0..7u32, ranks, any::<Index>(), vec(1..500i64, RANKS), 0..2u32);
     vec(round.prop_map(|(kind, ranks, root, work, line)| Round { kind, ranks, root, work, line }), 1..30)
@@ -32,6 +32,11 @@ fn rounds() -> impl Strategy<Value = Vec<Round>> {
 
 fn run(rounds: &[Round], latency: i64) -> Program {
     let mut program = Program::new(RANKS, latency);
+    play(&mut program, rounds);
+    program
+}
+
+pub fn play(program: &mut Program, rounds: &[Round]) {
     for Round { kind, ranks, root, work, line } in rounds {
         ranks.iter().for_each(|&rank| program.work(rank, work[rank]));
         let (line, root) = (10 + 20 * kind + 10 * line, *root.get(ranks));
@@ -52,7 +57,6 @@ fn run(rounds: &[Round], latency: i64) -> Program {
         }
     }
     program.all_work(|rank| rounds[0].work[rank] + rank as i64);
-    program
 }
 
 /// Everything that is said about a rank, in microseconds.
@@ -71,7 +75,7 @@ proptest! {
     #[test]
     fn the_sums_come_out(rounds in rounds(), latency in 0..20i64) {
         let (mut path_ns, mut waits_ns) = (0, 0);
-        let report = analyse_with(&run(&rounds, latency).sketch().build().unwrap(), None, None, &mut |span| {
+        let report = analyse_with(&run(&rounds, latency).sketch().build().unwrap(), None, Default::default(), &mut |span| {
             *(if span.kind == SpanKind::CriticalPath { &mut path_ns } else { &mut waits_ns }) += span.end - span.start;
         }).unwrap();
         let waited: i64 = report.ranks.iter().map(|rank| rank.waited_ns.unwrap()).sum();

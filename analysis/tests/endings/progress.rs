@@ -162,7 +162,7 @@ fn ranks_wait_for_one_that_died_until_their_own_end() {
     let run = killed([stuck(barrier(1000, END)), stuck(barrier(3000, END))]);
     let run = run.rank(2, [mpi("MPI_Wtime", 0, 2000)]).change(|process| process.ending = Ending::Killed);
     let mut waited = [0; 3];
-    analyse_with(&run.build().unwrap(), None, None, &mut |span| {
+    analyse_with(&run.build().unwrap(), None, Default::default(), &mut |span| {
         if span.kind != SpanKind::CriticalPath {
             waited[span.rank as usize] += (span.end - span.start) / MS;
         }

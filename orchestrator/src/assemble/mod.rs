@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail};
-use rankscope_analysis::shares::Delegate;
 use rankscope_analysis::{Report, analyse, analyse_with};
 use rankscope_ingest::journal::{Removal, convert_all};
 use rankscope_spool::journal;
+use rankscope_trace::crew::{Crew, Helpers};
 use rankscope_trace::merge::{Inputs, merge};
 use rankscope_trace::timeline::{Job, Outcome};
 use rankscope_trace::{Ending, RankFile, Timeline};
@@ -178,7 +178,7 @@ fn write_all(
         (removal != Removal::Never).then(|| live::remove_sources(dir));
     } else {
         job.warnings.extend(match tasks {
-            Some(tasks) => tasks.convert(dir, removal)?,
+            Some(tasks) => tasks.convert(removal)?,
             None => convert_all(dir.path(), dir.path(), removal, &advance),
         });
         (removal != Removal::Never).then(|| live::Folder::of(dir).remove());
@@ -191,9 +191,10 @@ fn write_all(
         journals.retain(|name, _| journal::folder(dir.path()).join(name).exists());
     }
     let contents = Contents::of(journals, &inputs);
-    merge(inputs, &dir.timeline(), &|done, total| progress.set(done, total))?;
+    let helpers = tasks.map(|tasks| tasks as &dyn Helpers);
+    merge(Inputs { helpers, ..inputs }, &dir.timeline(), &|done, total| progress.set(done, total))?;
     contents.save(dir, stage >= Stage::Collecting)?;
-    write_reports(dir, profile.size_budget_bytes, tasks)
+    write_reports(dir, profile.size_budget_bytes, helpers)
 }
 
 /// Analyses a step, and hands the spans and the report to the viewer's indexer.
@@ -201,25 +202,25 @@ pub fn analyse_and_index(
     timeline: &Path,
     step: Option<u32>,
     cache: Option<&Path>,
-    delegate: Option<Delegate>,
+    helpers: Option<&dyn Helpers>,
 ) -> Result<(Report, Result<Index>)> {
     let mut indexer = Indexer::open(timeline, step, cache)?;
-    let report = analyse_with(&indexer.timeline, step, delegate, &mut |span| indexer.spans.add(span))?;
+    let report = analyse_with(&indexer.timeline, step, Crew::of(helpers, timeline), &mut |span| {
+        indexer.spans.add(span)
+    })?;
     let index = indexer.finish(&report);
     Ok((report, index))
 }
 
 /// The page and its index are much larger than the report, which must not fail for their sake.
-fn write_reports(dir: &RunDir, size_budget: Option<u64>, tasks: Option<&Tasks>) -> Result<Report> {
+fn write_reports(dir: &RunDir, size_budget: Option<u64>, helpers: Option<&dyn Helpers>) -> Result<Report> {
     // The events may have used the budget up, so it has no room for an index and little for the page.
     let cache = size_budget.is_none().then(|| dir.file(run_dir::VIEW_INDEX));
     let limit =
         size_budget.map_or(MAX_HTML_BYTES, |it| (it as usize / 16).clamp(MIN_HTML_BYTES, MAX_HTML_BYTES));
-    let delegate = tasks.map(|tasks| move |order: &[u8], ranks| tasks.analyse(dir, order, ranks));
-    let delegate = delegate.as_ref().map(|it| it as Delegate);
     let timeline = dir.timeline();
     let stamp = stored_report::stamp(&timeline)?;
-    let (report, index) = match analyse_and_index(&timeline, None, cache.as_deref(), delegate) {
+    let (report, index) = match analyse_and_index(&timeline, None, cache.as_deref(), helpers) {
         Ok(both) => both,
         Err(error) => (analyse(&Timeline::open(&timeline)?, None)?, Err(error)),
     };
@@ -296,11 +297,13 @@ fn unseen(note: rankscope_spool::unseen::Note) -> rankscope_trace::timeline::Uns
     rankscope_trace::timeline::Unseen { rank: note.rank, wall_ns, reason: note.reason }
 }
 
-fn inputs(job: Job, roots: &[&Path]) -> Inputs {
+fn inputs(job: Job, roots: &[&Path]) -> Inputs<'static> {
     Inputs {
         job,
         ranks: databases(roots, rankscope_ingest::ranks_folder),
         nodes: databases(roots, rankscope_ingest::nodes_folder),
+        segment_events: crate::shell::number("RANKSCOPE_SEGMENT_EVENTS"),
+        helpers: None,
     }
 }
 

@@ -38,16 +38,12 @@ impl Coincidences {
         }
     }
 
-    /// Takes in the last, incomplete batches.
-    pub fn flush(&mut self) {
+    /// Limits close to the median difference on both sides, so that a fit passes through it.
+    pub fn into_evidence(mut self) -> Evidence {
         for (&pair, batch) in &mut self.batches {
             estimate(pair, batch, &mut self.estimates);
         }
-    }
-
-    /// Limits close to the median difference on both sides, so that a fit passes through it.
-    pub fn evidence(&self) -> &Evidence {
-        &self.estimates
+        self.estimates
     }
 }
 

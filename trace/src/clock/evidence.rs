@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::MAX_DRIFT;
 use crate::NodeTime;
@@ -15,6 +16,7 @@ pub(super) type Point = (i64, i64);
 
 /// For each ordered pair of nodes and each stretch of time, only the lower convex hull of the
 /// observations is kept: an offset that changes steadily and respects those respects them all.
+#[derive(Serialize, Deserialize)]
 pub struct Evidence {
     links: FxHashMap<(usize, usize), BTreeMap<i64, Hull>>,
     /// A stretch is two to this power of nanoseconds long.
@@ -23,7 +25,7 @@ pub struct Evidence {
     max_points: usize,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Hull {
     points: Vec<Point>,
     lowest: Option<Point>,
@@ -54,6 +56,22 @@ impl Evidence {
         self.points = self.points + hull.points.len() - before;
         if self.points > self.max_points {
             self.coarsen();
+        }
+    }
+
+    /// Takes in all that another has.
+    pub fn absorb(&mut self, other: &Evidence) {
+        let mut links = Vec::from_iter(other.links());
+        // The order of a table differs once it has been sent.
+        links.sort_unstable_by_key(|&(pair, _)| pair);
+        self.observe_all(links);
+    }
+
+    fn observe_all(&mut self, links: Vec<((usize, usize), Vec<Point>)>) {
+        for ((from, to), points) in links {
+            for (sent, difference) in points {
+                self.observe(from, NodeTime(sent), to, NodeTime(sent + difference));
+            }
         }
     }
 
@@ -96,11 +114,7 @@ impl Evidence {
             max_points: usize::MAX,
             ..Evidence::default()
         };
-        for ((from, to), points) in links {
-            for (sent, difference) in points {
-                self.observe(from, NodeTime(sent), to, NodeTime(sent + difference));
-            }
-        }
+        self.observe_all(links);
         // With very many pairs, even one stretch each may be over the limit.
         self.max_points = MAX_POINTS.max(self.points + self.points / 2);
     }

@@ -45,7 +45,7 @@ impl Line {
 }
 
 /// Straight lines between knots, and the node's own rate beyond them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClockModel {
     /// At least one. Raw times rise, and aligned times never fall.
     knots: Arc<[Knot]>,

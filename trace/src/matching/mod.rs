@@ -17,6 +17,7 @@ pub use kernel_name::is_barrier;
 pub use messages::{Channel, Matched};
 pub use participant::{Participant, start_together};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 pub use turns::{take_turns, turn_length};
 
 use self::collectives::{Collectives, Member, Ticket};
@@ -26,7 +27,7 @@ use crate::communicating_kernel::{CommunicatingKernel, Series};
 use crate::{Communicator, Event, Kind, Operation, Phase, Role, StringId, Track};
 
 /// The start or the end of a call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     /// When, on whichever clock the caller uses.
     pub ns: i64,
@@ -82,10 +83,10 @@ impl Call {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Posted {
-    pub name: StringId,
-    pub operation: Operation,
-    pub posting: Posting,
+struct Posted {
+    name: StringId,
+    operation: Operation,
+    posting: Posting,
     library: Library,
     listed: Listed,
     ticket: Option<Ticket>,
@@ -114,9 +115,12 @@ impl Posted {
 }
 
 /// An operation that never completed.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Unfinished {
     pub rank: u32,
-    pub posted: Posted,
+    pub name: StringId,
+    pub operation: Operation,
+    pub since_ns: i64,
     pub waiting_for: Option<Vec<u32>>,
 }
 
@@ -219,7 +223,7 @@ impl<'a> Matcher<'a> {
         if participant.has_lost_count(library, start.ns) {
             self.retire(rank, library);
             return call;
-        } else if !participant.has_begun(library, start.ns) {
+        } else if !participant.is_matched(library, start.ns) {
             return call;
         } else if library == Library::Mpi && self.ranks[rank as usize].skipping_until > Some(start.ns) {
             self.skip_event(rank, event, start.ns, end_ns);
@@ -348,7 +352,13 @@ impl<'a> Matcher<'a> {
                         .communicator(operation.communicator)
                         .and_then(|it| leftovers[library].awaited(rank, operation, posted.posting, it)),
                 };
-                Unfinished { rank, posted, waiting_for }
+                Unfinished {
+                    rank,
+                    name: posted.name,
+                    operation: *operation,
+                    since_ns: posted.posting.start.ns,
+                    waiting_for,
+                }
             }));
         }
         unfinished

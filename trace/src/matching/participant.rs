@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Library;
 use crate::{Kind, Loss, Skip, Track};
 
 /// A captured rank. Times are on the clock of its [`Moment`](super::Moment)s.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Participant {
     /// Its world rank.
     pub rank: u32,
@@ -25,6 +26,8 @@ pub struct Participant {
     joins_late: bool,
     /// NCCL kernels that start before this are left out.
     nccl_from: Option<i64>,
+    /// What starts before the first or after the second is another segment's to match.
+    segment: (Option<i64>, Option<i64>),
 }
 
 impl Participant {
@@ -60,7 +63,19 @@ impl Participant {
             ],
             joins_late: gaps.clone().any(|(_, cause)| cause == Loss::Uncaptured),
             nccl_from: None,
+            segment: (None, None),
             skips,
+        }
+    }
+
+    /// The same for only the calls and kernels that start from one moment to another.
+    pub fn within(&self, first: Option<i64>, last: Option<i64>) -> Participant {
+        let whole = Participant { segment: (first, last), ..self.clone() };
+        // No cut comes after a gap, so what is lost is the last segment's.
+        if last.is_some() {
+            Participant { trusted_until: [None; 2], skips: Vec::new(), ..whole }
+        } else {
+            whole
         }
     }
 
@@ -75,8 +90,11 @@ impl Participant {
     }
 
     #[inline]
-    pub(super) fn has_begun(&self, library: Library, ns: i64) -> bool {
-        library == Library::Mpi || self.nccl_from.is_none_or(|from| ns >= from)
+    pub(super) fn is_matched(&self, library: Library, ns: i64) -> bool {
+        let (first, last) = self.segment;
+        (library == Library::Mpi || self.nccl_from.is_none_or(|from| ns >= from))
+            && first.is_none_or(|first| ns >= first)
+            && last.is_none_or(|last| ns <= last)
     }
 }
 

@@ -14,7 +14,7 @@ impl Matcher<'_> {
             let library = if first.kernel.is_some() { Library::Nccl } else { Library::Mpi };
             let state = &mut self.ranks[rank as usize];
             if !state.participant.has_lost_count(library, skip.start)
-                && state.participant.has_begun(library, skip.start)
+                && state.participant.is_matched(library, skip.start)
             {
                 state.skipping_until =
                     Some(skip.end).filter(|&end| end > skip.start).max(state.skipping_until);

@@ -4,13 +4,12 @@ use anyhow::Result;
 use rusqlite::Connection;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::clues::{Basis, Clues, Order, for_each_order};
-use super::rank_clocks::{RankClocks, RankNodes};
+use super::clues::{Basis, Clues, Order};
+use super::rank_clocks::RankNodes;
 use crate::clock::{self, ClockModel, Evidence, NodeSpan, Placing};
-use crate::matching::Match;
 use crate::storage::table;
 use crate::timeline::{ClockMethod, Job, KnotRow, Node};
-use crate::{NodeFile, NodeTime, RankFile, Role, RunTime, WallAnchor};
+use crate::{NodeFile, NodeTime, RankFile, RunTime, WallAnchor};
 
 /// The node of the first step's first rank.
 const REFERENCE: usize = 0;
@@ -88,26 +87,17 @@ impl Alignment {
         self.spans.iter().filter(|span| span.used.is_some()).count() > 1
     }
 
-    /// The current fit, for a step's ranks.
-    pub fn of_ranks(&self, nodes: &RankNodes) -> RankClocks {
-        RankClocks::new(nodes.0.iter().map(|&node| self.clocks[node].clone()))
+    /// The current fit, by node.
+    pub fn clocks(&self) -> &[ClockModel] {
+        &self.clocks
     }
 
-    /// Takes in what a match says about the clocks.
-    pub fn learn(&mut self, nodes: &RankNodes, clocks: &mut RankClocks, found: &Match) {
-        let clues = &mut self.clues[Basis::of(found) as usize];
-        if let Match::Collective(_, instance) = found
-            && instance.role == Role::AllToAll
-            && let Some(hub) = instance.parts.iter().min_by_key(|part| part.rank)
-        {
-            for part in &instance.parts {
-                let (here, there) = (NodeTime(hub.leave.ns), NodeTime(part.leave.ns));
-                clues.ends.observe(nodes.of(hub.rank), here, nodes.of(part.rank), there);
-            }
+    /// Takes in what some matches say about the clocks.
+    pub fn learn(&mut self, clues: &[Clues; 3]) {
+        for (own, more) in self.clues.iter_mut().zip(clues) {
+            own.orders.absorb(&more.orders);
+            own.ends.absorb(&more.ends);
         }
-        for_each_order(found, clocks, |_, [(from, before), (to, after)]| {
-            clues.orders.observe(nodes.of(from), NodeTime(before.ns), nodes.of(to), NodeTime(after.ns));
-        });
     }
 
     /// Notes an order that the current fit reverses.
@@ -140,7 +130,6 @@ impl Alignment {
             return;
         }
         self.fits += 1;
-        self.clues.iter_mut().for_each(|clues| clues.ends.flush());
         // The least sure evidence is given up first.
         let attempts = [
             (true, Some(Basis::NcclMessages), None),
@@ -155,7 +144,7 @@ impl Alignment {
                 || Basis::ALL.into_iter().zip(&self.clues).filter(|(basis, _)| Some(*basis) <= respected);
             let evidence: Vec<&Evidence> =
                 pings.into_iter().chain(clues().flat_map(|(_, clues)| clues.evidence())).collect();
-            let ends: Vec<&Evidence> = clues().map(|(_, clues)| clues.ends.evidence()).collect();
+            let ends: Vec<&Evidence> = clues().map(|(_, clues)| &clues.ends).collect();
             let Some(fitted) = self.fit(&evidence, &ends) else { continue };
             let by_names = respected.and_then(|_| self.fit_by_names(&fitted, &evidence, &ends));
             let is_by_names = by_names.is_some() && contradicted.is_none();
@@ -195,8 +184,8 @@ impl Alignment {
         let is_loose: Vec<bool> =
             fitted.iter().map(|clock| clock.knots().iter().any(|knot| knot.bound_ns.is_none())).collect();
         let names = &self.clues[Basis::Names as usize];
-        let [orders, broken, more_ends] = [&names.orders, &names.broken, names.ends.evidence()]
-            .map(|evidence| evidence.about(|node| is_loose[node]));
+        let [orders, broken, more_ends] =
+            [&names.orders, &names.broken, &names.ends].map(|evidence| evidence.about(|node| is_loose[node]));
         orders.nodes().next()?;
         let moved = self.fit(&[evidence, &[&orders, &broken]].concat(), &[ends, &[&more_ends]].concat())?;
         // Groups that take turns look just like clocks that are off, except that all ranks begin and end together.

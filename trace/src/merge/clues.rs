@@ -1,15 +1,17 @@
 //! What a match says about the order of times, and how far that can be trusted.
 
-use super::rank_clocks::RankClocks;
-use crate::Role;
+use serde::{Deserialize, Serialize};
+
+use super::rank_clocks::{RankClocks, RankNodes};
 use crate::clock::{Coincidences, Evidence};
 use crate::matching::{Library, Match, Matched, Moment, Part};
+use crate::{NodeTime, Role};
 
 /// A rank and a time on its node, then another that is known to have come later.
 pub type Order = [(u32, Moment); 2];
 
 /// What a match rests on, from the surest on.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Basis {
     /// MPI calls, or NCCL's collectives on a known communicator.
     Calls,
@@ -33,22 +35,51 @@ impl Basis {
 }
 
 /// What the matches of one [`Basis`] say about the clocks.
+#[derive(Serialize, Deserialize)]
 pub struct Clues {
     pub orders: Evidence,
     /// Orders that ran backward under a fit.
     pub broken: Evidence,
-    pub ends: Coincidences,
+    /// From the ends of collectives, which fall almost together.
+    pub ends: Evidence,
 }
 
 impl Default for Clues {
     fn default() -> Clues {
-        Clues { orders: Evidence::default(), broken: Evidence::in_detail(), ends: Coincidences::default() }
+        Clues { orders: Evidence::default(), broken: Evidence::in_detail(), ends: Evidence::default() }
     }
 }
 
 impl Clues {
     pub fn evidence(&self) -> [&Evidence; 2] {
         [&self.orders, &self.broken]
+    }
+}
+
+/// Gathers [`Clues`], by [`Basis`].
+#[derive(Default)]
+pub struct Learner([(Evidence, Coincidences); 3]);
+
+impl Learner {
+    /// Takes in what a match says about the clocks.
+    pub fn learn(&mut self, nodes: &RankNodes, clocks: &mut RankClocks, found: &Match) {
+        let (orders, ends) = &mut self.0[Basis::of(found) as usize];
+        if let Match::Collective(_, instance) = found
+            && instance.role == Role::AllToAll
+            && let Some(hub) = instance.parts.iter().min_by_key(|part| part.rank)
+        {
+            for part in &instance.parts {
+                let (here, there) = (NodeTime(hub.leave.ns), NodeTime(part.leave.ns));
+                ends.observe(nodes.of(hub.rank), here, nodes.of(part.rank), there);
+            }
+        }
+        for_each_order(found, clocks, |_, [(from, before), (to, after)]| {
+            orders.observe(nodes.of(from), NodeTime(before.ns), nodes.of(to), NodeTime(after.ns));
+        });
+    }
+
+    pub fn finish(self) -> [Clues; 3] {
+        self.0.map(|(orders, ends)| Clues { orders, ends: ends.into_evidence(), ..Clues::default() })
     }
 }
 

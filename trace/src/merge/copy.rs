@@ -1,6 +1,8 @@
 //! Copies rank databases into the timeline one at a time, giving strings, communicators and GPUs
 //! numbers that hold across ranks.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
@@ -10,7 +12,7 @@ use crate::cpu::CpuMerge;
 use crate::rank_file::{RankContent, StoredBlock};
 use crate::storage::strings::Strings;
 use crate::storage::table;
-use crate::timeline::{RankIds, TrackRow};
+use crate::timeline::{EventStore, FORMAT, RankIds, TrackRow};
 use crate::{Communicator, CommunicatorId, Gpu, Members, ProcessInfo, RankFile, Track, readings};
 
 /// What ranks share.
@@ -20,11 +22,30 @@ pub struct Copied {
     /// Number `n` is at index `n - 1`.
     pub communicators: Vec<Communicator>,
     pub gpus: Vec<Gpu>,
+    /// How many events each rank has.
+    pub events: Vec<u64>,
     devices: FxHashMap<String, u32>,
     /// Those of the current step, in order of creation.
     siblings: FxHashMap<Kinship, Vec<CommunicatorId>>,
     nccl_members: NcclMembers,
     tracks: u32,
+}
+
+/// The timeline as far as it has been copied, which is all that the matching reads.
+pub struct Source {
+    pub store: EventStore,
+    pub strings: Strings,
+    pub communicators: Vec<Communicator>,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Source> {
+        let connection = FORMAT.open(path)?;
+        let ranks: u32 = connection.query_row("SELECT count(*) FROM rank_ids", [], |row| row.get(0))?;
+        let (strings, communicators) =
+            (Strings::read(&connection)?, table::read(&connection, "communicators")?);
+        Ok(Source { store: EventStore::load(connection, ranks as usize)?, strings, communicators })
+    }
 }
 
 /// Parent, label and groups. Every member makes the communicators that share these in one order.
@@ -51,6 +72,7 @@ pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(
     }
     table::write(connection, "communicators", &copied.communicators)?;
     cpu.finish(connection)?;
+    copied.strings.write(connection)?;
     Ok(copied)
 }
 
@@ -77,8 +99,10 @@ impl Copied {
             self.tracks += 1;
         }
         let mut insert = connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)")?;
+        self.events.push(0);
         content.for_each_block(|StoredBlock { track, first, last, events, data }| {
             insert.execute((first_track + track, first.0, last.0, events, data))?;
+            self.events[rank_id] += u64::from(events);
             Ok(())
         })
     }

@@ -1,9 +1,10 @@
-//! The matches of all steps on the nodes' own clocks, kept until it is known how to align them.
+//! The matches of a segment on the nodes' own clocks, kept until it is known how to align them.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::matching::{Channel, Instance, Library, Match, Matched, Moment, Part};
-use crate::spill_file::{ColumnWriter, SpillFile};
+use crate::spill_file::{ColumnWriter, Place, SpillFile};
 use crate::{CommunicatorId, Role, StringId};
 
 const WHAT: usize = 0;
@@ -19,8 +20,15 @@ const COLUMNS: usize = 7;
 const BLOCK: usize = 1 << 16;
 
 /// Of a message it keeps the channel, the size, and when it was sent and received.
+#[derive(Serialize, Deserialize)]
 pub struct Matches {
     spill_file: SpillFile<COLUMNS>,
+    /// World ranks are below this.
+    ranks: usize,
+}
+
+pub struct MatchWriter {
+    matches: Matches,
     columns: ColumnWriter<COLUMNS>,
     rows: usize,
     weight: usize,
@@ -40,11 +48,12 @@ impl Previous {
     }
 }
 
-impl Matches {
+impl MatchWriter {
     /// For world ranks below `ranks`.
-    pub fn new(ranks: usize) -> Matches {
-        let (spill_file, columns, rows, weight) = Default::default();
-        Matches { spill_file, columns, rows, weight, previous: Previous::new(ranks) }
+    pub fn new(ranks: usize, place: Place) -> Result<MatchWriter> {
+        let (matches, (columns, rows, weight)) =
+            (Matches { spill_file: SpillFile::new(place)?, ranks }, Default::default());
+        Ok(MatchWriter { matches, columns, rows, weight, previous: Previous::new(ranks) })
     }
 
     pub fn add(&mut self, found: &Match) -> Result<()> {
@@ -84,20 +93,24 @@ impl Matches {
         self.weight += 1;
     }
 
-    /// Ends a block. Comes after each step.
-    pub fn flush(&mut self) -> Result<()> {
-        (self.weight, self.previous) = (0, Previous::new(self.previous.times.len()));
-        self.spill_file.push(&mut self.columns, std::mem::take(&mut self.rows))
+    fn flush(&mut self) -> Result<()> {
+        (self.weight, self.previous) = (0, Previous::new(self.matches.ranks));
+        self.matches.spill_file.push(&mut self.columns, std::mem::take(&mut self.rows))
     }
 
+    pub fn finish(mut self) -> Result<Matches> {
+        self.flush().map(|()| self.matches)
+    }
+}
+
+impl Matches {
     pub fn blocks(&self) -> std::ops::Range<usize> {
         self.spill_file.blocks()
     }
 
     /// Visits those of a block, in the order in which they were added.
     pub fn read(&self, block: usize, mut visit: impl FnMut(&Match)) -> Result<()> {
-        let (mut columns, mut previous) =
-            (self.spill_file.read(block)?, Previous::new(self.previous.times.len()));
+        let (mut columns, mut previous) = (self.spill_file.read(block)?, Previous::new(self.ranks));
         let mut ends = |columns: &mut crate::spill_file::ColumnReader<COLUMNS>, offset: i64| {
             previous.rank = (i64::from(previous.rank) + columns.take_signed(RANK)) as u32;
             [(ENTER, previous.rank), (LEAVE, (i64::from(previous.rank) + offset) as u32)].map(

@@ -8,6 +8,7 @@ mod assign;
 mod captures;
 mod clues;
 mod copy;
+mod cutting;
 mod disjoint;
 mod gpu_readings;
 mod hosts;
@@ -15,6 +16,7 @@ mod matches;
 mod nccl_members;
 mod rank_clocks;
 mod record;
+mod seams;
 mod sweep;
 
 use std::path::{Path, PathBuf};
@@ -24,30 +26,36 @@ use rayon::prelude::*;
 
 use self::alignment::Alignment;
 pub use self::assign::steps;
+use self::copy::{Copied, Source};
+use self::cutting::Search;
 use self::hosts::Hosts;
-use self::matches::Matches;
-use self::record::Recorded;
-use self::sweep::StepView;
+use self::record::{Aligning, Recorded};
+use self::sweep::{StepView, Sweep};
 use crate::clock::MAX_REFITS;
+use crate::crew::{Crew, Helpers, Task, Work};
 use crate::storage::table;
-use crate::timeline::{EventStore, FORMAT, Job, Outcome, Rank, Step};
+use crate::timeline::{EventStore, FORMAT, Job, Outcome, Rank, Step, cuts};
 use crate::{Death, Gap, NodeFile, RankFile, Stop};
 
 /// What to merge.
 #[derive(Default)]
-pub struct Inputs {
+pub struct Inputs<'a> {
     /// What the launcher knows about the job.
     pub job: Job,
     /// Rank databases. One that cannot be read is named in a warning and left out.
     pub ranks: Vec<PathBuf>,
     /// Node databases, likewise.
     pub nodes: Vec<PathBuf>,
+    /// The fewest events in a segment, in place of a number that goes by the ranks.
+    pub segment_events: Option<u64>,
+    /// Who else works on the segments.
+    pub helpers: Option<&'a dyn Helpers>,
 }
 
 /// Writes the timeline to `path`, replacing what is there only once it is complete. `progress` gets
 /// how much is done, out of how much.
-pub fn merge(inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result<()> {
-    let mut job = inputs.job;
+pub fn merge(mut inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result<()> {
+    let mut job = std::mem::take(&mut inputs.job);
     let files = read_all(&inputs.ranks, RankFile::open, &mut job.warnings);
     let node_files = read_all(&inputs.nodes, NodeFile::read, &mut job.warnings);
     job.warnings.extend(
@@ -55,10 +63,23 @@ pub fn merge(inputs: Inputs, path: &Path, progress: &dyn Fn(u64, u64)) -> Result
     );
     let mut steps = assign::steps(files);
     let mut hosts = Hosts::join(steps.iter_mut().flatten());
-    while let Attempt::Torn(torn) = attempt(job.clone(), &steps, &node_files, &hosts, path, progress)? {
+    while let Attempt::Torn(torn) =
+        attempt(job.clone(), &inputs, (&steps, &node_files), &hosts, path, progress)?
+    {
         job.warnings.push(hosts.part(&torn, steps.iter_mut().flatten()));
     }
     Ok(())
+}
+
+/// Does a helper's task. `None` if it is not one of the merge's.
+pub fn serve(task: &Task) -> Option<Result<()>> {
+    let source = || Source::open(task.order.database);
+    match task.order.name {
+        Search::NAME => Some(source().and_then(|source| task.serve::<Search>(&source))),
+        Sweep::NAME => Some(source().and_then(|source| task.serve::<Sweep>(&source))),
+        Aligning::NAME => Some(task.serve::<Aligning>(&())),
+        _ => None,
+    }
 }
 
 enum Attempt {
@@ -69,8 +90,8 @@ enum Attempt {
 
 fn attempt(
     mut job: Job,
-    steps: &[Vec<RankFile>],
-    node_files: &[NodeFile],
+    &Inputs { segment_events, helpers, .. }: &Inputs,
+    (steps, node_files): (&[Vec<RankFile>], &[NodeFile]),
     hosts: &Hosts,
     path: &Path,
     progress: &dyn Fn(u64, u64),
@@ -80,13 +101,19 @@ fn attempt(
 
     let (connection, draft) = FORMAT.create(path)?;
     let copied = copy::copy(steps, &connection, &|done| progress(done, total))?;
-    let store = EventStore::load(connection, files.len())?;
+    if helpers.is_some() {
+        connection.execute_batch("COMMIT; BEGIN")?;
+    }
+    let Copied { strings, communicators, gpus, events, .. } = copied;
+    let source = Source { store: EventStore::load(connection, files.len())?, strings, communicators };
+    let (store, crew) = (&source.store, Crew::of(helpers, draft.path()));
     let mut alignment = Alignment::new(&files, node_files);
     let (mut views, mut first_id) = (Vec::new(), 0);
-    let mut matches = Matches::new(files.iter().map(|it| it.process.rank as usize + 1).max().unwrap_or(0));
     for files in steps {
-        let view = StepView::new(files, first_id, &store, &copied, &alignment)?;
-        let swept = view.sweep(&mut alignment, &mut matches)?;
+        let events = &events[first_id..][..files.len()];
+        let cuts = cutting::find(&source, (files, first_id), (events, segment_events), crew)?;
+        let view = StepView::new(files, first_id, cuts, &source, &alignment)?;
+        let swept = view.sweep(&source, &mut alignment, crew)?;
         views.push((view, swept));
         first_id += files.len();
     }
@@ -95,7 +122,7 @@ fn attempt(
         alignment.refit();
     }
     progress(2 * total / 3, total);
-    let mut matched = record::all(&views, &matches, &mut alignment, &copied.strings)?;
+    let mut matched = record::all(&views, &source, &mut alignment, crew)?;
     let torn: Vec<String> = hosts.separable.iter().filter(|host| alignment.is_torn(host)).cloned().collect();
     if !torn.is_empty() {
         return Ok(Attempt::Torn(torn));
@@ -104,8 +131,9 @@ fn attempt(
         if !alignment.refit_if_broken() {
             break;
         }
-        matched = record::all(&views, &matches, &mut alignment, &copied.strings)?;
+        matched = record::all(&views, &source, &mut alignment, crew)?;
     }
+    (0..).zip(&views).try_for_each(|(step, (view, _))| cuts::write(store, step, &view.cuts))?;
 
     let connection = store.connection();
     let (mut ranks, backward_by_name) =
@@ -113,7 +141,7 @@ fn attempt(
     for ((step, files), Recorded { counts, unfinished, .. }) in (0..).zip(steps).zip(matched) {
         let first = ranks.len();
         for file in files {
-            ranks.push(rank_row(ranks.len(), step, file, &store, &alignment));
+            ranks.push(rank_row(ranks.len(), step, file, store, &alignment));
         }
         job.captures.extend(captures::of_all(files, &alignment));
         if job.outcome == Outcome::Imported {
@@ -123,7 +151,7 @@ fn attempt(
         table::write(&connection, "pending", unfinished)?;
     }
     table::write(&connection, "ranks", ranks)?;
-    gpu_readings::write(&copied.gpus, node_files, &alignment, &connection)?;
+    gpu_readings::write(&gpus, node_files, &alignment, &connection)?;
     node_files.iter().try_for_each(|node| node.copy_readings(&connection))?;
     alignment.write(&connection, &mut job)?;
     if backward_by_name > 0 {
@@ -134,7 +162,6 @@ fn attempt(
         ));
     }
     table::write_meta(&connection, &job)?;
-    copied.strings.write(&connection)?;
     progress(total, total);
     draft.publish(&connection)?;
     Ok(Attempt::Written)

@@ -1,10 +1,13 @@
 //! The nodes of a step's ranks, and their clocks as they have been fitted so far.
 
+use serde::{Deserialize, Serialize};
+
 use crate::clock::{ClockModel, Line};
 use crate::matching::Moment;
 use crate::{NodeTime, RunTime};
 
 /// By world rank, its node.
+#[derive(Serialize, Deserialize)]
 pub struct RankNodes(pub Vec<usize>);
 
 impl RankNodes {
@@ -19,8 +22,9 @@ impl RankNodes {
 pub struct RankClocks(Vec<(Line, ClockModel)>);
 
 impl RankClocks {
-    pub fn new(clocks: impl Iterator<Item = ClockModel>) -> RankClocks {
-        RankClocks(clocks.map(|clock| (Line::default(), clock)).collect())
+    /// `clocks` are by node.
+    pub fn new(nodes: &RankNodes, clocks: &[ClockModel]) -> RankClocks {
+        RankClocks(nodes.0.iter().map(|&node| (Line::default(), clocks[node].clone())).collect())
     }
 
     #[inline]

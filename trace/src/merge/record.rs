@@ -1,22 +1,38 @@
 //! Stores each step's matches on the aligned clock, and checks that none runs backward.
 
 use anyhow::Result;
-use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::alignment::Alignment;
 use super::clues::{Basis, Order, for_each_order};
+use super::copy::Source;
 use super::matches::Matches;
-use super::rank_clocks::RankClocks;
+use super::rank_clocks::{RankClocks, RankNodes};
 use super::sweep::{StepView, Swept};
-use crate::matching::{Instance, Match, Unfinished};
+use crate::clock::ClockModel;
+use crate::crew::{Crew, Lent, Split, Work};
+use crate::matching::{Instance, Match, Moment, Unfinished};
+use crate::spill_file::Place;
 use crate::storage::columns::MAX_ROWS;
-use crate::storage::strings::Strings;
 use crate::timeline::derived::{COLLECTIVES, MESSAGES, Row, RowWriter};
 use crate::timeline::{Message, Pending, Step};
 
-/// What a block of matches comes to.
-#[derive(Default)]
-struct Aligned {
+/// How many blocks of matches a share has.
+const SHARE: usize = 8;
+
+/// Puts a step's matches on the aligned clock.
+#[derive(Serialize, Deserialize)]
+pub struct Aligning<'a> {
+    /// By segment.
+    matches: Lent<'a, [Matches]>,
+    nodes: Lent<'a, RankNodes>,
+    /// By node.
+    clocks: Vec<ClockModel>,
+}
+
+/// What some blocks of matches come to.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Aligned {
     /// Each with its number of rows.
     messages: Vec<(Vec<u8>, usize)>,
     collectives: Vec<Row>,
@@ -37,54 +53,46 @@ pub struct Recorded {
 /// Replaces the stored matches.
 pub fn all(
     steps: &[(StepView, Swept)],
-    matches: &Matches,
+    source: &Source,
     alignment: &mut Alignment,
-    strings: &Strings,
+    crew: Crew,
 ) -> Result<Vec<Recorded>> {
-    if let Some((view, _)) = steps.first() {
-        view.store.connection().execute("DELETE FROM row_blocks", [])?;
-    }
-    (0..)
-        .zip(steps)
-        .map(|(step, (view, swept))| one(step, view, (swept, matches), alignment, strings))
-        .collect()
+    source.store.connection().execute("DELETE FROM row_blocks", [])?;
+    (0..).zip(steps).map(|(step, both)| one(step, both, source, alignment, crew)).collect()
 }
 
 fn one(
     step: u32,
-    view: &StepView,
-    (swept, matches): (&Swept, &Matches),
+    (view, swept): &(StepView, Swept),
+    source: &Source,
     alignment: &mut Alignment,
-    strings: &Strings,
+    crew: Crew,
 ) -> Result<Recorded> {
-    let mut clocks = alignment.of_ranks(&view.nodes);
-    let mut messages = RowWriter::new(&MESSAGES, view.store, step);
-    let mut collectives = RowWriter::new(&COLLECTIVES, view.store, step);
+    let mut messages = RowWriter::new(&MESSAGES, &source.store, step);
+    let mut collectives = RowWriter::new(&COLLECTIVES, &source.store, step);
     let (mut causality_violations, mut backward_by_name) = (0, 0);
-    for blocks in Vec::from_iter(swept.blocks.clone()).chunks(8 * rayon::current_num_threads()) {
-        let aligned = blocks.par_iter().map(|&block| align(matches, block, clocks.clone()));
-        for block in aligned.collect::<Result<Vec<_>>>()? {
-            block.messages.iter().try_for_each(|(data, rows)| messages.add_block(data, *rows))?;
-            block.collectives.into_iter().try_for_each(|row| collectives.add(row))?;
-            block
-                .broken
-                .into_iter()
-                .for_each(|(basis, order)| alignment.note_broken(&view.nodes, basis, order));
-            causality_violations += block.backward;
-            backward_by_name += block.backward_by_name;
-        }
-    }
+    let (matches, nodes) = (Lent::Here(&swept.matches[..]), Lent::Here(&view.nodes));
+    let aligning = Aligning { matches, nodes, clocks: alignment.clocks().into() };
+    crew.for_segments(swept.matches.len()).run(&aligning, &(), |share| {
+        share.messages.iter().try_for_each(|(data, rows)| messages.add_block(data, *rows))?;
+        share.collectives.into_iter().try_for_each(|row| collectives.add(row))?;
+        share.broken.into_iter().for_each(|(basis, order)| alignment.note_broken(&view.nodes, basis, order));
+        causality_violations += share.backward;
+        backward_by_name += share.backward_by_name;
+        Ok(())
+    })?;
     collectives.flush()?;
 
-    let pending = |&Unfinished { rank, posted, ref waiting_for }: &Unfinished| Pending {
+    let mut clocks = RankClocks::new(&view.nodes, alignment.clocks());
+    let pending = |&Unfinished { rank, name, operation, since_ns, ref waiting_for }: &Unfinished| Pending {
         step,
         rank,
-        request: posted.operation.request,
-        role: posted.operation.role,
-        name: strings.get(posted.name).into(),
-        peer: posted.operation.peer.rank(),
-        tag: posted.operation.tag,
-        since_ns: clocks.align(rank, posted.posting.start),
+        request: operation.request,
+        role: operation.role,
+        name: source.strings.get(name).into(),
+        peer: operation.peer.rank(),
+        tag: operation.tag,
+        since_ns: clocks.align(rank, Moment { ns: since_ns, mark: 0 }),
         waiting_for: waiting_for
             .as_ref()
             .map(|ranks| ranks.iter().copied().take(Pending::MOST_AWAITED).collect()),
@@ -94,11 +102,36 @@ fn one(
     Ok(Recorded { counts, unfinished: swept.unfinished.iter().map(pending).collect(), backward_by_name })
 }
 
-fn align(matches: &Matches, block: usize, mut clocks: RankClocks) -> Result<Aligned> {
-    let (mut aligned, mut messages) = (Aligned::default(), Vec::new());
+impl Aligning<'_> {
+    fn blocks(&self) -> impl Iterator<Item = (&Matches, usize)> {
+        self.matches.iter().flat_map(|matches| matches.blocks().map(move |block| (matches, block)))
+    }
+}
+
+impl Work for Aligning<'_> {
+    const NAME: &'static str = "align";
+    type Database = ();
+    type Output = Aligned;
+
+    fn split(&self) -> Split {
+        let (shares, at_once) = (self.blocks().count().div_ceil(SHARE), 4 * rayon::current_num_threads());
+        Split { shares, at_once, items: (self.matches.len(), "segment") }
+    }
+
+    fn work_out(&self, (): &(), share: usize, _: Place) -> Result<Aligned> {
+        let (mut aligned, mut clocks) = (Aligned::default(), RankClocks::new(&self.nodes, &self.clocks));
+        for (matches, block) in self.blocks().skip(share * SHARE).take(SHARE) {
+            align(matches, block, &mut clocks, &mut aligned)?;
+        }
+        Ok(aligned)
+    }
+}
+
+fn align(matches: &Matches, block: usize, clocks: &mut RankClocks, aligned: &mut Aligned) -> Result<()> {
+    let mut messages = Vec::new();
     matches.read(block, |found| {
         let (basis, mut is_backward) = (Basis::of(found), false);
-        for_each_order(found, &mut clocks, |clocks, order @ [(from, before), (to, after)]| {
+        for_each_order(found, clocks, |clocks, order @ [(from, before), (to, after)]| {
             if clocks.align(to, after) < clocks.align(from, before) {
                 aligned.broken.push((basis, order));
                 is_backward = true;
@@ -107,7 +140,7 @@ fn align(matches: &Matches, block: usize, mut clocks: RankClocks) -> Result<Alig
         let count = if basis == Basis::Names { &mut aligned.backward_by_name } else { &mut aligned.backward };
         *count += u64::from(is_backward);
         match found {
-            Match::Collective(_, instance) => aligned.collectives.push(collective_row(instance, &mut clocks)),
+            Match::Collective(_, instance) => aligned.collectives.push(collective_row(instance, clocks)),
             Match::Message(_, matched) => {
                 let (sender, receiver) = (matched.channel.sender, matched.channel.receiver);
                 let (sent, received) =
@@ -119,8 +152,10 @@ fn align(matches: &Matches, block: usize, mut clocks: RankClocks) -> Result<Alig
             }
         }
     })?;
-    let encode = |rows: &[Row]| Ok((MESSAGES.encode(rows)?, rows.len()));
-    Ok(Aligned { messages: messages.chunks(MAX_ROWS).map(encode).collect::<Result<_>>()?, ..aligned })
+    for rows in messages.chunks(MAX_ROWS) {
+        aligned.messages.push((MESSAGES.encode(rows)?, rows.len()));
+    }
+    Ok(())
 }
 
 fn collective_row(instance: &Instance, clocks: &mut RankClocks) -> Row {

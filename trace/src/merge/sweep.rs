@@ -1,17 +1,21 @@
 //! Reads a step's ranks in step with each other, on their own clocks, and feeds them to the matching.
 
-use std::ops::Range;
-
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::alignment::Alignment;
-use super::copy::Copied;
-use super::matches::Matches;
+use super::clues::{Clues, Learner};
+use super::copy::Source;
+use super::matches::{MatchWriter, Matches};
 use super::rank_clocks::{RankClocks, RankNodes};
+use crate::clock::ClockModel;
+use crate::crew::{Crew, Lent, Split, Work};
 use crate::matching::{Call, Library, Match, Matcher, Moment, Participant, Unfinished};
 use crate::matching::{is_barrier, start_together, take_turns, turn_length};
 use crate::pipeline::{self, Outlet};
-use crate::timeline::{Cursor, EventStore, Unaligned};
+use crate::spill_file::Place;
+use crate::storage::strings::Strings;
+use crate::timeline::{Cursor, Cut, Seams, Unaligned};
 use crate::{Event, Gap, Kind, NodeTime, RankFile, Role};
 
 /// Matches are handed on after so many events.
@@ -20,18 +24,18 @@ const BATCH: usize = 1 << 14;
 const UNTIMED: u64 = 1;
 
 /// What a step's communication comes to.
+#[derive(Default)]
 pub struct Swept {
-    /// Its blocks among the [`Matches`] of all steps.
-    pub blocks: Range<usize>,
+    /// By segment.
+    pub matches: Vec<Matches>,
     /// How many sends, receives and parts in collectives have found no partner.
     pub unmatched: u64,
     pub unfinished: Vec<Unfinished>,
 }
 
 /// One step, as the matching needs it.
-pub struct StepView<'a> {
-    pub store: &'a EventStore,
-    copied: &'a Copied,
+#[derive(Serialize, Deserialize)]
+pub struct StepView {
     size: u32,
     /// The id of the first participant among the ranks of all steps.
     first_id: usize,
@@ -39,16 +43,35 @@ pub struct StepView<'a> {
     /// For each of those, the stretches in which events without times stand.
     untimed: Vec<Vec<Gap>>,
     pub nodes: RankNodes,
+    pub cuts: Vec<Cut>,
 }
 
-impl<'a> StepView<'a> {
+/// The matching of a step's segments.
+#[derive(Serialize, Deserialize)]
+pub struct Sweep<'a> {
+    step: Lent<'a, StepView>,
+    /// By node. They need only be roughly right, to keep the ranks abreast.
+    clocks: Vec<ClockModel>,
+    has_several_nodes: bool,
+}
+
+/// What a segment's communication comes to.
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    matches: Matches,
+    clues: [Clues; 3],
+    unmatched: u64,
+    unfinished: Vec<Unfinished>,
+}
+
+impl StepView {
     pub fn new(
         files: &[RankFile],
         first_id: usize,
-        store: &'a EventStore,
-        copied: &'a Copied,
+        cuts: Vec<Cut>,
+        Source { store, strings, .. }: &Source,
         alignment: &Alignment,
-    ) -> Result<StepView<'a>> {
+    ) -> Result<StepView> {
         let mut nodes = vec![0; files.last().map_or(0, |last| last.process.rank as usize + 1)];
         let mut participants = Vec::new();
         for (RankFile { process, .. }, id) in files.iter().zip(first_id..) {
@@ -66,7 +89,7 @@ impl<'a> StepView<'a> {
             let mut kernel = Event::default();
             let mut next_barrier = move || {
                 while kernels.read(&mut kernel)?.is_some() {
-                    if is_barrier(&kernel, copied.strings.get(kernel.name)) {
+                    if is_barrier(&kernel, strings.get(kernel.name)) {
                         return Ok(Some((kernel.start.0, clock.align(kernel.end).0)));
                     }
                 }
@@ -78,52 +101,49 @@ impl<'a> StepView<'a> {
         let untimed =
             |file: &RankFile| file.process.gaps.iter().copied().filter(|it| it.cause.keeps_order()).collect();
         let untimed = files.iter().map(untimed).collect();
-        Ok(StepView { store, copied, size, first_id, participants, untimed, nodes: RankNodes(nodes) })
+        Ok(StepView { size, first_id, participants, untimed, nodes: RankNodes(nodes), cuts })
     }
 
-    /// Matches the step's communication, and tells `alignment` what that says about the clocks. Its
-    /// fit so far need only be roughly right, to keep the ranks abreast.
-    pub fn sweep(&self, alignment: &mut Alignment, matches: &mut Matches) -> Result<Swept> {
-        let (mut clocks, learns) = (alignment.of_ranks(&self.nodes), alignment.has_several_nodes());
-        let (abreast, first) = (clocks.clone(), matches.blocks().end);
-        let has_untimed = self.untimed.iter().any(|gaps| !gaps.is_empty());
-        let matcher = pipeline::run(
-            |outlet| self.find(abreast, outlet),
-            |batch: &mut Vec<Match>| {
-                if has_untimed {
-                    batch.retain_mut(keep_what_is_timed);
-                }
-                for found in &*batch {
-                    if learns {
-                        alignment.learn(&self.nodes, &mut clocks, found);
-                    }
-                    matches.add(found)?;
-                }
-                batch.clear();
-                Ok(())
-            },
-        )?;
-        matches.flush()?;
-        Ok(Swept {
-            blocks: first..matches.blocks().end,
-            unmatched: matcher.unmatched(),
-            unfinished: matcher.unfinished(),
-        })
+    /// Matches the step's communication, and tells `alignment` what that says about the clocks.
+    pub fn sweep(&self, source: &Source, alignment: &mut Alignment, crew: Crew) -> Result<Swept> {
+        let (clocks, has_several_nodes) = (alignment.clocks().into(), alignment.has_several_nodes());
+        let (sweep, mut swept) =
+            (Sweep { step: Lent::Here(self), clocks, has_several_nodes }, Swept::default());
+        crew.for_segments(self.cuts.len() + 1).run(&sweep, source, |found| {
+            alignment.learn(&found.clues);
+            swept.matches.push(found.matches);
+            swept.unmatched += found.unmatched;
+            swept.unfinished.extend(found.unfinished);
+            Ok(())
+        })?;
+        Ok(swept)
     }
 
     /// Returns the matcher, with what is left over.
-    fn find(&self, mut clocks: RankClocks, outlet: &Outlet<Vec<Match>>) -> Result<Matcher<'a>> {
-        let mut matcher = Matcher::new(&self.copied.communicators, self.size, &self.participants);
-        let reader = |(participant, id): (&Participant, usize)| {
-            let events = self.store.events(id, Unaligned, |track, _, _| Library::of(track).is_some());
-            let untimed = &self.untimed[id - self.first_id];
-            Reader { rank: participant.rank, events, untimed, open: Vec::new() }
-        };
-        let mut readers: Vec<Reader> = self.participants.iter().zip(self.first_id..).map(reader).collect();
+    fn find<'a>(
+        &self,
+        source: &'a Source,
+        segment: usize,
+        mut clocks: RankClocks,
+        outlet: &Outlet<Vec<Match>>,
+    ) -> Result<Matcher<'a>> {
+        let (mut participants, mut readers) = (Vec::new(), Vec::new());
+        for (place, (participant, untimed)) in self.participants.iter().zip(&self.untimed).enumerate() {
+            let seams @ Seams(before, after) = Seams::of(&self.cuts, segment, place);
+            // A cut's own collective goes with the segment after it.
+            participants
+                .push(participant.within(before.map(|it| it.enter.0), after.map(|it| it.enter.0 - 1)));
+            let events =
+                source.store.events_within(self.first_id + place, Unaligned, seams.bounds(), |track| {
+                    Library::of(track).is_some()
+                });
+            readers.push(Reader { rank: participant.rank, events, untimed, open: Vec::new() });
+        }
+        let mut matcher = Matcher::new(&source.communicators, self.size, &participants);
         let (length, mut event, mut read) = (turn_length(readers.len()), Event::default(), 0);
         take_turns(readers.len(), |index, _| {
             let reader = &mut readers[index];
-            let reached = reader.take_turn(length, &mut event, &mut matcher, self.copied)?;
+            let reached = reader.take_turn(length, &mut event, &mut matcher, &source.strings)?;
             read += length;
             if read >= BATCH {
                 read = 0;
@@ -133,6 +153,41 @@ impl<'a> StepView<'a> {
         })?;
         outlet.pass(matcher.found())?;
         Ok(matcher)
+    }
+}
+
+impl Work for Sweep<'_> {
+    const NAME: &'static str = "sweep";
+    type Database = Source;
+    type Output = Found;
+
+    fn split(&self) -> Split {
+        Split::by_segment(self.step.cuts.len() + 1, self.step.participants.len())
+    }
+
+    fn work_out(&self, source: &Source, segment: usize, place: Place) -> Result<Found> {
+        let StepView { nodes, untimed, .. } = &*self.step;
+        let mut clocks = RankClocks::new(nodes, &self.clocks);
+        let (abreast, has_untimed) = (clocks.clone(), untimed.iter().any(|gaps| !gaps.is_empty()));
+        let (mut matches, mut learner) = (MatchWriter::new(nodes.0.len(), place)?, Learner::default());
+        let matcher = pipeline::run(
+            |outlet| self.step.find(source, segment, abreast, outlet),
+            |batch: &mut Vec<Match>| {
+                if has_untimed {
+                    batch.retain_mut(keep_what_is_timed);
+                }
+                for found in &*batch {
+                    if self.has_several_nodes {
+                        learner.learn(nodes, &mut clocks, found);
+                    }
+                    matches.add(found)?;
+                }
+                batch.clear();
+                Ok(())
+            },
+        )?;
+        let (unmatched, unfinished) = (matcher.unmatched(), matcher.unfinished());
+        Ok(Found { matches: matches.finish()?, clues: learner.finish(), unmatched, unfinished })
     }
 }
 
@@ -152,7 +207,7 @@ impl Reader<'_> {
         length: usize,
         event: &mut Event<NodeTime>,
         matcher: &mut Matcher,
-        copied: &Copied,
+        strings: &Strings,
     ) -> Result<Option<NodeTime>> {
         for _ in 0..length {
             let track = self.events.read(event)?;
@@ -165,7 +220,7 @@ impl Reader<'_> {
                 return Ok(None);
             };
             if track.kind == Kind::Kernel {
-                matcher.infer(event, |name| copied.strings.get(name));
+                matcher.infer(event, |name| strings.get(name));
             }
             let is_untimed = event.start == event.end
                 && !event.operations.is_empty()

@@ -88,6 +88,11 @@ impl Draft {
         Ok(Draft { temporary: temporary.into_temp_path(), destination: path.into() })
     }
 
+    /// Where it is for now.
+    pub fn path(&self) -> &Path {
+        &self.temporary
+    }
+
     /// Chooses another name in the same folder.
     pub fn named(self, file_name: &str) -> Draft {
         Draft { destination: self.destination.with_file_name(file_name), ..self }

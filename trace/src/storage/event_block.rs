@@ -92,6 +92,12 @@ impl EventCursor {
         Some(start)
     }
 
+    /// When that event ends.
+    #[inline(always)]
+    pub fn end(&self) -> NodeTime {
+        self.ahead.0
+    }
+
     /// Fills in all but the times of that event, and returns its end.
     #[inline(always)]
     pub fn read<Time>(&mut self, event: &mut Event<Time>) -> NodeTime {

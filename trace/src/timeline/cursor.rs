@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::cuts::Bounds;
 use super::events::{Block, EventStore};
 use crate::clock::{ClockModel, Line};
 use crate::storage::event_block::EventCursor;
@@ -51,6 +52,7 @@ pub struct Cursor<C = Aligned> {
     store: EventStore,
     rank: usize,
     clock: C,
+    bounds: Bounds,
     /// The next to open is last.
     unopened: Vec<Block>,
     open: Vec<(Track, EventCursor)>,
@@ -68,8 +70,22 @@ impl EventStore {
         clock: C,
         wanted: impl Fn(&Track, NodeTime, NodeTime) -> bool,
     ) -> Cursor<C> {
-        let unopened = self.blocks(rank, wanted);
-        Cursor { store: self.clone(), rank, clock, unopened, open: Vec::new(), keys: Vec::new(), first: None }
+        let (store, unopened, (open, keys, first)) =
+            (self.clone(), self.blocks(rank, wanted), Default::default());
+        Cursor { store, rank, clock, bounds: Bounds::ALL, unopened, open, keys, first }
+    }
+
+    /// The events of the chosen tracks that touch some time.
+    pub fn events_within<C: Clock>(
+        &self,
+        rank: usize,
+        clock: C,
+        bounds: Bounds,
+        chosen: impl Fn(&Track) -> bool,
+    ) -> Cursor<C> {
+        let wanted =
+            |track: &Track, first, last| chosen(track) && first <= bounds.until && last >= bounds.from;
+        Cursor { bounds, ..self.events(rank, clock, wanted) }
     }
 }
 
@@ -108,8 +124,10 @@ impl<C: Clock> Cursor<C> {
             }
             if self.unopened.last().is_some_and(|block| block.first.0 as u64 <= least >> 2) {
                 self.open_next()?;
-            } else if self.keys.is_empty() {
+            } else if self.keys.is_empty() || (least >> 2) as i64 > self.bounds.until.0 {
                 break;
+            } else if self.open[first].1.end() < self.bounds.from {
+                self.pass_over(first);
             } else {
                 self.first = Some(first);
             }
@@ -129,6 +147,17 @@ impl<C: Clock> Cursor<C> {
             self.open.push((track, events));
         }
         Ok(())
+    }
+
+    /// Leaves out those of a block's next events that end too early.
+    #[cold]
+    fn pass_over(&mut self, index: usize) {
+        let (block, mut event) = (&mut self.open[index].1, Event::<NodeTime>::default());
+        while block.end() < self.bounds.from {
+            block.read(&mut event);
+            let Some(next) = block.start() else { return self.close(index) };
+            self.keys[index] = (next.0 as u64) << 2 | self.keys[index] & 3;
+        }
     }
 
     #[cold]

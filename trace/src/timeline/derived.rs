@@ -1,4 +1,4 @@
-//! The large tables that the merge derives: matched messages and collectives, on the aligned clock.
+//! The large tables that the merge derives: matched messages and collectives, on the aligned clock, and cuts.
 
 use anyhow::Result;
 
@@ -69,6 +69,17 @@ pub(crate) static COLLECTIVES: Derived = Derived {
         ("first_enter_ns", Shown::Number, Base::PreviousRow),
         ("last_enter_ns", Shown::Number, Base::Column(6)),
         ("last_leave_ns", Shown::Number, Base::Column(7)),
+    ],
+};
+
+/// Each cut's seams in order of rank, on the nodes' own clocks.
+pub(crate) static CUTS: Derived = Derived {
+    name: "cuts",
+    columns: &[
+        ("enter_ns", Shown::Number, Base::PreviousRow),
+        ("leave_ns", Shown::Number, Base::Column(0)),
+        ("from_ns", Shown::Number, Base::Column(0)),
+        ("until_ns", Shown::Number, Base::Column(1)),
     ],
 };
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod cpu;
 mod cursor;
+pub(crate) mod cuts;
 pub(crate) mod derived;
 mod events;
 mod gpu_readings;
@@ -16,6 +17,7 @@ pub(crate) use catalog::{FORMAT, KnotRow, RankIds, TrackRow};
 pub use cpu::Samples;
 pub(crate) use cursor::Unaligned;
 pub use cursor::{Aligned, Clock, Cursor, Events};
+pub use cuts::{Bounds, Cut, Seam, Seams};
 pub use derived::{Collective, Message};
 pub(crate) use events::{EventStore, each};
 use serde::de::DeserializeOwned;
@@ -173,7 +175,7 @@ impl Timeline {
 
     /// The same events for a reader in a hurry, which lends them one place to be read into.
     pub fn cursor(&self, rank: &Rank, chosen: impl Fn(&Track) -> bool) -> Cursor {
-        self.store.events(rank.id, Aligned::by(self.clock_of(rank)), |track, _, _| chosen(track))
+        self.cursor_within(rank, Bounds::ALL, chosen)
     }
 
     /// Those of them that touch the time from `from` to `to`.

@@ -64,8 +64,9 @@ fn sums<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> BTreeMap<u32, (u64, 
 }
 
 fn finished(mut indexer: Indexer) -> Index {
-    let report =
-        rankscope_analysis::analyse_with(&indexer.timeline, None, None, &mut |span| indexer.spans.add(span));
+    let report = rankscope_analysis::analyse_with(&indexer.timeline, None, Default::default(), &mut |span| {
+        indexer.spans.add(span)
+    });
     indexer.finish(&report.unwrap()).unwrap()
 }
 

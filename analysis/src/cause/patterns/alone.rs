@@ -15,7 +15,7 @@ pub fn others_blocked(subject: &Subject, rank: RankIndex, activities: &[Activity
     let Subject { graph, window, .. } = *subject;
     // Each with its start and end within the window.
     let (mut stretches, mut seen, mut stride) = (Vec::new(), 0, 1);
-    graph.by_lane(window, &[rank], |node| {
+    graph.by_lane(&[rank], |node| {
         if activities.contains(&node.activity) && node.id.side() == Side::Host && node.span_ns > 0 {
             stretches.extend((seen % stride == 0).then_some((node.at_ns - node.span_ns, node.at_ns)));
             seen += 1;
@@ -34,7 +34,7 @@ pub fn others_blocked(subject: &Subject, rank: RankIndex, activities: &[Activity
 
     let mut blocked: Vec<Intervals> = (0..graph.rank_count).map(|_| Intervals::default()).collect();
     let mut blocked_ns = 0.0;
-    graph.by_lane(window, &subject.others(&[rank]), |node| {
+    graph.by_lane(&subject.others(&[rank]), |node| {
         if node.is_blocked {
             let own = &mut blocked[node.id.rank()];
             blocked_ns += own.add(node.began, node.time, |from, to| before(to) - before(from)) as f64;

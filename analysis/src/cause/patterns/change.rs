@@ -1,6 +1,8 @@
 //! What a replay does differently.
 
 use rankscope_trace::RunTime;
+use rankscope_trace::timeline::Rank;
+use serde::{Deserialize, Serialize};
 
 use super::super::Subject;
 use super::cursor::Position;
@@ -10,8 +12,10 @@ use super::table::Table;
 use crate::SlowLink;
 use crate::graph::{Node, Side};
 use crate::measure::main_thread::PARTS;
+use crate::measure::window::Window;
 use crate::rank_index::RankIndex;
 
+#[derive(Serialize, Deserialize)]
 pub enum Change {
     Level(Levelling),
     /// By rank, the factor for its work from a moment on.
@@ -41,7 +45,13 @@ impl Change {
 
     /// A node's new length. `positions` has its place in each table.
     #[inline]
-    pub fn apply(&self, subject: &Subject, tables: &[Table], node: &Node, positions: &[Position]) -> i64 {
+    pub fn apply(
+        &self,
+        (ranks, window): (&[Rank], &Window),
+        tables: &[Table],
+        node: &Node,
+        positions: &[Position],
+    ) -> i64 {
         let rank = node.id.rank().get();
         let scaled =
             |factor: Option<&f64>| factor.map_or(node.own_ns, |it| (node.own_ns as f64 * it).round() as i64);
@@ -49,7 +59,7 @@ impl Change {
             Change::Level(levelling) => {
                 levelling.apply(&tables[levelling.table], node, positions[levelling.table])
             }
-            Change::Link(link) => link.shorten(subject, node),
+            Change::Link(link) => link.shorten(ranks, node),
             _ if node.own_ns <= 0 => node.own_ns,
             Change::Work { factors, from } => {
                 scaled(factors.get(rank).filter(|_| !node.is_communication && node.began >= *from))
@@ -58,7 +68,7 @@ impl Change {
             Change::Pace(factors) => scaled(factors.get(rank)),
             Change::Cores(shares) => match shares.get(rank).and_then(Option::as_ref) {
                 Some(shares) if node.id.side() == Side::Host => {
-                    node.own_ns - without_a_core(subject, node, shares)
+                    node.own_ns - without_a_core(window, node, shares)
                 }
                 _ => node.own_ns,
             },
@@ -66,8 +76,8 @@ impl Change {
     }
 }
 
-fn without_a_core(subject: &Subject, node: &Node, shares: &[f64; PARTS]) -> i64 {
-    let part_ns = subject.window.length_ns() / PARTS as i64 + 1;
+fn without_a_core(window: &Window, node: &Node, shares: &[f64; PARTS]) -> i64 {
+    let part_ns = window.length_ns() / PARTS as i64 + 1;
     // A rank that has no core when its message comes is late to see it.
     if node.is_communication {
         return if shares[(node.at_ns / part_ns) as usize] > 0.0 { node.implausible_ns } else { 0 };

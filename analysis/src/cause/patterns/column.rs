@@ -1,5 +1,7 @@
 //! One kind of work on each rank, and in each part of the run.
 
+use serde::{Deserialize, Serialize};
+
 use super::super::Observations;
 use crate::graph::ActivityId;
 use crate::math::statistics::{mean, scaled};
@@ -9,7 +11,7 @@ use crate::rank_index::RankIndex;
 pub const SLICES: usize = 16;
 
 /// What a column's bins are.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Layout {
     /// It is too small to have more than one.
     Whole,
@@ -19,6 +21,7 @@ pub enum Layout {
     Pooled,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Column {
     pub activities: Vec<ActivityId>,
     /// These three are by rank.
@@ -30,11 +33,13 @@ pub struct Column {
     /// Whether it pools the host's code.
     pub is_pool: bool,
     is_in_step: bool,
+    /// How many the graph has.
+    segments: usize,
     cells: Cells,
 }
 
 /// Each is by rank first.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Cells {
     /// By bin.
     pub times: Vec<i64>,
@@ -42,6 +47,8 @@ pub struct Cells {
     pub cut_weights: Vec<f64>,
     /// For a pooled column, by slice of the window.
     pub slices: Vec<i64>,
+    /// By segment, the instances before it.
+    pub before: Vec<u32>,
 }
 
 impl Column {
@@ -62,10 +69,22 @@ impl Column {
             caused[rank] += observed.costs.of(rank, id);
         }
         let (layout, cells) = (Layout::Whole, Cells::default());
-        Column { activities, counts, totals, caused, layout, bins: 1, is_pool, is_in_step, cells }
+        Column {
+            activities,
+            counts,
+            totals,
+            caused,
+            layout,
+            bins: 1,
+            is_pool,
+            is_in_step,
+            segments: 0,
+            cells,
+        }
     }
 
-    pub fn lay_out(&mut self, most_bins: usize, pooled_bins: usize) {
+    pub fn lay_out(&mut self, most_bins: usize, pooled_bins: usize, segments: usize) {
+        self.segments = segments;
         let most = self.most_instances();
         let length = most.div_ceil(most_bins as u32);
         (self.layout, self.bins) = match self.is_in_step {
@@ -75,28 +94,35 @@ impl Column {
     }
 
     /// How many values each rank has in each list of [`Cells`].
-    fn widths(&self) -> [usize; 3] {
+    fn widths(&self) -> [usize; 4] {
         match self.layout {
-            Layout::Whole => [0; 3],
-            Layout::InStep(_) => [self.bins, 0, 0],
-            Layout::Pooled => [self.bins, self.bins, SLICES],
+            Layout::Whole => [0; 4],
+            Layout::InStep(_) => [self.bins, 0, 0, self.segments],
+            Layout::Pooled => [self.bins, self.bins, SLICES, self.segments],
         }
     }
 
     pub fn empty_cells(&self, rank_count: usize) -> Cells {
-        let [times, cut_weights, slices] = self.widths().map(|width| width * rank_count);
-        Cells { times: vec![0; times], cut_weights: vec![0.0; cut_weights], slices: vec![0; slices] }
+        let [times, cut_weights, slices, before] = self.widths().map(|width| width * rank_count);
+        Cells {
+            times: vec![0; times],
+            cut_weights: vec![0.0; cut_weights],
+            slices: vec![0; slices],
+            before: vec![0; before],
+        }
     }
 
     /// Adds those of the ranks from `first` on, which come after all that it has.
     pub fn add_cells(&mut self, first: usize, more: Cells) {
-        let [times, cut_weights, slices] = self.widths().map(|width| width * first);
+        let [times, cut_weights, slices, before] = self.widths().map(|width| width * first);
         self.cells.times.resize(times, 0);
         self.cells.times.extend(more.times);
         self.cells.cut_weights.resize(cut_weights, 0.0);
         self.cells.cut_weights.extend(more.cut_weights);
         self.cells.slices.resize(slices, 0);
         self.cells.slices.extend(more.slices);
+        self.cells.before.resize(before, 0);
+        self.cells.before.extend(more.before);
     }
 
     /// That a rank has one instance fewer within the window is no imbalance.
@@ -133,6 +159,11 @@ impl Column {
         let Layout::InStep(length) = self.layout else { return self.counts[rank] };
         let before = |bin: usize| self.counts[rank].min(length.saturating_mul(bin as u32));
         before(bin + 1) - before(bin)
+    }
+
+    /// A rank's instances before a segment. They are not counted where there is only one bin for all.
+    pub fn instances_before(&self, rank: RankIndex, segment: usize) -> u32 {
+        if self.layout == Layout::Whole { 0 } else { self.cells.before[rank.get() * self.segments + segment] }
     }
 
     /// The times of these ranks in a bin, without those whose instances have run out before it.

@@ -4,7 +4,7 @@ use super::super::work::{is_inside, meeting};
 use super::column::Layout;
 use super::table::Table;
 use crate::graph::{Node, Side};
-use crate::measure::window::Window;
+use crate::rank_index::RankIndex;
 
 /// Where a node's stretch is counted.
 #[derive(Clone, Copy, Default)]
@@ -42,12 +42,34 @@ impl<'a> Cursor<'a> {
         Cursor { table, followed, counts: vec![0; columns.len() * meetings.len()], columns, meetings }
     }
 
+    /// Goes to where a segment begins, in a table that has been filled.
+    pub fn skip_to(&mut self, segment: usize) {
+        for &rank in &self.table.members {
+            self.meetings[rank] = Some(self.table.meetings_before(rank, segment));
+            for (count, &index) in
+                self.counts[rank.get() * self.columns.len()..].iter_mut().zip(&self.columns)
+            {
+                *count = self.table.columns[index].instances_before(rank, segment);
+            }
+        }
+    }
+
+    /// A member's meetings so far.
+    pub fn meetings(&self, rank: RankIndex) -> u32 {
+        self.meetings[rank].unwrap_or(0)
+    }
+
+    /// Each column that is followed, with a member's instances so far.
+    pub fn instances(&self, rank: RankIndex) -> impl Iterator<Item = (usize, u32)> {
+        self.columns.iter().copied().zip(self.counts[rank.get() * self.columns.len()..].iter().copied())
+    }
+
     #[inline(always)]
-    pub fn next(&mut self, node: &Node, window: &Window) -> Position {
+    pub fn next(&mut self, node: &Node) -> Position {
         let (table, rank) = (self.table, node.id.rank().get());
         let Some(Some(meetings)) = self.meetings.get_mut(rank) else { return Position::default() };
-        *meetings += u32::from(meeting(node, window).is_some_and(|id| table.meetings.contains(&id)));
-        if !is_inside(node, window) {
+        *meetings += u32::from(meeting(node).is_some_and(|id| table.meetings.contains(&id)));
+        if !is_inside(node) {
             return Position::default();
         }
         let pooled_bin =

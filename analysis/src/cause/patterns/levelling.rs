@@ -1,5 +1,7 @@
 //! Moves work between the ranks of a table, for a replay.
 
+use serde::{Deserialize, Serialize};
+
 use super::column::{Column, Layout};
 use super::cursor::{Cell, Position};
 use super::table::Table;
@@ -7,7 +9,7 @@ use crate::graph::Node;
 use crate::math::statistics::{mean, median, scaled};
 use crate::rank_index::RankIndex;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Part {
     None,
     Late,
@@ -15,7 +17,7 @@ enum Part {
 }
 
 /// What becomes of the ranks' times in one bin of a column.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Target {
     /// All get this.
     Even(i64),
@@ -25,6 +27,7 @@ enum Target {
     Raise { level: i64, share: i64 },
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Levelling {
     /// Which of the tables it is for.
     pub table: usize,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rankscope_trace::matching::Matched;
 use rankscope_trace::timeline::Rank;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::super::Subject;
 use super::change::Change;
@@ -18,19 +19,21 @@ const MOST_ENTRIES: usize = 1 << 21;
 
 /// The time from the start of a send to the end of its receive, which is more than the link took
 /// whenever the receiver was late. So only the least is kept.
+#[derive(Serialize, Deserialize)]
 pub struct Flights {
     /// By world rank, the first rank of its node.
     nodes: Vec<RankIndex>,
     quickest: FxHashMap<Route, Quickest>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Route {
     size_class: u32,
     /// The first ranks of the sending and the receiving node.
     ends: [RankIndex; 2],
 }
 
+#[derive(Serialize, Deserialize)]
 struct Quickest {
     least_ns: i64,
     count: u32,
@@ -55,19 +58,35 @@ impl Flights {
         let ends = [message.channel.sender, message.channel.receiver].map(|rank| self.nodes[rank as usize]);
         let route = Route { size_class: message.bytes.unwrap_or(0).max(256).ilog2(), ends };
         if ends[0] != ends[1] && (self.quickest.len() < MOST_ENTRIES || self.quickest.contains_key(&route)) {
-            let known =
-                self.quickest.entry(route).or_insert(Quickest { least_ns: i64::MAX, count: 0, awaited: 0 });
-            known.least_ns = (message.received.ns - message.sent.ns).clamp(0, known.least_ns);
-            known.count = known.count.saturating_add(1);
-            known.awaited = known.awaited.saturating_add(is_awaited.into());
+            let least_ns = (message.received.ns - message.sent.ns).max(0);
+            self.note(route, Quickest { least_ns, count: 1, awaited: is_awaited.into() });
         }
+    }
+
+    /// Takes in another segment's.
+    pub fn absorb(&mut self, other: Flights) {
+        let is_full = self.quickest.len() >= MOST_ENTRIES;
+        for (route, more) in other.quickest {
+            if !is_full || self.quickest.contains_key(&route) {
+                self.note(route, more);
+            }
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, route: Route, more: Quickest) {
+        let known =
+            self.quickest.entry(route).or_insert(Quickest { least_ns: i64::MAX, count: 0, awaited: 0 });
+        known.least_ns = known.least_ns.min(more.least_ns);
+        known.count = known.count.saturating_add(more.count);
+        known.awaited = known.awaited.saturating_add(more.awaited);
     }
 }
 
 impl SlowLink {
     /// A node's length if the link were like the others.
-    pub(in crate::cause) fn shorten(&self, subject: &Subject, node: &Node) -> i64 {
-        let host = |rank: RankIndex| subject.ranks.get(rank.get()).map(|own| &own.node);
+    pub(in crate::cause) fn shorten(&self, ranks: &[Rank], node: &Node) -> i64 {
+        let host = |rank: RankIndex| ranks.get(rank.get()).map(|own| &own.node);
         let crosses = |need: &NodeId| {
             let ends = [host(node.id.rank()), host(need.rank())];
             ends[0] != ends[1]

@@ -10,6 +10,7 @@ mod cores;
 mod cursor;
 mod explain;
 mod farm;
+mod filling;
 mod levelling;
 mod link;
 pub mod master;
@@ -22,7 +23,9 @@ mod uneven;
 use std::cmp::Reverse;
 
 use anyhow::Result;
+pub use filling::Filling;
 pub use link::Flights;
+pub use price::Replays;
 
 use self::change::Change;
 use self::price::Fix;

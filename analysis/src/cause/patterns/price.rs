@@ -1,28 +1,44 @@
 //! Asks a replay what fixes would save. Several share one pass over the graph.
 
 use anyhow::Result;
+use rankscope_trace::Timeline;
+use rankscope_trace::crew::{Lent, Split, Work};
+use rankscope_trace::spill_file::Place;
+use rankscope_trace::timeline::Rank;
+use serde::{Deserialize, Serialize};
 
 use super::super::Subject;
-use super::super::replay::Replay;
+use super::super::replay::{Lengths, Replay};
 use super::change::Change;
 use super::cursor::{Cursor, Position};
 use super::table::Table;
-use crate::graph::Node;
+use crate::graph::{Graph, Node};
+use crate::measure::window::Window;
 
 /// The most fixes in a pass.
 const AT_ONCE: usize = 7;
 
 /// Changes that are made together.
-#[derive(Clone, Default)]
+#[derive(Serialize, Deserialize)]
 pub struct Fix<'a> {
-    pub changes: Vec<&'a Change>,
+    pub changes: Vec<Lent<'a, Change>>,
     /// Whether no rank waits for another any more.
     pub is_unchained: bool,
 }
 
+/// One pass over each segment, for some fixes.
+#[derive(Serialize, Deserialize)]
+pub struct Replays<'a> {
+    step: u32,
+    window: Lent<'a, Window>,
+    graph: Lent<'a, Graph>,
+    tables: Lent<'a, [Table]>,
+    fixes: Lent<'a, [Fix<'a>]>,
+}
+
 impl<'a> Fix<'a> {
     pub fn of(changes: impl IntoIterator<Item = &'a Change>) -> Fix<'a> {
-        Fix { changes: changes.into_iter().collect(), is_unchained: false }
+        Fix { changes: changes.into_iter().map(Lent::Here).collect(), is_unchained: false }
     }
 }
 
@@ -30,54 +46,78 @@ impl<'a> Fix<'a> {
 pub fn savings(subject: &Subject, tables: &[Table], fixes: &[Fix]) -> Result<Vec<i64>> {
     let mut savings = Vec::new();
     for some in fixes.chunks(AT_ONCE) {
-        let all = if some.len() < 4 {
-            replay::<4>(subject, tables, some)
-        } else {
-            replay::<8>(subject, tables, some)
+        let replays = Replays {
+            step: subject.ranks[0].step,
+            window: Lent::Here(subject.window),
+            graph: Lent::Here(subject.graph),
+            tables: Lent::Here(tables),
+            fixes: Lent::Here(some),
         };
-        savings.extend(&all?[..some.len()]);
+        let mut lengths = Lengths::default();
+        subject.crew.run(&replays, subject.timeline, |more| {
+            lengths.absorb(more);
+            Ok(())
+        })?;
+        savings.extend(&lengths.savings()[..some.len()]);
     }
     Ok(savings)
 }
 
-fn replay<const N: usize>(subject: &Subject, tables: &[Table], fixes: &[Fix]) -> Result<Vec<i64>> {
-    let changes = || fixes.iter().flat_map(|fix| &fix.changes);
+impl Work for Replays<'_> {
+    const NAME: &'static str = "replay";
+    type Database = Timeline;
+    type Output = Lengths;
+
+    fn split(&self) -> Split {
+        Split::by_segment(self.graph.segments.len(), self.graph.rank_count)
+    }
+
+    fn work_out(&self, timeline: &Timeline, segment: usize, _: Place) -> Result<Lengths> {
+        let replay = if self.fixes.len() < 4 { replay::<4> } else { replay::<8> };
+        replay(self, timeline.ranks_of(self.step), segment)
+    }
+}
+
+fn replay<const N: usize>(replays: &Replays, ranks: &[Rank], segment: usize) -> Result<Lengths> {
+    let (window, tables, fixes) = (&*replays.window, &*replays.tables, &*replays.fixes);
+    let changes = || fixes.iter().flat_map(|fix| &fix.changes).map(|change| &**change);
     let cursor = |(number, table)| {
-        let has = |change: &&Change, index| matches!(change, Change::Level(it) if it.table == number && it.has_column(index));
+        let has = |change: &Change, index| matches!(change, Change::Level(it) if it.table == number && it.has_column(index));
         Cursor::new(table, |index| changes().any(|change| has(change, index)))
     };
     let mut cursors: Vec<Cursor> = tables.iter().enumerate().map(cursor).collect();
+    cursors.iter_mut().for_each(|cursor| cursor.skip_to(segment));
     let mut positions = vec![Position::default(); tables.len()];
     let changes_only_cells = changes().all(|change| matches!(change, Change::Level(it) if !it.has_gains()));
     let changed = |node: &Node, positions: &[Position]| {
         let mut lengths = [node.own_ns as f64; N];
         for (length, fix) in lengths[1..].iter_mut().zip(fixes) {
-            let change_ns: i64 =
-                fix.changes.iter().map(|it| it.apply(subject, tables, node, positions) - node.own_ns).sum();
+            let change_ns: i64 = fix
+                .changes
+                .iter()
+                .map(|it| it.apply((ranks, window), tables, node, positions) - node.own_ns)
+                .sum();
             *length = (node.own_ns + change_ns).max(node.own_ns.min(0)) as f64;
         }
         lengths
     };
     let is_unchained =
         std::array::from_fn(|slot| slot > 0 && fixes.get(slot - 1).is_some_and(|fix| fix.is_unchained));
-    let mut replay = Replay::<N>::new(subject.graph.rank_count, is_unchained);
-    subject.graph.in_order(
-        subject.window,
+    let mut replay = Replay::<N>::new(ranks.len(), is_unchained);
+    let segment = &replays.graph.segments[segment];
+    segment.in_order(
         #[inline(always)]
         |node| {
-            cursors
-                .iter_mut()
-                .zip(&mut positions)
-                .for_each(|(cursor, it)| *it = cursor.next(node, subject.window));
+            cursors.iter_mut().zip(&mut positions).for_each(|(cursor, it)| *it = cursor.next(node));
             // A wait that the end of the data cut short is as long as the others make it, and holds nobody up.
             let is_unmatched =
                 node.wait.map_or(node.is_blocked && node.needs.is_empty(), |wait| wait.unknown_ns > 0);
-            if node.time >= subject.window.end && is_unmatched {
+            if node.time >= window.end && is_unmatched {
                 return replay.add(node, [0.0; N]);
             }
             let may_change = !changes_only_cells || positions.iter().any(|position| position.cell.is_some());
             replay.add(node, if may_change { changed(node, &positions) } else { [node.own_ns as f64; N] });
         },
     )?;
-    Ok(replay.savings())
+    Ok(replay.finish(&segment.window))
 }

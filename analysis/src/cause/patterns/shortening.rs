@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::super::{Subject, sampled_nodes};
 use crate::findings::relief::Relief;
@@ -12,6 +13,7 @@ use crate::rank_index::RankIndex;
 type Alike = (ActivityId, u16);
 
 /// By rank, the share that goes of each kind of stretch.
+#[derive(Serialize, Deserialize)]
 pub struct Shortening(Vec<FxHashMap<Alike, f64>>);
 
 #[derive(Default)]

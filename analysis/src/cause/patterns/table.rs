@@ -9,12 +9,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rankscope_trace::{StringId, mpi_call};
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use super::super::{Observations, Subject};
-use super::column::{Cells, Column, Layout, SLICES};
-use super::cursor::Cursor;
+use super::column::{Column, Layout};
+use super::filling::{self, Share};
 use crate::graph::{Activity, ActivityId, Landmark, Node};
 use crate::rank_index::RankIndex;
 
@@ -23,6 +23,7 @@ const MOST_CELLS: usize = 1 << 22;
 /// How many columns are followed through the run.
 const DETAILED: usize = 32;
 
+#[derive(Serialize, Deserialize)]
 pub struct Table {
     /// The ranks that are compared, in order.
     pub members: Vec<RankIndex>,
@@ -39,10 +40,13 @@ pub struct Table {
     weights: Vec<FxHashMap<ActivityId, Weights>>,
     /// By rank and then pooled bin, the sum of the stretches' [`Table::room`].
     room: Vec<f64>,
+    /// By rank and then segment, how many of the meetings come before it.
+    meetings_before: Vec<u32>,
+    segments: usize,
 }
 
 /// Where within a bin work is best taken from a rank, and best given to it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Weights {
     /// For each nanosecond: work that others wait for.
     cut: f64,
@@ -77,7 +81,7 @@ impl Table {
         let most_bins = (MOST_CELLS / graph.rank_count / large.len().max(1)).clamp(1, 1 << 14);
         let meetings_per_bin = meeting_count.div_ceil(most_bins as u32).max(1);
         let pooled_bins = (meeting_count / meetings_per_bin) as usize + 1;
-        large.into_iter().for_each(|column| column.lay_out(most_bins, pooled_bins));
+        large.into_iter().for_each(|column| column.lay_out(most_bins, pooled_bins, graph.segments.len()));
 
         let has_pool = columns.iter().any(|column| column.layout == Layout::Pooled);
         let weights = RankIndex::up_to(if has_pool { graph.rank_count } else { 0 });
@@ -90,53 +94,31 @@ impl Table {
             meetings_per_bin,
             pooled_bins,
             room: Vec::new(),
+            meetings_before: Vec::new(),
+            segments: graph.segments.len(),
         };
         table.fill(subject)?;
         Ok(table)
     }
 
     fn fill(&mut self, subject: &Subject) -> Result<()> {
-        let shares = self.members.par_chunks(self.members.len().div_ceil(rayon::current_num_threads()));
-        let shares: Vec<Share> = shares.map(|ranks| self.share(subject, ranks)).collect::<Result<_>>()?;
-        for Share { first, cells, room } in shares {
+        for Share { first, cells, room, meetings_before } in filling::shares(subject, self)? {
             self.columns.iter_mut().zip(cells).for_each(|(column, cells)| column.add_cells(first, cells));
             self.room.resize(first * self.pooled_bins, 0.0);
             self.room.extend(room);
+            self.meetings_before.resize(first * self.segments, 0);
+            self.meetings_before.extend(meetings_before);
         }
         self.columns.iter_mut().for_each(Column::make_up_for_edges);
         Ok(())
     }
 
-    fn share(&self, subject: &Subject, ranks: &[RankIndex]) -> Result<Share> {
-        let (first, count) = (ranks[0].get(), ranks[ranks.len() - 1].get() + 1 - ranks[0].get());
-        let mut cells: Vec<Cells> = self.columns.iter().map(|column| column.empty_cells(count)).collect();
-        let mut room = vec![0.0; if self.weights.is_empty() { 0 } else { count * self.pooled_bins }];
-        let mut cursor = Cursor::new(self, |index| self.columns[index].layout != Layout::Whole);
-        let slice_ns = subject.window.length_ns() / SLICES as i64 + 1;
-        subject.graph.by_lane(
-            subject.window,
-            ranks,
-            #[inline(always)]
-            |node| {
-                let (row, position) = (node.id.rank().get() - first, cursor.next(node, subject.window));
-                if let Some(bin) = position.pooled_bin.filter(|_| !room.is_empty()) {
-                    room[row * self.pooled_bins + bin] += self.room(node);
-                }
-                let Some(cell) = position.cell else { return };
-                let (column, cells, ns) =
-                    (&self.columns[cell.column], &mut cells[cell.column], node.span_ns - node.waited_ns());
-                cells.times[row * column.bins + cell.bin] += ns;
-                if column.layout == Layout::Pooled {
-                    cells.cut_weights[row * column.bins + cell.bin] += self.cut_weight(node) * ns as f64;
-                    for slice in (node.at_ns - ns) / slice_ns..=node.at_ns / slice_ns {
-                        let within_ns =
-                            node.at_ns.min((slice + 1) * slice_ns) - (node.at_ns - ns).max(slice * slice_ns);
-                        cells.slices[row * SLICES + slice as usize] += within_ns;
-                    }
-                }
-            },
-        )?;
-        Ok(Share { first, cells, room })
+    pub fn has_pool(&self) -> bool {
+        !self.weights.is_empty()
+    }
+
+    pub fn meetings_before(&self, rank: RankIndex, segment: usize) -> u32 {
+        self.meetings_before[rank.get() * self.segments + segment]
     }
 
     #[inline]
@@ -145,7 +127,7 @@ impl Table {
     }
 
     #[inline]
-    fn room(&self, node: &Node) -> f64 {
+    pub fn room(&self, node: &Node) -> f64 {
         let weights = self.weights[node.id.rank()].get(&node.activity);
         weights.map_or(0.0, |weights| if node.continues { 0.0 } else { weights.room })
     }
@@ -155,13 +137,6 @@ impl Table {
     pub fn share_of_gain(&self, node: &Node, bin: usize) -> f64 {
         self.room(node) / self.room[node.id.rank().get() * self.pooled_bins + bin].max(f64::MIN_POSITIVE)
     }
-}
-
-/// The cells of consecutive ranks, by column.
-struct Share {
-    first: usize,
-    cells: Vec<Cells>,
-    room: Vec<f64>,
 }
 
 fn columns(subject: &Subject, observed: &Observations, members: &[RankIndex]) -> Vec<Column> {

@@ -73,7 +73,7 @@ impl Window {
             nodes.push(scratch.path().join(format!("node.{name}")));
             std::fs::copy(folder.nodes().join(name), &nodes[nodes.len() - 1])?;
         }
-        merge(Inputs { job, ranks, nodes }, &path, &|_, _| ())?;
+        merge(Inputs { job, ranks, nodes, ..Inputs::default() }, &path, &|_, _| ())?;
         let timeline = Timeline::open(&path)?;
         ensure!(
             timeline.steps.len() == 1 && timeline.ranks.len() == heads.len(),
