@@ -20,7 +20,8 @@ for case in wait memory; do bench ./gpu.py "$case" "$rankscope"; done
 bench ./pytorch.py "$rankscope"
 bench ./live.py budget "$rankscope"
 bench ./windows.py "$rankscope"
-bench ./scale.py "$rankscope" --keep "$work/halo"
+bench ./scale.py wide "$rankscope"
+bench ./scale.py long "$rankscope" --keep "$work/halo"
 RUN=$work/halo bench ./viewer.sh "$rankscope"
 bench cargo test --release --locked --quiet -p rankscope-trace --lib among_4096_nodes -- --nocapture
 if [[ -n ${HTA_TRACE:-} ]]; then
@@ -31,6 +32,7 @@ fi
 if ((EUID == 0)); then
     bench ./on_cluster.sh costs.py short "$rankscope"
     for case in alarm healthy; do bench ./on_cluster.sh live.py "$case" "$rankscope"; done
+    bench ./on_cluster.sh scale.py slurm "$rankscope" --examples "${rankscope%/*}/examples"
     bench ./on_cluster.sh root_cause.py "$rankscope"
     bench ./on_cluster.sh pytorch.py "$rankscope" --slurm
 else

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::pipeline;
 use crate::spill_file::Place;
 
 /// All that a share needs to know beyond the database.
@@ -149,11 +150,16 @@ fn run<W: Work>(
     mut take: impl FnMut(usize, W::Output) -> Result<()>,
 ) -> Result<()> {
     for some in shares.chunks(work.split().at_once) {
-        let outputs = some.par_iter().map(|&share| work.work_out(database, share, place));
+        let outputs = some
+            .par_iter()
+            .map(|&share| pipeline::among(some.len() - 1, || work.work_out(database, share, place)));
         for (&share, output) in some.iter().zip(outputs.collect::<Result<Vec<_>>>()?) {
             take(share, output)?;
         }
     }
+    // glibc keeps what a thread has freed for that thread alone, and the next stage runs on others.
+    // SAFETY: it only gives free pages back.
+    unsafe { libc::malloc_trim(0) };
     Ok(())
 }
 

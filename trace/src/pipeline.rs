@@ -1,34 +1,40 @@
 //! Two stages on a thread each, for work that cannot be split by rank.
 
-use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::cell::Cell;
+use std::sync::mpsc::{channel, sync_channel};
 
 use anyhow::{Result, anyhow};
 
-/// Where the first stage hands over.
-pub struct Outlet<T> {
-    full: SyncSender<T>,
-    used: Receiver<T>,
-}
+thread_local!(static IS_CROWDED: Cell<bool> = const { Cell::new(false) });
 
-impl<T: Default> Outlet<T> {
-    /// Hands `batch` on. What takes its place is one that the second stage has finished with, as it left
-    /// it, since fresh memory costs more to touch than to fill.
-    pub fn pass(&self, batch: &mut T) -> Result<()> {
-        self.full.send(std::mem::take(batch)).map_err(|_| anyhow!("the next stage has stopped"))?;
-        *batch = self.used.try_recv().unwrap_or_default();
-        Ok(())
-    }
+/// Where the first stage hands a batch on. What takes its place is one that the second stage has finished with, as it
+/// left it, since fresh memory costs more to touch than to fill.
+pub type Outlet<'a, T> = &'a mut dyn FnMut(&mut T) -> Result<()>;
+
+/// Does some work beside others. If they leave no thread to spare, its stages take turns on this one.
+pub(crate) fn among<R>(others: usize, work: impl FnOnce() -> R) -> R {
+    let before = IS_CROWDED.replace(others > 0 && 2 * (others + 1) > rayon::current_num_threads());
+    let result = work();
+    IS_CROWDED.set(before);
+    result
 }
 
 /// Runs `first` on a new thread, and `second` on this one for each batch. An error in either ends both.
 pub fn run<T: Default + Send, R: Send>(
-    first: impl FnOnce(&Outlet<T>) -> Result<R> + Send,
+    first: impl FnOnce(Outlet<T>) -> Result<R> + Send,
     mut second: impl FnMut(&mut T) -> Result<()>,
 ) -> Result<R> {
+    if IS_CROWDED.get() {
+        return first(&mut second);
+    }
     std::thread::scope(|scope| {
-        let ((full, batches), (spares, used)) = (sync_channel(2), channel());
-        let thread =
-            std::thread::Builder::new().spawn_scoped(scope, move || first(&Outlet { full, used }))?;
+        let ((full, batches), (spares, used)) = (sync_channel(1), channel());
+        let mut pass = move |batch: &mut T| {
+            full.send(std::mem::take(batch)).map_err(|_| anyhow!("the next stage has stopped"))?;
+            *batch = used.try_recv().unwrap_or_default();
+            Ok(())
+        };
+        let thread = std::thread::Builder::new().spawn_scoped(scope, move || first(&mut pass))?;
         let outcome = batches
             .into_iter()
             .try_for_each(|mut batch| second(&mut batch).inspect(|()| drop(spares.send(batch))));
@@ -46,8 +52,8 @@ mod tests {
     #[test]
     fn batches_arrive_in_order_until_either_stage_fails_and_its_error_is_the_one_given() {
         let count = |most: u32| {
-            move |outlet: &Outlet<u32>| -> Result<()> {
-                (0..most).try_for_each(|mut batch| outlet.pass(&mut batch))?;
+            move |outlet: Outlet<u32>| -> Result<()> {
+                (0..most).try_for_each(|mut batch| outlet(&mut batch))?;
                 bail!("first")
             }
         };

@@ -12,6 +12,7 @@ pub struct RunTime(pub i64);
 
 impl NodeTime {
     /// A reading as the kernel gives it. Damaged ones are cut down so that no sum can overflow.
+    #[inline]
     pub fn from_ns(ns: u64) -> NodeTime {
         NodeTime(ns.min(1 << 61) as i64)
     }

@@ -30,7 +30,7 @@ impl<const N: usize> Replay<N> {
         let mut ready =
             if node.from.is_none() && node.needs.is_empty() { [node.at_ns as f64; N] } else { from };
         let loose = node.wait.filter(|wait| wait.is_loose);
-        let lengths = lengths.map(|ns| ns + loose.map_or(0.0, |wait| wait.known_ns as f64));
+        let lengths = loose.map_or(lengths, |wait| sum(lengths, [wait.known_ns as f64; N]));
         for &need in node.needs.iter().filter(|_| loose.is_none()) {
             // What was posted so long ago that it is forgotten holds nobody up, unless it was seen to.
             let is_cause = || node.cause().is_some_and(|cause| cause.lane == need.lane);
@@ -38,10 +38,10 @@ impl<const N: usize> Replay<N> {
                 self.recent.get(need).or_else(|| self.recent.nearest(need).filter(|_| is_cause()))
             {
                 let offsets = if need.rank() == node.id.rank() { [0.0; N] } else { self.from_others };
-                ready = later(ready, std::array::from_fn(|replay| times[replay] + offsets[replay]));
+                ready = later(ready, sum(times, offsets));
             }
         }
-        let times = later(std::array::from_fn(|replay| ready[replay] + lengths[replay]), from);
+        let times = later(sum(ready, lengths), from);
         let end = &mut self.ends[node.id.rank()];
         *end = later(*end, times);
         self.recent.add(node.id, times);
@@ -77,7 +77,19 @@ impl Lengths {
     }
 }
 
+/// Plain loops, since `array::from_fn` is not always inlined.
 #[inline(always)]
-fn later<const N: usize>(a: [f64; N], b: [f64; N]) -> [f64; N] {
-    std::array::from_fn(|replay| if a[replay] > b[replay] { a[replay] } else { b[replay] })
+fn later<const N: usize>(mut a: [f64; N], b: [f64; N]) -> [f64; N] {
+    for replay in 0..N {
+        a[replay] = if a[replay] > b[replay] { a[replay] } else { b[replay] };
+    }
+    a
+}
+
+#[inline(always)]
+fn sum<const N: usize>(mut a: [f64; N], b: [f64; N]) -> [f64; N] {
+    for replay in 0..N {
+        a[replay] += b[replay];
+    }
+    a
 }

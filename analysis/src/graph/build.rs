@@ -14,11 +14,11 @@ use super::order::Order;
 use super::reader::{Reader, Shared};
 use super::settle::Settler;
 use super::slow_calls::SlowCalls;
-use super::{Activity, ActivityId, Batch, NodeId, Plan, Segment, Store};
+use super::{Activity, ActivityId, Batch, NodeId, Plan, Segment, Store, recent};
 use crate::rank_index::RankIndex;
 
-/// At least this many nodes, and 128 a rank, are read beyond those that go into a batch. A match that is
-/// only known later than that is missed.
+/// At least this many nodes are read beyond those that go into a batch, and 128 a rank or half of what a pass remembers.
+/// A match that is only known later than that is missed.
 const LOOKAHEAD: usize = 1 << 17;
 /// A batch is handed on once it has so many nodes.
 const BATCH: usize = 1 << 14;
@@ -68,7 +68,7 @@ impl Plan<'_> {
             false => Pairing::default(),
         };
         let has_stream_waits = vocabulary::has_stream_waits(timeline);
-        let read = |outlet: &pipeline::Outlet<Batch>| {
+        let read = |outlet: pipeline::Outlet<Batch>| {
             let observer = observer;
             let mut shared = Shared {
                 lanes: Lanes::new(ranks.len()),
@@ -97,7 +97,7 @@ impl Plan<'_> {
                     while has_more {
                         has_more = order.extend(limit, BATCH, lanes, &mut links.meetings);
                         if settler.settle(&mut order, lanes, &mut batch) {
-                            outlet.pass(&mut batch)?;
+                            outlet(&mut batch)?;
                         }
                     }
                     links.forget_taken(lanes);
@@ -105,11 +105,12 @@ impl Plan<'_> {
                 };
 
             let (length, mut event) = (turn_length(readers.len()), Event::default());
+            let lookahead = LOOKAHEAD.max((recent::depth(ranks.len()) / 2).min(128) * seen.len());
             let (mut ripe, mut due) = (RunTime(i64::MIN), 0);
             take_turns(readers.len(), |index, behind| {
                 if shared.lanes.added >= due && behind > ripe {
                     hand_on(ripe, &mut shared)?;
-                    (ripe, due) = (behind, shared.lanes.added + LOOKAHEAD.max(128 * seen.len()));
+                    (ripe, due) = (behind, shared.lanes.added + lookahead);
                 }
                 let reached = readers[index].take_turn(length, &mut event, &mut shared)?;
                 let found = shared.matcher.found();

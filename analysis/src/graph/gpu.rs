@@ -23,7 +23,8 @@ const HELD_UP_NS: i64 = 50_000;
 /// How many launches are remembered. The driver's queue holds about a thousand.
 const LAUNCHES: usize = 1 << 13;
 /// A launch is forgotten once so much other work has started since its own did. A graph has many kernels.
-const SINCE_USED: u64 = 200;
+const SINCE_USED: u64 = 8;
+const SINCE_GRAPH_USED: u64 = 200;
 
 #[derive(Clone, Copy)]
 pub struct Work {
@@ -81,7 +82,8 @@ impl Gpus {
     /// `stretch` is the code that is to be named after the work.
     #[inline]
     pub fn launch(&mut self, correlation: u64, call: Point, stretch: Option<Unnamed>, is_graph: bool) {
-        self.launches.forget_while(|it| self.started.saturating_sub(it.used_at) > SINCE_USED);
+        let patience = |it: &Launch| if it.is_graph { SINCE_GRAPH_USED } else { SINCE_USED };
+        self.launches.forget_while(|it| self.started.saturating_sub(it.used_at) > patience(it));
         self.launches.add(correlation, Launch { call, stretch, is_graph, used_at: u64::MAX });
     }
 

@@ -203,6 +203,7 @@ impl Lanes {
     fn push(&mut self, lane: u32, draft: Draft) -> Point {
         let Lane { drafts, taken, .. } = &mut self.lanes[lane as usize];
         let index = *taken + drafts.len() as u32;
+        make_room(drafts);
         drafts.push_back(draft);
         drafts.back().inspect(|draft| prefetch(*draft, 16));
         self.added += 1;
@@ -215,6 +216,7 @@ impl Lanes {
             (&mut self.lanes[id.lane as usize], from.map_or(time, |from| from.time));
         let (place, (needs, partner, unmatched, is_blind)) = (ties.len(), Default::default());
         let from = from.map(|from| from.id);
+        make_room(ties);
         ties.push_back(Tie {
             index: id.index,
             time,
@@ -253,6 +255,14 @@ impl Lanes {
 
     pub fn is_tie_taken(&self, id: TieId) -> bool {
         id.number < self.lanes[id.lane as usize].ties_taken
+    }
+}
+
+/// Grows a full queue by a quarter. A wide job has so many that doubling would waste gigabytes.
+#[inline(always)]
+fn make_room<T>(queue: &mut VecDeque<T>) {
+    if queue.len() == queue.capacity() {
+        queue.reserve_exact(queue.len() / 4 + 2);
     }
 }
 

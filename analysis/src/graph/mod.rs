@@ -171,11 +171,11 @@ impl Segment {
     /// Visits each node after all that it needs.
     #[inline]
     pub fn in_order(&self, mut visit: impl FnMut(&Node)) -> Result<()> {
-        let read = |outlet: &pipeline::Outlet<Batch>| {
+        let read = |outlet: pipeline::Outlet<Batch>| {
             let mut batch = Batch::default();
             self.nodes.batches().try_for_each(|number| {
                 self.nodes.read(number, &mut batch)?;
-                outlet.pass(&mut batch)
+                outlet(&mut batch)
             })
         };
         pipeline::run(read, |batch| {

@@ -39,7 +39,13 @@ impl Order {
     pub fn new(rank_count: usize) -> Order {
         let (progress, slice) =
             (vec![Progress::default(); lane_count(rank_count)], recent::depth(rank_count) / 4);
-        Order { progress, runs: Vec::new(), slice: slice.min(256), goals: Vec::new(), count: 0 }
+        Order {
+            progress,
+            runs: Vec::new(),
+            slice: slice.min(((1 << 20) / rank_count.max(1)).clamp(8, 256)),
+            goals: Vec::new(),
+            count: 0,
+        }
     }
 
     /// Adds nodes up to the time `limit`, but stops once it has `enough`. Returns whether it did.

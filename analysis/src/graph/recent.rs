@@ -20,7 +20,11 @@ struct Ring<T> {
 
 /// How many nodes of each lane are remembered, with so many ranks.
 pub fn depth(rank_count: usize) -> usize {
-    ((1 << 20) / rank_count.max(1)).clamp(1 << 8, 1 << 14).next_power_of_two()
+    match rank_count {
+        ..=32_768 => ((1 << 20) / rank_count.max(1)).clamp(1 << 8, 1 << 14).next_power_of_two(),
+        32_769..=65_536 => 1 << 7,
+        _ => 1 << 6,
+    }
 }
 
 impl<T: Copy> Recent<T> {

@@ -78,8 +78,9 @@ pub fn execute(Arguments { run_dir, run_id, started_by, first_index }: Arguments
     options.controls.may_lend.fetch_and(companion.is_ok(), Ordering::Relaxed);
     let outcome = rankscope_node_agent::run(&options, &job_is_over, &terminated, ready);
     drop(is_running);
-    if !companion.is_ok_and(|thread| thread.join().unwrap_or(true)) {
-        convert_own_journals(&options.run_dir, outcome?);
+    let (is_sliced, outcome) = (companion.is_ok_and(|thread| thread.join().unwrap_or(true)), outcome?);
+    if !is_sliced {
+        convert_own_journals(&options.run_dir, outcome);
     }
     Ok(())
 }

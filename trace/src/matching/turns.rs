@@ -10,7 +10,7 @@ use crate::RunTime;
 /// How many events each of so many readers should take in a turn. In longer ones it finds more of its
 /// state in the cache, and more is in flight.
 pub fn turn_length(readers: usize) -> usize {
-    ((1 << 18) / readers.max(1)).clamp(32, 256)
+    if readers > 1 << 15 { 8 } else { ((1 << 18) / readers.max(1)).clamp(32, 256) }
 }
 
 /// Gives turns to `count` readers until all have ended. `turn` gets a reader, and a time that none is

@@ -125,7 +125,7 @@ impl StepView {
         source: &'a Source,
         segment: usize,
         mut clocks: RankClocks,
-        outlet: &Outlet<Vec<Match>>,
+        outlet: Outlet<Vec<Match>>,
     ) -> Result<Matcher<'a>> {
         let (mut participants, mut readers) = (Vec::new(), Vec::new());
         for (place, (participant, untimed)) in self.participants.iter().zip(&self.untimed).enumerate() {
@@ -147,11 +147,11 @@ impl StepView {
             read += length;
             if read >= BATCH {
                 read = 0;
-                outlet.pass(matcher.found())?;
+                outlet(matcher.found())?;
             }
             Ok(reached.map(|time| clocks.align(reader.rank, Moment { ns: time.0, mark: 0 })))
         })?;
-        outlet.pass(matcher.found())?;
+        outlet(matcher.found())?;
         Ok(matcher)
     }
 }

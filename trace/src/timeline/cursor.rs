@@ -144,6 +144,7 @@ impl<C: Clock> Cursor<C> {
             let is_around = matches!(track.kind, Kind::Range | Kind::Openacc);
             self.keys
                 .push((start.0 as u64) << 2 | (u64::from(!is_around) + u64::from(track.kind.is_on_gpu())));
+            self.open.reserve_exact(1);
             self.open.push((track, events));
         }
         Ok(())

@@ -44,7 +44,7 @@ impl Change {
     }
 
     /// A node's new length. `positions` has its place in each table.
-    #[inline]
+    #[inline(always)]
     pub fn apply(
         &self,
         (ranks, window): (&[Rank], &Window),
@@ -54,7 +54,7 @@ impl Change {
     ) -> i64 {
         let rank = node.id.rank().get();
         let scaled =
-            |factor: Option<&f64>| factor.map_or(node.own_ns, |it| (node.own_ns as f64 * it).round() as i64);
+            |factor: Option<&f64>| factor.map_or(node.own_ns, |it| (node.own_ns as f64 * it + 0.5) as i64);
         match self {
             Change::Level(levelling) => {
                 levelling.apply(&tables[levelling.table], node, positions[levelling.table])

@@ -33,6 +33,8 @@ pub struct Column {
     /// Whether it pools the host's code.
     pub is_pool: bool,
     is_in_step: bool,
+    /// On any rank, and at least one.
+    most_instances: u32,
     /// How many the graph has.
     segments: usize,
     cells: Cells,
@@ -70,6 +72,7 @@ impl Column {
         }
         let (layout, cells) = (Layout::Whole, Cells::default());
         Column {
+            most_instances: counts.iter().copied().fold(1, u32::max),
             activities,
             counts,
             totals,
@@ -85,7 +88,7 @@ impl Column {
 
     pub fn lay_out(&mut self, most_bins: usize, pooled_bins: usize, segments: usize) {
         self.segments = segments;
-        let most = self.most_instances();
+        let most = self.most_instances;
         let length = most.div_ceil(most_bins as u32);
         (self.layout, self.bins) = match self.is_in_step {
             true => (Layout::InStep(length), most.div_ceil(length) as usize),
@@ -127,16 +130,12 @@ impl Column {
 
     /// That a rank has one instance fewer within the window is no imbalance.
     pub fn make_up_for_edges(&mut self) {
-        let most = self.most_instances();
+        let most = self.most_instances;
         for (total, &count) in self.totals.iter_mut().zip(&self.counts).filter(|(_, count)| **count > 0) {
             if self.is_in_step {
                 *total = scaled(*total, most.into(), count.into());
             }
         }
-    }
-
-    fn most_instances(&self) -> u32 {
-        self.counts.iter().copied().max().unwrap_or(0).max(1)
     }
 
     #[inline]
@@ -205,7 +204,7 @@ impl Column {
             let time_ns: i64 = bins().map(|bin| self.time_ns(rank, bin)).sum();
             let whole_ns = match bins().map(|bin| self.instances(rank, bin)).sum::<u32>() {
                 0 => self.totals[rank] as f64,
-                instances => time_ns as f64 / f64::from(instances) * f64::from(self.most_instances()),
+                instances => time_ns as f64 / f64::from(instances) * f64::from(self.most_instances),
             };
             whole_ns / count as f64
         };

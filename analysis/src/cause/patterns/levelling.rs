@@ -122,7 +122,7 @@ impl Levelling {
     }
 
     /// A node's new length.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&self, table: &Table, node: &Node, position: Position) -> i64 {
         let (rank, mut length) = (node.id.rank(), node.own_ns);
         if let Some(Cell { column: index, bin }) = position.cell

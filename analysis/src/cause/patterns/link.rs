@@ -85,6 +85,7 @@ impl Flights {
 
 impl SlowLink {
     /// A node's length if the link were like the others.
+    #[inline]
     pub(in crate::cause) fn shorten(&self, ranks: &[Rank], node: &Node) -> i64 {
         let host = |rank: RankIndex| ranks.get(rank.get()).map(|own| &own.node);
         let crosses = |need: &NodeId| {

@@ -92,11 +92,10 @@ fn replay<const N: usize>(replays: &Replays, ranks: &[Rank], segment: usize) -> 
     let changed = |node: &Node, positions: &[Position]| {
         let mut lengths = [node.own_ns as f64; N];
         for (length, fix) in lengths[1..].iter_mut().zip(fixes) {
-            let change_ns: i64 = fix
-                .changes
-                .iter()
-                .map(|it| it.apply((ranks, window), tables, node, positions) - node.own_ns)
-                .sum();
+            let mut change_ns = 0;
+            for change in &fix.changes {
+                change_ns += change.apply((ranks, window), tables, node, positions) - node.own_ns;
+            }
             *length = (node.own_ns + change_ns).max(node.own_ns.min(0)) as f64;
         }
         lengths
@@ -108,7 +107,9 @@ fn replay<const N: usize>(replays: &Replays, ranks: &[Rank], segment: usize) -> 
     segment.in_order(
         #[inline(always)]
         |node| {
-            cursors.iter_mut().zip(&mut positions).for_each(|(cursor, it)| *it = cursor.next(node));
+            for (cursor, position) in cursors.iter_mut().zip(&mut positions) {
+                *position = cursor.next(node);
+            }
             // A wait that the end of the data cut short is as long as the others make it, and holds nobody up.
             let is_unmatched =
                 node.wait.map_or(node.is_blocked && node.needs.is_empty(), |wait| wait.unknown_ns > 0);

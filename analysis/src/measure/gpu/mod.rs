@@ -43,11 +43,11 @@ pub fn complete(
         return None;
     }
     for (report, usage) in reports.iter_mut().zip(usages) {
-        let describe = |(&device, own): (&u32, &usage::Usage)| {
+        let describe = |device: u32, own: &usage::Usage| {
             let in_window = (own.busy_ns() > 0).then(|| efficiency::time(&[own], window));
             Some(own.figures.report(timeline.gpu(device)?, in_window))
         };
-        report.gpus = usage.gpus.iter().filter_map(describe).collect();
+        report.gpus = usage.gpus.iter().filter_map(|(&device, own)| describe(device, own)).collect();
         report.waiting_for_gpu_ns = usage.waiting_for_gpu_ns;
     }
     summarise(timeline, usages, window)

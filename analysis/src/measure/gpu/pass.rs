@@ -33,7 +33,7 @@ pub type RankUsage<'a> = OfRank<'a, GpuSums>;
 /// Times are within the window.
 #[derive(Serialize, Deserialize)]
 pub struct GpuSums {
-    pub gpus: BTreeMap<u32, Usage>,
+    pub gpus: BTreeMap<u32, Box<Usage>>,
     /// `None` stands for work outside any range, and no string for ranges beyond the limit.
     pub ranges: Tally<Option<StringId>, RangeSum>,
     pub waiting_for_gpu_ns: Option<i64>,
@@ -50,7 +50,7 @@ pub struct Pass<'a> {
     pauses: Missing,
     open_ranges: OpenRanges<'a>,
     host: Host,
-    gpus: BTreeMap<u32, Usage>,
+    gpus: BTreeMap<u32, Box<Usage>>,
     ranges: Tally<Option<StringId>, RangeSum>,
     kernels: Union,
     /// By name and details, whether a copy between host and GPU is of pageable memory. `None` for others.
@@ -60,7 +60,7 @@ pub struct Pass<'a> {
 impl GpuSums {
     /// Its GPUs with work in the window.
     pub fn working_gpus(&self) -> impl Iterator<Item = (u32, &Usage)> {
-        self.gpus.iter().map(|(&device, usage)| (device, usage)).filter(|(_, usage)| usage.busy_ns() > 0)
+        self.gpus.iter().map(|(&device, usage)| (device, &**usage)).filter(|(_, usage)| usage.busy_ns() > 0)
     }
 
     /// The GPU that sets its pace.
