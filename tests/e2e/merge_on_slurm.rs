@@ -5,10 +5,16 @@ use crate::support::{Lab, require};
 
 /// Leaves the journals of six ranks on four nodes in `spread`, and the local merge of a copy in `local`.
 fn lab_with_a_run() -> Lab {
+    lab_with_settings("")
+}
+
+/// Every merge has these variables.
+fn lab_with_settings(settings: &str) -> Lab {
     let lab = Lab::on_cluster();
     lab.compile("examples/imbalance.c");
     lab.ok("srun --mpi=pmix -N4 -n6 rankscope exec -o spread ./imbalance 4 60 10 8 && cp -r spread local");
-    lab.ok("rankscope merge local >local.txt");
+    lab.write("settings", settings);
+    lab.ok("env $(<settings) rankscope merge local >local.txt");
     assert_eq!(lab.run("local").report["findings"][0]["ranks"], serde_json::json!([4]));
     lab
 }
@@ -26,7 +32,7 @@ fn merge_with(lab: &Lab, prolog: &str) -> Vec<String> {
         "bin/srun",
         &format!("#!/bin/bash\nexec {} --task-prolog=\"$PWD/prolog\" \"$@\"\n", srun.trim()),
     );
-    lab.ok("salloc -N3 rankscope merge --slurm spread >spread.txt 2>messages");
+    lab.ok("env $(<settings) salloc -N3 rankscope merge --slurm spread >spread.txt 2>messages");
     assert_eq!(lab.read("spread/report.json"), lab.read("local/report.json"));
     assert_eq!(lab.read("spread.txt"), lab.read("local.txt"));
     let files = |run: &str| lab.ok(&format!("cd {run} && find . -type f | sort"));
@@ -50,6 +56,19 @@ fn a_task_that_is_killed_is_tried_again_and_the_report_is_the_local_one() {
         ["merging", "sharing 4 hosts among 3 tasks", again, "sharing 6 ranks among 3 tasks", again]
     );
     assert_eq!(lab.read("tasks").lines().count(), 4 * 3);
+}
+
+#[test]
+fn the_tasks_match_and_judge_the_segments_of_a_large_run() {
+    require!(Cluster);
+    // Each rank has 34 events.
+    let lab = lab_with_settings("RANKSCOPE_SEGMENT_EVENTS=50");
+    let kill = "((SLURM_PROCID == 1 && SLURM_STEP_ID == 2)) && kill -KILL \"$SLURM_TASK_PID\"";
+    let sharing = ["4 hosts", "6 ranks", "4 segments"].map(|items| format!("sharing {items} among 3 tasks"));
+    assert_eq!(merge_with(&lab, kill)[1..], [&sharing[..], &["1 task did not finish; trying again".into()]].concat());
+    let messages = |run| lab.ok(&format!("rankscope sql {run} --csv 'select * from messages order by send_ns'"));
+    let (spread, local) = (messages("spread"), messages("local"));
+    assert_eq!((spread.lines().count(), &spread), (1 + 6 * 8, &local));
 }
 
 #[test]
