@@ -65,8 +65,11 @@ fn the_tasks_match_and_judge_the_segments_of_a_large_run() {
     let lab = lab_with_settings("RANKSCOPE_SEGMENT_EVENTS=50");
     let kill = "((SLURM_PROCID == 1 && SLURM_STEP_ID == 2)) && kill -KILL \"$SLURM_TASK_PID\"";
     let sharing = ["4 hosts", "6 ranks", "4 segments"].map(|items| format!("sharing {items} among 3 tasks"));
-    assert_eq!(merge_with(&lab, kill)[1..], [&sharing[..], &["1 task did not finish; trying again".into()]].concat());
-    let messages = |run| lab.ok(&format!("rankscope sql {run} --csv 'select * from messages order by send_ns'"));
+    assert_eq!(
+        merge_with(&lab, kill)[1..],
+        [&sharing[..], &["1 task did not finish; trying again".into()]].concat()
+    );
+    let messages = |run| lab.ok(&format!("rankscope sql {run} 'select * from messages order by send_ns'"));
     let (spread, local) = (messages("spread"), messages("local"));
     assert_eq!((spread.lines().count(), &spread), (1 + 6 * 8, &local));
 }

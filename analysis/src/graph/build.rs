@@ -1,5 +1,7 @@
 //! Reads all ranks in step with each other, and hands on the nodes that nothing more can be added to.
 
+use std::collections::VecDeque;
+
 use anyhow::Result;
 use rankscope_trace::matching::{Matcher, Participant, is_barrier, start_together, take_turns, turn_length};
 use rankscope_trace::spill_file::Place;
@@ -20,6 +22,8 @@ use crate::rank_index::RankIndex;
 /// At least this many nodes are read beyond those that go into a batch, and 128 a rank or half of what a pass remembers.
 /// A match that is only known later than that is missed.
 const LOOKAHEAD: usize = 1 << 17;
+/// Nodes are handed on so many times while that many are read, so that few more are held.
+const STRIDES: usize = 4;
 /// A batch is handed on once it has so many nodes.
 const BATCH: usize = 1 << 14;
 
@@ -106,17 +110,18 @@ impl Plan<'_> {
 
             let (length, mut event) = (turn_length(readers.len()), Event::default());
             let lookahead = LOOKAHEAD.max((recent::depth(ranks.len()) / 2).min(128) * seen.len());
-            let (mut ripe, mut due) = (RunTime(i64::MIN), 0);
+            let (mut reached, mut due) = (VecDeque::from([RunTime(i64::MIN); STRIDES]), 0);
             take_turns(readers.len(), |index, behind| {
-                if shared.lanes.added >= due && behind > ripe {
-                    hand_on(ripe, &mut shared)?;
-                    (ripe, due) = (behind, shared.lanes.added + lookahead);
+                if shared.lanes.added >= due && behind > reached[STRIDES - 1] {
+                    reached.push_back(behind);
+                    reached.pop_front().map_or(Ok(()), |ripe| hand_on(ripe, &mut shared))?;
+                    due = shared.lanes.added + lookahead / STRIDES;
                 }
-                let reached = readers[index].take_turn(length, &mut event, &mut shared)?;
+                let next = readers[index].take_turn(length, &mut event, &mut shared)?;
                 let found = shared.matcher.found();
                 found.iter().for_each(|found| shared.links.add(found, &mut shared.lanes));
                 found.clear();
-                Ok(reached)
+                Ok(next)
             })?;
             shared.links.finalize(&mut shared.lanes);
             hand_on(RunTime(i64::MAX), &mut shared)?;

@@ -73,7 +73,7 @@ impl Work for Replays<'_> {
     }
 
     fn work_out(&self, timeline: &Timeline, segment: usize, _: Place) -> Result<Lengths> {
-        let replay = if self.fixes.len() < 4 { replay::<4> } else { replay::<8> };
+        let replay = if self.fixes.len() == 1 { replay::<2> } else { replay::<8> };
         replay(self, timeline.ranks_of(self.step), segment)
     }
 }
