@@ -180,7 +180,9 @@ pub fn serve(folder: &Path) -> Result<()> {
 
 /// Tells a file from one that it has replaced, which another node may still have in its cache.
 fn stamp(path: &Path) -> Result<(u64, u64)> {
-    let metadata = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+    // NFS asks its server only when a file is opened.
+    let metadata = fs::File::open(path).and_then(|file| file.metadata());
+    let metadata = metadata.with_context(|| format!("cannot read {}", path.display()))?;
     Ok((metadata.ino(), metadata.len()))
 }
 

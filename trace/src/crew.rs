@@ -107,8 +107,9 @@ impl<'a> Crew<'a> {
     ) -> Result<()> {
         let split = work.split();
         let Some((helpers, path)) = self.0 else {
-            let (shares, place) = (Vec::from_iter(0..split.shares), Place::Private { files: split.shares });
-            return run(work, database, &shares, place, |_, output| take(output));
+            return run(work, database, &Vec::from_iter(0..split.shares), Place::Private, |_, output| {
+                take(output)
+            });
         };
         let order = Order { name: W::NAME, database: path, work: &postcard::to_stdvec(work)? };
         helpers.spread(order, split, &mut |result| {

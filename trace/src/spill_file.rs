@@ -2,10 +2,11 @@
 //! temporary file.
 
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -13,18 +14,15 @@ use serde::{Deserialize, Serialize};
 pub use crate::storage::columns::{ColumnReader, ColumnWriter};
 
 /// How many compressed bytes stay in memory.
-const KEPT_BYTES: usize = 16 << 20;
+const KEPT_BYTES: u64 = 32 << 20;
 /// zstd then leaves out its slowest step, which gains little on differences of times.
 const LEVEL: i32 = -1;
 
 /// Where a spill file is.
 #[derive(Clone, Copy)]
 pub enum Place<'a> {
-    /// In memory, and past its part of that in a file that has no name.
-    Private {
-        /// How many like it there are.
-        files: usize,
-    },
+    /// In memory, and past that in a file that has no name. All that exist at one time share both.
+    Private,
     /// In a folder that other nodes see. Whoever owns that removes it.
     Shared(&'a Path),
 }
@@ -35,64 +33,70 @@ enum Block {
     Stored { offset: u64, length: usize },
 }
 
+/// What holds the blocks.
+#[derive(Default, Serialize, Deserialize)]
+struct Backing {
+    /// `None` if it is private.
+    path: Option<PathBuf>,
+    #[serde(skip)]
+    file: OnceLock<File>,
+    /// How much has been added. Whatever stays in memory leaves a hole in the file.
+    bytes: AtomicU64,
+}
+
 /// Blocks of `N` columns, which are written once and read in any order. A shared one can be sent to another process.
 #[derive(Serialize, Deserialize)]
 pub struct SpillFile<const N: usize> {
     blocks: Vec<Block>,
-    /// How many more bytes may stay in memory.
-    room: usize,
-    path: Option<PathBuf>,
-    #[serde(skip)]
-    file: OnceLock<File>,
-    stored_bytes: u64,
+    backing: Arc<Backing>,
+}
+
+impl Backing {
+    fn private() -> Arc<Backing> {
+        static CURRENT: Mutex<Weak<Backing>> = Mutex::new(Weak::new());
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let backing = current.upgrade().unwrap_or_default();
+        *current = Arc::downgrade(&backing);
+        backing
+    }
+
+    fn with_file(&self, access: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+        let opened = || self.path.as_ref().map_or_else(tempfile::tempfile, File::open);
+        let file = self.file.get().map_or_else(|| opened().map(|file| self.file.get_or_init(|| file)), Ok);
+        file.and_then(access).with_context(|| match &self.path {
+            Some(path) => format!("cannot use {}", path.display()),
+            None => "a long run needs room in the temporary folder; set TMPDIR to a larger one".into(),
+        })
+    }
 }
 
 impl<const N: usize> Default for SpillFile<N> {
     fn default() -> Self {
-        SpillFile { blocks: Vec::new(), room: KEPT_BYTES, path: None, file: OnceLock::new(), stored_bytes: 0 }
+        SpillFile { blocks: Vec::new(), backing: Backing::private() }
     }
 }
 
 impl<const N: usize> SpillFile<N> {
     /// An empty one.
     pub fn new(place: Place) -> Result<Self> {
-        match place {
-            Place::Private { files } => Ok(SpillFile { room: KEPT_BYTES / files, ..SpillFile::default() }),
-            Place::Shared(folder) => {
-                let (file, path) = tempfile::NamedTempFile::new_in(folder)?.keep()?;
-                Ok(SpillFile { room: 0, path: Some(path), file: file.into(), ..SpillFile::default() })
-            }
-        }
+        let Place::Shared(folder) = place else { return Ok(SpillFile::default()) };
+        let (file, path) = tempfile::NamedTempFile::new_in(folder)?.keep()?;
+        let backing = Backing { path: Some(path), file: file.into(), ..Backing::default() };
+        Ok(SpillFile { blocks: Vec::new(), backing: Arc::new(backing) })
     }
 
     /// Appends a block, and leaves `columns` empty for the next.
     pub fn push(&mut self, columns: &mut ColumnWriter<N>, rows: usize) -> Result<()> {
         let mut packed = columns.compress(rows, LEVEL)?;
-        if self.room > 0 {
+        let offset = self.backing.bytes.fetch_add(packed.len() as u64, Relaxed);
+        if offset < KEPT_BYTES && self.backing.path.is_none() {
             packed.shrink_to_fit();
-            self.room = self.room.saturating_sub(packed.len());
             self.blocks.push(Block::Kept(packed));
-            return Ok(());
+        } else {
+            self.backing.with_file(|file| file.write_all_at(&packed, offset))?;
+            self.blocks.push(Block::Stored { offset, length: packed.len() });
         }
-        self.file().and_then(|mut file| file.write_all(&packed)).with_context(|| self.trouble())?;
-        self.blocks.push(Block::Stored { offset: self.stored_bytes, length: packed.len() });
-        self.stored_bytes += packed.len() as u64;
         Ok(())
-    }
-
-    fn file(&self) -> std::io::Result<&File> {
-        if let Some(file) = self.file.get() {
-            return Ok(file);
-        }
-        let file = self.path.as_ref().map_or_else(tempfile::tempfile, File::open)?;
-        Ok(self.file.get_or_init(|| file))
-    }
-
-    fn trouble(&self) -> String {
-        match &self.path {
-            Some(path) => format!("cannot use {}", path.display()),
-            None => "a long run needs room in the temporary folder; set TMPDIR to a larger one".into(),
-        }
     }
 
     /// The numbers of its blocks.
@@ -106,9 +110,7 @@ impl<const N: usize> SpillFile<N> {
             Block::Kept(ref packed) => ColumnReader::of_any_length(packed),
             Block::Stored { offset, length } => {
                 let mut packed = vec![0; length];
-                self.file()
-                    .and_then(|file| file.read_exact_at(&mut packed, offset))
-                    .with_context(|| self.trouble())?;
+                self.backing.with_file(|file| file.read_exact_at(&mut packed, offset))?;
                 ColumnReader::of_any_length(&packed)
             }
         }
@@ -124,7 +126,7 @@ mod tests {
         const ROWS: u64 = 1 << 19;
         let value = |block: usize, row: u64| (block as u64 * ROWS + row).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let (mut spill_file, mut columns) = (SpillFile::<1>::default(), ColumnWriter::new());
-        while spill_file.stored_bytes < 6 << 20 {
+        while spill_file.blocks.iter().filter(|it| matches!(it, Block::Stored { .. })).count() < 2 {
             (0..ROWS).for_each(|row| columns.put(0, value(spill_file.blocks.len(), row)));
             spill_file.push(&mut columns, ROWS as usize).unwrap();
         }

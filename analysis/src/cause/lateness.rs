@@ -36,16 +36,18 @@ impl Lateness {
         }
     }
 
-    /// Takes in another segment's, which has been settled.
+    /// Takes in another segment's.
     pub fn absorb(&mut self, other: Lateness, iterations: &Iterations) {
-        for (iteration, late) in (0..).zip(other.each) {
-            self.costs.extend(late.into_iter().map(|(rank, ns)| ((iteration, rank), ns)));
+        let kept = (0..)
+            .zip(other.each)
+            .flat_map(|(nth, late)| late.into_iter().map(move |(rank, ns)| ((nth, rank), ns)));
+        kept.chain(other.costs).for_each(|(key, ns)| *self.costs.entry(key).or_default() += ns);
+        if self.costs.len() >= MOST_OPEN {
+            self.settle(iterations);
         }
-        self.settle(iterations);
     }
 
-    /// Keeps only each iteration's largest costs.
-    pub fn settle(&mut self, iterations: &Iterations) {
+    fn settle(&mut self, iterations: &Iterations) {
         self.each.resize(iterations.each.len(), Vec::new());
         let mut touched = vec![false; self.each.len()];
         self.costs.keys().for_each(|&(iteration, _)| touched[iteration as usize] = true);
@@ -67,7 +69,8 @@ impl Lateness {
         }
     }
 
-    pub fn complete(&self, subject: &Subject, iterations: &mut Iterations) {
+    pub fn finish(&mut self, subject: &Subject, iterations: &mut Iterations) {
+        self.settle(iterations);
         let others = (subject.seen.len() as i64 - 1).max(1);
         for (iteration, late) in iterations.each.iter_mut().zip(&self.each) {
             if subject.window.contains(RunTime(iteration.start_ns + iteration.duration_ns / 2)) {

@@ -164,12 +164,12 @@ pub fn trace(
     let study = Study { plan, iterations: iterations.as_deref().map(Lent::Here) };
     let (graph, totals) = study.run(timeline, crew, spans)?;
     drop(study);
-    let Totals { matches, work, states, costs, lateness, path, instant, exposed_nccl_wait_ns, unpaired } =
+    let Totals { matches, work, states, costs, mut lateness, path, instant, exposed_nccl_wait_ns, unpaired } =
         totals;
     let Matches { traffic, exchanges, flights, bandwidth, ends_apart_ns } = matches;
     let subject = Subject { timeline, ranks, seen, times, window, graph: &graph, crew };
 
-    iterations.iter_mut().for_each(|it| lateness.complete(&subject, it));
+    iterations.iter_mut().for_each(|it| lateness.finish(&subject, it));
     let Layout { shape, places, stages } = exchanges.layout(timeline, ranks);
     reports.iter_mut().zip(places).for_each(|(report, place)| report.parallel = Some(place));
     let has_stages = !stages.is_empty() && subject.seen.len() == ranks.len();

@@ -152,7 +152,6 @@ impl crew::Work for Study<'_> {
         let costs = delays.finish(|rank, time, ns| {
             self.iterations.iter().for_each(|it| lateness.add(it, rank, time, ns))
         })?;
-        self.iterations.iter().for_each(|it| lateness.settle(it));
         let path = critical_path::follow(ranks, &built, &mut spans)?;
         spans.flush()?;
         let Built { segment, activities, exposed_nccl_wait_ns, unpaired, .. } = built;

@@ -6,6 +6,7 @@ use rankscope_trace::timeline::{Cut, Rank};
 use rankscope_trace::{RunTime, Timeline};
 use serde::{Deserialize, Serialize};
 
+use crate::findings::thresholds::LEAST_CALL_NS;
 use crate::measure::call_times::CallTimes;
 use crate::measure::polling::Polling;
 use crate::measure::rank_time::RankTime;
@@ -46,9 +47,13 @@ impl<'a> Plan<'a> {
         let timed = |cut: Cut| {
             let sides = || ranks.iter().zip(&cut);
             let last_in = sides().map(|(rank, seam)| timeline.aligned(rank, seam.enter)).max()?;
-            let first_out = sides().map(|(rank, seam)| timeline.aligned(rank, seam.leave)).min()?;
-            let is_inside = window.start < last_in && first_out < window.end && window.contains(last_in);
-            (all_meet && is_inside && last_in < first_out).then_some((cut, last_in))
+            let leaves = || sides().map(|(rank, seam)| timeline.aligned(rank, seam.leave));
+            let (first_out, last_out) = (leaves().min()?, leaves().max()?);
+            let is_inside = window.start < last_in && last_out < window.end && window.contains(last_in);
+            // One that stays much longer than another may be waiting for that one's next call.
+            let is_over_at_once =
+                last_out - last_in <= LEAST_CALL_NS || last_out - first_out < first_out - last_in;
+            (all_meet && is_inside && last_in < first_out && is_over_at_once).then_some((cut, last_in))
         };
         let step = ranks[0].step;
         let (cuts, cut_times) = timeline.cuts(step)?.into_iter().filter_map(timed).unzip();

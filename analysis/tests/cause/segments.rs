@@ -198,11 +198,25 @@ fn meetings(more: impl Fn(u32) -> Vec<Stroke>) -> Sketch {
 }
 
 #[test]
+fn a_collective_that_waits_for_a_ranks_next_call_is_no_cut() {
+    let rank = |leave: i64| {
+        [
+            barrier(leave / 4, 100),
+            barrier(150 + leave / 10, leave),
+            mpi("MPI_Cancel", 279.max(leave), 281),
+            barrier(283 + leave / 40, 300),
+        ]
+    };
+    assert_eq!(judge(|| Timeline::sketch().rank(0, rank(280)).rank(1, rank(200))).1, 2);
+}
+
+#[test]
 fn nothing_that_is_under_way_is_cut_through() {
     let request = |name, phase, at| mpi(name, at, at + 1).with(Role::Receive, phase, Peer::Rank(0), 7);
+    let queued = [cuda("cudaLaunchKernel", 198, 199), kernel("late", 1, 212, 250)].map(|it| it.correlated(1));
     let launched =
         [cuda("cudaLaunchKernel", 140, 141), kernel("long", 1, 150, 350)].map(|it| it.correlated(1));
-    let cases: [(&str, [Vec<Stroke>; 2], usize); 8] = [
+    let cases: [(&str, [Vec<Stroke>; 2], usize); 9] = [
         ("nothing", [vec![], vec![]], 5),
         ("a message", [vec![send(1, 150, 151)], vec![recv(0, 350, 351)]], 3),
         (
@@ -218,6 +232,7 @@ fn nothing_that_is_under_way_is_cut_through() {
             ],
             3,
         ),
+        ("a kernel that has not started", [queued.into(), vec![]], 4),
         ("a kernel", [launched.into(), vec![]], 3),
         ("a kernel that may have waited for anything", [vec![kernel("long", 1, 150, 160)], vec![]], 0),
         ("another thread's call", [vec![mpi("MPI_Cancel", 202, 203).on_thread(2)], vec![]], 4),

@@ -54,10 +54,12 @@ pub fn scan(
     let (mut events, mut event) = (source.store.events(id, Unaligned, |_, _, _| true), Event::default());
     let (mut meanings, mut launches) = (Meanings::default(), VecDeque::<(u64, NodeTime)>::new());
     // An offer stands once the next event shows that nothing else began meanwhile.
-    let mut offer: Option<Offer> = None;
+    let mut offer: Option<(Offer, u64)> = None;
     // Of calls and GPU work, the last start and the last end. A synchronisation's end is kept apart.
     let (mut began, mut busy_until, mut blocked_until) = (NodeTime(-1), NodeTime(0), NodeTime(0));
-    let (mut range_ends, mut last_launch) = (Vec::<NodeTime>::new(), 0);
+    let mut range_ends: Vec<NodeTime> = Vec::new();
+    // Correlations: the highest of a launch, that of GPU work, and the lowest that the last offer leaves to come.
+    let (mut last_launch, mut last_started, mut first_left) = (0, 0, 1);
     for events_before in 0.. {
         let Some(track) = events.read(&mut event)? else { break };
         let meaning = meanings.of(event.name, |name| source.strings.get(name));
@@ -67,17 +69,20 @@ pub fn scan(
         {
             continue;
         }
-        if let Some(offer) = offer.take().filter(|it| event.start >= it.seam.leave)
-            && !visit(offer)
-        {
-            break;
+        if let Some((offer, correlation)) = offer.take().filter(|(it, _)| event.start >= it.seam.leave) {
+            first_left = correlation;
+            if !visit(offer) {
+                break;
+            }
         }
         if event.start >= until {
             break;
         }
-        // Kernels that are matched by name are judged by the whole step, and work without a launch by the gap before it.
+        // Kernels that are matched by name are judged by the whole step, and work without a launch in its segment by the
+        // gap before it.
         let is_by_name = meaning == Meaning::CommunicatingKernel && event.operations.is_empty();
-        if track.kind.is_on_gpu() && (is_by_name || !(1..=last_launch).contains(&event.correlation)) {
+        if track.kind.is_on_gpu() && (is_by_name || !(first_left..=last_launch).contains(&event.correlation))
+        {
             return Ok(false);
         }
         if track.kind == Kind::Range {
@@ -97,14 +102,17 @@ pub fn scan(
                 let &(_, from) = launches.iter().rfind(|it| it.0 == event.correlation)?;
                 (blocked_until >= event.end).then_some(Bounds { from, until: blocked_until })
             }
-            _ => (blocked_until <= event.start).then_some(Bounds { from: event.start, until: event.end }),
+            _ => (blocked_until <= event.start && last_started >= last_launch)
+                .then_some(Bounds { from: event.start, until: event.end }),
         };
         if let Some(meeting) = books.meeting(&track, &event, size).filter(|_| is_quiet())
             && let Some(on_host) = on_host().filter(|it| it.until < until)
         {
             let seam = Seam { enter: event.start, leave: event.end, on_host };
-            offer = Some(Offer { meeting, seam, balance: books.balance, events_before });
+            let first_left = if track.kind == Kind::Kernel { event.correlation } else { last_launch + 1 };
+            offer = Some((Offer { meeting, seam, balance: books.balance, events_before }, first_left));
         }
+        last_started = last_started.max(if track.kind.is_on_gpu() { event.correlation } else { 0 });
         if is_cuda && call.queues_work() {
             launches.drain(..launches.len().saturating_sub(LAUNCHES));
             launches.push_back((event.correlation, event.start));
