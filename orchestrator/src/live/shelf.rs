@@ -98,6 +98,15 @@ fn leave_out(joiners: &mut Joiners, tallies: &Tallies) {
         .for_each(|(name, joiner)| tallies.get(name).into_iter().for_each(|it| joiner.leave_out(it)));
 }
 
+/// The time that stands for the end of some slices. The last is cut off wherever the job ends, and if that leaves it
+/// hardly anything, the time reaches back into the one before.
+fn latest_stretch(spans: impl DoubleEndedIterator<Item = [i64; 2]>) -> Option<[i64; 2]> {
+    let mut spans = spans.rev();
+    let [from, to] = spans.next()?;
+    let before = spans.next().filter(|&[start, end]| end >= from && 4 * (to - from) < end - start);
+    Some([before.map_or(to, |[_, end]| end), to])
+}
+
 impl Shelf {
     /// Takes in the slices that are new.
     pub fn list(&mut self, folder: &Folder) -> Result<()> {
@@ -181,12 +190,14 @@ impl Shelf {
                 host.passed.iter().filter_map(|it| if let Passed::Kept(it) = it { Some(*it) } else { None })
             };
             let first = kept().next().filter(|it| it.number == 0).map(|it| it.wall_ns[0]);
-            let last = host.waiting.last().map(|it| it.stored).or(kept().next_back()).map(|it| it.wall_ns[1]);
+            let last =
+                latest_stretch(kept().chain(host.waiting.iter().map(|it| it.stored)).map(|it| it.wall_ns));
             for stored @ Stored { wall_ns: [from, to], .. } in kept() {
                 // Where there is room for only a few, they go by this order.
                 let (worst, others) = moments.split_at(moments.len().min(1));
-                let anchors = last.iter().chain(worst).chain(&first).chain(others);
-                let distances = anchors.map(|&ns| (from - ns).max(ns - to).max(0)).zip(0..);
+                let moments = worst.iter().chain(&first).chain(others).map(|&ns| [ns; 2]);
+                let anchors = last.into_iter().chain(moments);
+                let distances = anchors.map(|[start, end]| (from - end).max(start - to).max(0)).zip(0..);
                 all.push((distances.min(), std::cmp::Reverse(from), name.clone(), stored));
             }
         }
@@ -272,5 +283,19 @@ impl Host {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_last_slice_with_hardly_anything_does_not_stand_for_the_end_alone() {
+        let stretch = |last| latest_stretch([[0, 40], [40, 80], last].into_iter());
+        assert_eq!(
+            [[80, 110], [80, 82], [200, 202]].map(stretch),
+            [[110, 110], [80, 82], [202, 202]].map(Some)
+        );
     }
 }
