@@ -3,12 +3,12 @@
 //! Its shares are dealt out to a task on each node. The orders and each share's result are files in the run
 //! directory, and a result appears whole or not at all, so a share without one is simply given out again.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use rankscope_ingest::journal::{Converted, HostJournals, Removal};
@@ -44,9 +44,9 @@ pub struct Tasks<'a> {
     allocation: Allocation,
     dir: &'a RunDir,
     /// One for each `srun`. Later ones read the spill files that its tasks leave there.
-    folders: Mutex<Vec<TempDir>>,
+    folders: RefCell<Vec<TempDir>>,
     /// Most kinds of item are shared several times.
-    announced: Mutex<BTreeSet<&'static str>>,
+    announced: RefCell<BTreeSet<&'static str>>,
 }
 
 impl<'a> Tasks<'a> {
@@ -58,7 +58,7 @@ impl<'a> Tasks<'a> {
                 dir.quoted()
             );
         };
-        Ok(Tasks { allocation, dir, folders: Mutex::default(), announced: Mutex::default() })
+        Ok(Tasks { allocation, dir, folders: RefCell::default(), announced: RefCell::default() })
     }
 
     /// As [`rankscope_ingest::journal::convert_all`].
@@ -92,7 +92,7 @@ impl<'a> Tasks<'a> {
             let tasks = counted(BTreeSet::from_iter(assigned.iter().map(|(task, _)| task)).len(), "task");
             match attempt {
                 _ if missing.is_empty() => break,
-                0 if self.announced.lock().unwrap_or_else(PoisonError::into_inner).insert(item) => {
+                0 if self.announced.borrow_mut().insert(item) => {
                     note(format!("sharing {} among {tasks}", counted(items, item)))
                 }
                 0 => {}
@@ -118,7 +118,7 @@ impl<'a> Tasks<'a> {
         let folder = tempfile::Builder::new().prefix(run_dir::DRAFT).tempdir_in(self.dir.path());
         let folder = folder.with_context(|| format!("cannot write to {}", self.dir.shown()))?;
         let path = folder.path().into();
-        self.folders.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
+        self.folders.borrow_mut().push(folder);
         Ok(path)
     }
 

@@ -59,7 +59,7 @@ impl Split {
 }
 
 /// Other processes, which see the same files.
-pub trait Helpers: Sync {
+pub trait Helpers {
     /// How many there are.
     fn count(&self) -> usize;
 

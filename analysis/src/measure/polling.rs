@@ -14,7 +14,7 @@ use crate::measure::window_polls;
 const QUICK_NS: i64 = 10_000;
 
 /// How one rank polls.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Polling {
     names: SmallVec<[StringId; 8]>,
     /// The sites of its loops that watch a window. Each call there counts as a poll that found nothing.
