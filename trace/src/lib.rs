@@ -43,7 +43,7 @@ pub use event::{CommunicatorId, Event, Kind, Operation, Peer, Phase, Role, Strin
 pub use gpu_reading::{GpuReading, READING_COLUMNS, Throttle};
 pub use members::Members;
 pub use node_file::{NodeFile, NodeGpu, NodeWriter, Ping};
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_all};
 pub use process::{Communicator, Death, Ending, Gap, Gpu, Loss, ProcessInfo, Stop, Total};
 pub use rank_file::{BlockSpan, Bookmark, EventId, RankFile, RankWriter};
 pub use readings::{NODE_COLUMNS, NodeReading, RANK_COLUMNS, RankReading};

@@ -3,6 +3,8 @@
 //! A pass forward compares the two ranks of each wait since they last met. A pass backward hands out
 //! the costs, so that what is passed on to an earlier wait is complete when its turn comes.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use rankscope_trace::{RunTime, prefetch};
 use rustc_hash::FxHashMap;
@@ -11,26 +13,50 @@ use smallvec::{SmallVec, smallvec};
 
 use super::blames::{Blame, Blames};
 use crate::findings::thresholds::LEAST_SAVING_NS;
-use crate::graph::{ActivityId, Node, NodeId, Recent, Wait, renumbered};
+use crate::graph::{ActivityId, Node, NodeId, Pass, Recent, Wait, renumbered};
 use crate::math::statistics::Shares;
 use crate::rank_index::RankIndex;
 
 /// How many communicators a rank's last meeting is remembered for.
 const MEETINGS: usize = 8;
 const MOST_WEIGHTS: usize = 64;
+/// How many nodes before a wait are fetched for its history, on either rank.
+const LIKELY_HISTORY: u32 = 24;
 
-/// What is remembered of a node.
+/// What is remembered of a node. Two fill a line of the cache.
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 struct Stretch {
-    /// The node itself, if it follows from none.
-    from: NodeId,
-    activity: ActivityId,
-    /// Whether all that follows the known wait is waiting for a rank with no data.
-    is_blind: bool,
+    /// The index and the side of the node that it follows from, or its own if there is none.
+    from: u32,
+    /// That side in two bits, whether all that follows the known wait is waiting for a rank with no data, and the activity.
+    bits: u32,
     began_ns: i64,
     /// When the known wait ended.
     released_ns: i64,
     at_ns: i64,
+}
+
+impl Stretch {
+    #[inline(always)]
+    fn of(node: &Node) -> Stretch {
+        let (known_ns, is_blind) = node.wait.map_or((0, false), |wait| (wait.known_ns, wait.unknown_ns > 0));
+        let (from, began_ns) = (node.from.unwrap_or(node.id), node.at_ns - node.span_ns);
+        let bits = node.activity.0 << 3 | u32::from(is_blind) << 2 | from.side() as u32;
+        Stretch { from: from.index, bits, began_ns, released_ns: began_ns + known_ns, at_ns: node.at_ns }
+    }
+
+    fn from(&self, rank: RankIndex) -> NodeId {
+        NodeId { lane: 3 * rank.get() as u32 + (self.bits & 3), index: self.from }
+    }
+
+    fn is_blind(&self) -> bool {
+        self.bits & 4 != 0
+    }
+
+    fn activity(&self) -> ActivityId {
+        ActivityId(self.bits >> 3)
+    }
 }
 
 /// What a rank did on its way to a node.
@@ -66,11 +92,11 @@ impl History {
             }
             match length(stretch.released_ns, stretch.at_ns) {
                 ..=0 => {}
-                ns if stretch.is_blind => self.unknown_ns += ns,
-                ns => self.add(stretch.activity, ns),
+                ns if stretch.is_blind() => self.unknown_ns += ns,
+                ns => self.add(stretch.activity(), ns),
             }
-            reached_ns = if stretch.from == id { since_ns } else { stretch.began_ns };
-            id = stretch.from;
+            let from = stretch.from(to.rank());
+            (reached_ns, id) = (if from == id { since_ns } else { stretch.began_ns }, from);
         }
         self.of = Some((to, since_ns, reached_ns.max(since_ns)));
         reached_ns.max(since_ns)
@@ -130,23 +156,33 @@ pub struct Worst {
     pub waiting: SmallVec<[RankIndex; 4]>,
 }
 
+impl Pass for Delays {
+    #[inline(always)]
+    fn foresee(&self, lane: u32, indexes: Range<u32>) {
+        self.recent.foresee(lane, indexes);
+    }
+
+    #[inline(always)]
+    fn foresee_wait(&self, entry: NodeId, cause: NodeId) {
+        for NodeId { lane, index } in [entry, cause] {
+            self.recent.foresee(lane, index.saturating_sub(LIKELY_HISTORY)..index);
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, node: &Node) {
+        if let Some(wait) = node.wait {
+            self.add_wait(node, wait);
+        }
+        self.recent.add(node.id, Stretch::of(node));
+    }
+}
+
 impl Delays {
     pub fn new(rank_count: usize) -> Delays {
         let (late, early, weights, pairs, blames) = Default::default();
         let (recent, meetings) = (Recent::new(rank_count), vec![SmallVec::new(); rank_count]);
         Delays { recent, late, early, weights, pairs, meetings, blames, unexplained_ns: 0 }
-    }
-
-    /// Each node comes after all that it needs.
-    #[inline(always)]
-    pub fn add(&mut self, node: &Node) {
-        let (known_ns, is_blind) = node.wait.map_or((0, false), |wait| (wait.known_ns, wait.unknown_ns > 0));
-        let (&Node { activity, at_ns, .. }, began_ns) = (node, node.at_ns - node.span_ns);
-        if let Some(wait) = node.wait {
-            self.add_wait(node, wait);
-        }
-        let (from, released_ns) = (node.from.unwrap_or(node.id), began_ns + known_ns);
-        self.recent.add(node.id, Stretch { from, activity, is_blind, began_ns, released_ns, at_ns });
     }
 
     /// Comes after each batch.

@@ -1,5 +1,7 @@
 //! Runs the graph again with other lengths. Each node comes as soon as all that it needs allows.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Node, Recent};
@@ -20,6 +22,12 @@ impl<const N: usize> Replay<N> {
     pub fn new(rank_count: usize, is_unchained: [bool; N]) -> Replay<N> {
         let from_others = is_unchained.map(|is| if is { f64::NEG_INFINITY } else { 0.0 });
         Replay { recent: Recent::new(rank_count), ends: vec![[0.0; N]; rank_count + 1], from_others }
+    }
+
+    /// As in a [`Pass`](crate::graph::Pass).
+    #[inline(always)]
+    pub fn foresee(&self, lane: u32, indexes: Range<u32>) {
+        self.recent.foresee(lane, indexes);
     }
 
     /// `lengths` are the node's own in each replay.

@@ -1,5 +1,7 @@
 //! Builds each segment of a step's graph, makes the first passes over it, and adds up what they find.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use rankscope_trace::crew::{self, Crew, Lent, Split};
 use rankscope_trace::matching::{Instance, Library, Matched};
@@ -18,7 +20,9 @@ use super::spans::Spans;
 use super::traffic::Traffic;
 use super::waits::WaitStates;
 use super::work::Work;
-use crate::graph::{Activity, ActivityId, Built, Graph, Observer, Obstacle, Plan, Segment, ends_apart_ns};
+use crate::graph::{
+    Activity, ActivityId, Built, Graph, Node, NodeId, Observer, Obstacle, Pass, Plan, Segment, ends_apart_ns,
+};
 use crate::math::statistics::add_each;
 use crate::measure::window::Window;
 use crate::{Iterations, Span};
@@ -121,7 +125,8 @@ impl crew::Work for Study<'_> {
         let (ranks, window) = (timeline.ranks_of(self.plan.step), &self.plan.window_of(segment));
         let Totals { mut matches, mut work, mut states, mut lateness, .. } = self.no_totals(timeline);
         let (mut waited_for, mut spans) = (Traffic::new(self.plan.size), Spans::new(place)?);
-        let (mut delays, mut instant) = (Delays::new(ranks.len()), Replay::new(ranks.len(), [false; 2]));
+        let mut forward =
+            Forward { delays: Delays::new(ranks.len()), instant: Replay::new(ranks.len(), [false; 2]) };
         let mut observer = Watching { matches: &mut matches, window, rank_count: ranks.len() };
         let built = self.plan.build(timeline, (segment, place), &mut observer, |batch| {
             batch.by_lane(
@@ -136,17 +141,10 @@ impl crew::Work for Study<'_> {
                     }
                 },
             );
-            batch.in_order(
-                window,
-                #[inline(always)]
-                |node| {
-                    let instant_ns = if node.is_communication { node.own_ns.min(0) } else { node.own_ns };
-                    instant.add(node, [node.own_ns as f64, instant_ns as f64]);
-                    delays.add(node);
-                },
-            );
-            spans.save().and_then(|()| delays.save())
+            batch.in_order(window, &mut forward);
+            spans.save().and_then(|()| forward.delays.save())
         })?;
+        let Forward { delays, instant } = forward;
         let instant = instant.finish(window);
         matches.traffic.absorb(waited_for);
         let costs = delays.finish(|rank, time, ns| {
@@ -180,6 +178,32 @@ impl Totals {
         self.instant.absorb(later.instant);
         add_each(&mut self.exposed_nccl_wait_ns, &later.exposed_nccl_wait_ns);
         self.unpaired.extend(later.unpaired);
+    }
+}
+
+/// What goes over a segment's nodes in order as they are made.
+struct Forward {
+    delays: Delays,
+    instant: Replay<2>,
+}
+
+impl Pass for Forward {
+    #[inline(always)]
+    fn foresee(&self, lane: u32, indexes: Range<u32>) {
+        self.instant.foresee(lane, indexes.clone());
+        self.delays.foresee(lane, indexes);
+    }
+
+    #[inline(always)]
+    fn foresee_wait(&self, entry: NodeId, cause: NodeId) {
+        self.delays.foresee_wait(entry, cause);
+    }
+
+    #[inline(always)]
+    fn add(&mut self, node: &Node) {
+        let instant_ns = if node.is_communication { node.own_ns.min(0) } else { node.own_ns };
+        self.instant.add(node, [node.own_ns as f64, instant_ns as f64]);
+        self.delays.add(node);
     }
 }
 

@@ -25,7 +25,7 @@ mod stream_waits;
 
 pub use activity::{Activities, Activity, ActivityId, Landmark, renumbered};
 use anyhow::Result;
-pub use batch::Batch;
+pub use batch::{Batch, Pass};
 pub use build::Built;
 pub use by_name::{Obstacle, SMALL_MOVE_NS, ends_apart_ns};
 pub use links::Observer;
@@ -168,9 +168,8 @@ impl Graph {
 }
 
 impl Segment {
-    /// Visits each node after all that it needs.
-    #[inline]
-    pub fn in_order(&self, mut visit: impl FnMut(&Node)) -> Result<()> {
+    /// Gives a pass each node after all that it needs.
+    pub fn in_order(&self, pass: &mut impl Pass) -> Result<()> {
         let read = |outlet: pipeline::Outlet<Batch>| {
             let mut batch = Batch::default();
             self.nodes.batches().try_for_each(|number| {
@@ -179,11 +178,7 @@ impl Segment {
             })
         };
         pipeline::run(read, |batch| {
-            batch.in_order(
-                &self.window,
-                #[inline(always)]
-                |node| visit(node),
-            );
+            batch.in_order(&self.window, pass);
             Ok(())
         })
     }

@@ -6,10 +6,12 @@
 use rankscope_trace::{RunTime, prefetch};
 use rustc_hash::FxHashMap;
 
-use super::batch::LINKS_AHEAD;
 use super::lane::{Doing, Draft, Lanes, Tie};
 use super::links::{MEETING, Meeting};
 use super::{ActivityId, NodeId, lane_count, recent};
+
+/// About how many ties on a lane will be at its next turn.
+const TIES_AHEAD: isize = 6;
 
 type Meetings = FxHashMap<u32, Meeting>;
 
@@ -119,7 +121,7 @@ impl Order {
                 self.add(lane, until);
                 return None;
             };
-            prefetch(tie, LINKS_AHEAD);
+            prefetch(tie, TIES_AHEAD);
             let index = tie.index;
             self.add(lane, index);
             if let Some((_, missing)) = self.first_missing(tie, meetings) {

@@ -1,8 +1,9 @@
 //! What a pass over the graph remembers about each lane's latest nodes.
 
-use rankscope_trace::prefetch;
+use std::ops::Range;
 
-use super::batch::AHEAD;
+use rankscope_trace::prefetch_all;
+
 use super::{NodeId, lane_count};
 
 /// A value for each of the latest nodes of every lane.
@@ -37,15 +38,21 @@ impl<T: Copy> Recent<T> {
         Recent { lanes: depths.map(ring).collect() }
     }
 
+    /// Begins to fetch the places of some nodes, up to where their ring begins again.
+    #[inline(always)]
+    pub fn foresee(&self, lane: u32, indexes: Range<u32>) {
+        let ring = &self.lanes[lane as usize];
+        let first = (indexes.start & (ring.depth - 1)) as usize;
+        let rest = ring.values.get(first..).unwrap_or_default();
+        prefetch_all(&rest[..indexes.len().min(rest.len())]);
+    }
+
     /// Every node of a lane must be added, in order.
     #[inline(always)]
     pub fn add(&mut self, id: NodeId, value: T) {
         let ring = &mut self.lanes[id.lane as usize];
         match ring.values.get_mut((id.index & (ring.depth - 1)) as usize) {
-            Some(slot) => {
-                prefetch(slot, AHEAD);
-                *slot = value;
-            }
+            Some(slot) => *slot = value,
             None => ring.values.push(value),
         }
         ring.count = id.index + 1;

@@ -2,7 +2,7 @@
 
 use rankscope_trace::RunTime;
 
-use super::batch::{Batch, CONTINUES, IS_BLOCKED, Link, Mark, NONE, Piece};
+use super::batch::{Batch, CONTINUES, HAS_LINK, IS_BLOCKED, Link, Mark, NONE, Piece};
 use super::lane::{Doing, Lane, Lanes, Point, Tie};
 use super::order::{Order, Progress};
 use super::{Activities, ActivityId, NodeId, Side, Wait, lane_count};
@@ -94,7 +94,7 @@ impl<'a> Settler<'a> {
                     (activity, if is_under_way && is_same { CONTINUES } else { 0 })
                 }
             };
-            Mark { time: draft.time, activity, thread: draft.thread, link: NONE, flags }
+            Mark { time: draft.time, activity, thread: draft.thread, link: 0, flags }
         }));
         if first.side() == Side::Nccl {
             for mark in &batch.marks[start..] {
@@ -104,10 +104,15 @@ impl<'a> Settler<'a> {
             }
         }
         let ties = (progress.ties - lane.ties_taken) as usize;
+        let mut next = start;
         for tie in lane.ties.range(..ties) {
-            batch.marks[start + (tie.index - first.index) as usize].link = batch.links.len() as u32;
+            let own = start + (tie.index - first.index) as usize;
+            batch.marks[next..=own].iter_mut().for_each(|mark| mark.link = batch.links.len() as u32);
+            batch.marks[own].flags |= HAS_LINK;
+            next = own + 1;
             self.add_link(NodeId { index: tie.index, ..first }, tie, batch);
         }
+        batch.marks[next..].iter_mut().for_each(|mark| mark.link = batch.links.len() as u32);
         lane.ties.drain(..ties);
 
         let marks = &batch.marks[start..];

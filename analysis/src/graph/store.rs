@@ -7,7 +7,7 @@ use rankscope_trace::RunTime;
 use rankscope_trace::spill_file::{ColumnReader, ColumnWriter, Place, SpillFile};
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, Link, Mark, NONE, Piece};
+use super::batch::{Batch, HAS_LINK, Link, Mark, NONE, Piece};
 use super::{ActivityId, NodeId, Wait};
 use crate::WaitKind;
 
@@ -23,8 +23,7 @@ const INDEX: usize = 5;
 const EARLIER: usize = 6;
 const COLUMNS: usize = 7;
 
-/// Bits beside those of [`Mark::flags`].
-const HAS_LINK: u8 = 8;
+/// A bit beside those of [`Mark::flags`].
 const HAS_NEW_THREAD: u8 = 16;
 const FLAG_BITS: u32 = 5;
 
@@ -112,12 +111,12 @@ impl Store {
                 if what as u8 & HAS_NEW_THREAD != 0 {
                     thread = columns.take(THREAD) as u32;
                 }
-                let link = match what as u8 & HAS_LINK {
-                    0 => NONE,
-                    _ => take_link(&mut columns, batch, NodeId { lane, index }, [previous, time]),
-                };
+                let link = batch.links.len() as u32;
+                if what as u8 & HAS_LINK != 0 {
+                    take_link(&mut columns, batch, NodeId { lane, index }, [previous, time]);
+                }
                 let (activity, flags) =
-                    (self.activities[(what >> FLAG_BITS) as usize], what as u8 & (HAS_LINK - 1));
+                    (self.activities[(what >> FLAG_BITS) as usize], what as u8 & (HAS_NEW_THREAD - 1));
                 Mark { time, activity, thread, link, flags }
             }));
             batch.marks = marks;
@@ -132,16 +131,21 @@ fn put_piece(out: &mut ColumnWriter<COLUMNS>, batch: &Batch, Piece { first, afte
     out.put_signed(LAYOUT, after.0);
     let (mut previous, mut thread) = (*after, 0);
     for (index, mark) in (first.index..).zip(&batch.marks[marks.start as usize..marks.end as usize]) {
-        let link = batch.links.get(mark.link as usize);
-        let mut flags = mark.flags | if link.is_some() { HAS_LINK } else { 0 };
+        let mut flags = mark.flags;
         if mark.thread != thread {
             (flags, thread) = (flags | HAS_NEW_THREAD, mark.thread);
             out.put(THREAD, thread.into());
         }
         out.put(WHAT, u64::from(mark.activity.0) << FLAG_BITS | u64::from(flags));
         out.put_signed(TIME, mark.time - previous);
-        if let Some(link) = link {
-            put_link(out, batch, link, NodeId { index, ..*first }, [previous, mark.time]);
+        if flags & HAS_LINK != 0 {
+            put_link(
+                out,
+                batch,
+                &batch.links[mark.link as usize],
+                NodeId { index, ..*first },
+                [previous, mark.time],
+            );
         }
         previous = mark.time;
     }
@@ -174,12 +178,7 @@ fn put_link(out: &mut ColumnWriter<COLUMNS>, batch: &Batch, link: &Link, own: No
 }
 
 #[inline]
-fn take_link(
-    columns: &mut ColumnReader<COLUMNS>,
-    batch: &mut Batch,
-    own: NodeId,
-    times: [RunTime; 2],
-) -> u32 {
+fn take_link(columns: &mut ColumnReader<COLUMNS>, batch: &mut Batch, own: NodeId, times: [RunTime; 2]) {
     let (shape, first_need) = (columns.take(SHAPE), batch.needs.len() as u32);
     let from = if shape & 4 != 0 { Some(take_node(columns, own)) } else { None };
     for _ in 0..shape >> 3 {
@@ -209,7 +208,6 @@ fn take_link(
         needs: first_need..batch.needs.len() as u32,
         wait,
     });
-    batch.links.len() as u32 - 1
 }
 
 #[inline(always)]

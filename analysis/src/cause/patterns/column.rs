@@ -38,6 +38,8 @@ pub struct Column {
     /// How many the graph has.
     segments: usize,
     cells: Cells,
+    /// The times of `cells`, once it has all: by bin first, as a replay and a comparison of ranks read them.
+    times: Vec<i64>,
 }
 
 /// Each is by rank first.
@@ -83,6 +85,7 @@ impl Column {
             is_in_step,
             segments: 0,
             cells,
+            times: Vec::new(),
         }
     }
 
@@ -128,8 +131,14 @@ impl Column {
         self.cells.before.extend(more.before);
     }
 
-    /// That a rank has one instance fewer within the window is no imbalance.
-    pub fn make_up_for_edges(&mut self) {
+    /// Comes after all cells.
+    pub fn finish(&mut self) {
+        let (by_rank, ranks) = (std::mem::take(&mut self.cells.times), self.totals.len());
+        self.times = vec![0; self.widths()[0] * ranks];
+        for (rank, row) in by_rank.chunks(self.bins).enumerate() {
+            row.iter().enumerate().for_each(|(bin, &ns)| self.times[bin * ranks + rank] = ns);
+        }
+        // That a rank has one instance fewer within the window is no imbalance.
         let most = self.most_instances;
         for (total, &count) in self.totals.iter_mut().zip(&self.counts).filter(|(_, count)| **count > 0) {
             if self.is_in_step {
@@ -143,7 +152,7 @@ impl Column {
         if self.layout == Layout::Whole {
             self.totals[rank]
         } else {
-            self.cells.times[rank.get() * self.bins + bin]
+            self.times[bin * self.totals.len() + rank.get()]
         }
     }
 

@@ -1,5 +1,7 @@
 //! Asks a replay what fixes would save. Several share one pass over the graph.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use rankscope_trace::Timeline;
 use rankscope_trace::crew::{Lent, Split, Work};
@@ -12,7 +14,7 @@ use super::super::replay::{Lengths, Replay};
 use super::change::Change;
 use super::cursor::{Cursor, Position};
 use super::table::Table;
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Node, Pass};
 use crate::measure::window::Window;
 
 /// The most fixes in a pass.
@@ -73,7 +75,11 @@ impl Work for Replays<'_> {
     }
 
     fn work_out(&self, timeline: &Timeline, segment: usize, _: Place) -> Result<Lengths> {
-        let replay = if self.fixes.len() == 1 { replay::<2> } else { replay::<8> };
+        let replay = match self.fixes.len() {
+            1 => replay::<2>,
+            2..=3 => replay::<4>,
+            _ => replay::<8>,
+        };
         replay(self, timeline.ranks_of(self.step), segment)
     }
 }
@@ -83,42 +89,76 @@ fn replay<const N: usize>(replays: &Replays, ranks: &[Rank], segment: usize) -> 
     let changes = || fixes.iter().flat_map(|fix| &fix.changes).map(|change| &**change);
     let cursor = |(number, table)| {
         let has = |change: &Change, index| matches!(change, Change::Level(it) if it.table == number && it.has_column(index));
-        Cursor::new(table, |index| changes().any(|change| has(change, index)))
-    };
-    let mut cursors: Vec<Cursor> = tables.iter().enumerate().map(cursor).collect();
-    cursors.iter_mut().for_each(|cursor| cursor.skip_to(segment));
-    let mut positions = vec![Position::default(); tables.len()];
-    let changes_only_cells = changes().all(|change| matches!(change, Change::Level(it) if !it.has_gains()));
-    let changed = |node: &Node, positions: &[Position]| {
-        let mut lengths = [node.own_ns as f64; N];
-        for (length, fix) in lengths[1..].iter_mut().zip(fixes) {
-            let mut change_ns = 0;
-            for change in &fix.changes {
-                change_ns += change.apply((ranks, window), tables, node, positions) - node.own_ns;
-            }
-            *length = (node.own_ns + change_ns).max(node.own_ns.min(0)) as f64;
-        }
-        lengths
+        let mut cursor = Cursor::new(table, |index| changes().any(|change| has(change, index)));
+        cursor.skip_to(segment);
+        cursor
     };
     let is_unchained =
         std::array::from_fn(|slot| slot > 0 && fixes.get(slot - 1).is_some_and(|fix| fix.is_unchained));
-    let mut replay = Replay::<N>::new(ranks.len(), is_unchained);
+    let mut pricing = Pricing::<N> {
+        ranks,
+        window,
+        tables,
+        fixes,
+        changes_only_cells: changes().all(|change| matches!(change, Change::Level(it) if !it.has_gains())),
+        cursors: tables.iter().enumerate().map(cursor).collect(),
+        positions: vec![Position::default(); tables.len()],
+        replay: Replay::new(ranks.len(), is_unchained),
+    };
     let segment = &replays.graph.segments[segment];
-    segment.in_order(
-        #[inline(always)]
-        |node| {
-            for (cursor, position) in cursors.iter_mut().zip(&mut positions) {
-                *position = cursor.next(node);
+    segment.in_order(&mut pricing)?;
+    Ok(pricing.replay.finish(&segment.window))
+}
+
+/// The replays of one segment.
+struct Pricing<'a, const N: usize> {
+    ranks: &'a [Rank],
+    window: &'a Window,
+    tables: &'a [Table],
+    fixes: &'a [Fix<'a>],
+    changes_only_cells: bool,
+    /// These two are by table.
+    cursors: Vec<Cursor<'a>>,
+    positions: Vec<Position>,
+    replay: Replay<N>,
+}
+
+impl<const N: usize> Pricing<'_, N> {
+    #[inline(never)]
+    fn change(&self, node: &Node, lengths: &mut [f64; N]) {
+        for (length, fix) in lengths[1..].iter_mut().zip(self.fixes) {
+            let mut change_ns = 0;
+            for change in &fix.changes {
+                change_ns +=
+                    change.apply((self.ranks, self.window), self.tables, node, &self.positions) - node.own_ns;
             }
-            // A wait that the end of the data cut short is as long as the others make it, and holds nobody up.
-            let is_unmatched =
-                node.wait.map_or(node.is_blocked && node.needs.is_empty(), |wait| wait.unknown_ns > 0);
-            if node.time >= window.end && is_unmatched {
-                return replay.add(node, [0.0; N]);
-            }
-            let may_change = !changes_only_cells || positions.iter().any(|position| position.cell.is_some());
-            replay.add(node, if may_change { changed(node, &positions) } else { [node.own_ns as f64; N] });
-        },
-    )?;
-    Ok(replay.finish(&segment.window))
+            *length = (node.own_ns + change_ns).max(node.own_ns.min(0)) as f64;
+        }
+    }
+}
+
+impl<const N: usize> Pass for Pricing<'_, N> {
+    #[inline(always)]
+    fn foresee(&self, lane: u32, indexes: Range<u32>) {
+        self.replay.foresee(lane, indexes);
+    }
+
+    #[inline(always)]
+    fn add(&mut self, node: &Node) {
+        let mut may_change = !self.changes_only_cells;
+        for (cursor, position) in self.cursors.iter_mut().zip(&mut self.positions) {
+            *position = cursor.next(node);
+            may_change |= position.cell.is_some();
+        }
+        // A wait that the end of the data cut short is as long as the others make it, and holds nobody up.
+        let is_unmatched =
+            node.wait.map_or(node.is_blocked && node.needs.is_empty(), |wait| wait.unknown_ns > 0);
+        let mut lengths = [node.own_ns as f64; N];
+        if node.time >= self.window.end && is_unmatched {
+            lengths = [0.0; N];
+        } else if may_change {
+            self.change(node, &mut lengths);
+        }
+        self.replay.add(node, lengths);
+    }
 }

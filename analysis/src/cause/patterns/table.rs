@@ -109,7 +109,7 @@ impl Table {
             self.meetings_before.resize(first * self.segments, 0);
             self.meetings_before.extend(meetings_before);
         }
-        self.columns.iter_mut().for_each(Column::make_up_for_edges);
+        self.columns.iter_mut().for_each(Column::finish);
         Ok(())
     }
 
