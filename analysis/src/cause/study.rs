@@ -27,9 +27,6 @@ use crate::math::statistics::add_each;
 use crate::measure::window::Window;
 use crate::{Iterations, Span};
 
-/// A segment takes some 500 KiB a rank while it is built, and memory is mostly granted by the core.
-const RANKS_A_THREAD: usize = 512;
-
 #[derive(Serialize, Deserialize)]
 pub struct Study<'a> {
     pub plan: Plan<'a>,
@@ -116,9 +113,7 @@ impl crew::Work for Study<'_> {
     type Output = Studied;
 
     fn split(&self) -> Split {
-        let (ranks, threads) = (self.plan.rank_count(), rayon::current_num_threads());
-        let split = Split::by_segment(self.plan.segments(), ranks);
-        Split { at_once: split.at_once.min(RANKS_A_THREAD * threads / ranks).max(1), ..split }
+        Split::by_segment(self.plan.segments(), self.plan.rank_count())
     }
 
     fn work_out(&self, timeline: &Timeline, segment: usize, place: Place) -> Result<Studied> {

@@ -13,6 +13,7 @@ mod by_name;
 mod gpu;
 mod host;
 mod lane;
+mod limits;
 mod links;
 mod order;
 mod plan;

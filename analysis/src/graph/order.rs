@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::lane::{Doing, Draft, Lanes, Tie};
 use super::links::{MEETING, Meeting};
-use super::{ActivityId, NodeId, lane_count, recent};
+use super::{ActivityId, NodeId, lane_count, limits};
 
 /// About how many ties on a lane will be at its next turn.
 const TIES_AHEAD: isize = 6;
@@ -40,14 +40,8 @@ pub struct Order {
 impl Order {
     pub fn new(rank_count: usize) -> Order {
         let (progress, slice) =
-            (vec![Progress::default(); lane_count(rank_count)], recent::depth(rank_count) / 4);
-        Order {
-            progress,
-            runs: Vec::new(),
-            slice: slice.min(((1 << 20) / rank_count.max(1)).clamp(8, 256)),
-            goals: Vec::new(),
-            count: 0,
-        }
+            (vec![Progress::default(); lane_count(rank_count)], limits::slice(rank_count));
+        Order { progress, runs: Vec::new(), slice, goals: Vec::new(), count: 0 }
     }
 
     /// Adds nodes up to the time `limit`, but stops once it has `enough`. Returns whether it did.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rankscope_trace::prefetch_all;
 
+use super::limits::depth;
 use super::{NodeId, lane_count};
 
 /// A value for each of the latest nodes of every lane.
@@ -17,15 +18,6 @@ struct Ring<T> {
     count: u32,
     /// How many are kept. A power of two.
     depth: u32,
-}
-
-/// How many nodes of each lane are remembered, with so many ranks.
-pub fn depth(rank_count: usize) -> usize {
-    match rank_count {
-        ..=32_768 => ((1 << 20) / rank_count.max(1)).clamp(1 << 8, 1 << 14).next_power_of_two(),
-        32_769..=65_536 => 1 << 7,
-        _ => 1 << 6,
-    }
 }
 
 impl<T: Copy> Recent<T> {

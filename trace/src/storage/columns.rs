@@ -79,6 +79,12 @@ pub struct ColumnReader<const N: usize> {
     pub rows: usize,
 }
 
+/// How far a [`ColumnReader`] had got.
+pub(crate) struct Place<const N: usize> {
+    starts: [u32; N],
+    rows: usize,
+}
+
 impl<const N: usize> ColumnReader<N> {
     pub(crate) fn new(block: &[u8]) -> Result<Self> {
         let reader = ColumnReader::unpack(block, MAX_BYTES)?;
@@ -124,6 +130,24 @@ impl<const N: usize> ColumnReader<N> {
     pub fn take_signed(&mut self, column: usize) -> i64 {
         let zigzag = self.take(column);
         (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+    }
+
+    /// Where it stands.
+    pub(crate) fn place(&self) -> Place<N> {
+        Place { starts: self.cursors.map(|(at, _)| at), rows: self.rows }
+    }
+
+    /// Goes back to a place, and gives up all but what has been read since.
+    pub(crate) fn keep_since(&mut self, Place { starts, rows }: Place<N>) {
+        let read = |column: usize| &self.plain[starts[column] as usize..self.cursors[column].0 as usize];
+        let mut plain = Vec::with_capacity((0..N).map(|it| read(it).len()).sum::<usize>() + PADDING);
+        let cursors = std::array::from_fn(|column| {
+            let start = plain.len() as u32;
+            plain.extend(read(column));
+            (start, plain.len() as u32)
+        });
+        plain.extend([0; PADDING]);
+        *self = ColumnReader { plain, cursors, rows: rows - self.rows };
     }
 
     /// How many bytes of a column are left, which no number of non-zero values can exceed.

@@ -24,7 +24,7 @@ const REQUEST: usize = 15;
 const COLUMNS: usize = 16;
 
 /// The values that the next row is stored relative to.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Previous {
     end: i64,
     correlation: u64,
@@ -117,6 +117,19 @@ impl EventCursor {
         self.ahead.0
     }
 
+    /// Frees the memory of the events before that one, and of the later ones that start after a time. Of the first of
+    /// those it keeps the times.
+    pub fn keep_until(&mut self, until: NodeTime) {
+        let (place, previous, ahead) = (self.columns.place(), self.previous, self.ahead);
+        let mut event = Event::<NodeTime>::default();
+        self.read(&mut event);
+        while self.start().is_some_and(|start| start <= until) {
+            self.read(&mut event);
+        }
+        self.columns.keep_since(place);
+        (self.previous, self.ahead) = (previous, ahead);
+    }
+
     #[inline(always)]
     fn operation(&mut self) -> Operation {
         let columns = &mut self.columns;
@@ -186,6 +199,23 @@ mod tests {
         #[test]
         fn events_come_back_as_they_went_in(events in vec(event(), 0..20)) {
             prop_assert_eq!(all(EventCursor::new(&encode(&events).unwrap()).unwrap()), events);
+        }
+
+        #[test]
+        fn the_part_that_is_kept_reads_as_before(mut events in vec(event(), 1..20), from: usize, count: usize) {
+            events.sort_by_key(|event| event.start);
+            let wanted = &events[from % events.len()..];
+            let wanted = &wanted[..=count % wanted.len()];
+            let mut cursor = EventCursor::new(&encode(&events).unwrap()).unwrap();
+            while cursor.start() != Some(wanted[0].start) {
+                cursor.read(&mut Event::<NodeTime>::default());
+            }
+            cursor.keep_until(wanted[wanted.len() - 1].start);
+            let mut first = Event { start: wanted[0].start, ..Event::default() };
+            first.end = cursor.read(&mut first);
+            let rest = all(cursor);
+            prop_assert!(rest.len() <= wanted.len());
+            prop_assert_eq!((&first, &rest[..wanted.len() - 1]), (&wanted[0], &wanted[1..]));
         }
 
         #[test]

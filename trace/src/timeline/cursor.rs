@@ -146,6 +146,12 @@ impl<C: Clock> Cursor<C> {
                 .push((start.0 as u64) << 2 | (u64::from(!is_around) + u64::from(track.kind.is_on_gpu())));
             self.open.reserve_exact(1);
             self.open.push((track, events));
+            // The block of a sparse track outlasts many segments, and every rank has it open.
+            let (Bounds { from, until }, count) = (self.bounds, self.open.len());
+            if (until.min(block.last) - from.max(block.first)) < (block.last - block.first) / 2 {
+                self.pass_over(count - 1);
+                self.open.get_mut(count - 1).into_iter().for_each(|(_, events)| events.keep_until(until));
+            }
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ pub(super) struct Block {
     /// Its place among the rank's tracks.
     pub track: u32,
     pub first: NodeTime,
-    last: NodeTime,
+    pub last: NodeTime,
 }
 
 impl EventStore {
