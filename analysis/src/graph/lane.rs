@@ -105,8 +105,8 @@ pub struct Tie {
     pub unmatched: Option<(u32, WaitKind)>,
     /// Whether a partner is known to have no data.
     pub is_blind: Option<WaitKind>,
-    /// What its call needs when nobody is late, if it took longer.
-    pub usual_ns: Option<i64>,
+    /// What its call needs when nobody is late, if it took longer. Otherwise more than any call takes.
+    pub usual_ns: i64,
     pub implausible_ns: i64,
     /// As in [`Wait`](super::Wait).
     pub is_loose: bool,
@@ -227,7 +227,7 @@ impl Lanes {
             partner,
             unmatched,
             is_blind,
-            usual_ns: None,
+            usual_ns: i64::MAX,
             implausible_ns: 0,
             is_loose: false,
         });

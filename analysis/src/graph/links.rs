@@ -305,8 +305,7 @@ impl<'a> Links<'a> {
         for (_, end) in &parts {
             let latest = posts[..posts.partition_point(|post| post.time <= end.time)].last();
             if let Some((waiter, &post)) = lanes.tie(end.tie).zip(latest)
-                && (role == Role::Collective
-                    || waiter.usual_ns.is_some_and(|ns| waiter.time - waiter.ready > ns))
+                && (role == Role::Collective || waiter.time - waiter.ready > waiter.usual_ns)
             {
                 waiter.wait_for(post, WaitKind::Collective);
             }

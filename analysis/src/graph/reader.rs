@@ -124,6 +124,8 @@ impl<'a> Reader<'a> {
         shared: &mut Shared,
     ) -> Result<Option<RunTime>> {
         const NEVER: RunTime = RunTime(i64::MAX);
+        self.calls.events.foresee(length);
+        self.others.foresee(length);
         let (mut call, mut other) =
             (self.calls.start()?.unwrap_or(NEVER), self.others.start()?.unwrap_or(NEVER));
         for taken in 0.. {
@@ -303,7 +305,7 @@ impl<'a> Reader<'a> {
     ) -> Point {
         let (point, end, tie) = shared.lanes.add_tied(start.id.lane, Some(from), draft);
         if let Some(slow) = traffic.slow.take() {
-            tie.usual_ns = Some(slow.usual_ns);
+            tie.usual_ns = slow.usual_ns;
             shared.slow_calls.add(end, slow);
         }
         shared.links.complete(&traffic.expected, start, end, &mut shared.lanes);

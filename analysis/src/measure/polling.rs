@@ -156,7 +156,7 @@ impl Polling {
 
 pub struct Calls<'a> {
     pub polling: &'a Polling,
-    events: Cursor,
+    pub events: Cursor,
     /// A call that was read, and turned out not to end a run of misses.
     next: Option<(Track, Event)>,
 }

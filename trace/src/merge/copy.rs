@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use rayon::prelude::*;
 use rusqlite::Connection;
 use rustc_hash::FxHashMap;
 
@@ -14,6 +15,9 @@ use crate::storage::strings::Strings;
 use crate::storage::table;
 use crate::timeline::{EventStore, FORMAT, RankIds, TrackRow};
 use crate::{Communicator, CommunicatorId, Gpu, Members, ProcessInfo, RankFile, Track, readings};
+
+/// How many rank databases are opened side by side, which takes longer than to copy a short one.
+const OPEN_AT_ONCE: usize = 32;
 
 /// What ranks share.
 #[derive(Default)]
@@ -59,9 +63,11 @@ pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(
     connection.execute_batch("CREATE INDEX reading_blocks_by_node ON reading_blocks (node)")?;
     for files in steps {
         copied.siblings.clear();
-        for file in files {
-            copied
-                .add(rank_id, file, connection, &mut cpu)
+        let open =
+            |some: &[RankFile]| Vec::from_par_iter(some.par_iter().map(|it| RankContent::open(&it.path)));
+        for (file, content) in files.iter().zip(files.chunks(OPEN_AT_ONCE).flat_map(open)) {
+            content
+                .and_then(|content| copied.add(rank_id, (file, content), connection, &mut cpu))
                 .with_context(|| format!("cannot merge {}", file.path.display()))?;
             rank_id += 1;
             progress(rank_id as u64);
@@ -80,11 +86,10 @@ impl Copied {
     fn add(
         &mut self,
         rank_id: usize,
-        file: &RankFile,
+        (file, content): (&RankFile, RankContent),
         connection: &Connection,
         cpu: &mut CpuMerge,
     ) -> Result<()> {
-        let content = RankContent::open(&file.path)?;
         let strings = content.strings.iter().map(|text| self.strings.intern(text).0).collect();
         let communicators = self.identify(&content, file.process.rank);
         let with_local_peers = content.nccl_ranks.iter().map(|member| member.communicator.0).collect();

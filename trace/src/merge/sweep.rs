@@ -209,6 +209,7 @@ impl Reader<'_> {
         matcher: &mut Matcher,
         strings: &Strings,
     ) -> Result<Option<NodeTime>> {
+        self.events.foresee(length);
         for _ in 0..length {
             let track = self.events.read(event)?;
             while self.open.first().is_some_and(|&(end, _)| track.is_none() || end.ns <= event.start.0) {

@@ -132,6 +132,14 @@ impl<const N: usize> ColumnReader<N> {
         (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
     }
 
+    /// Begins to fetch up to so many of each column's next bytes.
+    #[inline]
+    pub(crate) fn foresee(&self, bytes: usize) {
+        for (at, end) in self.cursors.into_iter().filter(|(at, end)| at < end) {
+            crate::prefetch_all(&self.plain[at as usize..(end as usize).min(at as usize + bytes)]);
+        }
+    }
+
     /// Where it stands.
     pub(crate) fn place(&self) -> Place<N> {
         Place { starts: self.cursors.map(|(at, _)| at), rows: self.rows }

@@ -92,6 +92,12 @@ impl EventCursor {
         Some(start)
     }
 
+    /// Begins to fetch about so many events.
+    #[inline]
+    pub fn foresee(&self, events: usize) {
+        self.columns.foresee(events);
+    }
+
     /// When that event ends.
     #[inline(always)]
     pub fn end(&self) -> NodeTime {

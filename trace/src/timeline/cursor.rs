@@ -90,6 +90,12 @@ impl EventStore {
 }
 
 impl<C: Clock> Cursor<C> {
+    /// Says that about so many events will now be read, after a pause in which the cache has lost them.
+    #[inline]
+    pub fn foresee(&self, events: usize) {
+        self.open.iter().for_each(|(_, block)| block.foresee(events / self.open.len() + 1));
+    }
+
     /// When the next event starts, if there is one.
     #[inline]
     pub fn start(&mut self) -> Result<Option<C::Time>> {

@@ -73,7 +73,8 @@ impl Grid {
     pub fn add(&self, place: usize, start: i64, end: i64) {
         let row = &self.cells[place / self.ranks_per_row * COLUMNS..][..COLUMNS];
         let (mut at, end) = ((start - self.from).max(0), end - self.from);
-        for (column, cell) in (1..).zip(row).skip((at / self.column_ns) as usize) {
+        let first = at / self.column_ns;
+        for (column, cell) in (first + 1..).zip(row.get(first as usize..).unwrap_or_default()) {
             if at >= end {
                 break;
             }

@@ -124,7 +124,7 @@ struct Pricing<'a, const N: usize> {
 }
 
 impl<const N: usize> Pricing<'_, N> {
-    #[inline(never)]
+    #[inline(always)]
     fn change(&self, node: &Node, lengths: &mut [f64; N]) {
         for (length, fix) in lengths[1..].iter_mut().zip(self.fixes) {
             let mut change_ns = 0;
