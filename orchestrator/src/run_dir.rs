@@ -357,10 +357,13 @@ pub fn look_afresh(folder: &Path) {
     let _ = fs::read_dir(folder);
 }
 
-/// Writes a file so that a reader sees either all of the old one or all of the new.
+/// Writes a file so that a reader sees either all of the old one or all of the new, even after a loss of power.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    let write =
-        || -> Result<File> { Ok(draft(path.parent().unwrap_or(Path::new(".")), content)?.persist(path)?) };
+    let write = || -> Result<File> {
+        let draft = draft(path.parent().unwrap_or(Path::new(".")), content)?;
+        draft.as_file().sync_data()?;
+        Ok(draft.persist(path)?)
+    };
     write().map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -37,7 +37,8 @@ fn a_fault_at_the_end_is_named_and_every_call_is_counted() {
     require!(Cluster);
     let lab = Lab::on_cluster();
     lab.compile("tests/programs/passing.c");
-    let job = "command: ./passing 12 2 8 99 150\nslurm: {nodes: 2}\nranks: 3\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 1500K}";
+    // The budget is spent about halfway, and has room for twice the slices at the ends and at the fault.
+    let job = "command: ./passing 16 2 11 99 150\nslurm: {nodes: 2}\nranks: 3\nlauncher_args: [--mpi=pmix]\nprofile: {size_budget: 2400K}";
     lab.write("job.yaml", job);
     let output = lab.ok("rankscope run job.yaml -o run");
     let steps: i64 = output.lines().find_map(|line| line.strip_prefix("steps ")).unwrap().parse().unwrap();
@@ -68,10 +69,9 @@ fn nccl_and_graphs_keep_their_partners_and_each_launch_has_its_own_windows() {
         format!("{work}; wait stream=1 for=0; allreduce 1MiB 1ms stream=1; wait stream=0 for=1")
     };
     lab.write("first", &format!("nccl_init; repeat 100 {{ range step {{ {}; sync }} }}", step(0)));
-    lab.write(
-        "second",
-        &format!("nccl_init; capture step {{ {} }}; repeat 100 {{ launch step; sync }}", step(1)),
-    );
+    // A graph's kernels take so little room that all of them could be kept, and nothing would then be summed.
+    let bulky = "repeat 300 { kernel small 5us }; launch step; sync";
+    lab.write("second", &format!("nccl_init; capture step {{ {} }}; repeat 100 {{ {bulky} }}", step(1)));
     lab.write("both", "mpirun -n 2 gpu-script first && mpirun -n 2 gpu-script second");
     lab.ok("rankscope run -o run --size-budget 800K -- bash both");
     let run = lab.run("run");
@@ -96,7 +96,7 @@ fn nccl_and_graphs_keep_their_partners_and_each_launch_has_its_own_windows() {
         "SELECT sum(value ->> 'count') FROM ranks, json_each(late_totals) WHERE value ->> 'name' = 'small'";
     assert_eq!(
         run.number(gone) + run.number("SELECT count(*) FROM events WHERE name = 'small'"),
-        4 * 100 * 300
+        6 * 100 * 300
     );
 }
 

@@ -16,6 +16,7 @@ mod event;
 pub mod gpu_call;
 mod gpu_reading;
 pub mod index_file;
+pub mod launches;
 pub mod matching;
 mod members;
 pub mod merge;

@@ -4,6 +4,7 @@
 //! recorded. Where they were not, work is guessed to need the last to end on another stream, of what was
 //! launched earlier.
 
+use rankscope_trace::launches::Launches;
 use rankscope_trace::stream_wait::StreamWait;
 use rankscope_trace::{Event, RunTime, Track};
 use rustc_hash::FxHashMap;
@@ -14,7 +15,6 @@ use super::host::Unnamed;
 use super::lane::{Doing, Draft, Lanes, Point, lane};
 use super::stream_waits::{Awaited, StreamWaits};
 use super::{ActivityId, Side};
-use crate::measure::launches::Launches;
 
 /// Work that starts this soon after the one before it on its stream was waiting for nothing else.
 const BACK_TO_BACK_NS: i64 = 10_000;

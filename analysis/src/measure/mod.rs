@@ -11,7 +11,6 @@ pub mod groups;
 pub mod hotspots;
 pub mod iterations;
 pub mod last_call;
-pub mod launches;
 pub mod listeners;
 pub mod main_thread;
 pub mod node_usage;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use rankscope_trace::details::OpenaccDetails;
 use rankscope_trace::gpu_call::{Direction, OPENACC_LAUNCH};
+use rankscope_trace::launches::Launches;
 use rankscope_trace::timeline::Rank;
 use rankscope_trace::{Event, Kind, RunTime, StringId, Timeline};
 use rayon::prelude::*;
@@ -14,7 +15,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::OverRanks;
 use crate::math::spread_over_ranks::ByRank;
-use crate::measure::launches::Launches;
 
 /// One directive, with all that the runtime did within it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

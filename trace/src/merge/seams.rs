@@ -1,12 +1,11 @@
 //! The collectives at which one rank could be cut: those of all ranks, during which it has nothing else under way.
 
-use std::collections::VecDeque;
-
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::copy::Source;
+use crate::launches::Launches;
 use crate::matching::Library;
 use crate::timeline::{Bounds, Seam, Unaligned};
 use crate::vocabulary::{Meaning, Meanings};
@@ -52,7 +51,7 @@ pub fn scan(
     let (balance, requests, collectives) = Default::default();
     let mut books = Books { source, rank, balance, requests, collectives };
     let (mut events, mut event) = (source.store.events(id, Unaligned, |_, _, _| true), Event::default());
-    let (mut meanings, mut launches) = (Meanings::default(), VecDeque::<(u64, NodeTime)>::new());
+    let (mut meanings, mut launches) = (Meanings::default(), Launches::keeping(LAUNCHES));
     // An offer stands once the next event shows that nothing else began meanwhile.
     let mut offer: Option<(Offer, u64)> = None;
     // Of calls and GPU work, the last start and the last end. A synchronisation's end is kept apart.
@@ -99,7 +98,7 @@ pub fn scan(
         };
         let on_host = || match track.kind {
             Kind::Kernel => {
-                let &(_, from) = launches.iter().rfind(|it| it.0 == event.correlation)?;
+                let &from = launches.get(event.correlation)?;
                 (blocked_until >= event.end).then_some(Bounds { from, until: blocked_until })
             }
             _ => (blocked_until <= event.start && last_started >= last_launch)
@@ -114,8 +113,7 @@ pub fn scan(
         }
         last_started = last_started.max(if track.kind.is_on_gpu() { event.correlation } else { 0 });
         if is_cuda && call.queues_work() {
-            launches.drain(..launches.len().saturating_sub(LAUNCHES));
-            launches.push_back((event.correlation, event.start));
+            launches.add(event.correlation, event.start);
             last_launch = event.correlation.max(last_launch);
         }
         let end = if is_cuda && call.blocks() { &mut blocked_until } else { &mut busy_until };

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use rankscope_trace::gpu_call::GpuCall;
+use rankscope_trace::launches::Launches;
 use rankscope_trace::{Event, RunTime, StringId};
 
 use crate::math::union::Union;
-use crate::measure::launches::Launches;
 use crate::measure::window::Window;
 
 /// How many waits of other threads can lie within one wait and still be counted once.

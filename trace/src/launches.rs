@@ -28,6 +28,7 @@ impl<T> Default for Launches<T> {
 }
 
 impl<T> Launches<T> {
+    /// One that forgets all but so many.
     pub fn keeping(capacity: usize) -> Self {
         let (entries, latest, added, last_found) = Default::default();
         Launches { entries, capacity, latest, added, last_found }
@@ -64,11 +65,13 @@ impl<T> Launches<T> {
         }
     }
 
+    /// `None` if it is forgotten, or was never made.
     #[inline]
     pub fn get(&self, correlation: u64) -> Option<&T> {
         self.find(correlation).map(|place| &self.entries[place].1)
     }
 
+    /// The same, to change it.
     #[inline]
     pub fn get_mut(&mut self, correlation: u64) -> Option<&mut T> {
         self.find(correlation).map(|place| &mut self.entries[place].1)
