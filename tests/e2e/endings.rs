@@ -119,7 +119,7 @@ fn a_deadlock_shows_while_it_lasts_and_after_scancel() {
 fn the_time_limit_leaves_a_report_that_names_who_never_came() {
     require!(Cluster);
     let lab = lab();
-    lab.write("job.yaml", &format!("command: {SRUN} absent\nslurm: {{nodes: 4, time: 5}}\n"));
+    lab.write("job.yaml", &format!("command: {SRUN} absent naps\nslurm: {{nodes: 4, time: 5}}\n"));
     let job = lab.start("rankscope run job.yaml -o run");
     await_hang(&lab);
     // Brings the limit forward, which Slurm notices within half a minute.

@@ -248,10 +248,11 @@ fn an_exception_a_fork_and_a_late_finalize_pass_through() {
 fn hpcc_passes_its_checks_with_millions_of_polls_folded() {
     require!(Cluster, Program("hpcc"));
     let lab = Lab::on_cluster();
-    lab.ok("cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt");
-    let run = lab.profile("srun --mpi=pmix -N1 -n4 hpcc");
+    // With more ranks than cores, its tests of latency take half a minute.
+    lab.ok("sed '/ Ps$/s/^2/1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt");
+    let run = lab.profile("srun --mpi=pmix -N1 -n2 hpcc");
     assert!(lab.read("hpccoutf.txt").contains("\nSuccess=1\n"));
-    run.assert_whole(4);
+    run.assert_whole(2);
     let polls = "FROM events WHERE name LIKE 'MPI_Test%'";
     let (calls, events) =
         (run.number(&format!("SELECT sum(count) {polls}")), run.number(&format!("SELECT count(*) {polls}")));

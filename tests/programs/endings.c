@@ -1,13 +1,20 @@
-/* endings HOW: four ranks make 100 all-reduces, each rank writes its pid to ready.RANK, and then HOW happens. */
+/* endings HOW [naps]: four ranks make 100 all-reduces, each rank writes its pid to ready.RANK, and then HOW happens.
+ * With `naps`, a long hang leaves the CPUs to others. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 #define HOW(name) (strcmp(argv[1], name) == 0)
+
+static int naps;
+
+/* Open MPI calls this while it waits. */
+int sched_yield(void) { return naps ? usleep(2000) : syscall(SYS_sched_yield); }
 
 int main(int argc, char **argv) {
     int rank, value = 0, flag = 0;
@@ -23,6 +30,7 @@ int main(int argc, char **argv) {
     /* Nobody leaves this before all have returned from the hundredth. */
     MPI_Barrier(WORLD);
 
+    naps = argc > 2;
     if (HOW("no-finalize")) return 0;
     if (HOW("fail")) return MPI_Finalize(), rank == 1 ? 5 : 0;
     if (rank == 3) {

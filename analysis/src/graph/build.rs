@@ -19,8 +19,6 @@ use super::slow_calls::SlowCalls;
 use super::{Activity, ActivityId, Batch, NodeId, Plan, Segment, Store, limits};
 use crate::rank_index::RankIndex;
 
-/// Nodes are handed on up to so many times while the lookahead is read, so that few more are held.
-const STRIDES: usize = 4;
 /// A batch is handed on once it has so many nodes.
 const BATCH: usize = 1 << 14;
 
@@ -106,18 +104,14 @@ impl Plan<'_> {
                 };
 
             let (length, mut event) = (turn_length(readers.len()), Event::default());
-            let lookahead = limits::lookahead(ranks.len(), seen.len());
-            // Times that all ranks have reached, each with how many nodes had been read by then.
-            let (mut reached, mut round, mut due) = (VecDeque::new(), RunTime(i64::MIN), 0);
+            let (lookahead, strides) =
+                (limits::lookahead(ranks.len(), seen.len()), limits::strides(ranks.len()));
+            let (mut reached, mut due) = (VecDeque::from(vec![RunTime(i64::MIN); strides]), 0);
             take_turns(readers.len(), |index, behind| {
-                let added = shared.lanes.added;
-                // Only between two rounds is it all ranks that have read on.
-                if std::mem::replace(&mut round, behind) < behind && added >= due {
-                    due = added + lookahead / STRIDES;
-                    reached.push_back((behind, added));
-                    let ripe = reached.partition_point(|&(_, then)| added - then >= lookahead);
-                    let limit = reached.drain(..ripe).next_back();
-                    limit.map_or(Ok(()), |(limit, _)| hand_on(limit, &mut shared))?;
+                if shared.lanes.added >= due && behind > reached[strides - 1] {
+                    reached.push_back(behind);
+                    reached.pop_front().map_or(Ok(()), |ripe| hand_on(ripe, &mut shared))?;
+                    due = shared.lanes.added + lookahead / strides;
                 }
                 let next = readers[index].take_turn(length, &mut event, &mut shared)?;
                 let found = shared.matcher.found();

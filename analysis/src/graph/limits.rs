@@ -14,8 +14,14 @@ pub fn slice(rank_count: usize) -> usize {
     (depth(rank_count) / 4).min(((1 << 20) / rank_count.max(1)).clamp(8, 256))
 }
 
-/// How many nodes are read beyond those that go into a batch, by those of the ranks that have any. A match that is only
+/// The fewest nodes that are read beyond those that go into a batch, where so many ranks have any. A match that is only
 /// known later is missed.
 pub fn lookahead(rank_count: usize, readers: usize) -> usize {
-    ((depth(rank_count) / 2).min(256) * readers).max(1 << 17)
+    ((depth(rank_count) / 2).min(128) * readers).max(1 << 17)
+}
+
+/// Nodes are handed on so many times while those are read, and between two times each rank has a turn. Past 64 ranks, it
+/// is these turns that set how far ahead the reading is.
+pub fn strides(rank_count: usize) -> usize {
+    if rank_count > 65_536 { 3 } else { 4 }
 }

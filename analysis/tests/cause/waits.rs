@@ -3,7 +3,7 @@
 use rankscope_analysis::{ActivityKind, Location, Report, WaitKind};
 use rankscope_trace::Peer::{Any, Nobody, Rank};
 use rankscope_trace::Phase::{Complete, Post, Whole};
-use rankscope_trace::sketch::{MS, Stroke, barrier, mpi, on, recv, sampled, send};
+use rankscope_trace::sketch::{MS, Sketch, Stroke, barrier, mpi, on, recv, sampled, send};
 use rankscope_trace::{Kind, Role, State, Timeline, Track};
 
 use crate::program::Program;
@@ -277,4 +277,21 @@ fn a_loop_may_poll_at_two_sites_but_one_look_before_a_sleep_is_no_loop() {
         waited(&ranks([vec![send(1, 49, 50)], strokes.collect()]))[1]
     };
     assert_eq!([with([8, 9, 8, 9]), with([8, 9, 9, 9])], [39, 29]);
+}
+
+/// The root of a broadcast goes on at once, and its call is only matched when the others have come.
+#[test]
+fn a_wide_job_is_read_about_a_thousand_events_ahead() {
+    let unmeasured_ms = |calls_ahead: i64| {
+        let rank = |sketch: Sketch, rank| {
+            let calls = (0..calls_ahead + 300).map(|nth| mpi("MPI_Comm_rank", 10 * nth + 5, 10 * nth + 6));
+            let start = if rank == 0 { 11 } else { 10 * calls_ahead + 1 };
+            let part = mpi("MPI_Bcast", start, start + 1).with(Role::OneToAll, Whole, Rank(0), 0);
+            let mut strokes = Vec::from_iter(calls);
+            strokes.insert(start as usize / 10, part);
+            sketch.rank(rank, strokes)
+        };
+        report((0..200).fold(Timeline::sketch(), rank)).ranks[0].unmeasured_ns.unwrap() / MS
+    };
+    assert_eq!([1000, 1400].map(unmeasured_ms), [0, 1]);
 }
