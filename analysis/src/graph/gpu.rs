@@ -132,8 +132,8 @@ impl Gpus {
         let from = own.filter(|own| time - own.time <= BACK_TO_BACK_NS).unwrap_or(latest);
         // Without the launch, a gap can only be put down to the host.
         let doing = match work.has_launch {
-            true => Doing::Other(lead_in, 0),
-            false => Doing::Code(Code { before: activity, ..Code::default() }, false),
+            true => Doing::other(lead_in, 0),
+            false => Doing::code(Code { before: activity, ..Code::default() }, false),
         };
         let draft = Draft { time: time.max(from.time), doing, thread: 0 };
         let (start, _, tie) = lanes.add_tied(lane(origin.id.rank(), side), Some(from), draft);

@@ -23,9 +23,7 @@ impl Unnamed {
     pub fn name(self, lanes: &mut Lanes, landmark: ActivityId) {
         for index in (self.first..self.last.index + 1).rev() {
             let Some(draft) = lanes.draft(NodeId { index, ..self.last }) else { break };
-            if let Doing::Code(code, _) = &mut draft.doing {
-                code.before = landmark;
-            }
+            draft.doing.lead_to(landmark);
         }
     }
 }
@@ -51,7 +49,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(lanes: &mut Lanes, rank: RankIndex, time: RunTime) -> Host {
-        let draft = Draft { time, doing: Doing::Code(Code::default(), false), thread: 0 };
+        let draft = Draft { time, doing: Doing::code(Code::default(), false), thread: 0 };
         let (latest, ..) = lanes.add_tied(lane(rank, Side::Host), None, draft);
         let (current, after) = Default::default();
         Host { latest, current, others: vec![Thread::default()], after, is_under_way: true, first_unnamed: 1 }
@@ -64,7 +62,7 @@ impl Host {
         let (previous, range) = (own.latest, own.ranges.last().copied());
         let range = range.or_else(|| self.others.iter().find_map(|it| it.ranges.last().copied()));
         let code = Code { range: range.unwrap_or_default(), after: self.after, before: ActivityId(0) };
-        let doing = Doing::Code(code, std::mem::replace(&mut self.is_under_way, true));
+        let doing = Doing::code(code, std::mem::replace(&mut self.is_under_way, true));
         let draft = Draft { time: time.max(from.time), doing, thread };
         let point = match previous.filter(|previous| previous.id != from.id) {
             None => lanes.add(lane(from.id.rank(), Side::Host), from, draft),

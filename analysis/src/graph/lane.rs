@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use rankscope_trace::matching::Moment;
-use rankscope_trace::{RunTime, prefetch};
+use rankscope_trace::{RunTime, StringId, prefetch};
 use smallvec::SmallVec;
 
 use super::activity::Code;
@@ -65,13 +65,52 @@ impl From<Moment> for End {
     }
 }
 
-/// What leads up to a node.
+/// What leads up to a node: code, or any other activity. A wide job holds millions, so it is packed.
 #[derive(Clone, Copy)]
-pub enum Doing {
-    /// With whether the host's last code lay between the same two landmarks.
+pub struct Doing {
+    range: StringId,
+    /// For code, the one that it comes before.
+    activity: ActivityId,
+    /// The lowest says that it is code. Above it are [`Doing::code`]'s flag and the activity that it comes after, or
+    /// [`Doing::other`]'s flags.
+    bits: u32,
+}
+
+/// The same, unpacked.
+pub enum Done {
     Code(Code, bool),
-    /// With the flags of its [`Mark`](super::batch::Mark).
     Other(ActivityId, u8),
+}
+
+impl Doing {
+    /// With whether the host's last code lay between the same two landmarks.
+    #[inline(always)]
+    pub fn code(Code { range, after, before }: Code, is_under_way: bool) -> Doing {
+        Doing { range, activity: before, bits: after.0 << 2 | u32::from(is_under_way) << 1 | 1 }
+    }
+
+    /// With the flags of its [`Mark`](super::batch::Mark).
+    #[inline(always)]
+    pub fn other(activity: ActivityId, flags: u8) -> Doing {
+        Doing { range: StringId(0), activity, bits: u32::from(flags) << 1 }
+    }
+
+    #[inline(always)]
+    pub fn unpack(self) -> Done {
+        let Doing { range, activity, bits } = self;
+        match bits & 1 {
+            0 => Done::Other(activity, (bits >> 1) as u8),
+            _ => Done::Code(Code { range, after: ActivityId(bits >> 2), before: activity }, bits & 2 != 0),
+        }
+    }
+
+    /// Says what it comes before, if it is code.
+    #[inline(always)]
+    pub fn lead_to(&mut self, landmark: ActivityId) {
+        if self.bits & 1 != 0 {
+            self.activity = landmark;
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -258,11 +297,11 @@ impl Lanes {
     }
 }
 
-/// Grows a full queue by a quarter. A wide job has so many that doubling would waste gigabytes.
+/// Grows a full queue by an eighth. A wide job has so many that doubling would waste gigabytes.
 #[inline(always)]
 fn make_room<T>(queue: &mut VecDeque<T>) {
     if queue.len() == queue.capacity() {
-        queue.reserve_exact(queue.len() / 4 + 2);
+        queue.reserve_exact(queue.len() / 8 + 2);
     }
 }
 

@@ -149,7 +149,7 @@ impl Order {
             if let Some(meeting) = meetings.get_mut(&key.index) {
                 *need = *meeting.node.get_or_insert_with(|| {
                     let draft =
-                        Draft { time: meeting.time, doing: Doing::Other(ActivityId(0), 0), thread: 0 };
+                        Draft { time: meeting.time, doing: Doing::other(ActivityId(0), 0), thread: 0 };
                     let (point, _, tie) = lanes.add_tied(last as u32, None, draft);
                     tie.needs = std::mem::take(&mut meeting.posts).into();
                     self.progress[last].ties += 1;

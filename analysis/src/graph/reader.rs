@@ -263,7 +263,7 @@ impl<'a> Reader<'a> {
         Open { end, start, thread, activity, flags, what, traffic }: Open,
         shared: &mut Shared,
     ) {
-        let draft = Draft { time: end, doing: Doing::Other(activity, flags), thread };
+        let draft = Draft { time: end, doing: Doing::other(activity, flags), thread };
         let point = match (what, traffic) {
             (What::Range(_), _) if self.until.is_some_and(|until| end > until) => return,
             (What::Range(name), _) => {

@@ -3,7 +3,7 @@
 use rankscope_trace::RunTime;
 
 use super::batch::{Batch, CONTINUES, HAS_LINK, IS_BLOCKED, Link, Mark, NONE, Piece};
-use super::lane::{Doing, Lane, Lanes, Point, Tie};
+use super::lane::{Done, Lane, Lanes, Point, Tie};
 use super::order::{Order, Progress};
 use super::{Activities, ActivityId, NodeId, Side, Wait, lane_count};
 use crate::math::intervals::Intervals;
@@ -85,9 +85,9 @@ impl<'a> Settler<'a> {
         let (start, count) = (batch.marks.len(), (progress.nodes - lane.taken) as usize);
         let rank = &mut self.ranks[first.rank()];
         batch.marks.extend(lane.drafts.drain(..count).map(|draft| {
-            let (activity, flags) = match draft.doing {
-                Doing::Other(activity, flags) => (activity, flags),
-                Doing::Code(code, is_under_way) => {
+            let (activity, flags) = match draft.doing.unpack() {
+                Done::Other(activity, flags) => (activity, flags),
+                Done::Code(code, is_under_way) => {
                     let activity = self.activities.intern_code(code);
                     let is_same = first.side() == Side::Host
                         && std::mem::replace(&mut rank.last_code, activity) == activity;

@@ -10,7 +10,7 @@ use rankscope_trace::{CommunicatorId, Event, Peer, Role, RunTime, Timeline};
 use smallvec::SmallVec;
 
 use super::batch::IS_BLOCKED;
-use super::lane::{Doing, End, Lane, Lanes, Point, lane};
+use super::lane::{Done, End, Lane, Lanes, Point, lane};
 use super::{Activities, Activity, NodeId, Side};
 use crate::WaitKind;
 use crate::findings::thresholds::{
@@ -184,7 +184,7 @@ impl<'a> SlowCalls<'a> {
             lane.drafts.partition_point(|draft| draft.time < to).min(lane.drafts.len().checked_sub(1)?);
         for index in (0..=last).rev().take(MOST_NODES) {
             let began = index.checked_sub(1).map_or(lane.taken_until, |before| lane.drafts[before].time);
-            if let Doing::Other(activity, flags) = lane.drafts[index].doing
+            if let Done::Other(activity, flags) = lane.drafts[index].doing.unpack()
                 && flags & IS_BLOCKED != 0
             {
                 inside_ns += (lane.drafts[index].time.min(to) - began.max(from)).max(0);

@@ -155,7 +155,7 @@ impl<C: Clock> Cursor<C> {
             // The block of a sparse track outlasts many segments, and every rank has it open.
             let (Bounds { from, until }, count) = (self.bounds, self.open.len());
             let wanted_ns = until.min(block.last).0.abs_diff(from.max(block.first).0);
-            if wanted_ns < block.last.0.abs_diff(block.first.0) / 2 {
+            if wanted_ns < block.last.0.abs_diff(block.first.0) / 4 * 3 {
                 self.pass_over(count - 1);
                 self.open.get_mut(count - 1).into_iter().for_each(|(_, events)| events.keep_until(until));
             }
