@@ -157,10 +157,10 @@ fn run<W: Work>(
         for (&share, output) in some.iter().zip(outputs.collect::<Result<Vec<_>>>()?) {
             take(share, output)?;
         }
+        // glibc keeps what a thread has freed for that thread alone, and what comes next may run on others.
+        // SAFETY: it only gives free pages back.
+        unsafe { libc::malloc_trim(0) };
     }
-    // glibc keeps what a thread has freed for that thread alone, and the next stage runs on others.
-    // SAFETY: it only gives free pages back.
-    unsafe { libc::malloc_trim(0) };
     Ok(())
 }
 

@@ -28,7 +28,7 @@ const FORMAT: Format = Format {
 };
 
 /// The most rows that a [`Sorter`] holds, over all keys.
-const MAX_WAITING: usize = 1 << 20;
+const MAX_WAITING: usize = 1 << 19;
 
 /// A file of rows. A row is integers, of which the first two are its start and its end.
 pub struct IndexFile {

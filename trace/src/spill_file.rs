@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::storage::columns::{ColumnReader, ColumnWriter};
 
 /// How many compressed bytes stay in memory.
-const KEPT_BYTES: u64 = 32 << 20;
+const KEPT_BYTES: u64 = 16 << 20;
 /// zstd then leaves out its slowest step, which gains little on differences of times.
 const LEVEL: i32 = -1;
 

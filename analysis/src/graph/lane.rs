@@ -138,7 +138,7 @@ pub struct Tie {
     pub began: RunTime,
     /// The time of the latest node that it follows from or needs.
     pub ready: RunTime,
-    pub needs: SmallVec<[NodeId; 4]>,
+    pub needs: SmallVec<[NodeId; 2]>,
     pub partner: Option<Partner>,
     /// How many of its operations have not matched yet, and what it would be waiting in them for.
     pub unmatched: Option<(u32, WaitKind)>,
