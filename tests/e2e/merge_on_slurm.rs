@@ -104,3 +104,11 @@ fn outside_an_allocation_it_says_how_to_get_one() {
             .contains("`salloc -N4 --exclusive rankscope merge --slurm run`")
     );
 }
+
+#[test]
+fn a_merge_with_many_threads_does_not_run_out_of_file_descriptors() {
+    let lab = Lab::without_jobs();
+    crate::viewer::halo::Halo::new(160, 0).write(&lab.path("run")).unwrap();
+    lab.ok("ulimit -n 128; RAYON_NUM_THREADS=40 rankscope merge run");
+    lab.run("run").assert_whole(160);
+}

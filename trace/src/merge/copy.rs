@@ -16,6 +16,10 @@ use crate::storage::table;
 use crate::timeline::{EventStore, FORMAT, RankIds, TrackRow};
 use crate::{Communicator, CommunicatorId, Gpu, Members, ProcessInfo, RankFile, Track, readings};
 
+/// To open a rank database takes longer than to copy a short one, so some are opened side by side. Each is a file
+/// descriptor, of which a login node with hundreds of cores may allow 1,024.
+const OPEN_AT_ONCE: usize = 16;
+
 /// What ranks share.
 #[derive(Default)]
 pub struct Copied {
@@ -60,11 +64,9 @@ pub fn copy(steps: &[Vec<RankFile>], connection: &Connection, progress: &dyn Fn(
     connection.execute_batch("CREATE INDEX reading_blocks_by_node ON reading_blocks (node)")?;
     for files in steps {
         copied.siblings.clear();
-        // To open one takes longer than to copy a short one.
         let open =
             |some: &[RankFile]| Vec::from_par_iter(some.par_iter().map(|it| RankContent::open(&it.path)));
-        for (file, content) in files.iter().zip(files.chunks(4 * rayon::current_num_threads()).flat_map(open))
-        {
+        for (file, content) in files.iter().zip(files.chunks(OPEN_AT_ONCE).flat_map(open)) {
             content
                 .and_then(|content| copied.add(rank_id, (file, content), connection, &mut cpu))
                 .with_context(|| format!("cannot merge {}", file.path.display()))?;
