@@ -4,7 +4,7 @@
 !   rankscope run -- ./hotspots [SWEEPS]
 module solver
   implicit none
-  integer, parameter :: points = 200000
+  integer, parameter :: points = 1000000
 contains
   ! Each step of the three loops needs the one before, on the same number, and so takes the same time.
   subroutine relax(x)
@@ -36,7 +36,7 @@ program hotspots
   use solver
   implicit none
   character(16) :: argument
-  integer :: sweep, sweeps = 150
+  integer :: sweep, sweeps = 30
   real(8) :: x = 1
   if (command_argument_count() > 0) then
     call get_command_argument(1, argument)

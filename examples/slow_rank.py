@@ -81,7 +81,7 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     dist.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
-    texts = Texts(options.steps * BATCH, 256 if fault == "length" else 128, 0.008 if fault == "loader" else 0.0)
+    texts = Texts(options.steps * BATCH, 256 if fault == "length" else 128, 0.02 if fault == "loader" else 0.0)
     history = [torch.zeros(4) for _ in range(3000)]
     compiled = torch.compile(smooth, backend="eager", dynamic=False) if fault == "compile" else smooth
     torch._dynamo.config.cache_size_limit = options.steps

@@ -85,9 +85,7 @@ fn a_stripped_program_gives_offsets_until_its_debug_file_is_found() {
     require!(Program("gfortran"), Program("objcopy"));
     let lab = Lab::local();
     lab.ok(BUILD_FORTRAN);
-    // Short sweeps can fall in step with the samples, and so few of those could then miss the hottest function.
-    lab.ok("sed -i 's/6 \\* points/60 * points/' hotspots.f90
-            gfortran -O2 -g -fno-inline -no-pie -o app hotspots.f90 && strip -o bare app
+    lab.ok("gfortran -O2 -g -fno-inline -no-pie -o app hotspots.f90 && strip -o bare app
             objcopy --only-keep-debug --compress-debug-sections app app.debug
             objcopy --add-gnu-debuglink=app.debug bare linked
             id=$(readelf -n app | awk '/Build ID/ { print $3 }')
@@ -155,6 +153,8 @@ fn lammps_top_five_functions_and_its_tree_are_those_of_perf_report() {
     let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 600 -log none";
     let run = lab.profile(&format!("mpirun -n 1 {perf} {job}"));
     let ours = hotspots(&lab, &run.name);
+    // It links Python and runs none, so it has the period of compiled code. Python's would leave it too few samples.
+    assert_eq!(run.number("SELECT min(weight_ns) FROM samples WHERE module LIKE '%liblammps%'"), 3_820_000);
     // perf counts time in MPI too, and here none in the kernel. The probe's own thread has another name.
     let all_ns = run.number("SELECT sum(weight_ns) FROM samples WHERE state = 'running'") as f64;
     let theirs = lab.ok("perf report -i perf.data --stdio -q --comm lmp --percentage relative --sort symbol -g none --no-inline --children");
@@ -255,7 +255,7 @@ fn ranks_pinned_to_one_core_are_a_finding_and_ranks_on_their_own_are_not() {
     let kinds = |report: &Value| {
         report["findings"].as_array().unwrap().iter().map(|it| it["kind"].clone()).collect::<Vec<_>>()
     };
-    let shared = lab.profile("srun -N1 -n2 taskset -c 0 ./hotspots 25");
+    let shared = lab.profile("srun -N1 -n2 taskset -c 0 ./hotspots 5");
     assert_eq!(kinds(&shared.report), ["shared_cores"]);
     let finding = &shared.report["findings"][0];
     assert_eq!(finding["ranks"], serde_json::json!([0, 1]));
@@ -264,7 +264,7 @@ fn ranks_pinned_to_one_core_are_a_finding_and_ranks_on_their_own_are_not() {
     assert!(10 * time("runnable") > 7 * time("running"));
     assert_eq!(shared.report["hotspots"][0]["function"], "solver::relax");
 
-    let apart = lab.profile("srun -N1 -n2 sh -c 'exec taskset -c $SLURM_LOCALID ./hotspots 25'").report;
+    let apart = lab.profile("srun -N1 -n2 sh -c 'exec taskset -c $SLURM_LOCALID ./hotspots 5'").report;
     assert_eq!([&apart["placement"][0]["cpus"], &apart["placement"][1]["cpus"]], ["0", "1"]);
     assert!(kinds(&apart).is_empty());
 }

@@ -40,17 +40,18 @@ macro_rules! faults {
     )*};
 }
 
+/// The worker loads while the rank trains, so its 160 ms a batch are a fault only where a step takes less. One takes about 40.
 #[test]
 fn a_slow_dataset_is_found_in_the_worker_and_read_on_the_timeline() {
     require!(Tool("pytorch"));
     let lab = Lab::local();
-    let run = profile(&lab, "", 2, "slow_rank.py --steps 40 loader");
+    let run = profile(&lab, "", 2, "slow_rank.py --steps 20 loader");
     assert_first(&run.report, json!({"ranks": [1], "cause": "data_loader", "where": "Texts.__getitem__"}));
     crate::viewer::read_culprit(&lab, &run);
 }
 
 faults! {
-    a_dataset_that_is_slow_on_all_ranks_blames_none: "loader --rank -1" => {"kind": "data_loading", "ranks": [], "where": "Texts.__getitem__"}
+    a_dataset_that_is_slow_on_all_ranks_blames_none: "loader --rank -1 --steps 20" => {"kind": "data_loading", "ranks": [], "where": "Texts.__getitem__"}
     garbage_collection_is_named: "garbage" => {"ranks": [1], "cause": "garbage_collection", "where": "tidy_up"}
     a_checkpoint_is_named: "checkpoint --rank 0" => {"ranks": [0], "cause": "checkpoint", "where": "write_checkpoint"}
     a_slow_function_has_no_other_cause: "function" => {"ranks": [1], "cause": null, "where": "count_words"}

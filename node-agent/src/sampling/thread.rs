@@ -82,6 +82,10 @@ impl Thread {
         self.run_state() == Some(RunState::OnCpu)
     }
 
+    pub fn runs_python(&self) -> bool {
+        self.python.runs_python
+    }
+
     /// Its CPU time at the last survey.
     pub fn running_ns(&self) -> i64 {
         self.placement.running_ns.unwrap_or(0)
