@@ -31,13 +31,13 @@ test-sites:
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	target/tools/python/bin/ruff check --no-cache .
 	target/tools/python/bin/mypy --strict --no-warn-return-any --ignore-missing-imports --cache-dir target/mypy \
 		benches/*.py benches/accuracy/*.py examples/*.py
 	$(MAKE) viewer/web/node_modules
 	cd viewer/web && npm run --silent check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 web: viewer/web/node_modules
 	cd viewer/web && npm run --silent build

@@ -20,6 +20,15 @@ fn profile<'a>(lab: &'a Lab, options: &str, ranks: u32, example: &str) -> Run<'a
     lab.run("run")
 }
 
+fn grid(kind: &str) -> Value {
+    let lab = Lab::local();
+    let job = format!(r#"python "$REPOSITORY/tests/programs/gloo_grid.py" {kind} "$PWD/store""#);
+    lab.ok(&format!(
+        r#"OMP_NUM_THREADS=1 rankscope run -o run -- "$REPOSITORY"/target/tools/pytorch/bin/{job}"#
+    ));
+    lab.run("run").report
+}
+
 #[track_caller]
 fn assert_first(report: &Value, expected: Value) {
     let first = &report["findings"][0];
@@ -88,7 +97,7 @@ fn a_long_stage_is_told_from_a_slow_rank() {
 #[test]
 fn the_group_that_meets_in_each_layer_is_tensor_parallel_and_a_halo_exchange_is_no_pipeline() {
     require!(Tool("pytorch"));
-    let report = report("", 4, "../tests/programs/gloo_grid.py tensor");
+    let report = grid("tensor");
     assert_eq!(report["parallelism"], json!({"stages": 1, "data": 2, "tensor": 2}));
     assert_eq!(report["ranks"][2]["parallel"], json!({"stage": 0, "data": 0, "tensor": 1}));
 }
@@ -97,10 +106,10 @@ fn the_group_that_meets_in_each_layer_is_tensor_parallel_and_a_halo_exchange_is_
 fn sharded_parameters_a_ring_and_a_rank_that_feeds_another_have_no_layout() {
     require!(Tool("pytorch"));
     for (kind, ranks) in [("sharded", 4), ("ring", 2), ("feed", 2)] {
-        let report = report("", ranks, &format!("../tests/programs/gloo_grid.py {kind}"));
+        let report = grid(kind);
         assert_eq!(
-            (&report["job"]["outcome"], &report["parallelism"]),
-            (&json!("completed"), &Value::Null),
+            json!([report["trust"]["ranks_captured"], report["parallelism"]]),
+            json!([ranks, null]),
             "{kind}"
         );
     }
