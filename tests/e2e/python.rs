@@ -59,6 +59,26 @@ releases! {
 }
 
 #[test]
+fn a_collection_is_named_though_the_agent_reads_its_samples_late() {
+    require!(Tool("python"));
+    let lab = Lab::local();
+    lab.write(
+        "job.py",
+        "import gc, os, time\nkept = [[] for _ in range(300_000)]\ndef tidy():\n    end = time.thread_time() + 0.6\n    \
+         while time.thread_time() < end:\n        gc.collect()\nprint(1, file=open('ready', 'w'), flush=True)\ntidy()\nos._exit(os.remove('ready') or 0)\n",
+    );
+    let job = lab.start(&format!("rankscope run -o run -- {} job.py", python("python")));
+    lab.await_file("ready");
+    lab.ok(r"agent=$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')
+        while [ -e ready ]; do kill -STOP $agent; sleep 0.04; kill -CONT $agent; sleep 0.002; done");
+    assert!(job.wait().status.success());
+    let stacks = folded(&lab);
+    let within =
+        |part| stacks.iter().filter(|(stack, _)| stack.contains(part)).map(|(_, us)| us).sum::<u64>();
+    assert!(within(";tidy;[garbage collection]") > 400_000, "{stacks:?}");
+}
+
+#[test]
 fn a_torn_read_makes_up_no_function_and_never_harms_the_job() {
     require!(Tool("python313"));
     let lab = Lab::local();

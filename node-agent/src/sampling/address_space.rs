@@ -171,7 +171,9 @@ impl AddressSpace {
         frames.retain(|(code, _)| !self.trampolines.contains(code));
         let state = match moment {
             Moment::Blocked { futex: Some(address) } if python.runtime.contains(&address) => Some(Frame::GIL),
-            Moment::Running if thread.is_collecting && python.is_within(frames) => {
+            Moment::Running | Moment::Earlier
+                if thread.is_collecting(is_fresh) && python.is_within(frames) =>
+            {
                 Some(Frame::GARBAGE_COLLECTION)
             }
             _ => None,

@@ -35,7 +35,8 @@ pub struct PythonThread {
     frames: Vec<(Frame, Place)>,
     /// How many of those the read before had too.
     lasting: usize,
-    pub is_collecting: bool,
+    /// How many reads in a row, up to the last, found it collecting garbage.
+    collecting_reads: u8,
     /// Whether it has been seen in the interpreter.
     pub runs_python: bool,
 }
@@ -66,7 +67,8 @@ impl Python {
         let python = self.interpreter;
         thread.state =
             thread.state.filter(|&it| python.is_of(memory, it, id)).or_else(|| python.thread(memory, id));
-        thread.is_collecting = thread.state.is_some_and(|state| python.is_collecting(memory, state));
+        let is_collecting = thread.state.is_some_and(|state| python.is_collecting(memory, state));
+        thread.collecting_reads = if is_collecting { thread.collecting_reads.saturating_add(1) } else { 0 };
         thread.frames =
             thread.state.and_then(|it| self.frames(it, &earlier, memory, number)).unwrap_or_default();
         thread.runs_python |= !thread.frames.is_empty();
@@ -148,5 +150,10 @@ impl Python {
 impl PythonThread {
     pub fn has_frames(&self, is_fresh: bool) -> bool {
         if is_fresh { !self.frames.is_empty() } else { self.lasting > 0 }
+    }
+
+    /// Like a frame, a collection holds for a sample that was read late only if it has lasted since the read before.
+    pub fn is_collecting(&self, is_fresh: bool) -> bool {
+        self.collecting_reads > u8::from(!is_fresh)
     }
 }
