@@ -77,6 +77,7 @@ impl Plan<'_> {
                 call_times: &self.call_times,
                 words: Vocabulary::new(timeline),
                 settler: Settler::new(ranks.len(), &window),
+                spare: None,
             };
             let reader = |&(index, rank): &(usize, _)| {
                 Reader::new(

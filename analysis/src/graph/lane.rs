@@ -130,6 +130,15 @@ pub struct Partner {
     pub meeting: Option<u32>,
 }
 
+/// How many of a call's operations have not matched yet, and what it would be waiting in them for. Its padding would
+/// make each [`Tie`] a word longer.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub struct Unmatched {
+    pub count: u32,
+    pub kind: WaitKind,
+}
+
 /// For a node that does not just follow from the one before it, or that may turn out to need others.
 pub struct Tie {
     pub index: u32,
@@ -140,8 +149,7 @@ pub struct Tie {
     pub ready: RunTime,
     pub needs: SmallVec<[NodeId; 2]>,
     pub partner: Option<Partner>,
-    /// How many of its operations have not matched yet, and what it would be waiting in them for.
-    pub unmatched: Option<(u32, WaitKind)>,
+    pub unmatched: Option<Unmatched>,
     /// Whether a partner is known to have no data.
     pub is_blind: Option<WaitKind>,
     /// What its call needs when nobody is late, if it took longer. Otherwise more than any call takes.
@@ -194,7 +202,7 @@ impl Tie {
     #[inline]
     pub fn count_match(&mut self) {
         self.unmatched =
-            self.unmatched.filter(|&(count, _)| count > 1).map(|(count, kind)| (count - 1, kind));
+            self.unmatched.filter(|it| it.count > 1).map(|it| Unmatched { count: it.count - 1, ..it });
     }
 }
 

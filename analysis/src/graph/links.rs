@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::NodeId;
 use super::by_name::Pairing;
-use super::lane::{End, Lanes, Point, Tie, TieId};
+use super::lane::{End, Lanes, Point, Tie, TieId, Unmatched};
 use crate::WaitKind;
 
 /// No MPI library sends a message of this size before its receive is posted.
@@ -41,7 +41,7 @@ pub const MEETING: u32 = u32::MAX;
 /// What a call has to be tied to when it ends.
 #[derive(Default)]
 pub struct Expected {
-    unmatched: Option<(u32, WaitKind)>,
+    unmatched: Option<Unmatched>,
     is_blind: Option<WaitKind>,
     /// The request and receiver of each send that it completes.
     sends: Vec<(u64, u32)>,
@@ -149,7 +149,7 @@ impl<'a> Links<'a> {
             } else if operation.role == Role::Send {
                 expected.sends.extend(peer.map(|peer| (operation.request, peer)));
             } else if operation.role != Role::Probe {
-                expected.unmatched.get_or_insert((0, kind)).0 += 1;
+                expected.unmatched.get_or_insert(Unmatched { count: 0, kind }).count += 1;
             }
         }
     }

@@ -30,6 +30,8 @@ pub struct Shared<'a> {
     pub call_times: &'a CallTimes,
     pub words: Vocabulary<'a>,
     pub settler: Settler<'a>,
+    /// Keeps its memory from one call to the next.
+    pub spare: Option<Box<Traffic>>,
 }
 
 /// An event that has begun.
@@ -46,7 +48,7 @@ struct Open {
 }
 
 #[derive(Default)]
-struct Traffic {
+pub struct Traffic {
     call: Call,
     expected: Expected,
     slow: Option<SlowCall>,
@@ -80,8 +82,6 @@ pub struct Reader<'a> {
     gpus: Gpus,
     /// The next to end is last.
     open: Vec<Open>,
-    /// Keeps its memory from one call to the next.
-    spare: Option<Box<Traffic>>,
 }
 
 impl<'a> Reader<'a> {
@@ -111,7 +111,6 @@ impl<'a> Reader<'a> {
             host,
             gpus: Gpus::new(run_has_stream_waits),
             open: Vec::new(),
-            spare: None,
         }
     }
 
@@ -164,7 +163,7 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn begin(&mut self, track: &Track, event: &mut Event, shared: &mut Shared) -> Option<Open> {
-        let Shared { lanes, matcher, links, call_times, words, settler, .. } = shared;
+        let Shared { lanes, matcher, links, call_times, words, settler, spare, .. } = shared;
         let (thread, name, site) = (track.thread.unwrap_or_default(), event.name, event.site);
         let (activities, meaning) = (&mut settler.activities, words.meaning(name));
         let mut slow = None;
@@ -244,15 +243,12 @@ impl<'a> Reader<'a> {
             || slow.is_some()
             || matches!(meaning, Meaning::Mpi(MpiCall::Finalize) | Meaning::CommunicatingKernel)
         {
-            let Traffic { call, expected, slow: own } = &mut **self.spare.get_or_insert_default();
+            let Traffic { call, expected, slow: own } = &mut **spare.get_or_insert_default();
             *call = matcher.enter(self.rank.rank, track, event, start.into(), event.end.0);
             links.expect(expected, matcher, (track, event), meaning);
             *own = slow;
-            traffic = if call.is_empty() && expected.is_nothing() && own.is_none() {
-                None
-            } else {
-                self.spare.take()
-            };
+            traffic =
+                if call.is_empty() && expected.is_nothing() && own.is_none() { None } else { spare.take() };
         }
         Some(Open { end: event.end.max(start.time), start, thread, activity, flags, what, traffic })
     }
@@ -310,7 +306,7 @@ impl<'a> Reader<'a> {
         }
         shared.links.complete(&traffic.expected, start, end, &mut shared.lanes);
         shared.matcher.leave(self.rank.rank, std::mem::take(&mut traffic.call), end.into());
-        self.spare = Some(traffic);
+        shared.spare = Some(traffic);
         point
     }
 

@@ -136,7 +136,7 @@ impl<'a> Settler<'a> {
         let &Tie { time, from, began, ready, partner, implausible_ns, is_loose, .. } = tie;
         let (first_need, mut wait) = (batch.needs.len() as u32, NONE);
         tie.needs.iter().for_each(|&need| batch.needs.push(need));
-        let blind = tie.is_blind.or(tie.unmatched.map(|(_, kind)| kind));
+        let blind = tie.is_blind.or(tie.unmatched.map(|it| it.kind));
         if let Some(kind) = partner.map(|partner| partner.kind).or(blind) {
             let (cause, until, meeting) =
                 partner.map(|it| (it.post, it.time, it.meeting)).unwrap_or_default();
