@@ -157,11 +157,15 @@ fn run<W: Work>(
         for (&share, output) in some.iter().zip(outputs.collect::<Result<Vec<_>>>()?) {
             take(share, output)?;
         }
-        // glibc keeps what a thread has freed for that thread alone, and what comes next may run on others.
-        // SAFETY: it only gives free pages back.
-        unsafe { libc::malloc_trim(0) };
+        give_back_memory();
     }
     Ok(())
+}
+
+/// glibc keeps what a thread has freed for that thread alone, and what comes next may run on others.
+pub fn give_back_memory() {
+    // SAFETY: it only gives free pages back.
+    unsafe { libc::malloc_trim(0) };
 }
 
 /// A part of some [`Work`] that is only borrowed where the work is made.

@@ -7,7 +7,7 @@ use rankscope_trace::matching::{Matcher, Participant, is_barrier, start_together
 use rankscope_trace::spill_file::Place;
 use rankscope_trace::timeline::{Rank, Seam, Seams};
 use rankscope_trace::vocabulary::{self, Vocabulary};
-use rankscope_trace::{Event, Kind, RunTime, Timeline, Track, pipeline};
+use rankscope_trace::{Event, Kind, RunTime, Timeline, Track, crew, pipeline};
 
 use super::by_name::{Obstacle, Pairing};
 use super::lane::Lanes;
@@ -120,6 +120,9 @@ impl Plan<'_> {
                 found.clear();
                 Ok(next)
             })?;
+            // The last batches hold all that was read ahead, and take the readers' room.
+            drop(readers);
+            crew::give_back_memory();
             shared.links.finalize(&mut shared.lanes);
             hand_on(RunTime(i64::MAX), &mut shared)?;
             Ok(shared.settler)
