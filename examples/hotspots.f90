@@ -4,7 +4,7 @@
 !   rankscope run -- ./hotspots [SWEEPS]
 module solver
   implicit none
-  integer, parameter :: points = 1000000
+  integer :: points
 contains
   ! Each step of the three loops needs the one before, on the same number, and so takes the same time.
   subroutine relax(x)
@@ -43,6 +43,8 @@ program hotspots
     read (argument, *) sweeps
   end if
   do sweep = 1, sweeps
+    ! Sweeps of one length could keep in step with the samples.
+    points = 500000 + 33000 * mod(13 * sweep, 31)
     call relax(x)
     call advect(x)
     call diffuse(x)

@@ -150,7 +150,7 @@ fn lammps_top_five_functions_and_its_tree_are_those_of_perf_report() {
     require!(Program("lmp"), Program("perf"), Program("mpirun"));
     let lab = Lab::local();
     let perf = "perf record -q -N -e task-clock:u -F 997 --call-graph dwarf,8192 -o perf.data";
-    let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 600 -log none";
+    let job = "lmp -in \"$REPOSITORY/examples/slab.in\" -var steps 1200 -log none";
     let run = lab.profile(&format!("mpirun -n 1 {perf} {job}"));
     let ours = hotspots(&lab, &run.name);
     // It links Python and runs none, so it has the period of compiled code. Python's would leave it too few samples.

@@ -64,18 +64,18 @@ fn a_collection_is_named_though_the_agent_reads_its_samples_late() {
     let lab = Lab::local();
     lab.write(
         "job.py",
-        "import gc, os, time\nkept = [[] for _ in range(300_000)]\ndef tidy():\n    end = time.thread_time() + 0.6\n    \
+        "import gc, os, time\nkept = [[] for _ in range(300_000)]\ndef tidy():\n    end = time.thread_time() + 1\n    \
          while time.thread_time() < end:\n        gc.collect()\nprint(1, file=open('ready', 'w'), flush=True)\ntidy()\nos._exit(os.remove('ready') or 0)\n",
     );
     let job = lab.start(&format!("rankscope run -o run -- {} job.py", python("python")));
     lab.await_file("ready");
-    lab.ok(r"agent=$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')
-        while [ -e ready ]; do kill -STOP $agent; sleep 0.04; kill -CONT $agent; sleep 0.002; done");
+    lab.ok(r"set -e; agent=$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')
+        for _ in {1..1000}; do [ -e ready ] || break; kill -STOP $agent; sleep 0.04; kill -CONT $agent; sleep 0.002; done");
     assert!(job.wait().status.success());
     let stacks = folded(&lab);
     let within =
         |part| stacks.iter().filter(|(stack, _)| stack.contains(part)).map(|(_, us)| us).sum::<u64>();
-    assert!(within(";tidy;[garbage collection]") > 400_000, "{stacks:?}");
+    assert!(within(";tidy;[garbage collection]") > 500_000, "{stacks:?}");
 }
 
 #[test]

@@ -44,7 +44,7 @@ macro_rules! faults {
         #[test]
         fn $name() {
             require!(Tool("pytorch"));
-            assert_first(&report("", 2, concat!("slow_rank.py --steps 40 ", $arguments)), json!($expected));
+            assert_first(&report("", 2, concat!("slow_rank.py ", $arguments)), json!($expected));
         }
     )*};
 }
@@ -61,12 +61,12 @@ fn a_slow_dataset_is_found_in_the_worker_and_read_on_the_timeline() {
 
 faults! {
     a_dataset_that_is_slow_on_all_ranks_blames_none: "loader --rank -1 --steps 20" => {"kind": "data_loading", "ranks": [], "where": "Texts.__getitem__"}
-    garbage_collection_is_named: "garbage" => {"ranks": [1], "cause": "garbage_collection", "where": "tidy_up"}
-    a_checkpoint_is_named: "checkpoint --rank 0" => {"ranks": [0], "cause": "checkpoint", "where": "write_checkpoint"}
-    a_slow_function_has_no_other_cause: "function" => {"ranks": [1], "cause": null, "where": "count_words"}
-    longer_sequences_lengthen_both_passes: "length" => {"ranks": [1], "cause": "larger_batch"}
-    the_gil_is_laid_on_the_thread_that_holds_it: "gil" => {"ranks": [1], "cause": "gil", "where": "count_words"}
-    compiling_again_and_again_is_named: "compile" => {"ranks": [1], "cause": "compilation"}
+    garbage_collection_is_named: "garbage --steps 40" => {"ranks": [1], "cause": "garbage_collection", "where": "tidy_up"}
+    a_checkpoint_is_named: "checkpoint --rank 0 --steps 40" => {"ranks": [0], "cause": "checkpoint", "where": "write_checkpoint"}
+    a_slow_function_has_no_other_cause: "function --steps 40" => {"ranks": [1], "cause": null, "where": "count_words"}
+    longer_sequences_lengthen_both_passes: "length --steps 40" => {"ranks": [1], "cause": "larger_batch"}
+    the_gil_is_laid_on_the_thread_that_holds_it: "gil --steps 40" => {"ranks": [1], "cause": "gil", "where": "count_words"}
+    compiling_again_and_again_is_named: "compile --steps 40" => {"ranks": [1], "cause": "compilation"}
 }
 
 #[test]

@@ -120,7 +120,7 @@ impl Plan<'_> {
                 found.clear();
                 Ok(next)
             })?;
-            // The last batches hold all that was read ahead, and take the readers' room.
+            // Memory peaks with the last batches, which hold all that was read ahead.
             drop(readers);
             crew::give_back_memory();
             shared.links.finalize(&mut shared.lanes);

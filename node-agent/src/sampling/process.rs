@@ -106,8 +106,8 @@ impl Process {
     pub fn tick(&mut self, node: &mut Node, found: &mut Vec<(u32, u32)>, is_last: bool) -> bool {
         let (now_ns, slowdown) = (now_ns(), self.budget.slowdown());
         // Many programs link an interpreter that they never run, as LAMMPS does.
-        self.rate.is_python =
-            self.space.find_python(&mut node.unwinding) && self.threads.values().any(Thread::runs_python);
+        self.rate.is_python = self.space.find_python(&mut node.unwinding)
+            && (self.rate.is_python || self.threads.values().any(Thread::runs_python));
         let period_ns = self.rate.period_ns() * slowdown.unwrap_or(1);
         let is_due =
             is_last || now_ns - self.batch.since_ns >= FLUSH_PERIOD_NS * slowdown.unwrap_or(1).min(8);

@@ -35,7 +35,7 @@ pub struct PythonThread {
     frames: Vec<(Frame, Place)>,
     /// How many of those the read before had too.
     lasting: usize,
-    /// How many reads in a row, up to the last, found it collecting garbage.
+    /// How many reads in a row, up to the last, found it collecting garbage in one place.
     collecting_reads: u8,
     /// Whether it has been seen in the interpreter.
     pub runs_python: bool,
@@ -68,7 +68,6 @@ impl Python {
         thread.state =
             thread.state.filter(|&it| python.is_of(memory, it, id)).or_else(|| python.thread(memory, id));
         let is_collecting = thread.state.is_some_and(|state| python.is_collecting(memory, state));
-        thread.collecting_reads = if is_collecting { thread.collecting_reads.saturating_add(1) } else { 0 };
         thread.frames =
             thread.state.and_then(|it| self.frames(it, &earlier, memory, number)).unwrap_or_default();
         thread.runs_python |= !thread.frames.is_empty();
@@ -77,6 +76,10 @@ impl Python {
         // The function in which the two part ways was running all along, though on another line.
         let is_shared = thread.frames.get(same).zip(earlier.get(same)).is_some_and(|(a, b)| a.1.0 == b.1.0);
         thread.lasting = same + usize::from(is_shared);
+        // No frame moves during a collection.
+        let has_moved = same < thread.frames.len().max(earlier.len());
+        let reads_before = if has_moved { 0 } else { thread.collecting_reads };
+        thread.collecting_reads = if is_collecting { reads_before.saturating_add(1) } else { 0 };
     }
 
     fn frames(
