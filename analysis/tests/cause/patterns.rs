@@ -264,6 +264,23 @@ fn a_slow_link() {
 }
 
 #[test]
+fn a_node_that_sends_slowly_is_named_alone_though_another_pair_is_a_little_slow() {
+    let mut program = Program::new(4, 1);
+    for rank in (0..10).flat_map(|_| 0..4) {
+        for (from, to) in [(rank, (rank + 1) % 4), ((rank + 1) % 4, rank)] {
+            program.latency = match (from, to) {
+                (2, 1) => 100,
+                (2, 3) => 200,
+                (0, 1) => 5,
+                _ => 1,
+            };
+            program.message(from, to, 1);
+        }
+    }
+    assert_eq!(link_ends(&on_nodes(&program, 1)), ["n2"]);
+}
+
+#[test]
 fn a_slow_link_that_work_partly_hides() {
     let mut program = Program::new(4, 1);
     for rank in (0..10).flat_map(|_| 0..4) {

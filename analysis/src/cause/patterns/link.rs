@@ -124,8 +124,10 @@ pub fn find(subject: &Subject, flights: &Flights) -> Option<Trial> {
             let usual_ns = pairs[(pairs.len() - 1) / 2].least_ns;
             // A rank that is always late takes long to receive, over any link.
             pairs.retain(|it| it.count >= LEAST_MESSAGES);
-            let (slow, worst) =
-                (&pairs[pairs.partition_point(|it| it.least_ns <= SLOW_LINK * usual_ns)..], *pairs.last()?);
+            let worst = *pairs.last()?;
+            // A pair that is nearer to the median than to the worst, as a ratio, does not share the worst's fault.
+            let limit_ns = (SLOW_LINK * usual_ns).max(usual_ns.saturating_mul(worst.least_ns).isqrt());
+            let slow = &pairs[pairs.partition_point(|it| it.least_ns <= limit_ns)..];
             let is_same = |pair: &Pair| worst.ends.iter().all(|end| pair.ends.contains(end));
             let is_in_all = |end: &RankIndex| {
                 !slow.iter().all(is_same) && slow.iter().all(|pair| pair.ends.contains(end))
