@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::Need::{Program, Root};
-use crate::support::{Lab, Run, require};
+use crate::support::{AGENT_PID, Lab, Run, require};
 
 /// `MPI_Init_thread`, a barrier, 30 iterations of four calls, and `MPI_Finalize`.
 const OTHER_CALLS: i64 = 123;
@@ -103,7 +103,7 @@ fn a_rank_that_is_killed_leaves_its_backlog_to_the_agent() {
     lab.write("hold", "");
     let job = lab.start("rankscope run -o run -- ./bursts self 1000000");
     let rank = lab.await_file("ready.0");
-    let agent = lab.ok(r"ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p'");
+    let agent = lab.ok(&format!("echo {AGENT_PID}"));
     // With the folder gone, the rank cannot save for itself either.
     lab.ok(&format!("kill -STOP {}; mv run/journals away; touch go", agent.trim()));
     lab.await_file("burst.0");

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use crate::support::Need::{Cluster, Program};
-use crate::support::{Lab, Run, eventually, require};
+use crate::support::{AGENT_PID, Lab, Run, eventually, require};
 
 fn lab() -> Lab {
     let lab = Lab::on_cluster();
@@ -79,7 +79,7 @@ fn a_rank_that_exits_saves_what_its_agent_never_got_to() {
     require!(Cluster);
     let lab = lab();
     // The agent is stopped but still holds the node, and its last heartbeat is fresh at the exit.
-    let agent = r#"$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')"#;
+    let agent = AGENT_PID;
     lab.write(
         "task",
         &format!(

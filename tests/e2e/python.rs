@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::support::Need::{Program, Tool};
-use crate::support::{Lab, require, tools};
+use crate::support::{AGENT_PID, Lab, require, tools};
 
 fn python(tool: &str) -> String {
     format!("'{}'", tools().join(tool).join("bin/python").display())
@@ -69,8 +69,8 @@ fn a_collection_is_named_though_the_agent_reads_its_samples_late() {
     );
     let job = lab.start(&format!("rankscope run -o run -- {} job.py", python("python")));
     lab.await_file("ready");
-    lab.ok(r"set -e; agent=$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')
-        for _ in {1..1000}; do [ -e ready ] || break; kill -STOP $agent; sleep 0.04; kill -CONT $agent; sleep 0.002; done");
+    lab.ok(&format!("set -e; agent={AGENT_PID}
+        for _ in {{1..1000}}; do [ -e ready ] || break; kill -STOP $agent; sleep 0.04; kill -CONT $agent; sleep 0.002; done"));
     assert!(job.wait().status.success());
     let stacks = folded(&lab);
     let within =

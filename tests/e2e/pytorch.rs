@@ -108,8 +108,8 @@ fn sharded_parameters_a_ring_and_a_rank_that_feeds_another_have_no_layout() {
     for (kind, ranks) in [("sharded", 4), ("ring", 2), ("feed", 2)] {
         let report = grid(kind);
         assert_eq!(
-            json!([report["trust"]["ranks_captured"], report["parallelism"]]),
-            json!([ranks, null]),
+            json!([report["job"]["outcome"], report["trust"]["ranks_captured"], report["parallelism"]]),
+            json!(["completed", ranks, null]),
             "{kind}"
         );
     }

@@ -2,7 +2,7 @@
 
 use super::{SITE, TIMED_OUT, stand_in};
 use crate::support::Need::Cluster;
-use crate::support::{Lab, Run, eventually, require};
+use crate::support::{AGENT_PID, Lab, Run, eventually, require};
 
 const READERS: [&str; 7] = [
     "status run",
@@ -40,7 +40,7 @@ fn a_job_that_is_taken_for_dead_loses_nothing() {
     eventually("journals that outweigh Slurm", || status().contains(r#""outcome": "running""#).then_some(()));
 
     // With its processes stopped, nothing at all shows that it lives.
-    let agent = r#"$(ls run/journals | sed -n 's/^agent\([0-9]*\)@.*/\1/p')"#;
+    let agent = AGENT_PID;
     let node = lab.ok(&format!("squeue -h -o %N -j {job}"));
     let victims = lab.ok(&format!("echo {agent} $(cat pid)"));
     lab.on_node(node.trim(), &format!("kill -STOP {victims}"));
